@@ -1,0 +1,31 @@
+"""What the compiler hands to the runtime."""
+
+from dataclasses import dataclass
+
+from tilewright.dtypes import Array
+from tilewright.runtime.program import Program
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the code was compiled for."""
+
+    target: str
+    """The target as the user would spell it."""
+    triple: str
+    features: tuple[str, ...]
+    """The CPU features that the code may use, by LLVM's names."""
+    jit: str = "orcjit"
+
+
+@dataclass(frozen=True)
+class Artifact:
+    program: Program
+    machine: Machine
+    code: bytes
+    """A position-independent object file with the kernels and the host program."""
+    support: bytes
+    """An object file with the thread pool and the allocator. A process loads only one."""
+    weights: tuple[Array, ...]
+    """One contiguous array for each of `program.weights`."""
+    source: str

@@ -1,0 +1,205 @@
+"""A compiled program as plain data: what the vm dialect becomes, and what files store.
+
+The LLVM backend compiles these instructions to the native host program, and the interpreter
+steps through the very same ones. All state is in named 64-bit registers, which hold dimensions
+and addresses alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Operator: TypeAlias = Literal["add", "mul", "floordiv", "min", "max"]
+
+Expr: TypeAlias = "int | str | tuple[Operator, Expr, Expr]"
+"""A literal, a register's name, or an operation.
+
+`add` and `mul` saturate at the limits of int64, so that a size which overflows fails to allocate.
+`floordiv` rounds down, and takes a divisor below 1 as 1.
+"""
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. An open dimension of an input is a register named after it."""
+
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...]
+    written: bool = False
+    """An input that the function updates in place. Only bare tir functions have these."""
+
+
+@dataclass(frozen=True)
+class WeightInfo:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    layout: str = ""
+    """A digest of how the compiler derived it. Empty for a weight that is the model's own."""
+
+
+@dataclass(frozen=True)
+class View:
+    """A row-major tensor, `offset` bytes into an input, a weight or a register's address."""
+
+    space: Literal["input", "weight", "register"]
+    base: int | str
+    offset: Expr
+    dtype: str
+    shape: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Assign:
+    register: str
+    value: Expr
+
+
+@dataclass(frozen=True)
+class ReadDim:
+    """Set a register to one dimension of an input."""
+
+    register: str
+    input: int
+    axis: int
+
+
+@dataclass(frozen=True)
+class ReadElement:
+    """Set a register to element `index` of an int64 tensor."""
+
+    register: str
+    tensor: View
+    index: int
+
+
+@dataclass(frozen=True)
+class Check:
+    """Fail with `Program.errors[error]` if `condition` is 0."""
+
+    condition: Expr
+    error: int
+    values: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Grow storage `slot` of the context to `size` bytes, and put its address in a register.
+
+    Growing loses the contents unless `keep` is set. If it fails, the error's one value is `size`.
+    """
+
+    register: str
+    slot: int
+    size: Expr
+    keep: bool
+    error: int
+
+
+@dataclass(frozen=True)
+class Output:
+    """Report an output's shape to the caller, and put the address of its data in a register.
+
+    That is the caller's buffer, which must hold `size` bytes, or else storage `slot`. If neither
+    can be had, the error's one value is `size`.
+    """
+
+    register: str
+    index: int
+    shape: tuple[Expr, ...]
+    size: Expr
+    slot: int
+    error: int
+
+
+@dataclass(frozen=True)
+class Copy:
+    target: View
+    source: View
+    size: Expr
+
+
+@dataclass(frozen=True)
+class Call:
+    """Run `Program.kernels[kernel]`. Its arguments are the tensors' addresses, then `dims`."""
+
+    kernel: int
+    tensors: tuple[View, ...]
+    dims: tuple[Expr, ...]
+    scratch: Expr = 0
+    """Bytes of scratch space for each thread."""
+    nodes: tuple[str, ...] = ()
+    """The model's nodes that this call came from."""
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    then: tuple[Instruction, ...]
+    otherwise: tuple[Instruction, ...]
+
+
+@dataclass(frozen=True)
+class While:
+    condition: Expr
+    body: tuple[Instruction, ...]
+
+
+Instruction: TypeAlias = (
+    Assign | ReadDim | ReadElement | Check | Reserve | Output | Copy | Call | If | While
+)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    """Says what was fused, as in `fused_conv_add_relu`."""
+    symbol: str
+    roles: tuple[Literal["read", "write", "workspace"], ...]
+    """What it does with each tensor argument."""
+    parallel: bool
+
+
+@dataclass(frozen=True)
+class Function:
+    """An entry point.
+
+    `prologue` binds and checks the inputs' dimensions and touches no data. Its `Output`
+    instructions cover every output whose shape follows from those of the inputs. `body` runs next.
+    """
+
+    name: str
+    symbol: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    prologue: tuple[Instruction, ...]
+    body: tuple[Instruction, ...]
+
+    @property
+    def shapes_symbol(self) -> str:
+        """The native function that runs the prologue alone, and reserves nothing."""
+        return f"{self.symbol}_shapes"
+
+
+@dataclass(frozen=True)
+class Program:
+    functions: tuple[Function, ...]
+    kernels: tuple[Kernel, ...]
+    weights: tuple[WeightInfo, ...]
+    errors: tuple[tuple[str, ...], ...]
+    """Messages, each as the pieces of text between which the error's values go."""
+    storages: int
+    """How many storage slots a context needs."""
+
+
+def walk(instructions: Sequence[Instruction]) -> Iterator[Instruction]:
+    """Every instruction in program order, those in branches and loops too."""
+    for instruction in instructions:
+        yield instruction
+        if isinstance(instruction, If):
+            yield from walk(instruction.then + instruction.otherwise)
+        elif isinstance(instruction, While):
+            yield from walk(instruction.body)
