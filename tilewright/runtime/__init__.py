@@ -1,0 +1,1 @@
+"""Runs compiled programs. It imports nothing of the compiler."""
