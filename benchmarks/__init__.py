@@ -1,0 +1,1 @@
+"""Measures Tilewright beside its peers. README.md in this folder gives the method."""

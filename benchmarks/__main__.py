@@ -1,0 +1,97 @@
+"""python -m benchmarks BENCHMARK [FOLDER]: README.md in this folder describes each."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from benchmarks import compiling, deployment, latency, report, sequences
+from benchmarks.measure import Options
+from benchmarks.overhead import overhead
+from benchmarks.report import Row
+from benchmarks.worker import Failure
+from benchmarks.zoo import Model, find_models
+
+Benchmark = Callable[[Model, Options], Iterator[Row]]
+
+BENCHMARKS: dict[str, Benchmark] = {
+    "latency": latency.latency,
+    "scaling": latency.scaling,
+    "dynamic": latency.dynamic,
+    "compile": compiling.cold,
+    "cache": compiling.cache,
+    "sweep": sequences.sweep,
+    "tokens": sequences.tokens,
+    "exported": deployment.exported,
+    "load": deployment.load,
+}
+_FRESH_PROCESS_EACH_ROUND = ("compile", "cache", "load")
+
+
+def _parser() -> argparse.ArgumentParser:
+    described = BENCHMARKS | {"overhead": overhead}
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        epilog="\n".join(f"{name:9} {function.__doc__}" for name, function in described.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    zoo = os.environ.get("ZOO_DIR", Path.home() / ".cache" / "onnx-zoo")
+    add = parser.add_argument
+    add("benchmark", choices=described, metavar="BENCHMARK", help="one of those below")
+    add("folder", nargs="?", type=Path, default=zoo, help="the models (default: %(default)s)")
+    add("-m", "--models", nargs="+", default=(), metavar="GLOB", help="only these models")
+    add("-w", "--workloads", nargs="+", default=(), metavar="GLOB", help="only these workloads")
+    add("-t", "--threads", type=_positive, default=len(os.sched_getaffinity(0)))
+    add("-r", "--rounds", type=_positive, help="default: 9, or 3 where each starts a process")
+    add("--seconds", type=float, default=0.15, help="how long an engine is timed in a round")
+    add("--all-settings", action="store_true", help="latency: try more of the peers' settings")
+    add("--longest", type=_positive, default=Options.longest, help="sweep: the last length")
+    add("--tokens", type=_positive, default=Options.tokens, help="tokens: how many to generate")
+    add("--json", type=Path, metavar="FILE", help="also write the results here, with every round")
+    return parser
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def _each_model(benchmark: Benchmark, models: Sequence[Model], options: Options) -> Iterator[Row]:
+    for model in models:
+        print(f"{model.name}...", file=sys.stderr)
+        try:
+            for row in benchmark(model, options):
+                yield {"model": model.name} | row
+        except Failure as failure:
+            yield {"model": model.name, "failure": str(failure)}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    args = parser.parse_intermixed_args(arguments)
+    rounds = args.rounds or (3 if args.benchmark in _FRESH_PROCESS_EACH_ROUND else 9)
+    options = Options(
+        args.threads, rounds, args.seconds, args.all_settings, args.longest, args.tokens
+    )
+    if args.benchmark == "overhead":
+        rows = list(overhead(options))
+    else:
+        models = find_models(args.folder, args.models, args.workloads)
+        if not models:
+            parser.error(f"{args.folder} has no matching NAME/model.onnx with a NAME/WORKLOAD.npz")
+        rows = list(_each_model(BENCHMARKS[args.benchmark], models, options))
+    if not rows:
+        parser.error(f"{args.benchmark} applies to none of these models")
+    if args.json:
+        report.write_json(args.json, args.benchmark, options, rows)
+    if args.benchmark == "latency" and len(rows) > 1:
+        rows.append(latency.geometric_mean(rows))
+    facts = report.machine() | {"threads": options.threads, "rounds": rounds}
+    print(", ".join(f"{name} {value}" for name, value in facts.items()), end="\n\n")
+    print(report.table(rows))
+
+
+if __name__ == "__main__":
+    main()

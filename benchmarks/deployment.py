@@ -1,0 +1,97 @@
+"""An exported library: its speed, how soon it is ready, and its memory."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.engines import ONNXRUNTIME, TILEWRIGHT, Engine, Run, import_tilewright
+from benchmarks.measure import Options, compare, error
+from benchmarks.report import Row
+from benchmarks.session import start
+from benchmarks.worker import Worker
+from benchmarks.zoo import Model, Shapes, Workload
+
+_FORMATS = (".so", ".tar")
+
+
+def _load_library(path: Path, threads: int, shapes: Shapes | None) -> Run:
+    tw = import_tilewright(threads)
+    lib = tw.load_module(path)
+    lib["default"](tw.cpu())  # Ready to run means that an executor exists.
+    return lib.run
+
+
+_EXPORTED = Engine("tilewright", "exported", _load_library, ("tilewright",))
+
+
+class _Exporter:
+    def __init__(self, model: Path, threads: int) -> None:
+        self._lib = import_tilewright(threads).compile(model)
+
+    def export(self, path: Path) -> None:
+        self._lib.export_library(path)
+
+
+@contextmanager
+def _libraries(model: Model, options: Options) -> Iterator[list[Path]]:
+    with TemporaryDirectory() as folder:
+        paths = [Path(folder, model.name + suffix) for suffix in _FORMATS]
+        with Worker(_Exporter, model.path, options.threads) as exporter:
+            for path in paths:
+                exporter.call("export", path)
+        yield paths
+
+
+def exported(model: Model, options: Options) -> Iterator[Row]:
+    """The latency of each exported format against that of the model compiled in process."""
+    with (
+        _libraries(model, options) as paths,
+        start(TILEWRIGHT, model.path, options.threads) as compiled,
+    ):
+        for path in paths:
+            with start(_EXPORTED, path, options.threads) as loaded:
+                for workload in model.workloads:
+                    file, memory = compare([loaded, compiled], workload, options)
+                    yield {
+                        "workload": workload.name,
+                        "format": path.suffix,
+                        "exported_ms": file.ms,
+                        "in_process_ms": memory.ms,
+                        "ratio": file.ms / memory.ms,
+                        "spread": max(file.spread, memory.spread),
+                        "error": error(loaded.call("outputs"), compiled.call("outputs")),
+                    }
+
+
+def load(model: Model, options: Options) -> Iterator[Row]:
+    """Load time and peak memory of a fresh process, against an ONNX Runtime session."""
+    with _libraries(model, options) as paths:
+        files = [(ONNXRUNTIME, model.path), *((_EXPORTED, path) for path in paths)]
+        # The first round is dropped: it brings every file into the page cache.
+        rounds = [
+            [_load_and_run(engine, path, model.workloads, options) for engine, path in files]
+            for _ in range(options.rounds + 1)
+        ][1:]
+    for (engine, path), samples in zip(files, zip(*rounds)):
+        medians = {key: statistics.median(sample[key] for sample in samples) for key in samples[0]}
+        yield {"engine": engine.name, "format": path.suffix} | medians
+
+
+def _load_and_run(
+    engine: Engine, path: Path, workloads: tuple[Workload, ...], options: Options
+) -> Row:
+    with start(engine, path, options.threads) as worker:
+        # Mapped weights are paid for in the first run, so that is shown beside the load.
+        begin = time.perf_counter()
+        worker.call("select", workloads[0])
+        first_run = time.perf_counter() - begin
+        for workload in workloads:
+            worker.call("select", workload)
+        return {
+            "load_ms": worker.call("load_seconds") * 1e3,
+            "first_run_ms": first_run * 1e3,
+            "peak_MB": worker.call("peak_megabytes"),
+        }

@@ -1,0 +1,65 @@
+"""One engine with one model loaded: what a worker holds."""
+
+import importlib
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.engines import Engine
+from benchmarks.worker import Worker
+from benchmarks.zoo import Array, Feeds, Shapes, Workload
+
+
+class Session:
+    def __init__(self, engine: Engine, path: Path, threads: int, shapes: Shapes | None) -> None:
+        for name in engine.imports:
+            importlib.import_module(name)
+        start = time.perf_counter()
+        self._run = engine.load(path, threads, shapes, **engine.options)
+        self._load_seconds = time.perf_counter() - start
+        self._feeds: Feeds = {}
+
+    def load_seconds(self) -> float:
+        return self._load_seconds
+
+    def run(self, feeds: Feeds) -> list[Array]:
+        return [np.asarray(output) for output in self._run(feeds)]
+
+    def select(self, workload: Workload) -> None:
+        """Choose what `sample` times, and run it once."""
+        self._feeds = workload.feeds()
+        self._run(self._feeds)
+
+    def outputs(self) -> list[Array]:
+        return self.run(self._feeds)
+
+    def sample(self, seconds: float) -> list[float]:
+        """The times of at least two runs, after a warm-up that wins the caches back."""
+        self._repeat(seconds / 5, 1)
+        return self._repeat(seconds, 2)
+
+    def _repeat(self, seconds: float, at_least: int) -> list[float]:
+        run, feeds, clock = self._run, self._feeds, time.perf_counter
+        times: list[float] = []
+        deadline = clock() + seconds
+        while (start := clock()) < deadline or len(times) < at_least:
+            run(feeds)
+            times.append(clock() - start)
+        return times
+
+    def peak_megabytes(self) -> float:
+        # getrusage would also count the parent, whose peak survives exec.
+        return _status_megabytes("VmHWM")
+
+    def resident_megabytes(self) -> float:
+        return _status_megabytes("VmRSS")
+
+
+def _status_megabytes(field: str) -> float:
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status[field].split()[0]) * 1024 / 1e6
+
+
+def start(engine: Engine, path: Path, threads: int, shapes: Shapes | None = None) -> Worker:
+    return Worker(Session, engine, path, threads, shapes)
