@@ -1,10 +1,14 @@
 """Host memory for tensors and weights: aligned to cache lines, and on huge pages when large."""
 
 import contextlib
+import ctypes
 import math
 import mmap
+import os
 import threading
+import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -20,9 +24,23 @@ _SMALL = 32 << 10
 _SLAB = 4 * HUGE_PAGE
 
 
+_word_at = ctypes.c_size_t.from_address
+_OBJECT_HEADER = object.__basicsize__
+
+
 def address(array: Array) -> int:
-    """Where an array's first element is."""
-    return array.__array_interface__["data"][0]
+    """Where an array's first element is.
+
+    This is NumPy's `PyArray_DATA`, which every compiled extension inlines, so it cannot move.
+    `array.ctypes.data` takes ten times as long, and a run may need it for a hundred arrays.
+    """
+    return _word_at(id(array) + _OBJECT_HEADER).value
+
+
+def view_at(start: int, shape: Sequence[int], dtype: DTypeLike) -> Array:
+    """An array over memory that something else owns, and must keep while the array is in use."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(start))
 
 
 def _align(block: Array, size: int, alignment: int) -> Array:
@@ -30,21 +48,32 @@ def _align(block: Array, size: int, alignment: int) -> Array:
     return block[start : start + size]
 
 
-def _huge_pages(size: int) -> Array:
-    """Fresh memory that starts on a huge page. What is never touched costs nothing."""
-    mapping = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    block = np.frombuffer(mapping, np.uint8)
-    start = -address(block) % HUGE_PAGE
+def _map(size: int) -> tuple[mmap.mmap, int]:
+    """Fresh pages, and the offset of `size` bytes in them. What is never touched costs nothing."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    if size < HUGE_PAGE:
+        return mmap.mmap(-1, size, flags=flags), 0
+    mapping = mmap.mmap(-1, size + HUGE_PAGE, flags=flags)
+    start = -address(np.frombuffer(mapping, np.uint8)) % HUGE_PAGE
     # The tail stays on small pages: rounding it up would waste a megabyte for each array.
     with contextlib.suppress(AttributeError, OSError):  # The system may have no huge pages.
         mapping.madvise(mmap.MADV_HUGEPAGE, start, size - size % HUGE_PAGE)
-    return block[start : start + size]
+    return mapping, start
+
+
+def _huge_pages(size: int) -> Array:
+    mapping, start = _map(size)
+    return np.frombuffer(mapping, np.uint8, size, start)
 
 
 class _Slabs:
     """Lays mid-sized arrays end to end, so that they share huge pages."""
 
     def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)  # Another thread may have held the lock.
+
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._free: Array = np.empty(0, np.uint8)
 
@@ -73,7 +102,7 @@ def aligned_empty(shape: Sequence[int], dtype: DTypeLike, *, shared: bool = True
         block = _slabs.take(size)
     else:
         block = _align(np.empty(size + ALIGNMENT, np.uint8), size, ALIGNMENT)
-    return block.view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, block)
 
 
 def aligned_copy(array: Array, *, shared: bool = True) -> Array:
@@ -89,3 +118,30 @@ def as_aligned(array: Array) -> Array:
     if array.flags.c_contiguous and array.dtype.isnative and address(array) % ALIGNMENT == 0:
         return array
     return aligned_copy(array)
+
+
+class Recycler:
+    """Makes arrays for one output, on the pages of earlier ones that nothing refers to any more.
+
+    malloc returns large blocks to the system, and faulting them in again can take longer than
+    the kernel that fills them. Two blocks are remembered, since a loop commonly still holds the
+    last result while it computes the next.
+    """
+
+    def __init__(self) -> None:
+        self._blocks: list[tuple[weakref.ref[Array], mmap.mmap, int]] = []
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any], size: int) -> Array:
+        if size < 2 * _SMALL:
+            return np.empty(shape, dtype)
+        for index, (user, mapping, start) in enumerate(self._blocks):
+            # A small result must not pin a much larger block.
+            if user() is None and size <= len(mapping) - start <= 4 * size:
+                del self._blocks[index]
+                break
+        else:
+            mapping, start = _map(size + size // 4)  # Outputs often grow from run to run.
+        # Every view of this array has it as its base, so it lives as long as any of them.
+        array: Array = np.ndarray(shape, dtype, mapping, start)
+        self._blocks = [*self._blocks[-1:], (weakref.ref(array), mapping, start)]
+        return array

@@ -28,14 +28,11 @@ def support_object(triple: str) -> bytes:
     machine = llvm.Target.from_triple(triple).create_target_machine(
         cpu=_BASELINE_CPUS[architecture], opt=1, reloc="pic", codemodel="small"
     )
-    folder = files(__package__) / "support_ir"
+    folder = files("tilewright.backends.llvm") / "support_ir"
     source = "\n".join((folder / f"{part}.ll").read_text() for part in (*_PARTS, architecture))
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple = triple
     module.data_layout = str(machine.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_unrolling = False
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    # The IR passes would double the time this takes, to save nanoseconds for each kernel.
     return machine.emit_object(module)

@@ -58,7 +58,7 @@ done:
   ret i1 %reached
 }
 
-define internal void @counter_sleep(ptr %counter, i64 %goal) noinline {
+define internal void @counter_sleep(ptr %counter, i64 %goal) {
 entry:
   %sleepers = getelementptr %Counter, ptr %counter, i64 0, i32 1
   %mutex = getelementptr %Counter, ptr %counter, i64 0, i32 3

@@ -64,7 +64,7 @@ define internal i1 @is_parallel(ptr %calls, i64 %index) {
 ; Each thread resolves the arguments for itself, which is cheaper than sharing them.
 define internal void @run_call(
     ptr %call, ptr %frame, ptr %weights, i64 %thread, i64 %threads, ptr %scratch, ptr %team
-) noinline {
+) {
 entry:
   %fields = load %Call, ptr %call
   %kernel = extractvalue %Call %fields, 0
@@ -111,7 +111,7 @@ define internal void @record_time(ptr %cursor, ptr %mark) {
 }
 
 ; One thread's part of a job of one call or more. `cursor` is null unless it records times.
-define internal void @walk(%Job %job, i64 %thread, ptr %team, ptr %cursor) noinline {
+define internal void @walk(%Job %job, i64 %thread, ptr %team, ptr %cursor) {
 entry:
   %alone = alloca ptr
   store ptr @no_barrier, ptr %alone

@@ -90,7 +90,7 @@ serve:
 }
 
 ; Fills a 1024-bit mask with the CPUs that this thread may use, and counts them: 0 if unknown.
-define internal i64 @allowed_cpus(ptr %mask) noinline {
+define internal i64 @allowed_cpus(ptr %mask) {
   call void @llvm.memset.p0.i64(ptr %mask, i8 0, i64 128, i1 false)
   call i32 @sched_getaffinity(i32 0, i64 128, ptr %mask)
   %bits = call i32 @__sched_cpucount(i64 128, ptr %mask)
@@ -98,7 +98,7 @@ define internal i64 @allowed_cpus(ptr %mask) noinline {
   ret i64 %count
 }
 
-define internal i1 @start_worker(ptr %pool, i64 %thread) noinline {
+define internal i1 @start_worker(ptr %pool, i64 %thread) {
   %attributes = alloca %Opaque
   %mask = alloca [16 x i64]
   %cpus = call i64 @allowed_cpus(ptr %mask)
@@ -150,7 +150,7 @@ done:
 }
 
 ; Lets a worker use all of the caller's CPUs but `cpu`, if that leaves one for each of the team.
-define internal void @exclude_cpu(ptr %seat, i32 %cpu, i64 %threads) noinline {
+define internal void @exclude_cpu(ptr %seat, i32 %cpu, i64 %threads) {
 entry:
   %mask = alloca [16 x i64]
   %avoided_field = getelementptr %Seat, ptr %seat, i64 0, i32 3

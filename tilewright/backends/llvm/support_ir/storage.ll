@@ -9,7 +9,7 @@
 @number = private constant [4 x i8] c"%ld\00"
 
 ; The number that `format` picks from a file, or 2^48 (no limit) if there is none.
-define internal i64 @read_limit(ptr %path, ptr %format) noinline {
+define internal i64 @read_limit(ptr %path, ptr %format) {
 entry:
   %limit = alloca i64
   store i64 u0x1000000000000, ptr %limit
@@ -71,7 +71,7 @@ fail:
 }
 
 ; A new block of at least `bytes`. Its data is null if there is none.
-define internal %Storage @allocate(i64 %bytes) noinline {
+define internal %Storage @allocate(i64 %bytes) {
 entry:
   %result = alloca ptr
   %is_large = icmp uge i64 %bytes, u0x100000  ; From 1 MB on, a huge page is worth its waste.
@@ -113,7 +113,7 @@ allocated:
 }
 
 ; The old block is freed last, so a failure leaves the storage as it was.
-define internal ptr @grow(ptr %storage, i64 %bytes, i1 %keep) noinline {
+define internal ptr @grow(ptr %storage, i64 %bytes, i1 %keep) {
 entry:
   %old = load %Storage, ptr %storage
   %old_data = extractvalue %Storage %old, 0

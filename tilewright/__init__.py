@@ -1,0 +1,47 @@
+"""Tilewright compiles ONNX models to native code. docs/python-api.md describes these names."""
+
+from typing import TYPE_CHECKING
+
+from tilewright.errors import Error
+from tilewright.runtime.device import Device, cpu, device, enabled
+from tilewright.runtime.graph_module import DebugGraphModule, GraphModule
+from tilewright.runtime.module import Module
+from tilewright.runtime.tensor import Tensor, empty, from_dlpack, tensor
+from tilewright.runtime.threads import num_threads
+from tilewright.runtime.vm import VirtualMachine
+
+if TYPE_CHECKING:
+    from tilewright.driver import build, compile, detach_params
+
+__all__ = [
+    "DebugGraphModule",
+    "Device",
+    "Error",
+    "GraphModule",
+    "Module",
+    "Tensor",
+    "VirtualMachine",
+    "build",
+    "compile",
+    "cpu",
+    "detach_params",
+    "device",
+    "empty",
+    "enabled",
+    "from_dlpack",
+    "num_threads",
+    "tensor",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Import the compiler on first use, so that a deployed process never pays for xDSL or ONNX."""
+    if name in ("build", "compile", "detach_params"):
+        from tilewright import driver
+
+        return getattr(driver, name)
+    raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

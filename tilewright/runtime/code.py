@@ -1,0 +1,61 @@
+"""A program's machine code, which is loaded when it is first needed."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from tilewright.runtime import abi
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.features import check_machine
+
+Symbols: TypeAlias = Callable[[str], int]
+"""Gives a symbol's address. The code stays loaded at least as long as this object lives."""
+
+
+class Support:
+    """The allocator and the thread pool."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols = symbols
+        self.reserve_address = symbols("tw_reserve")
+        self.launch_address = symbols("tw_launch")
+        self.reserve = abi.Reserve(self.reserve_address)
+        self.launch = abi.Launch(self.launch_address)
+        self.release = abi.Release(symbols("tw_release"))
+        self.pool: int = abi.GetPool(symbols("tw_pool"))()
+
+
+# The first serves every model. None is ever dropped: workers and a fork handler point into it.
+# Threads that race to load the first just append theirs, so there is no lock for a fork to catch.
+_supports: list[Support] = []
+
+
+class Code:
+    """It holds no weights, so modules with and without them can share it."""
+
+    def __init__(self, artifact: Artifact, symbols: Symbols | None = None) -> None:
+        """`symbols` stands for a library that is already linked, with its support code."""
+        self.program = artifact.program
+        self._machine = artifact.machine
+        self._object = artifact.code
+        self._support_object = artifact.support
+        self._library = symbols
+        self._linked: list[Symbols] = []
+
+    def address(self, symbol: str) -> int:
+        if not self._linked:
+            self._linked.append(self._link(self._object))
+        return self._linked[0](symbol)
+
+    def support(self) -> Support:
+        """The process's one pool, which the first code to ask for it brings along."""
+        if not _supports:
+            _supports.append(Support(self._link(self._support_object)))
+        return _supports[0]
+
+    def _link(self, code: bytes) -> Symbols:
+        check_machine(self._machine)
+        if self._library is not None:
+            return self._library
+        from tilewright.runtime import jit  # A process that loads only libraries needs no LLVM.
+
+        return jit.link(code, self._machine.jit)

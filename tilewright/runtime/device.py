@@ -1,0 +1,56 @@
+"""Where tensors live and code runs."""
+
+from dataclasses import dataclass
+
+from tilewright.errors import Error
+
+DLPACK_TYPES = {"cpu": 1, "cuda": 2}
+_ALIASES = {"llvm": "cpu"}
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str
+    index: int = 0
+
+    @property
+    def exist(self) -> bool:
+        """Whether this process can use it."""
+        return self.kind == "cpu" and self.index == 0
+
+    def __repr__(self) -> str:
+        return f"{self.kind}:{self.index}"
+
+
+CPU = Device("cpu")
+
+
+def cpu(index: int = 0) -> Device:
+    return Device("cpu", index)
+
+
+def device(name: str | Device, index: int = 0) -> Device:
+    """The device for a kind (`"cpu"`, `"cuda"`, `"cuda:1"`) or for a target (`"llvm ..."`)."""
+    if isinstance(name, Device):
+        return name
+    kind, colon, number = str(name).strip().partition(" ")[0].partition(":")
+    kind = _ALIASES.get(kind, kind)
+    if kind not in DLPACK_TYPES or (colon and not number.isdecimal()):
+        raise Error(f"{name!r} is not a device; use tw.cpu(), 'cpu', 'cuda' or 'cuda:INDEX'")
+    return Device(kind, int(number) if colon else index)
+
+
+def enabled(target: str) -> bool:
+    """Whether this process has a device that runs code for the target."""
+    try:
+        return device(target).exist
+    except Error:
+        return False
+
+
+def usable(name: str | Device) -> Device:
+    """The device, if tensors can be put on it."""
+    found = device(name)
+    if not found.exist:
+        raise Error(f"the device {found} is not available to Tilewright; use tw.cpu()")
+    return found

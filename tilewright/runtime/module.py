@@ -1,0 +1,117 @@
+"""A compiled module: what `tw.compile`, `tw.build` and `tw.load_module` return."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.code import Code, Symbols
+from tilewright.runtime.context import Context
+from tilewright.runtime.debug import DebugExecutor
+from tilewright.runtime.device import CPU, Device, usable
+from tilewright.runtime.executor import Executor
+from tilewright.runtime.functions import Function, FunctionSet
+from tilewright.runtime.graph_json import graph_json
+from tilewright.runtime.memory import as_aligned
+from tilewright.runtime.program import TensorInfo
+from tilewright.runtime.runner import Runner
+from tilewright.runtime.signature import Signature
+from tilewright.runtime.tensor import Tensor
+from tilewright.runtime.weights import Weights, some_of
+
+
+class Module(FunctionSet):
+    """Code and weights. The code is loaded at the first run, so any machine can export it."""
+
+    def __init__(self, artifact: Artifact, code: Code) -> None:
+        super().__init__()
+        self.artifact = artifact
+        self.runner = Runner(code, Weights(artifact.program.weights, artifact.weights))
+
+    @classmethod
+    def from_artifact(cls, artifact: Artifact, symbols: Symbols | None = None) -> Module:
+        """`symbols` is a loaded library with the artifact's code and support, in place of a JIT."""
+        artifact = replace(artifact, weights=tuple(map(as_aligned, artifact.weights)))
+        return cls(artifact, Code(artifact, symbols))
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        """The name, element type and shape of each input of `run`."""
+        return self._main.function.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._main.function.outputs
+
+    def run(self, inputs: Mapping[str, object]) -> list[Array]:
+        """The model's outputs in order, as new arrays. Several threads may call this at once."""
+        main = self._main
+        return self.runner.call(main, main.by_name(inputs))
+
+    def get_source(self) -> str:
+        """The generated code, as text."""
+        return self.artifact.source
+
+    def get_graph_json(self) -> str:
+        """The inputs, outputs, weights and kernel calls."""
+        return graph_json(self.artifact.program, self._main.function)
+
+    def get_params(self) -> dict[str, Tensor]:
+        """The weights as compiled, read-only. A rearranged one is named `NAME@FINGERPRINT`."""
+        return {key: Tensor(array) for key, array in self.runner.weights.arrays().items()}
+
+    def remove_params(self) -> Module:
+        """A module with the same code and no weights."""
+        module = Module(replace(self.artifact, weights=()), self.runner.code)
+        module._imports = list(self._imports)
+        return module
+
+    def __iter__(self) -> Iterator[Any]:
+        """`graph_json, code, params = lib`"""
+        return iter((self.get_graph_json(), self.remove_params(), self.get_params()))
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.runner.signatures)
+        return f"<tw.Module for '{self.artifact.machine.target}' with {names}>"
+
+    @cached_property
+    def _main(self) -> Signature:
+        signatures = self.runner.signatures
+        if "main" in signatures:
+            return signatures["main"]
+        if len(signatures) == 1:
+            return next(iter(signatures.values()))
+        raise Error(
+            f"the module has no function 'main'; call one of {some_of(list(signatures))} as "
+            "module[name](*tensors)"
+        )
+
+    def _functions(self) -> Mapping[str, Function]:
+        runner = self.runner
+        return {
+            "default": self._create_executor,
+            "debug_create": self._create_debug_executor,
+            "get_graph_json": self.get_graph_json,
+            "get_graph_params": self.get_params,
+            "remove_params": self.remove_params,
+            **{name: partial(runner.call_with_tensors, s) for name, s in runner.signatures.items()},
+        }
+
+    def _create_executor(self, device: Device = CPU) -> Executor:
+        return Executor(self._main, self._private_context(device))
+
+    def _create_debug_executor(self, name: str = "default", device: Device = CPU) -> DebugExecutor:
+        if name != "default":
+            raise Error(f"there is no executor {name!r}; call debug_create('default', device)")
+        return DebugExecutor(self._main, self._private_context(device))
+
+    def _private_context(self, device: Device) -> Context:
+        """It has its own table of the same arrays, so that `load_params` changes nothing else."""
+        usable(device)
+        weights = Weights(self.artifact.program.weights, self.artifact.weights)
+        return Context(self.runner.code, weights)

@@ -1,0 +1,145 @@
+"""Checks a caller's tensors against a function's inputs, before any native code sees them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from tilewright import dtypes
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime.listing import format_type
+from tilewright.runtime.memory import aligned_copy
+from tilewright.runtime.program import Function, TensorInfo
+from tilewright.runtime.tensor import host_array, shared_array
+from tilewright.runtime.weights import some_of
+
+Shape: TypeAlias = tuple[int, ...]
+
+_READY = 0x101  # NumPy's flags C_CONTIGUOUS and ALIGNED.
+
+
+def typed(info: TensorInfo, value: object, role: str = "input") -> Array:
+    """The value as an array of the right element type, in any layout."""
+    what = f"{role} '{info.name}'"
+    dtype = dtypes.to_numpy(info.dtype)
+    array = host_array(value, what, dtype)
+    if array.dtype != dtype and array.dtype.name != info.dtype:
+        raise Error(
+            f"{what} must be {info.dtype}, but is {array.dtype.name}; convert it with "
+            f".astype('{info.dtype}')"
+        )
+    return array
+
+
+def borrowed(info: TensorInfo, value: object, role: str, *, written: bool) -> Array:
+    """An array over the caller's own memory, which kernels must be able to use as it is."""
+    what = f"{role} '{info.name}'"
+    array = typed(info, shared_array(value, what), role)
+    if array.flags.num & _READY != _READY or not array.dtype.isnative:
+        raise Error(
+            f"{what} is used in place, so it must be contiguous in row-major order, aligned to its "
+            "elements and in native byte order; tw.tensor makes such a copy"
+        )
+    if written and not array.flags.writeable:
+        raise Error(f"{what} is written to, but is read-only; pass a tensor from tw.empty")
+    return array
+
+
+def check_shape(info: TensorInfo, shape: Shape, role: str = "input") -> None:
+    """The rank and the fixed dimensions."""
+    if len(shape) != len(info.shape):
+        problem = f"has rank {len(shape)}, not {len(info.shape)}"
+    else:
+        for axis, (size, wanted) in enumerate(zip(shape, info.shape)):
+            if size != wanted and isinstance(wanted, int):
+                problem = f"has size {size} on axis {axis}, not {wanted}"
+                break
+        else:
+            return
+    raise Error(
+        f"{role} '{info.name}' of shape {list(shape)} {problem}; pass a tensor of "
+        f"{format_type(info.dtype, info.shape)}, or compile for this shape"
+    )
+
+
+class Signature:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._names = [info.name for info in function.inputs]
+        self._dtypes = [dtypes.to_numpy(info.dtype) for info in function.inputs]
+        self._written = [index for index, info in enumerate(function.inputs) if info.written]
+
+    def by_name(self, inputs: Mapping[str, object]) -> list[Array]:
+        """Arrays that kernels can read, in the function's order."""
+        if type(inputs) is not dict and not isinstance(cast(object, inputs), Mapping):
+            raise Error(
+                f"the inputs must be a dictionary, not a {type(inputs).__name__}; its keys are "
+                f"{some_of(self._names)}"
+            )
+        try:
+            values = [inputs[name] for name in self._names]
+        except KeyError:
+            raise self._wrong_names(inputs) from None
+        if len(inputs) != len(values):
+            raise self._wrong_names(inputs)
+        return self.by_position(values)
+
+    def by_position(self, values: Sequence[Any]) -> list[Array]:
+        if len(values) != len(self._dtypes):
+            raise Error(
+                f"'{self.function.name}' got {len(values)} tensors, but takes {len(self._names)}; "
+                f"pass {some_of(self._names)}"
+            )
+        arrays = list(values)
+        for index, dtype in enumerate(self._dtypes):
+            value = arrays[index]
+            if not (
+                type(value) is np.ndarray
+                and cast(object, value.dtype) is dtype  # pyright: ignore[reportUnknownMemberType]
+                and value.flags.num & _READY == _READY
+            ):
+                arrays[index] = self._convert(self.function.inputs[index], values[index])
+        for index in self._written:
+            arrays[index] = self._in_place(index, values[index], arrays)
+        return arrays
+
+    def check_shapes(self, shapes: Sequence[Shape]) -> None:
+        """Ranks, fixed dimensions, and the agreement of those that share a name."""
+        first: dict[str, tuple[int, str, int]] = {}
+        for info, shape in zip(self.function.inputs, shapes):
+            check_shape(info, shape)
+            for axis, name in enumerate(info.shape):
+                if isinstance(name, str):
+                    size, owner, place = first.setdefault(name, (shape[axis], info.name, axis))
+                    if size != shape[axis]:
+                        raise Error(
+                            f"dimension '{name}' is {size} in input '{owner}' (axis {place}) but "
+                            f"{shape[axis]} in input '{info.name}' (axis {axis}); pass equal "
+                            "sizes, or compile with None for it in input_shapes to make it "
+                            "independent"
+                        )
+
+    def _convert(self, info: TensorInfo, value: object) -> Array:
+        array = typed(info, value)
+        if array.flags.num & _READY == _READY and array.dtype.isnative:
+            return array
+        return aligned_copy(array, shared=False)
+
+    def _in_place(self, index: int, value: object, arrays: Sequence[Array]) -> Array:
+        """Kernels assume that what they write is none of their other arguments."""
+        array = borrowed(self.function.inputs[index], value, "argument", written=True)
+        for other, name in enumerate(self._names):
+            if other != index and np.may_share_memory(array, arrays[other]):
+                raise Error(
+                    f"argument '{self._names[index]}' is written to, but overlaps argument "
+                    f"'{name}'; pass separate tensors"
+                )
+        return array
+
+    def _wrong_names(self, inputs: Mapping[str, object]) -> Error:
+        missing = [name for name in self._names if name not in inputs]
+        unknown = [name for name in inputs if name not in self._names]
+        problems = [f"missing input {some_of(missing)}"] if missing else []
+        problems += [f"unknown input {some_of(unknown)}"] if unknown else []
+        return Error(f"{' and '.join(problems)}; pass exactly {some_of(self._names)}")

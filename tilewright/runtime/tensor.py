@@ -1,0 +1,144 @@
+"""Tensors on a device."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tilewright import dtypes
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime import dlpack
+from tilewright.runtime.device import CPU, DLPACK_TYPES, Device, cpu, usable
+from tilewright.runtime.memory import aligned_copy, aligned_empty
+
+__all__ = ["Device", "Tensor", "cpu", "empty", "from_dlpack", "tensor"]
+
+
+class Tensor:
+    """Memory on a device, with a shape and an element type. Make one with `tensor` or `empty`."""
+
+    __slots__ = ("__weakref__", "_array")
+
+    def __init__(self, array: Array) -> None:
+        """Shares the array's memory."""
+        self._array = array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> str:
+        return self._array.dtype.name
+
+    @property
+    def device(self) -> Device:
+        return CPU
+
+    def numpy(self) -> Array:
+        """A copy of the contents. `np.asarray(tensor)` shares them instead."""
+        return self._array.copy()
+
+    def copyfrom(self, source: object) -> Tensor:
+        """Overwrite the contents with those of an array or tensor of the same shape and type."""
+        array = host_array(source, "the source", self._array.dtype)
+        if (array.shape, array.dtype.name) != (self.shape, self.dtype):
+            raise Error(
+                f"cannot copy {array.dtype.name}{list(array.shape)} into a tensor of "
+                f"{self.dtype}{list(self.shape)}; the shape and element type must be the same"
+            )
+        if not self._array.flags.writeable:
+            raise Error("cannot copy into a read-only tensor; make a new one with tw.tensor")
+        self._array[...] = array
+        return self
+
+    def copyto(self, target: Tensor | Device) -> Tensor:
+        """Copy into a tensor, or to a new one on a device."""
+        return target.copyfrom(self) if isinstance(target, Tensor) else tensor(self, target)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        # A view, so that setting its `shape` or its flags leaves this tensor alone.
+        return np.array(self._array.view(), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return dlpack.to_capsule(self._array, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_TYPES[self.device.kind], self.device.index
+
+    def __repr__(self) -> str:
+        return f"<tw.Tensor {self.dtype}{list(self.shape)} on {self.device}>\n{self._array}"
+
+
+def tensor(source: object, device: Device | str = CPU) -> Tensor:
+    """A copy of an array, a tensor or a nested list, on a device."""
+    usable(device)
+    array = host_array(source, "the tensor's data")
+    _element_type(array.dtype)
+    return Tensor(aligned_copy(array, shared=False))
+
+
+def empty(
+    shape: int | Sequence[int], dtype: DTypeLike = "float32", device: Device | str = CPU
+) -> Tensor:
+    """An uninitialized tensor."""
+    usable(device)
+    element = _element_type(dtype)
+    try:
+        sizes = [operator.index(n) for n in (shape if isinstance(shape, Sequence) else [shape])]
+        return Tensor(aligned_empty(sizes, element, shared=False))
+    except (MemoryError, OSError, OverflowError, TypeError, ValueError) as error:
+        raise Error(
+            f"cannot make a tensor of shape {shape} ({error}); pass sizes that are whole numbers, "
+            "are not negative, and fit in memory"
+        ) from None
+
+
+def from_dlpack(source: object) -> Tensor:
+    """A tensor that shares the memory of a NumPy array, a PyTorch tensor or a DLPack capsule."""
+    array = shared_array(source, "the argument")
+    _element_type(array.dtype)
+    return Tensor(array)
+
+
+def shared_array(source: Any, what: str) -> Array:
+    """An array of our own over `source`'s memory. `what` names it in errors."""
+    if isinstance(source, np.ndarray | Tensor):
+        return np.asarray(source).view()  # pyright: ignore[reportUnknownArgumentType]
+    return dlpack.to_array(source, what)
+
+
+def host_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Array:
+    """`source` as an array, shared if it can be.
+
+    Python's numbers have no width of their own, so they take the type `hint` if it is of their kind.
+    """
+    if hasattr(source, "__dlpack__"):
+        return shared_array(source, what)
+    try:
+        array = np.asarray(source)
+        if hint is not None and not hasattr(source, "dtype") and _holds(hint, array):
+            return np.asarray(source, hint)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise Error(f"{what} is not a regular array ({error}); pass a NumPy array") from None
+    return array
+
+
+def _holds(dtype: np.dtype[Any], numbers: Array) -> bool:
+    kinds = {"b": ("bool",), "i": dtypes.INTEGERS + dtypes.FLOATS, "f": dtypes.FLOATS}
+    return numbers.size == 0 or dtype.name in kinds.get(numbers.dtype.kind, ())
+
+
+def _element_type(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        name = dtype if isinstance(dtype, str) and dtype in dtypes.ALL else np.dtype(dtype).name
+    except TypeError:
+        name = str(dtype)
+    if name not in dtypes.ALL:
+        raise Error(f"a tensor cannot hold {name}; use one of {', '.join(dtypes.ALL)}")
+    return dtypes.to_numpy(name)
