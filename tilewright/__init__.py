@@ -3,9 +3,13 @@
 from typing import TYPE_CHECKING
 
 from tilewright.errors import Error
+from tilewright.runtime import tensor_cache
 from tilewright.runtime.device import Device, cpu, device, enabled
+from tilewright.runtime.files.load import load_module
 from tilewright.runtime.graph_module import DebugGraphModule, GraphModule
 from tilewright.runtime.module import Module
+from tilewright.runtime.params import load_param_dict, save_param_dict
+from tilewright.runtime.registry import get_global_func, register_func
 from tilewright.runtime.tensor import Tensor, empty, from_dlpack, tensor
 from tilewright.runtime.threads import num_threads
 from tilewright.runtime.vm import VirtualMachine
@@ -29,8 +33,14 @@ __all__ = [
     "empty",
     "enabled",
     "from_dlpack",
+    "get_global_func",
+    "load_module",
+    "load_param_dict",
     "num_threads",
+    "register_func",
+    "save_param_dict",
     "tensor",
+    "tensor_cache",
 ]
 
 

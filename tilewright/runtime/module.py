@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from tilewright.dtypes import Array
@@ -15,6 +17,7 @@ from tilewright.runtime.context import Context
 from tilewright.runtime.debug import DebugExecutor
 from tilewright.runtime.device import CPU, Device, usable
 from tilewright.runtime.executor import Executor
+from tilewright.runtime.files.export import export
 from tilewright.runtime.functions import Function, FunctionSet
 from tilewright.runtime.graph_json import graph_json
 from tilewright.runtime.memory import as_aligned
@@ -70,6 +73,15 @@ class Module(FunctionSet):
         module = Module(replace(self.artifact, weights=()), self.runner.code)
         module._imports = list(self._imports)
         return module
+
+    def export_library(self, path: str | os.PathLike[str], *, cc: str | None = None) -> None:
+        """Write a `.so`, linked by the C compiler `cc`, or a `.tar`, for `tw.load_module`."""
+        if self._imports:
+            raise Error(
+                f"cannot export to {path}: a file holds one module, and this one imports others; "
+                "export each before import_module, and import them again after loading"
+            )
+        export(self.artifact, Path(path), cc)
 
     def __iter__(self) -> Iterator[Any]:
         """`graph_json, code, params = lib`"""

@@ -1,0 +1,262 @@
+/* An instance: one function of a model, and the context that it runs in. */
+#include "internal.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct output {
+  int64_t *shape;     /* What the latest run wrote. */
+  int64_t *predicted; /* What tw_output_shapes wrote. */
+  void *lent;         /* The instance's memory that was last handed out for it. */
+};
+
+struct tw_instance {
+  tw_model *model;
+  const struct twi_tables *tables;
+  const struct twi_function *function;
+  twi_release *release;
+  struct twi_context context;
+  struct twi_tensor *inputs, *outputs;
+  struct output *results;
+};
+
+static tw_status null_argument(const char *function) {
+  return twi_fail(TW_ERROR_ARGUMENT, "%s: an argument is NULL", function);
+}
+
+/* One more than asked for, so that NULL always means failure. */
+static void *zeros(int32_t count, size_t size) { return calloc((size_t)count + 1, size); }
+
+static const struct twi_function *find_function(const struct twi_tables *tables, const char *name) {
+  for (int32_t i = 0; i < tables->num_functions; i++)
+    if (strcmp(tables->functions[i].name, name) == 0) return &tables->functions[i];
+  twi_fail(TW_ERROR_ARGUMENT, "the model has no function '%s'; it has", name);
+  for (int32_t i = 0; i < tables->num_functions; i++)
+    twi_explain("%s '%s'", i ? "," : "", tables->functions[i].name);
+  return NULL;
+}
+
+static bool allocate_arrays(tw_instance *instance) {
+  const struct twi_function *function = instance->function;
+  instance->context.storages = zeros(instance->tables->num_storages, sizeof(struct twi_storage));
+  instance->inputs = zeros(function->num_inputs, sizeof(struct twi_tensor));
+  instance->outputs = zeros(function->num_outputs, sizeof(struct twi_tensor));
+  instance->results = zeros(function->num_outputs, sizeof(struct output));
+  bool all = instance->context.storages && instance->inputs && instance->outputs;
+  for (int32_t i = 0; instance->results && i < function->num_outputs; i++) {
+    struct output *result = &instance->results[i];
+    result->shape = zeros(function->outputs[i].ndim, sizeof(int64_t));
+    result->predicted = zeros(function->outputs[i].ndim, sizeof(int64_t));
+    all = all && result->shape && result->predicted;
+  }
+  return all && instance->results;
+}
+
+tw_status tw_create(tw_model *model, const char *name, tw_instance **result) {
+  if (result) *result = NULL;
+  if (!model || !result) return null_argument(__func__);
+  const struct twi_tables *tables = model->library.tables;
+  const struct twi_function *function = find_function(tables, name ? name : "main");
+  if (!function) return TW_ERROR_ARGUMENT;
+  tw_instance *instance = malloc(sizeof *instance);
+  if (!instance) return twi_fail(TW_ERROR_MEMORY, "no memory for an instance");
+  const struct tw_pool *pool = twi_pool(&tables->pool);
+  atomic_fetch_add(&model->references, 1);
+  *instance = (tw_instance){
+      .model = model,
+      .tables = tables,
+      .function = function,
+      .release = pool->release,
+      .context = {.weights = model->weights,
+                  .reserve = pool->reserve,
+                  .launch = pool->launch,
+                  .pool = pool->state(),
+                  .threads = twi_default_threads()},
+  };
+  if (!allocate_arrays(instance)) {
+    tw_destroy(instance);
+    return twi_fail(TW_ERROR_MEMORY, "no memory for an instance");
+  }
+  *result = instance;
+  return TW_OK;
+}
+
+void tw_destroy(tw_instance *instance) {
+  if (!instance) return;
+  struct twi_context *context = &instance->context;
+  for (int32_t i = 0; context->storages && i < instance->tables->num_storages; i++)
+    instance->release(&context->storages[i]);
+  instance->release(&context->scratch);
+  for (int32_t i = 0; instance->results && i < instance->function->num_outputs; i++) {
+    free(instance->results[i].shape);
+    free(instance->results[i].predicted);
+  }
+  free(context->storages);
+  free(instance->inputs);
+  free(instance->outputs);
+  free(instance->results);
+  tw_model_close(instance->model);
+  free(instance);
+}
+
+int tw_num_inputs(const tw_instance *instance) {
+  return instance ? instance->function->num_inputs : 0;
+}
+
+int tw_num_outputs(const tw_instance *instance) {
+  return instance ? instance->function->num_outputs : 0;
+}
+
+static tw_status pick(const char *role, const tw_tensor_info *all, int count, int index,
+                      tw_tensor_info *info) {
+  if (index < 0 || index >= count)
+    return twi_fail(TW_ERROR_ARGUMENT, "there is no %s %d; the function has %d", role, index,
+                    count);
+  *info = all[index];
+  return TW_OK;
+}
+
+tw_status tw_input_info(const tw_instance *instance, int index, tw_tensor_info *info) {
+  if (!instance || !info) return null_argument(__func__);
+  return pick("input", instance->function->inputs, tw_num_inputs(instance), index, info);
+}
+
+tw_status tw_output_info(const tw_instance *instance, int index, tw_tensor_info *info) {
+  if (!instance || !info) return null_argument(__func__);
+  return pick("output", instance->function->outputs, tw_num_outputs(instance), index, info);
+}
+
+tw_status tw_set_num_threads(tw_instance *instance, int threads) {
+  if (!instance) return null_argument(__func__);
+  if (threads < 0)
+    return twi_fail(TW_ERROR_ARGUMENT, "cannot use %d threads; pass 0 for the default", threads);
+  instance->context.threads = threads ? threads : twi_default_threads();
+  return TW_OK;
+}
+
+int tw_num_threads(const tw_instance *instance) {
+  return instance ? (int)instance->context.threads : 0;
+}
+
+static tw_status bind_inputs(tw_instance *instance, const DLTensor *inputs, int num_inputs,
+                             int num_outputs, bool needs_data) {
+  const struct twi_function *function = instance->function;
+  if (num_inputs != function->num_inputs || num_outputs != function->num_outputs)
+    return twi_fail(TW_ERROR_ARGUMENT, "'%s' has %d inputs and %d outputs, not %d and %d",
+                    function->name, function->num_inputs, function->num_outputs, num_inputs,
+                    num_outputs);
+  tw_status status = TW_OK;
+  for (int i = 0; i < num_inputs && status == TW_OK; i++)
+    status = twi_bind("input", &function->inputs[i], &inputs[i], needs_data, &instance->inputs[i]);
+  return status;
+}
+
+/* False if there is none, or if it is the tensor that the last run filled in. */
+static bool has_own_buffer(const DLTensor *tensor, const struct output *result) {
+  return tensor->data && !(tensor->data == result->lent && tensor->shape == result->shape);
+}
+
+static tw_status bind_outputs(tw_instance *instance, const DLTensor *outputs) {
+  for (int32_t i = 0; i < instance->function->num_outputs; i++) {
+    struct twi_tensor *bound = &instance->outputs[i];
+    *bound = (struct twi_tensor){0};
+    if (has_own_buffer(&outputs[i], &instance->results[i])) {
+      const tw_tensor_info *info = &instance->function->outputs[i];
+      tw_status status = twi_bind("output", info, &outputs[i], true, bound);
+      if (status != TW_OK) return status;
+    }
+    bound->shape = instance->results[i].shape;
+  }
+  return TW_OK;
+}
+
+/* Kernels assume that nothing they write is also reachable by another name. */
+static tw_status check_overlaps(const tw_instance *instance) {
+  const struct twi_function *function = instance->function;
+  int32_t inputs = function->num_inputs;
+  for (int32_t i = 0; i < inputs + function->num_outputs; i++) {
+    struct twi_tensor a = i < inputs ? instance->inputs[i] : instance->outputs[i - inputs];
+    const char *name = i < inputs ? function->inputs[i].name : function->outputs[i - inputs].name;
+    for (int32_t slot = 0; slot < instance->tables->num_storages; slot++) {
+      struct twi_storage own = instance->context.storages[slot];
+      if (twi_overlap(a.data, a.capacity, own.data, own.capacity))
+        return twi_fail(TW_ERROR_ARGUMENT,
+                        "'%s' is in memory that this instance returned, and is about to reuse; "
+                        "copy it, or give that output a buffer of your own",
+                        name);
+    }
+    bool written = i >= inputs || function->written[i];
+    for (int32_t j = 0; written && j < inputs + function->num_outputs; j++) {
+      struct twi_tensor b = j < inputs ? instance->inputs[j] : instance->outputs[j - inputs];
+      if (j != i && twi_overlap(a.data, a.capacity, b.data, b.capacity))
+        return twi_fail(TW_ERROR_ARGUMENT, "'%s' overlaps '%s'; give it a buffer of its own", name,
+                        j < inputs ? function->inputs[j].name : function->outputs[j - inputs].name);
+    }
+  }
+  return TW_OK;
+}
+
+static tw_status call(tw_instance *instance, twi_entry *entry) {
+  struct twi_context *context = &instance->context;
+  int32_t code = entry(context, instance->inputs, instance->outputs);
+  if (code == 0) return TW_OK;
+  if (code != 1)
+    return twi_fail(TW_ERROR_MEMORY, "no memory for the scratch space of %" PRId64 " threads",
+                    context->threads);
+  const char *const *pieces = instance->tables->messages[context->error];
+  twi_fail(TW_ERROR_RUN, "%s", pieces[0]);
+  for (int i = 1; pieces[i]; i++)
+    twi_explain("%" PRId64 "%s", context->error_values[i - 1], pieces[i]);
+  return TW_ERROR_RUN;
+}
+
+tw_status tw_output_shapes(tw_instance *instance, const DLTensor *inputs, int num_inputs,
+                           DLTensor *outputs, int num_outputs) {
+  if (!instance || (num_inputs && !inputs) || (num_outputs && !outputs))
+    return null_argument(__func__);
+  tw_status status = bind_inputs(instance, inputs, num_inputs, num_outputs, false);
+  if (status != TW_OK) return status;
+  const tw_tensor_info *infos = instance->function->outputs;
+  for (int i = 0; i < num_outputs; i++) {
+    int64_t *shape = instance->results[i].predicted;
+    memcpy(shape, infos[i].shape, (size_t)infos[i].ndim * sizeof *shape);
+    instance->outputs[i] = (struct twi_tensor){.shape = shape};
+  }
+  status = call(instance, instance->function->shapes);
+  for (int i = 0; i < num_outputs && status == TW_OK; i++)
+    outputs[i] = twi_describe(&infos[i], NULL, instance->results[i].predicted);
+  return status;
+}
+
+/* The generated code sees only that a caller's buffer is large enough. */
+static tw_status check_shape(const tw_tensor_info *info, const int64_t *got, const int64_t *want) {
+  if (info->ndim == 0 || memcmp(got, want, (size_t)info->ndim * sizeof *got) == 0) return TW_OK;
+  twi_fail(TW_ERROR_ARGUMENT, "output '%s' has the shape ", info->name);
+  twi_explain_shape(want, info->ndim);
+  twi_explain(", but its buffer has ");
+  twi_explain_shape(got, info->ndim);
+  twi_explain("; ask tw_output_shapes, or set its data to NULL");
+  return TW_ERROR_ARGUMENT;
+}
+
+tw_status tw_run(tw_instance *instance, const DLTensor *inputs, int num_inputs, DLTensor *outputs,
+                 int num_outputs) {
+  if (!instance || (num_inputs && !inputs) || (num_outputs && !outputs))
+    return null_argument(__func__);
+  tw_status status = bind_inputs(instance, inputs, num_inputs, num_outputs, true);
+  if (status == TW_OK) status = bind_outputs(instance, outputs);
+  if (status == TW_OK) status = check_overlaps(instance);
+  if (status == TW_OK) status = call(instance, instance->function->run);
+  for (int i = 0; i < num_outputs && status == TW_OK; i++) {
+    const tw_tensor_info *info = &instance->function->outputs[i];
+    struct output *result = &instance->results[i];
+    if (has_own_buffer(&outputs[i], result)) {
+      status = check_shape(info, outputs[i].shape, result->shape);
+    } else {
+      result->lent = instance->outputs[i].data;
+      outputs[i] = twi_describe(info, result->lent, result->shape);
+    }
+  }
+  return status;
+}

@@ -1,0 +1,136 @@
+/* What the files of this folder share with each other, and with a model's generated tables.
+ * Names that start with twi_ are hidden from other libraries. */
+#ifndef TILEWRIGHT_INTERNAL_H
+#define TILEWRIGHT_INTERNAL_H
+
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "tilewright.h"
+
+/* The same as VERSION in files/problems.py. It covers the layout of every struct here. */
+#define TWI_VERSION 1
+
+/* The native interface, as docs/native-interface.md describes it */
+
+struct twi_tensor {
+  void *data;
+  int64_t *shape;
+  int64_t capacity;
+};
+
+struct twi_storage {
+  void *data;
+  int64_t capacity;
+};
+
+struct twi_context;
+typedef int32_t twi_entry(struct twi_context *, const struct twi_tensor *, struct twi_tensor *);
+typedef int32_t twi_launch(struct twi_context *, const void *, int64_t, const int64_t *, int64_t);
+typedef void *twi_reserve(struct twi_storage *, int64_t bytes, int64_t keep);
+typedef void twi_release(struct twi_storage *);
+
+struct twi_context {
+  void **weights;
+  struct twi_storage *storages;
+  twi_reserve *reserve;
+  twi_launch *launch;
+  void *pool;
+  int64_t threads;
+  struct twi_storage scratch;
+  int64_t *times;
+  int64_t error;
+  int64_t error_values[8];
+};
+
+/* The support code of one library. */
+struct tw_pool {
+  void *(*state)(void);
+  twi_launch *launch;
+  twi_reserve *reserve;
+  twi_release *release;
+};
+
+/* A model's tables, which tables.py writes. Each library exports them as tw_model_tables. */
+
+struct twi_function {
+  const char *name;
+  twi_entry *run, *shapes;
+  int32_t num_inputs, num_outputs;
+  const tw_tensor_info *inputs, *outputs;
+  const bool *written; /* For each input: does the function update it in place? */
+};
+
+struct twi_weight {
+  const char *name;
+  int64_t offset;
+};
+
+struct twi_tables {
+  int32_t version;
+  const char *target;
+  const char *const *features; /* Ends with NULL. */
+  struct tw_pool pool;
+  int32_t num_functions, num_weights, num_storages;
+  const struct twi_function *functions;
+  const char *const *const *messages; /* Each is the text between its values, and then NULL. */
+  const struct twi_weight *weights;
+  const unsigned char *archive;
+  int64_t weights_offset, weights_size; /* In the archive. The offset is -1 if they were removed. */
+  uint32_t weights_crc;
+};
+
+#pragma GCC visibility push(hidden)
+
+/* A checked copy of an exported library, and the file that it came from. */
+struct twi_library {
+  const struct twi_tables *tables;
+  void *handle;
+  int copy, file; /* Descriptors, or -1. */
+  int64_t archive_offset;
+};
+
+struct tw_model {
+  atomic_int references;
+  struct twi_library library; /* Only `tables` is set for the linked model. */
+  unsigned char *mapping;
+  size_t mapping_size;
+  void *weights[];
+};
+
+/* error.c. twi_fail replaces the thread's message and returns `status`; twi_explain adds to it. */
+__attribute__((format(printf, 2, 3))) tw_status twi_fail(tw_status status, const char *format, ...);
+__attribute__((format(printf, 1, 2))) void twi_explain(const char *format, ...);
+
+/* crc32.c */
+uint32_t twi_crc32(uint32_t crc, const unsigned char *data, size_t size);
+
+/* cpu.c */
+tw_status twi_check_cpu(const struct twi_tables *tables);
+
+/* library.c. After twi_library_open, even if it fails, the library must be closed. */
+tw_status twi_library_open(const char *path, struct twi_library *library);
+void twi_library_close(struct twi_library *library);
+bool twi_read(int file, void *data, size_t size, int64_t offset);
+
+/* model.c */
+const struct twi_tables *twi_linked_tables(void);
+
+/* threads.c. twi_pool returns the pool in use, which is `offer` if there was none. */
+const struct tw_pool *twi_pool(const struct tw_pool *offer);
+int twi_default_threads(void);
+
+/* tensor.c */
+tw_status twi_bind(const char *role, const tw_tensor_info *info, const DLTensor *tensor,
+                   bool needs_data, struct twi_tensor *bound);
+DLTensor twi_describe(const tw_tensor_info *info, void *data, int64_t *shape);
+bool twi_overlap(const void *a, int64_t a_size, const void *b, int64_t b_size);
+void twi_explain_shape(const int64_t *shape, int32_t ndim);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,93 @@
+/* Which pool runs the kernels, and on how many threads. */
+#include "internal.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static _Atomic(const struct tw_pool *) current;
+
+/* Workers never exit, so the library that holds their code must never be unloaded. */
+static void pin(const struct tw_pool *pool) {
+  Dl_info info;
+  if (dladdr(pool, &info)) dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
+const struct tw_pool *twi_pool(const struct tw_pool *offer) {
+  const struct tw_pool *pool = NULL;
+  if (!atomic_compare_exchange_strong(&current, &pool, offer)) return pool;
+  if (offer) pin(offer);
+  return offer;
+}
+
+tw_status tw_get_pool(const tw_pool **pool) {
+  if (!pool) return twi_fail(TW_ERROR_ARGUMENT, "tw_get_pool: the argument is NULL");
+  const struct twi_tables *linked = twi_linked_tables();
+  *pool = twi_pool(linked ? &linked->pool : NULL);
+  return *pool ? TW_OK
+               : twi_fail(TW_ERROR_ARGUMENT, "there is no pool yet; create an instance first");
+}
+
+tw_status tw_use_pool(const tw_pool *pool) {
+  if (!pool) return twi_fail(TW_ERROR_ARGUMENT, "tw_use_pool: the pool is NULL");
+  atomic_store(&current, pool);
+  return TW_OK;
+}
+
+/* 0 unless it starts with a positive number. OpenMP's variable may hold a list. */
+static int from_environment(const char *name) {
+  const char *text = getenv(name);
+  long count = text ? strtol(text, NULL, 10) : 0;
+  return count > 0 && count <= INT_MAX ? (int)count : 0;
+}
+
+/* The numbers at the start of a file. Those that it lacks keep their values. */
+static void read_numbers(const char *group, const char *name, long *first, long *second) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", group, name);
+  FILE *file = fopen(path, "re");
+  if (!file) return;
+  if (fscanf(file, "%ld", first) == 1 && second && fscanf(file, "%ld", second) != 1) *second = 0;
+  fclose(file);
+}
+
+/* Rounded down: a team that overspends its quota is stopped as a whole. */
+static long within_quota(long cpus, long quota, long period) {
+  if (quota <= 0 || period <= 0 || quota / period >= cpus) return cpus;
+  return quota < period ? 1 : quota / period;
+}
+
+/* Version 1 as a container shows it, and version 2 for this process's group and its ancestors. */
+static long within_cgroups(long cpus) {
+  long quota = 0, period = 0;
+  read_numbers("/cpu", "cpu.cfs_quota_us", &quota, NULL);
+  read_numbers("/cpu", "cpu.cfs_period_us", &period, NULL);
+  cpus = within_quota(cpus, quota, period);
+
+  char line[1024], group[1024] = "";
+  FILE *file = fopen("/proc/self/cgroup", "re");
+  while (file && fgets(line, sizeof line, file)) sscanf(line, "0::%1023[^\n]", group);
+  if (file) fclose(file);
+  for (;;) {
+    quota = 0;
+    read_numbers(group, "cpu.max", &quota, &period);
+    cpus = within_quota(cpus, quota, period);
+    char *slash = strrchr(group, '/');
+    if (!slash) return cpus;
+    *slash = '\0';
+  }
+}
+
+int twi_default_threads(void) {
+  int asked = from_environment("TILEWRIGHT_NUM_THREADS");
+  if (!asked) asked = from_environment("OMP_NUM_THREADS");
+  if (asked) return asked;
+  cpu_set_t allowed;
+  long cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                   : sysconf(_SC_NPROCESSORS_ONLN);
+  return (int)within_cgroups(cpus);
+}

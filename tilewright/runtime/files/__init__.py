@@ -1,0 +1,1 @@
+"""Compiled models as files. docs/file-formats.md describes the bytes."""

@@ -1,0 +1,203 @@
+"""An artifact as an uncompressed tar archive: a `.tar` export, a cache entry, the core of a `.so`.
+
+Nothing is ever extracted to disk. Weights go straight between the file and their final memory.
+"""
+
+import json
+import math
+import posixpath
+import tarfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from io import BufferedReader
+from typing import BinaryIO
+
+import numpy as np
+
+from tilewright import dtypes
+from tilewright.dtypes import Array
+from tilewright.runtime.artifact import Artifact, Machine
+from tilewright.runtime.files import plain
+from tilewright.runtime.files.problems import VERSION, Damaged, check_version
+from tilewright.runtime.files.validate import validate
+from tilewright.runtime.memory import aligned_empty
+from tilewright.runtime.program import Program, WeightInfo
+
+_FORMAT = "tilewright"
+_MANIFEST, _CHECKSUMS, _WEIGHTS = "manifest.json", "checksums.json", "weights.bin"
+_END = bytes(2 * tarfile.BLOCKSIZE)
+_WEIGHT_ALIGNMENT = 64
+# Small enough that the checksum finds each piece still in the cache.
+_CHUNK = 256 << 10
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Where a member's data lies, counted from the start of the archive."""
+
+    offset: int
+    size: int
+    crc: int
+
+
+def weight_offsets(weights: Sequence[WeightInfo]) -> list[int]:
+    """Where each weight starts in the weights member, and last where the member ends."""
+    offsets = [0]
+    for weight in weights:
+        size = _size(weight)
+        offsets.append(offsets[-1] + size + -size % _WEIGHT_ALIGNMENT)
+    return offsets
+
+
+def _size(weight: WeightInfo) -> int:
+    return math.prod(weight.shape) * dtypes.itemsize(weight.dtype)
+
+
+def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
+    """Returns where the weights went, unless the artifact has none."""
+    members: dict[str, Extent] = {}
+
+    def add(name: str, size: int, pieces: Iterable[bytes | memoryview]) -> None:
+        header = tarfile.TarInfo(name)  # It has no date or owner, so exports are reproducible.
+        header.size = size
+        file.write(header.tobuf(tarfile.GNU_FORMAT))
+        offset, crc = file.tell(), 0
+        for piece in pieces:
+            crc = zlib.crc32(piece, crc)
+            file.write(piece)
+        file.write(bytes(-size % tarfile.BLOCKSIZE))
+        members[name] = Extent(offset, size, crc)
+
+    for name, data in (
+        (_MANIFEST, plain.dumps({"format": _FORMAT, "version": VERSION})),
+        ("machine.json", plain.dumps(artifact.machine)),
+        ("program.json", plain.dumps(artifact.program)),
+        ("code.o", artifact.code),
+        ("support.o", artifact.support),
+        ("source.txt", artifact.source.encode()),
+    ):
+        add(name, len(data), [data])
+    if artifact.weights:
+        add(_WEIGHTS, weight_offsets(artifact.program.weights)[-1], _weight_pieces(artifact))
+    checksums = plain.dumps({name: extent.crc for name, extent in members.items()})
+    add(_CHECKSUMS, len(checksums), [checksums])
+    file.write(_END)
+    return members.get(_WEIGHTS)
+
+
+def _weight_pieces(artifact: Artifact) -> Iterator[bytes | memoryview]:
+    for info, array in zip(artifact.program.weights, artifact.weights, strict=True):
+        assert array.nbytes == _size(info), f"weight {info.name} does not match its description"
+        yield from _chunks(array.reshape(-1).view(np.uint8))
+        yield bytes(-array.nbytes % _WEIGHT_ALIGNMENT)
+
+
+def _chunks(block: Array) -> Iterator[memoryview]:
+    data = block.data
+    return (data[start : start + _CHUNK] for start in range(0, block.size, _CHUNK))
+
+
+class Reader:
+    """Reads the archive that lies between two offsets of a file. Its methods raise `Damaged`."""
+
+    def __init__(self, file: BufferedReader, start: int, end: int) -> None:
+        self._file = file
+        self._members = self._list(start)
+        # The version comes first, since a later one may keep its checksums in another way.
+        manifest = self._json(_MANIFEST)
+        if manifest.get("format") != _FORMAT:
+            raise Damaged("it is an archive, but not of a compiled model")
+        check_version(manifest.get("version"))
+        self._checksums = self._json(_CHECKSUMS)
+        self._check_padding(end)
+        if unlisted := self._members.keys() - self._checksums.keys() - {_CHECKSUMS}:
+            raise Damaged(f"it has no checksum for {min(unlisted)!r}")
+        self._checked(_MANIFEST)
+
+    def machine(self) -> Machine:
+        try:
+            return plain.loads(Machine, self._checked("machine.json"))
+        except ValueError as error:
+            raise Damaged(f"its machine.json is malformed: {error}") from None
+
+    def artifact(self) -> Artifact:
+        try:
+            program = plain.loads(Program, self._checked("program.json"))
+            validate(program)
+        except ValueError as error:
+            raise Damaged(f"its program.json is malformed: {error}") from None
+        return Artifact(
+            program=program,
+            machine=self.machine(),
+            code=self._checked("code.o"),
+            support=self._checked("support.o"),
+            weights=self._weights(program.weights) if _WEIGHTS in self._checksums else (),
+            source=self._checked("source.txt").decode(errors="replace"),
+        )
+
+    def _list(self, start: int) -> dict[str, tarfile.TarInfo]:
+        self._file.seek(start)
+        try:
+            with tarfile.open(fileobj=self._file, mode="r:") as tar:
+                entries = tar.getmembers()
+        except (tarfile.TarError, ValueError) as error:
+            raise Damaged(f"it is truncated or damaged ({error})") from None
+        members: dict[str, tarfile.TarInfo] = {}
+        for entry in entries:
+            name = posixpath.normpath(entry.name)
+            if name.partition("/")[0] in ("", ".."):
+                raise Damaged(f"its member {entry.name!r} escapes the archive's folder")
+            if entry.isfile():
+                members[name] = entry
+            elif not entry.isdir():
+                raise Damaged(f"its member {entry.name!r} is a link or a device, not a file")
+        return members
+
+    def _check_padding(self, end: int) -> None:
+        """What no checksum covers must be zeros, the end-of-archive mark included."""
+        ends = sorted(member.offset_data + member.size for member in self._members.values())
+        if end - ends[-1] < -ends[-1] % tarfile.BLOCKSIZE + len(_END):
+            raise Damaged("it is truncated")
+        for start in ends:
+            self._file.seek(start)
+            size = end - start if start == ends[-1] else -start % tarfile.BLOCKSIZE
+            if self._file.read(size).strip(b"\0"):
+                raise Damaged("it was altered between its members")
+
+    def _seek(self, name: str) -> int:
+        """Go to a member's data, and return its size."""
+        if name not in self._members:
+            raise Damaged(f"it has no {name}, so it is truncated, or not a compiled model")
+        self._file.seek(self._members[name].offset_data)
+        return self._members[name].size
+
+    def _json(self, name: str) -> dict[str, object]:
+        try:
+            return {**json.loads(self._file.read(self._seek(name)))}
+        except (ValueError, TypeError):
+            raise Damaged(f"its {name} is malformed") from None
+
+    def _checked(self, name: str) -> bytes:
+        data = self._file.read(self._seek(name))
+        self._check(name, zlib.crc32(data))
+        return data
+
+    def _check(self, name: str, crc: int) -> None:
+        if crc != self._checksums.get(name):
+            raise Damaged(f"it was altered: the checksum of {name} does not match")
+
+    def _weights(self, infos: Sequence[WeightInfo]) -> tuple[Array, ...]:
+        """Read, not mapped: this gets huge pages, and no bus error if the file later shrinks."""
+        *offsets, total = weight_offsets(infos)
+        if self._seek(_WEIGHTS) != total:
+            raise Damaged(f"its {_WEIGHTS} does not have the {total} bytes that the program needs")
+        block, crc = aligned_empty((total,), np.uint8, shared=False), 0
+        for chunk in _chunks(block):
+            self._file.readinto(chunk)
+            crc = zlib.crc32(chunk, crc)
+        self._check(_WEIGHTS, crc)
+        return tuple(
+            block[at : at + _size(info)].view(dtypes.to_numpy(info.dtype)).reshape(info.shape)
+            for at, info in zip(offsets, infos)
+        )

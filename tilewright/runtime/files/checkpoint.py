@@ -1,0 +1,97 @@
+"""Find and read the shards of a folder of weights."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime.files.weights import map_file, read_safetensors, read_tvm_shard
+
+# In order of preference. The second is what older releases of TVM called the first.
+_INDEXES = ("tensor-cache.json", "ndarray-cache.json", "*.safetensors.index.json")
+
+
+def read_checkpoint(path: Path) -> dict[str, Array]:
+    """`path` is a folder, the JSON index in one, or one safetensors file."""
+    arrays: dict[str, Array] = {}
+    for shard in _shards(path):
+        if repeated := arrays.keys() & shard.keys():
+            raise Error(
+                f"cannot load {path}: two of its files hold {min(repeated)!r}; "
+                "pass the path of the file that you want"
+            )
+        arrays.update(shard)
+    return arrays
+
+
+def _shards(path: Path) -> Iterator[dict[str, Array]]:
+    if not path.is_dir():
+        return _indexed(path) if path.suffix == ".json" else iter([_read(path, read_safetensors)])
+    for pattern in _INDEXES:
+        if indexes := _visible(path, pattern):
+            return (shard for index in indexes for shard in _indexed(index))
+    if files := _visible(path, "*.safetensors"):
+        return (_read(file, read_safetensors) for file in files)
+    raise Error(
+        f"cannot load {path}: it has no *.safetensors and no {_INDEXES[0]}; "
+        "pass the folder that does"
+    )
+
+
+def _visible(folder: Path, pattern: str) -> list[Path]:
+    """An archive made on macOS has a ._NAME of metadata beside each file."""
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
+def _indexed(path: Path) -> Iterator[dict[str, Array]]:
+    index = _read(path, _parse_index)
+    try:
+        if "weight_map" in index:
+            yield from _mapped(path, index["weight_map"])
+        else:
+            for shard in index["records"]:
+                yield _read(_beside(path, shard["dataPath"]), partial(read_tvm_shard, shard))
+    except (AttributeError, KeyError, TypeError) as error:
+        raise Error(
+            f"cannot load {path}: it is not a well-formed index of tensors ({error!r}); "
+            "write or download it again"
+        ) from None
+
+
+def _parse_index(data: memoryview) -> Any:
+    try:
+        return json.loads(bytes(data))
+    except ValueError as error:
+        raise ValueError(f"it is not JSON ({error})") from None
+
+
+def _mapped(index: Path, files: dict[str, str]) -> Iterator[dict[str, Array]]:
+    for file in dict.fromkeys(files.values()):
+        shard = _read(_beside(index, file), read_safetensors)
+        names = [name for name, holder in files.items() if holder == file]
+        if missing := [name for name in names if name not in shard]:
+            raise Error(
+                f"cannot load {index}: it puts {missing[0]!r} in {file}, which lacks it; "
+                "write or download them again"
+            )
+        yield {name: shard[name] for name in names}
+
+
+def _beside(index: Path, name: str) -> Path:
+    """Judged by spelling alone, since download caches make every file a link to elsewhere."""
+    if os.path.isabs(name) or ".." in Path(name).parts:
+        raise Error(f"cannot load {index}: its shard {name!r} escapes the folder; move it inside")
+    return index.parent / name
+
+
+def _read(path: Path, parse: Callable[[memoryview], Any]) -> Any:
+    try:
+        return parse(map_file(path))
+    except OSError as error:
+        raise Error(f"cannot load {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise Error(f"cannot load {path}: {error}") from None

@@ -1,0 +1,53 @@
+"""Open an exported model."""
+
+import ctypes
+import os
+from functools import partial
+from io import BufferedReader
+
+from tilewright.errors import Error
+from tilewright.runtime.features import check_machine
+from tilewright.runtime.files import archive
+from tilewright.runtime.files.library import ELF_MAGIC, SealedLibrary
+from tilewright.runtime.module import Module
+
+__all__ = ["load_module"]
+
+_TAR_MAGIC_AT, _TAR_MAGIC = 257, b"ustar"
+
+
+def load_module(path: str | os.PathLike[str]) -> Module:
+    """Load what `export_library` wrote. The file may be replaced or removed afterwards.
+
+    It holds machine code, so trust it as you would a program: its checksums detect only damage.
+    """
+    try:
+        with open(os.fspath(path), "rb") as file:
+            return _load(file)
+    except OSError as error:
+        raise Error(f"cannot load {path}: {error.strerror or error}") from None
+    except Error as error:
+        raise Error(f"cannot load {path}: {error}") from None
+
+
+def _load(file: BufferedReader) -> Module:
+    size = os.fstat(file.fileno()).st_size
+    head = file.read(_TAR_MAGIC_AT + len(_TAR_MAGIC))
+    library = None
+    if head.startswith(ELF_MAGIC):
+        library = SealedLibrary(file, size)
+        reader = archive.Reader(file, library.archive_start, library.archive_end)
+    elif head[_TAR_MAGIC_AT:] == _TAR_MAGIC:
+        reader = archive.Reader(file, 0, size)
+    else:
+        raise Error(
+            "it is not a .so or an uncompressed .tar from export_library, or it is damaged; "
+            "for an ONNX model, use tw.compile"
+        )
+    check_machine(reader.machine())
+    artifact = reader.artifact()
+    return Module.from_artifact(artifact, partial(_address, library.load()) if library else None)
+
+
+def _address(library: ctypes.CDLL, symbol: str) -> int:
+    return ctypes.addressof(ctypes.c_char.in_dll(library, symbol))

@@ -1,0 +1,55 @@
+"""Checks that a well-typed `Program` refers only to things that it has."""
+
+from collections.abc import Iterable
+
+from tilewright import dtypes
+from tilewright.runtime import program as vm
+
+
+def validate(program: vm.Program) -> None:
+    """Raises `ValueError` for an index out of range, or an element type that does not exist."""
+    for weight in program.weights:
+        _check_dtype(weight.dtype)
+        if any(size < 0 for size in weight.shape):
+            raise ValueError(f"weight {weight.name!r} has the shape {weight.shape}")
+    for function in program.functions:
+        for tensor in function.inputs + function.outputs:
+            _check_dtype(tensor.dtype)
+        for instruction in vm.walk(function.prologue + function.body):
+            _check_instruction(program, function, instruction)
+
+
+def _check_dtype(dtype: str) -> None:
+    if dtype not in dtypes.ALL:
+        raise ValueError(f"{dtype!r} is not an element type")
+
+
+def _check_index(what: str, index: int | str, count: int) -> None:
+    if isinstance(index, str) or not 0 <= index < count:
+        raise ValueError(f"it refers to {what} {index!r}, of {count}")
+
+
+def _check_instruction(program: vm.Program, function: vm.Function, step: vm.Instruction) -> None:
+    views: Iterable[vm.View] = ()
+    if isinstance(step, vm.Check | vm.Reserve | vm.Output):
+        _check_index("message", step.error, len(program.errors))
+    if isinstance(step, vm.Reserve | vm.Output):
+        _check_index("storage slot", step.slot, program.storages)
+    if isinstance(step, vm.Output):
+        _check_index("output", step.index, len(function.outputs))
+    elif isinstance(step, vm.ReadDim):
+        _check_index("input", step.input, len(function.inputs))
+        _check_index("axis", step.axis, len(function.inputs[step.input].shape))
+    elif isinstance(step, vm.ReadElement):
+        views = (step.tensor,)
+    elif isinstance(step, vm.Copy):
+        views = (step.target, step.source)
+    elif isinstance(step, vm.Call):
+        _check_index("kernel", step.kernel, len(program.kernels))
+        views = step.tensors
+    for view in views:
+        _check_dtype(view.dtype)
+        if view.space == "input":
+            _check_index("input", view.base, len(function.inputs))
+        elif view.space == "weight":
+            _check_index("weight", view.base, len(program.weights))

@@ -1,0 +1,131 @@
+"""Readers for files of named tensors: safetensors, and apache-tvm's two formats.
+
+Arrays are views of the bytes that they were read from, where those need no decoding. A malformed
+file raises `ValueError`, for the caller to name the file.
+"""
+
+import json
+import math
+import mmap
+import struct
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright import dtypes
+from tilewright.dtypes import Array
+
+_SAFETENSORS_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+}
+_DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
+
+TVM_PARAMS_MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7)
+_TVM_TENSOR_MAGIC = 0xDD5E40F096B4A13F
+
+
+def map_file(path: Path) -> memoryview:
+    """Copy-on-write, so that writing to a tensor never changes the file."""
+    with path.open("rb") as file:
+        try:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        except (OSError, ValueError):  # It is empty, or its file system cannot map.
+            return memoryview(bytearray(file.read()))
+
+
+def _array(name: str, data: memoryview, start: Any, size: Any, dtype: Any, shape: Any) -> Array:
+    if dtype not in dtypes.ALL:
+        raise ValueError(
+            f"{name!r} has the element type {dtype}; convert it to one of {', '.join(dtypes.ALL)}"
+        )
+    if not all(type(number) is int and number >= 0 for number in (start, size, *shape)):
+        raise ValueError(f"{name!r} has an impossible shape or place")
+    if size != math.prod(shape) * dtypes.itemsize(dtype):
+        raise ValueError(f"{name!r} has {size} bytes, which do not make {dtype}{list(shape)}")
+    if start + size > len(data):
+        raise ValueError(f"it is truncated: {name!r} runs past its end")
+    return np.frombuffer(data[start : start + size], dtypes.to_numpy(dtype)).reshape(shape)
+
+
+def read_safetensors(data: memoryview) -> dict[str, Array]:
+    """The safetensors package would copy every tensor, and cannot give NumPy a bfloat16."""
+    body = 8 + int.from_bytes(data[:8], "little")
+    if bytes(data[8:9]) != b"{":
+        raise ValueError("it is not in the safetensors format")
+    if body > len(data):
+        raise ValueError("it is truncated: its header runs past its end")
+    arrays: dict[str, Array] = {}
+    try:
+        header = json.loads(bytes(data[8:body]))
+        header.pop("__metadata__", None)
+        for name, entry in header.items():
+            start, end = entry["data_offsets"]
+            dtype = _SAFETENSORS_TYPES.get(entry["dtype"], entry["dtype"])
+            arrays[name] = _array(name, data[body:], start, end - start, dtype, entry["shape"])
+    except (KeyError, TypeError, UnicodeError, json.JSONDecodeError) as error:
+        raise ValueError(f"its header is malformed ({error})") from None
+    return arrays
+
+
+class _Cursor:
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+        self.at = 0
+
+    def read(self, layout: str) -> tuple[Any, ...]:
+        try:
+            values = struct.unpack_from(f"<{layout}", self.data, self.at)
+        except struct.error:
+            raise ValueError("it is truncated or damaged") from None
+        self.at += struct.calcsize(f"<{layout}")
+        return values
+
+
+def read_tvm_params(data: memoryview) -> dict[str, Array]:
+    """What `tvm.runtime.save_param_dict` writes: the names, and then the tensors."""
+    cursor = _Cursor(data)
+    (count,) = cursor.read("16xQ")
+    names: list[str] = [cursor.read(f"{cursor.read('Q')[0]}s")[0].decode() for _ in range(count)]
+    if cursor.read("Q") != (count,):
+        raise ValueError("it has more or fewer tensors than names")
+    arrays: dict[str, Array] = {}
+    for name in names:
+        magic, rank, code, bits, lanes = cursor.read("Q16xIBBH")
+        if magic != _TVM_TENSOR_MAGIC:
+            raise ValueError(f"it is damaged at {name!r}")
+        *shape, size = cursor.read(f"{rank + 1}q")
+        dtype = f"{_DLPACK_KINDS.get(code, f'code{code}_')}{bits}"
+        if dtype in ("bool8", "uint1"):  # Older releases wrote the second.
+            dtype = "bool"
+        dtype += "" if lanes == 1 else f"x{lanes}"
+        arrays[name] = _array(name, data, cursor.at, size, dtype, shape)
+        cursor.at += size
+    return arrays
+
+
+def read_tvm_shard(shard: Any, data: memoryview) -> dict[str, Array]:
+    """One file of `tvmjs.dump_tensor_cache`, which `shard`, from its JSON index, describes."""
+    if shard["format"] != "raw-shard":
+        raise ValueError(f"it has the unknown format {shard['format']!r}")
+    if shard["nbytes"] != len(data):
+        raise ValueError(f"it has {len(data)} bytes, but the index says {shard['nbytes']}")
+    arrays: dict[str, Array] = {}
+    for record in shard["records"]:
+        name, dtype, encoding = record["name"], record["dtype"], record["format"]
+        if encoding not in ("raw", "f32-to-bf16"):
+            raise ValueError(f"{name!r} has the unknown format {encoding!r}")
+        # Tensors of other types carry this mark too, but are stored as they are.
+        halved = encoding == "f32-to-bf16" and dtype == "float32"
+        place = record["byteOffset"], record["nbytes"]
+        array = _array(name, data, *place, "uint16" if halved else dtype, record["shape"])
+        if halved:
+            array = array.astype(np.uint32)
+            array <<= 16
+            array = array.view(np.float32)
+        arrays[name] = array
+    return arrays

@@ -1,0 +1,59 @@
+"""Dictionaries of weights as bytes."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilewright import dtypes
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime.files.weights import (
+    TVM_PARAMS_MAGIC,
+    map_file,
+    read_safetensors,
+    read_tvm_params,
+)
+from tilewright.runtime.memory import aligned_copy
+from tilewright.runtime.tensor import Tensor, host_array
+
+__all__ = ["load_param_dict", "save_param_dict"]
+
+
+def save_param_dict(params: Mapping[Any, object]) -> bytes:
+    """Named arrays or tensors, in the safetensors format."""
+    import safetensors.numpy  # A deployed process only reads.
+
+    arrays: dict[str, Array] = {}
+    for name, value in params.items():
+        if not isinstance(name, str) or name == "__metadata__":
+            raise Error(f"a saved weight cannot have the name {name!r}; give it another string")
+        array = host_array(value, f"weight '{name}'")
+        if array.dtype.name not in dtypes.ALL:
+            raise Error(
+                f"weight '{name}' has the element type {array.dtype}; convert it to one of "
+                f"{', '.join(dtypes.ALL)}"
+            )
+        # safetensors takes an array's memory as it lies, whatever its strides.
+        arrays[name] = np.asarray(array, order="C")
+    return safetensors.numpy.save(arrays)  # pyright: ignore[reportUnknownMemberType]
+
+
+def load_param_dict(saved: bytes | bytearray | str | os.PathLike[str]) -> dict[str, Tensor]:
+    """Reads safetensors, or what apache-tvm's `save_param_dict` wrote, from bytes or a file."""
+    is_path = isinstance(saved, str | os.PathLike)
+    source = f"the parameters in {saved}" if is_path else "the parameters"
+    try:
+        data = map_file(Path(saved)) if is_path else memoryview(saved).cast("B")
+    except OSError as error:
+        raise Error(f"cannot load {source}: {error.strerror}") from None
+    except TypeError:
+        raise Error(f"saved parameters are bytes or a path, not {type(saved).__name__}") from None
+    read = read_tvm_params if bytes(data[:8]) == TVM_PARAMS_MAGIC else read_safetensors
+    try:
+        arrays = read(data)
+    except ValueError as error:
+        raise Error(f"cannot load {source}: {error}; pass what save_param_dict wrote") from None
+    return {name: Tensor(aligned_copy(array)) for name, array in arrays.items()}

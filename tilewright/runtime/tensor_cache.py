@@ -1,0 +1,127 @@
+"""The process's store of named weights, with TVM's functions for turning it into arguments."""
+
+import itertools
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from tilewright.errors import Error
+from tilewright.runtime.device import CPU, DLPACK_TYPES, Device, usable
+from tilewright.runtime.files.checkpoint import read_checkpoint
+from tilewright.runtime.memory import aligned_copy
+from tilewright.runtime.registry import register_func
+from tilewright.runtime.tensor import Tensor, tensor
+from tilewright.runtime.weights import some_of
+
+__all__ = [
+    "clear",
+    "get",
+    "load",
+    "param_array_from_cache",
+    "param_array_from_cache_by_name",
+    "param_array_from_cache_by_name_unpacked",
+    "remove",
+    "update",
+]
+
+_tensors: dict[str, Tensor] = {}
+_lock = threading.Lock()
+
+
+def load(
+    path: str | os.PathLike[str], device: Device | str | int = CPU, device_id: int = 0
+) -> None:
+    """Add a folder's tensors, replacing those of the same names: all of them, or on error none.
+
+    They are mapped where they can be, so the files must not be overwritten in place afterwards.
+    The device may be given as DLPack's two numbers, as TVM's callers do.
+    """
+    if isinstance(device, int):
+        kinds = {number: kind for kind, number in DLPACK_TYPES.items()}
+        device = Device(kinds.get(device, f"type {device}"), device_id)
+    usable(device)
+    loaded = {
+        name: Tensor(array if array.flags.aligned else aligned_copy(array))
+        for name, array in read_checkpoint(Path(path)).items()
+    }
+    with _lock:
+        _tensors.update(loaded)
+
+
+def get(name: str) -> Tensor | None:
+    """The stored tensor itself, or None."""
+    return _tensors.get(name)
+
+
+def update(name: object, value: object, override: bool = False) -> None:
+    """Store a copy, since the caller's memory may be only borrowed."""
+    if not isinstance(name, str):
+        raise Error(f"a cached tensor's name must be a string, not {type(name).__name__}")
+    copy = tensor(value)
+    with _lock:
+        if name in _tensors and not override:
+            raise Error(f"the tensor cache already has '{name}'; pass override=True to replace it")
+        _tensors[name] = copy
+
+
+def remove(name: str) -> None:
+    """Forget a tensor, if there is one. Whoever already has it may go on using it."""
+    with _lock:
+        _tensors.pop(name, None)
+
+
+def clear() -> None:
+    with _lock:
+        _tensors.clear()
+
+
+def param_array_from_cache(prefix: str, num_params: int = -1) -> list[Tensor]:
+    """`PREFIX_0`, `PREFIX_1` and so on: `num_params` of them, or for -1 as many as there are."""
+    if num_params < -1:
+        raise Error(f"num_params is {num_params}; pass a count, or -1 for all")
+    names = (f"{prefix}_{index}" for index in itertools.count())
+    if num_params == -1:
+        return param_array_from_cache_by_name(itertools.takewhile(_tensors.__contains__, names))
+    return param_array_from_cache_by_name(itertools.islice(names, num_params))
+
+
+def param_array_from_cache_by_name(names: Iterable[object]) -> list[Tensor]:
+    if isinstance(names, str):
+        raise Error(f"expected a list of names, not the string {names!r}; pass [{names!r}]")
+    return _find("item", names)
+
+
+def param_array_from_cache_by_name_unpacked(*names: object) -> list[Tensor]:
+    """For callers that cannot send a list."""
+    return _find("argument", names)
+
+
+def _find(role: str, names: Iterable[object]) -> list[Tensor]:
+    strings: list[str] = []
+    for position, name in enumerate(names):
+        if not isinstance(name, str):
+            raise Error(
+                f"{role} {position} has the type {type(name).__name__}; pass each tensor's name "
+                "as a string"
+            )
+        strings.append(name)
+    with _lock:
+        if missing := [name for name in strings if name not in _tensors]:
+            raise Error(f"the tensor cache lacks {some_of(missing)}; add them with load or update")
+        return [_tensors[name] for name in strings]
+
+
+def _register() -> None:
+    for function in (load, get, update, remove, clear):
+        register_func(f"vm.builtin.tensor_cache.{function.__name__}", function)
+        register_func(f"vm.builtin.ndarray_cache.{function.__name__}", function)
+    for function in (
+        param_array_from_cache,
+        param_array_from_cache_by_name,
+        param_array_from_cache_by_name_unpacked,
+    ):
+        register_func(f"vm.builtin.{function.__name__}", function)
+
+
+_register()
