@@ -1,0 +1,134 @@
+"""A digest of a model's content, external data included, found without importing onnx."""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    import onnx
+
+Model: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
+_Data: TypeAlias = bytes | mmap.mmap
+
+# For each message of onnx.proto, the numbers and types of the fields that lead to external data.
+_WAYS_TO_DATA = {
+    "ModelProto": {7: "GraphProto", 25: "FunctionProto"},
+    "FunctionProto": {7: "NodeProto", 11: "AttributeProto"},
+    "GraphProto": {1: "NodeProto", 5: "TensorProto", 15: "SparseTensorProto"},
+    "NodeProto": {5: "AttributeProto"},
+    "AttributeProto": {
+        5: "TensorProto",
+        6: "GraphProto",
+        10: "TensorProto",
+        11: "GraphProto",
+        22: "SparseTensorProto",
+        23: "SparseTensorProto",
+    },
+    "SparseTensorProto": {1: "TensorProto", 2: "TensorProto"},
+    "TensorProto": {13: "StringStringEntryProto"},
+}
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+class ModelDigest:
+    """Raises `OSError` or `ValueError` for a model that is unreadable or not binary ONNX."""
+
+    def __init__(self, model: Model) -> None:
+        self._hash = hashlib.sha256()
+        self._stamps: dict[Path, tuple[int, ...]] = {}
+        self._locations: set[str] = set()
+        folder = Path()
+        if isinstance(model, str | os.PathLike):
+            path = Path(model)
+            folder = path.parent
+            self._add_file(path)
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                self._find_locations("ModelProto", data, 0, len(data))
+        elif isinstance(model, bytes):
+            self._add_serialized("ModelProto", model)
+        else:
+            self._add_message(model)
+        for location in sorted(self._locations):
+            if os.path.isabs(location) or ".." in Path(location).parts:
+                raise ValueError(f"{location} is outside the model's folder")
+            self._add_file(folder / location)
+        self.value = self._hash.hexdigest()
+
+    def still_holds(self) -> bool:
+        """False if one of the model's files has changed since it was read."""
+        try:
+            return all(_stamp(path) == stamp for path, stamp in self._stamps.items())
+        except OSError:
+            return False
+
+    def _add_file(self, path: Path) -> None:
+        if not path.is_file():
+            raise ValueError(f"{path} is not a regular file")  # A pipe can be read only once.
+        self._stamps[path] = _stamp(path)
+        with path.open("rb") as file:
+            self._hash.update(hashlib.file_digest(file, "sha256").digest())
+
+    def _add_serialized(self, kind: str, data: bytes) -> None:
+        self._hash.update(hashlib.sha256(data).digest())
+        self._find_locations(kind, data, 0, len(data))
+
+    def _add_message(self, message: Any) -> None:
+        """Node by node and tensor by tensor, so that the weights are never all copied at once."""
+        for field, value in message.ListFields():
+            self._hash.update(f"({field.full_name})".encode())
+            if field.message_type is None:
+                self._hash.update(repr(value).encode())
+            elif field.name == "graph":
+                self._add_message(value)
+            else:
+                for item in [value] if hasattr(value, "ListFields") else value:
+                    self._add_serialized(field.message_type.name, item.SerializeToString())
+
+    def _find_locations(self, kind: str, data: _Data, start: int, end: int) -> None:
+        ways = _WAYS_TO_DATA.get(kind)
+        if ways is None:
+            return
+        for number, first, last in _fields(data, start, end):
+            if ways.get(number) == "StringStringEntryProto":
+                entry = {part: data[a:b] for part, a, b in _fields(data, first, last)}
+                if entry.get(1) == b"location":
+                    self._locations.add(entry.get(2, b"").decode())
+            elif number in ways:
+                self._find_locations(ways[number], data, first, last)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _fields(data: _Data, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """The number, start and end of each length-delimited field of a protobuf message."""
+    while at < end:
+        tag, at = _varint(data, at, end)
+        wire_type = tag & 7
+        if wire_type == _VARINT:
+            _, at = _varint(data, at, end)
+        elif wire_type == _DELIMITED:
+            size, at = _varint(data, at, end)
+            yield tag >> 3, at, min(at + size, end)
+            at += size
+        elif wire_type in _FIXED_SIZES:
+            at += _FIXED_SIZES[wire_type]
+        else:
+            raise ValueError("not a protobuf message")
+
+
+def _varint(data: _Data, at: int, end: int) -> tuple[int, int]:
+    value = 0
+    for index in range(at, min(at + 10, end)):
+        value |= (data[index] & 0x7F) << 7 * (index - at)
+        if data[index] < 0x80:
+            return value, index + 1
+    raise ValueError("not a protobuf message")
