@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.cli.arrays import read_inputs, write_outputs
+from tilewright.runtime.program import TensorInfo
+
+
+def inputs(*names: str) -> list[TensorInfo]:
+    return [TensorInfo(name, "int64", ()) for name in names]
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", 1)
+    np.save("k=2.npy", 2)
+    np.savez("both.npz", a=3, b=4)
+    np.save("objects.npy", np.array([{}]))
+    Path("empty.npy").touch()
+    Path("cut.npz").write_bytes(Path("both.npz").read_bytes()[:-30])
+
+
+@pytest.mark.parametrize(
+    ("texts", "want"),
+    [
+        (["both.npz"], {"a": 3, "b": 4}),
+        (["a.npy"], {"only": 1}),
+        (["k=2.npy"], {"only": 2}),
+        (["a.npy", "a=b=k=2.npy"], {"a": 1, "a=b": 2}),
+    ],
+)
+def test_files_find_their_inputs(texts: list[str], want: dict[str, int]) -> None:
+    assert read_inputs(texts, inputs(*want)) == want
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["absent.npy"], "cannot read absent.npy: No such file"),
+        (["empty.npy"], "empty.npy: it is not a whole"),
+        (["cut.npz"], "cut.npz: it is not a whole"),
+        (["objects.npy"], "objects.npy: it is not a whole .* of numbers"),
+        (["c=a.npy"], "neither a file nor one of the inputs 'a', 'b'"),
+        (["a=both.npz"], "without 'a='"),
+        (["both.npz", "a.npy"], "'a' is given again"),
+    ],
+)
+def test_bad_files(texts: list[str], message: str) -> None:
+    with pytest.raises(tw.Error, match=message):
+        read_inputs(texts, inputs("a", "b"))
+
+
+def test_outputs_keep_any_name() -> None:
+    outputs = {name: np.array(i) for i, name in enumerate(["file", "allow_pickle", "a/b:0"])}
+    write_outputs(Path("out.npz"), outputs)
+    with np.load("out.npz") as written:
+        assert dict(written) == outputs
+
+
+def test_float32_stands_in_for_bfloat16() -> None:
+    np.save("x.npy", np.float32([1.5, -2]))
+    feeds = read_inputs(["x.npy"], [TensorInfo("x", "bfloat16", (2,))])
+    assert feeds["x"].dtype.name == "bfloat16"
+    write_outputs(Path("out.npz"), feeds)
+    with np.load("out.npz") as written:
+        np.testing.assert_array_equal(written["x"], np.float32([1.5, -2]), strict=True)
+
+
+def test_unwritable_output() -> None:
+    with pytest.raises(tw.Error, match=r"cannot write absent/out\.npz"):
+        write_outputs(Path("absent/out.npz"), {})

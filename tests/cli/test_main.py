@@ -1,0 +1,114 @@
+import re
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import tilewright as tw
+from tests.conftest import require_tool
+from tests.models import assert_close, make_model, node, normal, reference
+from tilewright.cli.main import main
+
+MODEL = make_model(
+    [node("MatMul", "x w", "product"), node("Relu", "product", "y")],
+    {"x": ("rows", 6)},
+    {"w": normal(6, 5)},
+)
+FEEDS = {"x": normal(3, 6)}
+
+Command = Callable[..., str]
+
+
+@pytest.fixture
+def tilewright(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys) -> Command:
+    """Runs the command beside model.onnx and x.npy. Gives stdout, or stderr if it is to fail."""
+    monkeypatch.chdir(tmp_path)
+    onnx.save(MODEL, "model.onnx")
+    np.save("x.npy", FEEDS["x"])
+
+    def run(line: str, *more: str, status: int = 0) -> str:
+        monkeypatch.setattr(sys, "argv", ["tilewright", *line.split(), *more])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        printed = capsys.readouterr()
+        assert exit_.value.code == status, printed.err
+        return printed.err if status else printed.out
+
+    return run
+
+
+def assert_right_outputs(path: str) -> None:
+    with np.load(path) as outputs:
+        assert_close([outputs["y"]], reference(MODEL, FEEDS))
+
+
+def test_run_a_model(tilewright: Command) -> None:
+    assert "output y: float32[3, 5], min 0," in tilewright("run model.onnx -i x.npy -o y.npz")
+    assert_right_outputs("y.npz")
+
+
+@pytest.mark.parametrize("library", ["model.so", "model.tar"])
+def test_compile_and_run_a_library(tilewright: Command, library: str) -> None:
+    if library.endswith(".so"):
+        require_tool("cc")
+    tilewright(f"compile model.onnx -o {library}")
+    tilewright(f"run {library} -i x=x.npy -o y.npz")
+    assert_right_outputs("y.npz")
+    assert "output y: float32[7, 5]" in tilewright(f"run {library} --input-shape x=7,?")
+
+
+def test_options_reach_the_compiler(tilewright: Command) -> None:
+    line = "compile model.onnx -o model.tar --input-shape x=2,6 --opt-level 0 --target"
+    tilewright(line, "llvm -jit=mcjit")
+    lib = tw.load_module("model.tar")
+    assert lib.inputs[0].shape == (2, 6)
+    assert lib.artifact.machine.jit == "mcjit"
+    assert list(lib.get_params()) == ["w"]  # At a higher level it would be packed and renamed.
+
+
+def test_bench_on_random_inputs(tilewright: Command) -> None:
+    printed = tilewright("bench model.onnx --dim rows=4 --seconds 0")
+    assert "random input x: float32[4, 6]" in printed
+    assert re.search(r"latency [\d.]+ ms \(median of 3 runs", printed)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("run absent.onnx", "absent.onnx"),
+        ("run absent.so", "absent.so"),
+        ("run x.npy", "x.npy"),
+        ("run model.so --opt-level 1", "leave out --target and --opt-level"),
+        ("run model.onnx --target abacus", "abacus"),
+        ("run model.onnx --input-shape x=3x6", "write NAME=1,3,224,224"),
+        ("run model.onnx --input-shape z=3,6", "'z'"),
+        ("run model.onnx --input-shape x=2,6 -i x.npy", "size 3 on axis 0, not 2"),
+        ("bench model.onnx --dim rows", "write NAME=SIZE"),
+        ("bench model.onnx --dim rows=2 -i x.npy", "leave it out"),
+        ("compile model.onnx -o model.zip", "must end in .so or .tar"),
+        ("compile model.tar -o model.so", "compiled already"),
+    ],
+)
+def test_a_mistake_gets_one_line(tilewright: Command, line: str, message: str) -> None:
+    (printed,) = tilewright(line, status=1).splitlines()
+    assert printed.startswith("error: ")
+    assert message in printed
+
+
+@pytest.mark.parametrize(
+    ("line", "answer"),
+    [("--help", "bench"), ("compile --help", "library"), ("--version", "tilewright 0.")],
+)
+def test_help_imports_no_compiler(line: str, answer: str) -> None:
+    script = Path(sysconfig.get_path("scripts"), "tilewright")
+    command = [sys.executable, "-X", "importtime", script, *line.split()]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {row.rpartition("|")[2].strip() for row in result.stderr.splitlines()}
+    assert answer in result.stdout
+    assert "typer" in imported
+    assert not imported & {"xdsl", "onnx", "llvmlite"}

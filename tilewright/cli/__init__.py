@@ -1,0 +1,1 @@
+"""The `tilewright` and `tilewright-opt` commands."""

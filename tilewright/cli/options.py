@@ -1,0 +1,77 @@
+"""The arguments that the subcommands share, and their syntax."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilewright.errors import Error
+
+Shapes = dict[str, tuple[int | None, ...]]
+
+Model = Annotated[Path, typer.Argument(help="An ONNX model.", show_default=False)]
+ModelOrLibrary = Annotated[
+    Path, typer.Argument(help="An ONNX model, or an exported .so or .tar.", show_default=False)
+]
+Target = Annotated[
+    str | None,
+    typer.Option(
+        "--target", help="What to compile for, as in 'llvm -mcpu=x86-64-v3'.", show_default="llvm"
+    ),
+]
+OptLevel = Annotated[
+    int | None,
+    typer.Option("--opt-level", min=0, max=3, help="0 turns graph passes off.", show_default="3"),
+]
+InputShapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input-shape",
+        metavar="NAME=1,3,224,224",
+        help="Fix an input's shape; ? leaves a dimension open. Repeatable.",
+    ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="FILE",
+        help="FILE.npz, FILE.npy or NAME=FILE.npy. Repeatable.",
+        show_default="seeded random",
+    ),
+]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--dim",
+        metavar="NAME=SIZE",
+        help="The size of an open dimension in random inputs. Repeatable.",
+    ),
+]
+Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of random inputs.")]
+
+
+def parse_shapes(texts: Sequence[str] | None) -> Shapes:
+    shapes: Shapes = {}
+    for text in texts or ():
+        name, _, sizes = text.rpartition("=")  # A name may hold any character.
+        dims = [dim.strip() for dim in sizes.split(",")] if sizes else []
+        if not name or not all(dim == "?" or dim.isdecimal() for dim in dims):
+            raise Error(
+                f"cannot read --input-shape '{text}'; write NAME=1,3,224,224, with ? for a "
+                "dimension that stays open"
+            )
+        shapes[name] = tuple(None if dim == "?" else int(dim) for dim in dims)
+    return shapes
+
+
+def parse_dims(texts: Sequence[str] | None) -> dict[str, int]:
+    dims: dict[str, int] = {}
+    for text in texts or ():
+        name, _, size = text.rpartition("=")
+        if not name or not size.isdecimal():
+            raise Error(f"cannot read --dim '{text}'; write NAME=SIZE, as in sequence=128")
+        dims[name] = int(size)
+    return dims
