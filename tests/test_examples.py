@@ -1,0 +1,75 @@
+"""Each example runs as its user would run it, and says what ONNX Runtime would."""
+
+import re
+import runpy
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from tests.conftest import require_module
+from tests.models import reference
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def run(name: str, *arguments: str) -> str:
+    command = [sys.executable, str(EXAMPLES / name), *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def load(name: str) -> SimpleNamespace:
+    return SimpleNamespace(**runpy.run_path(str(EXAMPLES / name)))
+
+
+def test_demo() -> None:
+    demo = load("demo.py")
+    image = np.random.default_rng(1).standard_normal(demo.IMAGE, dtype=np.float32)
+    (want,) = reference(demo.resnet18(), {"image": image})
+
+    output = run("demo.py")
+
+    top = re.search(r"Top class (\d+), with logit (\S+)", output)
+    assert top is not None, output
+    assert int(top[1]) == want.argmax()
+    assert float(top[2]) == pytest.approx(want.max(), abs=2e-3)
+    assert re.search(r"Latency [\d.]+ ms", output)
+
+
+@pytest.mark.slow
+def test_sentence_similarity() -> None:
+    require_module("huggingface_hub")
+    require_module("tokenizers")
+    query, near, far = "A cat sleeps.", "The kitten is taking a long nap.", "Rates rose."
+
+    lines = run("sentence_similarity.py", query, far, near, query).splitlines()
+
+    scores, ranking = zip(*(line.split(maxsplit=1) for line in lines[1:]))
+    assert ranking == (query, near, far)
+    # The query ran alone and also padded in a batch, and the two must agree.
+    assert float(scores[0]) == 1
+    assert float(scores[1]) > 0.5 > 0.2 > float(scores[2])
+
+
+@pytest.mark.slow
+def test_generate_text(tmp_path: Path) -> None:
+    transformers = require_module("transformers")
+    question = "Describe the city of Paris."
+
+    output = run("generate_text.py", question, "--tokens=32", f"--folder={tmp_path}")
+
+    example = load("generate_text.py")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(example.REPOSITORY)
+    chat = [{"role": "user", "content": question}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    want = list(islice(example.greedy(lambda feeds: session.run(None, feeds), prompt), 32))
+    assert output.strip() == tokenizer.decode(want).strip()
+    assert "City of Light" in output
