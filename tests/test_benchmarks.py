@@ -1,0 +1,129 @@
+"""The benchmarks run and report on tiny models. Nothing here judges a time."""
+
+import json
+import math
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from benchmarks.__main__ import main
+from benchmarks.measure import error
+from benchmarks.worker import Failure, Worker
+from tests.models import make_model, node, normal
+
+
+def test_error_is_that_of_the_worst_output() -> None:
+    want = [np.float32([3, 4]), np.float32([np.nan, 100]), np.float32([])]
+    assert error(want, want) == 0
+    assert error([np.float32([3, 5]), np.float32([np.nan, 101]), want[2]], want) == 0.2
+
+
+@pytest.mark.parametrize("got", [[[1, np.inf]], [np.nan, np.inf], [1, 2]])
+def test_a_wrong_shape_or_special_value_is_an_infinite_error(got: list) -> None:
+    assert error([np.float32(got)], [np.float32([1, np.inf])]) == math.inf
+
+
+class Patient:
+    def pid(self) -> int:
+        return os.getpid()
+
+    def refuse(self) -> None:
+        raise ValueError("no")
+
+    def die(self) -> None:
+        os._exit(3)
+
+
+def test_a_worker_is_frozen_between_calls_and_reports_failures() -> None:
+    with Worker(Patient) as worker:
+        status = Path(f"/proc/{worker.call('pid')}/status")
+        deadline = time.monotonic() + 30  # The signal takes effect when the worker is scheduled.
+        while "T (stopped)" not in status.read_text():
+            assert time.monotonic() < deadline
+        with pytest.raises(Failure, match="ValueError: no"):
+            worker.call("refuse")
+        with pytest.raises(Failure, match="exit code 3"):
+            worker.call("die")
+
+
+@pytest.fixture(scope="module")
+def zoo(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("zoo")
+
+    def add(name: str, model: onnx.ModelProto, **workloads: dict) -> None:
+        (folder / name).mkdir()
+        onnx.save(model, folder / name / "model.onnx")
+        for workload, feeds in workloads.items():
+            np.savez(folder / name / workload, **feeds)
+
+    dense = make_model([node("MatMul", "x w", "y")], {"x": (4, 8)}, {"w": normal(8, 8)})
+    add("dense", dense, b4={"x": normal(4, 8)})
+    unknown = make_model([node("Relu", "x", "y")], {"x": (4,)})
+    unknown.graph.node[0].op_type = "NoSuchOperator"
+    add("refused", unknown, b4={"x": normal(4)})
+
+    cache = "past_key_values.0"
+    nodes = [
+        node("Gather", "table ids", "new"),
+        node("Concat", [cache, "new"], "present", axis=1),
+        node("ReduceMean", "present", "mean", axes=[1]),
+        node("Sub", "mean new", "logits"),
+    ]
+    inputs = {"ids": ("int64", (1, "sequence")), cache: (1, "past", 16)}
+    decoder = make_model(nodes, inputs, {"table": normal(16, 16)}, ["logits", "present"], opset=17)
+    add(
+        "decoder",
+        decoder,
+        decode={"ids": np.int64([[5]]), cache: normal(1, 4, 16)},
+        prefill={"ids": np.int64([[1, 2, 3]]), cache: normal(1, 0, 16)},
+    )
+    return folder
+
+
+def measure(zoo: Path, benchmark: str, *arguments: str) -> list[dict]:
+    results = zoo / "results.json"
+    main([benchmark, str(zoo), "--rounds=1", "--seconds=0", f"--json={results}", *arguments])
+    return json.loads(results.read_text())["rows"]
+
+
+@pytest.mark.slow
+def test_latency_goes_on_past_a_refused_model(zoo: Path, capsys) -> None:
+
+    *rows, refused = measure(zoo, "latency")
+    assert [row["workload"] for row in rows] == ["decode", "prefill", "b4"]
+    for row in rows:
+        assert "failure" not in row
+        assert row["ratio"] == row["tilewright_ms"] / min(row["onnxruntime_ms"], row["openvino_ms"])
+        # This is also what would show OpenVINO computing in bfloat16.
+        assert all(engine["error"] < 1e-5 for engine in row["engines"])
+    assert rows[0]["compile_s"] == rows[1]["compile_s"]
+    assert "NoSuchOperator" in refused["failure"]
+    assert "3 of 4" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "count", "column"),
+    [
+        ("scaling -m dense", 1, "speedup"),
+        ("dynamic -m de*", 2, "ratio"),
+        ("compile -m dense", 1, "apache-tvm_s"),
+        ("cache -m dense", 1, "warm_s"),
+        ("sweep -m de* --longest 5", 1, "second_MB"),
+        ("tokens -m de* --tokens 4", 2, "same"),
+        ("exported -m dense", 2, "ratio"),
+        ("load -m dense", 3, "peak_MB"),
+        ("overhead", 4, "microseconds"),
+    ],
+)
+def test_other_benchmarks(zoo: Path, line: str, count: int, column: str) -> None:
+    rows = measure(zoo, *line.split())
+    assert len(rows) == count
+    for row in rows:
+        assert "failure" not in row
+        assert row[column] > 0
+        assert row.get("error", 0) < 1e-5
