@@ -4,6 +4,7 @@ import math
 import operator
 import threading
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias, cast
 
 from tilewright.dtypes import Array
@@ -13,6 +14,7 @@ from tilewright.runtime.entry import Entry
 from tilewright.runtime.functions import Function, FunctionSet
 from tilewright.runtime.interpreter import Interpreter
 from tilewright.runtime.memory import address, aligned_copy
+from tilewright.runtime.params import load_param_dict
 from tilewright.runtime.program import TensorInfo
 from tilewright.runtime.signature import Shape, Signature, borrowed, check_shape, typed
 from tilewright.runtime.tensor import Tensor
@@ -48,11 +50,11 @@ class _Ports(list[_Port]):
         self._role = role
         self.by_name = {port.info.name: port for port in reversed(self)}
 
-    def find(self, key: Any) -> _Port:
+    def find(self, key: object) -> _Port:
         if isinstance(key, str) and key in self.by_name:
             return self.by_name[key]
-        if hasattr(key, "__index__") and 0 <= operator.index(key) < len(self):
-            return self[operator.index(key)]
+        if isinstance(key, int | Integral) and 0 <= int(key) < len(self):
+            return self[int(key)]
         raise Error(
             f"there is no {self._role} {key!r}; use an index below {len(self)}, or one of "
             f"{some_of([port.info.name for port in self])}"
@@ -97,6 +99,8 @@ class Executor(FunctionSet):
         self._late = [self._outputs[index] for index in self._entry.late_outputs]
         self._lock = threading.RLock()
         self._prepared = False
+        self._changed = False
+        """Whether anything was set since the last run."""
         self._results: dict[int, Array] | None = None
         self._early_results: dict[int, Array] = {}
 
@@ -105,13 +109,12 @@ class Executor(FunctionSet):
         self.load_params({key: value})
 
     def load_params(self, params: bytes | Mapping[Any, object]) -> None:
-        """Copy weights and inputs from a dictionary or a saved one: all of them, or on error none."""
-        from tilewright.runtime.params import load_param_dict
-
+        """Copy weights and inputs from a dictionary or a saved one: all, or on an error none."""
         values = params if isinstance(params, Mapping) else load_param_dict(params)
         with self._lock:
             checked = [self._checked(key, value) for key, value in values.items()]
             for target, array in checked:
+                self._changed = True
                 if isinstance(target, str):
                     self._weights.replace(target, array)
                 elif target.array is None or target.lent or target.array.shape != array.shape:
@@ -146,7 +149,7 @@ class Executor(FunctionSet):
 
     def run(self) -> None:
         with self._lock:
-            self._results = None
+            self._results, self._changed = None, False
             if not self._prepared:
                 self._prepare()
             for port in self._late:
@@ -178,7 +181,7 @@ class Executor(FunctionSet):
     def get_output_shapes(self) -> list[Shape]:
         """The shapes that the inputs lead to. Only inputs with open dimensions need be set."""
         with self._lock:
-            if self._prepared and self._results is not None:
+            if self._results is not None and not self._changed:
                 return [self._results[port.index].shape for port in self._outputs]
             if self._late:
                 raise Error(f"the shape of {self._late[0]} depends on the data; call run first")
@@ -218,7 +221,7 @@ class Executor(FunctionSet):
 
     def _bind(self, port: _Port, array: Array, *, lent: bool = False) -> None:
         port.bind(array, lent=lent)
-        self._prepared = False
+        self._prepared, self._changed = False, True
 
     def _known_shape(self, port: _Port) -> Shape:
         if port.array is not None:

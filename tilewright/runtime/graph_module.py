@@ -94,7 +94,7 @@ class GraphModule:
             self._set_output_zero_copy(*pair)
 
     def load_params(self, params: bytes | Mapping[str, object]) -> None:
-        """Replace weights in this executor alone, from `save_param_dict`'s bytes or a dictionary."""
+        """Replace weights in this executor alone, from a dictionary or a saved one."""
         self._load_params(params)
 
     def run(self, /, **inputs: object) -> None:

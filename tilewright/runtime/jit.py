@@ -32,8 +32,7 @@ class _Orc:
 class _McJit:
     def __init__(self, code: bytes) -> None:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
-        # llvmlite's own memory manager keeps the sections together, and LLVM's does not.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self._code = code  # The engine goes on reading it, and takes no copy.
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

@@ -40,7 +40,7 @@ def address(array: Array) -> int:
 def view_at(start: int, shape: Sequence[int], dtype: DTypeLike) -> Array:
     """An array over memory that something else owns, and must keep while the array is in use."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(start))
+    return np.ndarray(shape, dtype, memoryview((ctypes.c_char * size).from_address(start)))
 
 
 def _align(block: Array, size: int, alignment: int) -> Array:

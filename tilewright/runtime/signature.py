@@ -72,7 +72,7 @@ class Signature:
 
     def by_name(self, inputs: Mapping[str, object]) -> list[Array]:
         """Arrays that kernels can read, in the function's order."""
-        if type(inputs) is not dict and not isinstance(cast(object, inputs), Mapping):
+        if not isinstance(cast(object, inputs), (dict, Mapping)):  # The first is the quick test.
             raise Error(
                 f"the inputs must be a dictionary, not a {type(inputs).__name__}; its keys are "
                 f"{some_of(self._names)}"

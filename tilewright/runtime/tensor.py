@@ -116,7 +116,7 @@ def shared_array(source: Any, what: str) -> Array:
 def host_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Array:
     """`source` as an array, shared if it can be.
 
-    Python's numbers have no width of their own, so they take the type `hint` if it is of their kind.
+    Python's numbers have no width, so they take the type `hint` if it is of their kind.
     """
     if hasattr(source, "__dlpack__"):
         return shared_array(source, what)

@@ -22,7 +22,7 @@ class VirtualMachine(FunctionSet):
         super().__init__()
         if not isinstance(cast(object, lib), Module):
             raise Error(
-                f"cannot run a {type(lib).__name__}; pass what tw.compile or tw.load_module returned"
+                f"cannot run a {type(lib).__name__}; pass a module that is compiled or loaded"
             )
         self.device = usable(device)
         runner = lib.runner
