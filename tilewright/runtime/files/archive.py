@@ -57,16 +57,17 @@ def _size(weight: WeightInfo) -> int:
 def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
     """Returns where the weights went, unless the artifact has none."""
     members: dict[str, Extent] = {}
+    position = 0
 
     def add(name: str, size: int, pieces: Iterable[bytes | memoryview]) -> None:
+        nonlocal position
         header = tarfile.TarInfo(name)  # It has no date or owner, so exports are reproducible.
         header.size = size
-        file.write(header.tobuf(tarfile.GNU_FORMAT))
-        offset, crc = file.tell(), 0
+        offset, crc = position + file.write(header.tobuf(tarfile.GNU_FORMAT)), 0
         for piece in pieces:
             crc = zlib.crc32(piece, crc)
             file.write(piece)
-        file.write(bytes(-size % tarfile.BLOCKSIZE))
+        position = offset + size + file.write(bytes(-size % tarfile.BLOCKSIZE))
         members[name] = Extent(offset, size, crc)
 
     for name, data in (

@@ -7,7 +7,6 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from io import BufferedReader
-from pathlib import Path
 from typing import BinaryIO
 
 from tilewright.errors import Error
@@ -23,13 +22,13 @@ _MARK = b"TILEWRGT"
 _CHUNK = 1 << 20
 
 
-def seal(library: Path, archive_offset: int, archive_size: int) -> None:
-    with library.open("a+b") as file:
-        file.write(_PLACE.pack(archive_offset, archive_size))
-        crc = 0
-        for _, piece in _outside(file, archive_offset, archive_offset + archive_size, file.tell()):
-            crc = zlib.crc32(piece, crc)
-        file.write(_PROOF.pack(crc, VERSION, _MARK))
+def seal(file: BinaryIO, archive_offset: int, archive_size: int) -> None:
+    file.seek(0, os.SEEK_END)
+    file.write(_PLACE.pack(archive_offset, archive_size))
+    crc = 0
+    for _, piece in _outside(file, archive_offset, archive_offset + archive_size, file.tell()):
+        crc = zlib.crc32(piece, crc)
+    file.write(_PROOF.pack(crc, VERSION, _MARK))
 
 
 def _outside(file: BinaryIO, first: int, last: int, end: int) -> Iterator[tuple[int, bytes]]:

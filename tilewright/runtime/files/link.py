@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import struct
 import subprocess
 from pathlib import Path
 
@@ -12,26 +11,25 @@ from tilewright.runtime import capi
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.capi.tables import tables_source
 from tilewright.runtime.features import architecture, host_architecture
-from tilewright.runtime.files import archive
+from tilewright.runtime.files import archive, elf
 from tilewright.runtime.files.library import seal
 
-_SECTION = ".tilewright"
-
-_ARCHIVE_SOURCE = f"""
-    .section {_SECTION}, "a"
+# The linker sees one byte in place of the archive, and so never holds the weights in memory.
+_PLACEHOLDER = """
+    .section .tilewright, "a"
     .globl twi_archive
     .hidden twi_archive
 twi_archive:
-    .incbin "model.tar"
+    .byte 0
     .section .note.GNU-stack, "", %progbits
 """
 
-# Code reaches its data by 32-bit offsets. With the weights after everything else, and known only
-# by a 64-bit pointer, their size does not matter.
-_LAYOUT = f"""
-SECTIONS {{
-  {_SECTION} ALIGN(CONSTANT(MAXPAGESIZE)) + CONSTANT(MAXPAGESIZE) : {{ KEEP(*({_SECTION})) }}
-}} INSERT AFTER .bss;
+# It gets a segment of its own after all others, which can then grow without moving anything. Code
+# knows it only by a 64-bit pointer, so its size does not matter.
+_LAYOUT = """
+SECTIONS {
+  .tilewright ALIGN(CONSTANT(MAXPAGESIZE)) + CONSTANT(MAXPAGESIZE) : { KEEP(*(.tilewright)) }
+} INSERT AFTER .bss;
 """
 
 _FLAGS = (
@@ -47,13 +45,13 @@ def link(artifact: Artifact, output: Path, cc: str | None) -> None:
     """Write the library. Its folder must be a scratch one, since the parts are left there."""
     compiler = _find_compiler(artifact.machine.triple, cc)
     folder = output.parent
-    with (folder / "model.tar").open("wb") as file:
-        weights = archive.write(file, artifact)
+    with open(os.devnull, "wb") as nowhere:  # The tables need the weights' place and checksum.
+        weights = archive.write(nowhere, artifact)
     parts = {
         "code.o": artifact.code,
         "support.o": artifact.support,
         "tables.c": tables_source(artifact, weights).encode(),
-        "archive.s": _ARCHIVE_SOURCE.encode(),
+        "placeholder.s": _PLACEHOLDER.encode(),
     }
     for name, data in {**parts, "layout.ld": _LAYOUT.encode()}.items():
         (folder / name).write_bytes(data)
@@ -61,8 +59,6 @@ def link(artifact: Artifact, output: Path, cc: str | None) -> None:
     result = subprocess.run(
         [*command, "-o", output.name],
         cwd=folder,
-        # The assembler's output is as large as the weights, and /tmp may be small.
-        env={**os.environ, "TMPDIR": str(folder)},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -73,7 +69,8 @@ def link(artifact: Artifact, output: Path, cc: str | None) -> None:
             f"{shlex.join(compiler)} could not link it; name another C compiler with cc=, or "
             f"export a .tar, which needs none. It said:\n{result.stderr.strip()[-2000:]}"
         )
-    seal(output, *_find_section(output))
+    with output.open("r+b") as file:
+        seal(file, *elf.replace_last_segment(file, lambda: archive.write(file, artifact)))
 
 
 def _find_compiler(triple: str, cc: str | None) -> list[str]:
@@ -94,16 +91,3 @@ def _find_compiler(triple: str, cc: str | None) -> list[str]:
         f"a .so needs a C compiler for {wanted}, and there is no {' or '.join(candidates)}; "
         "install one, name one with cc=, or export a .tar, which needs none"
     )
-
-
-def _find_section(library: Path) -> tuple[int, int]:
-    """The archive's offset and size in a 64-bit ELF file."""
-    with library.open("rb") as file:
-        table, entry_size, count, names_index = struct.unpack("<40xQ10xHHH", file.read(64))
-        file.seek(table)
-        sections = [struct.unpack_from("<I20xQQ", file.read(entry_size)) for _ in range(count)]
-        _, names_offset, names_size = sections[names_index]
-        file.seek(names_offset)
-        names = file.read(names_size)
-    wanted = _SECTION.encode() + b"\0"
-    return next((offset, size) for name, offset, size in sections if names.startswith(wanted, name))
