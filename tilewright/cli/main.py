@@ -1,6 +1,7 @@
 """The `tilewright` command. Only a subcommand that compiles imports the compiler."""
 
 import re
+import shlex
 import sys
 import time
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from tilewright.cli import options
 from tilewright.cli.arrays import read_inputs, write_outputs
 from tilewright.cli.random_inputs import random_inputs
 from tilewright.dtypes import Array
+from tilewright.runtime.capi import compiler_flags
 from tilewright.runtime.listing import format_type
 from tilewright.runtime.timing import BenchmarkResult, measure
 
@@ -100,6 +102,13 @@ def bench(
         f"latency {timing.median * 1e3:.3f} ms (median of {len(timing.results)} runs, "
         f"min {timing.min * 1e3:.3f}, max {timing.max * 1e3:.3f}), threads {tw.num_threads()}"
     )
+
+
+@app.command("c-flags")
+def c_flags() -> None:
+    """Print the C compiler's arguments for building the C API into a program."""
+    # A shell's $(...) does not remove quotes, so only a path that would be split gets them.
+    print(*(shlex.quote(flag) if " " in flag else flag for flag in compiler_flags()))
 
 
 def _is_library(path: Path) -> bool:
