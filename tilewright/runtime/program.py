@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Operator: TypeAlias = Literal["add", "mul", "floordiv", "min", "max"]
+Role: TypeAlias = Literal["read", "write", "workspace"]
 
 Expr: TypeAlias = "int | str | tuple[Operator, Expr, Expr]"
 """A literal, a register's name, or an operation.
@@ -158,7 +159,7 @@ class Kernel:
     name: str
     """Says what was fused, as in `fused_conv_add_relu`."""
     symbol: str
-    roles: tuple[Literal["read", "write", "workspace"], ...]
+    roles: tuple[Role, ...]
     """What it does with each tensor argument."""
     parallel: bool
 

@@ -11,14 +11,14 @@ import llvmlite.binding as llvm
 from tilewright.errors import Error
 
 _PARTS = ("interface", "storage", "counter", "launch", "pool")
-_BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
+BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
 
 @cache
 def support_object(triple: str) -> bytes:
     """A position-independent object file for any CPU of the triple's architecture."""
     architecture = triple.partition("-")[0]
-    if architecture not in _BASELINE_CPUS or "linux" not in triple:
+    if architecture not in BASELINE_CPUS or "linux" not in triple:
         raise Error(
             f"there is no thread pool for the target triple '{triple}': "
             "use x86_64-linux-gnu or aarch64-linux-gnu"
@@ -26,7 +26,7 @@ def support_object(triple: str) -> bytes:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(triple).create_target_machine(
-        cpu=_BASELINE_CPUS[architecture], opt=1, reloc="pic", codemodel="small"
+        cpu=BASELINE_CPUS[architecture], opt=1, reloc="pic", codemodel="small"
     )
     folder = files("tilewright.backends.llvm") / "support_ir"
     source = "\n".join((folder / f"{part}.ll").read_text() for part in (*_PARTS, architecture))

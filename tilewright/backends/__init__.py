@@ -1,0 +1,1 @@
+"""From lowered tir and vm to code."""

@@ -1,0 +1,121 @@
+"""Float32 functions and 16-bit conversions as plain arithmetic, which vectorizes on any target.
+
+The coefficients are minimax fits in relative error, lowest power first. `tests/backends` measures
+the error of each function over the whole range of float32.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from tilewright.dialects.tir import Apply, Expr, expr
+from tilewright.dialects.tir.expr import apply, bitcast, cast, select
+
+# exp(r) for |r| <= ln(2) / 2.
+_EXP = (1.0, 0.999999707, 0.499991483, 0.166676376, 0.0418980983, 0.00829028357)
+# f(x) / x as a ratio of polynomials in x * x, up to where f rounds to 1.
+_ERF = (
+    (1.12837911, 0.189667955, 0.0526682362, 0.00373839564, 0.000285063463, 2.06646632e-06),
+    (1, 0.50142163, 0.113819428, 0.0149143757, 0.00115738844, 3.82700127e-05),
+)
+_TANH = (
+    (1, 0.134004667, 0.00351874414, 2.09938371e-05, 1.38976404e-08),
+    (1, 0.467337877, 0.0259648934, 0.000332364812, 7.99653037e-07),
+)
+# ln(2) in two parts. The first has so few bits that its multiples are exact.
+_LN2 = (355 / 512, math.log(2) - 355 / 512)
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    result: Expr = expr.const(coefficients[-1], x.dtype)
+    for c in reversed(coefficients[:-1]):
+        result = apply("fma", result, x, c)
+    return result
+
+
+def _clamp(x: Expr, low: float, high: float) -> Expr:
+    return apply("min", apply("max", x, low), high)
+
+
+def _exp(x: Expr) -> Expr:
+    """2 ** (n - 1) * 2 * exp(r). Results below 1.7e-38 become 0, so that none is subnormal."""
+    # Adding this rounds to an integer, and leaves the biased exponent n - 1 in the lowest bits.
+    rounder = 1.5 * 2**23 + 126
+    x = _clamp(x, -87.4, 88.8)
+    shifted = apply("fma", x, 1 / math.log(2), rounder)
+    n = shifted - rounder
+    r = apply("fma", n, -_LN2[1], apply("fma", n, -_LN2[0], x))
+    scale = bitcast(apply("shl", bitcast(shifted, "int32"), 23), "float32")
+    return _polynomial(r, [2 * c for c in _EXP]) * scale
+
+
+def _odd_ratio(x: Expr, limit: float, fit: tuple[Sequence[float], Sequence[float]]) -> Expr:
+    """An odd function that levels off at exactly 1."""
+    square = x * x
+    ratio = _clamp(x * _polynomial(square, fit[0]) / _polynomial(square, fit[1]), -1, 1)
+    return select(square >= limit * limit, _clamp(x, -1, 1), ratio)
+
+
+def _bits(x: Expr) -> Expr:
+    return cast(bitcast(x, "uint16"), "uint32") if x.dtype in expr.HALVES else bitcast(x, "uint32")
+
+
+def _round_off(bits: Expr, count: int) -> Expr:
+    """Drop the lowest bits, rounding to nearest and ties to even."""
+    return apply("shr", bits + ((1 << count - 1) - 1) + (apply("shr", bits, count) & 1), count)
+
+
+def _to_bfloat16(x: Expr) -> Expr:
+    bits = select(apply("ne", x, x), 0x7FC0, _round_off(_bits(x), 16))
+    return bitcast(cast(bits, "uint16"), "bfloat16")
+
+
+def _from_float16(x: Expr) -> Expr:
+    magnitude = apply("shl", _bits(x) & 0x7FFF, 13)
+    # Multiplying moves the exponent to its new bias, and normalizes a subnormal as well.
+    finite = _bits(bitcast(magnitude, "float32") * 2.0**112)
+    bits = select(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite)
+    return bitcast(bits | apply("shl", _bits(x) & 0x8000, 16), "float32")
+
+
+def _to_float16(x: Expr) -> Expr:
+    size = apply("abs", x)
+    normal = apply("min", _round_off(_bits(size) - (112 << 23), 13), 0x7C00)
+    # Beside 0.5, a float32's last place is a subnormal float16's.
+    subnormal = _bits(size + 0.5) - 0x3F000000
+    bits = select(apply("ne", x, x), 0x7E00, select(size < 2.0**-14, subnormal, normal))
+    return bitcast(cast(bits | (apply("shr", _bits(x), 16) & 0x8000), "uint16"), "float16")
+
+
+_FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
+    "exp": _exp,
+    "erf": lambda x: _odd_ratio(x, 3.9, _ERF),
+    "tanh": lambda x: _odd_ratio(x, 8.7, _TANH),
+}
+_CONVERSIONS: dict[tuple[str, str], Callable[[Expr], Expr]] = {
+    ("bfloat16", "float32"): lambda x: bitcast(apply("shl", _bits(x), 16), "float32"),
+    ("float32", "bfloat16"): _to_bfloat16,
+    ("float16", "float32"): _from_float16,
+    ("float32", "float16"): _to_float16,
+}
+
+
+@lru_cache(maxsize=1024)
+def expand(root: Expr, converts_float16: bool) -> Expr:
+    """An expression with the above in place of what the hardware has no instruction for."""
+    done: dict[Expr, Expr] = {}
+    for node in expr.walk(root):
+        done[node] = node
+        if isinstance(node, Apply):
+            args = tuple(done[arg] for arg in node.args)
+            source, done[node] = args[0].dtype, Apply(node.op, node.dtype, args)
+            if node.op == "cast":
+                native = converts_float16 and "float16" in (source, node.dtype)
+                if (source, node.dtype) in _CONVERSIONS and not native:
+                    done[node] = _CONVERSIONS[source, node.dtype](args[0])
+            elif source in expr.HALVES and node.op != "bitcast":
+                wide = apply(node.op, *map(expr.widen, node.args))
+                done[node] = expand(cast(wide, node.dtype), converts_float16)
+            elif source == "float32" and node.op in _FUNCTIONS:
+                done[node] = _FUNCTIONS[node.op](args[0])
+    return done[root]

@@ -1,0 +1,64 @@
+"""From a lowered module to an object file."""
+
+from llvmlite import binding, ir
+
+from tilewright.backends.llvm.host import emit_host
+from tilewright.backends.llvm.kernel import emit_kernel
+from tilewright.backends.llvm.support import BASELINE_CPUS, support_object
+from tilewright.backends.program import Lowered
+from tilewright.runtime.artifact import Artifact, Machine
+from tilewright.target import Target
+
+
+def emit_module(lowered: Lowered, target: Target) -> str:
+    module = ir.Module("tilewright")
+    module.triple = target.triple
+    pairs = zip(lowered.kernels, lowered.program.kernels, strict=True)
+    emit_host(
+        module,
+        lowered.program,
+        [emit_kernel(module, kernel, entry.symbol, target) for kernel, entry in pairs],
+    )
+    for function in module.functions:
+        if not function.is_declaration:
+            function.attributes.add("nounwind")
+            # llvmlite knows no attributes that have values, so these go around its check.
+            set.update(function.attributes, [f'"tune-cpu"="{target.cpu}"', '"no-builtins"'])
+    return str(module)
+
+
+def _target_machine(target: Target) -> binding.TargetMachine:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    return binding.Target.from_triple(target.triple).create_target_machine(
+        cpu=BASELINE_CPUS[target.architecture],
+        features=",".join(f"+{feature}" for feature in target.features),
+        opt=2,
+        reloc="pic",
+        codemodel="small",
+    )
+
+
+def optimize(source: str, machine: binding.TargetMachine) -> binding.ModuleRef:
+    module = binding.parse_assembly(source, binding.create_context())
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    # The schedule has decided on vectors and unrolling, and LLVM could only undo that.
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def generate(lowered: Lowered, target: Target) -> Artifact:
+    source, machine = emit_module(lowered, target), _target_machine(target)
+    return Artifact(
+        program=lowered.program,
+        machine=Machine(target.text, target.triple, target.features, target.jit),
+        code=machine.emit_object(optimize(source, machine)),
+        support=support_object(target.triple),
+        weights=lowered.weights,
+        source=source,
+    )

@@ -1,0 +1,244 @@
+"""The host program as native code. docs/native-interface.md has the structures that it uses.
+
+Consecutive calls become one constant table, which the thread pool walks in a single launch. The
+code only computes the few distinct addresses and dimensions that the table refers to.
+"""
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from tilewright.backends.llvm import types as t
+from tilewright.runtime import abi
+from tilewright.runtime import program as p
+
+_ENTRY_TYPE = ir.FunctionType(t.I32, [t.POINTER] * 3)
+_RESERVE_TYPE = ir.FunctionType(t.POINTER, [t.POINTER, t.I64, t.I64])
+_LAUNCH_TYPE = ir.FunctionType(t.I32, [t.POINTER, t.POINTER, t.I64, t.POINTER, t.I64])
+_CALL_TYPE = ir.LiteralStructType([t.POINTER, t.POINTER, t.I64, t.I64])
+_TENSOR_WORDS, _STORAGE_WORDS = 3, 2
+_DATA, _SHAPE, _CAPACITY = range(3)
+_LARGEST = (1 << 63) - 1
+
+
+class _Emitter:
+    def __init__(
+        self,
+        function: ir.Function,
+        program: p.Program,
+        kernels: Sequence[ir.Function],
+        shapes_only: bool,
+    ) -> None:
+        self.program, self.kernels, self.shapes_only = program, kernels, shapes_only
+        self.context, self.inputs, self.outputs = function.args
+        self.entry = ir.IRBuilder(function.append_basic_block("entry"))
+        self.start = function.append_basic_block("start")
+        self.b = ir.IRBuilder(self.start)
+        self.registers: dict[str, ir.Value] = {}
+        self.computed: dict[p.Expr, ir.Value] = {}
+        self.pending: list[p.Call] = []
+
+    def field(self, name: str) -> ir.Value:
+        return t.element_pointer(self.b, self.context, getattr(abi.Context, name).offset, t.I8)
+
+    def word(self, base: ir.Value, index: int, kind: ir.Type = t.I64) -> ir.Value:
+        return self.b.load(t.element_pointer(self.b, base, index), typ=kind)
+
+    def register(self, name: str) -> ir.Value:
+        if name not in self.registers:
+            self.registers[name] = self.entry.alloca(t.I64)
+            self.entry.store(t.int64(0), self.registers[name])
+        return self.registers[name]
+
+    def assign(self, name: str, value: ir.Value) -> None:
+        if name in self.registers:
+            self.computed.clear()
+        self.b.store(value, self.register(name))
+
+    def expr(self, e: p.Expr) -> ir.Value:
+        if isinstance(e, int):
+            return t.int64(e)
+        if e not in self.computed:
+            self.computed[e] = (
+                self.b.load(self.register(e))
+                if isinstance(e, str)
+                else self.operate(e[0], self.expr(e[1]), self.expr(e[2]))
+            )
+        return self.computed[e]
+
+    def operate(self, operator: p.Operator, x: ir.Value, y: ir.Value) -> ir.Value:
+        b = self.b
+        if operator == "floordiv":
+            return t.floor_divide(b, x, t.intrinsic(b, "smax", y, t.int64(1)))
+        if operator == "mul":
+            product = b.smul_with_overflow(x, y)
+            limit = b.xor(b.ashr(b.xor(x, y), t.int64(63)), t.int64(_LARGEST))
+            return b.select(b.extract_value(product, 1), limit, b.extract_value(product, 0))
+        return t.intrinsic(b, {"add": "sadd.sat", "min": "smin", "max": "smax"}[operator], x, y)
+
+    def base(self, view: p.View) -> ir.Value:
+        if isinstance(view.base, str):
+            return self.expr(view.base)
+        if view.space == "input":
+            return self.word(self.inputs, view.base * _TENSOR_WORDS + _DATA)
+        return self.word(self.b.load(self.field("weights"), typ=t.POINTER), view.base)
+
+    def pointer(self, view: p.View) -> ir.Value:
+        return self.b.inttoptr(self.b.add(self.base(view), self.expr(view.offset)), t.POINTER)
+
+    def fail_if(self, condition: ir.Value, error: int, values: Sequence[p.Expr]) -> None:
+        numbers = list(map(self.expr, values))
+        with self.b.if_then(condition, likely=False):
+            self.b.store(t.int64(error), self.field("error"))
+            for position, number in enumerate(numbers):
+                self.b.store(
+                    number, t.element_pointer(self.b, self.field("error_values"), position)
+                )
+            self.b.ret(ir.Constant(t.I32, 1))
+
+    def is_zero(self, value: ir.Value) -> ir.Value:
+        return self.b.icmp_signed("==", value, t.int64(0))
+
+    def reserve(self, slot: int, size: ir.Value, keep: bool) -> ir.Value:
+        b = self.b
+        storage = t.element_pointer(
+            b, b.load(self.field("storages"), typ=t.POINTER), slot * _STORAGE_WORDS
+        )
+        reserve = b.load(self.field("reserve"), typ=_RESERVE_TYPE.as_pointer())
+        return b.ptrtoint(b.call(reserve, [storage, size, t.int64(int(keep))]), t.I64)
+
+    def output(self, x: p.Output) -> None:
+        b, first = self.b, x.index * _TENSOR_WORDS
+        shape = self.word(self.outputs, first + _SHAPE, t.POINTER)
+        for axis, dim in enumerate(x.shape):
+            b.store(self.expr(dim), t.element_pointer(b, shape, axis))
+        if self.shapes_only:
+            return
+        size, given = self.expr(x.size), self.word(self.outputs, first + _DATA)
+        with b.if_then(self.is_zero(given), likely=False):
+            b.store(
+                self.reserve(x.slot, size, keep=False),
+                t.element_pointer(b, self.outputs, first + _DATA),
+            )
+        data = self.word(self.outputs, first + _DATA)
+        small = b.and_(
+            b.not_(self.is_zero(given)),
+            b.icmp_signed("<", self.word(self.outputs, first + _CAPACITY), size),
+        )
+        self.fail_if(b.or_(self.is_zero(data), small), x.error, [x.size])
+        self.assign(x.register, data)
+
+    def table(self, kind: ir.Type, text: Sequence[str]) -> ir.Value:
+        array = ir.ArrayType(kind, len(text))
+        table = ir.GlobalVariable(self.b.module, array, self.b.module.get_unique_name("table"))
+        table.initializer = t.literal(array, f"[{', '.join(f'{kind} {item}' for item in text)}]")
+        table.global_constant, table.linkage, table.type = True, "private", t.POINTER
+        return table
+
+    def launch(self) -> None:
+        calls, self.pending, b = self.pending, [], self.b
+        if not calls:
+            return
+        frame: dict[object, tuple[int, ir.Value]] = {}
+        words: list[int] = []
+        starts: list[int] = []
+        for call in calls:
+            starts.append(len(words))
+            for view in call.tensors:
+                moving, fixed = (
+                    (0, view.offset) if isinstance(view.offset, int) else (view.offset, 0)
+                )
+                if view.space == "weight" and isinstance(view.base, int) and moving == 0:
+                    words += [~view.base, fixed]
+                    continue
+                if (key := (view.space, view.base, moving)) not in frame:
+                    frame[key] = len(frame), b.add(self.base(view), self.expr(moving))
+                words += [frame[key][0], fixed]
+            for dim in call.dims:
+                words += [frame.setdefault(dim, (len(frame), self.expr(dim)))[0], 0]
+        array = t.stack_array(self.entry, t.I64, max(len(frame), 1))
+        for slot, value in frame.values():
+            b.store(value, t.element_pointer(b, array, slot))
+        arguments = self.table(t.I64, list(map(str, words))).get_reference()
+        records = [
+            f"{{ptr {self.kernels[call.kernel].get_reference()}, ptr getelementptr (i64, ptr {arguments}, i64 {start}), "
+            f"i64 {len(call.tensors) + len(call.dims)}, i64 {int(self.program.kernels[call.kernel].parallel)}}}"
+            for call, start in zip(calls, starts, strict=True)
+        ]
+        scratch = t.int64(0)
+        for size in dict.fromkeys(call.scratch for call in calls):
+            scratch = self.operate("max", scratch, self.expr(size))
+        launch = b.load(self.field("launch"), typ=_LAUNCH_TYPE.as_pointer())
+        status = b.call(
+            launch,
+            [self.context, self.table(_CALL_TYPE, records), t.int64(len(calls)), array, scratch],
+        )
+        with b.if_then(b.icmp_signed("!=", status, ir.Constant(t.I32, 0)), likely=False):
+            b.ret(ir.Constant(t.I32, 2))
+
+    def instruction(self, x: p.Instruction) -> None:
+        b = self.b
+        match x:
+            case p.Call():
+                self.pending.append(x)
+            case p.Assign():
+                self.assign(x.register, self.expr(x.value))
+            case p.ReadDim():
+                self.assign(
+                    x.register,
+                    self.word(
+                        self.word(self.inputs, x.input * _TENSOR_WORDS + _SHAPE, t.POINTER), x.axis
+                    ),
+                )
+            case p.ReadElement():
+                self.assign(x.register, self.word(self.pointer(x.tensor), x.index))
+            case p.Check():
+                self.fail_if(self.is_zero(self.expr(x.condition)), x.error, x.values)
+            case p.Reserve():
+                data = self.reserve(x.slot, self.expr(x.size), x.keep)
+                self.fail_if(self.is_zero(data), x.error, [x.size])
+                self.assign(x.register, data)
+            case p.Output():
+                self.output(x)
+            case p.Copy():
+                t.call(
+                    b,
+                    "memmove",
+                    t.POINTER,
+                    self.pointer(x.target),
+                    self.pointer(x.source),
+                    self.expr(x.size),
+                )
+            case p.If():
+                with b.if_else(self.is_zero(self.expr(x.condition))) as arms:
+                    for arm, body in zip(arms, (x.otherwise, x.then), strict=True):
+                        with arm:
+                            self.block(body)
+            case p.While():
+                test = b.append_basic_block("while")
+                b.branch(test)
+                b.position_at_end(test)
+                self.computed.clear()
+                with b.if_then(b.not_(self.is_zero(self.expr(x.condition)))):
+                    self.block(x.body)
+                    b.branch(test)
+
+    def block(self, instructions: Sequence[p.Instruction]) -> None:
+        self.computed.clear()
+        for x in instructions:
+            if not isinstance(x, p.Call):
+                self.launch()
+            self.instruction(x)
+        self.launch()
+        self.computed.clear()
+
+
+def emit_host(module: ir.Module, program: p.Program, kernels: Sequence[ir.Function]) -> None:
+    for function in program.functions:
+        for symbol, body in ((function.symbol, function.body), (function.shapes_symbol, None)):
+            emitter = _Emitter(
+                ir.Function(module, _ENTRY_TYPE, symbol), program, kernels, body is None
+            )
+            emitter.block((*function.prologue, *(body or ())))
+            emitter.b.ret(ir.Constant(t.I32, 0))
+            emitter.entry.branch(emitter.start)

@@ -1,0 +1,194 @@
+"""A kernel's statements, as a function that every thread of a team runs."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from llvmlite import ir
+
+from tilewright.backends.llvm import types as t
+from tilewright.backends.llvm.indices import Indices
+from tilewright.backends.llvm.values import MAX_VECTOR_BYTES, Lanes, Values
+from tilewright.backends.locals import plan_locals
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.tir import Barrier, Buffer, For, If, Kernel, Prefetch, Stmt, Store, stmt
+from tilewright.errors import Error
+from tilewright.target import Target
+
+KERNEL_TYPE = ir.FunctionType(t.VOID, [t.POINTER, t.I64, t.I64, t.POINTER, t.POINTER])
+_BARRIER_TYPE = ir.FunctionType(t.VOID, [t.POINTER])
+
+
+def _needs_team(x: Stmt) -> bool:
+    return stmt.is_parallel([x]) or any(isinstance(inner, Barrier) for inner in stmt.walk([x]))
+
+
+class _Emitter:
+    def __init__(self, function: ir.Function, kernel: Kernel, target: Target) -> None:
+        self.function = function
+        *arguments, self.thread, self.threads, scratch, self.team = function.args
+        b = ir.IRBuilder(function.append_basic_block("entry"))
+        self.indices = Indices(
+            b, dict(zip(kernel.symbols, arguments[len(kernel.params) :], strict=True))
+        )
+        self.pointers: dict[Buffer, ir.Value] = dict(zip(kernel.params, arguments, strict=False))
+        plan = plan_locals(kernel)
+        for buffer, count in plan.stack.items():
+            self.pointers[buffer] = t.stack_array(
+                b, t.memory_type(buffer.dtype), count, buffer.name
+            )
+        for buffer, offset in plan.scratch.items():
+            self.pointers[buffer] = t.element_pointer(b, scratch, self.indices.scalar(offset), t.I8)
+        self.values = Values(
+            self.indices, self.pointers, bool({"f16c", "neon"} & set(target.features))
+        )
+
+    def region(
+        self, name: str, body: Callable[[ir.IRBuilder], None]
+    ) -> tuple[ir.Block, ir.IRBuilder]:
+        """Emit into new blocks. Returns the first, and a builder at the end of the last."""
+        block = self.function.append_basic_block(name)
+        self.values.forget()
+        with self.indices.nested(block) as b:
+            body(b)
+        self.values.forget()
+        return block, b
+
+    def branch(
+        self,
+        condition: ir.Value,
+        then: Callable[[], None],
+        otherwise: Callable[[], None] = lambda: None,
+    ) -> None:
+        arms = [self.region("then", lambda _: then()), self.region("else", lambda _: otherwise())]
+        b, after = self.indices.builder, self.function.append_basic_block("joined")
+        b.cbranch(condition, arms[0][0], arms[1][0])
+        for _, end in arms:
+            end.branch(after)
+        b.position_at_end(after)
+
+    def loop(self, loop: For, first: ir.Value, end: ir.Value, as_team: bool) -> None:
+        def body(inner: ir.IRBuilder) -> None:
+            self.indices.bind(loop.name, inner.phi(t.I64, loop.name[1:]))
+            self.body(loop.body, as_team)
+
+        head, last = self.region("loop", body)
+        b, after, counter = (
+            self.indices.builder,
+            self.function.append_basic_block("done"),
+            head.instructions[0],
+        )
+        following = last.add(counter, t.int64(1), flags=("nuw", "nsw"))
+        last.cbranch(last.icmp_signed("<", following, end), head, after)
+        counter.add_incoming(first, b.block)
+        counter.add_incoming(following, last.block)
+        b.cbranch(b.icmp_signed("<", first, end), head, after)
+        b.position_at_end(after)
+
+    def vectorized(self, loop: For) -> None:
+        if loop.lanes * 8 > MAX_VECTOR_BYTES:
+            raise Error(f"loop {loop.name} has more than {MAX_VECTOR_BYTES // 8} lanes; split it")
+        extent = self.indices.fixed(loop.extent)
+        active = () if extent == loop.lanes else (extent - 1 - sym.var(loop.name),)
+
+        def run() -> None:
+            self.values.lanes = Lanes(loop.name, loop.lanes, active)
+            self.body(loop.body, as_team=False)
+            self.values.lanes = Lanes()
+
+        # What every lane shares is read without a mask, which needs at least one lane to be active.
+        if sym.nonnegative(extent - 1, self.indices.ranges):
+            run()
+        else:
+            self.branch(self.indices.holds(extent - 1), run)
+
+    def any_loop(self, loop: For, as_team: bool) -> None:
+        indices = self.indices
+        indices.ranges[loop.name] = extent = indices.fixed(loop.extent)
+        if loop.kind == "vectorized":
+            self.vectorized(loop)
+        elif loop.kind == "unrolled":
+            for indices.unrolled[loop.name] in range(sym.constant_term(extent)):
+                self.body(loop.body, as_team)
+            indices.unrolled.pop(loop.name, None)
+        elif loop.kind == "parallel":
+            b, count = indices.builder, indices.scalar(sym.maximum(extent, 0))
+            cuts = (self.thread, b.add(self.thread, t.int64(1)))
+            first, end = (b.udiv(b.mul(count, cut), self.threads) for cut in cuts)
+            self.loop(loop, first, end, as_team=False)
+        else:
+            self.loop(loop, t.int64(0), indices.scalar(extent), as_team)
+        del indices.ranges[loop.name]
+
+    def statement(self, x: Stmt, as_team: bool) -> None:
+        b = self.indices.builder
+        match x:
+            case Store():
+                self.values.store(x)
+            case For():
+                self.any_loop(x, as_team)
+            case If():
+                self.branch(
+                    self.values.value(x.condition),
+                    lambda: self.body(x.then, as_team),
+                    lambda: self.body(x.otherwise, as_team),
+                )
+            case Prefetch():
+                address = self.indices.address(
+                    self.pointers[x.buffer], x.buffer.dtype, self.indices.fixed(x.offset)
+                )
+                read, second_level, data = (ir.Constant(t.I32, n) for n in (0, 2, 1))
+                t.intrinsic(b, "prefetch", address, read, second_level, data, result=t.VOID)
+            case Barrier():
+                if not as_team:
+                    raise Error(
+                        "a barrier inside a parallel loop would not be reached by every thread"
+                    )
+                b.call(b.load(self.team, typ=_BARRIER_TYPE.as_pointer()), [self.team])
+                self.values.forget()
+            case _:
+                pass
+
+    def body(self, body: Sequence[Stmt], as_team: bool) -> None:
+        """Where the whole team is running, thread 0 alone does what is not meant for all."""
+        for shared, group in groupby(body, lambda x: not as_team or _needs_team(x)):
+            if shared:
+                for x in group:
+                    self.statement(x, as_team)
+            else:
+                leader = self.indices.builder.icmp_signed("==", self.thread, t.int64(0))
+                self.branch(leader, lambda rest=list(group): self.body(rest, as_team=False))
+
+
+def emit_kernel(module: ir.Module, kernel: Kernel, symbol: str, target: Target) -> ir.Function:
+    """The function `symbol` unpacks its arguments for one that has them as typed parameters."""
+    kinds = [*[t.POINTER] * len(kernel.params), *[t.I64] * len(kernel.symbols)]
+    name = "".join(c if c.isascii() and c.isalnum() else "_" for c in kernel.name)
+    inner = ir.Function(
+        module, ir.FunctionType(t.VOID, [*kinds, *KERNEL_TYPE.args[1:]]), f"{symbol}_{name}"
+    )
+    inner.linkage = "internal"
+    inner.attributes.add("noinline")
+    # Across a barrier another thread does write this memory, which `noalias` would deny.
+    meets = any(isinstance(x, Barrier) for x in stmt.walk(kernel.body))
+    shared = stmt.writes(kernel.body) if meets else set[Buffer]()
+    for argument, param in zip(inner.args, kernel.params, strict=False):
+        argument.name = param.name
+        if param not in shared:
+            argument.add_attribute("noalias")
+    inner.args[-2].add_attribute("noalias")
+    emitter = _Emitter(inner, kernel, target)
+    emitter.body(kernel.body, as_team=any(map(_needs_team, kernel.body)))
+    emitter.indices.builder.ret_void()
+
+    outer = ir.Function(module, KERNEL_TYPE, symbol)
+    b = ir.IRBuilder(outer.append_basic_block("entry"))
+    packed, *rest = outer.args
+    b.call(
+        inner,
+        [
+            *(b.load(t.element_pointer(b, packed, n), typ=kind) for n, kind in enumerate(kinds)),
+            *rest,
+        ],
+    )
+    b.ret_void()
+    return outer

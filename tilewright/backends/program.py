@@ -1,0 +1,301 @@
+"""Writes a lowered module's host functions out as the runtime's plain `Program`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
+from itertools import takewhile
+from typing import cast
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilewright.backends.locals import plan_locals
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects import tir, vm
+from tilewright.dialects.attributes import nodes_of
+from tilewright.dialects.relax import Tensor, tensor_of
+from tilewright.dialects.symbolic import Dim
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime import program as p
+from tilewright.runtime.memory import ALIGNMENT, address, aligned_copy
+
+
+@lru_cache(maxsize=4096)
+def _expr(e: Dim) -> p.Expr:
+    if isinstance(e, int):
+        return max(-(1 << 63), min(e, (1 << 63) - 1))
+
+    def atom(a: sym.Atom) -> p.Expr:
+        return a.name if a.kind == "var" else (cast(p.Operator, a.kind), *map(_expr, a.args))  # pyright: ignore[reportReturnType]
+
+    def fold(operator: p.Operator, parts: Sequence[p.Expr]) -> p.Expr:
+        return reduce(lambda a, b: (operator, a, b), parts)
+
+    terms = sorted(e.terms.items(), reverse=True)
+    return fold(
+        "add",
+        [fold("mul", [*map(atom, m), *([_expr(c)] if c != 1 or not m else [])]) for m, c in terms],
+    )
+
+
+def _exprs(dims: Sequence[Dim]) -> tuple[p.Expr, ...]:
+    return tuple(map(_expr, dims))
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A whole module as plain data, ready for a backend."""
+
+    program: p.Program
+    kernels: tuple[tir.Kernel, ...]
+    weights: tuple[Array, ...]
+
+
+class _Writer:
+    def __init__(self, module: ModuleOp) -> None:
+        self.funcs = {op.sym_name.data: op for op in module.ops if isinstance(op, tir.FuncOp)}
+        self.kernels: dict[str, tuple[int, tir.Kernel, Dim]] = {}
+        self.unread: dict[str, set[int]] = {}
+        self.weights: dict[object, tuple[int, p.WeightInfo, Array]] = {}
+        self.weight_names = tir.Names()
+        self.errors: dict[tuple[str, ...], int] = {}
+        self.views: dict[SSAValue, p.View] = {}
+        self.registers: dict[SSAValue, str] = {}
+        slots = (op.options["slot"] for op in module.walk() if isinstance(op, vm.AllocStorageOp))
+        self.storages: int = max(slots, default=-1) + 1
+        self.output_names: Sequence[str] = ()
+
+    def error(self, *pieces: str) -> int:
+        return self.errors.setdefault(pieces, len(self.errors))
+
+    def register(self, value: SSAValue) -> str:
+        return self.registers.setdefault(value, f"%{len(self.registers)}")
+
+    def place(self, value: SSAValue, view: p.View) -> None:
+        tensor = tensor_of(value)
+        self.views[value] = replace(view, dtype=tensor.dtype, shape=_exprs(tensor.shape))
+
+    def weight(self, op: vm.ConstantOp) -> int:
+        handle, tensor = op.value.data, tensor_of(op.result)
+        if (key := (handle, tensor)) not in self.weights:
+            if (array := op.array) is None:
+                raise Error(
+                    f"the module names the weight {handle.name!r} but does not have its values"
+                )
+            # What was not computed into place may still be the model's file, or the caller's memory.
+            placed = handle.derivation and array.flags.c_contiguous and array.flags.writeable
+            array = array if placed and address(array) % ALIGNMENT == 0 else aligned_copy(array)
+            name = self.weight_names.fresh(handle.name or "constant", ".")
+            info = p.WeightInfo(name, tensor.dtype, array.shape, handle.derivation)
+            self.weights[key] = len(self.weights), info, array
+        return self.weights[key][0]
+
+    def call(self, op: vm.CallOp) -> p.Call:
+        name = op.callee.data
+        if name not in self.kernels:
+            kernel = tir.read_kernel(self.funcs[name])
+            if kernel.blocks:
+                raise Error(f"@{name} still has blocks; run tir-schedule-cpu or tir-lower-blocks")
+            self.kernels[name] = len(self.kernels), kernel, plan_locals(kernel).scratch_bytes
+        index, kernel, scratch = self.kernels[name]
+        unread = {
+            n
+            for n, x in enumerate(op.tensors)
+            if isinstance(x.owner, vm.ViewStorageOp) and x.has_one_use()
+        }
+        self.unread[name] = self.unread.get(name, unread) & unread
+        dims = op.dims.data or [sym.var(symbol) for symbol in kernel.symbols]
+        scratch = sym.substitute(scratch, dict(zip(kernel.symbols, dims, strict=True)))
+        return p.Call(
+            index,
+            tuple(self.views[x] for x in op.tensors),
+            _exprs(dims),
+            _expr(scratch),
+            nodes_of(op),
+        )
+
+    def assign(self, symbols: Sequence[str], values: Sequence[Dim]) -> list[p.Instruction]:
+        if not any(name in sym.variables(*values[n + 1 :]) for n, name in enumerate(symbols)):
+            return [
+                p.Assign(name, _expr(value)) for name, value in zip(symbols, values, strict=True)
+            ]
+        spares = [f"%next{n}" for n in range(len(symbols))]
+        return [*self.assign(spares, values), *map(p.Assign, symbols, spares)]
+
+    def operation(self, op: Operation) -> list[p.Instruction]:
+        node = "".join(f"{name}: " for name in nodes_of(op)[-1:])
+        match op:
+            case vm.ConstantOp():
+                self.place(op.result, p.View("weight", self.weight(op), 0, "", ()))
+            case vm.ViewStorageOp():
+                self.place(
+                    op.result,
+                    p.View("register", self.register(op.storage), _expr(op.offset.data), "", ()),
+                )
+            case vm.ReshapeTensorOp():
+                self.place(op.result, self.views[op.source])
+            case vm.AllocStorageOp():
+                error = self.error(
+                    f"{node}cannot allocate ", " bytes; check the sizes that the inputs ask for"
+                )
+                return [
+                    p.Reserve(
+                        self.register(op.result),
+                        op.options["slot"],
+                        _expr(op.size.data),
+                        bool(op.keep.data),
+                        error,
+                    )
+                ]
+            case vm.AllocOutputOp():
+                tensor, index = tensor_of(op.result), op.options["index"]
+                self.place(op.result, p.View("register", self.register(op.result), 0, "", ()))
+                error = self.error(
+                    f"{node}there is no room for the ",
+                    f" bytes of output {self.output_names[index]!r}",
+                )
+                self.storages += 1
+                return [
+                    p.Output(
+                        self.register(op.result),
+                        index,
+                        _exprs(tensor.shape),
+                        _expr(tensor.nbytes),
+                        self.storages - 1,
+                        error,
+                    )
+                ]
+            case vm.CheckOp():
+                return [
+                    p.Check(
+                        _expr(op.condition.data),
+                        self.error(*op.message.data),
+                        _exprs(op.values.data),
+                    )
+                ]
+            case vm.LetOp():
+                return self.assign([sym.name_of(x) or "" for x in op.symbols.data], op.values.data)
+            case vm.MatchCastOp():
+                return [
+                    p.ReadElement(sym.name_of(x) or "", self.views[op.source], n)
+                    for n, x in enumerate(op.symbols.data)
+                ]
+            case vm.CopyOp():
+                return [
+                    p.Copy(
+                        self.views[op.target],
+                        self.views[op.source],
+                        _expr(tensor_of(op.source).nbytes),
+                    )
+                ]
+            case vm.CallOp():
+                return [self.call(op)]
+            case vm.IfOp():
+                return [
+                    p.If(
+                        _expr(op.condition.data),
+                        self.block(op.then.block),
+                        self.block(op.otherwise.block),
+                    )
+                ]
+            case vm.WhileOp():
+                return [p.While(_expr(op.condition.data), self.block(op.body.block))]
+            case vm.ReturnOp():
+                pass
+            case _:
+                raise Error(f"{op.name} cannot be compiled; run vm-lower and vm-plan-memory first")
+        return []
+
+    def block(self, block: Block) -> tuple[p.Instruction, ...]:
+        return tuple(instruction for op in block.ops for instruction in self.operation(op))
+
+    def bind_inputs(self, names: Sequence[str], tensors: Sequence[Tensor]) -> list[p.Instruction]:
+        reads: list[p.Instruction] = []
+        checks: list[p.Instruction] = []
+        first: dict[str, str] = {}
+        for index, (name, tensor) in enumerate(zip(names, tensors, strict=True)):
+            for axis, dim in enumerate(tensor.shape):
+                where, symbol = f"axis {axis} of input {name!r}", sym.name_of(dim)
+                if symbol and symbol not in first:
+                    first[symbol] = where
+                    reads.append(p.ReadDim(symbol, index, axis))
+                    continue
+                message = (f"{where} is ", ", but must be ", "")
+                if symbol:
+                    remedy = "make them agree, or compile with None for one of them in input_shapes"
+                    message = (
+                        f"{where} is ",
+                        f", but {first[symbol]} is ",
+                        f", and both are the dimension {symbol!r}; {remedy}",
+                    )
+                found = sym.var("%found")
+                checks += [
+                    p.ReadDim("%found", index, axis),
+                    p.Check(
+                        _expr(sym.equal(found, dim)), self.error(*message), _exprs([found, dim])
+                    ),
+                ]
+        return reads + checks
+
+    def function(self, op: vm.FuncOp, symbol: str) -> p.Function:
+        arguments = op.body.block.args
+        names = op.input_names.data or [f"input{n}" for n in range(len(arguments))]
+        self.output_names = op.output_names.data or [f"output{n}" for n in range(len(op.returned))]
+        for index, argument in enumerate(arguments):
+            self.place(argument, p.View("input", index, 0, "", ()))
+        body = self.block(op.body.block)
+        head = tuple(takewhile(lambda x: isinstance(x, p.Assign | p.Check | p.Output), body))
+        written = {
+            view.base
+            for call in p.walk(body)
+            if isinstance(call, p.Call) and any(view.space == "input" for view in call.tensors)
+            for view, role in zip(
+                call.tensors, self.roles(list(self.kernels)[call.kernel]), strict=True
+            )
+            if view.space == "input" and role != "read"
+        }
+        inputs, outputs = list(map(tensor_of, arguments)), map(tensor_of, op.returned)
+        return p.Function(
+            op.sym_name.data,
+            symbol,
+            tuple(
+                p.TensorInfo(n, t.dtype, _exprs(t.shape), i in written)
+                for i, (n, t) in enumerate(zip(names, inputs, strict=True))
+            ),
+            tuple(
+                p.TensorInfo(n, t.dtype, _exprs(t.shape))
+                for n, t in zip(self.output_names, outputs, strict=True)
+            ),
+            (*self.bind_inputs(names, inputs), *head),
+            body[len(head) :],
+        )
+
+    def roles(self, name: str) -> tuple[p.Role, ...]:
+        kernel = self.kernels[name][1]
+        written, unread = tir.stmt.writes(kernel.body), self.unread[name]
+        return tuple(
+            "read" if x not in written else "workspace" if n in unread else "write"
+            for n, x in enumerate(kernel.params)
+        )
+
+
+def write_program(module: ModuleOp) -> Lowered:
+    writer = _Writer(module)
+    entries = [op for op in module.ops if isinstance(op, vm.FuncOp)]
+    if not entries:
+        raise Error("the module has no function to compile")
+    functions = tuple(writer.function(op, f"tw_entry_{n}") for n, op in enumerate(entries))
+    kernels = tuple(kernel for _, kernel, _ in writer.kernels.values())
+    table = tuple(
+        p.Kernel(
+            kernel.name,
+            f"tw_kernel_{n}",
+            writer.roles(kernel.name),
+            tir.stmt.is_parallel(kernel.body),
+        )
+        for n, kernel in enumerate(kernels)
+    )
+    infos = tuple(info for _, info, _ in writer.weights.values())
+    program = p.Program(functions, table, infos, tuple(writer.errors), writer.storages)
+    return Lowered(program, kernels, tuple(array for _, _, array in writer.weights.values()))

@@ -1,0 +1,1 @@
+"""The three dialects: `relax` for graphs, `tir` for loops and `vm` for the host program."""

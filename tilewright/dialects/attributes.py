@@ -1,0 +1,272 @@
+"""Attributes that the dialects share, and a syntax for operations that is derived from theirs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, ClassVar, Self, TypeVar, cast
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import ArrayAttr, FusedLoc, LocationAttr, NameLoc, NoneAttr, StringAttr
+from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
+from xdsl.irdl import BaseAttr, IRDLOperation, irdl_attr_definition
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+
+from tilewright import dtypes
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+
+_T = TypeVar("_T")
+
+DTYPE_NAMES = {
+    "bool": "i1",
+    "bfloat16": "bf16",
+    **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+    **{dtype: f"i{dtype[3:]}" for dtype in dtypes.SIGNED},
+    **{dtype: f"ui{dtype[4:]}" for dtype in dtypes.UNSIGNED},
+}
+_DTYPES = {text: dtype for dtype, text in DTYPE_NAMES.items()}
+
+
+def parse_dtype(parser: AttrParser) -> str:
+    text = parser.parse_optional_keyword_in(_DTYPES.keys())
+    return _DTYPES[text] if text else parser.raise_error("expected an element type, such as f32")
+
+
+class Plain(Data[_T], ABC):
+    """A Python value. Inside an operation's own syntax it is written without its attribute name."""
+
+    @classmethod
+    @abstractmethod
+    def parse_bare(cls, parser: AttrParser) -> _T: ...
+
+    @abstractmethod
+    def print_bare(self, printer: Printer) -> None: ...
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> _T:
+        with parser.in_angle_brackets():
+            return cls.parse_bare(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        with printer.in_angle_brackets():
+            self.print_bare(printer)
+
+
+@irdl_attr_definition
+class DimAttr(Plain[int | sym.Sym]):
+    name = "tir.dim"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> Dim:
+        return sym.parse_dim(parser)
+
+    def print_bare(self, printer: Printer) -> None:
+        printer.print_string(str(self.data))
+
+
+@irdl_attr_definition
+class DimsAttr(Plain[tuple[int | sym.Sym, ...]]):
+    name = "tir.dims"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> tuple[Dim, ...]:
+        return sym.parse_dims(parser)
+
+    def print_bare(self, printer: Printer) -> None:
+        printer.print_string(sym.dims_text(self.data))
+
+
+@irdl_attr_definition
+class RealAttr(Plain[float]):
+    name = "tir.real"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> float:
+        return float(parse_number(parser))
+
+    def print_bare(self, printer: Printer) -> None:
+        printer.print_string(number_text(float(self.data)))
+
+
+@irdl_attr_definition
+class TextsAttr(Plain[tuple[str, ...]]):
+    name = "tir.texts"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> tuple[str, ...]:
+        square = parser.Delimiter.SQUARE
+        return tuple(parser.parse_comma_separated_list(square, parser.parse_str_literal))
+
+    def print_bare(self, printer: Printer) -> None:
+        with printer.in_square_brackets():
+            printer.print_list(self.data, printer.print_string_literal)
+
+
+@irdl_attr_definition
+class DTypeAttr(Plain[str]):
+    name = "tir.dtype"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> str:
+        return parse_dtype(parser)
+
+    def print_bare(self, printer: Printer) -> None:
+        printer.print_string(DTYPE_NAMES[self.data])
+
+
+ATTRIBUTES = (DimAttr, DimsAttr, RealAttr, TextsAttr, DTypeAttr)
+
+
+def number_text(value: float) -> str:
+    """A literal that parses back to the same number. A float needs its point, even in `1e-05`."""
+    text = repr(int(value) if isinstance(value, bool) else value)
+    return text.replace("e", ".0e") if "e" in text and "." not in text else text
+
+
+def parse_number(parser: AttrParser) -> int | float:
+    sign = -1 if parser.parse_optional_punctuation("-") else 1
+    word = parser.parse_optional_keyword_in(("inf", "nan"))
+    return sign * (float(word) if word else parser.parse_number())
+
+
+def located_at(nodes: Iterable[str]) -> LocationAttr:
+    """The location that says which nodes of the model an operation came from."""
+    names = [NameLoc(StringAttr(node), NoneAttr()) for node in dict.fromkeys(nodes)]
+    if len(names) > 1:
+        return FusedLoc(ArrayAttr(names), NoneAttr())
+    return names[0] if names else builtin.UnknownLoc()
+
+
+def nodes_of(*ops: Operation) -> tuple[str, ...]:
+    places = [
+        place
+        for op in ops
+        for place in (op.location.locations if isinstance(op.location, FusedLoc) else [op.location])
+    ]
+    return tuple(dict.fromkeys(place.desc.data for place in places if isinstance(place, NameLoc)))
+
+
+def print_arguments(printer: Printer, block: Block) -> None:
+    with printer.in_parens():
+        printer.print_list(block.args, printer.print_block_argument)
+
+
+def parse_arguments(parser: Parser) -> list[Parser.Argument]:
+    parens = parser.Delimiter.PAREN
+    return parser.parse_optional_comma_separated_list(parens, parser.parse_argument) or []
+
+
+def print_body(printer: Printer, region: Region) -> None:
+    printer.print_string(" ")
+    printer.print_region(region, print_entry_block_args=False, print_empty_block=False)
+
+
+class PlainOp(IRDLOperation, ABC):
+    """An operation whose properties are plain values, and whose syntax follows from them:
+
+        %r = dialect.name @symbol(%a, %b) {property = value} (%arg : type) { ... } : type
+
+    Any part is left out when there is nothing in it, and so is a property at its default.
+    """
+
+    SYMBOL: ClassVar[str | None] = None
+    """The string property that is written as `@symbol`."""
+
+    @classmethod
+    @cache
+    def property_types(cls) -> dict[str, type[Data[Any]]]:
+        definitions = cls.get_irdl_definition().properties
+        return {name: cast(BaseAttr[Any], p.constr).attr for name, p in definitions.items()}
+
+    @classmethod
+    @cache
+    def defaults(cls) -> dict[str, Attribute]:
+        definitions = cls.get_irdl_definition().properties.items()
+        return {name: p.default_value for name, p in definitions if p.default_value is not None}
+
+    @classmethod
+    def make(
+        cls,
+        operands: Sequence[SSAValue] = (),
+        result_types: Sequence[Attribute] = (),
+        regions: Sequence[Region] = (),
+        **options: Any,
+    ) -> Self:
+        kinds = cls.property_types()
+        properties = dict(cls.defaults())
+        for name, value in options.items():
+            properties[name] = kinds[name](
+                tuple(cast(Any, value)) if type(value) is list else value
+            )
+        return cls.create(
+            operands=operands, result_types=result_types, properties=properties, regions=regions
+        )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The properties, as Python values."""
+        return {name: cast(Data[Any], value).data for name, value in self.properties.items()}
+
+    def print(self, printer: Printer) -> None:
+        if self.SYMBOL:
+            printer.print_string(" ")
+            printer.print_symbol_name(self.options[self.SYMBOL])
+        if self.operands:
+            printer.print_operands(self.operands)
+        shown = [
+            name
+            for name in self.property_types()
+            if name != self.SYMBOL and self.properties.get(name) != self.defaults().get(name)
+        ]
+        if shown or (self.regions and not self.regions[0].block.args):
+            printer.print_string(" {")
+            printer.print_list(shown, lambda name: self._print_property(printer, name))
+            printer.print_string("}")
+        for position, region in enumerate(self.regions):
+            printer.print_string(" else" if position else "")
+            if region.block.args:
+                printer.print_string(" args")
+                print_arguments(printer, region.block)
+            print_body(printer, region)
+        if self.results:
+            printer.print_string(" : ")
+            printer.print_list(self.result_types, printer.print_attribute)
+
+    def _print_property(self, printer: Printer, name: str) -> None:
+        printer.print_string(f"{name} = ")
+        if isinstance(value := self.properties[name], Plain):
+            value.print_bare(printer)
+        else:
+            printer.print_attribute(value)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        symbol = {cls.SYMBOL: parser.parse_symbol_name().data} if cls.SYMBOL else {}
+        parens, braces = parser.Delimiter.PAREN, parser.Delimiter.BRACES
+        operands = parser.parse_optional_comma_separated_list(parens, parser.parse_operand) or []
+        given = parser.parse_optional_comma_separated_list(
+            braces, lambda: cls._parse_property(parser)
+        )
+        regions: list[Region] = []
+        for _ in cls.get_irdl_definition().regions:
+            if regions:
+                parser.parse_keyword("else")
+            arguments = parse_arguments(parser) if parser.parse_optional_keyword("args") else []
+            regions.append(parser.parse_region(arguments))
+        types: list[Attribute] = []
+        while parser.parse_optional_punctuation("," if types else ":"):
+            types.append(parser.parse_type())
+        return cls.make(operands, types, regions, **symbol, **dict(given or []))
+
+    @classmethod
+    def _parse_property(cls, parser: Parser) -> tuple[str, Any]:
+        name = parser.parse_identifier()
+        if (kind := cls.property_types().get(name)) is None:
+            parser.raise_error(f"{cls.name} has no property '{name}'")
+        parser.parse_punctuation("=")
+        if issubclass(kind, Plain):
+            return name, cast(type[Plain[Any]], kind).parse_bare(parser)
+        return name, parser.parse_str_literal()

@@ -1,0 +1,145 @@
+"""Operations on each element, with NumPy's broadcasting.
+
+Only a dimension that is the constant 1 broadcasts here. One that may turn out to be 1 goes
+through `relax.broadcast_to` first.
+"""
+
+import inspect
+import math
+from abc import ABC
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import cast
+
+from xdsl.irdl import irdl_op_definition, prop_def
+
+from tilewright import dtypes
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.attributes import DTypeAttr
+from tilewright.dialects.relax.tensor import Tensor, TensorOp, require, same_dtype
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
+from tilewright.dialects.tir.arithmetic import FLOAT_FUNCTIONS
+from tilewright.dialects.tir.expr import apply, select
+
+
+def broadcast_shape(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
+    result: list[Dim] = []
+    for axis in range(-max(map(len, shapes)), 0):
+        dims = {shape[axis] for shape in shapes if -axis <= len(shape)} - {1}
+        if len(dims) > 1:
+            require(False, f"shapes {' and '.join(map(sym.dims_text, shapes))} do not broadcast")
+        result.append(dims.pop() if dims else 1)
+    return tuple(result)
+
+
+def broadcast_index(shape: Sequence[Dim], indices: Sequence[Dim]) -> list[Dim]:
+    trailing = indices[len(indices) - len(shape) :]
+    return [0 if dim == 1 else index for dim, index in zip(shape, trailing, strict=True)]
+
+
+class ElementwiseOp(TensorOp, ABC):
+    pass
+
+
+def _define(function: Callable[..., Expr], k: KernelBuilder, out: Buffer, *inputs: Buffer) -> None:
+    k.block(out, lambda *i: function(*(x[broadcast_index(x.shape, i)] for x in inputs)))
+
+
+@irdl_op_definition
+class CastOp(ElementwiseOp):
+    name = "relax.cast"
+    dtype = prop_def(DTypeAttr)
+
+    @staticmethod
+    def infer(x: Tensor, *, dtype: str) -> Tensor:
+        return Tensor(x.shape, dtype)
+
+    @staticmethod
+    def define(k: KernelBuilder, out: Buffer, x: Buffer, *, dtype: str) -> None:
+        k.block(out, lambda *i: x[i])
+
+
+@irdl_op_definition
+class WhereOp(ElementwiseOp):
+    name = "relax.where"
+    define = staticmethod(partial(_define, select))
+
+    @staticmethod
+    def infer(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        require(condition.dtype == "bool", f"the condition is {condition.dtype}, not bool")
+        return Tensor(broadcast_shape(condition.shape, a.shape, b.shape), same_dtype(a, b))
+
+
+def _sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + apply("exp", -x))
+
+
+def _gelu_tanh(x: Expr) -> Expr:
+    # 1 + tanh(u) is 2 * sigmoid(2 * u), which does not cancel for negative u.
+    scale = 2 * math.sqrt(2 / math.pi)
+    return x / (1 + apply("exp", x * (x * x * (-0.044715 * scale) - scale)))
+
+
+def _sign(x: Expr) -> Expr:
+    return select(x > 0, expr.const(1, x.dtype), select(x < 0, expr.const(-1, x.dtype), x))
+
+
+_FLOATS, _INTEGERS = dtypes.FLOATS, dtypes.INTEGERS
+_NUMBERS, _BITS = _FLOATS + _INTEGERS, ("bool", *_INTEGERS)
+
+
+def _unary(op: str) -> Callable[[Expr], Expr]:
+    return lambda x: apply(op, x)
+
+
+def _binary(op: str) -> Callable[[Expr, Expr], Expr]:
+    return lambda a, b: apply(op, a, b)
+
+
+# Each operation's element types and its value.
+_TABLE: dict[str, tuple[tuple[str, ...], Callable[..., Expr]]] = {
+    **{op: (_NUMBERS, _binary(op)) for op in ("add", "sub", "mul", "div")},
+    **{op: (dtypes.ALL, _binary(op)) for op in ("max", "min", "eq", "lt", "le")},
+    **{op: (_BITS, _binary(op)) for op in ("and", "or", "xor")},
+    **{op: (_FLOATS, _unary(op)) for op in FLOAT_FUNCTIONS},
+    "rem": (_INTEGERS, _binary("rem")),
+    "pow": (_FLOATS, _binary("pow")),
+    "not": (_BITS, lambda x: ~x),
+    "neg": (_NUMBERS, lambda x: -x),
+    "abs": (_NUMBERS, lambda x: x if x.dtype in dtypes.UNSIGNED else apply("abs", x)),
+    "sign": (_NUMBERS, _sign),
+    "isnan": (_FLOATS, lambda x: apply("ne", x, x)),
+    "relu": (_NUMBERS, lambda x: apply("max", x, 0)),
+    "sigmoid": (_FLOATS, _sigmoid),
+    "silu": (_FLOATS, lambda x: x / (1 + apply("exp", -x))),
+    "gelu": (_FLOATS, lambda x: x * (apply("erf", x * math.sqrt(0.5)) * 0.5 + 0.5)),
+    "gelu_tanh": (_FLOATS, _gelu_tanh),
+}
+
+
+def _operation(
+    name: str, accepted: tuple[str, ...], function: Callable[..., Expr]
+) -> type[ElementwiseOp]:
+    arity = len(inspect.signature(function).parameters)
+    compares = function(*[expr.const(1, expr.compute_dtype(accepted[-1]))] * arity).dtype == "bool"
+
+    def infer(*inputs: Tensor) -> Tensor:
+        require(len(inputs) == arity, f"takes {arity} operands, not {len(inputs)}")
+        dtype = same_dtype(*inputs)
+        require(dtype in accepted, f"{name} is not defined for {dtype}")
+        return Tensor(broadcast_shape(*(x.shape for x in inputs)), "bool" if compares else dtype)
+
+    members = {
+        "name": f"relax.{name}",
+        "infer": staticmethod(infer),
+        "define": staticmethod(partial(_define, function)),
+    }
+    made = type(f"{name.title().replace('_', '')}Op", (ElementwiseOp,), members)
+    return irdl_op_definition(cast(type[ElementwiseOp], made))
+
+
+ELEMENTWISE: dict[str, type[ElementwiseOp]] = {
+    "where": WhereOp,
+    **{name: _operation(name, *entry) for name, entry in _TABLE.items()},
+}

@@ -1,0 +1,53 @@
+"""The values of operations whose operands are known, from their loop-level definitions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Operation
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax.kernels import KernelTable, definition_of
+from tilewright.dialects.relax.structure import CallTirOp
+from tilewright.dialects.relax.tensor import TensorOp, tensor_of
+from tilewright.dialects.tir import Kernel
+from tilewright.dialects.tir.evaluate import NotConstant, as_view, evaluate
+from tilewright.dtypes import Array
+
+# A result may be this many times its operands, plus a little. Anything larger stays a kernel.
+_GROWTH, _SLACK_BYTES = 8, 4 << 20
+# NumPy is slow at reductions that are written as loops; past this many points they stay kernels.
+_REDUCTION_POINTS = 1 << 25
+SYMBOLIC_LIMIT = 64
+"""The most elements of a tensor that is tracked as symbolic integers."""
+
+
+def kernel_behind(op: Operation, kernels: KernelTable | None) -> Kernel | None:
+    if isinstance(op, TensorOp):
+        return definition_of(op)
+    return kernels.kernel_of(op) if kernels and isinstance(op, CallTirOp) else None
+
+
+def fold(
+    op: Operation,
+    inputs: Sequence[Array],
+    kernels: KernelTable | None,
+    allocate: Callable[[tuple[int, ...], np.dtype[Any]], Array] = np.zeros,
+) -> list[Array] | None:
+    """An operation's results, or None. An array of objects holds symbolic integers."""
+    size = sym.total(tensor_of(result).nbytes for result in op.results)
+    if isinstance(size, sym.Sym) or size > _GROWTH * sum(x.nbytes for x in inputs) + _SLACK_BYTES:
+        return None
+    if (kernel := kernel_behind(op, kernels)) is None:
+        return None
+    points = [(sym.bounds(sym.product(b.ranges.values()))[1], b) for b in kernel.blocks]
+    if any(count > _REDUCTION_POINTS for count, block in points if block.store.combiner):
+        return None
+    symbolic = kernel.symbols or any(x.dtype == object for x in inputs)
+    if symbolic and any(count > SYMBOLIC_LIMIT for count, _ in points):
+        return None
+    try:
+        view = None if symbolic else as_view(kernel, inputs)
+        return evaluate(kernel, inputs, allocate) if view is None else [view]
+    except NotConstant:
+        return None

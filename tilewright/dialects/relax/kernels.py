@@ -1,0 +1,135 @@
+"""The kernels behind a graph: those that its operations stand for, and those that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, Self
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Data, SSAValue
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects import tir
+from tilewright.dialects.attributes import DimsAttr
+from tilewright.dialects.relax.structure import CallTirOp, Function
+from tilewright.dialects.relax.tensor import Tensor, TensorOp, TensorType, tensor_of
+from tilewright.dialects.tir import Buffer, Kernel
+
+
+def parameters(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Buffer, ...]:
+    """Buffers named by position, so that kernels which do the same come out equal."""
+    names = [f"in{n}" for n in range(len(inputs))] + [f"out{n or ''}" for n in range(len(outputs))]
+    return tuple(
+        Buffer(n, t.dtype, t.shape) for n, t in zip(names, [*inputs, *outputs], strict=True)
+    )
+
+
+def define_kernel(
+    name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], define: Callable[..., None]
+) -> Kernel:
+    """A kernel from `define(builder, *outputs, *inputs)`."""
+    params = parameters(inputs, outputs)
+    builder = tir.KernelBuilder(params)
+    define(builder, *params[len(inputs) :], *params[: len(inputs)])
+    return Kernel(name, params, tuple(builder.body))
+
+
+@lru_cache(maxsize=1024)
+def _definition(
+    kind: type[TensorOp], tensors: tuple[Tensor, ...], properties: tuple[tuple[str, Data[Any]], ...]
+) -> Kernel:
+    options = {name: value.data for name, value in properties}
+    name = options.get("combiner", "").replace("add", "sum") + "_" * ("combiner" in options)
+    name += kind.name.removeprefix("relax.")
+    return define_kernel(
+        name, tensors[:-1], tensors[-1:], lambda *args: kind.define(*args, **options)
+    )
+
+
+def definition_of(op: TensorOp) -> Kernel:
+    tensors = tuple(map(tensor_of, (*op.operands, op.result)))
+    return _definition(type(op), tensors, tuple(op.properties.items()))
+
+
+class KernelTable:
+    """A module's kernels as trees, for the length of one pass.
+
+    Equal kernels are kept once. On leaving the `with`, those that are now called are written to
+    the module, and those that lost their last call are erased.
+    """
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._module = module
+        self._funcs = {op.sym_name.data: op for op in module.ops if isinstance(op, tir.FuncOp)}
+        self._kernels: dict[str, Kernel] = {}
+        self._by_content: dict[Kernel, Kernel] = {}
+        self._names = self._symbols()
+        self._called = {call.callee.data for call in self.calls()}
+
+    def _symbols(self) -> tir.Names:
+        functions = (op for op in self._module.ops if isinstance(op, tir.FuncOp | Function))
+        return tir.Names(function.sym_name.data for function in functions)
+
+    def calls(self) -> list[CallTirOp]:
+        graphs = (op for op in self._module.ops if isinstance(op, Function))
+        return [op for graph in graphs for op in graph.walk() if isinstance(op, CallTirOp)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is not None:
+            return
+        calls, block = self.calls(), self._module.body.block
+        for name in self._called - {call.callee.data for call in calls}:
+            block.erase_op(self._funcs.pop(name))
+        # Numbers are handed out afresh, so that a kernel which replaces another takes its name.
+        names = self._symbols()
+        for call in calls:
+            if (name := call.callee.data) not in self._funcs:
+                kernel = replace(self._kernels[name], name=names.fresh(stem(name), "_"))
+                self._funcs[name] = tir.write_kernel(kernel)
+                first = next(op for op in block.ops if isinstance(op, Function))
+                block.insert_op_before(self._funcs[name], first)
+            call.callee = self._funcs[name].sym_name
+
+    def add(self, kernel: Kernel) -> Kernel:
+        content = replace(kernel, name="")
+        if content not in self._by_content:
+            named = replace(kernel, name=self._names.fresh(stem(kernel.name), "_"))
+            self._by_content[content] = self._kernels[named.name] = named
+        return self._by_content[content]
+
+    def kernel_of(self, call: CallTirOp) -> Kernel:
+        """What a call runs, in terms of the caller's dimensions."""
+        name = call.callee.data
+        if name not in self._kernels:
+            self._kernels[name] = tir.read_kernel(self._funcs[name])
+        kernel = self._kernels[name]
+        if not call.dims.data:
+            return kernel
+        return bind(kernel, dict(zip(kernel.symbols, call.dims.data, strict=True)))
+
+    def call(self, kernel: Kernel, operands: Sequence[SSAValue]) -> CallTirOp:
+        """A call of `kernel`, whose parameters after the operands become results."""
+        results = [TensorType(Tensor(p.shape, p.dtype)) for p in kernel.params[len(operands) :]]
+        return CallTirOp.make(operands, results, callee=self.add(kernel).name)
+
+    def redirect(self, call: CallTirOp, kernel: Kernel) -> None:
+        """Make a call run another kernel with the same parameters, in the caller's dimensions."""
+        call.callee, call.dims = StringAttr(self.add(kernel).name), DimsAttr(())
+
+
+def bind(kernel: Kernel, dims: dict[str, sym.Dim]) -> Kernel:
+    params = (
+        replace(p, shape=tuple(sym.substitute(d, dims) for d in p.shape)) for p in kernel.params
+    )
+    return Kernel(kernel.name, tuple(params), tir.stmt.rename(kernel.body, {}, dims))
+
+
+def stem(name: str) -> str:
+    """A kernel's name without the number that makes it unique."""
+    head, _, tail = name.rpartition("_")
+    return head if head and tail.isdigit() else name

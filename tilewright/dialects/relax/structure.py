@@ -1,0 +1,344 @@
+"""Functions, calls, control flow, and the operations that bind and check dimensions.
+
+A dimension is in scope from the operation that binds it. A function binds those of its
+arguments, and `relax.if` and `relax.loop` bind the new ones in their arguments and results.
+"""
+
+from __future__ import annotations
+
+from abc import ABC
+from collections.abc import Iterable
+from typing import ClassVar, Self
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure, SymbolOpInterface, SymbolTable
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects import tir
+from tilewright.dialects.attributes import (
+    DimAttr,
+    DimsAttr,
+    PlainOp,
+    TextsAttr,
+    parse_arguments,
+    print_arguments,
+    print_body,
+)
+from tilewright.dialects.relax.tensor import Tensor, TensorType, require, shape_of, tensor_of
+from tilewright.dialects.symbolic import Dim
+
+
+class Function(PlainOp, ABC):
+    """`@main(%x : type) ["x"] -> ["y"] { ... }`. The names that callers use are optional."""
+
+    sym_name = prop_def(StringAttr)
+    input_names = prop_def(TextsAttr, default_value=TextsAttr(()))
+    output_names = prop_def(TextsAttr, default_value=TextsAttr(()))
+    weights = prop_def(DimAttr, default_value=DimAttr(0))
+    """How many of the last arguments are weights, which stay the same from run to run."""
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
+
+    @property
+    def returned(self) -> tuple[SSAValue, ...]:
+        return yielded(self.body.block)
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_symbol_name(self.sym_name)
+        print_arguments(printer, self.body.block)
+        if self.input_names.data or self.output_names.data:
+            printer.print_string(" names ")
+            self.input_names.print_bare(printer)
+            printer.print_string(" -> ")
+            self.output_names.print_bare(printer)
+        printer.print_string(f" weights {self.weights.data}" if self.weights.data else "")
+        print_body(printer, self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name, arguments = parser.parse_symbol_name().data, parse_arguments(parser)
+        inputs = outputs = ()
+        if parser.parse_optional_keyword("names"):
+            inputs = TextsAttr.parse_bare(parser)
+            parser.parse_punctuation("->")
+            outputs = TextsAttr.parse_bare(parser)
+        weights = parser.parse_integer() if parser.parse_optional_keyword("weights") else 0
+        body = parser.parse_region(arguments)
+        return cls.make(
+            regions=[body], sym_name=name, input_names=inputs, output_names=outputs, weights=weights
+        )
+
+    def verify_(self) -> None:
+        arguments = self.body.block.args
+        require(all(isinstance(x.type, TensorType) for x in arguments), "arguments are tensors")
+        require(len(self.input_names.data) in (0, len(arguments)), "name each argument, or none")
+        require(len(self.output_names.data) in (0, len(self.returned)), "name each result, or none")
+
+
+def is_dead(op: Operation) -> bool:
+    return not any(result.uses for result in op.results) and op.has_trait(Pure)
+
+
+def yielded(block: Block) -> tuple[SSAValue, ...]:
+    assert block.last_op is not None
+    return tuple(block.last_op.operands)
+
+
+def bare_symbols(values: Iterable[SSAValue]) -> list[str]:
+    dims = (dim for x in values if isinstance(x.type, TensorType) for dim in shape_of(x))
+    return [name for dim in dims if (name := sym.name_of(dim))]
+
+
+def mentioned_symbols(op: Operation) -> frozenset[str]:
+    """The dimensions in an operation's properties and result types."""
+    dims: list[Dim] = []
+    for attribute in (*op.properties.values(), *op.result_types):
+        if isinstance(attribute, DimAttr):
+            dims.append(attribute.data)
+        elif isinstance(attribute, DimsAttr | TensorType):
+            dims += attribute.data.shape if isinstance(attribute, TensorType) else attribute.data
+    return sym.variables(*dims)
+
+
+def bound_symbols(op: Operation) -> list[str]:
+    """The dimensions that an operation gives values to, for those after it."""
+    if isinstance(op, Let | MatchCast):
+        return [sym.name_of(symbol) or "" for symbol in op.symbols.data]
+    return bare_symbols(op.results) if isinstance(op, IfOp | LoopOp | CallOp) else []
+
+
+def _verify_scope(block: Block, outer: set[str]) -> set[str]:
+    scope = outer | set(bare_symbols(block.args))
+    unbound = set(sym.variables(*(dim for x in block.args for dim in shape_of(x))) - scope)
+    for op in block.ops:
+        own = [sym.name_of(op.index.data) or ""] if isinstance(op, LoopOp) else []
+        for region in op.regions:
+            _verify_scope(region.block, scope | set(own))
+        scope.update(bound_symbols(op))
+        unbound |= mentioned_symbols(op) - scope - set(own)
+    require(not unbound, f"nothing binds the dimension {min(unbound, default='')}")
+    return scope
+
+
+@irdl_op_definition
+class FuncOp(Function):
+    name = "relax.func"
+
+    def verify_(self) -> None:
+        Function.verify_(self)
+        require(isinstance(self.body.block.last_op, ReturnOp), "must end with relax.return")
+        _verify_scope(self.body.block, set())
+
+
+@irdl_op_definition
+class ReturnOp(PlainOp):
+    name = "relax.return"
+    values = var_operand_def(TensorType)
+    traits = traits_def(IsTerminator())
+
+
+@irdl_op_definition
+class CallOp(PlainOp):
+    """Calls another `relax.func`. All such calls are inlined."""
+
+    name = "relax.call"
+    SYMBOL: ClassVar = "callee"
+    callee = prop_def(StringAttr)
+    inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+
+    def verify_(self) -> None:
+        callee = SymbolTable.lookup_symbol(self, self.callee.data)
+        require(isinstance(callee, FuncOp), f"there is no relax.func @{self.callee.data}")
+        assert isinstance(callee, FuncOp)
+        for mine, its in ((self.inputs, callee.body.block.args), (self.outputs, callee.returned)):
+            kinds = [[(t.rank, t.dtype) for t in map(tensor_of, values)] for values in (mine, its)]
+            require(kinds[0] == kinds[1], f"the tensors do not suit @{self.callee.data}")
+
+
+@irdl_op_definition
+class CallTirOp(PlainOp):
+    """Calls a `tir.func` on the operands, followed by a fresh buffer for each result.
+
+    `dims` gives the kernel's dimensions in alphabetical order. Without it they keep their names.
+    """
+
+    name = "relax.call_tir"
+    SYMBOL: ClassVar = "callee"
+    callee = prop_def(StringAttr)
+    dims = prop_def(DimsAttr, default_value=DimsAttr(()))
+    inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        verify_kernel_call(self, self.callee.data, self.dims.data, (*self.inputs, *self.outputs))
+
+
+def verify_kernel_call(
+    op: Operation, callee: str, dims: tuple[Dim, ...], tensors: Iterable[SSAValue]
+) -> None:
+    func = SymbolTable.lookup_symbol(op, callee)
+    require(isinstance(func, tir.FuncOp), f"there is no tir.func @{callee}")
+    assert isinstance(func, tir.FuncOp)
+    kernel = tir.read_kernel(func)
+    require(len(dims) in (0, len(kernel.symbols)), f"@{callee} has the dimensions {kernel.symbols}")
+    bound = dict(zip(kernel.symbols, dims, strict=False))
+    wanted = [
+        Tensor(tuple(sym.substitute(d, bound) for d in p.shape), p.dtype) for p in kernel.params
+    ]
+    found = list(map(tensor_of, tensors))
+    require(found == wanted, f"@{callee} takes {', '.join(f'<{tensor}>' for tensor in wanted)}")
+
+
+@irdl_op_definition
+class ViewOp(PlainOp):
+    """The first elements of a tensor under another shape. It costs no kernel."""
+
+    name = "relax.view"
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        verify_view(self.source, self.result)
+
+
+def verify_view(source: SSAValue, view: SSAValue) -> None:
+    before, after = tensor_of(source), tensor_of(view)
+    require(before.dtype == after.dtype, "a view cannot change the element type")
+    require(not sym.nonnegative(after.size - before.size - 1), "the view is larger than its source")
+
+
+def _verify_symbols(symbols: Iterable[Dim]) -> None:
+    require(all(map(sym.name_of, symbols)), "only names can be bound")
+
+
+class MatchCast(PlainOp, ABC):
+    """Binds dimensions that only data can tell: one to each element of an int64 tensor."""
+
+    source = operand_def(TensorType)
+    symbols = prop_def(DimsAttr)
+
+    def verify_(self) -> None:
+        _verify_symbols(self.symbols.data)
+        tensor = tensor_of(self.source)
+        require(
+            tensor.dtype == "int64" and tensor.size == len(self.symbols.data),
+            "needs an int64 for each symbol",
+        )
+
+
+class Let(PlainOp, ABC):
+    """Names some expressions, all at once."""
+
+    symbols = prop_def(DimsAttr)
+    values = prop_def(DimsAttr)
+
+    def verify_(self) -> None:
+        _verify_symbols(self.symbols.data)
+        require(len(self.symbols.data) == len(self.values.data), "needs a value for each symbol")
+
+
+class Check(PlainOp, ABC):
+    """Stops the run if `condition` is 0. The values go between the pieces of the message."""
+
+    condition = prop_def(DimAttr)
+    message = prop_def(TextsAttr)
+    values = prop_def(DimsAttr, default_value=DimsAttr(()))
+
+    def verify_(self) -> None:
+        count = len(self.values.data)
+        require(len(self.message.data) == count + 1, "needs one more piece of text than values")
+        require(count <= 8, "a message can show at most 8 values")
+
+
+@irdl_op_definition
+class MatchCastOp(MatchCast):
+    name = "relax.match_cast"
+
+
+@irdl_op_definition
+class LetOp(Let):
+    name = "relax.let"
+
+
+@irdl_op_definition
+class CheckOp(Check):
+    name = "relax.check"
+
+
+@irdl_op_definition
+class YieldOp(PlainOp):
+    """Ends a branch, or a turn of a loop, which goes on unless `condition` is 0."""
+
+    name = "relax.yield"
+    values = var_operand_def(TensorType)
+    condition = prop_def(DimAttr, default_value=DimAttr(1))
+    traits = traits_def(IsTerminator())
+
+
+def _verify_alike(values: Iterable[SSAValue], wanted: Iterable[SSAValue]) -> None:
+    """Dimensions must be equal, except where the wanted one is a name that this binds."""
+    found, expected = list(map(tensor_of, values)), list(map(tensor_of, wanted))
+    require(len(found) == len(expected), f"expected {len(expected)} tensors, found {len(found)}")
+    for a, b in zip(found, expected, strict=True):
+        dims = zip(a.shape, b.shape, strict=False)
+        fits = a.rank == b.rank and all(x == y or sym.name_of(y) for x, y in dims)
+        require(fits and a.dtype == b.dtype, f"<{a}> does not fit <{b}>")
+
+
+@irdl_op_definition
+class IfOp(PlainOp):
+    name = "relax.if"
+    condition = prop_def(DimAttr)
+    outputs = var_result_def(TensorType)
+    then = region_def("single_block")
+    otherwise = region_def("single_block")
+
+    def verify_(self) -> None:
+        for region in self.regions:
+            _verify_alike(yielded(region.block), self.outputs)
+
+
+@irdl_op_definition
+class LoopOp(PlainOp):
+    """Runs while `index < limit` and the last turn's condition holds.
+
+    The body takes the carried tensors, and yields their next values and then any others. The
+    results are the final carried values, and each of the others stacked along a new first axis.
+    """
+
+    name = "relax.loop"
+    index = prop_def(DimAttr)
+    limit = prop_def(DimAttr)
+    inputs = var_operand_def(TensorType)
+    outputs = var_result_def(TensorType)
+    body = region_def("single_block")
+
+    def verify_(self) -> None:
+        _verify_symbols([self.index.data])
+        block, carried = self.body.block, len(self.inputs)
+        require(len(yielded(block)) == len(self.outputs), "the body must yield each result")
+        _verify_alike(self.inputs, block.args)
+        _verify_alike(yielded(block)[:carried], block.args)
+        _verify_alike(block.args, self.outputs[:carried])
+        for one, stacked in zip(yielded(block)[carried:], self.outputs[carried:], strict=True):
+            require(
+                len(shape_of(stacked)) == len(shape_of(one)) + 1,
+                "a stacked result has one more axis",
+            )

@@ -1,0 +1,50 @@
+"""Symbolic integers, for dimensions and for index arithmetic."""
+
+from tilewright.dialects.symbolic.indexing import flatten, reindex, strides, unflatten
+from tilewright.dialects.symbolic.polynomial import (
+    Atom,
+    Dim,
+    Sym,
+    atoms,
+    ceildiv,
+    constant_term,
+    exact_quotient,
+    from_terms,
+    name_of,
+    product,
+    refold,
+    stride,
+    terms_of,
+    total,
+    var,
+    variables,
+)
+from tilewright.dialects.symbolic.ranges import (
+    NO_RANGES,
+    Ranges,
+    at_least,
+    bounds,
+    clamp,
+    equal,
+    estimate,
+    floordiv,
+    maximum,
+    minimum,
+    nonnegative,
+    select,
+    substitute,
+)
+from tilewright.dialects.symbolic.syntax import (
+    dims_text,
+    parse_dim,
+    parse_dims,
+    parse_loop_variable,
+)
+
+__all__ = [
+    "NO_RANGES", "Atom", "Dim", "Ranges", "Sym", "at_least", "atoms", "bounds", "ceildiv", "clamp",
+    "constant_term", "dims_text", "equal", "estimate", "exact_quotient", "flatten", "floordiv",
+    "from_terms", "maximum", "minimum", "name_of", "nonnegative", "parse_dim", "parse_dims",
+    "parse_loop_variable", "product", "refold", "reindex", "select", "stride", "strides",
+    "substitute", "terms_of", "total", "unflatten", "var", "variables",
+]  # fmt: skip

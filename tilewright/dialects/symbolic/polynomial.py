@@ -1,0 +1,268 @@
+"""Symbolic integers, as polynomials in canonical form, so that equal values compare equal.
+
+The indeterminates are atoms: variables, and floor divisions, minima and maxima of polynomials.
+There is no remainder atom. `a % b` is `a - b * (a // b)`, so an index that was taken apart by
+division and put together again cancels by plain addition. `refold` finds the remainders again
+for printing and for bounds.
+
+A variable's name gives its kind: `%i` is a loop variable, `?v` is a signed value read from a
+tensor, and anything else is a dimension. All but the signed ones are at least 0.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+Monomial: TypeAlias = "tuple[Atom, ...]"
+AtomKind: TypeAlias = Literal["var", "floordiv", "mod", "min", "max"]
+
+_PLAIN_NAME = re.compile(r"[%?]?[A-Za-z_][A-Za-z0-9_.]*")
+_KEYWORDS = ("floordiv", "mod", "min", "max", "at")
+
+
+class Atom(str):
+    """An atom is its own text, which gives it a hash and an order for free."""
+
+    kind: AtomKind
+    name: str
+    args: tuple[Dim, ...]
+    variables: frozenset[str]
+
+
+class Sym:
+    """A polynomial that is not a constant. Constants are plain `int`s."""
+
+    __slots__ = ("_hash", "terms", "variables")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+        self.variables: frozenset[str] = frozenset[str]().union(
+            *(atom.variables for monomial in terms for atom in monomial)
+        )
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sym) and self._hash == other._hash and self.terms == other.terms
+
+    def __add__(self, other: Dim) -> Dim:
+        return self if other == 0 else total((self, other))
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        terms: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in terms_of(other).items():
+                monomial = tuple(sorted(left + right)) if right else left
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return from_terms(terms)
+
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - self * (other // self)
+
+    def __repr__(self) -> str:
+        return _text(refold(self))
+
+
+Dim: TypeAlias = int | Sym
+
+
+def terms_of(e: Dim) -> Mapping[Monomial, int]:
+    return e.terms if isinstance(e, Sym) else {(): e} if e else {}
+
+
+def from_terms(terms: Mapping[Monomial, int]) -> Dim:
+    kept = {monomial: c for monomial, c in terms.items() if c}
+    return Sym(kept) if any(kept) else kept.get((), 0)
+
+
+def total(parts: Iterable[Dim]) -> Dim:
+    terms: dict[Monomial, int] = {}
+    for part in parts:
+        for monomial, c in terms_of(part).items():
+            terms[monomial] = terms.get(monomial, 0) + c
+    return from_terms(terms)
+
+
+def product(factors: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+def ceildiv(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b
+
+
+def variables(*exprs: Dim) -> frozenset[str]:
+    return frozenset[str]().union(*(e.variables for e in exprs if isinstance(e, Sym)))
+
+
+@lru_cache(maxsize=4096)
+def var(name: str) -> Sym:
+    plain = _PLAIN_NAME.fullmatch(name) and name not in _KEYWORDS
+    atom = Atom(name if plain else json.dumps(name, ensure_ascii=False))
+    atom.kind, atom.name, atom.args, atom.variables = "var", name, (), frozenset([name])
+    return Sym({(atom,): 1})
+
+
+def compound(kind: AtomKind, a: Dim, b: Dim) -> Sym:
+    """An atom of two operands, with nothing simplified."""
+    if kind in ("min", "max"):
+        a, b = sorted((a, b), key=lambda e: (isinstance(e, int), str(e)))
+        atom = Atom(f"{kind}({a}, {b})")
+    else:
+        left, right = (str(e) if isinstance(e, int) or as_atom(e) else f"({e})" for e in (a, b))
+        atom = Atom(f"({left} {kind} {right})")
+    atom.kind, atom.name, atom.args, atom.variables = kind, "", (a, b), variables(a, b)
+    return Sym({(atom,): 1})
+
+
+def as_atom(e: Dim) -> Atom | None:
+    if isinstance(e, Sym) and len(e.terms) == 1:
+        ((monomial, c),) = e.terms.items()
+        if c == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
+
+
+def name_of(e: Dim) -> str | None:
+    """The name of `e`, if it is a bare variable."""
+    atom = as_atom(e)
+    return atom.name if atom is not None and atom.kind == "var" else None
+
+
+def atoms(e: Dim) -> list[Atom]:
+    return sorted({atom for monomial in terms_of(e) for atom in monomial})
+
+
+def constant_term(e: Dim) -> int:
+    return terms_of(e).get((), 0)
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for atom in factors:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)
+
+
+def coefficient(e: Dim, atom: Atom) -> Dim:
+    """The sum of the terms that have `atom` as a factor, divided by it."""
+    return from_terms(
+        {rest: c for m, c in terms_of(e).items() if (rest := _without(m, (atom,))) is not None}
+    )
+
+
+def stride(e: Dim, name: str) -> Dim | None:
+    """How much `e` grows for each step of a variable, or None if that is not uniform."""
+    if isinstance(e, int) or name not in e.variables:
+        return 0
+    variable = var(name)
+    step = coefficient(e, atoms(variable)[0])
+    return None if name in variables(step, e - step * variable) else step
+
+
+def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
+    """`q` and `r` with `a == q * b + r`, where `r` keeps the terms that `b` does not divide."""
+    lead, scale = max(terms_of(b).items(), key=lambda term: (len(term[0]), term[0]))
+    quotient: Dim = 0
+    for monomial in sorted(terms_of(a), key=lambda m: (len(m), m), reverse=True):
+        c, rest = terms_of(a).get(monomial, 0), _without(monomial, lead)
+        if c and rest is not None and c % scale == 0:
+            part = from_terms({rest: c // scale})
+            if terms_of(multiple := part * b).keys() <= terms_of(a).keys():
+                quotient, a = quotient + part, a - multiple
+    return quotient, a
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    if b == 0:
+        return None
+    quotient, rest = divide(a, b)
+    return quotient if rest == 0 else None
+
+
+@lru_cache(maxsize=1 << 14)
+def _floordiv(a: Dim, b: Dim) -> Dim:
+    if isinstance(b, int) and b < 0:
+        return -a // -b
+    if b in (0, 1):  # Only empty tensors divide by 0, and then no one reads the answer.
+        return a
+    quotient, rest = divide(a, b)
+    if isinstance(b, int):
+        carry = constant_term(rest) // b
+        quotient, rest = quotient + carry, rest - carry * b
+        if isinstance(rest, int):
+            return quotient
+        common = math.gcd(b, *(c for monomial, c in rest.terms.items() if monomial))
+        rest, b = from_terms({m: c // common for m, c in rest.terms.items()}), b // common
+    elif rest == 0:
+        return quotient
+    offset = constant_term(rest)
+    if (inner := as_atom(rest - offset)) is not None and inner.kind == "floordiv":
+        numerator, divisor = inner.args
+        return quotient + (numerator + offset * divisor) // (divisor * b)
+    return quotient + compound("floordiv", rest, b)
+
+
+@lru_cache(maxsize=1 << 14)
+def refold(e: Dim) -> Dim:
+    """`e` with each `a - b * (a // b)` in it written as one `mod` atom."""
+    divisions = [atom for atom in atoms(e) if atom.kind == "floordiv"]
+    for atom in divisions:
+        numerator, divisor = atom.args
+        readings = [(numerator, divisor)]
+        for other in divisions:  # `f // (k * j)` is also `(f // k) // j`.
+            same = other != atom and other.args[0] == numerator
+            if same and (ratio := exact_quotient(divisor, other.args[1])) is not None:
+                readings.insert(0, (Sym({(other,): 1}), ratio))
+        for a, b in readings:
+            scale = exact_quotient(-coefficient(e, atom), b)
+            if scale is not None and all(
+                terms_of(e).get(m) == c for m, c in terms_of(scale * a).items() if m
+            ):
+                return refold(e + scale * (compound("mod", a, b) - a + b * Sym({(atom,): 1})))
+    return e
+
+
+def _text(e: Dim) -> str:
+    text = ""
+    for monomial, c in sorted(terms_of(e).items(), key=lambda t: (not t[0], t[1] < 0, t[0])):
+        factors = [*monomial, *([str(abs(c))] if abs(c) != 1 or not monomial else [])]
+        sign = (" - " if c < 0 else " + ") if text else ("-" if c < 0 else "")
+        text += sign + " * ".join(factors)
+    return text or "0"

@@ -1,0 +1,175 @@
+"""What follows from the ranges of variables: bounds, proofs and simpler expressions."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from types import MappingProxyType
+from typing import TypeAlias
+
+from tilewright.dialects.symbolic.polynomial import (
+    Atom,
+    Dim,
+    Sym,
+    atoms,
+    coefficient,
+    compound,
+    divide,
+    from_terms,
+    product,
+    refold,
+    terms_of,
+    total,
+)
+
+Ranges: TypeAlias = Mapping[str, Dim]
+"""The extent of each loop variable in scope, outermost first."""
+
+NO_RANGES: Ranges = MappingProxyType({})
+
+# A proof branches at each minimum or maximum, so its depth is limited.
+_PROOF_DEPTH = 8
+
+
+def _times(a: float, b: float) -> float:
+    return 0 if a == 0 or b == 0 else a * b
+
+
+def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[float, float]:
+    if atom.kind == "var":
+        if atom.name in ranges:
+            return 0, max(bounds(ranges[atom.name], ranges)[1] - 1, 0)
+        return -math.inf if atom.name.startswith("?") else 0, math.inf
+    (a_low, a_high), (b_low, b_high) = (bounds(arg, ranges) for arg in atom.args)
+    if atom.kind == "min":
+        return min(a_low, b_low), min(a_high, b_high)
+    if atom.kind == "max":
+        return max(a_low, b_low), max(a_high, b_high)
+    b_low, b_high = max(b_low, 1), max(b_high, 1)
+    if atom.kind == "mod":
+        return 0, min(b_high - 1, a_high if a_low >= 0 else math.inf)
+    corners = [
+        a if abs(a) == math.inf else a // b for a in (a_low, a_high) for b in (b_low, b_high)
+    ]
+    return min(corners), max(corners)
+
+
+def bounds(e: Dim, ranges: Ranges = NO_RANGES) -> tuple[float, float]:
+    """The least and greatest value that `e` may take. Either may be infinite."""
+    if isinstance(e, int):
+        return e, e
+    low = high = 0
+    for monomial, c in terms_of(refold(e)).items():
+        least = most = c
+        for atom in monomial:
+            corners = [_times(a, b) for a in (least, most) for b in _atom_bounds(atom, ranges)]
+            least, most = min(corners), max(corners)
+        low, high = low + least, high + most
+    return low, high
+
+
+def _limits(atom: Atom, upper: bool, ranges: Ranges) -> tuple[list[Dim], bool]:
+    """Expressions that bound an atom, and whether it takes all of them together to do so."""
+    if atom.kind in ("min", "max"):
+        return list(atom.args), (atom.kind == "max") == upper
+    if atom.kind == "var":
+        return ([ranges[atom.name] - 1 if upper else 0] if atom.name in ranges else []), False
+    return ([atom.args[1] - 1 if upper else 0] if atom.kind == "mod" else []), False
+
+
+def nonnegative(e: Dim, ranges: Ranges = NO_RANGES, depth: int = _PROOF_DEPTH) -> bool:
+    """Whether `e >= 0` can be proved."""
+    low, high = bounds(e, ranges)
+    if low >= 0 or high < 0 or depth == 0:
+        return low >= 0
+    e = refold(e)
+    # An inner loop's extent may mention outer variables, so it has to be eliminated before them.
+    order = {name: position for position, name in enumerate(ranges)}
+    for atom in sorted(atoms(e), key=lambda a: -order.get(a.name, len(order))):
+        scale, itself = coefficient(e, atom), Sym({(atom,): 1})
+        least, most = bounds(scale, ranges)
+        if least < 0 < most or atom in atoms(scale):
+            continue
+        if atom.kind == "floordiv" and isinstance(b := atom.args[1], int):
+            bound = atom.args[0] - (0 if most <= 0 else b - 1)
+            return nonnegative((e - scale * itself) * b + scale * bound, ranges, depth - 1)
+        limits, every = _limits(atom, most <= 0, ranges)
+        if limits:
+            proofs = (nonnegative(e + scale * (x - itself), ranges, depth - 1) for x in limits)
+            return all(proofs) if every else any(proofs)
+    return False
+
+
+def minimum(a: Dim, b: Dim, ranges: Ranges = NO_RANGES) -> Dim:
+    if nonnegative(b - a, ranges):
+        return a
+    return b if nonnegative(a - b, ranges) else compound("min", a, b)
+
+
+def maximum(a: Dim, b: Dim, ranges: Ranges = NO_RANGES) -> Dim:
+    if nonnegative(a - b, ranges):
+        return a
+    return b if nonnegative(b - a, ranges) else compound("max", a, b)
+
+
+def clamp(e: Dim, low: Dim, high: Dim) -> Dim:
+    return minimum(maximum(e, low), high)
+
+
+@lru_cache(maxsize=4096)
+def at_least(a: Dim, b: Dim) -> Dim:
+    """1 if `a >= b`, else 0. Truth values are such integers throughout."""
+    return clamp(a - b + 1, 0, 1)
+
+
+def equal(a: Dim, b: Dim) -> Dim:
+    return at_least(a, b) * at_least(b, a)
+
+
+def select(condition: Dim, a: Dim, b: Dim) -> Dim:
+    return b + condition * (a - b)
+
+
+def floordiv(a: Dim, b: Dim, ranges: Ranges) -> Dim:
+    """`a // b`, without the terms that are too small to matter."""
+    if b == 0:
+        return a
+    quotient, rest = divide(a, b)
+    if nonnegative(rest, ranges) and nonnegative(b - 1 - rest, ranges):
+        return quotient
+    if isinstance(b, int):
+        for unit in sorted({math.gcd(c, b) for c in terms_of(rest).values()} - {1}, reverse=True):
+            coarse, fine = divide(rest, unit)
+            if nonnegative(fine, ranges) and nonnegative(unit - 1 - fine, ranges):
+                return quotient + floordiv(coarse, b // unit, ranges)
+    return a // b
+
+
+_REBUILD: dict[str, Callable[[Dim, Dim, Ranges], Dim]] = {
+    "floordiv": floordiv,
+    "mod": lambda a, b, ranges: a - b * floordiv(a, b, ranges),
+    "min": minimum,
+    "max": maximum,
+}
+
+
+def substitute(e: Dim, values: Mapping[str, Dim], ranges: Ranges = NO_RANGES) -> Dim:
+    """`e` with variables replaced all at once, and what they touch simplified."""
+    if isinstance(e, int) or e.variables.isdisjoint(values):
+        return e
+    changed: dict[Atom, Dim] = {}
+    for atom in atoms(e):
+        if atom.kind == "var":
+            changed[atom] = values.get(atom.name, from_terms({(atom,): 1}))
+        elif atom.variables.isdisjoint(values):
+            changed[atom] = from_terms({(atom,): 1})
+        else:
+            a, b = (substitute(arg, values, ranges) for arg in atom.args)
+            changed[atom] = _REBUILD[atom.kind](a, b, ranges)
+    return total(product(changed[atom] for atom in m) * c for m, c in e.terms.items())
+
+
+def estimate(e: Dim, typical: int = 64) -> int:
+    """A typical value for cost models, which have to guess at open dimensions."""
+    value = substitute(e, dict.fromkeys(e.variables, typical)) if isinstance(e, Sym) else e
+    assert isinstance(value, int)
+    return value

@@ -1,0 +1,32 @@
+"""The loop-level dialect: functions over buffers."""
+
+from xdsl.ir import Dialect
+
+from tilewright.dialects.attributes import ATTRIBUTES
+from tilewright.dialects.tir import expr, ops, stmt
+from tilewright.dialects.tir.builder import Element, KernelBuilder, Names
+from tilewright.dialects.tir.convert import read_kernel, write_kernel
+from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load, Subscript, Test
+from tilewright.dialects.tir.ops import FuncOp
+from tilewright.dialects.tir.stmt import (
+    Alloc,
+    Axis,
+    Barrier,
+    Block,
+    For,
+    If,
+    Kernel,
+    LoopKind,
+    Prefetch,
+    Stmt,
+    Store,
+)
+
+TIR = Dialect("tir", ops.OPERATIONS, [ops.BufferType, *ATTRIBUTES])
+
+__all__ = [
+    "TIR", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element", "Expr",
+    "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load", "LoopKind", "Names",
+    "Prefetch", "Stmt", "Store", "Subscript", "Test", "expr", "read_kernel", "stmt",
+    "write_kernel",
+]  # fmt: skip

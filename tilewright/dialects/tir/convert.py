@@ -1,0 +1,189 @@
+"""Between a `tir.func` operation and the `Kernel` tree that passes work on."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from xdsl import ir
+from xdsl.dialects import builtin
+from xdsl.ir import Operation, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import arithmetic, expr, ops
+from tilewright.dialects.tir.builder import Names
+from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load, Subscript, Test
+from tilewright.dialects.tir.stmt import (
+    Alloc,
+    Axis,
+    Barrier,
+    Block,
+    For,
+    If,
+    Kernel,
+    Prefetch,
+    Stmt,
+    Store,
+    values,
+)
+
+
+def _type_of(buffer: Buffer) -> ops.BufferType:
+    return ops.BufferType(ops.BufferLayout(buffer.shape, buffer.dtype, buffer.scope))
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.buffers: dict[Buffer, SSAValue] = {}
+
+    def declare(self, buffer: Buffer, value: SSAValue) -> None:
+        self.buffers[buffer] = value
+        value.name_hint = buffer.name
+
+    def region(self, body: Sequence[Stmt], params: Sequence[Buffer] = ()) -> Region:
+        block = ir.Block(arg_types=map(_type_of, params))
+        for param, argument in zip(params, block.args, strict=True):
+            self.declare(param, argument)
+        for stmt in body:
+            done: dict[Expr, SSAValue] = {}
+            for node in expr.walk(*values(stmt)):
+                if (op := self.value(node, done)) is None:
+                    done[node] = done[node.children[0]]
+                else:
+                    block.add_op(op)
+                    done[node] = op.results[0]
+            block.add_op(self.statement(stmt, done))
+        return Region(block)
+
+    def value(self, node: Expr, done: dict[Expr, SSAValue]) -> Operation | None:
+        match node:
+            case Const():
+                return arithmetic.write_constant(node)
+            case Index():
+                return ops.IndexOp.make(result_types=[builtin.i64], value=node.value)
+            case Test():
+                return ops.TestOp.make(result_types=[builtin.i1], conditions=node.conditions)
+            case Load():
+                subscripts = [done[i] if isinstance(i, Expr) else i for i in node.indices]
+                result = [ops.VALUE_TYPES[node.dtype]]
+                return ops.LoadOp.at(
+                    [self.buffers[node.buffer]], subscripts, result, where=node.where
+                )
+            case _:
+                assert isinstance(node, Apply)
+                return arithmetic.write_arithmetic(node, [done[arg] for arg in node.args])
+
+    def statement(self, stmt: Stmt, done: dict[Expr, SSAValue]) -> Operation:
+        match stmt:
+            case Store():
+                subscripts = [done[i] if isinstance(i, Expr) else i for i in stmt.indices]
+                operands = [self.buffers[stmt.buffer], done[stmt.value]]
+                return ops.StoreOp.at(operands, subscripts, combiner=stmt.combiner or "")
+            case Block():
+                axes = sorted(stmt.axes, key=lambda axis: axis.reduce)
+                return ops.BlockOp.make(
+                    regions=[self.region([stmt.store])],
+                    label=stmt.name,
+                    axes=[axis.var for axis in axes],
+                    extents=[axis.extent for axis in axes],
+                    spatial=len(stmt.spatial),
+                )
+            case For():
+                return ops.ForOp.make(
+                    regions=[self.region(stmt.body)],
+                    variable=sym.var(stmt.name),
+                    extent=stmt.extent,
+                    kind=stmt.kind,
+                    lanes=stmt.lanes,
+                )
+            case If():
+                branches = [self.region(stmt.then), self.region(stmt.otherwise)]
+                return ops.IfOp.make([done[stmt.condition]], (), branches)
+            case Alloc():
+                op = ops.AllocOp.make(result_types=[_type_of(stmt.buffer)])
+                self.declare(stmt.buffer, op.buffer)
+                return op
+            case Prefetch():
+                return ops.PrefetchOp.make([self.buffers[stmt.buffer]], offset=stmt.offset)
+            case Barrier():
+                return ops.BarrierOp.make()
+
+
+def write_kernel(kernel: Kernel) -> ops.FuncOp:
+    body = _Writer().region(kernel.body, kernel.params)
+    return ops.FuncOp.make(regions=[body], sym_name=kernel.name)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.names = Names()
+        self.buffers: dict[SSAValue, Buffer] = {}
+        self.values: dict[SSAValue, Expr] = {}
+
+    def declare(self, value: SSAValue) -> Buffer:
+        if not isinstance(value.type, ops.BufferType):
+            raise VerifyException(f"a kernel's parameters are buffers, not {value.type}")
+        shape, dtype, scope = value.type.data
+        name = self.names.fresh(value.name_hint or "buffer")
+        self.buffers[value] = buffer = Buffer(name, dtype, shape, scope)
+        return buffer
+
+    def subscripts(self, subscripts: Sequence[Dim | SSAValue]) -> tuple[Subscript, ...]:
+        return tuple(
+            expr.cast(self.values[s], "int64") if isinstance(s, SSAValue) else s for s in subscripts
+        )
+
+    def body(self, region: Region) -> tuple[Stmt, ...]:
+        return tuple(stmt for op in region.block.ops if (stmt := self.operation(op)) is not None)
+
+    def operation(self, op: Operation) -> Stmt | None:
+        match op:
+            case ops.StoreOp():
+                buffer = self.buffers[op.buffer]
+                value = expr.cast(self.values[op.value], buffer.dtype)
+                return Store(
+                    buffer, self.subscripts(op.subscripts), value, op.combiner.data or None
+                )
+            case ops.BlockOp():
+                return self.block(op)
+            case ops.ForOp():
+                o = op.options
+                return For(
+                    str(o["variable"]), o["extent"], o["kind"], self.body(op.body), o["lanes"]
+                )
+            case ops.IfOp():
+                return If(self.values[op.condition], self.body(op.then), self.body(op.otherwise))
+            case ops.AllocOp():
+                return Alloc(self.declare(op.buffer))
+            case ops.PrefetchOp():
+                return Prefetch(self.buffers[op.buffer], op.offset.data)
+            case ops.BarrierOp():
+                return Barrier()
+            case ops.LoadOp():
+                value = Load(self.buffers[op.buffer], self.subscripts(op.subscripts), op.where.data)
+            case ops.IndexOp():
+                value = expr.index(op.value.data)
+            case ops.TestOp():
+                value = Test(op.conditions.data)
+            case _:
+                value = arithmetic.read_arithmetic(op, [self.values[x] for x in op.operands])
+        self.values[op.results[0]] = value
+        return None
+
+    def block(self, op: ops.BlockOp) -> Block:
+        body = self.body(op.body)
+        if len(body) != 1 or not isinstance(body[0], Store):
+            raise VerifyException(f"block '{op.label.data}' must have exactly one store")
+        axes = (
+            Axis(str(axis), extent, reduce=position >= cast(int, op.spatial.data))
+            for position, (axis, extent) in enumerate(
+                zip(op.axes.data, op.extents.data, strict=True)
+            )
+        )
+        return Block(op.label.data, tuple(axes), body[0])
+
+
+def read_kernel(func: ops.FuncOp) -> Kernel:
+    reader = _Reader()
+    params = tuple(map(reader.declare, func.body.block.args))
+    return Kernel(func.sym_name.data, params, reader.body(func.body))

@@ -1,0 +1,346 @@
+"""The values inside a kernel, as expression graphs.
+
+In the dialect these are `arith` and `math` operations. Passes work on this form, because
+substituting into a graph is much cheaper than cloning operations. Nodes are interned: equal
+expressions are the same object, so shared subexpressions stay shared through every rewrite.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tilewright import dtypes
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim, Ranges
+
+Scope: TypeAlias = Literal["global", "constant", "local"]
+"""`constant` is global memory with the same contents in every run. `local` is a thread's own."""
+
+COMPARISONS = ("eq", "ne", "lt", "le")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    dtype: str
+    shape: tuple[Dim, ...]
+    scope: Scope = "global"
+
+    @property
+    def size(self) -> Dim:
+        return sym.product(self.shape)
+
+    def __getitem__(self, indices: Subscript | Sequence[Subscript]) -> Expr:
+        return self.load(indices if isinstance(indices, Sequence) else (indices,))
+
+    def load(self, indices: Sequence[Subscript], where: Sequence[Dim] = ()) -> Expr:
+        """An element, or 0 unless each of `where` is at least 0. 16-bit floats are widened."""
+        assert len(indices) == len(self.shape), f"{self} indexed by {indices}"
+        return widen(Load(self, tuple(indices), tuple(where)))
+
+
+class _Interned(type):
+    _nodes: WeakValueDictionary[Any, Any] = WeakValueDictionary()
+
+    def __call__(cls, *fields: Any) -> Any:
+        # `repr` keeps 0.0 apart from -0.0, and makes NaN equal to itself.
+        key = (cls, *(repr(field) if isinstance(field, float) else field for field in fields))
+        if (node := cls._nodes.get(key)) is None:
+            node = cls._nodes[key] = super().__call__(*fields)
+        return node
+
+
+class Expr(metaclass=_Interned):
+    dtype: str
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+    def __add__(self, other: Operand) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: float) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: float) -> Expr:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: float) -> Expr:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self) if self.dtype in dtypes.FLOATS else 0 - self
+
+    def __lt__(self, other: Operand) -> Expr:
+        return apply("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return apply("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return apply("le", other, self)
+
+    def __and__(self, other: Operand) -> Expr:
+        return apply("and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return apply("or", self, other)
+
+    def __invert__(self) -> Expr:
+        return apply("xor", self, 1 if self.dtype == "bool" else -1)
+
+
+Subscript: TypeAlias = Dim | Expr
+"""An index. One that is computed from data is clamped to its axis, so it is always safe."""
+
+Operand: TypeAlias = Expr | float
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    dtype: str
+    value: int | float
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Expr):
+    """An index expression, as a value."""
+
+    value: Dim
+    dtype = "int64"
+
+
+@dataclass(frozen=True, eq=False)
+class Test(Expr):
+    """Whether each of some index expressions is at least 0."""
+
+    conditions: tuple[Dim, ...]
+    dtype = "bool"
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    buffer: Buffer
+    indices: tuple[Subscript, ...]
+    where: tuple[Dim, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.buffer.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return tuple(index for index in self.indices if isinstance(index, Expr))
+
+    @cached_property
+    def offset(self) -> Dim:
+        return offset_of(self.buffer, self.indices)
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Expr):
+    """Arithmetic. Integer division truncates, and gives 0 for a divisor of 0."""
+
+    op: str
+    dtype: str
+    args: tuple[Expr, ...]
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
+
+
+def offset_of(buffer: Buffer, indices: Sequence[Subscript]) -> Dim:
+    """The flat position of an element, less the part that depends on data."""
+    return sym.flatten([0 if isinstance(i, Expr) else i for i in indices], buffer.shape)
+
+
+def const(value: float, dtype: str) -> Const:
+    if dtype in dtypes.FLOATS:
+        with np.errstate(over="ignore"):
+            return Const(dtype, float(np.array(value, np.float64).astype(dtypes.to_numpy(dtype))))
+    if dtype == "bool":
+        return Const(dtype, int(value != 0))
+    bits = 8 * dtypes.itemsize(dtype)
+    low = -(1 << bits - 1) if dtype in dtypes.SIGNED else 0
+    return Const(dtype, (int(value) - low) % (1 << bits) + low)
+
+
+def index(value: Dim) -> Expr:
+    return const(value, "int64") if isinstance(value, int) else Index(value)
+
+
+def undecided(conditions: Sequence[Dim], ranges: Ranges) -> tuple[Dim, ...] | None:
+    """The conditions that may or may not hold, or None if one of them cannot."""
+    if any(sym.bounds(condition, ranges)[1] < 0 for condition in conditions):
+        return None
+    return tuple(dict.fromkeys(c for c in conditions if not sym.nonnegative(c, ranges)))
+
+
+def test(conditions: Sequence[Dim], ranges: Ranges = sym.NO_RANGES) -> Expr:
+    left = undecided(conditions, ranges)
+    return Test(left) if left else const(left is not None, "bool")
+
+
+def _alike(operands: Sequence[Operand]) -> tuple[Expr, ...]:
+    dtype = next(x.dtype for x in operands if isinstance(x, Expr))
+    return tuple(x if isinstance(x, Expr) else const(x, dtype) for x in operands)
+
+
+def apply(op: str, *operands: Operand) -> Expr:
+    args = _alike(operands)
+    assert len({arg.dtype for arg in args}) == 1, f"{op} of {[arg.dtype for arg in args]}"
+    return Apply(op, "bool" if op in COMPARISONS else args[0].dtype, args)
+
+
+def select(condition: Expr, a: Operand, b: Operand) -> Expr:
+    a, b = _alike((a, b))
+    if isinstance(condition, Const):
+        return a if condition.value else b
+    return a if a is b else Apply("select", a.dtype, (condition, a, b))
+
+
+def cast(x: Expr, dtype: str) -> Expr:
+    """A conversion of value. Floats become integers by truncation, and saturate."""
+    if x.dtype == dtype:
+        return x
+    if dtype == "bool":
+        return apply("ne", x, 0)
+    if isinstance(x, Const) and (x.dtype not in dtypes.FLOATS or dtype in dtypes.FLOATS):
+        return const(x.value, dtype)
+    if isinstance(x, Apply) and x.op == "cast" and x.args[0].dtype == dtype:
+        if x.dtype == compute_dtype(dtype):
+            return x.args[0]
+    if "float32" not in (x.dtype, dtype) and (x.dtype in HALVES or dtype in HALVES):
+        x = cast(x, "float32")
+    return Apply("cast", dtype, (x,))
+
+
+def bitcast(x: Expr, dtype: str) -> Expr:
+    return Apply("bitcast", dtype, (x,))
+
+
+HALVES = ("float16", "bfloat16")
+
+
+def compute_dtype(dtype: str) -> str:
+    """16-bit floats are a storage format: arithmetic on them is done in float32."""
+    return "float32" if dtype in HALVES else dtype
+
+
+def widen(x: Expr) -> Expr:
+    return cast(x, compute_dtype(x.dtype))
+
+
+def identity(combiner: str, dtype: str) -> Const:
+    """The value that a reduction starts from."""
+    if combiner in ("add", "mul"):
+        return const(combiner == "mul", dtype)
+    if dtype in dtypes.FLOATS:
+        return const(math.inf if combiner == "min" else -math.inf, dtype)
+    if dtype == "bool":
+        return const(combiner == "min", dtype)
+    limits = np.iinfo(dtype)
+    return const(limits.max if combiner == "min" else limits.min, dtype)
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Each node once, after its children."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((child, False) for child in reversed(node.children))
+
+
+def loads(*roots: Expr) -> list[Load]:
+    return [node for node in walk(*roots) if isinstance(node, Load)]
+
+
+def dims_of(node: Expr) -> tuple[Dim, ...]:
+    """The index expressions in one node."""
+    if isinstance(node, Load):
+        return (*(i for i in node.indices if not isinstance(i, Expr)), *node.where)
+    if isinstance(node, Test):
+        return node.conditions
+    return (node.value,) if isinstance(node, Index) else ()
+
+
+def rewrite(root: Expr, leaf: Callable[[Expr], Expr]) -> Expr:
+    """Rebuild an expression from the bottom up, with `leaf` applied to all but the arithmetic."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(root):
+        if isinstance(node, Apply):
+            args = tuple(done[arg] for arg in node.args)
+            if node.op == "select":
+                done[node] = select(*args)
+            elif node.op == "cast":
+                done[node] = cast(args[0], node.dtype)
+            else:
+                done[node] = Apply(node.op, node.dtype, args)
+        elif isinstance(node, Load) and node.children:
+            indices = tuple(done[i] if isinstance(i, Expr) else i for i in node.indices)
+            done[node] = leaf(Load(node.buffer, indices, node.where))
+        else:
+            done[node] = leaf(node)
+    return done[root]
+
+
+def substitute(root: Expr, values: Mapping[str, Dim], ranges: Ranges = sym.NO_RANGES) -> Expr:
+    """Replace index variables, and drop the conditions that `ranges` then decides."""
+
+    def each(dims: Sequence[Dim]) -> list[Dim]:
+        return [sym.substitute(dim, values, ranges) for dim in dims]
+
+    def leaf(node: Expr) -> Expr:
+        if isinstance(node, Load):
+            if (where := undecided(each(node.where), ranges)) is None:
+                return const(0, node.dtype)
+            indices = (i if isinstance(i, Expr) else each([i])[0] for i in node.indices)
+            return Load(node.buffer, tuple(indices), where)
+        if isinstance(node, Test):
+            return test(each(node.conditions), ranges)
+        return index(each([node.value])[0]) if isinstance(node, Index) else node
+
+    return rewrite(root, leaf)
+
+
+def replace_loads(root: Expr, replace: Callable[[Load], Expr]) -> Expr:
+    return rewrite(root, lambda node: replace(node) if isinstance(node, Load) else node)
+
+
+def element_of(target: Load, value: Expr, load: Load, ranges: Ranges) -> Expr:
+    """What `load` would read after `value` was stored to `target`, each of whose indices is an axis."""
+    pairs = zip(dims_of(target), dims_of(load), strict=False)
+    value = substitute(value, {name: i for axis, i in pairs if (name := sym.name_of(axis))}, ranges)
+    if not load.where:
+        return value
+    guarded = replace_loads(value, lambda x: Load(x.buffer, x.indices, (*x.where, *load.where)))
+    return guarded if isinstance(guarded, Load) else select(Test(load.where), guarded, 0)

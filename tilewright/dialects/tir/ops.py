@@ -1,0 +1,402 @@
+"""The operations of the `tir` dialect. `stmt.py` and `expr.py` say what each one means."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self, cast, get_args
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure, SymbolOpInterface
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright import dtypes
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.attributes import (
+    DTYPE_NAMES,
+    DimAttr,
+    DimsAttr,
+    PlainOp,
+    parse_arguments,
+    parse_dtype,
+    print_arguments,
+    print_body,
+)
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir.expr import Scope
+from tilewright.dialects.tir.stmt import COMBINERS, LoopKind
+
+VALUE_TYPES: dict[str, Attribute] = {
+    "bool": builtin.i1,
+    "float16": builtin.f16,
+    "bfloat16": builtin.bf16,
+    "float32": builtin.f32,
+    "float64": builtin.f64,
+    **{dtype: builtin.IntegerType(8 * dtypes.itemsize(dtype)) for dtype in dtypes.INTEGERS},
+}
+"""As `arith` wants them: integers are signless, and the operations carry the sign."""
+
+
+class BufferLayout(NamedTuple):
+    shape: tuple[Dim, ...]
+    dtype: str
+    scope: Scope = "global"
+
+
+@irdl_attr_definition
+class BufferType(Data[BufferLayout], TypeAttribute):
+    name = "tir.buffer"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> BufferLayout:
+        with parser.in_angle_brackets():
+            shape = sym.parse_dims(parser)
+            parser.parse_punctuation(",")
+            dtype = parse_dtype(parser)
+            if not parser.parse_optional_punctuation(","):
+                return BufferLayout(shape, dtype)
+            return BufferLayout(shape, dtype, cast(Scope, parser.parse_keyword_in(get_args(Scope))))
+
+    def print_parameter(self, printer: Printer) -> None:
+        shape, dtype, scope = self.data
+        where = "" if scope == "global" else f", {scope}"
+        printer.print_string(f"<{sym.dims_text(shape)}, {DTYPE_NAMES[dtype]}{where}>")
+
+
+def _parse_axis(parser: Parser) -> tuple[Dim, Dim]:
+    name = sym.parse_loop_variable(parser) or parser.raise_error("expected a name such as %i")
+    parser.parse_punctuation("<")
+    return sym.var(name), sym.parse_dim(parser)
+
+
+def _conditions_text(conditions: Sequence[Dim]) -> str:
+    """Each `e >= 0`, with the negative terms moved to the right."""
+    sides: list[str] = []
+    for e in conditions:
+        terms = sym.terms_of(sym.refold(e))
+        left = sym.from_terms({monomial: c for monomial, c in terms.items() if c > 0})
+        sides.append(f"{left} >= {left - sym.refold(e)}")
+    return f"({', '.join(sides)})"
+
+
+def _parse_conditions(parser: Parser) -> list[Dim]:
+    def one() -> Dim:
+        left = sym.parse_dim(parser)
+        parser.parse_punctuation(">")
+        parser.parse_punctuation("=")
+        return left - sym.parse_dim(parser)
+
+    return parser.parse_comma_separated_list(parser.Delimiter.PAREN, one)
+
+
+@irdl_op_definition
+class FuncOp(PlainOp):
+    """A kernel. The dimensions that it mentions are arguments too, in alphabetical order."""
+
+    name = "tir.func"
+    sym_name = prop_def(StringAttr)
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove(), NoTerminator(), SymbolOpInterface())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_symbol_name(self.sym_name)
+        print_arguments(printer, self.body.block)
+        print_body(printer, self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = parser.parse_symbol_name().data
+        return cls.make(regions=[parser.parse_region(parse_arguments(parser))], sym_name=name)
+
+    def verify_(self) -> None:
+        from tilewright.dialects.tir.verify import verify_function  # It reads these operations.
+
+        verify_function(self)
+
+
+@irdl_op_definition
+class BlockOp(PlainOp):
+    """`tir.block "name" spatial(%i < 4) reduce(%k < n) { ...; tir.store ... }`"""
+
+    name = "tir.block"
+    label = prop_def(StringAttr)
+    axes = prop_def(DimsAttr)
+    extents = prop_def(DimsAttr)
+    spatial = prop_def(DimAttr)
+    """How many of the axes are spatial. The reduction axes follow."""
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_string_literal(self.label.data)
+        axes = [f"{a} < {n}" for a, n in zip(self.axes.data, self.extents.data, strict=True)]
+        count: int = self.options["spatial"]
+        for keyword, group in (("spatial", axes[:count]), ("reduce", axes[count:])):
+            printer.print_string(f" {keyword}({', '.join(group)})" if group else "")
+        print_body(printer, self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        label = parser.parse_str_literal()
+        spatial, reduce = (
+            parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_axis(parser))
+            if parser.parse_optional_keyword(keyword)
+            else []
+            for keyword in ("spatial", "reduce")
+        )
+        return cls.make(
+            regions=[parser.parse_region([])],
+            label=label,
+            axes=[axis for axis, _ in spatial + reduce],
+            extents=[extent for _, extent in spatial + reduce],
+            spatial=len(spatial),
+        )
+
+
+@irdl_op_definition
+class ForOp(PlainOp):
+    """`tir.for %i < n`, then `parallel`, `unrolled`, `vectorized(8)` or nothing, then the body."""
+
+    name = "tir.for"
+    variable = prop_def(DimAttr)
+    extent = prop_def(DimAttr)
+    kind = prop_def(StringAttr)
+    lanes = prop_def(DimAttr, default_value=DimAttr(0))
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    def print(self, printer: Printer) -> None:
+        kind = "" if self.kind.data == "serial" else f" {self.kind.data}"
+        lanes = f"({self.lanes.data})" if self.kind.data == "vectorized" else ""
+        printer.print_string(f" {self.variable.data} < {self.extent.data}{kind}{lanes}")
+        print_body(printer, self.body)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        variable, extent = _parse_axis(parser)
+        kind, lanes = parser.parse_optional_keyword_in(get_args(LoopKind)) or "serial", 0
+        if kind == "vectorized":
+            with parser.in_parens():
+                lanes = parser.parse_integer()
+        body = parser.parse_region([])
+        return cls.make(regions=[body], variable=variable, extent=extent, kind=kind, lanes=lanes)
+
+
+@irdl_op_definition
+class IfOp(PlainOp):
+    name = "tir.if"
+    condition = operand_def(builtin.i1)
+    then = region_def("single_block")
+    otherwise = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_operand(self.condition)
+        print_body(printer, self.then)
+        if self.otherwise.block.ops:
+            printer.print_string(" else")
+            print_body(printer, self.otherwise)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        condition, then = parser.parse_operand(), parser.parse_region([])
+        has_else = parser.parse_optional_keyword("else")
+        return cls.make(
+            [condition], (), [then, parser.parse_region([]) if has_else else Region(Block())]
+        )
+
+
+@irdl_op_definition
+class AllocOp(PlainOp):
+    name = "tir.alloc"
+    buffer = result_def(BufferType)
+
+
+@irdl_op_definition
+class BarrierOp(PlainOp):
+    name = "tir.barrier"
+
+
+@irdl_op_definition
+class PrefetchOp(PlainOp):
+    name = "tir.prefetch"
+    buffer = operand_def(BufferType)
+    offset = prop_def(DimAttr)
+
+
+@irdl_op_definition
+class IndexOp(PlainOp):
+    """`tir.index %i + 1`: an index expression as an i64."""
+
+    name = "tir.index"
+    value = prop_def(DimAttr)
+    result = result_def(builtin.i64)
+    traits = traits_def(Pure())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.value.data}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.make(result_types=[builtin.i64], value=sym.parse_dim(parser))
+
+
+@irdl_op_definition
+class TestOp(PlainOp):
+    """`tir.test (%i >= 1, n >= %i)`: whether all of the comparisons hold."""
+
+    name = "tir.test"
+    conditions = prop_def(DimsAttr)
+    result = result_def(builtin.i1)
+    traits = traits_def(Pure())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {_conditions_text(self.conditions.data)}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.make(result_types=[builtin.i1], conditions=_parse_conditions(parser))
+
+
+class _Access(PlainOp):
+    """`%buffer[%i + 1, at(%value)]`, where `at` marks an index that is computed from data."""
+
+    indices = prop_def(DimsAttr)
+    computed_axes = prop_def(DimsAttr, default_value=DimsAttr(()))
+
+    @property
+    def layout(self) -> BufferLayout:
+        return cast(BufferType, self.operands[0].type).data
+
+    @property
+    def subscripts(self) -> list[Dim | SSAValue]:
+        axes = self.computed_axes.data
+        computed = dict(zip(axes, self.operands[len(self.operands) - len(axes) :], strict=True))
+        return [computed.get(axis, index) for axis, index in enumerate(self.indices.data)]
+
+    @classmethod
+    def at(
+        cls,
+        operands: Sequence[SSAValue],
+        subscripts: Sequence[Dim | SSAValue],
+        result_types: Sequence[Attribute] = (),
+        **options: Any,
+    ) -> Self:
+        computed = {axis: s for axis, s in enumerate(subscripts) if isinstance(s, SSAValue)}
+        indices = [0 if isinstance(s, SSAValue) else s for s in subscripts]
+        operands = [*operands, *computed.values()]
+        return cls.make(
+            operands, result_types, indices=indices, computed_axes=list(computed), **options
+        )
+
+    def print_element(self, printer: Printer) -> None:
+        def one(subscript: Dim | SSAValue) -> None:
+            if isinstance(subscript, SSAValue):
+                printer.print_string("at")
+                printer.print_operands([subscript])
+            else:
+                printer.print_string(str(subscript))
+
+        printer.print_operand(self.operands[0])
+        with printer.in_square_brackets():
+            printer.print_list(self.subscripts, one)
+
+    @staticmethod
+    def parse_element(parser: Parser) -> tuple[SSAValue, list[Dim | SSAValue]]:
+        def one() -> Dim | SSAValue:
+            if not parser.parse_optional_keyword("at"):
+                return sym.parse_dim(parser)
+            with parser.in_parens():
+                return parser.parse_operand()
+
+        buffer = parser.parse_operand()
+        if not isinstance(buffer.type, BufferType):
+            parser.raise_error("expected a buffer")
+        return buffer, parser.parse_comma_separated_list(parser.Delimiter.SQUARE, one)
+
+    def verify_element(self, value: SSAValue) -> None:
+        shape, dtype, _ = self.layout
+        if len(self.indices.data) != len(shape):
+            raise VerifyException(f"{len(self.indices.data)} indices for rank {len(shape)}")
+        if value.type != VALUE_TYPES[dtype]:
+            raise VerifyException(f"a value of type {value.type} for a buffer of {dtype}")
+        if any(isinstance(s, SSAValue) and s.type != builtin.i64 for s in self.subscripts):
+            raise VerifyException("a computed index must be an i64")
+
+
+@irdl_op_definition
+class LoadOp(_Access):
+    """`tir.load %x[%i - 1] if (%i >= 1)`, which is 0 where the condition fails."""
+
+    name = "tir.load"
+    buffer = operand_def(BufferType)
+    computed = var_operand_def()
+    where = prop_def(DimsAttr, default_value=DimsAttr(()))
+    result = result_def()
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        self.print_element(printer)
+        printer.print_string(f" if {_conditions_text(self.where.data)}" if self.where.data else "")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        buffer, subscripts = cls.parse_element(parser)
+        where = _parse_conditions(parser) if parser.parse_optional_keyword("if") else []
+        result = VALUE_TYPES[cast(BufferType, buffer.type).data.dtype]
+        return cls.at([buffer], subscripts, [result], where=where)
+
+    def verify_(self) -> None:
+        self.verify_element(self.result)
+
+
+@irdl_op_definition
+class StoreOp(_Access):
+    """`tir.store %v, %y[%i]`, or with a combiner `tir.store add %v, %y[%i]`."""
+
+    name = "tir.store"
+    buffer = operand_def(BufferType)
+    value = operand_def()
+    computed = var_operand_def()
+    combiner = prop_def(StringAttr, default_value=StringAttr(""))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.combiner.data} " if self.combiner.data else " ")
+        printer.print_operand(self.value)
+        printer.print_string(", ")
+        self.print_element(printer)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        combiner = parser.parse_optional_keyword_in(COMBINERS) or ""
+        value = parser.parse_operand()
+        parser.parse_punctuation(",")
+        buffer, subscripts = cls.parse_element(parser)
+        return cls.at([buffer, value], subscripts, combiner=combiner)
+
+    def verify_(self) -> None:
+        self.verify_element(self.value)
+        if self.layout.scope == "constant":
+            raise VerifyException("a constant buffer cannot be written")
+
+
+OPERATIONS: list[type[Operation]] = [
+    *(FuncOp, BlockOp, ForOp, IfOp, AllocOp, BarrierOp),
+    *(PrefetchOp, IndexOp, TestOp, LoadOp, StoreOp),
+]

@@ -1,0 +1,250 @@
+"""The statements of a kernel, as immutable trees. Each stands for one operation of the dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.tir import expr
+from tilewright.dialects.tir.expr import Buffer, Expr, Load, Subscript
+
+LoopKind: TypeAlias = Literal["serial", "parallel", "vectorized", "unrolled"]
+
+COMBINERS = ("add", "mul", "max", "min", "maxnum")
+"""`max` and `min` propagate NaN. `maxnum` skips it, and is cheaper."""
+
+
+@dataclass(frozen=True)
+class Store:
+    """Write an element, or with a combiner fold a value into it."""
+
+    buffer: Buffer
+    indices: tuple[Subscript, ...]
+    value: Expr
+    combiner: str | None = None
+
+    @property
+    def target(self) -> Load:
+        return Load(self.buffer, self.indices, ())
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    extent: Dim
+    reduce: bool = False
+
+    @property
+    def var(self) -> Dim:
+        return sym.var(self.name)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A store at every point of some axes, in no particular order: what a schedule orders.
+
+    Points that differ on a spatial axis write different elements. With a combiner, an element
+    starts from the combiner's identity and gathers the values along the reduction axes.
+    """
+
+    name: str
+    axes: tuple[Axis, ...]
+    store: Store
+
+    @property
+    def ranges(self) -> dict[str, Dim]:
+        return {axis.name: axis.extent for axis in self.axes}
+
+    @property
+    def spatial(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if not axis.reduce)
+
+
+@dataclass(frozen=True)
+class For:
+    """A loop from 0. A vectorized one is a single operation on `lanes` lanes, `extent` active."""
+
+    name: str
+    extent: Dim
+    kind: LoopKind
+    body: tuple[Stmt, ...]
+    lanes: int = 0
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    then: tuple[Stmt, ...]
+    otherwise: tuple[Stmt, ...] = ()
+
+
+@dataclass(frozen=True)
+class Alloc:
+    """A buffer that lives to the end of the enclosing body."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint to fetch a flat position into the second-level cache. It may lie past the end."""
+
+    buffer: Buffer
+    offset: Dim
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Every thread waits here for all the others."""
+
+
+Stmt: TypeAlias = Store | Block | For | If | Alloc | Prefetch | Barrier
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A function over buffers. Those that it only reads come first."""
+
+    name: str
+    params: tuple[Buffer, ...]
+    body: tuple[Stmt, ...]
+
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        """The dimensions that it takes as arguments."""
+        dims = [dim for param in self.params for dim in param.shape]
+        for stmt in walk(self.body):
+            dims += dims_of(stmt)
+            dims += [dim for node in expr.walk(*values(stmt)) for dim in expr.dims_of(node)]
+        return tuple(sorted(name for name in sym.variables(*dims) if not name.startswith("%")))
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        return tuple(stmt for stmt in walk(self.body) if isinstance(stmt, Block))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.name, self.params, self.body))
+
+
+def bodies(stmt: Stmt) -> tuple[tuple[Stmt, ...], ...]:
+    if isinstance(stmt, For):
+        return (stmt.body,)
+    if isinstance(stmt, If):
+        return stmt.then, stmt.otherwise
+    return ((stmt.store,),) if isinstance(stmt, Block) else ()
+
+
+def walk(body: Sequence[Stmt]) -> Iterator[Stmt]:
+    for stmt in body:
+        yield stmt
+        for inner in bodies(stmt):
+            yield from walk(inner)
+
+
+def values(stmt: Stmt) -> tuple[Expr, ...]:
+    """The expressions that one statement evaluates, apart from those of its children."""
+    if isinstance(stmt, Store):
+        return stmt.value, *stmt.target.children
+    return (stmt.condition,) if isinstance(stmt, If) else ()
+
+
+def dims_of(stmt: Stmt) -> Sequence[Dim]:
+    """The index expressions in one statement, apart from those in its values and children."""
+    match stmt:
+        case Store():
+            return expr.dims_of(stmt.target)
+        case Block():
+            return [axis.extent for axis in stmt.axes]
+        case For():
+            return [stmt.extent]
+        case Alloc():
+            return stmt.buffer.shape
+        case Prefetch():
+            return [stmt.offset]
+        case _:
+            return []
+
+
+def reads(body: Sequence[Stmt]) -> list[Load]:
+    return expr.loads(*(value for stmt in walk(body) for value in values(stmt)))
+
+
+def writes(body: Sequence[Stmt]) -> set[Buffer]:
+    return {stmt.buffer for stmt in walk(body) if isinstance(stmt, Store)}
+
+
+def is_parallel(body: Sequence[Stmt]) -> bool:
+    return any(isinstance(stmt, For) and stmt.kind == "parallel" for stmt in walk(body))
+
+
+def map_values(
+    body: Sequence[Stmt], change: Callable[[Expr, Ranges], Expr], ranges: Ranges = sym.NO_RANGES
+) -> tuple[Stmt, ...]:
+    """Apply `change` to each expression that is evaluated, with the loop ranges around it."""
+
+    def one(stmt: Stmt) -> Stmt:
+        match stmt:
+            case Store():
+                indices = (change(i, ranges) if isinstance(i, Expr) else i for i in stmt.indices)
+                return replace(stmt, indices=tuple(indices), value=change(stmt.value, ranges))
+            case Block():
+                (store,) = map_values([stmt.store], change, {**ranges, **stmt.ranges})
+                return replace(stmt, store=store)
+            case For():
+                inner = {**ranges, stmt.name: stmt.extent}
+                return replace(stmt, body=map_values(stmt.body, change, inner))
+            case If():
+                branches = (map_values(branch, change, ranges) for branch in bodies(stmt))
+                return If(change(stmt.condition, ranges), *branches)
+            case _:
+                return stmt
+
+    return tuple(map(one, body))
+
+
+def rename(
+    body: Sequence[Stmt], buffers: Mapping[Buffer, Buffer], dims: Mapping[str, Dim] = sym.NO_RANGES
+) -> tuple[Stmt, ...]:
+    """Replace buffers by others of the same shape, and dimensions by expressions."""
+
+    def dim(e: Dim) -> Dim:
+        return sym.substitute(e, dims)
+
+    def buffer(old: Buffer) -> Buffer:
+        return buffers.get(old) or replace(old, shape=tuple(map(dim, old.shape)))
+
+    def value(e: Expr) -> Expr:
+        e = expr.substitute(e, dims) if dims else e
+        return expr.replace_loads(e, lambda x: Load(buffer(x.buffer), x.indices, x.where))
+
+    def store(old: Store) -> Store:
+        indices = tuple(value(i) if isinstance(i, Expr) else dim(i) for i in old.indices)
+        return Store(buffer(old.buffer), indices, value(old.value), old.combiner)
+
+    def one(stmt: Stmt) -> Stmt:
+        match stmt:
+            case Store():
+                return store(stmt)
+            case Block():
+                axes = tuple(replace(axis, extent=dim(axis.extent)) for axis in stmt.axes)
+                return Block(stmt.name, axes, store(stmt.store))
+            case For():
+                return replace(stmt, extent=dim(stmt.extent), body=tuple(map(one, stmt.body)))
+            case If():
+                return If(value(stmt.condition), *(tuple(map(one, b)) for b in bodies(stmt)))
+            case Alloc():
+                return Alloc(buffer(stmt.buffer))
+            case Prefetch():
+                return Prefetch(buffer(stmt.buffer), dim(stmt.offset))
+            case Barrier():
+                return stmt
+
+    return tuple(map(one, body))

@@ -1,0 +1,112 @@
+"""The rules of a `tir.func` that no single operation can check."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.tir import expr, ops
+from tilewright.dialects.tir.convert import read_kernel
+from tilewright.dialects.tir.stmt import (
+    Alloc,
+    Block,
+    For,
+    Stmt,
+    Store,
+    bodies,
+    dims_of,
+    is_parallel,
+    reads,
+    values,
+)
+
+
+def verify_function(func: ops.FuncOp) -> None:
+    _check_load_order(func.body, {}, set())
+    _check_body(read_kernel(func).body, {}, top=True)
+
+
+def _check_load_order(
+    region: Region, sources: dict[SSAValue, frozenset[SSAValue]], stale: set[SSAValue]
+) -> None:
+    """A load takes effect in the statement that uses it, so no store may come in between."""
+    for op in region.block.ops:
+        if not stale.isdisjoint(op.operands):
+            raise VerifyException(
+                f"{op.name} uses a value that was loaded before a store to the same buffer; "
+                "keep it in a local buffer instead"
+            )
+        if op.results:
+            own = [op.buffer] if isinstance(op, ops.LoadOp) else []
+            sources[op.results[0]] = frozenset(own).union(
+                *(sources.get(x, ()) for x in op.operands)
+            )
+        elif written := {inner.buffer for inner in op.walk() if isinstance(inner, ops.StoreOp)}:
+            stale.update(value for value, buffers in sources.items() if buffers & written)
+        for inner in op.regions:
+            _check_load_order(inner, {}, stale)
+
+
+def _check_bound(dims: Sequence[Dim], ranges: Ranges) -> None:
+    for name in sorted(sym.variables(*dims)):
+        if name.startswith("%") and name not in ranges:
+            raise VerifyException(f"{name} is not the variable of an enclosing loop or block")
+
+
+def _check_body(body: Sequence[Stmt], ranges: Ranges, top: bool = False) -> None:
+    for stmt in body:
+        _check_bound(dims_of(stmt), ranges)
+        _check_bound([d for node in expr.walk(*values(stmt)) for d in expr.dims_of(node)], ranges)
+        own: Ranges = {}
+        if isinstance(stmt, Alloc):
+            _check_bound(stmt.buffer.shape, {})
+            if stmt.buffer.scope != "local" and not top:
+                raise VerifyException(f"buffer '{stmt.buffer.name}' is nested, so must be local")
+        elif isinstance(stmt, Block):
+            _check_block(stmt)
+            own = stmt.ranges
+        elif isinstance(stmt, For):
+            _check_loop(stmt, ranges)
+            own = {stmt.name: stmt.extent}
+        if clash := own.keys() & ranges.keys():
+            raise VerifyException(f"{min(clash)} is already the variable of an enclosing loop")
+        for inner in bodies(stmt):
+            _check_body(inner, {**ranges, **own})
+
+
+def _check_block(block: Block) -> None:
+    store, written = block.store, sym.variables(*expr.dims_of(block.store.target))
+    for axis in block.axes:
+        if axis.reduce and store.combiner is None:
+            raise VerifyException(f"block '{block.name}' reduces {axis.name} without a combiner")
+        if axis.reduce == (axis.name in written) and axis.extent != 1:
+            must = "must not" if axis.reduce else "must"
+            raise VerifyException(f"the store of block '{block.name}' {must} mention {axis.name}")
+    if store.target.children:
+        raise VerifyException(f"block '{block.name}' stores at a computed index; use loops")
+    for load in reads([store]):
+        if load.buffer == store.buffer and (store.combiner or load.indices != store.indices):
+            raise VerifyException(
+                f"block '{block.name}' reads an element that another of its points writes; "
+                "use loops, which have an order"
+            )
+
+
+def _check_loop(loop: For, ranges: Ranges) -> None:
+    if loop.kind == "unrolled" and not isinstance(loop.extent, int):
+        raise VerifyException(f"unrolled loop {loop.name} needs a constant extent")
+    if loop.kind == "parallel" and is_parallel(loop.body):
+        raise VerifyException(f"parallel loop {loop.name} contains another")
+    if loop.kind != "vectorized":
+        return
+    if loop.lanes < 1 or not sym.nonnegative(loop.lanes - loop.extent, ranges):
+        raise VerifyException(f"loop {loop.name} may be longer than its {loop.lanes} lanes")
+    for stmt in loop.body:
+        if not isinstance(stmt, Store):
+            raise VerifyException(f"vectorized loop {loop.name} may hold nothing but stores")
+        if any(x.buffer == stmt.buffer and x.indices != stmt.indices for x in reads(loop.body)):
+            raise VerifyException(
+                f"vectorized loop {loop.name} carries a dependence through '{stmt.buffer.name}'"
+            )

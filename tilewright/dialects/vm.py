@@ -1,0 +1,174 @@
+"""The host program: it binds and checks shapes, places tensors in memory, and calls kernels.
+
+Tensors here are memory, which kernels write in place. Dimensions are registers, which `vm.let`
+may set again, so branches and loops hand results on through dimensions and storage slots. A
+`vm.func` binds the dimensions of its arguments, and checks those that repeat.
+"""
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Dialect, ParametrizedAttribute, TypeAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import IsTerminator, NoTerminator
+
+from tilewright.dialects.attributes import DimAttr, DimsAttr, PlainOp
+from tilewright.dialects.relax import structure
+from tilewright.dialects.relax.constants import Constant
+from tilewright.dialects.relax.tensor import TensorType, dtype_of, require
+
+
+@irdl_attr_definition
+class StorageType(ParametrizedAttribute, TypeAttribute):
+    name = "vm.storage"
+
+
+@irdl_op_definition
+class FuncOp(structure.Function):
+    name = "vm.func"
+
+
+@irdl_op_definition
+class ReturnOp(PlainOp):
+    """Its operands are the `vm.alloc_output` tensors, in order."""
+
+    name = "vm.return"
+    values = var_operand_def(TensorType)
+    traits = traits_def(IsTerminator())
+
+    def verify_(self) -> None:
+        for index, value in enumerate(self.values):
+            placed = isinstance(value.owner, AllocOutputOp) and value.owner.index.data == index
+            require(placed, f"result {index} must come from vm.alloc_output with that index")
+
+
+@irdl_op_definition
+class ConstantOp(Constant):
+    name = "vm.constant"
+
+
+@irdl_op_definition
+class MatchCastOp(structure.MatchCast):
+    name = "vm.match_cast"
+
+
+@irdl_op_definition
+class LetOp(structure.Let):
+    name = "vm.let"
+
+
+@irdl_op_definition
+class CheckOp(structure.Check):
+    name = "vm.check"
+
+
+@irdl_op_definition
+class AllocTensorOp(PlainOp):
+    """A tensor that has no place yet. `vm-plan-memory` gives it one."""
+
+    name = "vm.alloc_tensor"
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
+class AllocOutputOp(PlainOp):
+    """The memory that the caller gave for one of the function's results."""
+
+    name = "vm.alloc_output"
+    index = prop_def(DimAttr)
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
+class AllocStorageOp(PlainOp):
+    """One of the context's slots, grown to `size` bytes. Growing loses its contents unless `keep`."""
+
+    name = "vm.alloc_storage"
+    slot = prop_def(DimAttr)
+    size = prop_def(DimAttr)
+    keep = prop_def(DimAttr, default_value=DimAttr(0))
+    result = result_def(StorageType)
+
+
+@irdl_op_definition
+class ViewStorageOp(PlainOp):
+    """The tensor that starts `offset` bytes into some storage."""
+
+    name = "vm.view_storage"
+    storage = operand_def(StorageType)
+    offset = prop_def(DimAttr, default_value=DimAttr(0))
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
+class ReshapeTensorOp(PlainOp):
+    """The same memory under another shape."""
+
+    name = "vm.reshape_tensor"
+    source = operand_def(TensorType)
+    result = result_def(TensorType)
+
+    def verify_(self) -> None:
+        structure.verify_view(self.source, self.result)
+
+
+@irdl_op_definition
+class CallOp(PlainOp):
+    """Runs a kernel. `dims` is as for `relax.call_tir`."""
+
+    name = "vm.call"
+    SYMBOL: ClassVar = "callee"
+    callee = prop_def(StringAttr)
+    dims = prop_def(DimsAttr, default_value=DimsAttr(()))
+    tensors = var_operand_def(TensorType)
+
+    def verify_(self) -> None:
+        structure.verify_kernel_call(self, self.callee.data, self.dims.data, self.tensors)
+
+
+@irdl_op_definition
+class CopyOp(PlainOp):
+    name = "vm.copy"
+    source = operand_def(TensorType)
+    target = operand_def(TensorType)
+
+    def verify_(self) -> None:
+        require(
+            dtype_of(self.source) == dtype_of(self.target), "a copy cannot change the element type"
+        )
+
+
+@irdl_op_definition
+class IfOp(PlainOp):
+    name = "vm.if"
+    condition = prop_def(DimAttr)
+    then = region_def("single_block")
+    otherwise = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+
+@irdl_op_definition
+class WhileOp(PlainOp):
+    name = "vm.while"
+    condition = prop_def(DimAttr)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+
+VM = Dialect(
+    "vm",
+    [
+        *(FuncOp, ReturnOp, ConstantOp, MatchCastOp, LetOp, CheckOp, CallOp, CopyOp, IfOp, WhileOp),
+        *(AllocTensorOp, AllocOutputOp, AllocStorageOp, ViewStorageOp, ReshapeTensorOp),
+    ],
+    [StorageType],
+)

@@ -1,0 +1,80 @@
+"""`tw.compile` and `tw.build`. The compiler is imported only if the cache has no answer."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, cast
+
+from tilewright.cache import cached
+from tilewright.errors import Error
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.module import Module
+from tilewright.target import parse_target
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+    from xdsl.dialects.builtin import ModuleOp
+
+__all__ = ["build", "compile"]
+
+
+def _checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]]:
+    if not isinstance(input_shapes, Mapping):
+        raise Error("input_shapes must map input names to shapes, as in {'x': (1, 3, 224, 224)}")
+    shapes: dict[str, tuple[int | str | None, ...]] = {}
+    for name, shape in cast(Mapping[str, Any], input_shapes).items():
+        dims: list[Any] = (
+            list(shape) if hasattr(shape, "__iter__") and not isinstance(shape, str) else [-1]
+        )
+        if not all(
+            d is None or (d and isinstance(d, str)) or (isinstance(d, Integral) and int(d) >= 0)
+            for d in dims
+        ):
+            raise Error(
+                f"input_shapes gives {name!r} the shape {shape!r}; each dimension must be a size, a name or None"
+            )
+        shapes[str(name)] = tuple(int(d) if isinstance(d, Integral) else d for d in dims)
+    return shapes
+
+
+def compile(
+    model: str | os.PathLike[str] | bytes | ModelProto | ModuleOp,
+    target: str = "llvm",
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    opt_level: int = 3,
+    *,
+    keep_params_as_input: bool = False,
+) -> Module:
+    """Compile an ONNX model, or an xDSL module of relax functions.
+
+    `input_shapes` fixes dimensions. There, a name ties dimensions together and `None` leaves one
+    open on its own. `opt_level` goes from 0, with no graph optimization, to 3.
+    """
+    if opt_level not in (0, 1, 2, 3):
+        raise Error(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
+    machine, shapes = parse_target(str(target)), _checked_shapes(input_shapes or {})
+
+    def run() -> Artifact:
+        from tilewright.compiler import compile_model
+
+        return compile_model(model, machine, shapes, opt_level, keep_params_as_input)
+
+    if type(model).__module__.startswith("xdsl"):
+        return Module.from_artifact(run())
+    options = {
+        "target": asdict(machine),
+        "shapes": shapes,
+        "level": int(opt_level),
+        "keep": bool(keep_params_as_input),
+    }
+    return cached(cast(Any, model), options, run)
+
+
+def build(functions: str | ModuleOp, target: str = "llvm") -> Module:
+    """Compile IR, as text or as a module. A bare `tir.func` is called on all of its buffers."""
+    from tilewright.compiler import parse_module
+
+    return compile(parse_module(functions) if isinstance(functions, str) else functions, target)

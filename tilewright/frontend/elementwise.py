@@ -1,0 +1,207 @@
+"""Operators on each element."""
+
+import math
+from functools import partial, reduce
+
+from tilewright import dtypes
+from tilewright.dialects.relax import BroadcastToOp, dtype_of, shape_of
+from tilewright.frontend.loading import dtype_name
+from tilewright.frontend.node import OPERATORS, Node, Value, operator
+
+_SAME_NAME = (
+    *(
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "And",
+        "Or",
+        "Xor",
+        "Not",
+        "Neg",
+        "Abs",
+        "Sign",
+        "IsNaN",
+        "Where",
+    ),
+    *("Exp", "Log", "Sqrt", "Erf", "Floor", "Ceil", "Relu", "Sigmoid"),
+    *(
+        "Sin",
+        "Cos",
+        "Tan",
+        "Asin",
+        "Acos",
+        "Atan",
+        "Sinh",
+        "Cosh",
+        "Tanh",
+        "Asinh",
+        "Acosh",
+        "Atanh",
+    ),
+)
+_RENAMED = {
+    "Equal": "eq",
+    "Less": "lt",
+    "LessOrEqual": "le",
+    "Round": "roundeven",
+    **{f"Bitwise{name}": name.lower() for name in ("And", "Or", "Xor", "Not")},
+}
+
+
+def _direct(name: str, n: Node, first: Value, *others: Value) -> Value:
+    return n.apply(name, first, *others)
+
+
+def _variadic(name: str, n: Node, first: Value, *others: Value) -> Value:
+    return reduce(partial(n.apply, name), others, first)
+
+
+OPERATORS.update(
+    {op: partial(_direct, _RENAMED.get(op, op.lower())) for op in (*_SAME_NAME, *_RENAMED)}
+)
+OPERATORS.update(
+    {op: partial(_variadic, name) for op, name in (("Max", "max"), ("Min", "min"), ("Sum", "add"))}
+)
+
+
+@operator("Greater", "GreaterOrEqual")
+def greater(n: Node, a: Value, b: Value) -> Value:
+    return n.apply("lt" if n.proto.op_type == "Greater" else "le", b, a)
+
+
+@operator("Mean")
+def mean(n: Node, first: Value, *others: Value) -> Value:
+    return n.apply("div", _variadic("add", n, first, *others), len(others) + 1)
+
+
+@operator("Identity")
+def identity(n: Node, x: Value) -> Value:
+    return x
+
+
+@operator("Cast")
+def cast(n: Node, x: Value) -> Value:
+    return n.cast(x, dtype_name(n.attr("to"), f"the result of {n.label}"))
+
+
+@operator("CastLike")
+def cast_like(n: Node, x: Value, like: Value) -> Value:
+    return n.cast(x, dtype_of(like))
+
+
+@operator("Reciprocal")
+def reciprocal(n: Node, x: Value) -> Value:
+    return n.apply("div", 1, x)
+
+
+@operator("Pow")
+def power(n: Node, x: Value, y: Value) -> Value:
+    dtype = dtype_of(x) if dtype_of(x) in dtypes.FLOATS else "float64"
+    return n.cast(n.apply("pow", n.cast(x, dtype), n.cast(y, dtype)), dtype_of(x))
+
+
+@operator("Mod")
+def modulo(n: Node, a: Value, b: Value) -> Value:
+    rest = n.apply("rem", a, b)
+    if n.attr("fmod", 0):
+        return rest
+    opposite = n.apply("xor", n.apply("lt", rest, 0), n.apply("lt", b, 0))
+    wraps = n.apply("and", opposite, n.apply("not", n.apply("eq", rest, 0)))
+    return n.apply("where", wraps, n.apply("add", rest, b), rest)
+
+
+@operator("IsInf")
+def is_infinite(n: Node, x: Value) -> Value:
+    above = n.apply("eq", x, math.inf if n.attr("detect_positive", 1) else math.nan)
+    return n.apply(
+        "or", above, n.apply("eq", x, -math.inf if n.attr("detect_negative", 1) else math.nan)
+    )
+
+
+@operator("Clip")
+def clip(n: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    for name, bound in (("max", low or n.attr("min", None)), ("min", high or n.attr("max", None))):
+        x = (
+            x
+            if bound is None
+            else n.apply(name, x, n.reshape(bound, ()) if isinstance(bound, Value) else bound)
+        )
+    return x
+
+
+def _below_zero(n: Node, x: Value, otherwise: Value) -> Value:
+    return n.apply("where", n.apply("lt", x, 0), otherwise, x)
+
+
+@operator("LeakyRelu")
+def leaky_relu(n: Node, x: Value) -> Value:
+    return _below_zero(n, x, n.apply("mul", x, n.attr("alpha", 0.01)))
+
+
+@operator("PRelu")
+def parametric_relu(n: Node, x: Value, slope: Value) -> Value:
+    return _below_zero(n, x, n.apply("mul", x, slope))
+
+
+def _elu(n: Node, x: Value, alpha: float) -> Value:
+    return _below_zero(n, x, n.apply("mul", n.apply("sub", n.apply("exp", x), 1), alpha))
+
+
+@operator("Elu")
+def elu(n: Node, x: Value) -> Value:
+    return _elu(n, x, n.attr("alpha", 1.0))
+
+
+@operator("Selu")
+def selu(n: Node, x: Value) -> Value:
+    return n.apply(
+        "mul",
+        _elu(n, x, n.attr("alpha", 1.67326319217681884765625)),
+        n.attr("gamma", 1.05070102214813232421875),
+    )
+
+
+def _ramp(n: Node, x: Value, slope: float, offset: float) -> Value:
+    return n.apply("min", n.apply("max", n.apply("add", n.apply("mul", x, slope), offset), 0), 1)
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(n: Node, x: Value) -> Value:
+    return _ramp(n, x, n.attr("alpha", 0.2), n.attr("beta", 0.5))
+
+
+@operator("HardSwish")
+def hard_swish(n: Node, x: Value) -> Value:
+    return n.apply("mul", x, _ramp(n, x, 1 / 6, 0.5))
+
+
+@operator("Softplus")
+def softplus(n: Node, x: Value) -> Value:
+    small = n.apply("exp", n.apply("neg", n.apply("abs", x)))
+    return n.apply("add", n.apply("relu", x), n.apply("log1p", small))
+
+
+@operator("Softsign")
+def softsign(n: Node, x: Value) -> Value:
+    return n.apply("div", x, n.apply("add", n.apply("abs", x), 1))
+
+
+@operator("Mish")
+def mish(n: Node, x: Value) -> Value:
+    return n.apply("mul", x, n.apply("tanh", softplus(n, x)))
+
+
+@operator("Gelu")
+def gelu(n: Node, x: Value) -> Value:
+    return n.apply("gelu" if n.choice("approximate", "none", "tanh") == "none" else "gelu_tanh", x)
+
+
+@operator("Dropout")
+def dropout(
+    n: Node, x: Value, ratio: Value | None = None, training: Value | None = None
+) -> list[Value]:
+    if training is not None and any(n.static(training, "training_mode")):
+        n.fail("training mode is not supported; export the model for inference")
+    kept = n.scalar(1, "bool" if n.opset >= 10 else dtype_of(x))
+    return [x, n.emit(BroadcastToOp, kept, shape=shape_of(x))]

@@ -1,0 +1,135 @@
+"""Walks an ONNX graph, and calls each node's operator to build a relax function."""
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator, MutableMapping
+from functools import cache
+
+import onnx
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region
+from xdsl.utils.exceptions import VerifyException
+
+from tilewright import dtypes
+from tilewright.dialects import relax
+from tilewright.errors import Error
+from tilewright.frontend.loading import Model, load
+from tilewright.frontend.node import OPERATORS, Node, Session, Value
+from tilewright.frontend.ordering import needed_nodes, subgraphs
+from tilewright.frontend.signature import InputShapes, input_types
+
+_DEFAULT_DOMAINS = ("", "ai.onnx")
+_OLDEST_OPSET = 7
+
+_signature = cache(inspect.signature)
+
+
+def _missing(graph: onnx.GraphProto) -> Iterator[str]:
+    for node in needed_nodes(graph):
+        if node.domain not in _DEFAULT_DOMAINS:
+            yield f"{node.domain}.{node.op_type}"
+        elif node.op_type not in OPERATORS:
+            yield node.op_type
+        for inner in subgraphs(node):
+            yield from _missing(inner)
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    version = max(
+        (x.version for x in model.opset_import if x.domain in _DEFAULT_DOMAINS), default=0
+    )
+    if not _OLDEST_OPSET <= version <= (newest := onnx.defs.onnx_opset_version()):
+        raise Error(
+            f"the model has opset {version}, but {_OLDEST_OPSET} to {newest} are supported; convert it with onnx.version_converter"
+        )
+    return version
+
+
+def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
+    convert = OPERATORS[node.proto.op_type]
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    try:
+        arguments = _signature(convert).bind(node, *inputs).arguments
+    except TypeError:
+        node.fail(f"it cannot have {len(inputs)} inputs")
+    for name, parameter in _signature(convert).parameters.items():
+        if parameter.default is not None and name in arguments and arguments[name] is None:
+            node.fail(f"the input {name!r} is required")
+    try:
+        results = convert(node, *inputs)
+    except VerifyException as error:
+        node.fail(str(error))
+    except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+        shapes = ", ".join(f"<{relax.tensor_of(x)}>" for x in inputs if x is not None)
+        raise Error(
+            f"{node.label}: its attributes do not suit the inputs {shapes} ({error})"
+        ) from error
+    return [results] if isinstance(results, Value) else list(results)
+
+
+def import_graph(
+    session: Session, graph: onnx.GraphProto, block: Block, scope: MutableMapping[str, Value]
+) -> list[Value]:
+    """Append a graph to a block, with its inputs and outer values in `scope`. Returns its outputs."""
+    nodes = needed_nodes(graph)
+    for tensor in graph.initializer:
+        if graph is not session.source.model.graph or tensor.name not in scope:
+            block.add_op(constant := session.constant(session.source.array(tensor), tensor.name))
+            scope[tensor.name] = constant.result
+    for proto in nodes:
+        node = Node(session, proto, block, scope)
+        if unknown := [name for name in proto.input if name and name not in scope]:
+            node.fail(f"nothing produces its input {unknown[0]!r}")
+        results = _convert(node, [scope[name] if name else None for name in proto.input])
+        if any(proto.output[len(results) :]):
+            node.fail(f"only its first {len(results)} outputs are supported")
+        scope.update(zip(proto.output, results, strict=False))
+    if unknown := [output.name for output in graph.output if output.name not in scope]:
+        raise Error(f"nothing produces the output {unknown[0]!r}")
+    return [scope[output.name] for output in graph.output]
+
+
+def _erase_unused(function: relax.FuncOp) -> None:
+    """Shape arithmetic was folded as it came, which left the operations that spelled it unused."""
+    for op in list(function.walk(reverse=True)):
+        if relax.is_dead(op) and op.parent is not None:
+            op.parent.erase_op(op)
+
+
+def import_model(
+    model: Model, input_shapes: InputShapes, keep_params_as_input: bool = False
+) -> ModuleOp:
+    """A module whose function `main` is the model."""
+    source = load(model)
+    graph = source.model.graph
+    if missing := Counter(_missing(graph)):
+        listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(missing.items()))
+        raise Error(f"the model uses operators that are not supported: {listed}")
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in constants]
+    # Integers and scalars act as shapes, axes and exponents, which the compiler has to know.
+    arrays = {
+        tensor.name: source.array(tensor) for tensor in graph.initializer if keep_params_as_input
+    }
+    weights = {name: x for name, x in arrays.items() if x.dtype.name in dtypes.FLOATS and x.ndim}
+
+    module = ModuleOp([])
+    with relax.KernelTable(module) as kernels:
+        session = Session(source, _opset(source.model), kernels, import_graph)
+        tensors = input_types(inputs, input_shapes, session.symbols)
+        tensors += [relax.Tensor(x.shape, x.dtype.name) for x in weights.values()]
+        names = [*(value.name for value in inputs), *weights]
+        block = Block(arg_types=map(relax.TensorType, tensors))
+        outputs = import_graph(session, graph, block, dict(zip(names, block.args, strict=True)))
+        block.add_op(relax.ReturnOp.make(outputs))
+        function = relax.FuncOp.make(
+            regions=[Region(block)],
+            sym_name="main",
+            input_names=names,
+            output_names=[output.name for output in graph.output],
+            weights=len(weights),
+        )
+        module.body.block.add_op(function)
+        _erase_unused(function)
+    return module

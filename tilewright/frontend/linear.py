@@ -1,0 +1,47 @@
+"""Matrix products."""
+
+from tilewright.dialects import relax
+from tilewright.dialects.relax import shape_of
+from tilewright.dialects.relax.tensor import replaced
+from tilewright.frontend.node import Node, Value, operator
+
+
+def _product(n: Node, a: Value, b: Value) -> Value:
+    left, right = shape_of(a), shape_of(b)
+    # A constant keeps its shape, so that it stays a constant.
+    if isinstance(right[-2], int):
+        a = n.conform(a, replaced(left, len(left) - 1, right[-2]), "the left operand")
+    else:
+        b = n.conform(b, replaced(right, len(right) - 2, left[-1]), "the right operand")
+    batch = n.broadcast_shape(left[:-2], right[:-2])
+    return n.emit(relax.MatmulOp, *(n.stretch(x, [*batch, *shape_of(x)[-2:]]) for x in (a, b)))
+
+
+@operator("MatMul")
+def matmul(n: Node, a: Value, b: Value) -> Value:
+    left, right = shape_of(a), shape_of(b)
+    if not left or not right:
+        n.fail("cannot multiply scalars")
+    y = _product(n, n.with_rank(a, 2), b if len(right) > 1 else n.reshape(b, (*right, 1)))
+    *batch, rows, columns = shape_of(y)
+    return n.reshape(y, [*batch, *[rows][: len(left) - 1], *[columns][: len(right) - 1]])
+
+
+@operator("Gemm")
+def gemm(n: Node, a: Value, b: Value, c: Value | None = None) -> Value:
+    if len(shape_of(a)) != 2 or len(shape_of(b)) != 2:
+        n.fail("both operands must be matrices")
+    a, b = (
+        n.transpose(x, (1, 0)) if n.attr(flag, 0) else x
+        for x, flag in ((a, "transA"), (b, "transB"))
+    )
+
+    def times(x: Value, factor: float) -> Value:
+        return x if factor == 1 else n.apply("mul", x, factor)
+
+    y = times(_product(n, a, b), n.attr("alpha", 1.0))
+    return (
+        y
+        if c is None or n.attr("beta", 1.0) == 0
+        else n.apply("add", y, times(c, n.attr("beta", 1.0)))
+    )

@@ -1,0 +1,60 @@
+"""Which nodes of a graph matter, and in which order they can run."""
+
+from collections.abc import Iterator
+
+import onnx
+
+from tilewright.errors import Error
+
+
+def label(node: onnx.NodeProto) -> str:
+    """How messages refer to a node."""
+    return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """A node's inputs, and the names from outside that its subgraphs use."""
+    yield from filter(None, node.input)
+    for graph in subgraphs(node):
+        own = {x.name for x in (*graph.input, *graph.initializer)} | {
+            x for n in graph.node for x in n.output
+        }
+        used = [
+            *(name for inner in graph.node for name in _reads(inner)),
+            *(x.name for x in graph.output),
+        ]
+        yield from (name for name in used if name not in own)
+
+
+def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """The nodes that the outputs depend on, in the file's order as far as that is valid."""
+    nodes = list(graph.node)
+    makers: dict[str, int] = {}
+    for position, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if makers.setdefault(name, position) != position:
+                raise Error(f"{label(node)} and {label(nodes[makers[name]])} both produce {name!r}")
+    sources = [[makers[name] for name in _reads(node) if name in makers] for node in nodes]
+    needed, pending = set[int](), [makers[x.name] for x in graph.output if x.name in makers]
+    while pending:
+        if (position := pending.pop()) not in needed:
+            needed.add(position)
+            pending += sources[position]
+
+    order: dict[int, None] = {}
+    for root in sorted(needed):
+        path = {root: iter(sources[root])}
+        while path:
+            position = next(reversed(path))
+            source = next((x for x in path[position] if x not in order), None)
+            if source is None:
+                order[path.popitem()[0]] = None
+            elif source in path:
+                raise Error(f"the graph has a cycle through {label(nodes[source])}")
+            else:
+                path[source] = iter(sources[source])
+    return [nodes[position] for position in order]

@@ -1,0 +1,133 @@
+"""Reductions, softmax and normalization."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax import dtype_of, shape_of
+from tilewright.dialects.tir.expr import compute_dtype
+from tilewright.frontend.node import OPERATORS, Node, Value, operator
+from tilewright.frontend.windows import per_channel
+
+_Reducer = Callable[[str, Value], Value]
+
+
+def _log_sum_exp(n: Node, over: _Reducer, x: Value) -> Value:
+    peak = over("max", x)
+    peak = n.apply("where", n.apply("lt", n.apply("abs", peak), float("inf")), peak, 0)
+    return n.apply(
+        "add", n.apply("log", over("add", n.apply("exp", n.apply("sub", x, peak)))), peak
+    )
+
+
+_REDUCTIONS: dict[str, Callable[[Node, _Reducer, Value], Value]] = {
+    "ReduceSum": lambda n, over, x: over("add", x),
+    "ReduceProd": lambda n, over, x: over("mul", x),
+    "ReduceMax": lambda n, over, x: over("max", x),
+    "ReduceMin": lambda n, over, x: over("min", x),
+    "ReduceMean": lambda n, over, x: over("mean", x),
+    "ReduceL1": lambda n, over, x: over("add", n.apply("abs", x)),
+    "ReduceL2": lambda n, over, x: n.apply("sqrt", over("add", n.apply("mul", x, x))),
+    "ReduceSumSquare": lambda n, over, x: over("add", n.apply("mul", x, x)),
+    "ReduceLogSum": lambda n, over, x: n.apply("log", over("add", x)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+def _reduce(n: Node, x: Value, given: Value | None = None) -> Value:
+    rank = len(shape_of(x))
+    listed: list[int] = n.static(given, "the axes") if given else n.attr("axes", [])
+    everything = [] if n.attr("noop_with_empty_axes", 0) else list(range(rank))
+    axes = sorted({n.axis(axis, rank) for axis in listed}) or everything
+    y = _REDUCTIONS[n.proto.op_type](
+        n, lambda how, x: n.emit(relax.ReduceOp, x, axes=axes, combiner=how), x
+    )
+    return (
+        y
+        if n.attr("keepdims", 1)
+        else n.reshape(y, [d for axis, d in enumerate(shape_of(y)) if axis not in axes])
+    )
+
+
+OPERATORS.update(dict.fromkeys(_REDUCTIONS, _reduce))
+
+
+def _along_axis(n: Node, x: Value, function: Callable[[Value, int], Value]) -> Value:
+    """Before opset 13, all the axes from `axis` on are taken as one."""
+    shape = shape_of(x)
+    axis = n.axis(n.attr("axis", -1 if n.opset >= 13 else 1), len(shape))
+    rows = x if n.opset >= 13 else n.reshape(x, (*shape[:axis], sym.product(shape[axis:])))
+    return n.reshape(function(rows, axis), shape)
+
+
+@operator("Softmax")
+def softmax(n: Node, x: Value) -> Value:
+    return _along_axis(n, x, lambda rows, axis: n.emit(relax.SoftmaxOp, rows, axis=axis))
+
+
+@operator("LogSoftmax")
+def log_softmax(n: Node, x: Value) -> Value:
+    def function(rows: Value, axis: int) -> Value:
+        over = partial(n.emit, relax.ReduceOp, axes=[axis])
+        shifted = n.apply("sub", rows, over(rows, combiner="max"))
+        return n.apply(
+            "sub", shifted, n.apply("log", over(n.apply("exp", shifted), combiner="add"))
+        )
+
+    return _along_axis(n, x, function)
+
+
+@operator("BatchNormalization")
+def batch_norm(n: Node, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> Value:
+    if n.attr("training_mode", 0):
+        n.fail("training mode is not supported; export the model for inference")
+    dtype = compute_dtype(dtype_of(x))
+    scale, bias, mean, variance = (n.cast(v, dtype) for v in (scale, bias, mean, variance))
+    factor = n.apply(
+        "div", scale, n.apply("sqrt", n.apply("add", variance, n.attr("epsilon", 1e-5)))
+    )
+    shift = n.apply("sub", bias, n.apply("mul", mean, factor))
+    if n.attr("spatial", 1):
+        factor, shift = (per_channel(n, v, x, "a statistic") for v in (factor, shift))
+    return n.cast(n.apply("add", n.apply("mul", n.cast(x, dtype), factor), shift), dtype_of(x))
+
+
+def _normalized(n: Node, kind: type[relax.TensorOp], x: Value, first_axis: int) -> Value:
+    rank = len(shape_of(x))
+    return n.emit(
+        kind, x, axes=list(range(n.axis(first_axis, rank), rank)), epsilon=n.attr("epsilon", 1e-5)
+    )
+
+
+@operator("LayerNormalization")
+def layer_norm(n: Node, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
+    rank = len(shape_of(x))
+    y = n.apply("mul", _normalized(n, relax.LayerNormOp, x, n.attr("axis", -1)), scale)
+    y = y if bias is None else n.apply("add", y, bias)
+    if not (n.wants(1) or n.wants(2)):
+        return [y]
+    average = partial(
+        n.emit, relax.ReduceOp, axes=list(range(n.attr("axis", -1) % rank, rank)), combiner="mean"
+    )
+    mean = average(x := n.cast(x, "float32"))
+    centered = n.apply("sub", x, mean)
+    variance = n.apply("add", average(n.apply("mul", centered, centered)), n.attr("epsilon", 1e-5))
+    return [y, mean, n.apply("div", 1, n.apply("sqrt", variance))]
+
+
+@operator("RMSNormalization")
+def rms_norm(n: Node, x: Value, scale: Value) -> Value:
+    return n.apply(
+        "mul",
+        n.cast(_normalized(n, relax.RmsNormOp, x, n.attr("axis", -1)), dtype_of(scale)),
+        scale,
+    )
+
+
+@operator("InstanceNormalization")
+def instance_norm(n: Node, x: Value, scale: Value, bias: Value) -> Value:
+    y = n.apply(
+        "mul", _normalized(n, relax.LayerNormOp, x, 2), per_channel(n, scale, x, "the scale")
+    )
+    return n.apply("add", y, per_channel(n, bias, x, "the bias"))

@@ -1,0 +1,268 @@
+"""Operators that make tensors, or change their shapes. Any shape may be known only at run time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright import dtypes
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
+from tilewright.dialects.relax.tensor import replaced
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr, expr
+from tilewright.frontend.node import HUGE, Node, Value, operator
+
+
+@operator("Constant")
+def constant(n: Node) -> Value:
+    for name, dtype in (("value_float", np.float32), ("value_int", np.int64)):
+        if (value := n.attr(name, n.attr(f"{name}s", None))) is not None:
+            return n.constant(np.array(value, dtype))
+    return n.constant(n.attr("value"))
+
+
+@operator("Shape")
+def shape(n: Node, x: Value) -> Value:
+    return n.emit(relax.ShapeTensorOp, values=shape_of(x)[n.attr("start", 0) : n.attr("end", None)])
+
+
+@operator("Size")
+def size(n: Node, x: Value) -> Value:
+    return n.number(tensor_of(x).size, "int64")
+
+
+def sizes(n: Node, dims: Sequence[Dim], what: str) -> list[Dim]:
+    for dim in dims:
+        n.check(sym.at_least(dim, 0), f"{what} ", dims, " must not be negative")
+    return list(map(n.size, dims))
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(n: Node, shape: Value) -> Value:
+    value = n.constant(n.attr("value", np.zeros(1, np.float32)).reshape(()))
+    return n.emit(relax.BroadcastToOp, value, shape=sizes(n, n.dims(shape), "the shape"))
+
+
+@operator("Expand")
+def expand(n: Node, x: Value, shape: Value) -> Value:
+    wanted = n.broadcast_shape(shape_of(x), sizes(n, n.dims(shape), "the shape"))
+    return n.emit(relax.BroadcastToOp, x, shape=wanted)
+
+
+@operator("Tile")
+def tile(n: Node, x: Value, repeats: Value) -> Value:
+    pairs = list(zip(sizes(n, n.dims(repeats), "the repeats"), shape_of(x), strict=True))
+    spaced = n.reshape(x, [d for _, dim in pairs for d in (1, dim)])
+    tiled = n.emit(relax.BroadcastToOp, spaced, shape=[d for pair in pairs for d in pair])
+    return n.reshape(tiled, [count * dim for count, dim in pairs])
+
+
+@operator("Range")
+def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
+    dtype = dtype_of(start)
+    start, limit, delta = (n.reshape(x, ()) for x in (start, limit, delta))
+    known = [None if dtype in dtypes.FLOATS else n.known(x) for x in (start, limit, delta)]
+    match known:
+        case [[first], [end], [int() as step]] if step:
+            count = sym.maximum(
+                sym.ceildiv(end - first, step) if step > 0 else sym.ceildiv(first - end, -step), 0
+            )
+            return n.compute([count], dtype, lambda i: expr.index(first + i[0] * step))
+        case _:
+            (zero,) = n.dims(n.apply("eq", delta, 0))
+            n.check(1 - sym.at_least(zero, 1), "delta must not be 0")
+            steps = n.apply(
+                "div", n.cast(n.apply("sub", limit, start), "float64"), n.cast(delta, "float64")
+            )
+            count = n.size(sym.maximum(n.dims(n.cast(n.apply("ceil", steps), "int64"))[0], 0))
+            index = n.compute([count], dtype, lambda i: expr.index(i[0]))
+            return n.apply("add", start, n.apply("mul", index, delta))
+
+
+def _is_from_data(dim: Dim) -> bool:
+    return any(name.startswith("?") for name in sym.variables(dim))
+
+
+@operator("Reshape")
+def reshape(n: Node, x: Value, shape: Value) -> Value:
+    own, asked, total = shape_of(x), n.dims(shape), tensor_of(x).size
+    misfit = ("cannot reshape ", own, " to ", asked)
+    dims: list[Dim] = []
+    inferred = [1 - sym.at_least(dim, 0) for dim in asked]
+    n.check(sym.at_least(1, sym.total(inferred)), *misfit)
+    for axis, dim in enumerate(asked):
+        n.check(sym.at_least(dim, -1), *misfit)
+        # An open dimension that is 0 stays 0: an exporter never means it to copy another.
+        if (dim == 0 or _is_from_data(dim)) and not n.attr("allowzero", 0):
+            if axis < len(own):
+                dim = sym.select(sym.equal(dim, 0), own[axis], dim)
+            else:
+                n.check(1 - sym.equal(dim, 0), *misfit)
+        dims.append(n.size(sym.select(inferred[axis], 1, dim)))
+    if (others := sym.product(dims)) == 0 and any(flag != 0 for flag in inferred):
+        n.check(1 - sym.total(inferred), *misfit)
+    rest = total // others if others != 0 else 0
+    dims = [n.size(sym.select(flag, rest, dim)) for flag, dim in zip(inferred, dims, strict=True)]
+    n.check(sym.equal(sym.product(dims), total), *misfit)
+    return n.reshape(x, dims)
+
+
+@operator("Flatten")
+def flatten(n: Node, x: Value) -> Value:
+    own, axis = shape_of(x), n.attr("axis", 1)
+    axis = axis if axis == len(own) else n.axis(axis, len(own))
+    return n.reshape(x, (sym.product(own[:axis]), sym.product(own[axis:])))
+
+
+@operator("Squeeze")
+def squeeze(n: Node, x: Value, given: Value | None = None) -> Value:
+    own = shape_of(x)
+    listed = n.static(given, "the axes") if given else n.attr("axes", None)
+    axes = (
+        {n.axis(a, len(own)) for a in listed}
+        if listed
+        else {a for a, d in enumerate(own) if d == 1}
+    )
+    for axis, dim in enumerate(own):
+        if axis in axes:
+            n.check(sym.equal(dim, 1), f"cannot squeeze axis {axis} of ", own)
+        elif not listed:
+            n.check(
+                1 - sym.equal(dim, 1),
+                "the rank would depend on the open dimensions of ",
+                own,
+                "; give the node its axes, or fix them with input_shapes",
+            )
+    x = n.conform(x, [1 if axis in axes else dim for axis, dim in enumerate(own)], "the input")
+    return n.reshape(x, [dim for axis, dim in enumerate(own) if axis not in axes])
+
+
+@operator("Unsqueeze")
+def unsqueeze(n: Node, x: Value, given: Value | None = None) -> Value:
+    listed, dims = n.static(given, "the axes") if given else n.attr("axes"), list(shape_of(x))
+    axes = sorted({n.axis(axis, len(dims) + len(listed)) for axis in listed})
+    if len(axes) < len(listed):
+        n.fail(f"the axes {listed} repeat")
+    for axis in axes:
+        dims.insert(axis, 1)
+    return n.reshape(x, dims)
+
+
+@operator("Transpose")
+def transpose(n: Node, x: Value) -> Value:
+    return n.transpose(x, n.attr("perm", range(len(shape_of(x)))[::-1]))
+
+
+@operator("Concat")
+def concat(n: Node, first: Value, *others: Value) -> Value:
+    parts = (first, *others)
+    axis = n.axis(n.attr("axis"), len(shape_of(first)))
+    common = [
+        min(dims, key=lambda dim: isinstance(dim, sym.Sym))
+        for dims in zip(*map(shape_of, parts), strict=True)
+    ]
+    fitted = (n.conform(x, replaced(common, axis, shape_of(x)[axis]), "an input") for x in parts)
+    return n.emit(relax.ConcatOp, *fitted, axis=axis)
+
+
+@operator("Split")
+def split(n: Node, x: Value, given: Value | None = None) -> list[Value]:
+    axis = n.axis(n.attr("axis", 0), len(shape_of(x)))
+    extent, count = shape_of(x)[axis], len(n.proto.output)
+    each = sym.ceildiv(extent, count) if n.opset >= 18 else extent // count
+    even = [*[each] * (count - 1), extent - each * (count - 1) if n.opset >= 18 else each]
+    lengths = sizes(n, n.dims(given) if given else n.attr("split", even), "the lengths")
+    n.check(
+        sym.equal(sym.total(lengths), extent), "the lengths ", lengths, " do not add up to ", extent
+    )
+    return [n.slice(x, axis, sym.total(lengths[:k]), length) for k, length in enumerate(lengths)]
+
+
+def _bound(index: Dim, extent: Dim, low: Dim, high: Dim) -> Dim:
+    if isinstance(index, int) and abs(index) >= HUGE:
+        return high if index > 0 else sym.minimum(low, high)
+    return sym.clamp(sym.select(sym.at_least(index, 0), index, index + extent), low, high)
+
+
+@operator("Slice")
+def take_slice(
+    n: Node,
+    x: Value,
+    starts: Value | None = None,
+    ends: Value | None = None,
+    axes: Value | None = None,
+    steps: Value | None = None,
+) -> Value:
+    shape = list(shape_of(x))
+    begins, stops = (
+        n.dims(v) if v else n.attr(name) for v, name in ((starts, "starts"), (ends, "ends"))
+    )
+    listed = n.static(axes, "the axes") if axes else n.attr("axes", range(len(begins)))
+    first: list[Dim] = [0] * len(shape)
+    strides: list[Dim] = [1] * len(shape)
+    for axis, begin, stop, step in zip(
+        listed, begins, stops, n.dims(steps) if steps else [1] * len(begins), strict=True
+    ):
+        extent = shape[axis := n.axis(axis, len(shape))]
+        n.check(1 - sym.equal(step, 0), "a step must not be 0")
+        step = sym.clamp(step, -HUGE, HUGE) if isinstance(step, int) else step
+        back = 1 - sym.at_least(step, 0)
+        start, end = (
+            _bound(begin, extent, 0, extent - back),
+            _bound(stop, extent, -back, extent - back),
+        )
+        distance = sym.maximum(sym.select(back, start - end, end - start), 0)
+        shape[axis] = n.size(sym.ceildiv(distance, sym.maximum(step, -step)))
+        first[axis], strides[axis] = n.size(start), step
+    return n.emit(relax.SliceOp, x, starts=first, steps=strides, shape=shape)
+
+
+@operator("Pad")
+def pad(
+    n: Node,
+    x: Value,
+    given: Value | None = None,
+    fill: Value | None = None,
+    axes: Value | None = None,
+) -> Value:
+    own, amounts = shape_of(x), n.dims(given) if given else n.attr("pads")
+    listed = (
+        [n.axis(axis, len(own)) for axis in n.static(axes, "the axes")] if axes else range(len(own))
+    )
+    pairs = dict(
+        zip(listed, zip(amounts[: len(listed)], amounts[len(listed) :], strict=True), strict=True)
+    )
+    before, after = ([pairs.get(axis, (0, 0))[side] for axis in range(len(own))] for side in (0, 1))
+    shape = [a + dim + b for a, dim, b in zip(before, own, after, strict=True)]
+    for dim in shape:
+        n.check(sym.at_least(dim, 0), "the pads ", amounts, " crop more than there is of ", own)
+    if (mode := n.choice("mode", "constant", "reflect", "edge", "wrap")) == "constant":
+        value = n.reshape(fill, ()) if fill else n.scalar(n.attr("value", 0), dtype_of(x))
+        return n.emit(relax.PadOp, x, value, before=before, after=after)
+
+    # What is cropped is gone before the rest is repeated.
+    starts = [sym.maximum(-a, 0) for a in before]
+    kept = [
+        dim - start - sym.maximum(-b, 0) for dim, start, b in zip(own, starts, after, strict=True)
+    ]
+    for dim, padded in zip(kept, shape, strict=True):
+        n.check(
+            sym.at_least(dim, sym.minimum(padded, 1)), f"cannot pad an empty axis in {mode} mode"
+        )
+
+    def source(index: Dim, axis: int) -> Dim:
+        dim, i = kept[axis], index - sym.maximum(before[axis], 0)
+        if before[axis] == after[axis] == 0:
+            return index
+        if mode == "reflect":
+            period = sym.maximum(2 * dim - 2, 1)
+            return starts[axis] + sym.minimum(i % period, period - i % period)
+        return starts[axis] + (
+            sym.clamp(i, 0, dim - 1) if mode == "edge" else i % sym.maximum(dim, 1)
+        )
+
+    def element(i: Sequence[Dim], x: Buffer) -> Expr:
+        return x[[source(index, axis) for axis, index in enumerate(i)]]
+
+    return n.compute(list(map(n.size, shape)), dtype_of(x), element, x)

@@ -1,0 +1,95 @@
+"""The types of a model's inputs. Those of outputs and inner values are inferred, never trusted."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import onnx
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax import Tensor
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Names
+from tilewright.errors import Error
+from tilewright.frontend.loading import dtype_name
+
+Shape: TypeAlias = Sequence[int | str | None]
+InputShapes: TypeAlias = Mapping[str, Shape]
+
+
+def _declared(value: onnx.ValueInfoProto) -> Shape | None:
+    if not value.type.HasField("tensor_type"):
+        raise Error(
+            f"input {value.name!r} is not a tensor; sequences, maps and optionals are not supported"
+        )
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    dims = value.type.tensor_type.shape.dim
+    # Exporters write these to mean that a dimension is open, not that it equals another.
+    names = [None if dim.dim_param in ("", "?", "None", "-1") else dim.dim_param for dim in dims]
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else n
+        for d, n in zip(dims, names, strict=True)
+    ]
+
+
+def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: InputShapes) -> list[Shape]:
+    declared = {value.name: _declared(value) for value in inputs}
+    sizes: dict[str, int] = {}
+    for name, shape in given.items():
+        if name not in declared:
+            raise Error(
+                f"input_shapes names {name!r}, but the inputs are {', '.join(map(repr, declared))}"
+            )
+        own = shape if declared[name] is None else declared[name] or ()
+        pairs = list(zip(own, shape, strict=False))
+        if len(own) != len(shape) or any(
+            isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs
+        ):
+            raise Error(
+                f"input_shapes gives {name!r} the shape {list(shape)}, but the model's is {list(own)}"
+            )
+        sizes |= {a: b for a, b in pairs if isinstance(a, str) and isinstance(b, int)}
+    shapes: list[Shape] = []
+    for name, own in declared.items():
+        if name in given:
+            shapes.append(
+                [
+                    a if isinstance(a, int) else b
+                    for a, b in zip(own or given[name], given[name], strict=True)
+                ]
+            )
+        elif own is None:
+            raise Error(
+                f"input {name!r} has no rank; give its shape in input_shapes, with None for open dimensions"
+            )
+        else:
+            shapes.append([sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in own])
+    return shapes
+
+
+def input_types(
+    inputs: Sequence[onnx.ValueInfoProto], given: InputShapes, names: Names
+) -> list[Tensor]:
+    shapes = _shapes(inputs, given)
+    # A leading % or ? marks another kind of variable.
+    named = dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str))
+    symbols = {
+        name: sym.var(names.fresh("_" * name.startswith(("%", "?")) + name)) for name in named
+    }
+
+    def dimension(dim: int | str | None) -> Dim:
+        return (
+            sym.var(names.fresh("dim"))
+            if dim is None
+            else symbols[dim]
+            if isinstance(dim, str)
+            else dim
+        )
+
+    return [
+        Tensor(
+            tuple(map(dimension, shape)),
+            dtype_name(value.type.tensor_type.elem_type, f"input {value.name!r}"),
+        )
+        for value, shape in zip(inputs, shapes, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""Every step from an imported graph to kernels and a host program."""

@@ -1,0 +1,125 @@
+"""Finds attention: a product, a scale, masks, a softmax and another product."""
+
+import math
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from tilewright.dialects import relax
+from tilewright.dialects.relax import Builder, shape_of
+from tilewright.passes.graph.rewriting import (
+    TablePass,
+    TablePattern,
+    commuted,
+    operands,
+    producer,
+    scaled,
+)
+
+_VIEWS = (relax.ReshapeOp, relax.TransposeOp, relax.BroadcastToOp)
+_MAX_MASKS = 3
+
+
+@dataclass(frozen=True)
+class _Scores:
+    product: relax.MatmulOp
+    scale: float = 1.0
+    masks: tuple[tuple[SSAValue, bool], ...] = ()
+    """Each mask, and whether it has to be negated."""
+    fill: float | None = None
+
+
+def _match_scores(value: SSAValue, masks_left: int = _MAX_MASKS) -> _Scores | None:
+    if not value.has_one_use():
+        return None
+    if product := producer(value, relax.MatmulOp):
+        return _Scores(product)
+    if found := scaled(value):
+        inner = _match_scores(found[0], 0)
+        return inner and _Scores(inner.product, inner.scale * found[1])
+    steps: list[tuple[SSAValue, SSAValue, bool, float | None]] = []
+    if masks_left:
+        steps += [(x, mask, False, None) for x, mask in commuted(value, "add")]
+        if choice := operands(value, "where"):
+            sides = ((choice[1], choice[2], False), (choice[2], choice[1], True))
+            steps += [
+                (x, choice[0], negate, c)
+                for x, y, negate in sides
+                if (c := relax.scalar_of(y)) is not None
+            ]
+    for x, mask, negate, fill in steps:
+        if x.type == value.type and (inner := _match_scores(x, masks_left - 1)):
+            if None in (fill, inner.fill) or fill == inner.fill:
+                masks = (*inner.masks, (mask, negate))
+                return _Scores(
+                    inner.product, inner.scale, masks, inner.fill if fill is None else fill
+                )
+    return None
+
+
+def _unguarded(weights: SSAValue) -> SSAValue | None:
+    """`p`, if the value is `where(isnan(p), 0, p)`."""
+    choice = operands(weights, "where")
+    if (
+        choice
+        and relax.scalar_of(choice[1]) == 0
+        and tuple(operands(choice[0], "isnan")) == (choice[2],)
+    ):
+        return (
+            choice[2]
+            if choice[2].uses.get_length() == 2 and choice[2].type == weights.type
+            else None
+        )
+    return None
+
+
+def _unscaled(b: Builder, x: SSAValue) -> tuple[SSAValue, float]:
+    """A value without the constant factor that was applied to it, even before some views."""
+    if (found := scaled(x)) and math.isfinite(found[1]):
+        inner, scale = _unscaled(b, found[0])
+        return inner, scale * found[1]
+    if isinstance(view := x.owner, _VIEWS):
+        inner, scale = _unscaled(b, view.inputs[0])
+        if inner is not view.inputs[0]:
+            return b.emit(type(view), inner, **view.options), scale
+    return x, 1.0
+
+
+def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
+    weights, value = op.inputs
+    unguarded = _unguarded(weights)
+    softmax, shape = producer(unguarded or weights, relax.SoftmaxOp), shape_of(weights)
+    if not softmax or softmax.axis.data != len(shape) - 1 or not weights.has_one_use():
+        return None
+    scores = _match_scores(softmax.inputs[0])
+    if not scores or len(shape) > 4 or shape_of(op.result)[:-1] != shape[:-1]:
+        return None
+    batch = (1,) * (4 - len(shape)) + shape[:-2]
+
+    def arranged(x: SSAValue, perm: tuple[int, ...]) -> SSAValue:
+        x = b.with_rank(x, 4)
+        if shape_of(x)[:2] != batch:
+            x = b.emit(relax.BroadcastToOp, x, shape=batch + shape_of(x)[2:])
+        return b.transpose(x, perm)
+
+    (query, q_scale), (key, k_scale) = (_unscaled(b, x) for x in scores.product.inputs)
+    masks = (b.apply("not", mask) if negate else mask for mask, negate in scores.masks)
+    y = b.emit(
+        relax.AttentionOp,
+        arranged(query, (0, 2, 1, 3)),
+        arranged(key, (0, 3, 1, 2)),
+        arranged(value, (0, 2, 1, 3)),
+        *(b.transpose(b.with_rank(mask, 4), (0, 1, 3, 2)) for mask in masks),
+        scale=scores.scale * q_scale * k_scale,
+        fill=-math.inf if scores.fill is None else scores.fill,
+        guard=int(unguarded is not None),
+    )
+    return b.reshape(b.transpose(y, (0, 2, 1, 3)), shape_of(op.result))
+
+
+@dataclass(frozen=True)
+class RecognizeAttention(TablePass):
+    """Rewrites `softmax(q @ k * scale + mask) @ v`, in the forms that exporters use, as attention."""
+
+    name = "relax-recognize-attention"
+    pattern = TablePattern([(relax.MatmulOp, _attention)])

@@ -1,0 +1,121 @@
+"""Constant folding, of weights and of shape arithmetic."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilewright.dialects import relax, tir
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax.constants import LITERAL_LIMIT
+from tilewright.dialects.relax.folding import fold, kernel_behind
+from tilewright.dtypes import Array
+from tilewright.passes.graph.rewriting import erase_dead, functions, producer
+from tilewright.runtime.memory import aligned_empty
+
+
+@lru_cache(maxsize=256)
+def _describe(kernel: tir.Kernel) -> str:
+    """What a kernel computes, as text that is the same in every process."""
+    parts: list[object] = [[(param.dtype, param.shape) for param in kernel.params]]
+    for block in kernel.blocks:
+        nodes = {
+            node: n for n, node in enumerate(tir.expr.walk(block.store.value, block.store.target))
+        }
+        parts += [block.axes, block.store.combiner]
+        for node in nodes:
+            own = (
+                node.op
+                if isinstance(node, tir.Apply)
+                else node.buffer.name
+                if isinstance(node, tir.Load)
+                else node
+            )
+            parts.append(
+                (own, node.dtype, tir.expr.dims_of(node), [nodes[x] for x in node.children])
+            )
+    return repr(parts)
+
+
+def _constants(
+    op: Operation, arrays: Sequence[Array], kernel: tir.Kernel
+) -> list[relax.ConstantOp]:
+    """A derived weight is named after its source and a digest of how it was made from it."""
+    sources = [
+        x.value.data for operand in op.operands if (x := producer(operand, relax.ConstantOp))
+    ]
+    recipe = repr([_describe(kernel), *(source.name or source.literal for source in sources)])
+    named = [
+        s.name.removesuffix(f".{s.derivation}") if s.derivation else s.name
+        for s in sources
+        if s.name
+    ]
+    constants: list[relax.ConstantOp] = []
+    for index, array in enumerate(arrays):
+        digest = hashlib.blake2b(f"{index}{recipe}".encode(), digest_size=6).hexdigest()
+        name = f"{named[0] if named else 'constant'}.{digest}"
+        anonymous = not named and array.size <= LITERAL_LIMIT
+        constants.append(relax.ConstantOp.of(array, *(() if anonymous else (name, digest))))
+    return constants
+
+
+class FoldingBuilder(relax.Builder):
+    """Gives a constant for an operation on constants, so that a rewrite can build on its own work."""
+
+    def emit(self, kind: type[relax.TensorOp], *operands: SSAValue, **options: Any) -> SSAValue:
+        op = kind.of(*operands, **options)
+        inputs = [array for x in operands if (array := relax.array_of(x)) is not None]
+        if len(inputs) == len(operands) and (arrays := fold(op, inputs, None)):
+            (constant,) = _constants(op, arrays, relax.definition_of(op))
+            op.drop_all_references()
+            return self.add_op(constant).result
+        return self.add_op(op).result
+
+
+def _fold_function(function: relax.FuncOp, kernels: relax.KernelTable) -> None:
+    symbolic: dict[SSAValue, Array] = {}
+    for op in list(function.walk()):
+        if op.parent is None or not isinstance(op, relax.TensorOp | relax.CallTirOp):
+            continue
+        known = (symbolic[x] if x in symbolic else relax.array_of(x) for x in op.operands)
+        inputs = [array for array in known if array is not None]
+        if len(inputs) < len(op.operands) or not (
+            arrays := fold(op, inputs, kernels, aligned_empty)
+        ):
+            continue
+        b = relax.Builder(
+            partial(Rewriter.insert_op, insertion_point=InsertPoint.before(op)), op.location
+        )
+        values: Sequence[SSAValue] = op.results
+        if all(array.dtype != object for array in arrays):
+            kernel = kernel_behind(op, kernels)
+            assert kernel is not None
+            values = [b.add_op(constant).result for constant in _constants(op, arrays, kernel)]
+        elif len(arrays) == 1 and op.operands and relax.dtype_of(op.results[0]) == "int64":
+            dims = [x if isinstance(x, sym.Sym) else int(x) for x in arrays[0].flat]
+            values = [b.reshape(b.emit(relax.ShapeTensorOp, values=dims), arrays[0].shape)]
+        for result, value, array in zip(op.results, values, arrays, strict=True):
+            if value is not result:
+                result.replace_all_uses_with(value)
+            if array.dtype == object:
+                symbolic[value] = array
+        erase_dead(op, Rewriter.erase_op)
+
+
+@dataclass(frozen=True)
+class FoldConstants(ModulePass):
+    """Evaluates operations and kernels whose operands are all constants or symbolic integers."""
+
+    name = "relax-fold-constants"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with relax.KernelTable(op) as kernels:
+            for function in functions(op):
+                _fold_function(function, kernels)

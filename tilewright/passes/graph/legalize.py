@@ -1,0 +1,94 @@
+"""From graph operations to calls of kernels, and from kernels that only reshape to views."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from tilewright.dialects import relax
+from tilewright.dialects.relax.folding import kernel_behind
+from tilewright.dialects.tir import Expr, Kernel, Load, expr, stmt
+from tilewright.passes.graph.merging import reshaped_parameter, with_parameters
+from tilewright.passes.graph.rewriting import erase_dead, functions, producer
+
+
+def _scalar(value: SSAValue, named: bool) -> Expr | None:
+    """The one element of a tensor, if it is known without running anything."""
+    if relax.tensor_of(value).size != 1:
+        return None
+    if reshape := producer(value, relax.ReshapeOp):
+        return _scalar(reshape.inputs[0], named)
+    if shape := producer(value, relax.ShapeTensorOp):
+        return expr.index(shape.values.data[0])
+    constant = producer(value, relax.ConstantOp)
+    if (
+        constant
+        and (named or not constant.value.data.name)
+        and (number := relax.scalar_of(value)) is not None
+    ):
+        return expr.const(number, relax.dtype_of(value))
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _with_scalars(kernel: Kernel, scalars: tuple[Expr | None, ...]) -> Kernel:
+    known = {param: x for param, x in zip(kernel.params, scalars, strict=False) if x is not None}
+    if not known:
+        return kernel
+
+    def element(load: Load) -> Expr:
+        return (
+            expr.select(expr.test(load.where), known[load.buffer], 0)
+            if load.buffer in known
+            else load
+        )
+
+    body = stmt.map_values(kernel.body, lambda value, _: expr.replace_loads(value, element))
+    inputs = [param for param in kernel.params[: len(scalars)] if param not in known]
+    return with_parameters(kernel.name, inputs, kernel.params[len(scalars) :], body)
+
+
+@dataclass(frozen=True)
+class Legalize(ModulePass):
+    """Replaces each operation by a call of its loop-level definition, with scalars written in."""
+
+    name = "relax-legalize"
+    scalar_weights: bool = True
+    """Whether a named weight of one element is written in too, and so stops being a parameter."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with relax.KernelTable(op) as kernels:
+            # In reverse, so that an operation's scalar operands are not yet kernels themselves.
+            for old in [x for function in functions(op) for x in function.walk(reverse=True)]:
+                if old.parent is None or (kernel := kernel_behind(old, kernels)) is None:
+                    continue
+                scalars = tuple(_scalar(x, self.scalar_weights) for x in old.operands)
+                if isinstance(old, relax.CallTirOp) and not any(scalars):
+                    continue
+                operands = list(old.operands)
+                kept = [x for x, scalar in zip(operands, scalars, strict=True) if scalar is None]
+                call = kernels.call(_with_scalars(kernel, scalars), kept)
+                call.location = old.location
+                Rewriter.replace_op(old, call)
+                for x in set(operands) - set(kept):
+                    erase_dead(x.owner, Rewriter.erase_op)  # pyright: ignore[reportArgumentType]
+
+
+@dataclass(frozen=True)
+class FindViews(ModulePass):
+    """Replaces a call by a view where the kernel's index map is the flat identity on a parameter."""
+
+    name = "relax-find-views"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with relax.KernelTable(op) as kernels:
+            for call in kernels.calls():
+                position = reshaped_parameter(kernels.kernel_of(call))
+                if position is not None and len(call.outputs) == 1 and position < len(call.inputs):
+                    view = relax.ViewOp.make([call.inputs[position]], call.result_types)
+                    view.location = call.location
+                    Rewriter.replace_op(call, view)

@@ -1,0 +1,227 @@
+"""How a kernel reads and writes, and the ways to make one kernel of two."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax.kernels import parameters, stem
+from tilewright.dialects.relax.tensor import Tensor
+from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.tir import (
+    Alloc,
+    Apply,
+    Block,
+    Buffer,
+    Expr,
+    For,
+    Kernel,
+    Load,
+    Names,
+    Stmt,
+    Store,
+    expr,
+    stmt,
+)
+
+# Limits that keep a long chain of operations from making compile time quadratic.
+_MAX_NODES, _MAX_INPUTS, _MAX_NAME_PARTS = 128, 32, 8
+
+
+def with_parameters(
+    name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer], body: Sequence[Stmt]
+) -> Kernel:
+    """A kernel whose parameters are renamed by position."""
+    tensors = ([Tensor(b.shape, b.dtype) for b in buffers] for buffers in (inputs, outputs))
+    old = (*inputs, *outputs)
+    params = tuple(
+        replace(new, scope=b.scope) for new, b in zip(parameters(*tensors), old, strict=True)
+    )
+    return Kernel(name, params, stmt.rename(body, dict(zip(old, params, strict=True))))
+
+
+def _fills(block: Block, buffer: Buffer) -> bool:
+    """Whether a block writes all of a buffer, each of whose indices is one of its axes."""
+    written = [(i, n) for i, n in zip(block.store.indices, buffer.shape, strict=False) if n != 1]
+    return block.store.buffer == buffer and written == [
+        (a.var, a.extent) for a in block.spatial if a.extent != 1
+    ]
+
+
+def injective_block(kernel: Kernel) -> Block | None:
+    """The one block of a kernel each of whose output elements is a function of its index."""
+    match kernel.body:
+        case (Block() as block,) if not block.store.combiner and _fills(block, kernel.params[-1]):
+            return block
+        case _:
+            return None
+
+
+def only_moves(block: Block) -> bool:
+    value = block.store.value
+    return isinstance(value, Load) and not value.children and not value.where
+
+
+@lru_cache(maxsize=1024)
+def reshaped_parameter(kernel: Kernel) -> int | None:
+    """The parameter that a kernel copies in flat order, if that is all that it does."""
+    block = injective_block(kernel)
+    if block and only_moves(block) and isinstance(load := block.store.value, Load):
+        return (
+            kernel.params.index(load.buffer) if load.offset == block.store.target.offset else None
+        )
+    return None
+
+
+def _readers(
+    body: Sequence[Stmt], buffer: Buffer, ranges: Ranges
+) -> Iterator[tuple[Load, Block | None, Ranges]]:
+    """Each load of a buffer, with the block and all the loops that it is in."""
+    for x in body:
+        if isinstance(x, Block):
+            yield from (
+                (load, x, {**ranges, **x.ranges})
+                for load in stmt.reads([x])
+                if load.buffer == buffer
+            )
+            continue
+        yield from (
+            (load, None, ranges) for load in expr.loads(*stmt.values(x)) if load.buffer == buffer
+        )
+        for inner in stmt.bodies(x):
+            yield from _readers(
+                inner, buffer, {**ranges, x.name: x.extent} if isinstance(x, For) else ranges
+            )
+
+
+def _is_affine(load: Load, block: Block) -> bool:
+    return all(sym.stride(load.offset, axis.name) is not None for axis in block.axes)
+
+
+def _is_dense(load: Load, block: Block) -> bool:
+    return not block.spatial or sym.stride(load.offset, block.spatial[-1].name) in (0, 1)
+
+
+def _is_contraction(block: Block) -> bool:
+    value = block.store.value
+    return (
+        block.store.combiner == "add"
+        and isinstance(value, Apply)
+        and value.op == "mul"
+        and len(expr.loads(value)) == 2
+    )
+
+
+def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, Ranges]]) -> bool:
+    size = source.store.buffer.size
+    for load, block, ranges in readers:
+        if block is None or load.children:
+            return False
+        # Padding makes a reader a little larger than what it reads, which is not reuse.
+        reused = (
+            sym.estimate(sym.product(ranges.values())) > 2 * sym.estimate(size) or len(readers) > 1
+        )
+        if not only_moves(source) and (
+            reused or (block.store.combiner == "add" and _is_contraction(block))
+        ):
+            return False
+        for new in expr.loads(
+            expr.element_of(source.store.target, source.store.value, load, ranges)
+        ):
+            if _is_affine(load, block) and not _is_affine(new, block):
+                return False
+            if (
+                reused
+                and not _is_contraction(block)
+                and _is_dense(load, block)
+                and not _is_dense(new, block)
+            ):
+                return False
+    return True
+
+
+def _fused_name(first: Kernel, second: Kernel) -> str:
+    parts = "_".join(stem(kernel.name).removeprefix("fused_") for kernel in (first, second)).split(
+        "_"
+    )
+    return "_".join(["fused", *parts[:_MAX_NAME_PARTS]])
+
+
+def _is_small(inputs: Sequence[Buffer], body: Sequence[Stmt]) -> bool:
+    sizes = (len(list(expr.walk(*stmt.values(x)))) for x in stmt.walk(body))
+    return len(inputs) <= _MAX_INPUTS and max(sizes, default=0) <= _MAX_NODES
+
+
+def is_elementwise_on(kernel: Kernel, link: Buffer) -> bool:
+    """Whether each output element reads just the element of `link` at its own flat position."""
+    if (block := injective_block(kernel)) is None or link.size != kernel.params[-1].size:
+        return False
+    reads = [load for load in stmt.reads([block]) if load.buffer == link]
+    return all(x.offset == block.store.target.offset and not (x.where or x.children) for x in reads)
+
+
+def inline_producer(
+    producer: Kernel, consumer: Kernel, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+) -> Kernel | None:
+    """One kernel that computes an injective producer's elements where they are read."""
+    link = producer.params[-1]
+    source = injective_block(producer)
+    if source is None or not _worth_inlining(source, list(_readers(consumer.body, link, {}))):
+        return None
+
+    def inlined(value: Expr, ranges: Ranges) -> Expr:
+        target, element = source.store.target, source.store.value
+        return expr.replace_loads(
+            value, lambda x: expr.element_of(target, element, x, ranges) if x.buffer == link else x
+        )
+
+    body = stmt.map_values(consumer.body, inlined)
+    return (
+        with_parameters(_fused_name(producer, consumer), inputs, outputs, body)
+        if _is_small(inputs, body)
+        else None
+    )
+
+
+def attach_epilogue(
+    producer: Kernel, consumer: Kernel, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+) -> Kernel | None:
+    """One kernel that applies an elementwise consumer to each element as the producer finishes it."""
+    link, epilogue = producer.params[-1], injective_block(consumer)
+    *before, last = producer.body or [None]
+    if epilogue is None or only_moves(epilogue) or not is_elementwise_on(consumer, link):
+        return None
+    if not isinstance(last, Block) or link in stmt.writes(producer.body[:-1]):
+        return None
+    if sym.product(axis.extent for axis in last.spatial) != link.size:
+        return None
+    body: list[Stmt] = list(producer.body[: len(before)])
+    element = last.store.value
+    if last.store.combiner:
+        taken = Names(x.buffer.name for x in stmt.walk(body) if isinstance(x, Alloc))
+        sums = Buffer(
+            taken.fresh("reduced"), link.dtype, tuple(axis.extent for axis in last.spatial)
+        )
+        element = Load(sums, tuple(axis.var for axis in last.spatial), ())
+        body += [
+            Alloc(sums),
+            replace(
+                last,
+                name=sums.name,
+                store=replace(last.store, buffer=sums, indices=element.indices),
+            ),
+        ]
+    out = consumer.params[-1]
+    indices: list[Dim] = sym.reindex(
+        expr.dims_of(last.store.target), link.shape, out.shape, last.ranges
+    )
+    value = expr.element_of(
+        epilogue.store.target, epilogue.store.value, Load(out, tuple(indices), ()), last.ranges
+    )
+    value = expr.replace_loads(value, lambda x: element if x.buffer == link else x)
+    block = Block(epilogue.name, last.spatial, Store(out, tuple(indices), value))
+    if not all(_is_affine(load, block) for load in expr.loads(value)) or not _is_small(
+        inputs, [block]
+    ):
+        return None
+    return with_parameters(_fused_name(producer, consumer), inputs, outputs, [*body, block])

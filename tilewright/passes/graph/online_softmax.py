@@ -1,0 +1,164 @@
+"""Attention as an algorithm that never holds all of its scores.
+
+A task takes a tile of queries through the keys, a block at a time, and rescales what it has summed
+whenever the running maximum rises. The queries lie along the vector lanes. So maxima and sums
+over keys need no shuffles, and the keys and values are read where they lie, with no packing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax.attention import masked
+from tilewright.dialects.relax.elementwise import broadcast_index
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, expr
+from tilewright.passes.graph.rewriting import apply_pattern
+from tilewright.target import Target, parse_target
+
+# Keys in a block: its scores stay in the first-level cache, and common tile heights divide it.
+_KEYS = 96
+
+
+def _query_tile(
+    k: KernelBuilder,
+    buffers: Sequence[Buffer],
+    b: Dim,
+    h: Dim,
+    first: Dim,
+    width: int,
+    *,
+    scale: float,
+    fill: float,
+    guard: int,
+) -> None:
+    out, query, key, value, *masks = buffers
+    queries, keys, depth, dtype = (
+        query.shape[1],
+        key.shape[1],
+        value.shape[3],
+        expr.compute_dtype(out.dtype),
+    )
+
+    def real(q: Dim) -> list[Dim]:
+        return [queries - 1 - first - q]
+
+    def state(name: str, shape: Sequence[Dim], start: float) -> Buffer:
+        return k.compute(name, shape, lambda *_: expr.const(start, dtype))
+
+    tile = k.compute(
+        "query",
+        (query.shape[3], width),
+        lambda d, q: query.load((b, first + q, h, d), real(q)) * scale,
+    )
+    # A finite start keeps `score - peak` from being NaN while every key so far is masked.
+    peak = state("peak", [width], float(np.finfo(dtype).min))
+    total, sums = state("total", [width], 0), state("sums", (depth, width), 0)
+    with k.loop("keys", sym.ceildiv(keys, _KEYS)) as block:
+        start = block * _KEYS
+        count = sym.minimum(_KEYS, keys - start, k.ranges)
+
+        def score(t: Dim, q: Dim) -> Expr:
+            places = ((m, broadcast_index(m.shape, (b, h, start + t, first + q))) for m in masks)
+            entries = [m.load(at, real(q) if at and at[-1] != 0 else ()) for m, at in places]
+            return masked(dots[t, q], entries, fill)
+
+        dots, weights = (k.alloc(name, dtype, (_KEYS, width)) for name in ("dots", "weights"))
+        k.block(
+            dots,
+            lambda t, q, d: key[b, start + t, h, d] * tile[d, q],
+            shape=(count, width),
+            over=tile.shape[:1],
+        )
+        k.block(weights, score, shape=(count, width))
+        highest = k.compute(
+            "highest", [width], lambda q, t: weights[t, q], over=[count], combiner="maxnum"
+        )
+        risen = k.compute(
+            "risen", [width], lambda q: expr.select(highest[q] > peak[q], highest[q], peak[q])
+        )
+        keep = k.compute("keep", [width], lambda q: expr.apply("exp", peak[q] - risen[q]))
+        k.block(peak, lambda q: risen[q])
+        k.block(
+            weights, lambda t, q: expr.apply("exp", weights[t, q] - peak[q]), shape=(count, width)
+        )
+        mass = k.compute("mass", [width], lambda q, t: weights[t, q], over=[count])
+        k.block(total, lambda q: total[q] * keep[q] + mass[q])
+        mixed = k.compute(
+            "mixed",
+            (depth, width),
+            lambda d, q, t: value[b, start + t, h, d] * weights[t, q],
+            over=[count],
+        )
+        k.block(sums, lambda d, q: sums[d, q] * keep[q] + mixed[d, q])
+
+    share = k.compute("share", [width], lambda q: 1 / total[q])
+    # With no keys at all the sum is empty. With the guard, so is one whose weights are 0 / 0 or NaN.
+    k.block(
+        sums,
+        lambda d, q: expr.select(
+            total[q] > 0 if guard else expr.test([keys - 1]), sums[d, q] * share[q], 0
+        ),
+    )
+    rows = sym.minimum(width, queries - first, k.ranges)
+    k.block(out, lambda q, d: sums[d, q], shape=(rows, depth), at=lambda q, d: (b, first + q, h, d))
+
+
+def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
+    batch, queries, heads, _ = buffers[0].shape
+    lanes = target.lanes(buffers[0].dtype)
+    width = lanes * target.registers // 8
+    # The queries left over go in tiles of one vector, or in one tile if their number is known.
+    whole, rest = queries // width, queries % width
+    narrow = max(lanes, rest + -rest % lanes) if isinstance(rest, int) else lanes
+    tile = partial(_query_tile, k, buffers, **options)  # pyright: ignore[reportArgumentType]
+    for first, count, size in (
+        (0, whole, width),
+        (whole * width, sym.ceildiv(rest, narrow), narrow),
+    ):
+        if count != 0:
+            with k.loop("task", batch * heads * count, "parallel") as task:
+                b, h, index = sym.unflatten(task, (batch, heads, count), k.ranges)
+                tile(b, h, first + index * size, size)
+
+
+class _Expand(RewritePattern):
+    def __init__(self, target: Target, kernels: relax.KernelTable) -> None:
+        self.target, self.kernels = target, kernels
+        self.made: dict[object, Kernel] = {}
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, relax.AttentionOp):
+            return
+        inputs = tuple(map(relax.tensor_of, op.inputs))
+        if not all(isinstance(x.shape[3], int) and x.shape[3] > 1 for x in inputs[:3]):
+            return
+        if (key := (inputs, *op.options.items())) not in self.made:
+            define = partial(_define, self.target, op.options)
+            self.made[key] = relax.define_kernel(
+                "attention", inputs, [relax.tensor_of(op.result)], define
+            )
+        call = self.kernels.call(self.made[key], op.inputs)
+        call.location = op.location
+        rewriter.replace(op, call)
+
+
+@dataclass(frozen=True)
+class OnlineSoftmax(ModulePass):
+    """Turns attention into a kernel that keeps only a block of scores, by online softmax."""
+
+    name = "relax-online-softmax"
+    target: str = "llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with relax.KernelTable(op) as kernels:
+            apply_pattern(op, _Expand(parse_target(self.target), kernels))

@@ -1,0 +1,156 @@
+"""Finds the norms, activations and rotary embeddings that exporters spell out in small steps."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from tilewright import dtypes
+from tilewright.dialects import relax
+from tilewright.dialects.relax import ELEMENTWISE, Builder, shape_of
+from tilewright.dialects.symbolic import Dim
+from tilewright.passes.graph.rewriting import (
+    TablePass,
+    TablePattern,
+    commuted,
+    operands,
+    producer,
+    scalar_operand,
+    scaled,
+)
+
+# Exporters spread an activation's factors over at most this many products.
+_PRODUCT_DEPTH = 3
+
+
+def _close(number: float, wanted: float) -> bool:
+    return math.isclose(number, wanted, rel_tol=1e-6)
+
+
+def _factors(
+    value: SSAValue, whole: SSAValue | None, depth: int = _PRODUCT_DEPTH
+) -> tuple[float, list[SSAValue]]:
+    """A product's constant and its other factors. `whole` is not taken apart."""
+    if value is not whole and depth:
+        if found := scaled(value):
+            constant, rest = _factors(found[0], whole, depth - 1)
+            return constant * found[1], rest
+        if pair := operands(value, "mul"):
+            (a, left), (b, right) = (_factors(x, whole, depth - 1) for x in pair)
+            return a * b, left + right
+    return 1.0, [value]
+
+
+def _is_product(value: SSAValue, constant: float, x: SSAValue, *others: SSAValue) -> bool:
+    found, factors = _factors(value, x)
+    return _close(found, constant) and sorted(map(id, factors)) == sorted(map(id, (x, *others)))
+
+
+def _gelu_inputs(curve: SSAValue) -> Iterator[tuple[str, SSAValue]]:
+    """The `x` for which `curve` is the erf or the tanh inside a GELU of `x`."""
+    for argument in operands(curve, "erf"):
+        if (found := scaled(argument)) and _close(found[1], math.sqrt(0.5)):
+            yield "gelu", found[0]
+    for argument in operands(curve, "tanh"):
+        if (found := scaled(argument)) and _close(found[1], math.sqrt(2 / math.pi)):
+            for x, cubic in commuted(found[0], "add"):
+                if _is_product(cubic, 0.044715, x, x, x):
+                    yield "gelu_tanh", x
+
+
+def _gelu(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    for gate in _factors(op.result, None)[1]:
+        if (shifted := scalar_operand(gate, "add")) and shifted[1] == 1:
+            for name, x in _gelu_inputs(shifted[0]):
+                if x.type == op.result.type and _is_product(op.result, 0.5, x, gate):
+                    return b.apply(name, x)
+    return None
+
+
+def _silu(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    for x, gate in commuted(op.result, "mul"):
+        if tuple(operands(gate, "sigmoid")) == (x,):
+            return b.apply("silu", x)
+    return None
+
+
+def _mean_of(value: SSAValue) -> tuple[SSAValue, tuple[Dim, ...]] | None:
+    op = producer(value, relax.ReduceOp)
+    return (op.inputs[0], op.axes.data) if op and op.combiner.data == "mean" else None
+
+
+def _quotients(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
+    if pair := operands(value, "div"):
+        yield pair[0], pair[1]
+    for x, inverse in commuted(value, "mul"):
+        if (pair := operands(inverse, "div")) and relax.scalar_of(pair[0]) == 1:
+            yield x, pair[1]
+
+
+def _rms_norm(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    for x, root in _quotients(op.result):
+        for variance in operands(root, "sqrt"):
+            squares, epsilon = scalar_operand(variance, "add") or (variance, 0.0)
+            mean = _mean_of(squares)
+            if mean and x.type == op.result.type and tuple(operands(mean[0], "mul")) == (x, x):
+                return b.emit(relax.RmsNormOp, x, axes=mean[1], epsilon=epsilon)
+    return None
+
+
+def _layer_norm(b: Builder, op: relax.RmsNormOp) -> SSAValue | None:
+    if (pair := operands(op.inputs[0], "sub")) and _mean_of(pair[1]) == (pair[0], op.axes.data):
+        return b.emit(relax.LayerNormOp, pair[0], **op.options)
+    return None
+
+
+def _is_half(value: SSAValue, x: SSAValue, second: bool) -> bool:
+    *leading, length = shape_of(x)
+    wanted = ((*[0] * len(leading), length // 2 * second), {1}, (*leading, length // 2))
+    op = producer(value, relax.SliceOp)
+    return bool(
+        op and op.inputs[0] is x and (op.starts.data, set(op.steps.data), op.shape.data) == wanted
+    )
+
+
+def _is_rotated(value: SSAValue, x: SSAValue) -> bool:
+    op = producer(value, relax.ConcatOp)
+    if (
+        not op
+        or value.type != x.type
+        or len(op.inputs) != 2
+        or op.axis.data != len(shape_of(x)) - 1
+    ):
+        return False
+    negated = operands(op.inputs[0], "neg")
+    return bool(negated) and _is_half(negated[0], x, True) and _is_half(op.inputs[1], x, False)
+
+
+def _rotary(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    for straight, turned in (
+        commuted(op.result, "add") if relax.dtype_of(op.result) in dtypes.FLOATS else ()
+    ):
+        for x, cos in commuted(straight, "mul"):
+            for rotated, sin in commuted(turned, "mul"):
+                if x.type == op.result.type and _is_rotated(rotated, x):
+                    return b.emit(relax.RotaryOp, x, cos, sin)
+    return None
+
+
+@dataclass(frozen=True)
+class RecognizeLayers(TablePass):
+    """Rewrites spelled-out layer norms, RMS norms, GELUs, SiLUs and rotary embeddings as one each."""
+
+    name = "relax-recognize-layers"
+    pattern = TablePattern(
+        [
+            *(
+                (ELEMENTWISE[name], rewrite)
+                for name in ("mul", "div")
+                for rewrite in (_gelu, _rms_norm)
+            ),
+            (ELEMENTWISE["mul"], _silu),
+            (ELEMENTWISE["add"], _rotary),
+            (relax.RmsNormOp, _layer_norm),
+        ]
+    )

@@ -1,0 +1,127 @@
+"""Local identities: operations that do nothing, and pairs that are one."""
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from tilewright import dtypes
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax import ELEMENTWISE, Builder, shape_of
+from tilewright.dialects.relax.windows import Window
+from tilewright.passes.graph.rewriting import (
+    TablePass,
+    TablePattern,
+    commuted,
+    producer,
+    scalar_operand,
+)
+
+
+def _same_type(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    return op.inputs[0] if op.inputs[0].type == op.result.type else None
+
+
+def _whole_slice(b: Builder, op: relax.SliceOp) -> SSAValue | None:
+    return _same_type(b, op) if set(op.steps.data) <= {1} and set(op.starts.data) <= {0} else None
+
+
+def _no_padding(b: Builder, op: relax.PadOp) -> SSAValue | None:
+    return op.inputs[0] if {*op.before.data, *op.after.data} <= {0} else None
+
+
+def _empty_parts(b: Builder, op: relax.ConcatOp) -> SSAValue | None:
+    parts = [x for x in op.inputs if shape_of(x)[op.options["axis"]] != 0] or [op.inputs[0]]
+    if len(parts) == 1:
+        return parts[0]
+    return b.emit(relax.ConcatOp, *parts, **op.options) if len(parts) < len(op.inputs) else None
+
+
+def _two_reshapes(b: Builder, op: relax.ReshapeOp) -> SSAValue | None:
+    inner = producer(op.inputs[0], relax.ReshapeOp)
+    if inner and relax.tensor_of(inner.inputs[0]).size == relax.tensor_of(op.result).size:
+        return b.reshape(inner.inputs[0], op.shape.data)
+    return None
+
+
+def _two_transposes(b: Builder, op: relax.TransposeOp) -> SSAValue | None:
+    perm: tuple[int, ...] = op.options["perm"]
+    if inner := producer(op.inputs[0], relax.TransposeOp):
+        return b.transpose(inner.inputs[0], [inner.options["perm"][axis] for axis in perm])
+    return op.inputs[0] if list(perm) == sorted(perm) else None
+
+
+def _take_constant(b: Builder, op: relax.TakeOp) -> SSAValue | None:
+    """One known index is a slice, which fuses more freely."""
+    x, axis = op.inputs[0], op.options["axis"]
+    if (index := relax.scalar_of(op.inputs[1])) is None or not isinstance(
+        n := shape_of(x)[axis], int
+    ):
+        return None
+    return (
+        b.reshape(b.slice(x, axis, index % n, 1), shape_of(op.result)) if -n <= index < n else None
+    )
+
+
+def _times_one(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    found = scalar_operand(op.result, op.name.removeprefix("relax."))
+    return found[0] if found and found[1] == 1 else None
+
+
+def _plus_zero(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    for x, c in commuted(op.result, "add"):
+        zeros = relax.array_of(c) if x.type == op.result.type else None
+        if zeros is not None and zeros.size and zeros.flat[0] == 0 and not zeros.any():
+            return x
+    return None
+
+
+def _small_power(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    match scalar_operand(op.result, "pow"):
+        case (x, 2):
+            return b.apply("mul", x, x)
+        case (x, 3) if relax.dtype_of(x) in dtypes.FLOATS[2:]:
+            return b.apply("mul", b.apply("mul", x, x), x)
+        case _:
+            return None
+
+
+def _padded_conv(b: Builder, op: relax.ConvOp) -> SSAValue | None:
+    if not (pad := producer(op.inputs[0], relax.PadOp)) or relax.scalar_of(pad.inputs[1]) != 0:
+        return None
+    window = Window((), (), (), op.layout.data)
+    before, after = window.split(pad.before.data), window.split(pad.after.data)
+    amounts = [*before[2], *after[2]]
+    if {*before[:2], *after[:2]} != {0} or not all(map(sym.nonnegative, amounts)):
+        return None
+    pads = [a + b for a, b in zip(op.pads.data, amounts, strict=True)]
+    return b.emit(relax.ConvOp, pad.inputs[0], op.inputs[1], **op.options | {"pads": pads})
+
+
+VIEW_REWRITES = [
+    (relax.ReshapeOp, _same_type),
+    (relax.ReshapeOp, _two_reshapes),
+    (relax.TransposeOp, _two_transposes),
+]
+
+
+@dataclass(frozen=True)
+class Simplify(TablePass):
+    """Removes operations that do nothing, and merges pairs that are one."""
+
+    name = "relax-simplify"
+    pattern = TablePattern(
+        [
+            *VIEW_REWRITES,
+            (relax.BroadcastToOp, _same_type),
+            (relax.CastOp, _same_type),
+            (relax.SliceOp, _whole_slice),
+            (relax.PadOp, _no_padding),
+            (relax.ConcatOp, _empty_parts),
+            (relax.TakeOp, _take_constant),
+            (relax.ConvOp, _padded_conv),
+            *((ELEMENTWISE[name], _times_one) for name in ("mul", "div", "pow")),
+            (ELEMENTWISE["add"], _plus_zero),
+            (ELEMENTWISE["pow"], _small_power),
+        ]
+    )

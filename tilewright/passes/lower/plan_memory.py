@@ -1,0 +1,186 @@
+"""Places tensors in arenas, so that those which are never live together share memory.
+
+All tensors whose sizes follow from the inputs' shapes share one arena, reserved before any kernel
+runs. A size that only data can tell needs an arena that is reserved once the size is known.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import count
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects import tir, vm
+from tilewright.dialects.relax import tensor_of
+from tilewright.dialects.relax.structure import bare_symbols, bound_symbols, mentioned_symbols
+from tilewright.dialects.symbolic import Dim
+from tilewright.runtime.memory import ALIGNMENT
+
+
+@dataclass(eq=False)
+class _Lifetime:
+    op: vm.AllocTensorOp
+    start: int
+    end: int
+
+    @property
+    def size(self) -> Dim:
+        return sym.ceildiv(tensor_of(self.op.result).nbytes, ALIGNMENT) * ALIGNMENT
+
+
+def _lifetimes(function: vm.FuncOp) -> dict[Operation, _Lifetime]:
+    """From each allocation to the last use of it or of any view of it."""
+    owners: dict[SSAValue, _Lifetime] = {}
+    clock = count()
+
+    def visit(block: Block) -> set[_Lifetime]:
+        used: set[_Lifetime] = set()
+        for op in block.ops:
+            start = next(clock)
+            mine = {owners[x] for x in op.operands if x in owners}
+            # What a loop's body uses from outside has to last through every turn.
+            mine.update(x for region in op.regions for x in visit(region.block) if x.start < start)
+            end = next(clock)
+            for lifetime in mine:
+                lifetime.end = end
+            used |= mine
+            if isinstance(op, vm.AllocTensorOp):
+                owners[op.result] = _Lifetime(op, start, end)
+            elif isinstance(op, vm.ReshapeTensorOp) and op.source in owners:
+                owners[op.result] = owners[op.source]
+        return used
+
+    visit(function.body.block)
+    return {lifetime.op: lifetime for lifetime in owners.values()}
+
+
+def _pack_static(tensors: Sequence[_Lifetime]) -> tuple[dict[_Lifetime, Dim], int]:
+    """Each tensor goes in the lowest gap that holds it, which is also likely to be in cache."""
+    offsets: dict[_Lifetime, Dim] = {}
+    live: list[tuple[int, int, int]] = []
+    top = 0
+    for tensor in tensors:
+        live = sorted(entry for entry in live if entry[2] > tensor.start)
+        offset, size = 0, sym.constant_term(tensor.size)
+        for begin, end, _ in live:
+            if begin - offset >= size:
+                break
+            offset = end
+        live.append((offset, offset + size, tensor.end))
+        offsets[tensor], top = offset, max(top, offset + size)
+    return offsets, top
+
+
+def _share_dynamic(tensors: Sequence[_Lifetime]) -> list[tuple[Dim, list[_Lifetime]]]:
+    """Slots, each with its size and its tenants. A tensor takes the smallest that surely holds it."""
+    slots: list[tuple[Dim, list[_Lifetime]]] = []
+    busy: list[tuple[int, int]] = []
+    free: list[int] = []
+    for tensor in tensors:
+        while busy and busy[0][0] < tensor.start:
+            free.append(heappop(busy)[1])
+        need = tensor_of(tensor.op.result).nbytes
+        large = [n for n in free if sym.nonnegative(slots[n][0] - need)]
+        small = [n for n in free if sym.nonnegative(need - slots[n][0])]
+        if large:
+            chosen = min(reversed(large), key=lambda n: sym.estimate(slots[n][0]))
+        elif small:
+            chosen = max(small, key=lambda n: sym.estimate(slots[n][0]))
+            slots[chosen] = (need, slots[chosen][1])
+        else:
+            free.append(chosen := len(slots))
+            slots.append((need, []))
+        free.remove(chosen)
+        slots[chosen][1].append(tensor)
+        heappush(busy, (tensor.end, chosen))
+    return slots
+
+
+class _Planner:
+    def __init__(self, function: vm.FuncOp, slots: Iterator[int]) -> None:
+        self.function, self.slots = function, slots
+        self.lifetimes = _lifetimes(function)
+        self.names = tir.Names(
+            set(bare_symbols(function.body.block.args)).union(
+                *map(mentioned_symbols, function.walk())
+            )
+        )
+        self.groups: dict[Operation | Block, list[_Lifetime]] = defaultdict(list)
+        self.early: dict[Operation | Block, list[Operation]] = defaultdict(list)
+
+    def group(self, block: Block) -> set[str]:
+        """Sort a block's operations by the earliest place where their dimensions are known.
+
+        That is the block's start or the operation that last set one. Returns what the block sets.
+        """
+        setters: dict[str, tuple[int, Operation]] = {}
+        for position, op in enumerate(list(block.ops)):
+            needs = [setters[name] for name in mentioned_symbols(op) if name in setters]
+            anchor = max(needs, key=lambda setter: setter[0])[1] if needs else block
+            if isinstance(op, vm.AllocTensorOp):
+                static = isinstance(self.lifetimes[op].size, int)
+                self.groups[self.function.body.block if static else anchor].append(
+                    self.lifetimes[op]
+                )
+            elif isinstance(op, vm.CheckOp | vm.AllocOutputOp):
+                self.early[anchor].append(op)
+            changed = set(bound_symbols(op)).union(*(self.group(r.block) for r in op.regions))
+            setters.update(dict.fromkeys(changed, (position, op)))
+        return set(setters)
+
+    def arena(self, tensors: Sequence[_Lifetime]) -> list[Operation]:
+        offsets, top = _pack_static([x for x in tensors if isinstance(x.size, int)])
+        ops: list[Operation] = []
+        end: Dim = top
+        for size, tenants in _share_dynamic([x for x in tensors if x not in offsets]):
+            offsets.update(dict.fromkeys(tenants, end))
+            following = sym.var(self.names.fresh("offset"))
+            ops.append(
+                vm.LetOp.make(
+                    symbols=[following], values=[end + sym.ceildiv(size, ALIGNMENT) * ALIGNMENT]
+                )
+            )
+            end = following
+        storage = vm.AllocStorageOp.make((), [vm.StorageType()], slot=next(self.slots), size=end)
+        storage.location = max(tensors, key=lambda x: sym.estimate(x.size, 1 << 20)).op.location
+        for tensor, offset in offsets.items():
+            Rewriter.replace_op(
+                tensor.op,
+                vm.ViewStorageOp.make([storage.result], tensor.op.result_types, offset=offset),
+            )
+        return [*ops, storage]
+
+    def run(self) -> None:
+        self.group(self.function.body.block)
+        for anchor in dict.fromkeys([*self.early, *self.groups]):
+            # Checks go first: they explain a bad size better than a failed allocation would.
+            ops = sorted(self.early[anchor], key=lambda op: not isinstance(op, vm.CheckOp))
+            for op in ops:
+                op.detach()
+            ops += self.arena(self.groups[anchor]) if self.groups[anchor] else []
+            Rewriter.insert_op(
+                ops,
+                InsertPoint.at_start(anchor)
+                if isinstance(anchor, Block)
+                else InsertPoint.after(anchor),
+            )
+
+
+@dataclass(frozen=True)
+class PlanMemory(ModulePass):
+    """Gives each tensor a place in an arena, by liveness, and moves checks as early as they can go."""
+
+    name = "vm-plan-memory"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        used = [x.options["slot"] for x in op.walk() if isinstance(x, vm.AllocStorageOp)]
+        slots = count(max(used, default=-1) + 1)
+        for function in (x for x in op.ops if isinstance(x, vm.FuncOp)):
+            _Planner(function, slots).run()

@@ -1,0 +1,83 @@
+"""What a kernel needs so that a team of threads can run it: barriers and shared workspace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from tilewright.dialects import relax, tir
+from tilewright.dialects.tir import Alloc, Barrier, For, If, Kernel, Stmt, stmt
+from tilewright.passes.schedule.kernels import rewrite_kernels
+
+
+def _conflict(earlier: Sequence[Stmt], later: Stmt) -> bool:
+    """Whether two pieces of work touch the same buffer, and one of them writes it."""
+    wrote, writes = stmt.writes(earlier), stmt.writes([later])
+    read, reads = ({load.buffer for load in stmt.reads(body)} for body in (earlier, [later]))
+    return any(buffer.scope != "local" for buffer in (wrote & (reads | writes)) | (read & writes))
+
+
+def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, ...]:
+    result: list[Stmt] = []
+    since: list[Stmt] = []
+    for x in body:
+        # What is outside the parallel loops runs on thread 0, in order, and needs nothing.
+        rivals = since if stmt.is_parallel([x]) else [y for y in since if stmt.is_parallel([y])]
+        if isinstance(x, Barrier) or _conflict(rivals, x):
+            result += [] if isinstance(x, Barrier) else [Barrier()]
+            since = []
+        since.append(x)
+        if isinstance(x, For) and x.kind != "parallel" and stmt.is_parallel(x.body):
+            x = replace(x, body=_with_barriers(x.body, repeated=True))
+        elif isinstance(x, If) and stmt.is_parallel([x]):
+            x = If(
+                x.condition,
+                *(
+                    _with_barriers(
+                        (Barrier(), *b)
+                        if tir.expr.loads(x.condition) and b[:1] != (Barrier(),)
+                        else b
+                    )
+                    for b in stmt.bodies(x)
+                ),
+            )
+        result.append(x)
+    return (
+        (*result, Barrier()) if repeated and not isinstance(result[-1], Barrier) else tuple(result)
+    )
+
+
+@dataclass(frozen=True)
+class InsertBarriers(ModulePass):
+    """Puts a barrier between a parallel loop and any work that it could race with."""
+
+    name = "tir-insert-barriers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite_kernels(op, lambda kernel: replace(kernel, body=_with_barriers(kernel.body)))
+
+
+def lifted(kernel: Kernel) -> Kernel:
+    """A kernel with its shared temporaries as parameters, after all the others."""
+    shared = [x for x in kernel.body if isinstance(x, Alloc) and x.buffer.scope != "local"]
+    body = tuple(x for x in kernel.body if not any(x is alloc for alloc in shared))
+    return Kernel(kernel.name, (*kernel.params, *(alloc.buffer for alloc in shared)), body)
+
+
+@dataclass(frozen=True)
+class LiftWorkspace(ModulePass):
+    """Makes each buffer that a kernel's threads share a result of its calls, to be planned."""
+
+    name = "tir-lift-workspace"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with relax.KernelTable(op) as kernels:
+            for call in kernels.calls():
+                kernel = kernels.kernel_of(call)
+                if len((changed := lifted(kernel)).params) > len(kernel.params):
+                    new = kernels.call(changed, call.inputs)
+                    new.location = call.location
+                    Rewriter.replace_op(call, new, new.outputs[: len(call.outputs)])

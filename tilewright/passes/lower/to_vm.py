@@ -1,0 +1,282 @@
+"""From a graph of kernel calls to a host program whose tensors are memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import UNKNOWN_LOC, ModuleOp
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from tilewright.dialects import relax, tir, vm
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.attributes import PlainOp, nodes_of
+from tilewright.dialects.relax import Tensor, TensorType, shape_of, tensor_of
+from tilewright.dialects.relax.structure import (
+    bare_symbols,
+    bound_symbols,
+    mentioned_symbols,
+    yielded,
+)
+from tilewright.dialects.symbolic import Dim
+from tilewright.errors import Error
+from tilewright.passes.graph.rewriting import functions, producer
+from tilewright.passes.lower.threads import lifted
+
+_Op = TypeVar("_Op", bound=PlainOp)
+
+_TWINS: dict[type[Operation], type[PlainOp]] = {
+    relax.ConstantOp: vm.ConstantOp,
+    relax.ViewOp: vm.ReshapeTensorOp,
+    relax.MatchCastOp: vm.MatchCastOp,
+    relax.LetOp: vm.LetOp,
+    relax.CheckOp: vm.CheckOp,
+}
+
+
+def _source(value: SSAValue) -> SSAValue:
+    while view := producer(value, relax.ViewOp):
+        value = view.source
+    return value
+
+
+class _Lowering:
+    def __init__(self, function: relax.FuncOp, slots: Iterator[int]) -> None:
+        self.function, self.slots = function, slots
+        self.block = Block(arg_types=function.body.block.arg_types)
+        self.values: dict[SSAValue, SSAValue] = dict(
+            zip(function.body.block.args, self.block.args, strict=True)
+        )
+        self.location = UNKNOWN_LOC
+        self.bound = set(bare_symbols(self.block.args))
+        self.names = tir.Names(self.bound.union(*map(mentioned_symbols, function.walk())))
+        self.outputs: dict[int, SSAValue] = {}
+        # A kernel writes straight into an output that is its result, or a view of all of it.
+        self.direct = {
+            _source(x): index
+            for index, x in reversed(list(enumerate(function.returned)))
+            if tensor_of(x).size == tensor_of(_source(x)).size
+        }
+
+    def add(
+        self,
+        kind: type[_Op],
+        operands: Sequence[SSAValue] = (),
+        types: Sequence[Attribute] = (),
+        **options: Any,
+    ) -> _Op:
+        op = kind.make(operands, types, **options)
+        op.location = self.location
+        self.block.add_op(op)
+        return op
+
+    def let(self, symbols: Sequence[Dim], values: Sequence[Dim]) -> None:
+        if pairs := [(a, b) for a, b in zip(symbols, values, strict=True) if a != b]:
+            self.add(vm.LetOp, symbols=[a for a, _ in pairs], values=[b for _, b in pairs])
+
+    def in_slot(self, slot: int, tensor: Tensor, keep: bool, offset: Dim = 0) -> SSAValue:
+        storage = self.add(
+            vm.AllocStorageOp,
+            (),
+            [vm.StorageType()],
+            slot=slot,
+            size=offset + tensor.nbytes,
+            keep=int(keep),
+        )
+        return self.add(
+            vm.ViewStorageOp, [storage.result], [TensorType(tensor)], offset=offset
+        ).result
+
+    def save(self, value: SSAValue, slot: int) -> None:
+        self.add(vm.CopyOp, [value, self.in_slot(slot, tensor_of(value), keep=False)])
+
+    def output(self, index: int) -> SSAValue:
+        self.outputs[index] = self.add(
+            vm.AllocOutputOp, (), [self.function.returned[index].type], index=index
+        ).result
+        return self.outputs[index]
+
+    def allocate(self, result: SSAValue) -> SSAValue:
+        index = self.direct.get(result)
+        if (
+            index is None
+            or not sym.variables(*shape_of(self.function.returned[index])) <= self.bound
+        ):
+            return self.add(vm.AllocTensorOp, (), [result.type]).result
+        output = self.output(index)
+        return (
+            output
+            if output.type == result.type
+            else self.add(vm.ReshapeTensorOp, [output], [result.type]).result
+        )
+
+    def lower(self, block: Block) -> list[SSAValue]:
+        """Lower a block into the current one, and return what it yields."""
+        for op in list(block.ops)[:-1]:
+            self.location = op.location
+            operands = [self.values[x] for x in op.operands]
+            if isinstance(op, relax.CallTirOp):
+                results = [self.allocate(result) for result in op.outputs]
+                self.add(vm.CallOp, operands + results, **op.options)
+            elif isinstance(op, relax.IfOp):
+                results = self.branch(op)
+            elif isinstance(op, relax.LoopOp):
+                results = self.loop(op, operands)
+            elif type(op) in _TWINS and isinstance(op, PlainOp):
+                results = self.add(
+                    _TWINS[type(op)], operands, op.result_types, **op.options
+                ).results
+            else:
+                raise Error(
+                    f"{op.name} cannot be lowered; run relax-inline and relax-legalize first"
+                )
+            self.values.update(zip(op.results, results, strict=True))
+            self.bound.update(bound_symbols(op))
+        return [self.values[x] for x in yielded(block)]
+
+    def branch(self, op: relax.IfOp) -> list[SSAValue]:
+        slots = [next(self.slots) for _ in op.outputs]
+        outer, regions = self.block, [Region(Block()), Region(Block())]
+        for source, region in zip(op.regions, regions, strict=True):
+            self.block = region.block
+            values = self.lower(source.block)
+            self.location = op.location
+            for value, slot, result in zip(values, slots, op.outputs, strict=True):
+                self.save(value, slot)
+                self.let(shape_of(result), shape_of(value))
+        self.block = outer
+        self.add(vm.IfOp, regions=regions, condition=op.condition.data)
+        return [
+            self.in_slot(slot, tensor_of(x), keep=True)
+            for slot, x in zip(slots, op.outputs, strict=True)
+        ]
+
+    def stack(self, value: SSAValue, result: SSAValue, slot: int, index: Dim, node: str) -> None:
+        """Append one turn's value to a loop's stacked result."""
+        for declared, dim in zip(shape_of(result)[1:], shape_of(value), strict=True):
+            if declared != dim:
+                same = sym.maximum(sym.equal(index, 0), sym.equal(declared, dim))
+                message = (f"{node}: a stacked output changed a dimension from ", " to ", "")
+                self.add(vm.CheckOp, condition=same, message=message, values=(declared, dim))
+        self.let(shape_of(result)[1:], shape_of(value))
+        tensor = tensor_of(value)
+        self.add(
+            vm.CopyOp, [value, self.in_slot(slot, tensor, keep=True, offset=index * tensor.nbytes)]
+        )
+
+    def loop(self, op: relax.LoopOp, initial: Sequence[SSAValue]) -> list[SSAValue]:
+        body, index, carried = op.body.block, op.index.data, len(initial)
+        slots = [next(self.slots) for _ in op.outputs]
+        going = sym.var(self.names.fresh("going"))
+        dims = [dim for argument in body.args for dim in shape_of(argument)]
+        for value, slot in zip(initial, slots, strict=False):
+            self.save(value, slot)
+        unset = [
+            d
+            for x in op.outputs[carried:]
+            for d in shape_of(x)[1:]
+            if not sym.variables(d) <= self.bound
+        ]
+        self.let(
+            [index, going, *dims, *unset],
+            [0, 1, *(d for x in initial for d in shape_of(x)), *[0] * len(unset)],
+        )
+
+        outer, self.block = self.block, Block()
+        for argument, slot in zip(body.args, slots, strict=False):
+            self.values[argument] = self.in_slot(slot, tensor_of(argument), keep=True)
+        values = self.lower(body)
+        self.location = op.location
+        for value, result, slot in list(zip(values, op.outputs, slots, strict=True))[carried:]:
+            self.stack(value, result, slot, index, ", ".join(nodes_of(op)) or op.name)
+        changed = [n for n in range(carried) if yielded(body)[n] is not body.args[n]]
+        # A value that is still in a carried slot has to leave it before any slot is written.
+        for n in (n for n in changed if _source(yielded(body)[n]) in body.args):
+            spare = self.add(vm.AllocTensorOp, (), [values[n].type]).result
+            self.add(vm.CopyOp, [values[n], spare])
+            values[n] = spare
+        for n in changed:
+            self.save(values[n], slots[n])
+        assert isinstance(end := body.last_op, relax.YieldOp)
+        following = [dim for x in values[:carried] for dim in shape_of(x)]
+        self.let(
+            [index, going, *dims], [index + 1, 1 - sym.equal(end.condition.data, 0), *following]
+        )
+        turn, self.block = self.block, outer
+        self.add(
+            vm.WhileOp,
+            regions=[Region(turn)],
+            condition=sym.minimum(going, sym.maximum(op.limit.data - index, 0)),
+        )
+
+        lengths = [shape_of(x)[0] for x in op.outputs[carried:]]
+        self.let(
+            [*(d for x in op.outputs[:carried] for d in shape_of(x)), *lengths],
+            [*dims, *[index] * len(lengths)],
+        )
+        return [
+            self.in_slot(slot, tensor_of(x), keep=True)
+            for slot, x in zip(slots, op.outputs, strict=True)
+        ]
+
+    def run(self) -> vm.FuncOp:
+        values = self.lower(self.function.body.block)
+        for index, value in enumerate(values):
+            if index not in self.outputs:
+                self.location = (
+                    value.owner.location if isinstance(value.owner, Operation) else UNKNOWN_LOC
+                )
+                self.add(vm.CopyOp, [value, self.output(index)])
+        self.add(vm.ReturnOp, [self.outputs[index] for index in range(len(values))])
+        return vm.FuncOp.make(regions=[Region(self.block)], **self.function.options)
+
+
+@dataclass(frozen=True)
+class LowerToVm(ModulePass):
+    """Makes each graph a host program, whose kernels write into tensors that it allocates."""
+
+    name = "vm-lower"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        slots = count()
+        for function in functions(op):
+            Rewriter.replace_op(function, _Lowering(function, slots).run())
+
+
+@dataclass(frozen=True)
+class ExposeKernels(ModulePass):
+    """Gives each kernel that no function calls an entry point, under its name, on its buffers."""
+
+    name = "vm-expose-kernels"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        called = {x.callee.data for x in op.walk() if isinstance(x, relax.CallTirOp | vm.CallOp)}
+        names = tir.Names(
+            x.sym_name.data for x in op.ops if isinstance(x, tir.FuncOp | relax.FuncOp | vm.FuncOp)
+        )
+        for func in [
+            x for x in op.ops if isinstance(x, tir.FuncOp) and x.sym_name.data not in called
+        ]:
+            kernel = tir.read_kernel(func)
+            inner = tir.write_kernel(
+                whole := lifted(
+                    tir.Kernel(names.fresh(f"{kernel.name}_kernel"), kernel.params, kernel.body)
+                )
+            )
+            types = [TensorType(Tensor(param.shape, param.dtype)) for param in whole.params]
+            block = Block(arg_types=types[: len(kernel.params)])
+            if unknown := set(kernel.symbols) - set(bare_symbols(block.args)):
+                raise Error(
+                    f"@{kernel.name} needs a parameter that has {min(unknown)} as a dimension"
+                )
+            workspace = [vm.AllocTensorOp.make((), [kind]) for kind in types[len(kernel.params) :]]
+            call = vm.CallOp.make([*block.args, *(x.result for x in workspace)], callee=whole.name)
+            block.add_ops([*workspace, call, vm.ReturnOp.make()])
+            labels = [param.name for param in kernel.params]
+            entry = vm.FuncOp.make(
+                regions=[Region(block)], sym_name=kernel.name, input_names=labels
+            )
+            Rewriter.replace_op(func, [inner, entry])

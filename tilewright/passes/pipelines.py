@@ -1,0 +1,91 @@
+"""Every pass by name, and the order in which `tw.compile` runs them."""
+
+from dataclasses import fields
+
+from xdsl.passes import ModulePass
+
+from tilewright.passes.graph import (
+    attention,
+    cleanup,
+    fold_constants,
+    fold_scales,
+    fuse,
+    layout,
+    legalize,
+    merge_products,
+    online_softmax,
+    recognize,
+    simplify,
+)
+from tilewright.passes.lower import plan_memory, threads, to_vm
+from tilewright.passes.schedule import kernels
+from tilewright.target import Target
+
+PASSES: dict[str, type[ModulePass]] = {
+    kind.name: kind
+    for kind in (
+        attention.RecognizeAttention,
+        cleanup.EliminateCommonSubexpressions,
+        cleanup.EliminateDeadCode,
+        cleanup.InlineFunctions,
+        fold_constants.FoldConstants,
+        fold_scales.FoldScales,
+        fuse.Fuse,
+        kernels.HoistConstants,
+        kernels.LowerBlocks,
+        kernels.MarkConstants,
+        kernels.ScheduleForCpu,
+        layout.ChannelsLast,
+        legalize.FindViews,
+        legalize.Legalize,
+        merge_products.MergeProducts,
+        online_softmax.OnlineSoftmax,
+        plan_memory.PlanMemory,
+        recognize.RecognizeLayers,
+        simplify.Simplify,
+        threads.InsertBarriers,
+        threads.LiftWorkspace,
+        to_vm.ExposeKernels,
+        to_vm.LowerToVm,
+    )
+}
+
+# Each pass, with the lowest `opt_level` at which it runs.
+_CPU_PIPELINE = (
+    ("relax-inline", 0),
+    ("relax-fold-constants", 1),
+    ("relax-cse", 1),
+    ("relax-simplify", 1),
+    ("relax-recognize-layers", 2),
+    ("relax-recognize-attention", 2),
+    ("relax-fold-scales", 2),
+    ("relax-merge-products", 3),
+    ("relax-channels-last", 2),
+    ("relax-fold-constants", 1),
+    ("relax-cse", 1),
+    ("relax-dce", 1),
+    ("relax-online-softmax", 3),
+    ("relax-legalize", 0),
+    ("relax-fuse", 1),
+    ("relax-find-views", 0),
+    ("tir-mark-constants", 0),
+    ("tir-schedule-cpu", 0),
+    ("tir-hoist-constants", 1),
+    ("relax-cse", 1),
+    ("relax-fold-constants", 1),
+    ("tir-schedule-cpu", 0),  # For the packing that could not be done at compile time.
+    ("tir-insert-barriers", 0),
+    ("tir-lift-workspace", 0),
+    ("vm-expose-kernels", 0),
+    ("vm-lower", 0),
+    ("vm-plan-memory", 0),
+)
+
+
+def default_pipeline(target: Target, opt_level: int) -> list[ModulePass]:
+    settings = {"target": target.text, "scalar_weights": opt_level > 0}
+    kinds = (PASSES[name] for name, level in _CPU_PIPELINE if level <= opt_level)
+    return [
+        kind(**{f.name: settings[f.name] for f in fields(kind) if f.name in settings})
+        for kind in kinds
+    ]

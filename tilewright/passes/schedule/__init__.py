@@ -1,0 +1,1 @@
+"""Schedule primitives, and the rules that use them."""

@@ -1,0 +1,216 @@
+"""The CPU schedule of every contraction: matrix products, convolutions, attention's products.
+
+One operand is packed in panels a few vectors wide. A tile of sums, some rows by one panel, stays
+in registers while a step along the reduction loads the panel's vectors and broadcasts one element
+of each row. The rows are read where they lie, so a convolution needs no im2col buffer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Apply, Axis, Expr, Load, expr
+from tilewright.passes.schedule.cpu_costs import Problem, Tiles, choose_tiles, worth_threads
+from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
+from tilewright.passes.schedule.spans import Span
+from tilewright.target import Target
+
+# An epilogue of more nodes than this loops over the tile's rows instead of being unrolled.
+_LIGHT_EPILOGUE = 12
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A sum of `scalar * vector`, where only `vector` depends on the last axis."""
+
+    scalar: Load
+    vector: Load
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    column: Axis
+
+
+def _operand(factor: Expr) -> Load | None:
+    while isinstance(factor, Apply) and factor.op == "cast":
+        factor = factor.args[0]
+    return factor if isinstance(factor, Load) and not factor.children else None
+
+
+def _mentions(load: Load, axis: Axis) -> bool:
+    return axis.name in sym.variables(*expr.dims_of(load))
+
+
+def match_contraction(stage: Stage) -> Contraction | None:
+    value = stage.store.value
+    if stage.store.combiner != "add" or not (isinstance(value, Apply) and value.op == "mul"):
+        return None
+    a, b = map(_operand, value.args)
+    if a is None or b is None or not stage.spatial:
+        return None
+    column = stage.spatial[-1]
+    if _mentions(a, column) == _mentions(b, column):
+        return None
+    scalar, vector = (b, a) if _mentions(a, column) else (a, b)
+    rows = tuple(axis for axis in stage.spatial if not _mentions(vector, axis))
+    # With a single row nothing is reused, so packing pays only if it is done at compile time.
+    if not rows and vector.buffer.scope != "constant":
+        return None
+    batch = tuple(axis for axis in stage.spatial[:-1] if axis not in rows)
+    return Contraction(scalar, vector, batch, rows, column)
+
+
+def _contiguous_tail(load: Load, axes: Sequence[Axis]) -> int:
+    """How many of the last axes step through a load as one axis would."""
+    steps = [sym.stride(load.offset, axis.name) for axis in axes]
+    count = 1
+    while count < len(axes) and (step := steps[-count]) is not None:
+        if steps[-count - 1] != step * axes[-count].extent:
+            break
+        count += 1
+    return count
+
+
+def _size(s: Schedule, axes: Sequence[Axis]) -> Dim:
+    """How many points some axes have, at most, if that varies with the loops around them."""
+    return sym.product(Span.whole(axis.extent, s.ranges).bound for axis in axes)
+
+
+def describe(s: Schedule, stage: Stage, c: Contraction) -> Problem:
+    even = not c.rows or _contiguous_tail(c.scalar, c.rows) == len(c.rows)
+    row_step = sym.stride(c.scalar.offset, c.rows[-1].name) if c.rows else 0
+    return Problem(
+        batch=_size(s, c.batch),
+        rows=_size(s, c.rows),
+        columns=c.column.extent,
+        depth=_size(s, stage.reduced),
+        dtype=stage.buffer.dtype,
+        row_step=row_step if even and isinstance(row_step, int) else None,
+        scalar_size=c.scalar.buffer.size,
+        packed=c.vector.buffer.scope != "local",
+    )
+
+
+def _block_reduction(
+    s: Schedule, stage: Stage, scalar: Load, depth: int
+) -> tuple[list[Loop], list[Loop]]:
+    """Outer and inner reduction loops, where the inner ones take about `depth` steps together."""
+    together = _contiguous_tail(scalar, stage.reduced)
+    s.fuse(*map(stage.loop, stage.reduced[-together:]))
+    outer: list[Loop] = list(map(stage.loop, stage.reduced))
+    inner: list[Loop] = []
+    while outer and depth > 1:
+        extent = _size(s, [stage.axis(outer[-1].axis)])
+        if isinstance(extent, sym.Sym) or extent > depth:
+            even = depth if isinstance(extent, sym.Sym) else -(-extent // -(-extent // depth))
+            outer[-1], within = s.split(outer[-1], even)
+            return outer, [within, *inner]
+        inner.insert(0, outer.pop())
+        depth //= max(extent, 1)
+    return outer, inner
+
+
+def _prefetch_next_block(
+    s: Schedule,
+    stage: Stage,
+    packed: Stage,
+    inner: Sequence[Loop],
+    tiles: Tiles,
+    row: Dim,
+    rows: Dim,
+) -> None:
+    """While the tiles of rows pass over one block of a panel, fetch the next block by shares.
+
+    A block's first pass would otherwise wait for memory, while the rest leave memory idle.
+    """
+    loops = [loop for loop in stage.loops if loop.reduces]
+    sizes = {loop.axis: loop.step for loop in loops if loop not in inner}
+    extents = [sizes.get(loop.axis) or stage.axis(loop.axis).extent for loop in inner]
+    within = sym.flatten(
+        [
+            sym.var(x.axis) % n if x.axis in sizes else sym.var(x.axis)
+            for x, n in zip(inner, extents, strict=True)
+        ],
+        extents,
+    )
+    width, steps = packed.buffer.shape[-1], sym.product(extents)
+    here = next(x for x in stage.loads if x.buffer == packed.buffer).offset
+    passes = sym.maximum(sym.ceildiv(rows, tiles.rows), 1)
+    share = sym.minimum(sym.ceildiv(width, passes), 16)
+    ahead = ((row // tiles.rows) * steps + within) * share
+    s.prefetch(inner[-1], packed.buffer, here + (steps - within) * width + ahead)
+
+
+def schedule_contraction(
+    s: Schedule, stage: Stage, out: Stage, target: Target, tiles: Tiles | None = None
+) -> Stage | None:
+    """Schedule a contraction and `out`, its epilogue. Returns the packing stage, if there is one."""
+    c = match_contraction(stage)
+    assert c is not None
+    problem = describe(s, stage, c)
+    tiles = tiles or choose_tiles(problem, target)
+    lanes = target.lanes(problem.dtype)
+    width = tiles.vectors * lanes
+    packed = None
+    if problem.packed:
+        packed = s.cache_read(stage, c.vector, c.column, width)
+        s.round_up(stage, c.column, width)
+
+    # The epilogue's axes, by the contraction's.
+    read = next(x for x in out.loads if x.buffer == stage.buffer)
+    twin = {
+        str(mine): out.axis(str(its))
+        for mine, its in zip(stage.store.indices, read.indices, strict=True)
+        if mine != 0
+    }
+    batch = [out.loop(twin[axis.name]) for axis in c.batch]
+    panels, out_vectors, out_lanes = s.split(out.loop(twin[c.column.name]), tiles.vectors, lanes)
+    vectors, lane = s.split(stage.loop(c.column), lanes)
+    outer, inner = _block_reduction(s, stage, c.scalar, tiles.depth)
+    blocks: list[Loop] = []
+    out_rows: list[Loop] = []
+    rows: list[Loop] = []
+    if c.rows:
+        rows = s.split(s.fuse(*map(stage.loop, c.rows)), tiles.rows)
+        out_row = s.fuse(*(out.loop(twin[axis.name]) for axis in c.rows))
+        *blocks, out_tile, out_row = s.split(
+            out_row, *([tiles.block] if tiles.block else []), tiles.rows
+        )
+        out_rows = [out_tile, out_row]
+
+    tasks = [*batch, *blocks, panels] if tiles.rows_first else [*batch, panels, *blocks]
+    s.reorder(*tasks, *out_rows, out_vectors, out_lanes)
+    s.reorder(*map(stage.loop, c.batch), *outer, *rows[:1], *inner, *rows[1:], vectors, lane)
+    if not s.ranges and worth_threads(
+        problem.batch * problem.rows * problem.columns * problem.depth, 16
+    ):
+        s.parallel(*tasks)
+    # A reduction that is cut into blocks keeps its sums in memory until the last block is done.
+    at_once = not outer and bool(rows)
+    s.compute_at(stage, out_rows[0] if at_once else tasks[-1])
+    if rows:
+        s.peel(rows[0])
+        s.accumulate_in(rows[0])
+    s.unroll(*rows[1:], vectors)
+    s.vectorize(lane)
+    s.vectorize(out_lanes)
+    if c.column.extent % width == 0:
+        s.unroll(out_vectors)
+    if at_once:
+        s.peel(out_rows[0])
+        if len(list(expr.walk(out.store.value))) <= _LIGHT_EPILOGUE:
+            s.unroll(out_rows[1])
+    if packed and rows and inner and tiles.prefetch:
+        block = tiles.block * tiles.rows
+        _prefetch_next_block(
+            s,
+            stage,
+            packed,
+            inner,
+            tiles,
+            sym.var(rows[0].axis) % block,
+            sym.minimum(problem.rows, block),
+        )
+    return packed

@@ -1,0 +1,130 @@
+"""The cost model that fills in a CPU schedule's free choices."""
+
+from dataclasses import dataclass
+
+from tilewright import dtypes
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+from tilewright.target import Target
+
+# Each cycle, current cores do two FMAs and two vector loads, and an FMA takes four cycles.
+_PORTS, _LATENCY = 2, 4
+# Bytes that the second-level cache sustains in a cycle, as a share of a vector.
+_L2_VECTORS = 0.45
+# Rows that are not evenly spaced each take one of the general registers for their address.
+_MAX_ROWS, _MAX_UNEVEN_ROWS = 14, 8
+# Below this many elements, waking the other threads costs more than they save.
+_PARALLEL_WORK = 8192
+_BLOCK_ROWS = 384
+
+
+def worth_threads(work: Dim, per_element: int = 1) -> bool:
+    return sym.bounds(work)[1] >= _PARALLEL_WORK * per_element
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A batch of products of `rows` × `depth` by `depth` × `columns`."""
+
+    batch: Dim
+    rows: Dim
+    columns: Dim
+    depth: Dim
+    dtype: str
+    row_step: int | None
+    """The distance between rows, if it is one constant."""
+    scalar_size: Dim
+    """Elements in the operand that the rows come from."""
+    packed: bool
+    """False if the other operand is a local tile, which is read as it is."""
+
+
+@dataclass(frozen=True)
+class Tiles:
+    rows: int
+    vectors: int
+    """The register tile is `rows` × `vectors`."""
+    depth: int
+    """Steps of the reduction in a block of a panel, which stays in the second-level cache."""
+    block: int
+    """Register tiles of rows in one task, or 0 for all of them."""
+    rows_first: bool
+    """Whether threads divide the rows rather than the panels."""
+    prefetch: bool
+
+
+def _typical(e: Dim) -> int:
+    """An open dimension on its own is a length. Beside a large factor it is a batch."""
+    smallest = sym.estimate(e, 1)
+    return max(
+        1, smallest if isinstance(e, int) or smallest >= 32 else min(sym.estimate(e, 128), 128)
+    )
+
+
+def _step_cycles(rows: int, vectors: int, problem: Problem) -> float:
+    """One step along the reduction, for a tile."""
+    stream = vectors / _L2_VECTORS if problem.packed else 0
+    arithmetic, loads = rows * vectors / _PORTS, (rows + vectors) / _PORTS
+    # Loads and loop overhead are never hidden entirely, which favours large square tiles.
+    return max(arithmetic, loads, stream, _LATENCY) + 0.1 * loads + 0.15 * stream + 0.2
+
+
+def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tuple[float, Tiles]:
+    batch, m, n, k = map(_typical, (problem.batch, problem.rows, problem.columns, problem.depth))
+    size, width = dtypes.itemsize(problem.dtype), vectors * target.lanes(problem.dtype)
+    panels, row_tiles = -(-n // width), -(-m // rows)
+    cycles = m // rows * _step_cycles(rows, vectors, problem)
+    cycles += _step_cycles(m % rows, vectors, problem) if m % rows else 0
+    cycles = batch * panels * (cycles * k + m * vectors + 20 * row_tiles)
+    if not problem.packed:
+        return cycles, Tiles(rows, vectors, 1 << 30, 0, True, False)
+
+    weights = panels * width * k * size
+    depth = max(64, target.l2_bytes // 4 // (width * size))
+    resident = weights <= target.l2_bytes // 3
+    rows_first = row_tiles >= 4 * target.cores and (
+        resident or weights < sym.estimate(problem.scalar_size, 1) * size
+    )
+    if rows_first and resident:
+        block = 1  # Every panel is in cache, so write each row from end to end.
+    else:
+        most = max(1, (_BLOCK_ROWS // 4 if rows_first else _BLOCK_ROWS) // rows)
+        blocks = -(-row_tiles // most) if isinstance(problem.rows, int) else 1
+        while batch * panels * blocks < 2 * target.cores and blocks < row_tiles:
+            blocks += 1
+        if rows_first or (batch * panels * blocks % target.cores and panels < 8 * target.cores):
+            blocks += -blocks % target.cores
+        block = -(-row_tiles // blocks) if isinstance(problem.rows, int) or blocks > 1 else most
+
+    # Threads take equal runs of tasks, so the slowest is the one with the most rows in its run.
+    sizes = [min(block * rows, m - start) for start in range(0, m, block * rows)]
+    if (count := batch * panels * len(sizes)) <= 512:
+        tasks = [x for x in sizes for _ in range(panels)] if rows_first else sizes * panels
+        cuts = [count * thread // target.cores for thread in range(target.cores + 1)]
+        shares = [sum((tasks * batch)[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+        cycles *= max(shares) * target.cores / sum(shares)
+    return cycles, Tiles(
+        rows, vectors, depth, block, rows_first, prefetch=not (rows_first and resident)
+    )
+
+
+def choose_tiles(problem: Problem, target: Target) -> Tiles:
+    most_rows = (
+        _MAX_UNEVEN_ROWS
+        if problem.row_step is None or isinstance(problem.rows, sym.Sym)
+        else _MAX_ROWS
+    )
+    # Rows a multiple of 4 KiB apart share a set of the first-level cache, which has 8 ways or so.
+    if problem.row_step and problem.row_step * dtypes.itemsize(problem.dtype) % 2048 == 0:
+        most_rows = _MAX_UNEVEN_ROWS
+    # Without FMA a product needs a register of its own.
+    spare = 1 if {"fma", "neon"} & set(target.features) else 2
+    lanes = target.lanes(problem.dtype)
+    candidates = [
+        _tiles_for(rows, vectors, problem, target)
+        for vectors in range(1, 5)
+        if problem.packed or problem.columns % (vectors * lanes) == 0
+        for rows in range(1, min(most_rows, _typical(problem.rows)) + 1)
+        if (rows + 1) * vectors + spare <= target.registers
+    ]
+    return min(candidates, key=lambda candidate: candidate[0])[1]

@@ -1,0 +1,226 @@
+"""The CPU schedule of all but contractions: elementwise blocks, stencils, reductions and norms.
+
+A stage is walked in tiles. The stages that only it depends on are computed tile by tile inside
+it, so a softmax's row stays in cache and a pooling's sums stay in registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.tir import Axis, Load, expr
+from tilewright.passes.schedule.cpu_costs import worth_threads
+from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
+from tilewright.target import Target
+
+# Elements in one task of a loop that has to be cut up to give every thread some.
+_TASK = 2048
+# Independent sums that it takes to hide the latency of adding to one.
+_CHAINS = 4
+_UNROLLED_TAPS = 9
+# A lane of a gather or scatter costs about this many vector operations.
+_GATHER = 1.5
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`lanes` elements of a vector axis, repeated `count` times along an unrolled one."""
+
+    vector: Axis | None
+    lanes: int = 1
+    unrolled: Axis | None = None
+    count: int = 1
+
+
+def _accesses(stage: Stage) -> list[Load]:
+    return [*stage.loads, stage.store.target]
+
+
+def _is_dense(load: Load, axis: Axis) -> bool:
+    """Whether stepping along an axis stays put or goes to the next element."""
+    computed = any(axis.name in sym.variables(*expr.dims_of(n)) for n in expr.walk(*load.children))
+    return not computed and sym.stride(load.offset, axis.name) in (0, 1)
+
+
+def _length(s: Schedule, axis: Axis) -> int:
+    high = sym.bounds(axis.extent, s.ranges)[1]
+    return max(1, int(min(high, sym.estimate(axis.extent) if high > 1 << 16 else high)))
+
+
+def _even_count(extent: int, most: int) -> int:
+    """The count up to `most` that covers an extent in the fewest steps, as evenly as it can."""
+    return -(-extent // -(-extent // most))
+
+
+def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
+    nodes = list(expr.walk(stage.store.value))
+    wide = [x.dtype for x in (*nodes, stage.buffer) if x.dtype == "float64"]
+    lanes = target.lanes(wide[0] if wide else "float32")
+
+    def transposable(load: Load, axis: Axis) -> Axis | None:
+        across = (a for a in stage.spatial if a != axis and sym.stride(load.offset, a.name) == 1)
+        even = sym.stride(load.offset, axis.name) is not None and not load.children
+        return next(
+            (a for a in across if even and not stage.reduced and _length(s, a) >= lanes), None
+        )
+
+    def cost(axis: Axis) -> float:
+        loads = [
+            1 if _is_dense(x, axis) else 4 if transposable(x, axis) else lanes * _GATHER
+            for x in stage.loads
+        ]
+        store = 1 if _is_dense(stage.store.target, axis) else lanes * _GATHER
+        steps = -(-_length(s, axis) // lanes)
+        horizontal = 8 / steps if axis.reduce else 0
+        return (sum(loads) + store + len(nodes) / 2 + horizontal) * steps / _length(s, axis)
+
+    vector = min(reversed(stage.axes), key=cost, default=None)
+    if vector is None or cost(vector) >= len(stage.loads) + 1 + len(nodes) / 2:
+        return Tile(None)
+    if vector.reduce:
+        return Tile(vector, lanes * (_CHAINS if _length(s, vector) >= 4 * _CHAINS * lanes else 1))
+    for load in stage.loads:
+        if not _is_dense(load, vector) and (across := transposable(load, vector)):
+            return Tile(vector, lanes, across, lanes)
+    if not stage.reduced:
+        return Tile(vector, lanes)
+    # Neighbouring windows share their loads, and give the adders independent sums.
+    others = [axis for axis in stage.spatial if axis != vector and _length(s, axis) >= _CHAINS]
+    if others:
+        most = min(8, target.registers // 3) if isinstance(others[-1].extent, int) else _CHAINS
+        return Tile(vector, lanes, others[-1], _even_count(_length(s, others[-1]), most))
+    if isinstance(vector.extent, int) and vector.extent % lanes == 0 and vector.extent:
+        return Tile(vector, lanes, vector, _even_count(vector.extent // lanes, _CHAINS))
+    return Tile(vector, lanes)
+
+
+def merge_axes(s: Schedule, stage: Stage) -> None:
+    """Fuse neighbouring axes that every access walks as one."""
+    for outer, inner in reversed(list(zip(stage.axes, stage.axes[1:], strict=False))):
+        inner = stage.axis(inner.name)
+        nodes = list(expr.walk(stage.store.value))
+        tested = [d for x in nodes for d in (x.where if isinstance(x, Load) else expr.dims_of(x))]
+        steps = [[sym.stride(x.offset, a.name) for a in (outer, inner)] for x in _accesses(stage)]
+        if (
+            outer.reduce == inner.reduce
+            and (outer.reduce or stage.buffer not in s.private)
+            and sym.variables(*tested).isdisjoint((outer.name, inner.name))
+            and sym.variables(outer.extent, inner.extent).isdisjoint(s.ranges)
+            and all(b is not None and a == b * inner.extent for a, b in steps)
+        ):
+            s.fuse(stage.loop(outer), stage.loop(inner))
+
+
+def _split_tile(s: Schedule, stage: Stage, tile: Tile) -> tuple[dict[Axis, Loop], list[Loop]]:
+    """The loop over the tiles of each axis, and the loops inside a tile."""
+    outer, inside = {axis: stage.loop(axis) for axis in stage.axes}, list[Loop]()
+    if tile.vector is not None:
+        outer[tile.vector], lane = s.split(outer[tile.vector], tile.lanes)
+        inside = [lane]
+    if tile.unrolled is not None:
+        outer[tile.unrolled], repeat = s.split(outer[tile.unrolled], tile.count)
+        inside = [repeat, *inside]
+    return outer, inside
+
+
+def _annotate(
+    s: Schedule, stage: Stage, tile: Tile, outer: dict[Axis, Loop], inside: Sequence[Loop]
+) -> None:
+    for axis in {tile.vector, tile.unrolled}:
+        if axis is not None and outer[axis].kind == "serial":
+            s.peel(outer[axis])
+    if tile.unrolled is not None:
+        s.unroll(inside[0])
+    if tile.vector is not None:
+        s.vectorize(inside[-1])
+    taps = 1
+    for axis in reversed(stage.reduced):
+        if (
+            axis == tile.vector
+            or not isinstance(axis.extent, int)
+            or (taps := taps * axis.extent) > _UNROLLED_TAPS
+        ):
+            break
+        s.unroll(outer[axis])
+
+
+def _shared_axes(
+    s: Schedule, out: Stage, producers: Sequence[Stage]
+) -> dict[Stage, dict[str, Axis]]:
+    """For each stage, which of its axes always equal an axis of `out`."""
+    same = {out: {axis.name: axis for axis in out.spatial}}
+    for stage in reversed(producers):
+        accesses = [
+            (x, same[r]) for r in s.readers(stage) for x in r.loads if x.buffer == stage.buffer
+        ]
+        same[stage] = {}
+        for dimension, index in enumerate(stage.store.indices):
+            seen = {
+                its.get(str(x.indices[dimension])) if not (x.where or x.children) else None
+                for x, its in accesses
+            }
+            if index != 0 and len(seen) == 1 and (axis := seen.pop()) is not None:
+                same[stage][str(index)] = axis
+    return same
+
+
+def _share_among_threads(
+    s: Schedule, axes: Sequence[Axis], outer: dict[Axis, Loop], tile: Tile, target: Target
+) -> list[Loop]:
+    """The loops to run in parallel: the fewest outer ones that make plenty of tasks."""
+    tasks, count = list[Loop](), 1
+    for position, axis in enumerate(axes):
+        if count >= 16 * target.cores:
+            break
+        loop = outer[axis]
+        if axis in (tile.vector, tile.unrolled):
+            # A tiled loop is peeled, so a loop around it is what the threads share.
+            rest = [a.extent for a in loop.stage.axes if a not in axes[: position + 1]]
+            work = loop.step * max(1, sym.estimate(sym.product(rest)))
+            chunk = 1 if loop.stage.reduced or len(s.stages) > 1 else max(1, _TASK // work)
+            loop, outer[axis] = s.split(loop, chunk)
+        tasks.append(loop)
+        count *= sym.estimate(sym.ceildiv(axis.extent, loop.step), 1)
+    return tasks
+
+
+def schedule_tiles(s: Schedule, out: Stage, producers: Sequence[Stage], target: Target) -> None:
+    """Schedule `out`, with `producers` computed inside its loops."""
+    for stage in producers or [out]:
+        merge_axes(s, stage)
+    same = _shared_axes(s, out, producers)
+    shared = [axis for axis in out.spatial if all(axis in its.values() for its in same.values())]
+    tiles = {stage: choose_tile(s, stage, target) for stage in (*producers, out)}
+    # An epilogue takes the tile of the reduction under it, whose sums then never leave registers.
+    if (
+        len(producers) == 1
+        and shared == out.axes
+        and (under := tiles[producers[0]]).vector is not None
+    ):
+        mine = same[producers[0]]
+        if under.vector.name in mine and (under.unrolled is None or under.unrolled.name in mine):
+            tiles[out] = Tile(
+                mine[under.vector.name],
+                under.lanes,
+                under.unrolled and mine[under.unrolled.name],
+                under.count,
+            )
+
+    outer, inside = _split_tile(s, out, tiles[out])
+    work = sym.total(sym.product(axis.extent for axis in stage.axes) for stage in tiles)
+    threaded = not s.ranges and worth_threads(work)
+    tasks = _share_among_threads(s, shared, outer, tiles[out], target) if threaded else []
+    walk = [outer[axis] for axis in shared if outer[axis] not in tasks]
+    s.reorder(*tasks, *walk, *(outer[axis] for axis in out.axes if axis not in shared), *inside)
+    s.parallel(*tasks)
+    _annotate(s, out, tiles[out], outer, inside)
+    for stage in reversed(producers):
+        if shared:
+            s.compute_at(stage, [*tasks, *walk][-1])
+            outer, inside = _split_tile(s, stage, tiles[stage])
+            s.reorder(*outer.values(), *inside)
+            _annotate(s, stage, tiles[stage], outer, inside)
+        else:
+            schedule_tiles(s, stage, [], target)

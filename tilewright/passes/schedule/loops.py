@@ -1,0 +1,334 @@
+"""Turns a schedule into loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.tir import (
+    Alloc,
+    Block,
+    Buffer,
+    Expr,
+    For,
+    If,
+    Load,
+    Prefetch,
+    Stmt,
+    Store,
+    expr,
+)
+from tilewright.passes.schedule.primitives import Loop, Schedule, ScheduleError, Stage
+from tilewright.passes.schedule.spans import Span, needed
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What is known at one place in a stage's loop nest."""
+
+    ranges: Ranges
+    spans: Mapping[str, Span]
+    windows: Mapping[Buffer, tuple[Buffer, Sequence[Dim]]]
+    """For a buffer of which only a part is held here: the part, and its first indices."""
+
+    def narrowed(self, axis: str, span: Span) -> _Scope:
+        return _Scope(self.ranges, {**self.spans, axis: span}, self.windows)
+
+    def open(self, axis: str, extent: Dim) -> tuple[str, _Scope]:
+        """A new loop variable, named after an axis."""
+        name = next(
+            name for n in range(len(self.ranges) + 1) if (name := f"{axis}.{n}") not in self.ranges
+        )
+        return name, replace(self, ranges={**self.ranges, name: extent})
+
+    def index(self, e: Dim) -> Dim:
+        return sym.substitute(
+            e, {name: span.start for name, span in self.spans.items()}, self.ranges
+        )
+
+    def value(self, e: Expr) -> Expr:
+        starts = {name: span.start for name, span in self.spans.items()}
+        return expr.replace_loads(expr.substitute(e, starts, self.ranges), self._in_window)
+
+    def _in_window(self, load: Load) -> Load:
+        if load.buffer not in self.windows:
+            return load
+        part, origin = self.windows[load.buffer]
+        pairs = zip(load.indices, origin, strict=True)
+        return Load(part, tuple(i if isinstance(i, Expr) else i - o for i, o in pairs), load.where)
+
+
+_Body: TypeAlias = Callable[[_Scope], list[Stmt]]
+
+
+def _store(target: Expr, value: Expr, combiner: str | None = None) -> list[Stmt]:
+    assert isinstance(target, Load)
+    return [Store(target.buffer, target.indices, value, combiner)]
+
+
+def _lanes(loop: Loop, span: Span) -> int:
+    if not isinstance(span.bound, int):
+        raise ScheduleError(f"cannot vectorize {loop}: nothing bounds it; split it first")
+    return 1 << max(span.bound - 1, 0).bit_length()
+
+
+def _iterate(
+    loop: Loop, count: Dim, scope: _Scope, narrow: Callable[[Dim, Ranges], Span], body: _Body
+) -> list[Stmt]:
+    if count in (0, 1):
+        return body(scope.narrowed(loop.axis, narrow(0, scope.ranges))) if count else []
+    if loop.kind == "unrolled" and not isinstance(count, int):
+        raise ScheduleError(f"cannot unroll {loop}: it runs {count} times; peel the loop around it")
+    lanes = _lanes(loop, scope.spans[loop.axis]) if loop.kind == "vectorized" else 0
+    name, inner = scope.open(loop.axis, count)
+    statements = body(inner.narrowed(loop.axis, narrow(sym.var(name), inner.ranges)))
+    return [For(name, count, loop.kind, tuple(statements), lanes)]
+
+
+def _tails(loop: Loop, span: Span, ranges: Ranges) -> list[tuple[list[Dim], Span]]:
+    """Spans that together cover a peeled loop's short step, each with the conditions for it."""
+    rest = span.extent % loop.step
+    start, short = span.start + span.extent - rest, span.remainders(loop.step)
+    if short is not None and len(short) <= 2:
+        return [([rest - size, size - rest], Span.fixed(start, size)) for size in sorted(short)]
+    inner = loop.stage.loops[loop.stage.loops.index(loop) + 1 :]
+    following = next(x for x in inner if x.axis == loop.axis)
+    if following.kind != "unrolled" or following.step != 1:
+        return [([rest - 1], Span(start, rest, loop.step, None))]
+    # An unrolled loop needs a constant size, so take the rest one binary digit at a time.
+    digits = [1 << bit for bit in reversed(range((loop.step - 1).bit_length()))]
+    above = [sym.floordiv(rest, 2 * size, ranges) * 2 * size for size in digits]
+    return [
+        ([rest - done - size], Span.fixed(start + done, size))
+        for size, done in zip(digits, above, strict=True)
+    ]
+
+
+def _loop(loop: Loop, scope: _Scope, body: _Body, at_least_once: bool = False) -> list[Stmt]:
+    span, step = scope.spans[loop.axis], loop.step
+    if not loop.peeled or at_least_once:
+        count = sym.ceildiv(span.extent, step)
+        if step > 1 and isinstance(span.bound, int) and span.bound <= step:
+            return body(scope)
+        if at_least_once and not sym.nonnegative(count - 1, scope.ranges):
+            # An empty reduction still has to store its identity, so its one step is empty.
+            span, count = replace(span, sizes=None), sym.maximum(count, 1)
+
+            def narrow(i: Dim, ranges: Ranges) -> Span:
+                return Span(
+                    span.start + i * step, sym.minimum(step, span.extent - i * step), step, None
+                )
+
+            return _iterate(loop, count, scope, narrow, body)
+        return _iterate(loop, count, scope, lambda i, ranges: span.step(i, step, ranges), body)
+    whole = span.extent // step
+    statements = _iterate(
+        loop, whole, scope, lambda i, _: Span.fixed(span.start + i * step, step), body
+    )
+    for conditions, tail in _tails(loop, span, scope.ranges):
+        condition = expr.test(conditions, scope.ranges)
+        if not isinstance(condition, expr.Const):
+            statements.append(If(condition, tuple(body(scope.narrowed(loop.axis, tail)))))
+        elif condition.value:
+            statements += body(scope.narrowed(loop.axis, tail))
+    return statements
+
+
+def _nest(loops: Sequence[Loop], scope: _Scope, body: _Body) -> list[Stmt]:
+    return (
+        _loop(loops[0], scope, lambda inner: _nest(loops[1:], inner, body))
+        if loops
+        else body(scope)
+    )
+
+
+class _Lowering:
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = schedule
+
+    def spans(
+        self, stage: Stage, ranges: Ranges, known: Mapping[Stage, Mapping[str, Span]]
+    ) -> dict[str, Span]:
+        """What a stage has to compute for readers that cover the `known` spans."""
+        spans = {axis.name: Span.whole(axis.extent, self.schedule.ranges) for axis in stage.axes}
+        accesses = [
+            (x, its) for s, its in known.items() for x in s.loads if x.buffer == stage.buffer
+        ]
+        for dimension, index in enumerate(expr.dims_of(stage.store.target) if accesses else ()):
+            if (name := sym.name_of(index)) and (span := needed(accesses, dimension, ranges)):
+                spans[name] = span
+        for name, multiple in stage.rounded.items():
+            if sym.exact_quotient(spans[name].start, multiple) is None:
+                raise ScheduleError(
+                    f"cannot round up block '{stage.name}': its tiles of {name} are not aligned"
+                )
+            spans[name] = spans[name].rounded(multiple)
+        return spans
+
+    def place(
+        self, stage: Stage, spans: Mapping[str, Span], scope: _Scope
+    ) -> tuple[list[Stmt], _Scope]:
+        """Compute a stage into a buffer that is just large enough for its spans."""
+        parts = [
+            spans[name] if (name := sym.name_of(i)) else Span.fixed(0, 1)
+            for i in expr.dims_of(stage.store.target)
+        ]
+        shape = tuple(part.bound for part in parts)
+        name = self.schedule.names.fresh(stage.buffer.name, "_")
+        buffer = Buffer(
+            name, stage.buffer.dtype, shape, "local" if stage.inside else stage.buffer.scope
+        )
+        scope = replace(
+            scope, windows={**scope.windows, stage.buffer: (buffer, [p.start for p in parts])}
+        )
+        return [Alloc(buffer), *self.stage(stage, replace(scope, spans=spans))], scope
+
+    def enter(self, loop: Loop, scope: _Scope, body: _Body) -> list[Stmt]:
+        """The body of one of a stage's loops: what is computed there, and then the rest."""
+        known: dict[Stage, Mapping[str, Span]] = {loop.stage: scope.spans}
+        here = [stage for stage in self.schedule.stages if stage.inside is loop]
+        for stage in reversed(self.schedule.stages if here else []):
+            if stage.within(loop):
+                known[stage] = self.spans(stage, scope.ranges, known)
+        statements: list[Stmt] = [Prefetch(x, scope.index(offset)) for x, offset in loop.prefetches]
+        for stage in here:
+            computed, scope = self.place(stage, known[stage], scope)
+            statements += computed
+        return statements + body(scope)
+
+    def loops(
+        self, loops: Sequence[Loop], scope: _Scope, body: _Body, outer_sum: bool = False
+    ) -> list[Stmt]:
+        if not loops:
+            return body(scope)
+        if loops[0].kind == "parallel":
+            return self.parallel(
+                loops, scope, lambda rest, inner: self.loops(rest, inner, body, outer_sum)
+            )
+
+        def inside(inner: _Scope) -> list[Stmt]:
+            return self.enter(loops[0], inner, lambda s: self.loops(loops[1:], s, body, outer_sum))
+
+        return _loop(loops[0], scope, inside, at_least_once=outer_sum and loops[0].reduces)
+
+    def parallel(
+        self,
+        loops: Sequence[Loop],
+        scope: _Scope,
+        body: Callable[[Sequence[Loop], _Scope], list[Stmt]],
+    ) -> list[Stmt]:
+        """Several parallel loops become one, which counts through their iterations in order."""
+        shared = [loop for loop in loops if loop.kind == "parallel"]
+        if len({loop.axis for loop in shared}) < len(shared):
+            raise ScheduleError(f"cannot parallelize {shared[-1]}: its axis is already parallel")
+        counts = [sym.ceildiv(scope.spans[loop.axis].extent, loop.step) for loop in shared]
+        tasks = sym.product(counts)
+        name, inner = scope.open("%task", tasks)
+        indices = sym.unflatten(sym.var(name), counts, inner.ranges)
+
+        def descend(depth: int, s: _Scope) -> list[Stmt]:
+            if depth == len(shared):
+                return body(loops[depth:], s)
+            loop = shared[depth]
+            s = s.narrowed(loop.axis, s.spans[loop.axis].step(indices[depth], loop.step, s.ranges))
+            return self.enter(loop, s, lambda entered: descend(depth + 1, entered))
+
+        return [For(name, tasks, "parallel", tuple(descend(0, inner)))]
+
+    def stage(self, stage: Stage, scope: _Scope) -> list[Stmt]:
+        store, loops = stage.store, stage.loops
+        if any(loop.kind == "vectorized" for loop in loops[:-1]):
+            raise ScheduleError(
+                f"the vectorized loop of block '{stage.name}' is no longer innermost"
+            )
+        if store.combiner is None:
+            return self.loops(
+                loops, scope, lambda s: _store(s.value(store.target), s.value(store.value))
+            )
+        depth = next((n for n, loop in enumerate(loops) if loop.reduces), len(loops))
+        if stage.accumulates_in is not None:
+            depth = loops.index(stage.accumulates_in) + 1
+        return self.loops(
+            loops[:depth], scope, lambda s: self.accumulate(stage, depth, s), outer_sum=True
+        )
+
+    def accumulate(self, stage: Stage, depth: int, scope: _Scope) -> list[Stmt]:
+        """Start a tile of sums, run the loops from `depth` on over it, and store it."""
+        store, inner, combiner = stage.store, stage.loops[depth:], stage.store.combiner
+        assert combiner is not None
+        tile_loops = [loop for loop in inner if not loop.reduces]
+        axes = list(dict.fromkeys(loop.axis for loop in reversed(tile_loops)))[::-1]
+        shape = [scope.spans[axis].bound for axis in axes]
+        # A vectorized reduction loop keeps a sum in each lane, and they are combined at the end.
+        across = (
+            inner[-1] if inner and inner[-1].reduces and inner[-1].kind == "vectorized" else None
+        )
+        if across is not None:
+            steps = [loop.step for loop in stage.loops[:-1] if loop.axis == across.axis]
+            shape.append(
+                _lanes(across, Span.fixed(0, steps[-1]) if steps else scope.spans[across.axis])
+            )
+        tile = Buffer(self.schedule.names.fresh("sums"), store.buffer.dtype, tuple(shape), "local")
+        start = expr.identity(combiner, tile.dtype)
+        resumed = sym.total(scope.spans[axis.name].start for axis in stage.reduced)
+
+        def element(s: _Scope, *lane: Dim) -> Load:
+            return Load(tile, (*(s.spans[a].start - scope.spans[a].start for a in axes), *lane), ())
+
+        def each_lane(s: _Scope, body: Callable[[Load], list[Stmt]]) -> list[Stmt]:
+            if across is None:
+                return body(element(s))
+            name, lanes = s.open("%lane", shape[-1])[0], sym.constant_term(shape[-1])
+            return [For(name, lanes, "vectorized", tuple(body(element(s, sym.var(name)))), lanes)]
+
+        def update(s: _Scope) -> list[Stmt]:
+            lane: list[Dim] = []
+            if across is not None:
+                opened = [name for name in s.ranges if name not in scope.ranges]
+                position = s.spans[across.axis].start
+                vector = opened and sym.stride(position, opened[-1]) == 1
+                lane = [sym.var(opened[-1]) if vector else 0]
+            return _store(element(s, *lane), s.value(store.value), combiner)
+
+        def finish(s: _Scope) -> list[Stmt]:
+            target = s.value(store.target)
+            if across is None:
+                return _store(target, element(s))
+            first = _store(target, start)
+            first = first if resumed == 0 else [If(expr.test([-resumed]), tuple(first))]
+            return first + each_lane(s, lambda x: _store(target, x, combiner))
+
+        begin = _nest(tile_loops, scope, lambda s: each_lane(s, lambda x: _store(x, start)))
+        if resumed != 0 and across is None:
+            resume = _nest(tile_loops, scope, lambda s: _store(element(s), s.value(store.target)))
+            begin = [If(expr.test([-resumed]), tuple(begin), tuple(resume))]
+        return [
+            Alloc(tile),
+            *begin,
+            *self.loops(inner, scope, update),
+            *_nest(tile_loops, scope, finish),
+        ]
+
+
+def lower(schedule: Schedule, deferred: Collection[Stage] = ()) -> list[Stmt]:
+    """The loops of every stage, after the private buffers. `deferred` stages stay blocks."""
+    lowering, scope = _Lowering(schedule), _Scope(schedule.ranges, {}, {})
+    statements: list[Stmt] = []
+    allocated: set[Buffer] = set()
+    for stage in (stage for stage in schedule.stages if stage.inside is None):
+        spans = lowering.spans(stage, scope.ranges, {})
+        if stage.rounded:
+            computed, scope = lowering.place(stage, spans, scope)
+            statements += computed
+            continue
+        if stage.buffer in schedule.private - allocated:
+            allocated.add(stage.buffer)
+            statements.append(Alloc(stage.buffer))
+        if stage in deferred:
+            statements.append(Block(stage.name, tuple(stage.axes), stage.store))
+        else:
+            statements += lowering.stage(stage, replace(scope, spans=spans))
+    return statements

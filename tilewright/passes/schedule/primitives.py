@@ -1,0 +1,354 @@
+"""The schedule primitives. Each checks that it keeps the meaning of the blocks.
+
+A block becomes a `Stage` with a list of loops. A loop walks the current span of one axis in
+steps, and narrows the span to one step for the loops inside it. So a split only adds a loop with
+a larger step, and a tail is nothing more than a last span that is shorter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.tir import Axis, Block, Buffer, Expr, Load, LoopKind, Names, Store, expr
+from tilewright.errors import Error
+
+
+class ScheduleError(Error):
+    """A primitive that would change what the blocks compute."""
+
+
+@dataclass(eq=False)
+class Loop:
+    stage: Stage
+    axis: str
+    step: int = 1
+    kind: LoopKind = "serial"
+    peeled: bool = False
+    prefetches: list[tuple[Buffer, Dim]] = field(default_factory=list[tuple[Buffer, Dim]])
+
+    @property
+    def reduces(self) -> bool:
+        return self.stage.axis(self.axis).reduce
+
+    def __str__(self) -> str:
+        return f"loop {self.axis} (step {self.step}) of block '{self.stage.name}'"
+
+
+class Stage:
+    def __init__(self, block: Block) -> None:
+        self.name, self.store = block.name, block.store
+        self.axes = sorted(block.axes, key=lambda axis: axis.reduce)
+        self.loops = [Loop(self, axis.name) for axis in self.axes]
+        self.inside: Loop | None = None
+        """The loop of another stage in which this one is computed."""
+        self.accumulates_in: Loop | None = None
+        self.rounded: dict[str, int] = {}
+        """Axes that are computed up to a multiple of some size, past their end if need be."""
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.store.buffer
+
+    @property
+    def spatial(self) -> list[Axis]:
+        return [axis for axis in self.axes if not axis.reduce]
+
+    @property
+    def reduced(self) -> list[Axis]:
+        return [axis for axis in self.axes if axis.reduce]
+
+    @property
+    def loads(self) -> list[Load]:
+        return expr.loads(self.store.value)
+
+    @property
+    def indexed_by_axes(self) -> bool:
+        """Whether each index of the store is one axis, or 0."""
+        named = [sym.name_of(index) for index in expr.dims_of(self.store.target) if index != 0]
+        return sorted(map(str, named)) == sorted(axis.name for axis in self.spatial)
+
+    def axis(self, name: str) -> Axis:
+        return next(axis for axis in self.axes if axis.name == name)
+
+    def loop(self, axis: Axis) -> Loop:
+        """The innermost loop over an axis."""
+        return next(loop for loop in reversed(self.loops) if loop.axis == axis.name)
+
+    def within(self, loop: Loop) -> bool:
+        """Whether this stage is computed in `loop`, directly or not."""
+        outer = self.inside
+        while outer is not None and outer.stage is not loop.stage:
+            outer = outer.stage.inside
+        return outer is not None and outer.stage.loops.index(outer) >= loop.stage.loops.index(loop)
+
+
+def _check(condition: object, primitive: str, subject: Loop | Stage, reason: str) -> None:
+    if not condition:
+        name = f"block '{subject.name}'" if isinstance(subject, Stage) else subject
+        raise ScheduleError(f"cannot {primitive} {name}: {reason}")
+
+
+class Schedule:
+    """Consecutive blocks, and the decisions made about them so far."""
+
+    def __init__(
+        self,
+        blocks: Sequence[Block],
+        private: Iterable[Buffer] = (),
+        ranges: Ranges = sym.NO_RANGES,
+        names: Names | None = None,
+    ) -> None:
+        self.stages = [Stage(block) for block in blocks]
+        self.private = set(private)
+        """The buffers that nothing but these blocks touches, which are free to move or shrink."""
+        self.ranges = ranges
+        """The loops around the blocks."""
+        used = (x.buffer.name for s in self.stages for x in (*s.loads, s.store.target))
+        self.names = names or Names(used)
+
+    def ranges_of(self, stage: Stage) -> dict[str, Dim]:
+        return {**self.ranges, **{axis.name: axis.extent for axis in stage.axes}}
+
+    def readers(self, stage: Stage) -> list[Stage]:
+        return [s for s in self.stages if any(x.buffer == stage.buffer for x in s.loads)]
+
+    def movable(self, stage: Stage) -> bool:
+        """Whether a stage alone fills a private buffer, from inputs that do not change later."""
+        later = {s.buffer for s in self.stages[self.stages.index(stage) :]}
+        writers = [s for s in self.stages if s.buffer == stage.buffer]
+        stable = later.isdisjoint(x.buffer for x in stage.loads)
+        return (
+            stage.buffer in self.private and writers == [stage] and stage.indexed_by_axes and stable
+        )
+
+    def _replace_loads(self, stage: Stage, buffer: Buffer, new: Mapping[Load, Expr]) -> None:
+        value = expr.replace_loads(stage.store.value, lambda x: new[x] if x.buffer == buffer else x)
+        stage.store = replace(stage.store, value=value)
+
+    def _new_buffer(self, name: str, dtype: str, shape: Iterable[Dim]) -> Buffer:
+        scope = "local" if self.ranges else "global"
+        buffer = Buffer(self.names.fresh(name), dtype, tuple(shape), scope)
+        self.private.add(buffer)
+        return buffer
+
+    # Loops.
+
+    def split(self, loop: Loop, *factors: int) -> list[Loop]:
+        """Nested loops in place of one. `factors` are the trip counts of all but the outermost."""
+        _check(all(f > 0 for f in factors), "split", loop, "factors must be positive")
+        _check(loop.kind == "serial", "split", loop, f"it is already {loop.kind}")
+        loops, position = [loop], loop.stage.loops.index(loop)
+        for factor in reversed(factors):
+            loops.insert(0, Loop(loop.stage, loop.axis, loops[0].step * factor))
+        for outer in loop.stage.loops[:position]:
+            whole = outer.axis != loop.axis or outer.step % loops[0].step == 0
+            _check(whole, "split", loop, f"the factors do not divide {outer}")
+        loop.stage.loops[position : position + 1] = loops
+        return loops
+
+    def reorder(self, *loops: Loop) -> None:
+        """Put these loops in this order, in the places that they now take."""
+        if not loops:
+            return
+        stage = loops[0].stage
+        for loop in loops:
+            _check(loop in stage.loops, "reorder", loop, f"it is not in block '{stage.name}'")
+            _check(loops.count(loop) == 1, "reorder", loop, "it is listed twice")
+        pending = iter(loops)
+        order = [next(pending) if loop in loops else loop for loop in stage.loops]
+        for axis in stage.axes:
+            before, after = ([x for x in xs if x.axis == axis.name] for xs in (stage.loops, order))
+            _check(before == after, "reorder", before[0], "the parts of a split keep their order")
+        stage.loops = order
+
+    def fuse(self, *loops: Loop) -> Loop:
+        """One axis in place of several whole ones."""
+        stage = loops[0].stage
+        if len(loops) == 1:
+            return loops[0]
+        axes = [stage.axis(loop.axis) for loop in loops]
+        for loop in loops:
+            whole = [x for x in stage.loops if x.axis == loop.axis] == [
+                loop
+            ] and loop.kind == "serial"
+            _check(
+                whole and loop.axis not in stage.rounded, "fuse", loop, "it is already scheduled"
+            )
+            _check(loop.reduces == loops[0].reduces, "fuse", loop, "a reduction is not spatial")
+        relayout = not axes[0].reduce and self.movable(stage)
+        fused = Axis(axes[0].name, sym.product(axis.extent for axis in axes), axes[0].reduce)
+        if relayout:
+            self._merge_dimensions(stage, axes)
+        stage.axes = [
+            fused if axis == axes[0] else axis for axis in stage.axes if axis not in axes[1:]
+        ]
+        stage.loops = [loop for loop in stage.loops if loop not in loops[1:]]
+        ranges = self.ranges_of(stage)
+        indices = sym.unflatten(fused.var, [axis.extent for axis in axes], ranges)
+        values = dict(zip((axis.name for axis in axes), indices, strict=True))
+        target = tuple(sym.substitute(i, values, ranges) for i in expr.dims_of(stage.store.target))
+        value = expr.substitute(stage.store.value, values, ranges)
+        stage.store = Store(stage.buffer, target, value, stage.store.combiner)
+        return loops[0]
+
+    def _merge_dimensions(self, stage: Stage, axes: Sequence[Axis]) -> None:
+        """Give a private buffer one dimension for `axes`, so that it stays indexed by axes."""
+        old, extents = stage.buffer, [axis.extent for axis in axes]
+        places = [stage.store.indices.index(axis.var) for axis in axes]
+        accesses = [x for s in self.readers(stage) for x in s.loads if x.buffer == old]
+        _check(
+            not any(x.children for x in accesses), "fuse", stage, "it is read at a computed index"
+        )
+
+        def merged(items: Sequence[Dim], item: Dim) -> tuple[Dim, ...]:
+            return tuple(
+                item if n == places[0] else x for n, x in enumerate(items) if n not in places[1:]
+            )
+
+        def moved(x: Load) -> Load:
+            indices = expr.dims_of(x)[: len(x.indices)]
+            return Load(
+                new, merged(indices, sym.flatten([indices[n] for n in places], extents)), x.where
+            )
+
+        new = replace(old, shape=merged(old.shape, sym.product(old.shape[n] for n in places)))
+        for reader in self.readers(stage):
+            self._replace_loads(reader, old, {x: moved(x) for x in accesses})
+        self.private ^= {old, new}
+        stage.store = replace(stage.store, buffer=new, indices=moved(stage.store.target).indices)
+
+    def parallel(self, *loops: Loop) -> None:
+        """Share the iterations of a stage's outermost loops among the threads."""
+        for position, loop in enumerate(loops):
+            _check(not loop.reduces, "parallelize", loop, "threads would race on the sum")
+            outermost = loop.stage.loops[position] is loop and loop.stage.inside is None
+            _check(outermost and not self.ranges, "parallelize", loop, "it is not outermost")
+            _check(not loop.peeled, "parallelize", loop, "it is peeled")
+            loop.kind = "parallel"
+
+    def vectorize(self, loop: Loop) -> None:
+        _check(loop.stage.loops[-1] is loop, "vectorize", loop, "it is not innermost")
+        loop.kind = "vectorized"
+
+    def unroll(self, *loops: Loop) -> None:
+        """A loop whose last span may be short needs the loop around it peeled."""
+        for loop in loops:
+            _check(loop.kind == "serial", "unroll", loop, f"it is already {loop.kind}")
+            loop.kind = "unrolled"
+
+    def peel(self, loop: Loop) -> None:
+        """Give a short last step code of its own, so that the whole steps have a constant size."""
+        _check(loop.kind in ("serial", "unrolled"), "peel", loop, f"it is {loop.kind}")
+        loop.peeled = True
+
+    def prefetch(self, loop: Loop, buffer: Buffer, offset: Dim) -> None:
+        """In each iteration, fetch the flat position that `offset` gives for the stage's axes."""
+        loop.prefetches.append((buffer, offset))
+
+    # Stages.
+
+    def compute_at(self, stage: Stage, loop: Loop) -> None:
+        """In each iteration of a reader's loop, compute just the part that the iteration reads."""
+        _check(self.movable(stage), "move", stage, "it does not own a private buffer")
+        _check(loop.kind != "vectorized", "move", stage, f"{loop} is vectorized")
+        _check(self.readers(stage), "move", stage, "nothing reads it")
+        for reader in self.readers(stage):
+            inside = reader is loop.stage or reader.within(loop)
+            _check(inside, "move", stage, f"block '{reader.name}' reads it outside {loop}")
+        _check(all(x.kind != "parallel" for x in stage.loops), "move", stage, "it is parallel")
+        stage.inside = loop
+
+    def compute_inline(self, stage: Stage) -> None:
+        _check(self.movable(stage), "inline", stage, "it does not own a private buffer")
+        _check(not stage.reduced, "inline", stage, "it is a reduction")
+        for reader in self.readers(stage):
+            accesses = [x for x in reader.loads if x.buffer == stage.buffer]
+            _check(not any(x.children for x in accesses), "inline", stage, "an index is computed")
+            ranges = self.ranges_of(reader)
+            inlined = {
+                x: expr.element_of(stage.store.target, stage.store.value, x, ranges)
+                for x in accesses
+            }
+            self._replace_loads(reader, stage.buffer, inlined)
+        self.stages.remove(stage)
+
+    def cache_write(self, stage: Stage) -> Stage:
+        """Make a stage fill a private buffer, and return a new stage that copies it out."""
+        indices = tuple(axis.var for axis in stage.spatial)
+        _check(all(x.step == 1 for x in stage.loops), "cache", stage, "it is already split")
+        extents = [axis.extent for axis in stage.spatial]
+        _check(sym.variables(*extents).isdisjoint(self.ranges), "cache", stage, "its size varies")
+        buffer = self._new_buffer("tile", stage.buffer.dtype, extents)
+        store = Store(stage.buffer, stage.store.indices, Load(buffer, indices, ()))
+        copy = Stage(Block(stage.name, tuple(stage.spatial), store))
+        stage.store = replace(stage.store, buffer=buffer, indices=indices)
+        self.stages.insert(self.stages.index(stage) + 1, copy)
+        return copy
+
+    def cache_read(
+        self, stage: Stage, load: Load, axis: Axis, width: int, dtype: str | None = None
+    ) -> Stage:
+        """Gather what a load reads into panels of `width` along an axis, and return that stage.
+
+        Within a panel the other axes come in the stage's order, so the reads become one stream.
+        The last panel is filled up with zeros. A `dtype` must hold every value exactly.
+        """
+        _check(load in stage.loads and not load.children, "pack for", stage, "no such plain load")
+        _check(load.buffer != stage.buffer, "pack for", stage, "it updates that buffer")
+        used = sym.variables(*expr.dims_of(load))
+        others = [a for a in stage.axes if a.name in used and a != axis]
+        outer, inner = [a for a in others if not a.reduce], [a for a in others if a.reduce]
+        panel, lane = Axis("%panel", sym.ceildiv(axis.extent, width)), Axis("%lane", width)
+        axes = [replace(a, reduce=False) for a in (*outer, panel, *inner, lane)]
+        ranges = {**self.ranges, **{a.name: a.extent for a in axes}}
+        buffer = self._new_buffer("packed", dtype or load.dtype, (a.extent for a in axes))
+        guarded = Load(load.buffer, load.indices, (*load.where, axis.extent - 1 - axis.var))
+        value = expr.substitute(guarded, {axis.name: panel.var * width + lane.var}, ranges)
+        store = Store(buffer, tuple(a.var for a in axes), expr.cast(value, buffer.dtype))
+        pack = Stage(Block(buffer.name, tuple(axes), store))
+        indices = (
+            *(a.var for a in outer),
+            axis.var // width,
+            *(a.var for a in inner),
+            axis.var % width,
+        )
+        packed = expr.cast(Load(buffer, indices, ()), load.dtype)
+        value = expr.replace_loads(stage.store.value, lambda x: packed if x is load else x)
+        stage.store = replace(stage.store, value=value)
+        self.stages.insert(self.stages.index(stage), pack)
+        return pack
+
+    def round_up(self, stage: Stage, axis: Axis, multiple: int) -> None:
+        """Compute an axis up to a multiple, so that no step along it is short."""
+        _check(
+            self.movable(stage) and not axis.reduce,
+            "round up",
+            stage,
+            "it would overrun its buffer",
+        )
+        ranges = self.ranges_of(stage) | {axis.name: sym.ceildiv(axis.extent, multiple) * multiple}
+        for x in stage.loads:
+            for index, extent in zip(x.indices, x.buffer.shape, strict=True):
+                if not isinstance(index, Expr) and axis.name in sym.variables(index):
+                    inside = index == axis.var // multiple or sym.nonnegative(
+                        extent - 1 - index, ranges
+                    )
+                    _check(
+                        inside,
+                        "round up",
+                        stage,
+                        f"it would read past the end of '{x.buffer.name}'",
+                    )
+        stage.rounded[axis.name] = multiple
+
+    def accumulate_in(self, loop: Loop) -> None:
+        """Keep the running sums of each iteration of `loop` in a local tile, which may be registers.
+
+        By default they are kept just outside the outermost reduction loop.
+        """
+        _check(loop.stage.store.combiner, "accumulate in", loop, "the block is not a reduction")
+        _check(loop.kind != "vectorized", "accumulate in", loop, "it is vectorized")
+        loop.stage.accumulates_in = loop

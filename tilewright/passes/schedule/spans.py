@@ -1,0 +1,116 @@
+"""The part of an axis that some loops cover, and the part of a producer that its readers need."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.tir import Expr, Load
+
+# The most iterations that are tried one by one to learn which sizes a span takes.
+_ENUMERATED = 256
+
+
+@dataclass(frozen=True)
+class Span:
+    start: Dim
+    extent: Dim
+    bound: Dim
+    """At least `extent`, and free of loop variables, so it can size a buffer."""
+    sizes: frozenset[int] | None
+    """Every value that `extent` takes, if they are known."""
+
+    @staticmethod
+    def fixed(start: Dim, extent: int) -> Span:
+        return Span(start, extent, extent, frozenset([extent]))
+
+    @staticmethod
+    def whole(extent: Dim, ranges: Ranges) -> Span:
+        if isinstance(extent, int):
+            return Span.fixed(0, extent)
+        high = sym.bounds(extent, ranges)[1]
+        loops = sorted(extent.variables & ranges.keys())
+        assert high < math.inf or not loops, f"nothing bounds the extent {extent}"
+        counts = [n for name in loops if isinstance(n := ranges[name], int)]
+        sizes = None
+        if len(counts) == len(extent.variables) and math.prod(counts) <= _ENUMERATED:
+            points = (
+                dict(zip(loops, p, strict=True)) for p in itertools.product(*map(range, counts))
+            )
+            sizes = frozenset(sym.constant_term(sym.substitute(extent, point)) for point in points)
+        return Span(0, extent, int(high) if loops else extent, sizes)
+
+    def remainders(self, step: int) -> set[int] | None:
+        """The sizes that a short last step may have."""
+        if sym.exact_quotient(self.extent, step) is not None:
+            return set()
+        return None if self.sizes is None else {size % step for size in self.sizes} - {0}
+
+    def step(self, index: Dim, step: int, ranges: Ranges) -> Span:
+        """The span of one iteration of a loop that walks this one."""
+        start, short = self.start + index * step, self.remainders(step)
+        if short == set():
+            return Span.fixed(start, step)
+        extent = sym.minimum(step, self.extent - index * step, ranges)
+        if isinstance(extent, int):
+            return Span.fixed(start, extent)
+        bound = min(step, self.bound) if isinstance(self.bound, int) else step
+        return Span(start, extent, bound, None if short is None else frozenset({bound, *short}))
+
+    def rounded(self, multiple: int) -> Span:
+        if self.sizes and len(sizes := {size + -size % multiple for size in self.sizes}) == 1:
+            return Span.fixed(self.start, sizes.pop())
+        if isinstance(self.bound, int) and self.bound <= multiple:
+            return Span.fixed(self.start, multiple)
+        extent, bound = (sym.ceildiv(n, multiple) * multiple for n in (self.extent, self.bound))
+        return Span(self.start, extent, bound, None)
+
+
+def _image(index: Dim, spans: Mapping[str, Span], ranges: Ranges) -> Span | None:
+    """The values that an index takes over some spans, or None if they are hard to tell."""
+    start = sym.substitute(index, {name: span.start for name, span in spans.items()}, ranges)
+    moving = [
+        name for name in sorted(sym.variables(index) & spans.keys()) if spans[name].extent != 1
+    ]
+    steps = [
+        step for name in moving if isinstance(step := sym.stride(index, name), int) and step > 0
+    ]
+    if len(steps) != len(moving):
+        return None
+    if not moving:
+        return Span.fixed(start, 1)
+    parts = [(spans[name], step) for name, step in zip(moving, steps, strict=True)]
+    extent = 1 + sym.total((span.extent - 1) * step for span, step in parts)
+    if isinstance(extent, int):
+        return Span.fixed(start, extent)
+    bound = 1 + sym.total((span.bound - 1) * step for span, step in parts)
+    return Span(start, extent, bound, parts[0][0].sizes if steps == [1] else None)
+
+
+def _union(a: Span, b: Span) -> Span | None:
+    if a == b:
+        return a
+    gap = b.start - a.start
+    if isinstance(gap, int) and isinstance(a.extent, int) and isinstance(b.extent, int):
+        return Span.fixed(a.start + min(gap, 0), max(a.extent, gap + b.extent) - min(gap, 0))
+    return None
+
+
+def needed(
+    accesses: Sequence[tuple[Load, Mapping[str, Span]]], dimension: int, ranges: Ranges
+) -> Span | None:
+    """The span of one dimension of a buffer that these loads read, or None for all of it."""
+    union: Span | None = None
+    for load, spans in accesses:
+        index = load.indices[dimension]
+        if isinstance(index, Expr) or sym.variables(index) & sym.variables(*load.where):
+            return None
+        image = _image(index, spans, ranges)
+        union = image and (_union(union, image) if union else image)
+        if union is None:
+            return None
+    return union
