@@ -233,7 +233,8 @@ def _run_box(block: Block, box: Mapping[str, int], first: int, arrays: dict[Buff
         view[...] = value
     elif target.indices:
         indices = np.broadcast_arrays(*map(grid.dim, expr.dims_of(target)), value)
-        arrays[store.buffer][tuple(indices[:-1])] = indices[-1]
+        *places, elements = (array.reshape(-1) for array in indices)
+        arrays[store.buffer][tuple(places)] = elements
     else:
         arrays[store.buffer][...] = value.reshape(())
 
