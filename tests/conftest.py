@@ -10,6 +10,10 @@ from typing import NoReturn
 
 import pytest
 
+from tilewright import compiler
+
+compiler.VERIFY_EACH_PASS = True
+
 # Fixtures wider than one test compile before `private_compile_cache` applies.
 os.environ["TILEWRIGHT_CACHE_DIR"] = "off"
 
