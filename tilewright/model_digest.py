@@ -52,8 +52,10 @@ class ModelDigest:
                 self._find_locations("ModelProto", data, 0, len(data))
         elif isinstance(model, bytes):
             self._add_serialized("ModelProto", model)
-        else:
+        elif type(model).__name__ == "ModelProto":
             self._add_message(model)
+        else:
+            raise ValueError(f"a {type(model).__name__} is not an ONNX model")
         for location in sorted(self._locations):
             if os.path.isabs(location) or ".." in Path(location).parts:
                 raise ValueError(f"{location} is outside the model's folder")

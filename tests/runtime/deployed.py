@@ -1,0 +1,33 @@
+"""The models that the tests of files and of the C API export, with inputs for them."""
+
+import platform
+
+import onnx
+import pytest
+
+from tests.models import make_model, node, normal
+from tests.runtime.samples import IMAGE, network_model
+from tilewright.dtypes import Array
+
+Case = tuple[onnx.ModelProto, list[dict[str, Array]]]
+
+_GLIBC = tuple(int(part) for part in platform.libc_ver()[1].split(".") if part)
+runs_released_files = pytest.mark.skipif(
+    platform.machine() != "x86_64" or _GLIBC < (2, 34),
+    reason="the files were made for x86-64 and glibc 2.34",
+)
+
+
+def classifier() -> Case:
+    """Convolution, batch norm, dense and softmax layers."""
+    return network_model(), [{"image": normal(*IMAGE)}]
+
+
+def dynamic(seed: int = 0) -> Case:
+    """A dense layer over any number of rows."""
+    model = make_model(
+        [node("MatMul", "x w", "product"), node("Add", "product b", "y"), node("Relu", "y", "z")],
+        {"x": ("n", 6)},
+        {"w": normal(6, 5, seed=seed), "b": normal(5, seed=seed)},
+    )
+    return model, [{"x": normal(rows, 6)} for rows in (3, 1, 70, 0)]
