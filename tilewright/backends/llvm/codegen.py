@@ -43,12 +43,15 @@ def optimize(source: str, machine: binding.TargetMachine) -> binding.ModuleRef:
     module = binding.parse_assembly(source, binding.create_context())
     module.data_layout = str(machine.target_data)
     module.verify()
-    # The schedule has decided on vectors and unrolling, and LLVM could only undo that.
-    options = binding.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = False
-    options.loop_unrolling = options.loop_interleaving = False
-    builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    # The schedule has vectorized and unrolled, and emission has hoisted what is invariant. What is
+    # left is to put local buffers in registers, which takes a third of the time of LLVM's -O2.
+    passes = binding.create_new_module_pass_manager()
+    passes.add_simplify_cfg_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.run(
+        module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
+    )
     return module
 
 

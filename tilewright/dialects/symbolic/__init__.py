@@ -1,6 +1,12 @@
 """Symbolic integers, for dimensions and for index arithmetic."""
 
-from tilewright.dialects.symbolic.indexing import flatten, reindex, strides, unflatten
+from tilewright.dialects.symbolic.indexing import (
+    flatten,
+    matching_axes,
+    reindex,
+    strides,
+    unflatten,
+)
 from tilewright.dialects.symbolic.polynomial import (
     Atom,
     Dim,
@@ -44,7 +50,7 @@ from tilewright.dialects.symbolic.syntax import (
 __all__ = [
     "NO_RANGES", "Atom", "Dim", "Ranges", "Sym", "at_least", "atoms", "bounds", "ceildiv", "clamp",
     "constant_term", "dims_text", "equal", "estimate", "exact_quotient", "flatten", "floordiv",
-    "from_terms", "maximum", "minimum", "name_of", "nonnegative", "parse_dim", "parse_dims",
+    "from_terms", "matching_axes", "maximum", "minimum", "name_of", "nonnegative", "parse_dim", "parse_dims",
     "parse_loop_variable", "product", "refold", "reindex", "select", "stride", "strides",
     "substitute", "terms_of", "total", "unflatten", "var", "variables",
 ]  # fmt: skip

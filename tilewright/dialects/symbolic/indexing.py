@@ -25,24 +25,28 @@ def unflatten(flat: Dim, shape: Sequence[Dim], ranges: Ranges = NO_RANGES) -> li
     return indices
 
 
+def matching_axes(shape: Sequence[Dim], other: Sequence[Dim]) -> list[tuple[range, range]]:
+    """The axes of two shapes of one size, in the smallest groups that are plainly of equal size."""
+    groups: list[tuple[range, range]] = []
+    start = first = 0
+    for end in range(1, len(shape) + 1):
+        size = product(shape[start:end])
+        ends = (*range(first + 1, len(other) + 1), first)
+        last = next((n for n in ends if product(other[first:n]) == size), None)
+        if last is not None and size != 0 and product(shape[end:]) == product(other[last:]):
+            groups.append((range(start, end), range(first, last)))
+            start, first = end, last
+    if start < len(shape) or first < len(other):
+        groups.append((range(start, len(shape)), range(first, len(other))))
+    return groups
+
+
 def reindex(
     indices: Sequence[Dim], shape: Sequence[Dim], other: Sequence[Dim], ranges: Ranges = NO_RANGES
 ) -> list[Dim]:
-    """The indices in shape `other` of the same element.
-
-    Axes are matched in the smallest groups of equal size, so only those that are really merged
-    or split cost a division.
-    """
+    """The indices in shape `other` of the same element. Only axes that are split cost a division."""
     result: list[Dim] = []
-    start = 0
-    for end in range(1, len(shape) + 1):
-        size, rest = product(shape[start:end]), other[len(result) :]
-        for count in range(len(rest) + 1):
-            if size == product(rest[:count]):
-                flat = flatten(indices[start:end], shape[start:end])
-                if product(shape[end:]) == product(rest[count:]):
-                    result += unflatten(flat, rest[:count], ranges)
-                    start = end
-                break
-    flat = flatten(indices[start:], shape[start:])
-    return result + unflatten(flat, other[len(result) :], ranges)
+    for mine, its in matching_axes(shape, other):
+        flat = flatten([indices[axis] for axis in mine], [shape[axis] for axis in mine])
+        result += unflatten(flat, [other[axis] for axis in its], ranges)
+    return result

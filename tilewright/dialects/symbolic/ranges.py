@@ -84,7 +84,13 @@ def nonnegative(e: Dim, ranges: Ranges = NO_RANGES, depth: int = _PROOF_DEPTH) -
     e = refold(e)
     # An inner loop's extent may mention outer variables, so it has to be eliminated before them.
     order = {name: position for position, name in enumerate(ranges)}
-    for atom in sorted(atoms(e), key=lambda a: -order.get(a.name, len(order))):
+
+    def turn(atom: Atom) -> tuple[int, bool]:
+        # Split into cases before choosing a bound, so that each case can choose its own.
+        splits = _limits(atom, bounds(coefficient(e, atom), ranges)[1] <= 0, ranges)[1]
+        return -order.get(atom.name, len(order)), not splits
+
+    for atom in sorted(atoms(e), key=turn):
         scale, itself = coefficient(e, atom), Sym({(atom,): 1})
         least, most = bounds(scale, ranges)
         if least < 0 < most or atom in atoms(scale):

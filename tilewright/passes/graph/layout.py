@@ -11,6 +11,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Builder, shape_of
 from tilewright.dialects.relax.movement import inverse
 from tilewright.passes.graph.fold_constants import FoldingBuilder
@@ -67,6 +68,25 @@ def _sink_transpose(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     return b.transpose(b.emit(type(op), *inputs, **_permuted_options(op, perm)), perm)
 
 
+def _sink_through_reshape(b: Builder, op: relax.ReshapeOp) -> SSAValue | None:
+    """Axes that are merged must also be neighbours before the transpose."""
+    if not (source := producer(op.inputs[0], relax.TransposeOp)):
+        return None
+    perm, shape = source.options["perm"], op.shape.data
+    groups = sym.matching_axes(shape_of(source.result), shape)
+    origins = [
+        [perm[axis] for axis in mine if shape_of(source.result)[axis] != 1] for mine, _ in groups
+    ]
+    moving = [axis for axis, dim in enumerate(shape_of(source.inputs[0])) if dim != 1]
+    # A group of unit axes can go anywhere, so it stays where it is.
+    movable = iter(sorted((n for n, axes in enumerate(origins) if axes), key=origins.__getitem__))
+    order = [next(movable) if axes else n for n, axes in enumerate(origins)]
+    if [axis for n in order for axis in origins[n]] != moving:
+        return None
+    axes = [axis for n in order for axis in groups[n][1]]
+    return b.transpose(b.reshape(source.inputs[0], [shape[axis] for axis in axes]), inverse(axes))
+
+
 _INDIFFERENT = (
     *(relax.ElementwiseOp, relax.ConcatOp, relax.PadOp, relax.SliceOp),
     *(relax.ReduceOp, relax.SoftmaxOp, relax.LayerNormOp, relax.RmsNormOp),
@@ -82,6 +102,7 @@ class ChannelsLast(TablePass):
         [
             (relax.WindowOp, _channels_last),
             *VIEW_REWRITES,
+            (relax.ReshapeOp, _sink_through_reshape),
             *((kind, _sink_transpose) for kind in _INDIFFERENT),
         ],
         FoldingBuilder,
