@@ -1,6 +1,5 @@
 """The way from a model to an artifact: import, the target's pipeline, the backend."""
 
-import gc
 from collections.abc import Generator
 from contextlib import contextmanager
 from typing import cast
@@ -47,18 +46,6 @@ def parse_module(text: str) -> ModuleOp:
         return Parser(_context(), text.removeprefix("\ufeff")).parse_module()
 
 
-@contextmanager
-def _collector_paused() -> Generator[None]:
-    """IR is millions of small objects that all stay live, which Python would scan over and over."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 def compile_model(
     model: object,
     target: Target,
@@ -66,20 +53,19 @@ def compile_model(
     opt_level: int,
     keep_params_as_input: bool = False,
 ) -> Artifact:
-    with _collector_paused():
-        if isinstance(model, ModuleOp):
-            if input_shapes or keep_params_as_input:
-                raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
-            with _ir_errors():
-                model.verify()
-            module = model.clone()
-        else:
-            module = import_model(cast(Model, model), input_shapes, keep_params_as_input)
-        context = _context()
-        for step in default_pipeline(target, opt_level):
-            if VERIFY_EACH_PASS:
-                module.verify()
-            step.apply(context, module)
+    if isinstance(model, ModuleOp):
+        if input_shapes or keep_params_as_input:
+            raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
+        with _ir_errors():
+            model.verify()
+        module = model.clone()
+    else:
+        module = import_model(cast(Model, model), input_shapes, keep_params_as_input)
+    context = _context()
+    for step in default_pipeline(target, opt_level):
         if VERIFY_EACH_PASS:
             module.verify()
-        return generate(write_program(module), target)
+        step.apply(context, module)
+    if VERIFY_EACH_PASS:
+        module.verify()
+    return generate(write_program(module), target)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, cast
@@ -19,6 +21,18 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
 __all__ = ["build", "compile"]
+
+
+@contextmanager
+def _collector_paused() -> Generator[None]:
+    """IR is millions of small objects that all stay live, which Python would scan over and over."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]]:
@@ -57,6 +71,7 @@ def compile(
         raise Error(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
     machine, shapes = parse_target(str(target)), _checked_shapes(input_shapes or {})
 
+    @_collector_paused()
     def run() -> Artifact:
         from tilewright.compiler import compile_model
 

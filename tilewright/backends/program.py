@@ -50,6 +50,17 @@ class Lowered:
     program: p.Program
     kernels: tuple[tir.Kernel, ...]
     weights: tuple[Array, ...]
+    """These may still be strided views of the model's own memory, until `place_weights`."""
+
+
+def place_weights(lowered: Lowered) -> tuple[Array, ...]:
+    """Each weight contiguous, aligned, and in memory that is the module's own."""
+
+    def place(info: p.WeightInfo, array: Array) -> Array:
+        computed = info.layout and array.flags.c_contiguous and array.flags.writeable
+        return array if computed and address(array) % ALIGNMENT == 0 else aligned_copy(array)
+
+    return tuple(map(place, lowered.program.weights, lowered.weights))
 
 
 class _Writer:
@@ -83,9 +94,6 @@ class _Writer:
                 raise Error(
                     f"the module names the weight {handle.name!r} but does not have its values"
                 )
-            # What was not computed into place may still be the model's file, or the caller's memory.
-            placed = handle.derivation and array.flags.c_contiguous and array.flags.writeable
-            array = array if placed and address(array) % ALIGNMENT == 0 else aligned_copy(array)
             name = self.weight_names.fresh(handle.name or "constant", ".")
             info = p.WeightInfo(name, tensor.dtype, array.shape, handle.derivation)
             self.weights[key] = len(self.weights), info, array
@@ -233,7 +241,7 @@ class _Writer:
                 checks += [
                     p.ReadDim("%found", index, axis),
                     p.Check(
-                        _expr(sym.equal(found, dim)), self.error(*message), _exprs([found, dim])
+                        ("eq", "%found", _expr(dim)), self.error(*message), _exprs([found, dim])
                     ),
                 ]
         return reads + checks

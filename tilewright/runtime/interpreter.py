@@ -21,6 +21,7 @@ Observer: TypeAlias = Callable[[vm.Call, float, Sequence[Array]], None]
 _OPERATORS: dict[vm.Operator, Callable[[int, int], int]] = {
     "add": operator.add,
     "mul": operator.mul,
+    "eq": lambda left, right: int(left == right),
     "floordiv": lambda left, right: left // max(right, 1),
     "min": min,
     "max": max,

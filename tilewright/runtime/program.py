@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-Operator: TypeAlias = Literal["add", "mul", "floordiv", "min", "max"]
+Operator: TypeAlias = Literal["add", "mul", "floordiv", "min", "max", "eq"]
 Role: TypeAlias = Literal["read", "write", "workspace"]
 
 Expr: TypeAlias = "int | str | tuple[Operator, Expr, Expr]"
 """A literal, a register's name, or an operation.
 
 `add` and `mul` saturate at the limits of int64, so that a size which overflows fails to allocate.
-`floordiv` rounds down, and takes a divisor below 1 as 1.
+`floordiv` rounds down, and takes a divisor below 1 as 1. `eq` gives 1 or 0.
 """
 
 

@@ -1,11 +1,13 @@
 """From a lowered module to an object file."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from llvmlite import binding, ir
 
 from tilewright.backends.llvm.host import emit_host
 from tilewright.backends.llvm.kernel import emit_kernel
 from tilewright.backends.llvm.support import BASELINE_CPUS, support_object
-from tilewright.backends.program import Lowered
+from tilewright.backends.program import Lowered, place_weights
 from tilewright.runtime.artifact import Artifact, Machine
 from tilewright.target import Target
 
@@ -56,12 +58,16 @@ def optimize(source: str, machine: binding.TargetMachine) -> binding.ModuleRef:
 
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
-    source, machine = emit_module(lowered, target), _target_machine(target)
-    return Artifact(
-        program=lowered.program,
-        machine=Machine(target.text, target.triple, target.features, target.jit),
-        code=machine.emit_object(optimize(source, machine)),
-        support=support_object(target.triple),
-        weights=lowered.weights,
-        source=source,
-    )
+    # NumPy and LLVM both release the GIL, so the weights are packed while the code is made.
+    with ThreadPoolExecutor(1) as background:
+        support = background.submit(support_object, target.triple)
+        weights = background.submit(place_weights, lowered)
+        source, machine = emit_module(lowered, target), _target_machine(target)
+        return Artifact(
+            program=lowered.program,
+            machine=Machine(target.text, target.triple, target.features, target.jit),
+            code=machine.emit_object(optimize(source, machine)),
+            support=support.result(),
+            weights=weights.result(),
+            source=source,
+        )

@@ -34,12 +34,16 @@ class _Emitter:
         self.entry = ir.IRBuilder(function.append_basic_block("entry"))
         self.start = function.append_basic_block("start")
         self.b = ir.IRBuilder(self.start)
+        self.fields: dict[int, ir.Value] = {}
         self.registers: dict[str, ir.Value] = {}
         self.computed: dict[p.Expr, ir.Value] = {}
         self.pending: list[p.Call] = []
 
-    def field(self, name: str) -> ir.Value:
-        return t.element_pointer(self.b, self.context, getattr(abi.Context, name).offset, t.I8)
+    def field(self, name: str, index: int = 0) -> ir.Value:
+        offset = getattr(abi.Context, name).offset + 8 * index
+        if offset not in self.fields:
+            self.fields[offset] = t.element_pointer(self.entry, self.context, offset, t.I8)
+        return self.fields[offset]
 
     def word(self, base: ir.Value, index: int, kind: ir.Type = t.I64) -> ir.Value:
         return self.b.load(t.element_pointer(self.b, base, index), typ=kind)
@@ -54,6 +58,7 @@ class _Emitter:
         if name in self.registers:
             self.computed.clear()
         self.b.store(value, self.register(name))
+        self.computed[name] = value
 
     def expr(self, e: p.Expr) -> ir.Value:
         if isinstance(e, int):
@@ -70,6 +75,8 @@ class _Emitter:
         b = self.b
         if operator == "floordiv":
             return t.floor_divide(b, x, t.intrinsic(b, "smax", y, t.int64(1)))
+        if operator == "eq":
+            return b.zext(b.icmp_signed("==", x, y), t.I64)
         if operator == "mul":
             product = b.smul_with_overflow(x, y)
             limit = b.xor(b.ashr(b.xor(x, y), t.int64(63)), t.int64(_LARGEST))
@@ -91,9 +98,7 @@ class _Emitter:
         with self.b.if_then(condition, likely=False):
             self.b.store(t.int64(error), self.field("error"))
             for position, number in enumerate(numbers):
-                self.b.store(
-                    number, t.element_pointer(self.b, self.field("error_values"), position)
-                )
+                self.b.store(number, self.field("error_values", position))
             self.b.ret(ir.Constant(t.I32, 1))
 
     def is_zero(self, value: ir.Value) -> ir.Value:

@@ -182,4 +182,7 @@ class Indices:
                     b, self.address(start, dtype, rest - inner), self.scalar(inner), kind
                 ),
             )
-        return element_pointer(self.builder, base, shift, kind)
+            return element_pointer(self.builder, base, shift, kind)
+        return self.once(
+            (id(base), shift), frozenset(), lambda b: element_pointer(b, base, shift, kind)
+        )

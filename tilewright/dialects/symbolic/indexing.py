@@ -7,7 +7,10 @@ from tilewright.dialects.symbolic.ranges import NO_RANGES, Ranges, floordiv
 
 
 def strides(shape: Sequence[Dim]) -> list[Dim]:
-    return [product(shape[axis + 1 :]) for axis in range(len(shape))]
+    steps: list[Dim] = [1]
+    for extent in reversed(shape):
+        steps.append(steps[-1] * extent)
+    return steps[-2::-1]
 
 
 def flatten(indices: Sequence[Dim], shape: Sequence[Dim]) -> Dim:

@@ -22,6 +22,7 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 AtomKind: TypeAlias = Literal["var", "floordiv", "mod", "min", "max"]
 
 _PLAIN_NAME = re.compile(r"[%?]?[A-Za-z_][A-Za-z0-9_.]*")
+_NO_NAMES = frozenset[str]()
 _KEYWORDS = ("floordiv", "mod", "min", "max", "at")
 
 
@@ -42,9 +43,7 @@ class Sym:
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
-        self.variables: frozenset[str] = frozenset[str]().union(
-            *(atom.variables for monomial in terms for atom in monomial)
-        )
+        self.variables = _NO_NAMES.union(*[atom.variables for m in terms for atom in m])
 
     def __hash__(self) -> int:
         return self._hash
@@ -53,7 +52,14 @@ class Sym:
         return isinstance(other, Sym) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else total((self, other))
+        if isinstance(other, Sym):
+            return total((self, other))
+        if not other:
+            return self
+        terms = dict(self.terms)
+        if constant := terms.pop((), 0) + other:
+            terms[()] = constant
+        return Sym(terms)
 
     __radd__ = __add__
 
@@ -67,8 +73,8 @@ class Sym:
         return -self + other
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
+        if isinstance(other, int) and other:
+            return self if other == 1 else Sym({m: c * other for m, c in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in terms_of(other).items():
@@ -126,7 +132,7 @@ def ceildiv(a: Dim, b: Dim) -> Dim:
 
 
 def variables(*exprs: Dim) -> frozenset[str]:
-    return frozenset[str]().union(*(e.variables for e in exprs if isinstance(e, Sym)))
+    return _NO_NAMES.union(*[e.variables for e in exprs if isinstance(e, Sym)])
 
 
 @lru_cache(maxsize=4096)
@@ -187,6 +193,7 @@ def coefficient(e: Dim, atom: Atom) -> Dim:
     )
 
 
+@lru_cache(maxsize=1 << 14)
 def stride(e: Dim, name: str) -> Dim | None:
     """How much `e` grows for each step of a variable, or None if that is not uniform."""
     if isinstance(e, int) or name not in e.variables:

@@ -30,6 +30,23 @@ NO_RANGES: Ranges = MappingProxyType({})
 _PROOF_DEPTH = 8
 
 
+class _FixedRanges(dict[str, Dim]):
+    """Ranges that no one changes, so that answers can be remembered by them."""
+
+    _hash: int
+
+    @staticmethod
+    def of(ranges: Ranges) -> "_FixedRanges":
+        if isinstance(ranges, _FixedRanges):
+            return ranges
+        fixed = _FixedRanges(ranges)
+        fixed._hash = hash(tuple(ranges.items()))
+        return fixed
+
+    def __hash__(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self._hash
+
+
 def _times(a: float, b: float) -> float:
     return 0 if a == 0 or b == 0 else a * b
 
@@ -55,8 +72,11 @@ def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[float, float]:
 
 def bounds(e: Dim, ranges: Ranges = NO_RANGES) -> tuple[float, float]:
     """The least and greatest value that `e` may take. Either may be infinite."""
-    if isinstance(e, int):
-        return e, e
+    return (e, e) if isinstance(e, int) else _bounds(e, _FixedRanges.of(ranges))
+
+
+@lru_cache(maxsize=1 << 14)
+def _bounds(e: Sym, ranges: _FixedRanges) -> tuple[float, float]:
     low = high = 0
     for monomial, c in terms_of(refold(e)).items():
         least = most = c
@@ -81,6 +101,11 @@ def nonnegative(e: Dim, ranges: Ranges = NO_RANGES, depth: int = _PROOF_DEPTH) -
     low, high = bounds(e, ranges)
     if low >= 0 or high < 0 or depth == 0:
         return low >= 0
+    return _prove(e, _FixedRanges.of(ranges), depth)
+
+
+@lru_cache(maxsize=1 << 14)
+def _prove(e: Dim, ranges: _FixedRanges, depth: int) -> bool:
     e = refold(e)
     # An inner loop's extent may mention outer variables, so it has to be eliminated before them.
     order = {name: position for position, name in enumerate(ranges)}

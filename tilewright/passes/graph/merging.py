@@ -25,7 +25,7 @@ from tilewright.dialects.tir import (
 )
 
 # Limits that keep a long chain of operations from making compile time quadratic.
-_MAX_NODES, _MAX_INPUTS, _MAX_NAME_PARTS = 128, 32, 8
+_MAX_NODES, _MAX_INPUTS, _MAX_NAME_PARTS = 128, 32, 10
 
 
 def with_parameters(
@@ -141,10 +141,11 @@ def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, R
 
 
 def _fused_name(first: Kernel, second: Kernel) -> str:
-    parts = "_".join(stem(kernel.name).removeprefix("fused_") for kernel in (first, second)).split(
-        "_"
-    )
-    return "_".join(["fused", *parts[:_MAX_NAME_PARTS]])
+    head, tail = (stem(kernel.name).removeprefix("fused_").split("_") for kernel in (first, second))
+    # A reader may take in a dozen reshapes and slices, which need naming only once.
+    if (block := injective_block(first)) and only_moves(block):
+        head = [part for part in head if part not in tail]
+    return "_".join(["fused", *(head + tail)[:_MAX_NAME_PARTS]])
 
 
 def _is_small(inputs: Sequence[Buffer], body: Sequence[Stmt]) -> bool:

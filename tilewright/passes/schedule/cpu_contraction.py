@@ -13,12 +13,18 @@ from dataclasses import dataclass
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Axis, Expr, Load, expr
-from tilewright.passes.schedule.cpu_costs import Problem, Tiles, choose_tiles, worth_threads
+from tilewright.passes.schedule.cpu_costs import (
+    Problem,
+    Tiles,
+    arithmetic_cost,
+    choose_tiles,
+    worth_threads,
+)
 from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
 from tilewright.passes.schedule.spans import Span
 from tilewright.target import Target
 
-# An epilogue of more nodes than this loops over the tile's rows instead of being unrolled.
+# An epilogue of more instructions than this loops over the tile's rows instead of being unrolled.
 _LIGHT_EPILOGUE = 12
 
 
@@ -200,7 +206,7 @@ def schedule_contraction(
         s.unroll(out_vectors)
     if at_once:
         s.peel(out_rows[0])
-        if len(list(expr.walk(out.store.value))) <= _LIGHT_EPILOGUE:
+        if arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:
             s.unroll(out_rows[1])
     if packed and rows and inner and tiles.prefetch:
         block = tiles.block * tiles.rows

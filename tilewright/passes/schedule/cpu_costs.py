@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Apply, Expr, expr
+from tilewright.dialects.tir.arithmetic import FLOAT_FUNCTIONS
 from tilewright.target import Target
 
 # Each cycle, current cores do two FMAs and two vector loads, and an FMA takes four cycles.
@@ -20,6 +22,12 @@ _BLOCK_ROWS = 384
 
 def worth_threads(work: Dim, per_element: int = 1) -> bool:
     return sym.bounds(work)[1] >= _PARALLEL_WORK * per_element
+
+
+def arithmetic_cost(value: Expr) -> int:
+    """Roughly how many instructions an expression takes."""
+    nodes = list(expr.walk(value))
+    return len(nodes) + 12 * sum(isinstance(x, Apply) and x.op in FLOAT_FUNCTIONS for x in nodes)
 
 
 @dataclass(frozen=True)

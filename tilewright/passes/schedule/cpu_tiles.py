@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Axis, Load, expr
-from tilewright.passes.schedule.cpu_costs import worth_threads
+from tilewright.passes.schedule.cpu_costs import arithmetic_cost, worth_threads
 from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
 from tilewright.target import Target
 
@@ -56,6 +56,7 @@ def _even_count(extent: int, most: int) -> int:
 
 def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     nodes = list(expr.walk(stage.store.value))
+    arithmetic = arithmetic_cost(stage.store.value) / 2
     wide = [x.dtype for x in (*nodes, stage.buffer) if x.dtype == "float64"]
     lanes = target.lanes(wide[0] if wide else "float32")
 
@@ -74,10 +75,10 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
         store = 1 if _is_dense(stage.store.target, axis) else lanes * _GATHER
         steps = -(-_length(s, axis) // lanes)
         horizontal = 8 / steps if axis.reduce else 0
-        return (sum(loads) + store + len(nodes) / 2 + horizontal) * steps / _length(s, axis)
+        return (sum(loads) + store + arithmetic + horizontal) * steps / _length(s, axis)
 
     vector = min(reversed(stage.axes), key=cost, default=None)
-    if vector is None or cost(vector) >= len(stage.loads) + 1 + len(nodes) / 2:
+    if vector is None or cost(vector) >= len(stage.loads) + 1 + arithmetic:
         return Tile(None)
     if vector.reduce:
         return Tile(vector, lanes * (_CHAINS if _length(s, vector) >= 4 * _CHAINS * lanes else 1))
