@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias, cast
 
+import numpy as np
+
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.context import Context
@@ -68,6 +70,14 @@ def _overlap(output: _Port, other: _Port) -> Error:
     )
 
 
+def _saved_params(saved: bytes) -> Mapping[Any, object]:
+    """Read-only, so that they become weights without a second copy."""
+    arrays = {key: np.asarray(tensor) for key, tensor in load_param_dict(saved).items()}
+    for array in arrays.values():
+        array.flags.writeable = False
+    return arrays
+
+
 class Executor(FunctionSet):
     """It has its own storage and its own table of weights. Calls on it take turns."""
 
@@ -110,7 +120,7 @@ class Executor(FunctionSet):
 
     def load_params(self, params: bytes | Mapping[Any, object]) -> None:
         """Copy weights and inputs from a dictionary or a saved one: all, or on an error none."""
-        values = params if isinstance(params, Mapping) else load_param_dict(params)
+        values = params if isinstance(params, Mapping) else _saved_params(params)
         with self._lock:
             checked = [self._checked(key, value) for key, value in values.items()]
             for target, array in checked:

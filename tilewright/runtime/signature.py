@@ -11,7 +11,7 @@ from tilewright.errors import Error
 from tilewright.runtime.listing import format_type
 from tilewright.runtime.memory import aligned_copy
 from tilewright.runtime.program import Function, TensorInfo
-from tilewright.runtime.tensor import host_array, shared_array
+from tilewright.runtime.tensor import Tensor, host_array, own_array, shared_array
 from tilewright.runtime.weights import some_of
 
 Shape: TypeAlias = tuple[int, ...]
@@ -91,7 +91,7 @@ class Signature:
                 f"'{self.function.name}' got {len(values)} tensors, but takes {len(self._names)}; "
                 f"pass {some_of(self._names)}"
             )
-        arrays = list(values)
+        arrays: list[Any] = [own_array(v) if type(v) is Tensor else v for v in values]
         for index, dtype in enumerate(self._dtypes):
             value = arrays[index]
             if not (

@@ -106,6 +106,11 @@ def from_dlpack(source: object) -> Tensor:
     return Tensor(array)
 
 
+def own_array(tensor: Tensor) -> Array:
+    """The tensor's array itself, for a caller that will neither keep it nor reshape it."""
+    return tensor._array  # pyright: ignore[reportPrivateUsage]
+
+
 def shared_array(source: Any, what: str) -> Array:
     """An array of our own over `source`'s memory. `what` names it in errors."""
     if isinstance(source, np.ndarray | Tensor):
