@@ -89,21 +89,22 @@ serve:
   br label %serve
 }
 
-; Fills a 1024-bit mask with the CPUs that this thread may use, and counts them: 0 if unknown.
-define internal i64 @allowed_cpus(ptr %mask) {
+; Fills a 1024-bit mask with the CPUs that the caller may use. Returns their count, 0 if it is
+; unknown, and notes it in the pool.
+define internal i64 @allowed_cpus(ptr %pool, ptr %mask) {
   call void @llvm.memset.p0.i64(ptr %mask, i8 0, i64 128, i1 false)
   call i32 @sched_getaffinity(i32 0, i64 128, ptr %mask)
   %bits = call i32 @__sched_cpucount(i64 128, ptr %mask)
   %count = zext i32 %bits to i64
+  %cpus_field = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  store i64 %count, ptr %cpus_field
   ret i64 %count
 }
 
 define internal i1 @start_worker(ptr %pool, i64 %thread) {
   %attributes = alloca %Opaque
   %mask = alloca [16 x i64]
-  %cpus = call i64 @allowed_cpus(ptr %mask)
-  %cpus_field = getelementptr %Pool, ptr %pool, i64 0, i32 6
-  store i64 %cpus, ptr %cpus_field
+  call i64 @allowed_cpus(ptr %pool, ptr %mask)
   %seat = getelementptr %Pool, ptr %pool, i64 0, i32 8, i64 %thread
   %given_field = getelementptr %Seat, ptr %seat, i64 0, i32 1
   %handle_field = getelementptr %Seat, ptr %seat, i64 0, i32 2
@@ -155,7 +156,9 @@ entry:
   %mask = alloca [16 x i64]
   %avoided_field = getelementptr %Seat, ptr %seat, i64 0, i32 3
   store i32 %cpu, ptr %avoided_field
-  %cpus = call i64 @allowed_cpus(ptr %mask)
+  %pool_field = getelementptr %Seat, ptr %seat, i64 0, i32 5
+  %pool = load ptr, ptr %pool_field
+  %cpus = call i64 @allowed_cpus(ptr %pool, ptr %mask)
   %enough = icmp sge i64 %cpus, %threads
   %in_mask = icmp ult i32 %cpu, 1024
   %possible = and i1 %enough, %in_mask
@@ -220,11 +223,12 @@ publish:
   %complete = insertvalue %Job %sized, i64 %arrivals, 7
   %job_field = getelementptr %Pool, ptr %pool, i64 0, i32 1
   store %Job %complete, ptr %job_field
-  ; With more threads than CPUs, spinning only delays the thread that is awaited.
+  ; With more threads than CPUs, spinning only delays the thread that is awaited. Otherwise a
+  ; yield is a last resort: it hands another process a whole time slice, and the team must wait.
   %cpus_field = getelementptr %Pool, ptr %pool, i64 0, i32 6
   %cpus = load i64, ptr %cpus_field
   %crowded = icmp sgt i64 %threads, %cpus
-  %yield_after = select i1 %crowded, i64 0, i64 50000
+  %yield_after = select i1 %crowded, i64 0, i64 1000000
   %yield_field = getelementptr %Pool, ptr %pool, i64 0, i32 2
   store i64 %yield_after, ptr %yield_field
   %cpu = call i32 @sched_getcpu()
