@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from tilewright.errors import Error
 from tilewright.runtime import tensor_cache
+from tilewright.runtime.detach import detach_params
 from tilewright.runtime.device import Device, cpu, device, enabled
 from tilewright.runtime.files.load import load_module
 from tilewright.runtime.graph_module import DebugGraphModule, GraphModule
@@ -15,7 +16,7 @@ from tilewright.runtime.threads import num_threads
 from tilewright.runtime.vm import VirtualMachine
 
 if TYPE_CHECKING:
-    from tilewright.driver import build, compile, detach_params
+    from tilewright.driver import build, compile
 
 __all__ = [
     "DebugGraphModule",
@@ -46,7 +47,7 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Import the compiler on first use, so that a deployed process never pays for xDSL or ONNX."""
-    if name in ("build", "compile", "detach_params"):
+    if name in ("build", "compile"):
         from tilewright import driver
 
         return getattr(driver, name)

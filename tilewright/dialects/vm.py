@@ -90,7 +90,7 @@ class AllocOutputOp(PlainOp):
 
 @irdl_op_definition
 class AllocStorageOp(PlainOp):
-    """One of the context's slots, grown to `size` bytes. Growing loses its contents unless `keep`."""
+    """One of the context's slots, grown to `size` bytes. Its contents last only with `keep`."""
 
     name = "vm.alloc_storage"
     slot = prop_def(DimAttr)

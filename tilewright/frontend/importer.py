@@ -12,11 +12,13 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright import dtypes
 from tilewright.dialects import relax
+from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.frontend.loading import Model, load
+from tilewright.frontend.loading import Model, Source, load
 from tilewright.frontend.node import OPERATORS, Node, Session, Value
 from tilewright.frontend.ordering import needed_nodes, subgraphs
 from tilewright.frontend.signature import InputShapes, input_types
+from tilewright.runtime.program import MODEL_PARAMS
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET = 7
@@ -40,7 +42,8 @@ def _opset(model: onnx.ModelProto) -> int:
     )
     if not _OLDEST_OPSET <= version <= (newest := onnx.defs.onnx_opset_version()):
         raise Error(
-            f"the model has opset {version}, but {_OLDEST_OPSET} to {newest} are supported; convert it with onnx.version_converter"
+            f"the model has opset {version}, but {_OLDEST_OPSET} to {newest} are supported; "
+            "convert it with onnx.version_converter"
         )
     return version
 
@@ -54,7 +57,9 @@ def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
     except TypeError:
         node.fail(f"it cannot have {len(inputs)} inputs")
     for name, parameter in _signature(convert).parameters.items():
-        if parameter.default is not None and name in arguments and arguments[name] is None:
+        given = arguments.get(name, ())
+        several = parameter.kind is parameter.VAR_POSITIONAL
+        if None in given if several else parameter.default is not None and given is None:
             node.fail(f"the input {name!r} is required")
     try:
         results = convert(node, *inputs)
@@ -71,7 +76,7 @@ def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
 def import_graph(
     session: Session, graph: onnx.GraphProto, block: Block, scope: MutableMapping[str, Value]
 ) -> list[Value]:
-    """Append a graph to a block, with its inputs and outer values in `scope`. Returns its outputs."""
+    """Append a graph whose inputs and outer values are in `scope`. Returns its outputs."""
     nodes = needed_nodes(graph)
     for tensor in graph.initializer:
         if graph is not session.source.model.graph or tensor.name not in scope:
@@ -90,11 +95,21 @@ def import_graph(
     return [scope[output.name] for output in graph.output]
 
 
-def _erase_unused(function: relax.FuncOp) -> None:
-    """Shape arithmetic was folded as it came, which left the operations that spelled it unused."""
-    for op in list(function.walk(reverse=True)):
-        if relax.is_dead(op) and op.parent is not None:
-            op.parent.erase_op(op)
+def _swappable_weights(source: Source) -> dict[str, Array]:
+    """The initializers, less those that act as shapes, axes or exponents, which must be known."""
+    graph = source.model.graph
+    scales = {x for n in graph.node if n.op_type in ("Resize", "Upsample") for x in n.input[1:]}
+    arrays = {x.name: source.array(x) for x in graph.initializer if x.name not in scales}
+    return {name: x for name, x in arrays.items() if x.dtype.name in dtypes.FLOATS and x.ndim}
+
+
+def _params_function(session: Session, weights: dict[str, Array]) -> relax.FuncOp:
+    """A function that returns the weights which `main` takes, for `tw.detach_params`."""
+    constants = [session.constant(array, name) for name, array in weights.items()]
+    block = Block([*constants, relax.ReturnOp.make([constant.result for constant in constants])])
+    return relax.FuncOp.make(
+        regions=[Region(block)], sym_name=MODEL_PARAMS, output_names=[*weights]
+    )
 
 
 def import_model(
@@ -108,11 +123,7 @@ def import_model(
         raise Error(f"the model uses operators that are not supported: {listed}")
     constants = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in constants]
-    # Integers and scalars act as shapes, axes and exponents, which the compiler has to know.
-    arrays = {
-        tensor.name: source.array(tensor) for tensor in graph.initializer if keep_params_as_input
-    }
-    weights = {name: x for name, x in arrays.items() if x.dtype.name in dtypes.FLOATS and x.ndim}
+    weights = _swappable_weights(source) if keep_params_as_input else {}
 
     module = ModuleOp([])
     with relax.KernelTable(module) as kernels:
@@ -131,5 +142,8 @@ def import_model(
             weights=len(weights),
         )
         module.body.block.add_op(function)
-        _erase_unused(function)
+        # Shape arithmetic was folded as it came, which left the operations that spelled it unused.
+        relax.erase_unused(function)
+        if keep_params_as_input:
+            module.body.block.add_op(_params_function(session, weights))
     return module

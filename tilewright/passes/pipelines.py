@@ -12,6 +12,7 @@ from tilewright.passes.graph import (
     fuse,
     layout,
     legalize,
+    lift_params,
     merge_products,
     online_softmax,
     recognize,
@@ -38,6 +39,7 @@ PASSES: dict[str, type[ModulePass]] = {
         layout.ChannelsLast,
         legalize.FindViews,
         legalize.Legalize,
+        lift_params.LiftTransformParams,
         merge_products.MergeProducts,
         online_softmax.OnlineSoftmax,
         plan_memory.PlanMemory,
@@ -73,6 +75,7 @@ _CPU_PIPELINE = (
     ("tir-hoist-constants", 1),
     ("relax-cse", 1),
     ("relax-fold-constants", 1),
+    ("relax-lift-transform-params", 0),
     ("tir-schedule-cpu", 0),  # For the packing that could not be done at compile time.
     ("tir-insert-barriers", 0),
     ("tir-lift-workspace", 0),

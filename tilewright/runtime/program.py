@@ -14,6 +14,12 @@ from typing import Literal, TypeAlias
 Operator: TypeAlias = Literal["add", "mul", "floordiv", "min", "max", "eq"]
 Role: TypeAlias = Literal["read", "write", "workspace"]
 
+PACKED = "_packed"
+"""Ends the name of a function's twin, which takes its weight arguments already packed."""
+
+MODEL_PARAMS = "model_params"
+"""The function that returns the weights which `main` takes as arguments, if it takes any."""
+
 Expr: TypeAlias = "int | str | tuple[Operator, Expr, Expr]"
 """A literal, a register's name, or an operation.
 

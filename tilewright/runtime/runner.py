@@ -7,6 +7,7 @@ from tilewright.runtime.code import Code
 from tilewright.runtime.context import Context
 from tilewright.runtime.entry import Entry
 from tilewright.runtime.interpreter import Interpreter
+from tilewright.runtime.program import PACKED
 from tilewright.runtime.signature import Signature
 from tilewright.runtime.tensor import Tensor
 from tilewright.runtime.weights import Weights
@@ -38,6 +39,9 @@ class Runner:
             self._idle.append(lent)
 
     def call_with_tensors(self, signature: Signature, *tensors: object) -> tuple[Tensor, ...]:
+        if len(tensors) != len(signature.function.inputs):
+            twin = self.signatures.get(signature.function.name + PACKED)
+            signature = twin if twin and len(twin.function.inputs) == len(tensors) else signature
         return tuple(map(Tensor, self.call(signature, signature.by_position(tensors))))
 
     def _new_context(self) -> tuple[Context, dict[Signature, Entry]]:

@@ -43,6 +43,7 @@ from tilewright.dialects.relax.structure import (
     ReturnOp,
     ViewOp,
     YieldOp,
+    erase_unused,
     is_dead,
 )
 from tilewright.dialects.relax.tensor import (
@@ -74,5 +75,5 @@ __all__ = [
     "ReduceOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RotaryOp", "ShapeTensorOp", "SliceOp",
     "SoftmaxOp", "TakeOp", "Tensor", "TensorOp", "TensorType", "TransposeOp", "ViewOp", "WhereOp",
     "WindowOp", "YieldOp", "array_of", "attach_weights", "define_kernel", "definition_of",
-    "dtype_of", "is_dead", "scalar_of", "shape_of", "tensor_of", "weight_table",
+    "dtype_of", "erase_unused", "is_dead", "scalar_of", "shape_of", "tensor_of", "weight_table",
 ]  # fmt: skip

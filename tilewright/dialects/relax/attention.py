@@ -23,10 +23,10 @@ def masked(score: Expr, entries: Sequence[Expr], fill: float) -> Expr:
 class AttentionOp(TensorOp):
     """softmax(scale * q . k + mask) . v, for each batch and head.
 
-    The query, key, value and result are [batch, position, head, depth]. Any masks follow, each of which
-    broadcasts to [batch, head, key, query]: a float one is added, and where a bool one is false the
-    score becomes `fill`. With `guard`, weights that are NaN count as 0, so a query that sees no key
-    gives zeros. Grouped heads are a broadcast of the key and value, which fuses in.
+    The query, key, value and result are [batch, position, head, depth]. Any masks follow, each of
+    which broadcasts to [batch, head, key, query]: a float one is added, and where a bool one is
+    false the score becomes `fill`. With `guard`, weights that are NaN count as 0, so a query that
+    sees no key gives zeros. Grouped heads are a broadcast of the key and value, which fuses in.
     """
 
     name = "relax.attention"

@@ -103,6 +103,7 @@ _TABLE: dict[str, tuple[tuple[str, ...], Callable[..., Expr]]] = {
     **{op: (dtypes.ALL, _binary(op)) for op in ("max", "min", "eq", "lt", "le")},
     **{op: (_BITS, _binary(op)) for op in ("and", "or", "xor")},
     **{op: (_FLOATS, _unary(op)) for op in FLOAT_FUNCTIONS},
+    **{op: (_INTEGERS, _binary(op)) for op in ("shl", "shr")},
     "rem": (_INTEGERS, _binary("rem")),
     "pow": (_FLOATS, _binary("pow")),
     "not": (_BITS, lambda x: ~x),

@@ -93,6 +93,12 @@ def is_dead(op: Operation) -> bool:
     return not any(result.uses for result in op.results) and op.has_trait(Pure)
 
 
+def erase_unused(function: Operation) -> None:
+    for op in list(function.walk(reverse=True)):
+        if is_dead(op) and op.parent is not None:
+            op.parent.erase_op(op)
+
+
 def yielded(block: Block) -> tuple[SSAValue, ...]:
     assert block.last_op is not None
     return tuple(block.last_op.operands)

@@ -11,7 +11,6 @@ tensor, and anything else is a dimension. All but the signed ones are at least 0
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -23,6 +22,7 @@ AtomKind: TypeAlias = Literal["var", "floordiv", "mod", "min", "max"]
 
 _PLAIN_NAME = re.compile(r"[%?]?[A-Za-z_][A-Za-z0-9_.]*")
 _NO_NAMES = frozenset[str]()
+_ESCAPED = re.compile(r'[\x00-\x1f"\\]')
 _KEYWORDS = ("floordiv", "mod", "min", "max", "at")
 
 
@@ -135,10 +135,14 @@ def variables(*exprs: Dim) -> frozenset[str]:
     return _NO_NAMES.union(*[e.variables for e in exprs if isinstance(e, Sym)])
 
 
+def _escape(character: re.Match[str]) -> str:
+    return f"\\{ord(character[0]):02X}"
+
+
 @lru_cache(maxsize=4096)
 def var(name: str) -> Sym:
     plain = _PLAIN_NAME.fullmatch(name) and name not in _KEYWORDS
-    atom = Atom(name if plain else json.dumps(name, ensure_ascii=False))
+    atom = Atom(name if plain else f'"{_ESCAPED.sub(_escape, name)}"')
     atom.kind, atom.name, atom.args, atom.variables = "var", name, (), frozenset([name])
     return Sym({(atom,): 1})
 

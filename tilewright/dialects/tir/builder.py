@@ -1,7 +1,7 @@
 """Writing the loop-level definition of an operator."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 from tilewright.dialects import symbolic as sym
@@ -28,6 +28,9 @@ class Names:
             name = f"{stem}{separator}{count}"
         self._taken.add(name)
         return name
+
+    def taken(self) -> frozenset[str]:
+        return frozenset(self._taken)
 
 
 class KernelBuilder:
@@ -112,6 +115,12 @@ class KernelBuilder:
             yield sym.var(name)
         del self.ranges[name]
         self.body.append(For(name, extent, kind, tuple(body)))
+
+    @contextmanager
+    def loops(self, shape: Sequence[Dim]) -> Generator[list[Dim]]:
+        """Every point of a shape, in row-major order."""
+        with ExitStack() as nest:
+            yield [0 if n == 1 else nest.enter_context(self.loop("at", n)) for n in shape]
 
     @contextmanager
     def when(self, condition: Expr) -> Generator[None]:

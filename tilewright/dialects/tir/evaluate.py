@@ -243,9 +243,10 @@ def _run(block: Block, arrays: dict[Buffer, Array]) -> None:
     axes = sorted(block.axes, key=lambda axis: axis.reduce)
     box = dict(zip((a.name for a in axes), _static([a.extent for a in axes]), strict=True))
     if any(box[axis.name] == 0 for axis in block.spatial):
-        return None
+        return
     if not block.spatial:
-        return _run_box(block, box, 0, arrays)
+        _run_box(block, box, 0, arrays)
+        return
     name, extent = next(iter(box.items()))
     step = max(1, _CHUNK * extent // max(1, math.prod(box.values())))
     for first in range(0, extent, step):

@@ -199,7 +199,7 @@ def undecided(conditions: Sequence[Dim], ranges: Ranges) -> tuple[Dim, ...] | No
     return tuple(dict.fromkeys(c for c in conditions if not sym.nonnegative(c, ranges)))
 
 
-def test(conditions: Sequence[Dim], ranges: Ranges = sym.NO_RANGES) -> Expr:
+def test(conditions: Sequence[Dim], ranges: Ranges = sym.NO_RANGES) -> Expr:  # noqa: PT028
     left = undecided(conditions, ranges)
     return Test(left) if left else const(left is not None, "bool")
 
@@ -230,9 +230,9 @@ def cast(x: Expr, dtype: str) -> Expr:
         return apply("ne", x, 0)
     if isinstance(x, Const) and (x.dtype not in dtypes.FLOATS or dtype in dtypes.FLOATS):
         return const(x.value, dtype)
-    if isinstance(x, Apply) and x.op == "cast" and x.args[0].dtype == dtype:
-        if x.dtype == compute_dtype(dtype):
-            return x.args[0]
+    widened = x.dtype == compute_dtype(dtype)
+    if widened and isinstance(x, Apply) and x.op == "cast" and x.args[0].dtype == dtype:
+        return x.args[0]
     if "float32" not in (x.dtype, dtype) and (x.dtype in HALVES or dtype in HALVES):
         x = cast(x, "float32")
     return Apply("cast", dtype, (x,))
@@ -337,7 +337,7 @@ def replace_loads(root: Expr, replace: Callable[[Load], Expr]) -> Expr:
 
 
 def element_of(target: Load, value: Expr, load: Load, ranges: Ranges) -> Expr:
-    """What `load` would read after `value` was stored to `target`, each of whose indices is an axis."""
+    """What `load` would read after `value` was stored to `target`, whose indices are axes."""
     pairs = zip(dims_of(target), dims_of(load), strict=False)
     value = substitute(value, {name: i for axis, i in pairs if (name := sym.name_of(axis))}, ranges)
     if not load.where:

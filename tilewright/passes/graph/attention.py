@@ -48,12 +48,10 @@ def _match_scores(value: SSAValue, masks_left: int = _MAX_MASKS) -> _Scores | No
                 if (c := relax.scalar_of(y)) is not None
             ]
     for x, mask, negate, fill in steps:
-        if x.type == value.type and (inner := _match_scores(x, masks_left - 1)):
-            if None in (fill, inner.fill) or fill == inner.fill:
-                masks = (*inner.masks, (mask, negate))
-                return _Scores(
-                    inner.product, inner.scale, masks, inner.fill if fill is None else fill
-                )
+        inner = _match_scores(x, masks_left - 1) if x.type == value.type else None
+        if inner and (None in (fill, inner.fill) or fill == inner.fill):
+            masks = (*inner.masks, (mask, negate))
+            return _Scores(inner.product, inner.scale, masks, inner.fill if fill is None else fill)
     return None
 
 
@@ -119,7 +117,7 @@ def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
 
 @dataclass(frozen=True)
 class RecognizeAttention(TablePass):
-    """Rewrites `softmax(q @ k * scale + mask) @ v`, in the forms that exporters use, as attention."""
+    """Rewrites `softmax(q @ k * scale + mask) @ v`, in exporters' many forms, as attention."""
 
     name = "relax-recognize-attention"
     pattern = TablePattern([(relax.MatmulOp, _attention)])

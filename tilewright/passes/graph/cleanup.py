@@ -30,9 +30,7 @@ class EliminateDeadCode(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op):
             for function in functions(op):
-                for inner in list(function.walk(reverse=True)):
-                    if relax.is_dead(inner):
-                        Rewriter.erase_op(inner)
+                relax.erase_unused(function)
 
 
 def _merge_equal(block: Block, seen: MutableMapping[Hashable, Operation]) -> None:
@@ -99,7 +97,8 @@ def _inline(
         raise Error(f"the shapes in a call of @{call.callee.data} do not match its arguments")
     for op in list(body.walk()):
         _retype(op, dims, kernels)
-    assert (end := body.last_op) is not None
+    end = body.last_op
+    assert end is not None
     Rewriter.inline_block(body, InsertPoint.before(call), call.inputs)
     results = [
         _as_declared(x, result, call) for x, result in zip(end.operands, call.outputs, strict=True)

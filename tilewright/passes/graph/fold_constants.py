@@ -67,7 +67,7 @@ def _constants(
 
 
 class FoldingBuilder(relax.Builder):
-    """Gives a constant for an operation on constants, so that a rewrite can build on its own work."""
+    """Gives a constant for an operation on constants, so a rewrite can build on its own work."""
 
     def emit(self, kind: type[relax.TensorOp], *operands: SSAValue, **options: Any) -> SSAValue:
         op = kind.of(*operands, **options)

@@ -80,7 +80,7 @@ class Legalize(ModulePass):
 
 @dataclass(frozen=True)
 class FindViews(ModulePass):
-    """Replaces a call by a view where the kernel's index map is the flat identity on a parameter."""
+    """Replaces a call by a view where the index map is the flat identity on a parameter."""
 
     name = "relax-find-views"
 

@@ -187,7 +187,7 @@ def inline_producer(
 def attach_epilogue(
     producer: Kernel, consumer: Kernel, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
 ) -> Kernel | None:
-    """One kernel that applies an elementwise consumer to each element as the producer finishes it."""
+    """One kernel that applies an elementwise consumer to each element once it is produced."""
     link, epilogue = producer.params[-1], injective_block(consumer)
     *before, last = producer.body or [None]
     if epilogue is None or only_moves(epilogue) or not is_elementwise_on(consumer, link):

@@ -102,7 +102,7 @@ def _query_tile(
         k.block(sums, lambda d, q: sums[d, q] * keep[q] + mixed[d, q])
 
     share = k.compute("share", [width], lambda q: 1 / total[q])
-    # With no keys at all the sum is empty. With the guard, so is one whose weights are 0 / 0 or NaN.
+    # With no keys the sum is empty. With the guard, so is one whose weights are 0 / 0 or NaN.
     k.block(
         sums,
         lambda d, q: expr.select(

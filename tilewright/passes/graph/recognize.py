@@ -139,7 +139,7 @@ def _rotary(b: Builder, op: relax.TensorOp) -> SSAValue | None:
 
 @dataclass(frozen=True)
 class RecognizeLayers(TablePass):
-    """Rewrites spelled-out layer norms, RMS norms, GELUs, SiLUs and rotary embeddings as one each."""
+    """Makes one operation of each spelled-out norm, GELU, SiLU and rotary embedding."""
 
     name = "relax-recognize-layers"
     pattern = TablePattern(

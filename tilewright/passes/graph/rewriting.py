@@ -36,7 +36,7 @@ def erase_dead(op: Operation, erase: Callable[[Operation], object]) -> list[Oper
 
 
 def replace_value(op: Operation, value: SSAValue, rewriter: PatternRewriter) -> None:
-    """Use `value` for an operation's result. A new operation inherits the nodes that it replaces."""
+    """Use `value` for an operation's result. A new operation inherits the nodes it replaces."""
     assert value.type == op.results[0].type, f"{op.name}: {value.type} for {op.results[0].type}"
     fresh = not value.uses and isinstance(value.owner, Operation)
     rewriter.replace_all_uses_with(op.results[0], value)
@@ -54,10 +54,11 @@ class TablePattern(RewritePattern):
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         for kind, rewrite in self.table:
-            if isinstance(op, kind) and op.results[0].uses:
-                if (value := rewrite(self.builder(rewriter.insert, op.location), op)) is not None:
-                    replace_value(op, value, rewriter)
-                    return
+            if not isinstance(op, kind) or not op.results[0].uses:
+                continue
+            if (value := rewrite(self.builder(rewriter.insert, op.location), op)) is not None:
+                replace_value(op, value, rewriter)
+                return
 
 
 def apply_pattern(module: ModuleOp, pattern: RewritePattern, reverse: bool = False) -> None:

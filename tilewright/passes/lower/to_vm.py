@@ -212,7 +212,8 @@ class _Lowering:
             condition=sym.minimum(going, sym.maximum(op.limit.data - index, 0)),
         )
 
-        lengths = [shape_of(x)[0] for x in op.outputs[carried:]]
+        counts = dict.fromkeys(shape_of(x)[0] for x in op.outputs[carried:])
+        lengths = [count for count in counts if not sym.variables(count) <= self.bound]
         self.let(
             [*(d for x in op.outputs[:carried] for d in shape_of(x)), *lengths],
             [*dims, *[index] * len(lengths)],

@@ -12,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import relax, tir
 from tilewright.dialects.tir import Alloc, Block, Kernel, stmt
+from tilewright.passes.graph.lift_params import unchanging_values
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.graph.rewriting import functions
 from tilewright.passes.schedule.cpu import apply_rule, schedule_for_cpu
@@ -31,19 +32,6 @@ def rewrite_kernels(
             kernel = tir.read_kernel(func)
             if (changed := change(kernel)) != kernel:
                 Rewriter.replace_op(func, tir.write_kernel(changed))
-
-
-def unchanging_values(function: relax.FuncOp) -> set[SSAValue]:
-    """The constants and weight arguments, and whatever is computed from them alone."""
-    arguments = function.body.block.args
-    values: set[SSAValue] = set(arguments[len(arguments) - function.options["weights"] :])
-    for op in function.walk():
-        pure = isinstance(op, relax.ConstantOp) or (
-            isinstance(op, relax.CallTirOp | relax.ViewOp) and op.operands
-        )
-        if pure and values.issuperset(op.operands):
-            values.update(op.results)
-    return values
 
 
 def _with_constants(kernel: Kernel, constant: tuple[bool, ...]) -> Kernel:
@@ -74,8 +62,8 @@ class MarkConstants(ModulePass):
     name = "tir-mark-constants"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        unchanging = {value for function in functions(op) for value in unchanging_values(function)}
         with relax.KernelTable(op) as kernels:
+            unchanging = {x for f in functions(op) for x in unchanging_values(f, kernels)}
             marked = cache(_with_constants)
             for call in kernels.calls():
                 if any(flags := tuple(x in unchanging for x in call.inputs)):
