@@ -110,7 +110,14 @@ def test_small_network(build, shape: tuple[int, ...]) -> None:
 
 
 @pytest.mark.parametrize("build", [small_resnet, small_mobilenet])
-def test_small_network_with_open_dimensions(build) -> None:
+def test_small_network_with_open_batch(build) -> None:
+    feeds = [{"image": normal(batch, 3, 32, 32)} for batch in (1, 3)]
+    check(build(("batch", 3, 32, 32)), *feeds, opt_levels=[3])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("build", [small_resnet, small_mobilenet])
+def test_small_network_with_open_image_size(build) -> None:
     feeds = [{"image": normal(*shape)} for shape in [(1, 3, 32, 32), (3, 3, 21, 50)]]
     check(build(("batch", 3, "height", "width")), *feeds)
 
