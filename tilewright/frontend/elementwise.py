@@ -9,37 +9,10 @@ from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import OPERATORS, Node, Value, operator
 
 _SAME_NAME = (
-    *(
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "And",
-        "Or",
-        "Xor",
-        "Not",
-        "Neg",
-        "Abs",
-        "Sign",
-        "IsNaN",
-        "Where",
-    ),
-    *("Exp", "Log", "Sqrt", "Erf", "Floor", "Ceil", "Relu", "Sigmoid"),
-    *(
-        "Sin",
-        "Cos",
-        "Tan",
-        "Asin",
-        "Acos",
-        "Atan",
-        "Sinh",
-        "Cosh",
-        "Tanh",
-        "Asinh",
-        "Acosh",
-        "Atanh",
-    ),
-)
+    "Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Not", "Neg", "Abs", "Sign", "IsNaN", "Where",
+    "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Floor", "Ceil", "Relu", "Sigmoid",
+    "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh",
+)  # fmt: skip
 _RENAMED = {
     "Equal": "eq",
     "Less": "lt",
@@ -111,6 +84,11 @@ def modulo(n: Node, a: Value, b: Value) -> Value:
     return n.apply("where", wraps, n.apply("add", rest, b), rest)
 
 
+@operator("BitShift")
+def bit_shift(n: Node, x: Value, amount: Value) -> Value:
+    return n.apply("shl" if n.choice("direction", "LEFT", "RIGHT") == "LEFT" else "shr", x, amount)
+
+
 @operator("IsInf")
 def is_infinite(n: Node, x: Value) -> Value:
     above = n.apply("eq", x, math.inf if n.attr("detect_positive", 1) else math.nan)
@@ -141,7 +119,7 @@ def leaky_relu(n: Node, x: Value) -> Value:
 
 @operator("PRelu")
 def parametric_relu(n: Node, x: Value, slope: Value) -> Value:
-    return _below_zero(n, x, n.apply("mul", x, slope))
+    return _below_zero(n, x, n.apply("mul", x, n.broadcastable(slope, shape_of(x), "the slope")))
 
 
 def _elu(n: Node, x: Value, alpha: float) -> Value:
@@ -151,6 +129,22 @@ def _elu(n: Node, x: Value, alpha: float) -> Value:
 @operator("Elu")
 def elu(n: Node, x: Value) -> Value:
     return _elu(n, x, n.attr("alpha", 1.0))
+
+
+@operator("Celu")
+def celu(n: Node, x: Value) -> Value:
+    alpha = n.attr("alpha", 1.0)
+    return _below_zero(n, x, n.apply("mul", n.apply("expm1", n.apply("div", x, alpha)), alpha))
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(n: Node, x: Value) -> Value:
+    return n.apply("where", n.apply("lt", n.attr("alpha", 1.0), x), x, 0)
+
+
+@operator("Swish")
+def swish(n: Node, x: Value) -> Value:
+    return n.apply("mul", x, n.apply("sigmoid", n.apply("mul", x, n.attr("alpha", 1.0))))
 
 
 @operator("Selu")

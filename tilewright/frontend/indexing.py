@@ -1,45 +1,44 @@
 """Operators that read or write at indices which come from data."""
 
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax import Tensor, shape_of
+from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
+from tilewright.dialects.relax.movement import wrapped_index
+from tilewright.dialects.relax.tensor import replaced, same_dtype
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, KernelBuilder, expr
+from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, Subscript, expr
 from tilewright.frontend.node import Node, Value, operator
+
+_Place = Callable[[Buffer, Buffer, int, Sequence[Dim]], list[Subscript]]
+
+# More indices than this are quicker to check in a kernel than as one nested expression.
+_FEW_INDICES = 4
+
+
+def _extremes(k: KernelBuilder, out: Buffer, x: Buffer) -> None:
+    def element(*i: Dim) -> Expr:
+        return expr.cast(x[i], "int64")
+
+    k.block(out, element, shape=(), over=x.shape, combiner="min", at=lambda: [0])
+    k.block(out, element, shape=(), over=x.shape, combiner="max", at=lambda: [1])
 
 
 def check_indices(n: Node, indices: Value, extent: Dim) -> None:
     """Fail unless each index is in [-extent, extent). Kernels clamp, so this is what reports it."""
-    known = n.known(indices)
-    if known is not None and not sym.variables(*known):
-        numbers = list(map(sym.constant_term, known))
-        if not numbers:
-            return
-        low, high = min(numbers), max(numbers)
+    if dtype_of(indices) not in dtypes.SIGNED:
+        n.fail(f"the indices must be signed integers, not {dtype_of(indices)}")
+    if (known := n.known(indices)) == []:
+        return
+    if known and (len(known) <= _FEW_INDICES or not sym.variables(*known)):
+        low, high = reduce(sym.minimum, known), reduce(sym.maximum, known)
     else:
-
-        def extremes(k: KernelBuilder, out: Buffer, x: Buffer) -> None:
-            for place, combiner in enumerate(("min", "max")):
-                k.block(
-                    out,
-                    lambda *i: expr.cast(x[i], "int64"),
-                    shape=(),
-                    over=x.shape,
-                    combiner=combiner,
-                    at=lambda p=place: [p],
-                )
-
-        low, high = n.read(n.kernel([Tensor((2,), "int64")], extremes, indices)[0])
-    n.check(
-        sym.at_least(low, -extent), "index ", low, " is out of range for an axis of length ", extent
-    )
-    n.check(
-        sym.at_least(extent - 1, high),
-        "index ",
-        high,
-        " is out of range for an axis of length ",
-        extent,
-    )
+        low, high = n.read(n.kernel([Tensor((2,), "int64")], _extremes, indices)[0])
+    for index, fits in ((low, sym.at_least(low, -extent)), (high, sym.at_least(extent - 1, high))):
+        n.check(fits, "index ", index, " is out of range for an axis of length ", extent)
 
 
 @operator("Gather")
@@ -47,3 +46,100 @@ def gather(n: Node, x: Value, indices: Value) -> Value:
     axis = n.axis(n.attr("axis", 0), len(shape_of(x)))
     check_indices(n, indices, shape_of(x)[axis])
     return n.emit(relax.TakeOp, x, indices, axis=axis)
+
+
+def _element_axis(n: Node, x: Value, indices: Value) -> int:
+    """The axis that the indices point along. On the others, an index stands where it points."""
+    own, shape = shape_of(x), shape_of(indices)
+    axis = n.axis(n.attr("axis", 0), len(own))
+    fits = [sym.at_least(a, b) for a, b in zip(own, shape, strict=False)]
+    for condition in replaced(fits, axis, int(len(own) == len(shape))):
+        n.check(condition, "indices of shape ", shape, " do not suit data of shape ", own)
+    check_indices(n, indices, own[axis])
+    return axis
+
+
+def _pointed_element(x: Buffer, indices: Buffer, axis: int, i: Sequence[Dim]) -> list[Subscript]:
+    return [*i[:axis], wrapped_index(indices[i], x.shape[axis]), *i[axis + 1 :]]
+
+
+@operator("GatherElements")
+def gather_elements(n: Node, x: Value, indices: Value) -> Value:
+    axis = _element_axis(n, x, indices)
+
+    def element(i: Sequence[Dim], x: Buffer, indices: Buffer) -> Expr:
+        return x[_pointed_element(x, indices, axis, i)]
+
+    return n.compute(shape_of(indices), dtype_of(x), element, x, indices)
+
+
+def _slices_shape(n: Node, x: Value, indices: Value, batch: int) -> tuple[Dim, ...]:
+    """The shape of all the slices that tuples of indices point at."""
+    own, shape = shape_of(x), shape_of(indices)
+    if not (0 <= batch < len(shape) and isinstance(shape[-1], int)):
+        n.fail("the indices need a last axis of known length, after any batch axes")
+    if batch + shape[-1] > len(own):
+        n.fail(f"tuples of {shape[-1]} indices are too long for data of shape {list(own)}")
+    for column in range(shape[-1]):
+        check_indices(n, n.slice(indices, len(shape) - 1, column, 1), own[batch + column])
+    return *shape[:-1], *own[batch + shape[-1] :]
+
+
+def _pointed_slice(x: Buffer, indices: Buffer, batch: int, i: Sequence[Dim]) -> list[Subscript]:
+    rank, columns = len(indices.shape) - 1, range(sym.constant_term(indices.shape[-1]))
+    pointed = (wrapped_index(indices[(*i[:rank], c)], x.shape[batch + c]) for c in columns)
+    return [*i[:batch], *pointed, *i[rank:]]
+
+
+@operator("GatherND")
+def gather_slices(n: Node, x: Value, indices: Value) -> Value:
+    batch = n.attr("batch_dims", 0)
+    indices = n.conform(indices, shape_of(x)[:batch] + shape_of(indices)[batch:], "the indices")
+
+    def element(i: Sequence[Dim], x: Buffer, indices: Buffer) -> Expr:
+        return x[_pointed_slice(x, indices, batch, i)]
+
+    return n.compute(_slices_shape(n, x, indices, batch), dtype_of(x), element, x, indices)
+
+
+def _scattered(
+    n: Node, x: Value, indices: Value, updates: Value, place: _Place, axis: int
+) -> Value:
+    """Indices may repeat, so one thread applies the updates, in order."""
+    how = n.choice("reduction", "none", "add", "mul", "max", "min")
+    if same_dtype(tensor_of(x), tensor_of(updates)) == "bool":
+        how = {"add": "max", "mul": "min"}.get(how, how)
+
+    def define(k: KernelBuilder, out: Buffer, x: Buffer, indices: Buffer, updates: Buffer) -> None:
+        k.block(out, lambda *i: x[i])
+        with k.loops(updates.shape) as i:
+            at = place(out, indices, axis, i)
+            k.store(out, at, updates[i] if how == "none" else expr.apply(how, out[at], updates[i]))
+
+    return n.kernel([tensor_of(x)], define, x, indices, updates)[0]
+
+
+@operator("ScatterElements", "Scatter")
+def scatter_elements(n: Node, x: Value, indices: Value, updates: Value) -> Value:
+    updates = n.conform(updates, shape_of(indices), "the tensor of updates")
+    return _scattered(n, x, indices, updates, _pointed_element, _element_axis(n, x, indices))
+
+
+@operator("ScatterND")
+def scatter_slices(n: Node, x: Value, indices: Value, updates: Value) -> Value:
+    updates = n.conform(updates, _slices_shape(n, x, indices, 0), "the tensor of updates")
+    return _scattered(n, x, indices, updates, _pointed_slice, 0)
+
+
+@operator("OneHot")
+def one_hot(n: Node, indices: Value, depth: Value, values: Value) -> Value:
+    own, length = shape_of(indices), n.dim(n.cast(depth, "int64"), "the depth")
+    n.check(sym.at_least(length, 1), "the depth must be positive, not ", length)
+    axis, length = n.axis(n.attr("axis", -1), len(own) + 1), n.size(length)
+
+    def element(i: Sequence[Dim], indices: Buffer, values: Buffer) -> Expr:
+        hot = wrapped_index(indices[(*i[:axis], *i[axis + 1 :])], length)
+        return expr.select(expr.apply("eq", hot, expr.index(i[axis])), values[1], values[0])
+
+    shape, values = (*own[:axis], length, *own[axis:]), n.conform(values, [2], "the pair of values")
+    return n.compute(shape, dtype_of(values), element, indices, values)

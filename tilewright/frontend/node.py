@@ -39,6 +39,10 @@ _KNOWN_LIMIT = 1 << 16
 _REQUIRED: Any = object()
 
 
+def is_from_data(dim: Dim) -> bool:
+    return any(name.startswith("?") for name in sym.variables(dim))
+
+
 def operator(*names: str) -> Callable[[_F], _F]:
     def register(convert: _F) -> _F:
         OPERATORS.update(dict.fromkeys(names, convert))
@@ -143,7 +147,7 @@ class Node(relax.Builder):
         return sym.var(self.session.symbols.fresh(stem))
 
     def read(self, x: Value, stem: str = "?value") -> list[Dim]:
-        """Bind new symbols to a tensor's elements when the model runs. Only `?` ones may be negative."""
+        """Bind new symbols to a tensor's elements at run time. Only `?` ones may be negative."""
         if not isinstance(count := tensor_of(x).size, int):
             self.fail("the length of a shape-like input must be known; fix it with input_shapes")
         symbols = [self.symbol(stem) for _ in range(count)]
@@ -165,19 +169,33 @@ class Node(relax.Builder):
             return known
         return self.read(self.apply("min", self.apply("max", self.cast(x, "int64"), -HUGE), HUGE))
 
+    def dim(self, x: Value, what: str) -> Dim:
+        """As `dims`, for a tensor of one element."""
+        self.check(sym.equal(tensor_of(x).size, 1), f"{what} must be one number, not ", shape_of(x))
+        return self.dims(self.conform(x, [1] * len(shape_of(x)), what))[0]
+
     def static(self, x: Value, what: str) -> list[int]:
         known = self.known(x)
         if known is None or sym.variables(*known):
             self.fail(f"{what} must be constant")
         return list(map(sym.constant_term, known))
 
+    def named(self, dim: Dim, stem: str = "size") -> Dim:
+        """A name for an expression that is not negative, which keeps those built on it short."""
+        if isinstance(dim, int):
+            return dim
+        symbol = self.symbol(stem)
+        self.add_op(relax.LetOp.make(symbols=[symbol], values=[dim]))
+        return symbol
+
     def size(self, dim: Dim) -> Dim:
         """A dimension that cannot be negative. One that depends on data gets a name of its own."""
-        if not any(name.startswith("?") for name in sym.variables(dim)):
-            return dim
-        symbol = self.symbol()
-        self.add_op(relax.LetOp.make(symbols=[symbol], values=[sym.maximum(dim, 0)]))
-        return symbol
+        return self.named(sym.maximum(dim, 0)) if is_from_data(dim) else dim
+
+    def sizes(self, dims: Sequence[Dim], what: str) -> list[Dim]:
+        for dim in dims:
+            self.check(sym.at_least(dim, 0), f"{what} ", dims, " must not be negative")
+        return list(map(self.size, dims))
 
     def check(self, condition: Dim, *message: str | Dim | Sequence[Dim]) -> None:
         """Fail now if `condition` is 0, or at run time if it turns out to be."""
@@ -228,9 +246,7 @@ class Node(relax.Builder):
                 or (sym.nonnegative(x - y) and sym.nonnegative(y - sym.minimum(x, 2)))
             ):
                 return x
-        symbol = self.symbol()
-        self.add_op(relax.LetOp.make(symbols=[symbol], values=[sym.select(sym.equal(a, 1), b, a)]))
-        return symbol
+        return self.named(sym.select(sym.equal(a, 1), b, a))
 
     def broadcast_shape(self, *shapes: Sequence[Dim]) -> list[Dim]:
         result: list[Dim] = [1] * max(map(len, shapes))
@@ -246,6 +262,24 @@ class Node(relax.Builder):
             1 if a == 1 else b for a, b in zip(own, shape[len(shape) - len(own) :], strict=True)
         )
         return x if wanted == own else self.emit(relax.BroadcastToOp, x, shape=wanted)
+
+    def broadcastable(self, x: Value, shape: Sequence[Dim], what: str) -> Value:
+        """As `stretch`, after a check that `x` broadcasts to `shape` and does not enlarge it."""
+        own = shape_of(x)
+        pairs = zip(own[::-1], shape[::-1], strict=False) if len(own) <= len(shape) else [(2, 1)]
+        for a, b in pairs:
+            fits = sym.maximum(sym.equal(a, b), sym.equal(a, 1))
+            self.check(fits, f"cannot broadcast {what} from ", own, " to ", shape)
+        return self.stretch(x, shape)
+
+    def repeat(self, x: Value, axis: int, count: Dim) -> Value:
+        """Each slice along an axis, `count` times in a row."""
+        if count == 1:
+            return x
+        before, after = shape_of(x)[: axis + 1], shape_of(x)[axis + 1 :]
+        spaced = self.reshape(x, (*before, 1, *after))
+        repeated = self.emit(relax.BroadcastToOp, spaced, shape=(*before, count, *after))
+        return self.reshape(repeated, (*before[:-1], before[-1] * count, *after))
 
     def apply(self, name: str, *operands: Value | float) -> Value:
         """An elementwise operation, whose open dimensions broadcast if they turn out to be 1."""

@@ -8,6 +8,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.tir.expr import compute_dtype
 from tilewright.frontend.node import OPERATORS, Node, Value, operator
+from tilewright.frontend.selection import hardmax_along
 from tilewright.frontend.windows import per_channel
 
 _Reducer = Callable[[str, Value], Value]
@@ -35,14 +36,16 @@ _REDUCTIONS: dict[str, Callable[[Node, _Reducer, Value], Value]] = {
 }
 
 
+def _reducer(n: Node, axes: list[int]) -> _Reducer:
+    return lambda how, x: n.emit(relax.ReduceOp, x, axes=axes, combiner=how)
+
+
 def _reduce(n: Node, x: Value, given: Value | None = None) -> Value:
     rank = len(shape_of(x))
     listed: list[int] = n.static(given, "the axes") if given else n.attr("axes", [])
     everything = [] if n.attr("noop_with_empty_axes", 0) else list(range(rank))
     axes = sorted({n.axis(axis, rank) for axis in listed}) or everything
-    y = _REDUCTIONS[n.proto.op_type](
-        n, lambda how, x: n.emit(relax.ReduceOp, x, axes=axes, combiner=how), x
-    )
+    y = _REDUCTIONS[n.proto.op_type](n, _reducer(n, axes), x)
     return (
         y
         if n.attr("keepdims", 1)
@@ -76,6 +79,20 @@ def log_softmax(n: Node, x: Value) -> Value:
         )
 
     return _along_axis(n, x, function)
+
+
+@operator("Hardmax")
+def hardmax(n: Node, x: Value) -> Value:
+    return _along_axis(n, x, partial(hardmax_along, n))
+
+
+@operator("LpNormalization")
+def lp_norm(n: Node, x: Value) -> Value:
+    if (p := n.attr("p", 2)) not in (1, 2):
+        n.fail(f"p must be 1 or 2, not {p}")
+    axes = [n.axis(n.attr("axis", -1), len(shape_of(x)))]
+    norm = _REDUCTIONS[f"ReduceL{p}"](n, _reducer(n, axes), x)
+    return n.apply("where", n.apply("eq", norm, 0), 0, n.apply("div", x, norm))
 
 
 @operator("BatchNormalization")
@@ -130,4 +147,16 @@ def instance_norm(n: Node, x: Value, scale: Value, bias: Value) -> Value:
     y = n.apply(
         "mul", _normalized(n, relax.LayerNormOp, x, 2), per_channel(n, scale, x, "the scale")
     )
+    return n.apply("add", y, per_channel(n, bias, x, "the bias"))
+
+
+@operator("GroupNormalization")
+def group_norm(n: Node, x: Value, scale: Value, bias: Value) -> Value:
+    (batch, channels, *spatial), groups = shape_of(x), n.attr("num_groups")
+    n.check(sym.equal(channels % groups, 0), "cannot split ", channels, f" channels {groups} ways")
+    grouped = n.reshape(x, (batch, groups, channels // groups, *spatial))
+    y = n.reshape(_normalized(n, relax.LayerNormOp, grouped, 2), shape_of(x))
+    if n.opset < 21:  # It had one scale and one bias for each group.
+        scale, bias = (n.repeat(v, 0, channels // groups) for v in (scale, bias))
+    y = n.apply("mul", y, per_channel(n, scale, x, "the scale"))
     return n.apply("add", y, per_channel(n, bias, x, "the bias"))

@@ -8,10 +8,12 @@ from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
+from tilewright.dialects.relax.movement import inverse
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
-from tilewright.frontend.node import HUGE, Node, Value, operator
+from tilewright.frontend.loading import dtype_name
+from tilewright.frontend.node import HUGE, Node, Value, is_from_data, operator
 
 
 @operator("Constant")
@@ -32,27 +34,21 @@ def size(n: Node, x: Value) -> Value:
     return n.number(tensor_of(x).size, "int64")
 
 
-def sizes(n: Node, dims: Sequence[Dim], what: str) -> list[Dim]:
-    for dim in dims:
-        n.check(sym.at_least(dim, 0), f"{what} ", dims, " must not be negative")
-    return list(map(n.size, dims))
-
-
 @operator("ConstantOfShape")
 def constant_of_shape(n: Node, shape: Value) -> Value:
     value = n.constant(n.attr("value", np.zeros(1, np.float32)).reshape(()))
-    return n.emit(relax.BroadcastToOp, value, shape=sizes(n, n.dims(shape), "the shape"))
+    return n.emit(relax.BroadcastToOp, value, shape=n.sizes(n.dims(shape), "the shape"))
 
 
 @operator("Expand")
 def expand(n: Node, x: Value, shape: Value) -> Value:
-    wanted = n.broadcast_shape(shape_of(x), sizes(n, n.dims(shape), "the shape"))
+    wanted = n.broadcast_shape(shape_of(x), n.sizes(n.dims(shape), "the shape"))
     return n.emit(relax.BroadcastToOp, x, shape=wanted)
 
 
 @operator("Tile")
 def tile(n: Node, x: Value, repeats: Value) -> Value:
-    pairs = list(zip(sizes(n, n.dims(repeats), "the repeats"), shape_of(x), strict=True))
+    pairs = list(zip(n.sizes(n.dims(repeats), "the repeats"), shape_of(x), strict=True))
     spaced = n.reshape(x, [d for _, dim in pairs for d in (1, dim)])
     tiled = n.emit(relax.BroadcastToOp, spaced, shape=[d for pair in pairs for d in pair])
     return n.reshape(tiled, [count * dim for count, dim in pairs])
@@ -80,10 +76,6 @@ def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
             return n.apply("add", start, n.apply("mul", index, delta))
 
 
-def _is_from_data(dim: Dim) -> bool:
-    return any(name.startswith("?") for name in sym.variables(dim))
-
-
 @operator("Reshape")
 def reshape(n: Node, x: Value, shape: Value) -> Value:
     own, asked, total = shape_of(x), n.dims(shape), tensor_of(x).size
@@ -94,7 +86,7 @@ def reshape(n: Node, x: Value, shape: Value) -> Value:
     for axis, dim in enumerate(asked):
         n.check(sym.at_least(dim, -1), *misfit)
         # An open dimension that is 0 stays 0: an exporter never means it to copy another.
-        if (dim == 0 or _is_from_data(dim)) and not n.attr("allowzero", 0):
+        if (dim == 0 or is_from_data(dim)) and not n.attr("allowzero", 0):
             if axis < len(own):
                 dim = sym.select(sym.equal(dim, 0), own[axis], dim)
             else:
@@ -172,7 +164,7 @@ def split(n: Node, x: Value, given: Value | None = None) -> list[Value]:
     extent, count = shape_of(x)[axis], len(n.proto.output)
     each = sym.ceildiv(extent, count) if n.opset >= 18 else extent // count
     even = [*[each] * (count - 1), extent - each * (count - 1) if n.opset >= 18 else each]
-    lengths = sizes(n, n.dims(given) if given else n.attr("split", even), "the lengths")
+    lengths = n.sizes(n.dims(given) if given else n.attr("split", even), "the lengths")
     n.check(
         sym.equal(sym.total(lengths), extent), "the lengths ", lengths, " do not add up to ", extent
     )
@@ -266,3 +258,55 @@ def pad(
         return x[[source(index, axis) for axis, index in enumerate(i)]]
 
     return n.compute(list(map(n.size, shape)), dtype_of(x), element, x)
+
+
+@operator("Trilu")
+def triangle(n: Node, x: Value, diagonal: Value | None = None) -> Value:
+    if len(shape := shape_of(x)) < 2:
+        n.fail("the input must have rank 2 or more")
+    sign = 1 if n.attr("upper", 1) else -1
+    shift = sym.clamp(n.dim(diagonal, "k"), -shape[-2], shape[-1]) if diagonal else 0
+
+    def element(i: Sequence[Dim], x: Buffer) -> Expr:
+        return expr.select(expr.test([sign * (i[-1] - i[-2] - shift)]), x[i], 0)
+
+    return n.compute(shape, dtype_of(x), element, x)
+
+
+@operator("EyeLike")
+def eye_like(n: Node, x: Value) -> Value:
+    (rows, columns), code = shape_of(x), n.attr("dtype", None)
+    dtype = dtype_name(code, f"the result of {n.label}") if code else dtype_of(x)
+
+    def element(i: Sequence[Dim]) -> Expr:
+        return expr.apply("eq", expr.index(i[1] - i[0]), n.attr("k", 0))
+
+    return n.compute((rows, columns), dtype, element)
+
+
+def _blocks(n: Node, x: Value) -> tuple[int, tuple[int, ...]]:
+    """The block size, and the order that takes the axes from depth to space."""
+    if len(shape_of(x)) != 4 or (size := n.attr("blocksize")) < 1:
+        n.fail("it needs an input of rank 4 and a positive blocksize")
+    by_depth = n.choice("mode", "DCR", "CRD") == "DCR"
+    return size, (0, 3, 4, 1, 5, 2) if by_depth else (0, 1, 4, 2, 5, 3)
+
+
+@operator("DepthToSpace")
+def depth_to_space(n: Node, x: Value) -> Value:
+    size, perm = _blocks(n, x)
+    batch, channels, height, width = shape_of(x)
+    n.check(sym.equal(channels % size**2, 0), "cannot make blocks of ", channels, " channels")
+    spread = (batch, channels // size**2, height, size, width, size)
+    y = n.transpose(n.reshape(x, [spread[axis] for axis in inverse(perm)]), perm)
+    return n.reshape(y, (*spread[:2], height * size, width * size))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(n: Node, x: Value) -> Value:
+    size, perm = _blocks(n, x)
+    batch, channels, height, width = shape_of(x)
+    n.check(sym.equal(height % size + width % size, 0), "cannot cut ", shape_of(x), " into blocks")
+    spread = (batch, channels, height // size, size, width // size, size)
+    y = n.transpose(n.reshape(x, spread), inverse(perm))
+    return n.reshape(y, (batch, channels * size**2, height // size, width // size))

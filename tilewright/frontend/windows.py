@@ -5,12 +5,14 @@ from typing import Any
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax import dtype_of, shape_of
+from tilewright.dialects.relax import Tensor, dtype_of, shape_of
 from tilewright.dialects.relax.movement import padded_load
 from tilewright.dialects.relax.tensor import replaced
+from tilewright.dialects.relax.windows import Window
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Expr, expr
-from tilewright.frontend.node import Node, Value, operator
+from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
+from tilewright.frontend.node import HUGE, Node, Value, operator
+from tilewright.frontend.selection import is_extreme
 
 
 def per_channel(n: Node, values: Value, x: Value, what: str) -> Value:
@@ -63,7 +65,78 @@ def conv(n: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     return y if bias is None else n.apply("add", y, per_channel(n, bias, y, "the bias"))
 
 
-def _pool(n: Node, x: Value, combiner: str, size: Sequence[int], window: dict[str, Any]) -> Value:
+def _phase_filters(
+    n: Node, w: Value, groups: int, strides: Sequence[int], spacings: Sequence[int]
+) -> Value:
+    """A transposed convolution's weight, as one filter for each position modulo the strides."""
+    channels, filters, *size = shape_of(w)
+    depth, rank = channels // groups, len(size)
+    taps = [(k - 1) * d // s + 1 for k, d, s in zip(size, spacings, strides, strict=True)]
+
+    def element(i: Sequence[Dim], w: Buffer) -> Expr:
+        (group, *phases, f, c), tap = i[:-rank], i[-rank:]
+        places = [
+            (m - 1 - t) * s + r for m, t, s, r in zip(taps, tap, strides, phases, strict=True)
+        ]
+        pairs = list(zip(places, spacings, strict=True))
+        value = padded_load(w, (group * depth + c, f, *(p // d for p, d in pairs)))
+        return expr.select(expr.test([-(p % d) for p, d in pairs]), value, 0)
+
+    split = n.compute((groups, *strides, filters, depth, *taps), dtype_of(w), element, w)
+    return n.reshape(split, (groups * sym.product(strides) * filters, depth, *taps))
+
+
+def _transposed_extents(
+    n: Node, x: Value, size: Sequence[Dim], window: dict[str, Any]
+) -> tuple[list[Dim], list[Dim]]:
+    """How much a transposed convolution crops before each axis, and the extents that it keeps."""
+    spatial, rank, strides = shape_of(x)[2:], len(size), window["strides"]
+    axes = zip(spatial, size, strides, window["dilations"], n.attr("output_padding", [0] * rank))
+    full = [(extent - 1) * s + (k - 1) * d + 1 + extra for extent, k, s, d, extra in axes]
+    mode, extents = n.attr("auto_pad", "NOTSET"), n.attr("output_shape", [])[-rank:]
+    if not extents and not mode.startswith("SAME"):
+        before, after = window["pads"][:rank], window["pads"][rank:]
+        return before, [whole - a - b for whole, a, b in zip(full, before, after, strict=True)]
+    extents = extents or [extent * s for extent, s in zip(spatial, strides, strict=True)]
+    totals = [sym.maximum(whole - kept, 0) for whole, kept in zip(full, extents, strict=True)]
+    return [t // 2 if mode == "SAME_UPPER" else t - t // 2 for t in totals], extents
+
+
+@operator("ConvTranspose")
+def conv_transpose(n: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
+    """A convolution of stride 1 whose channels are then interleaved, so no zeros are inserted."""
+    (channels, filters, *size), groups = shape_of(w), n.attr("group", 1)
+    window, rank = _window(n, x, size), len(size)
+    n.check(sym.equal(channels % groups, 0), "cannot split ", channels, f" channels {groups} ways")
+    x, strides = n.conform(x, replaced(shape_of(x), 1, channels), "the input"), window["strides"]
+    cropped, extents = _transposed_extents(n, x, size, window)
+    extents = n.sizes(extents, "the extents of the output")
+
+    # On a strided axis, the dilation is written into the filters.
+    spacings = [1 if s == 1 else d for s, d in zip(strides, window["dilations"], strict=True)]
+    dilations = [d // spacing for d, spacing in zip(window["dilations"], spacings, strict=True)]
+    w = _phase_filters(n, w, groups, strides, spacings)
+    pads = [(k - 1) * d for k, d in zip(shape_of(w)[2:], dilations, strict=True)] * 2
+    y = n.emit(
+        relax.ConvOp, x, w, groups=groups, strides=[1] * rank, dilations=dilations, pads=pads
+    )
+
+    batch, _, *coarse = shape_of(y)
+    pairs = [axis for k in range(rank) for axis in (rank + 3 + k, 2 + k)]
+    y = n.reshape(y, (batch, groups, *strides, filters, *coarse))
+    y = n.transpose(y, (0, 1, rank + 2, *pairs))
+    fine = [extent * s for extent, s in zip(coarse, strides, strict=True)]
+    y = n.reshape(y, (batch, groups * filters, *fine))
+    before = [0, 0, *(-amount for amount in cropped)]
+    after = [0, 0, *(a + b - c for a, b, c in zip(cropped, extents, fine, strict=True))]
+    y = n.emit(relax.PadOp, y, n.scalar(0, dtype_of(y)), before=before, after=after)
+    return y if bias is None else n.apply("add", y, per_channel(n, bias, y, "the bias"))
+
+
+def _with_overhang(
+    n: Node, x: Value, size: Sequence[int], window: dict[str, Any]
+) -> dict[str, Any]:
+    """The window, padded for the extra position that `ceil_mode` may give it."""
     pads: list[Dim] = list(window["pads"])
     if n.attr("ceil_mode", 0) and n.attr("auto_pad", "NOTSET") == "NOTSET":
         for axis, (extent, k, s, d) in enumerate(
@@ -73,14 +146,48 @@ def _pool(n: Node, x: Value, combiner: str, size: Sequence[int], window: dict[st
             # The last window may hang over the end, but it must start in the input or before it.
             last = sym.minimum(sym.ceildiv(room, s), (extent + pads[axis] - 1) // s)
             pads[axis + len(size)] += last * s - room
-    _check_fits(n, x, size, window | {"pads": pads})
-    return n.emit(relax.PoolOp, x, size=size, combiner=combiner, **window | {"pads": pads})
+    return window | {"pads": pads}
+
+
+def _pool(n: Node, x: Value, combiner: str, size: Sequence[int], window: dict[str, Any]) -> Value:
+    window = _with_overhang(n, x, size, window)
+    _check_fits(n, x, size, window)
+    return n.emit(relax.PoolOp, x, size=size, combiner=combiner, **window)
+
+
+def _pool_indices(n: Node, x: Value, peaks: Value, size: Sequence[int], window: Window) -> Value:
+    """The flat position in `x` of the first maximum in each window."""
+    shape, rank = shape_of(x), len(shape_of(x))
+
+    def define(k: KernelBuilder, out: Buffer, x: Buffer, peaks: Buffer) -> None:
+        def place(*i: Dim) -> Expr:
+            pixel = (*i[:2], *window.unpadded(window.position(i[2:rank], i[rank:])))
+            inside = expr.test([c for p, dim in zip(pixel, shape) for c in (p, dim - 1 - p)])
+            found = inside & is_extreme(padded_load(x, pixel), peaks[i[:rank]])
+            return expr.select(found, expr.index(sym.flatten(pixel, shape)), HUGE)
+
+        k.block(out, place, over=size, combiner="min")
+
+    def by_columns(i: Sequence[Dim], places: Buffer) -> Expr:
+        rest, flat = places[i], expr.index(0)
+        for dim in map(expr.index, reversed(shape[2:])):
+            rest, flat = rest / dim, flat * dim + expr.apply("rem", rest, dim)
+        return rest * expr.index(sym.product(shape[2:])) + flat
+
+    (places,) = n.kernel([Tensor(shape_of(peaks), "int64")], define, x, peaks)
+    if n.attr("storage_order", 0):
+        return n.compute(shape_of(peaks), "int64", by_columns, places)
+    return places
 
 
 @operator("MaxPool")
-def max_pool(n: Node, x: Value) -> Value:
+def max_pool(n: Node, x: Value) -> list[Value]:
     size = n.attr("kernel_shape")
-    return _pool(n, x, "max", size, _window(n, x, size))
+    window = _window(n, x, size)
+    peaks = _pool(n, x, "max", size, window)
+    if not n.wants(1):
+        return [peaks]
+    return [peaks, _pool_indices(n, x, peaks, size, Window(**window, layout="channels_first"))]
 
 
 @operator("AveragePool")

@@ -60,7 +60,7 @@ def _library_call(b: ir.IRBuilder, op: str, dtype: str, args: Sequence[ir.Value]
 
 def _float(b: ir.IRBuilder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
     op, x, y = node.op, args[0], args[-1]
-    if op in ("add", "sub", "mul", "div"):
+    if op in ("add", "sub", "mul", "div", "rem"):
         return getattr(b, f"f{op}")(x, y, flags=_CONTRACT)
     if op in _PREDICATES:
         return (b.fcmp_unordered if op == "ne" else b.fcmp_ordered)(_PREDICATES[op], x, y)

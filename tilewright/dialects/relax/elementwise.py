@@ -98,13 +98,13 @@ def _binary(op: str) -> Callable[[Expr, Expr], Expr]:
 
 
 # Each operation's element types and its value.
-_TABLE: dict[str, tuple[tuple[str, ...], Callable[..., Expr]]] = {
+_TABLE: dict[str, tuple[tuple[str, ...], Callable[[Expr], Expr] | Callable[[Expr, Expr], Expr]]] = {
     **{op: (_NUMBERS, _binary(op)) for op in ("add", "sub", "mul", "div")},
     **{op: (dtypes.ALL, _binary(op)) for op in ("max", "min", "eq", "lt", "le")},
     **{op: (_BITS, _binary(op)) for op in ("and", "or", "xor")},
     **{op: (_FLOATS, _unary(op)) for op in FLOAT_FUNCTIONS},
     **{op: (_INTEGERS, _binary(op)) for op in ("shl", "shr")},
-    "rem": (_INTEGERS, _binary("rem")),
+    "rem": (_NUMBERS, _binary("rem")),
     "pow": (_FLOATS, _binary("pow")),
     "not": (_BITS, lambda x: ~x),
     "neg": (_NUMBERS, lambda x: -x),

@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from tilewright.dialects.attributes import ATTRIBUTES
 from tilewright.dialects.tir import expr, ops, stmt
+from tilewright.dialects.tir.arithmetic import RemfOp
 from tilewright.dialects.tir.builder import Element, KernelBuilder, Names
 from tilewright.dialects.tir.convert import read_kernel, write_kernel
 from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load, Subscript, Test
@@ -22,7 +23,7 @@ from tilewright.dialects.tir.stmt import (
     Store,
 )
 
-TIR = Dialect("tir", ops.OPERATIONS, [ops.BufferType, *ATTRIBUTES])
+TIR = Dialect("tir", [*ops.OPERATIONS, RemfOp], [ops.BufferType, *ATTRIBUTES])
 
 __all__ = [
     "TIR", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element", "Expr",

@@ -6,6 +6,8 @@ from typing import Any, cast
 from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.irdl import irdl_op_definition, traits_def
+from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright import dtypes
@@ -25,7 +27,7 @@ _SPELLINGS: dict[str, tuple[str | None, str | None, str | None]] = {
     **{op: (None, f"{op}i", f"{op}i") for op in ("and", "or", "xor", "shl")},
     **{op: (op, None, None) for op in (*FLOAT_FUNCTIONS, "fma")},
     "div": ("divf", "divsi", "divui"),
-    "rem": (None, "remsi", "remui"),
+    "rem": ("remf", "remsi", "remui"),
     "shr": (None, "shrsi", "shrui"),
     "max": ("maximumf", "maxsi", "maxui"),
     "min": ("minimumf", "minsi", "minui"),
@@ -41,8 +43,18 @@ _PREDICATES = {
     "le": ("ole", "sle", "ule"),
 }
 _MIRRORED = {"ogt": "olt", "oge": "ole", "sgt": "slt", "sge": "sle", "ugt": "ult", "uge": "ule"}
+
+
+@irdl_op_definition
+class RemfOp(arith.FloatingPointLikeBinaryOperation):
+    """C's `fmod`, which xDSL's `arith` lacks."""
+
+    name = "tir.remf"
+    traits = traits_def(Pure())
+
+
 _CLASSES: dict[str, Any] = {
-    op.name.partition(".")[2]: op for op in (*arith.Arith.operations, *math.Math.operations)
+    op.name.partition(".")[2]: op for op in (*arith.Arith.operations, *math.Math.operations, RemfOp)
 }
 _DTYPES = {VALUE_TYPES[dtype]: dtype for dtype in dtypes.ALL if dtype not in dtypes.UNSIGNED}
 
@@ -81,7 +93,7 @@ def write_arithmetic(node: Apply, args: Sequence[SSAValue]) -> Operation | None:
         return compare(args[0], args[1], _PREDICATES[node.op][_kind(source)])
     if node.op in ("cast", "bitcast"):
         name = _cast_spelling(source, node.dtype) if node.op == "cast" else "bitcast"
-        return name and _CLASSES[name](args[0], VALUE_TYPES[node.dtype])
+        return _CLASSES[name](args[0], VALUE_TYPES[node.dtype]) if name else None
     if node.op == "select":
         return arith.SelectOp(*args)
     name = _SPELLINGS[node.op][_kind(source)]
@@ -113,7 +125,7 @@ def _lookup(table: dict[str, Any], spelling: str, args: Sequence[Expr]) -> Expr 
 
 def read_arithmetic(op: Operation, args: Sequence[Expr]) -> Expr:
     name = op.name.partition(".")[2]
-    if op.dialect_name() not in ("arith", "math") or len(op.results) != 1:
+    if _CLASSES.get(name) is not type(op) or len(op.results) != 1 or len(args) != len(op.operands):
         raise VerifyException(f"a kernel cannot contain {op.name}")
     dtype = dtype_of(op.results[0].type)
     result: Expr | None

@@ -1,0 +1,172 @@
+"""If, Loop and Scan. A subgraph sees the names around it, and its shapes are inferred anew."""
+
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import onnx
+from xdsl.ir import Block, Region
+
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax import Tensor, TensorType, shape_of, tensor_of
+from tilewright.dialects.relax.tensor import replaced
+from tilewright.dialects.symbolic import Dim
+from tilewright.errors import Error
+from tilewright.frontend.node import HUGE, Node, Value, operator
+
+_Turn: TypeAlias = Callable[[Node, Dim, Sequence[Value]], tuple[Dim, Sequence[Value]]]
+"""Builds a loop's body from its index and carried values. Returns whether to go on, and the next
+carried values followed by those to stack."""
+
+
+def _inside(n: Node, block: Block) -> Node:
+    return Node(n.session, n.proto, block, n.scope)
+
+
+def _call(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ()) -> list[Value]:
+    constants = {tensor.name for tensor in graph.initializer}
+    names = [x.name for x in graph.input if x.name not in constants]
+    if len(names) != len(arguments):
+        n.fail(f"its subgraph takes {len(names)} inputs, but is given {len(arguments)}")
+    scope = ChainMap(dict(zip(names, arguments, strict=True)), n.scope)
+    return n.session.import_graph(n.session, graph, n.block, scope)
+
+
+def _require_alike(n: Node, first: Sequence[Value], second: Sequence[Value], what: str) -> None:
+    if len(first) != len(second):
+        n.fail(f"{what} have {len(first)} and {len(second)} values")
+    for a, b in zip(map(tensor_of, first), map(tensor_of, second), strict=True):
+        if (a.rank, a.dtype) != (b.rank, b.dtype):
+            n.fail(f"{what} must agree in rank and element type, but are <{a}> and <{b}>")
+
+
+@operator("If")
+def branch(n: Node, condition: Value) -> Sequence[Value]:
+    graphs, flag = (n.attr("then_branch"), n.attr("else_branch")), n.dim(condition, "the condition")
+    if isinstance(flag, int):
+        return _call(n, graphs[flag == 0])
+    blocks = Block(), Block()
+    first, second = (_call(_inside(n, b), g) for b, g in zip(blocks, graphs, strict=True))
+    _require_alike(n, first, second, "unless input_shapes decides the condition, the branches")
+    types: list[TensorType] = []
+    for a, b in zip(map(tensor_of, first), map(tensor_of, second), strict=True):
+        shape = [x if x == y else n.symbol() for x, y in zip(a.shape, b.shape, strict=True)]
+        types.append(TensorType(a.with_shape(shape)))
+    for block, values in zip(blocks, (first, second), strict=True):
+        block.add_op(relax.YieldOp.make(values))
+    op = relax.IfOp.make((), types, regions=list(map(Region, blocks)), condition=flag)
+    return n.add_op(op).outputs
+
+
+def _body(n: Node, index: Dim, initial: Sequence[Value], turn: _Turn) -> Block:
+    """The body, imported until every carried dimension that it changes has been left open."""
+    tensors = list(map(tensor_of, initial))
+    every = {(k, axis) for k, tensor in enumerate(tensors) for axis in range(tensor.rank)}
+    opened = set[tuple[int, int]]()
+    while True:
+        carried = [
+            t.with_shape([n.symbol() if (k, a) in opened else d for a, d in enumerate(t.shape)])
+            for k, t in enumerate(tensors)
+        ]
+        block = Block(arg_types=map(TensorType, carried))
+        try:
+            condition, values = turn(_inside(n, block), index, block.args)
+            _require_alike(n, initial, values[: len(initial)], "a carried value and its next one")
+            changed = {(k, a) for k, a in every if shape_of(values[k])[a] != carried[k].shape[a]}
+            if changed <= opened:
+                block.add_op(relax.YieldOp.make(values, condition=condition))
+                return block
+        except Error:
+            # A branch that only later turns take may not suit the shapes of the first turn.
+            if opened == every:
+                block.drop_all_references()
+                raise
+            changed = every
+        block.drop_all_references()
+        opened |= changed
+
+
+def _repeat(n: Node, limit: Dim, initial: Sequence[Value], turn: _Turn) -> Sequence[Value]:
+    outer = n.session.symbols.taken()
+    index = n.symbol("turn")
+    block = _body(n, index, initial, turn)
+    assert isinstance(end := block.last_op, relax.YieldOp)
+
+    def outside(tensor: Tensor, *leading: Dim) -> TensorType:
+        shape = [dim if sym.variables(dim) <= outer else n.symbol() for dim in tensor.shape]
+        return TensorType(tensor.with_shape([*leading, *shape]))
+
+    runs_out = sym.nonnegative(end.condition.data - 1)
+    count = n.size(sym.maximum(limit, 0)) if runs_out else n.symbol("turns")
+    types = [outside(tensor_of(x)) for x in block.args]
+    types += [outside(tensor_of(x), count) for x in end.operands[len(initial) :]]
+    op = relax.LoopOp.make(initial, types, regions=[Region(block)], index=index, limit=limit)
+    return n.add_op(op).outputs
+
+
+@operator("Loop")
+def loop(
+    n: Node, count: Value | None = None, condition: Value | None = None, *initial: Value
+) -> Sequence[Value]:
+    body: onnx.GraphProto = n.attr("body")
+    if len(body.input) < 2 or not body.output:
+        n.fail("its body must take the index and the condition, and return the condition")
+    limit = n.dim(count, "the trip count") if count else HUGE
+    limit *= n.dim(condition, "the condition") if condition else 1
+
+    def turn(n: Node, index: Dim, carried: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
+        scalars = zip((n.number(index, "int64"), n.scalar(1, "bool")), body.input, strict=False)
+        # Some exporters declare these two as vectors of one element.
+        given = [n.with_rank(x, len(own.type.tensor_type.shape.dim)) for x, own in scalars]
+        going, *values = _call(n, body, [*given, *carried])
+        return n.dim(going, "the body's condition"), values
+
+    return _repeat(n, limit, initial, turn)
+
+
+def _element(n: Node, x: Value, axis: int, position: Dim) -> Value:
+    shape = shape_of(x)
+    return n.compute(
+        (*shape[:axis], *shape[axis + 1 :]),
+        relax.dtype_of(x),
+        lambda i, x: x[(*i[:axis], position, *i[axis:])],
+        x,
+    )
+
+
+def _arranged(n: Node, stacked: Value, axis: int, backwards: bool) -> Value:
+    shape = shape_of(stacked)
+    if backwards and shape[0] != 0:
+        starts = replaced([0] * len(shape), 0, shape[0] - 1)
+        steps = replaced([1] * len(shape), 0, -1)
+        stacked = n.emit(relax.SliceOp, stacked, starts=starts, steps=steps, shape=shape)
+    perm = list(range(1, len(shape)))
+    perm.insert(n.axis(axis, len(shape)), 0)
+    return n.transpose(stacked, perm)
+
+
+@operator("Scan")
+def scan(n: Node, first: Value, *others: Value) -> Sequence[Value]:
+    if n.opset < 9:
+        n.fail("it is supported from opset 9; convert the model with onnx.version_converter")
+    inputs, count = (first, *others), n.attr("num_scan_inputs")
+    if not 0 < count <= len(inputs):
+        n.fail(f"num_scan_inputs is {count}, but it has {len(inputs)} inputs")
+    states, scanned = inputs[:-count], inputs[-count:]
+    listed = zip(n.attr("scan_input_axes", [0] * count), scanned, strict=True)
+    axes = [n.axis(axis, len(shape_of(x))) for axis, x in listed]
+    length, *lengths = (shape_of(x)[axis] for x, axis in zip(scanned, axes, strict=True))
+    for other in lengths:
+        n.check(sym.equal(length, other), "it scans inputs of length ", length, " and ", other)
+
+    def turn(n: Node, index: Dim, carried: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
+        ways = zip(scanned, axes, n.attr("scan_input_directions", [0] * count), strict=True)
+        elements = [_element(n, x, a, length - 1 - index if back else index) for x, a, back in ways]
+        return 1, _call(n, n.attr("body"), [*carried, *elements])
+
+    results = _repeat(n, length, states, turn)
+    stacked = results[len(states) :]
+    options = (n.attr(f"scan_output_{name}", [0] * len(stacked)) for name in ("axes", "directions"))
+    arranged = (_arranged(n, *each) for each in zip(stacked, *options, strict=True))
+    return [*results[: len(states)], *arranged]
