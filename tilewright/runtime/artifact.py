@@ -16,6 +16,8 @@ class Machine:
     features: tuple[str, ...]
     """The CPU features that the code may use, by LLVM's names."""
     jit: str = "orcjit"
+    gpu: str = ""
+    """For CUDA, the architecture, such as `sm_90`. Then `triple` is the host's."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,12 @@ class Artifact:
     program: Program
     machine: Machine
     code: bytes
-    """A position-independent object file with the kernels and the host program."""
+    """A position-independent object file with the kernels and the host program, or a cubin."""
     support: bytes
-    """An object file with the thread pool and the allocator. A process loads only one."""
+    """An object file with the thread pool and the allocator. A process loads only one.
+
+    For CUDA it is the PTX of the kernels, for GPUs that are newer than the cubin.
+    """
     weights: tuple[Array, ...]
     """One contiguous array for each of `program.weights`."""
     source: str

@@ -140,6 +140,8 @@ class Call:
     """Bytes of scratch space for each thread."""
     nodes: tuple[str, ...] = ()
     """The model's nodes that this call came from."""
+    grids: tuple[Expr, ...] = ()
+    """On a GPU, the number of blocks in each of the kernel's launches. One of 0 is skipped."""
 
 
 @dataclass(frozen=True)
@@ -168,6 +170,12 @@ class Kernel:
     roles: tuple[Role, ...]
     """What it does with each tensor argument."""
     parallel: bool
+    threads: tuple[int, ...] = ()
+    """On a GPU, the threads in a block of each launch. Launch `n` runs `f"{symbol}_{n}"`.
+
+    Grids and blocks have one dimension, shared memory is static, and every launch takes all of
+    the call's arguments, each as 64 bits.
+    """
 
 
 @dataclass(frozen=True)
