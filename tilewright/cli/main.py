@@ -20,7 +20,7 @@ from tilewright.cli.random_inputs import random_inputs
 from tilewright.dtypes import Array
 from tilewright.runtime.capi import compiler_flags
 from tilewright.runtime.listing import format_type
-from tilewright.runtime.timing import BenchmarkResult, measure
+from tilewright.runtime.timing import BenchmarkResult
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -160,10 +160,14 @@ def _describe(role: str, arrays: Mapping[str, Array]) -> None:
 
 
 def _time(lib: tw.Module, feeds: Mapping[str, Array], seconds: float) -> BenchmarkResult:
-    """Single runs, as many as a first estimate says will fit."""
-    estimate = measure(lambda: lib.run(feeds), number=1, repeat=2, min_repeat_ms=0).min
-    repeat = max(3, round(seconds / estimate))
-    return measure(lambda: lib.run(feeds), number=1, repeat=repeat, min_repeat_ms=0)
+    """Single runs until the time is up, and at least three, after one that grows the arena."""
+    lib.run(feeds)
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or len(times) < 3:
+        lib.run(feeds)
+        times.append(time.perf_counter() - start)
+    return BenchmarkResult(tuple(times))
 
 
 def main() -> None:
