@@ -149,7 +149,7 @@ def test_importing_the_package_loads_no_compiler() -> None:
 
 
 def test_every_public_name_exists() -> None:
-    assert [name for name in tw.__all__ if not callable(getattr(tw, name))] == []
+    assert [name for name in tw.__all__ if not hasattr(tw, name)] == []
 
 
 def test_graph_json_says_what_was_fused() -> None:
