@@ -11,7 +11,6 @@ from xdsl.dialects.math import Math
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
-from tilewright.backends.llvm.codegen import generate
 from tilewright.backends.program import write_program
 from tilewright.dialects import relax, tir, vm
 from tilewright.errors import Error
@@ -68,4 +67,8 @@ def compile_model(
         step.apply(context, module)
     if VERIFY_EACH_PASS:
         module.verify()
+    if target.gpu:
+        from tilewright.backends.cuda.codegen import generate
+    else:
+        from tilewright.backends.llvm.codegen import generate
     return generate(write_program(module), target)

@@ -1,6 +1,7 @@
 """What to compile for, parsed from a string such as `llvm -mcpu=x86-64-v3`."""
 
 import platform
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -49,7 +50,13 @@ _IMPLIED = {
     "avxvnni": (*_V2, "avx", "avx2"),
     **{name: _V4 for name in _FEATURES["x86_64"] if name.startswith("avx512")},
 }
-_OPTIONS = ("mcpu", "mattr", "mtriple", "jit", "num-cores", "vector-width")
+_CPU_OPTIONS = ("mcpu", "mattr", "mtriple", "jit", "num-cores", "vector-width")
+_OPTIONS = {"llvm": _CPU_OPTIONS, "cpu": _CPU_OPTIONS, "cuda": ("arch", "host", "num-cores")}
+# The multiprocessors of a typical GPU of an architecture, for telling when a grid is too small.
+_MULTIPROCESSORS = {"sm_75": 40, "sm_80": 108, "sm_90": 132}
+
+# Every CUDA architecture allows these, without a kernel having to opt in to more.
+MAX_THREADS, MAX_BLOCKS, MAX_SHARED_BYTES, MAX_LOCAL_BYTES = 1024, 2**31 - 1, 48 << 10, 512 << 10
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,9 @@ class Target:
     registers: int
     l2_bytes: int
     cores: int
+    """On a GPU, its multiprocessors."""
+    gpu: str = ""
+    """A CUDA architecture such as `sm_90`. Then `triple` is the host's, and the rest is unused."""
 
     @property
     def architecture(self) -> str:
@@ -96,13 +106,15 @@ def _host_cpu(architecture: str) -> tuple[str, tuple[str, ...]]:
 
 def _parse_options(text: str) -> dict[str, str]:
     kind, *words = text.split() or [""]
-    if kind not in ("llvm", "cpu"):
-        raise Error(f"unknown target {text!r}; use 'llvm', or for example 'llvm -mcpu=x86-64-v3'")
+    if kind not in _OPTIONS:
+        raise Error(
+            f"unknown target {text!r}; use 'llvm' or 'cuda', with options as in 'llvm -mcpu=x86-64-v3'"
+        )
     options: dict[str, str] = {}
     for word in words:
         name, _, value = word.lstrip("-").partition("=")
-        if not word.startswith("-") or name not in _OPTIONS or not value:
-            known = ", ".join(f"-{option}=" for option in _OPTIONS)
+        if not word.startswith("-") or name not in _OPTIONS[kind] or not value:
+            known = ", ".join(f"-{option}=" for option in _OPTIONS[kind])
             raise Error(f"cannot read {word!r} in target {text!r}; the options are {known}")
         options[name] = value
     return options
@@ -125,12 +137,43 @@ def _edit_features(text: str, architecture: str, features: set[str], edits: str)
             features -= {name, *(other for other, needs in _IMPLIED.items() if name in needs)}
 
 
-def parse_target(text: str) -> Target:
-    options = _parse_options(text)
-    triple = options.get("mtriple", f"{_host_architecture()}-linux-gnu")
+def _architecture(text: str, options: dict[str, str], option: str) -> str:
+    triple = options.get(option, f"{_host_architecture()}-linux-gnu")
     architecture = _choice(text, "architecture", triple.partition("-")[0], tuple(_CPUS))
     if "linux" not in triple.split("-"):
-        raise Error(f"target {text!r} is not Linux; use -mtriple={architecture}-linux-gnu")
+        raise Error(f"target {text!r} is not Linux; use -{option}={architecture}-linux-gnu")
+    return architecture
+
+
+def _cores(text: str, options: dict[str, str], default: int) -> int:
+    cores = options.get("num-cores", str(default))
+    if not cores.isdecimal() or int(cores) < 1:
+        raise Error(f"-num-cores in target {text!r} must be a positive integer")
+    return int(cores)
+
+
+def _cuda_target(text: str, options: dict[str, str]) -> Target:
+    if (gpu := options.get("arch")) is None:
+        from tilewright.runtime.cuda import driver  # Only a target with no -arch needs a driver.
+
+        try:
+            gpu = driver.architecture()
+        except Error as error:
+            raise Error(
+                f"{error}. To compile with no GPU, name one, as in 'cuda -arch=sm_90'"
+            ) from error
+    if not re.fullmatch(r"sm_\d{2,3}", gpu) or int(gpu[3:]) < 75:
+        raise Error(f"-arch in target {text!r} must be sm_75 or later, such as sm_80 or sm_90")
+    triple = f"{_architecture(text, options, 'host')}-unknown-linux-gnu"
+    cores = _cores(text, options, _MULTIPROCESSORS.get(gpu, 80))
+    return Target(text, triple, "", (), "orcjit", 16, 0, 0, cores, gpu)
+
+
+def parse_target(text: str) -> Target:
+    options = _parse_options(text)
+    if text.split()[0] == "cuda":
+        return _cuda_target(text, options)
+    architecture = _architecture(text, options, "mtriple")
     cpu = options.get("mcpu", "generic" if "mtriple" in options else "native")
     native = cpu == "native" and architecture == _host_architecture()
     if native:
@@ -141,9 +184,6 @@ def parse_target(text: str) -> Target:
     _edit_features(text, architecture, features, options.get("mattr", ""))
     bits = "512" if "avx512f" in features else "256" if "avx" in features else "128"
     bits = _choice(text, "vector width", options.get("vector-width", bits), ("128", "256", "512"))
-    cores = options.get("num-cores", str(num_threads() if native else 4))
-    if not cores.isdecimal() or int(cores) < 1:
-        raise Error(f"-num-cores in target {text!r} must be a positive integer")
     return Target(
         text=text,
         triple=f"{architecture}-unknown-linux-gnu",
@@ -153,5 +193,5 @@ def parse_target(text: str) -> Target:
         vector_bytes=int(bits) // 8,
         registers=32 if architecture == "aarch64" or bits == "512" else 16,
         l2_bytes=(native and _host_l2_bytes()) or 512 << 10,
-        cores=int(cores),
+        cores=_cores(text, options, num_threads() if native else 4),
     )

@@ -105,7 +105,8 @@ class _Writer:
             kernel = tir.read_kernel(self.funcs[name])
             if kernel.blocks:
                 raise Error(f"@{name} still has blocks; run tir-schedule-cpu or tir-lower-blocks")
-            self.kernels[name] = len(self.kernels), kernel, plan_locals(kernel).scratch_bytes
+            scratch = 0 if tir.stmt.launches(kernel) else plan_locals(kernel).scratch_bytes
+            self.kernels[name] = len(self.kernels), kernel, scratch
         index, kernel, scratch = self.kernels[name]
         unread = {
             n
@@ -114,13 +115,15 @@ class _Writer:
         }
         self.unread[name] = self.unread.get(name, unread) & unread
         dims = op.dims.data or [sym.var(symbol) for symbol in kernel.symbols]
-        scratch = sym.substitute(scratch, dict(zip(kernel.symbols, dims, strict=True)))
+        bound = dict(zip(kernel.symbols, dims, strict=True))
+        grids = [sym.substitute(launch.extent, bound) for launch in tir.stmt.launches(kernel)]
         return p.Call(
             index,
             tuple(self.views[x] for x in op.tensors),
             _exprs(dims),
-            _expr(scratch),
+            _expr(sym.substitute(scratch, bound)),
             nodes_of(op),
+            _exprs(grids),
         )
 
     def assign(self, symbols: Sequence[str], values: Sequence[Dim]) -> list[p.Instruction]:
@@ -301,6 +304,7 @@ def write_program(module: ModuleOp) -> Lowered:
             f"tw_kernel_{n}",
             writer.roles(kernel.name),
             tir.stmt.is_parallel(kernel.body),
+            tuple(launch.lanes for launch in tir.stmt.launches(kernel)),
         )
         for n, kernel in enumerate(kernels)
     )

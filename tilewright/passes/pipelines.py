@@ -18,8 +18,8 @@ from tilewright.passes.graph import (
     recognize,
     simplify,
 )
-from tilewright.passes.lower import plan_memory, threads, to_vm
-from tilewright.passes.schedule import kernels
+from tilewright.passes.lower import plan_memory, threads, to_vm, verify_gpu
+from tilewright.passes.schedule import gpu_default, kernels
 from tilewright.target import Target
 
 PASSES: dict[str, type[ModulePass]] = {
@@ -36,6 +36,9 @@ PASSES: dict[str, type[ModulePass]] = {
         kernels.LowerBlocks,
         kernels.MarkConstants,
         kernels.ScheduleForCpu,
+        kernels.ScheduleForGpu,
+        gpu_default.DefaultGpuSchedule,
+        verify_gpu.VerifyMemory,
         layout.ChannelsLast,
         legalize.FindViews,
         legalize.Legalize,
@@ -53,7 +56,7 @@ PASSES: dict[str, type[ModulePass]] = {
 }
 
 # Each pass, with the lowest `opt_level` at which it runs.
-_CPU_PIPELINE = (
+_PIPELINE = (
     ("relax-inline", 0),
     ("relax-fold-constants", 1),
     ("relax-cse", 1),
@@ -72,22 +75,30 @@ _CPU_PIPELINE = (
     ("relax-find-views", 0),
     ("tir-mark-constants", 0),
     ("tir-schedule-cpu", 0),
+    ("tir-schedule-gpu", 0),
     ("tir-hoist-constants", 1),
     ("relax-cse", 1),
     ("relax-fold-constants", 1),
     ("relax-lift-transform-params", 0),
     ("tir-schedule-cpu", 0),  # For the packing that could not be done at compile time.
+    ("tir-default-gpu-schedule", 0),
     ("tir-insert-barriers", 0),
+    ("tir-verify-memory", 0),
     ("tir-lift-workspace", 0),
     ("vm-expose-kernels", 0),
     ("vm-lower", 0),
     ("vm-plan-memory", 0),
 )
+_CPU_ONLY = {"tir-schedule-cpu"}
+_GPU_ONLY = {"tir-schedule-gpu", "tir-default-gpu-schedule", "tir-verify-memory"}
 
 
 def default_pipeline(target: Target, opt_level: int) -> list[ModulePass]:
     settings = {"target": target.text, "scalar_weights": opt_level > 0}
-    kinds = (PASSES[name] for name, level in _CPU_PIPELINE if level <= opt_level)
+    skipped = _CPU_ONLY if target.gpu else _GPU_ONLY
+    kinds = (
+        PASSES[name] for name, level in _PIPELINE if level <= opt_level and name not in skipped
+    )
     return [
         kind(**{f.name: settings[f.name] for f in fields(kind) if f.name in settings})
         for kind in kinds

@@ -103,6 +103,8 @@ class _Emitter:
 
     def any_loop(self, loop: For, as_team: bool) -> None:
         indices = self.indices
+        if loop.kind in ("blocks", "threads", "warps", "matrix"):
+            raise Error(f"the {loop.kind} loop {loop.name} is a GPU's; use a cuda target")
         indices.ranges[loop.name] = extent = indices.fixed(loop.extent)
         if loop.kind == "vectorized":
             self.vectorized(loop)

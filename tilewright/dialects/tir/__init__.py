@@ -11,6 +11,7 @@ from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load
 from tilewright.dialects.tir.ops import FuncOp
 from tilewright.dialects.tir.stmt import (
     Alloc,
+    AllReduce,
     Axis,
     Barrier,
     Block,
@@ -26,7 +27,7 @@ from tilewright.dialects.tir.stmt import (
 TIR = Dialect("tir", [*ops.OPERATIONS, RemfOp], [ops.BufferType, *ATTRIBUTES])
 
 __all__ = [
-    "TIR", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element", "Expr",
+    "TIR", "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element", "Expr",
     "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load", "LoopKind", "Names",
     "Prefetch", "Stmt", "Store", "Subscript", "Test", "expr", "read_kernel", "stmt",
     "write_kernel",

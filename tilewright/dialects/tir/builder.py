@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import expr
-from tilewright.dialects.tir.expr import Buffer, Expr, Subscript
+from tilewright.dialects.tir.expr import Buffer, Expr, Scope, Subscript
 from tilewright.dialects.tir.stmt import Alloc, Axis, Block, For, If, LoopKind, Stmt, Store
 
 Element: TypeAlias = Callable[..., Expr]
@@ -36,12 +36,12 @@ class Names:
 class KernelBuilder:
     def __init__(self, params: Sequence[Buffer]) -> None:
         self.body: list[Stmt] = []
+        self._scope: Scope = "global"
         self._names = Names(param.name for param in params)
         self.ranges: dict[str, Dim] = {}
 
     def alloc(self, name: str, dtype: str, shape: Sequence[Dim]) -> Buffer:
-        scope = "local" if self.ranges else "global"
-        buffer = Buffer(self._names.fresh(name), dtype, tuple(shape), scope)
+        buffer = Buffer(self._names.fresh(name), dtype, tuple(shape), self._scope)
         self.body.append(Alloc(buffer))
         return buffer
 
@@ -107,14 +107,21 @@ class KernelBuilder:
         self.body = outer
 
     @contextmanager
-    def loop(self, name: str, extent: Dim, kind: LoopKind = "serial") -> Generator[Dim]:
+    def loop(
+        self, name: str, extent: Dim, kind: LoopKind = "serial", lanes: int = 0
+    ) -> Generator[Dim]:
         """A loop whose order matters, or one that an algorithm wants around its blocks."""
         name = self._names.fresh(f"%{name}")
         self.ranges[name] = extent
+        outer = self._scope
+        self._scope = (
+            "shared" if kind == "blocks" or (outer == "shared" and kind == "serial") else "local"
+        )
         with self._nested() as body:
             yield sym.var(name)
         del self.ranges[name]
-        self.body.append(For(name, extent, kind, tuple(body)))
+        self._scope = outer
+        self.body.append(For(name, extent, kind, tuple(body), lanes))
 
     @contextmanager
     def loops(self, shape: Sequence[Dim]) -> Generator[list[Dim]]:

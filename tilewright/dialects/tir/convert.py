@@ -15,6 +15,7 @@ from tilewright.dialects.tir.builder import Names
 from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load, Subscript, Test
 from tilewright.dialects.tir.stmt import (
     Alloc,
+    AllReduce,
     Axis,
     Barrier,
     Block,
@@ -105,6 +106,8 @@ class _Writer:
                 return op
             case Prefetch():
                 return ops.PrefetchOp.make([self.buffers[stmt.buffer]], offset=stmt.offset)
+            case AllReduce():
+                return ops.AllReduceOp.make([self.buffers[stmt.buffer]], combiner=stmt.combiner)
             case Barrier():
                 return ops.BarrierOp.make()
 
@@ -137,6 +140,8 @@ class _Reader:
         return tuple(stmt for op in region.block.ops if (stmt := self.operation(op)) is not None)
 
     def operation(self, op: Operation) -> Stmt | None:
+        if not all(x in self.values or x in self.buffers for x in op.operands):
+            raise VerifyException(f"{op.name} uses a value before its definition")
         match op:
             case ops.StoreOp():
                 buffer = self.buffers[op.buffer]
@@ -157,6 +162,8 @@ class _Reader:
                 return Alloc(self.declare(op.buffer))
             case ops.PrefetchOp():
                 return Prefetch(self.buffers[op.buffer], op.offset.data)
+            case ops.AllReduceOp():
+                return AllReduce(self.buffers[op.buffer], op.combiner.data)
             case ops.BarrierOp():
                 return Barrier()
             case ops.LoadOp():
@@ -166,7 +173,9 @@ class _Reader:
             case ops.TestOp():
                 value = Test(op.conditions.data)
             case _:
-                value = arithmetic.read_arithmetic(op, [self.values[x] for x in op.operands])
+                value = arithmetic.read_arithmetic(
+                    op, [self.values[x] for x in op.operands if x in self.values]
+                )
         self.values[op.results[0]] = value
         return None
 

@@ -33,6 +33,10 @@ def _divide(a: Array, b: Array) -> Array:
     return np.where(b == 0, 0, (a - np.fmod(a, b)) // b).astype(a.dtype)
 
 
+def _multiply_add(a: Array, b: Array, c: Array) -> Array:
+    return a * b + c
+
+
 def _cast(x: Array, dtype: str) -> Array:
     if x.dtype.kind == "f" and dtype in dtypes.INTEGERS:
         limits = np.iinfo(dtype)
@@ -48,7 +52,7 @@ _NUMERIC: dict[str, Callable[..., Any]] = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
     "shl": np.left_shift, "shr": np.right_shift,
     "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal,
-    "select": np.where, "roundeven": np.rint, "fma": lambda a, b, c: a * b + c,
+    "select": np.where, "roundeven": np.rint, "fma": _multiply_add,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
 }  # fmt: skip
 
@@ -59,7 +63,11 @@ def _truncated(a: Dim, b: Dim) -> Dim:
     return sym.maximum(a, 0) // b - sym.maximum(-a, 0) // b
 
 
-_SYMBOLIC: dict[str, Callable[..., Dim]] = {
+def _magnitude(a: Dim) -> Dim:
+    return sym.maximum(a, -a)
+
+
+_SYMBOLIC: dict[str, Callable[[Dim, Dim], Dim] | Callable[..., Dim]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
     "mul": lambda a, b: a * b,
@@ -67,14 +75,14 @@ _SYMBOLIC: dict[str, Callable[..., Dim]] = {
     "rem": lambda a, b: a - b * _truncated(a, b),
     "max": sym.maximum,
     "min": sym.minimum,
-    "abs": lambda a: sym.maximum(a, -a),
+    "abs": _magnitude,
     "eq": sym.equal,
     "ne": lambda a, b: 1 - sym.equal(a, b),
     "lt": lambda a, b: 1 - sym.at_least(a, b),
     "le": lambda a, b: sym.at_least(b, a),
     "select": sym.select,
 }
-_SYMBOLIC_BOOL: dict[str, Callable[..., Dim]] = {
+_SYMBOLIC_BOOL: dict[str, Callable[[Dim, Dim], Dim]] = {
     "and": sym.minimum,
     "or": sym.maximum,
     "xor": lambda a, b: a + b - 2 * a * b,

@@ -20,8 +20,9 @@ from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
 
-Scope: TypeAlias = Literal["global", "constant", "local"]
-"""`constant` is global memory with the same contents in every run. `local` is a thread's own."""
+Scope: TypeAlias = Literal["global", "constant", "shared", "local"]
+"""`constant` is global memory with the same contents in every run. `shared` belongs to a GPU's
+block of threads, and `local` to one thread."""
 
 COMPARISONS = ("eq", "ne", "lt", "le")
 
@@ -36,6 +37,10 @@ class Buffer:
     @property
     def size(self) -> Dim:
         return sym.product(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return dtypes.itemsize(self.dtype)
 
     def __getitem__(self, indices: Subscript | Sequence[Subscript]) -> Expr:
         return self.load(indices if isinstance(indices, Sequence) else (indices,))
@@ -236,6 +241,12 @@ def cast(x: Expr, dtype: str) -> Expr:
     if "float32" not in (x.dtype, dtype) and (x.dtype in HALVES or dtype in HALVES):
         x = cast(x, "float32")
     return Apply("cast", dtype, (x,))
+
+
+def uncast(x: Expr) -> Expr:
+    while isinstance(x, Apply) and x.op == "cast":
+        x = x.args[0]
+    return x
 
 
 def bitcast(x: Expr, dtype: str) -> Expr:

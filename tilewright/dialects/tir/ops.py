@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, cast, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast, get_args
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue, TypeAttribute
 from xdsl.irdl import (
+    VarOperand,
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
@@ -32,8 +33,10 @@ from tilewright.dialects.attributes import (
     PlainOp,
     parse_arguments,
     parse_dtype,
+    parse_value,
     print_arguments,
     print_body,
+    verify_shape,
 )
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir.expr import Scope
@@ -48,6 +51,9 @@ VALUE_TYPES: dict[str, Attribute] = {
     **{dtype: builtin.IntegerType(8 * dtypes.itemsize(dtype)) for dtype in dtypes.INTEGERS},
 }
 """As `arith` wants them: integers are signless, and the operations carry the sign."""
+
+
+_WITH_LANES = ("vectorized", "blocks")
 
 
 class BufferLayout(NamedTuple):
@@ -75,11 +81,20 @@ class BufferType(Data[BufferLayout], TypeAttribute):
         where = "" if scope == "global" else f", {scope}"
         printer.print_string(f"<{sym.dims_text(shape)}, {DTYPE_NAMES[dtype]}{where}>")
 
+    def verify(self) -> None:
+        verify_shape(self.data.shape)
+
 
 def _parse_axis(parser: Parser) -> tuple[Dim, Dim]:
     name = sym.parse_loop_variable(parser) or parser.raise_error("expected a name such as %i")
     parser.parse_punctuation("<")
     return sym.var(name), sym.parse_dim(parser)
+
+
+def _verify_variables(variables: Sequence[Dim]) -> None:
+    names = {sym.name_of(variable) or "" for variable in variables}
+    if len(names) < len(variables) or not all(name.startswith("%") for name in names):
+        raise VerifyException("loop variables must be distinct names such as %i")
 
 
 def _conditions_text(conditions: Sequence[Dim]) -> str:
@@ -167,10 +182,16 @@ class BlockOp(PlainOp):
             spatial=len(spatial),
         )
 
+    def verify_(self) -> None:
+        axes = self.axes.data
+        _verify_variables(axes)
+        if len(axes) != len(self.extents.data) or self.spatial.data not in range(len(axes) + 1):
+            raise VerifyException("the axes, their extents and the spatial count do not agree")
+
 
 @irdl_op_definition
 class ForOp(PlainOp):
-    """`tir.for %i < n`, then `parallel`, `unrolled`, `vectorized(8)` or nothing, then the body."""
+    """`tir.for %i < n`, then a kind such as `parallel`, `vectorized(8)` or `blocks(128)`, if any."""
 
     name = "tir.for"
     variable = prop_def(DimAttr)
@@ -182,7 +203,7 @@ class ForOp(PlainOp):
 
     def print(self, printer: Printer) -> None:
         kind = "" if self.kind.data == "serial" else f" {self.kind.data}"
-        lanes = f"({self.lanes.data})" if self.kind.data == "vectorized" else ""
+        lanes = f"({self.lanes.data})" if self.kind.data in _WITH_LANES else ""
         printer.print_string(f" {self.variable.data} < {self.extent.data}{kind}{lanes}")
         print_body(printer, self.body)
 
@@ -190,11 +211,16 @@ class ForOp(PlainOp):
     def parse(cls, parser: Parser) -> Self:
         variable, extent = _parse_axis(parser)
         kind, lanes = parser.parse_optional_keyword_in(get_args(LoopKind)) or "serial", 0
-        if kind == "vectorized":
+        if kind in _WITH_LANES:
             with parser.in_parens():
                 lanes = parser.parse_integer()
         body = parser.parse_region([])
         return cls.make(regions=[body], variable=variable, extent=extent, kind=kind, lanes=lanes)
+
+    def verify_(self) -> None:
+        _verify_variables([self.variable.data])
+        if self.kind.data not in get_args(LoopKind) or not isinstance(self.lanes.data, int):
+            raise VerifyException(f"unknown kind of loop: {self.kind.data}({self.lanes.data})")
 
 
 @irdl_op_definition
@@ -215,7 +241,7 @@ class IfOp(PlainOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        condition, then = parser.parse_operand(), parser.parse_region([])
+        condition, then = parse_value(parser), parser.parse_region([])
         has_else = parser.parse_optional_keyword("else")
         return cls.make(
             [condition], (), [then, parser.parse_region([]) if has_else else Region(Block())]
@@ -231,6 +257,20 @@ class AllocOp(PlainOp):
 @irdl_op_definition
 class BarrierOp(PlainOp):
     name = "tir.barrier"
+
+
+@irdl_op_definition
+class AllReduceOp(PlainOp):
+    name = "tir.all_reduce"
+    buffer = operand_def(BufferType)
+    combiner = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        layout = cast(BufferType, self.buffer.type).data
+        if self.combiner.data not in COMBINERS:
+            raise VerifyException(f"unknown combiner {self.combiner.data}")
+        if layout.scope != "local" or sym.variables(*layout.shape):
+            raise VerifyException("only a local buffer of constant size can be reduced")
 
 
 @irdl_op_definition
@@ -280,6 +320,9 @@ class _Access(PlainOp):
     indices = prop_def(DimsAttr)
     computed_axes = prop_def(DimsAttr, default_value=DimsAttr(()))
 
+    if TYPE_CHECKING:  # It has to come last among each operation's operands.
+        computed: VarOperand
+
     @property
     def layout(self) -> BufferLayout:
         return cast(BufferType, self.operands[0].type).data
@@ -323,9 +366,9 @@ class _Access(PlainOp):
             if not parser.parse_optional_keyword("at"):
                 return sym.parse_dim(parser)
             with parser.in_parens():
-                return parser.parse_operand()
+                return parse_value(parser)
 
-        buffer = parser.parse_operand()
+        buffer = parse_value(parser)
         if not isinstance(buffer.type, BufferType):
             parser.raise_error("expected a buffer")
         return buffer, parser.parse_comma_separated_list(parser.Delimiter.SQUARE, one)
@@ -334,6 +377,11 @@ class _Access(PlainOp):
         shape, dtype, _ = self.layout
         if len(self.indices.data) != len(shape):
             raise VerifyException(f"{len(self.indices.data)} indices for rank {len(shape)}")
+        axes = self.computed_axes.data
+        if list(axes) != [n for n in range(len(shape)) if n in axes] or len(axes) != len(
+            self.computed
+        ):
+            raise VerifyException("each computed index needs an axis of its own, in order")
         if value.type != VALUE_TYPES[dtype]:
             raise VerifyException(f"a value of type {value.type} for a buffer of {dtype}")
         if any(isinstance(s, SSAValue) and s.type != builtin.i64 for s in self.subscripts):
@@ -385,7 +433,7 @@ class StoreOp(_Access):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         combiner = parser.parse_optional_keyword_in(COMBINERS) or ""
-        value = parser.parse_operand()
+        value = parse_value(parser)
         parser.parse_punctuation(",")
         buffer, subscripts = cls.parse_element(parser)
         return cls.at([buffer, value], subscripts, combiner=combiner)
@@ -394,9 +442,14 @@ class StoreOp(_Access):
         self.verify_element(self.value)
         if self.layout.scope == "constant":
             raise VerifyException("a constant buffer cannot be written")
+        combiner, dtype = self.combiner.data, self.layout.dtype
+        if combiner not in ("", *COMBINERS) or (
+            combiner == "maxnum" and dtype not in dtypes.FLOATS
+        ):
+            raise VerifyException(f"cannot combine {dtype} by {combiner}")
 
 
 OPERATIONS: list[type[Operation]] = [
-    *(FuncOp, BlockOp, ForOp, IfOp, AllocOp, BarrierOp),
+    *(FuncOp, BlockOp, ForOp, IfOp, AllocOp, BarrierOp, AllReduceOp),
     *(PrefetchOp, IndexOp, TestOp, LoadOp, StoreOp),
 ]

@@ -12,7 +12,17 @@ from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import expr
 from tilewright.dialects.tir.expr import Buffer, Expr, Load, Subscript
 
-LoopKind: TypeAlias = Literal["serial", "parallel", "vectorized", "unrolled"]
+LoopKind: TypeAlias = Literal[
+    "serial", "parallel", "vectorized", "unrolled", "blocks", "threads", "warps", "matrix"
+]
+"""The last four are a GPU's. A `blocks` loop is a launch, with `lanes` threads in each block. The
+threads or warps of a block take the turns of a `threads` or `warps` loop in rotation, and all of
+them run what is outside such loops. A nest of `matrix` loops is one tensor-core instruction.
+"""
+
+WARP = 32
+SHARED_OUT = ("parallel", "threads", "warps")
+"""The kinds of loop whose turns run on threads that can meet at a barrier."""
 
 COMBINERS = ("add", "mul", "max", "min", "maxnum")
 """`max` and `min` propagate NaN. `maxnum` skips it, and is cheaper."""
@@ -102,7 +112,15 @@ class Barrier:
     """Every thread waits here for all the others."""
 
 
-Stmt: TypeAlias = Store | Block | For | If | Alloc | Prefetch | Barrier
+@dataclass(frozen=True)
+class AllReduce:
+    """Combines the copies of a local buffer that a block's threads hold, and gives all the result."""
+
+    buffer: Buffer
+    combiner: str
+
+
+Stmt: TypeAlias = Store | Block | For | If | Alloc | Prefetch | Barrier | AllReduce
 
 
 @dataclass(frozen=True)
@@ -182,7 +200,11 @@ def writes(body: Sequence[Stmt]) -> set[Buffer]:
 
 
 def is_parallel(body: Sequence[Stmt]) -> bool:
-    return any(isinstance(stmt, For) and stmt.kind == "parallel" for stmt in walk(body))
+    return any(isinstance(stmt, For) and stmt.kind in SHARED_OUT for stmt in walk(body))
+
+
+def launches(kernel: Kernel) -> list[For]:
+    return [stmt for stmt in kernel.body if isinstance(stmt, For) and stmt.kind == "blocks"]
 
 
 def map_values(
@@ -244,6 +266,8 @@ def rename(
                 return Alloc(buffer(stmt.buffer))
             case Prefetch():
                 return Prefetch(buffer(stmt.buffer), dim(stmt.offset))
+            case AllReduce():
+                return AllReduce(buffer(stmt.buffer), stmt.combiner)
             case Barrier():
                 return stmt
 

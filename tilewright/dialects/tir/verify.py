@@ -11,6 +11,7 @@ from tilewright.dialects.tir import expr, ops
 from tilewright.dialects.tir.convert import read_kernel
 from tilewright.dialects.tir.stmt import (
     Alloc,
+    Barrier,
     Block,
     For,
     Stmt,
@@ -20,12 +21,19 @@ from tilewright.dialects.tir.stmt import (
     is_parallel,
     reads,
     values,
+    walk,
 )
+
+# Every turn of an unrolled loop is emitted, so a long one would stall the compiler.
+_UNROLLED = 1024
 
 
 def verify_function(func: ops.FuncOp) -> None:
+    kernel = read_kernel(func)
     _check_load_order(func.body, {}, set())
-    _check_body(read_kernel(func).body, {}, top=True)
+    _check_body(kernel.body, {}, top=True)
+    if local := [param.name for param in kernel.params if param.scope == "local"]:
+        raise VerifyException(f"parameter '{local[0]}' cannot be local")
 
 
 def _check_load_order(
@@ -61,8 +69,7 @@ def _check_body(body: Sequence[Stmt], ranges: Ranges, top: bool = False) -> None
         _check_bound([d for node in expr.walk(*values(stmt)) for d in expr.dims_of(node)], ranges)
         own: Ranges = {}
         if isinstance(stmt, Alloc):
-            _check_bound(stmt.buffer.shape, {})
-            if stmt.buffer.scope != "local" and not top:
+            if stmt.buffer.scope not in ("local", "shared") and not top:
                 raise VerifyException(f"buffer '{stmt.buffer.name}' is nested, so must be local")
         elif isinstance(stmt, Block):
             _check_block(stmt)
@@ -95,18 +102,57 @@ def _check_block(block: Block) -> None:
 
 
 def _check_loop(loop: For, ranges: Ranges) -> None:
-    if loop.kind == "unrolled" and not isinstance(loop.extent, int):
-        raise VerifyException(f"unrolled loop {loop.name} needs a constant extent")
-    if loop.kind == "parallel" and is_parallel(loop.body):
+    if loop.kind == "unrolled" and not (isinstance(loop.extent, int) and loop.extent <= _UNROLLED):
+        raise VerifyException(
+            f"unrolled loop {loop.name} needs a constant extent up to {_UNROLLED}"
+        )
+    if loop.kind == "parallel":
+        _check_parallel(loop)
+    elif loop.kind == "vectorized":
+        _check_vectorized(loop, ranges)
+
+
+def _check_parallel(loop: For) -> None:
+    """Refuses the races that are plain to see. That there is no other is the author's promise."""
+    if is_parallel(loop.body):
         raise VerifyException(f"parallel loop {loop.name} contains another")
-    if loop.kind != "vectorized":
-        return
+    inside = list(walk(loop.body))
+    if any(isinstance(stmt, Barrier) for stmt in inside):
+        raise VerifyException(f"parallel loop {loop.name} contains a barrier")
+    own = {stmt.buffer for stmt in inside if isinstance(stmt, Alloc)}
+    targets = [x.target for x in inside if isinstance(x, Store) and x.buffer not in own]
+    accesses = [x for x in (*targets, *reads(loop.body)) if not x.children]
+    for target in targets:
+        if target.buffer.scope == "local":
+            raise VerifyException(
+                f"parallel loop {loop.name} writes '{target.buffer.name}', a thread's own buffer"
+            )
+        if target.children or (step := sym.stride(target.offset, loop.name)) is None:
+            continue
+        same = (x for x in accesses if x.buffer == target.buffer)
+        turns = (sym.exact_quotient(x.offset - target.offset, step) for x in same)
+        always = any(isinstance(x, Store) and x.target is target for x in loop.body)
+        if (step == 0 and always and loop.extent not in (0, 1)) or any(
+            isinstance(n, int) and 0 < abs(n) < sym.bounds(loop.extent)[1] for n in turns
+        ):
+            raise VerifyException(
+                f"parallel loop {loop.name} carries a dependence through '{target.buffer.name}'"
+            )
+
+
+def _check_vectorized(loop: For, ranges: Ranges) -> None:
     if loop.lanes < 1 or not sym.nonnegative(loop.lanes - loop.extent, ranges):
         raise VerifyException(f"loop {loop.name} may be longer than its {loop.lanes} lanes")
-    for stmt in loop.body:
-        if not isinstance(stmt, Store):
-            raise VerifyException(f"vectorized loop {loop.name} may hold nothing but stores")
-        if any(x.buffer == stmt.buffer and x.indices != stmt.indices for x in reads(loop.body)):
+    stores = [stmt for stmt in loop.body if isinstance(stmt, Store)]
+    if len(stores) < len(loop.body):
+        raise VerifyException(f"vectorized loop {loop.name} may hold nothing but stores")
+    for stmt in stores:
+        read = [x for x in reads(stores) if x.buffer == stmt.buffer]
+        # Lanes may land on one element, where each would have to see what the last one left.
+        collide = stmt.target.children or (
+            stmt.combiner and sym.stride(stmt.target.offset, loop.name) is None
+        )
+        if any(x.indices != stmt.indices for x in read) or (collide and (read or stmt.combiner)):
             raise VerifyException(
                 f"vectorized loop {loop.name} carries a dependence through '{stmt.buffer.name}'"
             )

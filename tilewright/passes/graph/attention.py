@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects import relax
 from tilewright.dialects.relax import Builder, shape_of
+from tilewright.dialects.tir.expr import HALVES
 from tilewright.passes.graph.rewriting import (
     TablePass,
     TablePattern,
@@ -71,6 +72,15 @@ def _unguarded(weights: SSAValue) -> SSAValue | None:
     return None
 
 
+def _uncast(value: SSAValue) -> SSAValue:
+    """A 16-bit model casts around its softmax, which attention computes in float32 anyway."""
+    if (op := producer(value, relax.CastOp)) and value.has_one_use() and op.inputs[0].has_one_use():
+        kinds = {relax.dtype_of(value), relax.dtype_of(op.inputs[0])}
+        if kinds in ({"float32", half} for half in HALVES):
+            return op.inputs[0]
+    return value
+
+
 def _unscaled(b: Builder, x: SSAValue) -> tuple[SSAValue, float]:
     """A value without the constant factor that was applied to it, even before some views."""
     if (found := scaled(x)) and math.isfinite(found[1]):
@@ -86,10 +96,13 @@ def _unscaled(b: Builder, x: SSAValue) -> tuple[SSAValue, float]:
 def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
     weights, value = op.inputs
     unguarded = _unguarded(weights)
-    softmax, shape = producer(unguarded or weights, relax.SoftmaxOp), shape_of(weights)
+    shape = shape_of(weights)
+    softmax = producer(_uncast(unguarded or weights), relax.SoftmaxOp)
     if not softmax or softmax.axis.data != len(shape) - 1 or not weights.has_one_use():
         return None
-    scores = _match_scores(softmax.inputs[0])
+    narrow = relax.dtype_of(weights) in HALVES
+    logits = _uncast(softmax.inputs[0]) if narrow else softmax.inputs[0]
+    scores = _match_scores(logits) if logits.type == weights.type else None
     if not scores or len(shape) > 4 or shape_of(op.result)[:-1] != shape[:-1]:
         return None
     batch = (1,) * (4 - len(shape)) + shape[:-2]

@@ -50,7 +50,7 @@ def _permuted_options(op: relax.TensorOp, perm: Sequence[int]) -> dict[str, Any]
         if name == "axis":
             options[name] = perm[value]
         elif name == "axes":
-            options[name] = sorted(perm[axis] for axis in value)
+            options[name] = sorted(map(perm.__getitem__, value))
         elif name in ("starts", "steps", "shape", "before", "after"):
             options[name] = [value[axis] for axis in inverse(perm)]
     return options

@@ -5,6 +5,9 @@ whenever the running maximum rises. The queries lie along the vector lanes. So m
 over keys need no shuffles, and the keys and values are read where they lie, with no packing.
 """
 
+# Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
+# pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -23,10 +26,11 @@ from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, expr
 from tilewright.passes.graph.rewriting import apply_pattern
-from tilewright.target import Target, parse_target
+from tilewright.target import MAX_SHARED_BYTES, Target, parse_target
 
 # Keys in a block: its scores stay in the first-level cache, and common tile heights divide it.
 _KEYS = 96
+_GPU_THREADS = 128
 
 
 def _query_tile(
@@ -113,6 +117,21 @@ def _query_tile(
     k.block(out, lambda q, d: sums[d, q], shape=(rows, depth), at=lambda q, d: (b, first + q, h, d))
 
 
+def _define_for_gpu(options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
+    """A block of threads takes a tile of queries, and holds the tile's state in shared memory."""
+    batch, queries, heads, _ = buffers[0].shape
+    count = sym.ceildiv(queries, width := _gpu_width(buffers[1].shape[3], buffers[0].shape[3]))
+    with k.loop("task", batch * heads * count, "blocks", lanes=_GPU_THREADS) as task:
+        b, h, index = sym.unflatten(task, (batch, heads, count), k.ranges)
+        _query_tile(k, buffers, b, h, index * width, width, **options)  # pyright: ignore[reportArgumentType]
+
+
+def _gpu_width(depth: Dim, value_depth: Dim) -> int:
+    """The most queries whose state fits in shared memory, with room for a few rows of statistics."""
+    rows = sym.estimate(depth + value_depth) + _KEYS + 16
+    return next((width for width in (32, 16, 8, 4) if 4 * rows * width <= MAX_SHARED_BYTES), 0)
+
+
 def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
     batch, queries, heads, _ = buffers[0].shape
     lanes = target.lanes(buffers[0].dtype)
@@ -142,8 +161,13 @@ class _Expand(RewritePattern):
         inputs = tuple(map(relax.tensor_of, op.inputs))
         if not all(isinstance(x.shape[3], int) and x.shape[3] > 1 for x in inputs[:3]):
             return
+        fits = inputs[0].dtype != "float64" and _gpu_width(inputs[0].shape[3], inputs[2].shape[3])
+        if self.target.gpu and not fits:
+            return
         if (key := (inputs, *op.options.items())) not in self.made:
-            define = partial(_define, self.target, op.options)
+            define = partial(
+                _define_for_gpu if self.target.gpu else partial(_define, self.target), op.options
+            )
             self.made[key] = relax.define_kernel(
                 "attention", inputs, [relax.tensor_of(op.result)], define
             )

@@ -22,6 +22,7 @@ from tilewright.passes.graph.rewriting import (
 
 # Exporters spread an activation's factors over at most this many products.
 _PRODUCT_DEPTH = 3
+_TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
 def _close(number: float, wanted: float) -> bool:
@@ -53,9 +54,16 @@ def _gelu_inputs(curve: SSAValue) -> Iterator[tuple[str, SSAValue]]:
         if (found := scaled(argument)) and _close(found[1], math.sqrt(0.5)):
             yield "gelu", found[0]
     for argument in operands(curve, "tanh"):
-        if (found := scaled(argument)) and _close(found[1], math.sqrt(2 / math.pi)):
+        if (found := scaled(argument)) and _close(found[1], _TANH_SCALE):
             for x, cubic in commuted(found[0], "add"):
-                if _is_product(cubic, 0.044715, x, x, x):
+                if _is_product(cubic, _TANH_CUBIC, x, x, x):
+                    yield "gelu_tanh", x
+        # The same polynomial with `x` factored out.
+        for linear, rest in commuted(argument, "mul"):
+            found, shifted = scaled(linear), scalar_operand(rest, "add")
+            if found and shifted and _close(found[1], _TANH_SCALE) and shifted[1] == 1:
+                x = found[0]
+                if _is_product(shifted[0], _TANH_CUBIC, x, x):
                     yield "gelu_tanh", x
 
 

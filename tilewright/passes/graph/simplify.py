@@ -53,10 +53,9 @@ def _two_transposes(b: Builder, op: relax.TransposeOp) -> SSAValue | None:
 
 def _take_constant(b: Builder, op: relax.TakeOp) -> SSAValue | None:
     """One known index is a slice, which fuses more freely."""
-    x, axis = op.inputs[0], op.options["axis"]
-    if (index := relax.scalar_of(op.inputs[1])) is None or not isinstance(
-        n := shape_of(x)[axis], int
-    ):
+    axis: int = op.options["axis"]
+    x, index = op.inputs[0], relax.scalar_of(op.inputs[1])
+    if index is None or not isinstance(n := shape_of(x)[axis], int):
         return None
     return (
         b.reshape(b.slice(x, axis, index % n, 1), shape_of(op.result)) if -n <= index < n else None
@@ -98,6 +97,25 @@ def _padded_conv(b: Builder, op: relax.ConvOp) -> SSAValue | None:
     return b.emit(relax.ConvOp, pad.inputs[0], op.inputs[1], **op.options | {"pads": pads})
 
 
+def _overhanging_window(b: Builder, op: relax.PoolOp) -> SSAValue | None:
+    """Some models ask for a global pooling by a window that is far larger than the input."""
+    window = Window((), (), (), op.layout.data)
+    extents, results = (window.split(shape_of(x))[2] for x in (op.inputs[0], op.result))
+    size, pads = list(op.size.data), list(op.pads.data)
+    for axis, dilation in enumerate(op.dilations.data):
+        useful = sym.ceildiv(pads[axis] + extents[axis], dilation)
+        if (
+            results[axis] == 1
+            and isinstance(excess := size[axis] - useful, int)
+            and excess > 0
+            and useful != 0
+        ):
+            size[axis], pads[axis + len(size)] = useful, pads[axis + len(size)] - excess * dilation
+    if tuple(size) == op.size.data:
+        return None
+    return b.emit(relax.PoolOp, *op.inputs, **op.options | {"size": size, "pads": pads})
+
+
 VIEW_REWRITES = [
     (relax.ReshapeOp, _same_type),
     (relax.ReshapeOp, _two_reshapes),
@@ -120,6 +138,7 @@ class Simplify(TablePass):
             (relax.ConcatOp, _empty_parts),
             (relax.TakeOp, _take_constant),
             (relax.ConvOp, _padded_conv),
+            (relax.PoolOp, _overhanging_window),
             *((ELEMENTWISE[name], _times_one) for name in ("mul", "div", "pow")),
             (ELEMENTWISE["add"], _plus_zero),
             (ELEMENTWISE["pow"], _small_power),

@@ -4,7 +4,7 @@ All tensors whose sizes follow from the inputs' shapes share one arena, reserved
 runs. A size that only data can tell needs an arena that is reserved once the size is known.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
@@ -79,7 +79,7 @@ def _pack_static(tensors: Sequence[_Lifetime]) -> tuple[dict[_Lifetime, Dim], in
 
 
 def _share_dynamic(tensors: Sequence[_Lifetime]) -> list[tuple[Dim, list[_Lifetime]]]:
-    """Slots, each with its size and its tenants. A tensor takes the smallest that surely holds it."""
+    """Slots, each with its size and tenants. A tensor takes the smallest that surely holds it."""
     slots: list[tuple[Dim, list[_Lifetime]]] = []
     busy: list[tuple[int, int]] = []
     free: list[int] = []
@@ -112,6 +112,8 @@ class _Planner:
                 *map(mentioned_symbols, function.walk())
             )
         )
+        self.assignments = Counter(bare_symbols(function.body.block.args))
+        self.assignments.update(name for op in function.walk() for name in bound_symbols(op))
         self.groups: dict[Operation | Block, list[_Lifetime]] = defaultdict(list)
         self.early: dict[Operation | Block, list[Operation]] = defaultdict(list)
 
@@ -120,19 +122,20 @@ class _Planner:
 
         That is the block's start or the operation that last set one. Returns what the block sets.
         """
-        setters: dict[str, tuple[int, Operation]] = {}
+        setters: dict[str, tuple[int, Operation | Block]] = {}
         for position, op in enumerate(list(block.ops)):
             needs = [setters[name] for name in mentioned_symbols(op) if name in setters]
-            anchor = max(needs, key=lambda setter: setter[0])[1] if needs else block
-            if isinstance(op, vm.AllocTensorOp):
-                static = isinstance(self.lifetimes[op].size, int)
-                self.groups[self.function.body.block if static else anchor].append(
-                    self.lifetimes[op]
-                )
-            elif isinstance(op, vm.CheckOp | vm.AllocOutputOp):
-                self.early[anchor].append(op)
+            place = max(needs, key=lambda setter: setter[0], default=(-1, block))
             changed = set(bound_symbols(op)).union(*(self.group(r.block) for r in op.regions))
-            setters.update(dict.fromkeys(changed, (position, op)))
+            # A name that is given once can move up too, and what depends on it can then follow.
+            is_name = isinstance(op, vm.LetOp) and all(self.assignments[x] == 1 for x in changed)
+            if isinstance(op, vm.AllocTensorOp):
+                lifetime = self.lifetimes[op]
+                anchor = self.function.body.block if isinstance(lifetime.size, int) else place[1]
+                self.groups[anchor].append(lifetime)
+            elif is_name or isinstance(op, vm.CheckOp | vm.AllocOutputOp):
+                self.early[place[1]].append(op)
+            setters.update(dict.fromkeys(changed, place if is_name else (position, op)))
         return set(setters)
 
     def arena(self, tensors: Sequence[_Lifetime]) -> list[Operation]:
@@ -161,7 +164,7 @@ class _Planner:
         self.group(self.function.body.block)
         for anchor in dict.fromkeys([*self.early, *self.groups]):
             # Checks go first: they explain a bad size better than a failed allocation would.
-            ops = sorted(self.early[anchor], key=lambda op: not isinstance(op, vm.CheckOp))
+            ops = sorted(self.early[anchor], key=lambda op: isinstance(op, vm.AllocOutputOp))
             for op in ops:
                 op.detach()
             ops += self.arena(self.groups[anchor]) if self.groups[anchor] else []
@@ -175,7 +178,7 @@ class _Planner:
 
 @dataclass(frozen=True)
 class PlanMemory(ModulePass):
-    """Gives each tensor a place in an arena, by liveness, and moves checks as early as they can go."""
+    """Gives each tensor a place in an arena, by liveness, and moves checks as early as it can."""
 
     name = "vm-plan-memory"
 

@@ -24,14 +24,17 @@ def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, 
     result: list[Stmt] = []
     since: list[Stmt] = []
     for x in body:
+        if isinstance(x, For) and x.kind == "blocks":  # One launch ends before the next begins.
+            result.append(replace(x, body=_with_barriers(x.body)))
+            continue
         # What is outside the parallel loops runs on thread 0, in order, and needs nothing.
         rivals = since if stmt.is_parallel([x]) else [y for y in since if stmt.is_parallel([y])]
         if isinstance(x, Barrier) or _conflict(rivals, x):
             result += [] if isinstance(x, Barrier) else [Barrier()]
             since = []
         since.append(x)
-        if isinstance(x, For) and x.kind != "parallel" and stmt.is_parallel(x.body):
-            x = replace(x, body=_with_barriers(x.body, repeated=True))
+        if isinstance(x, For) and stmt.is_parallel(x.body):
+            x = replace(x, body=_with_barriers(x.body, repeated=x.kind in ("serial", "unrolled")))
         elif isinstance(x, If) and stmt.is_parallel([x]):
             x = If(
                 x.condition,
@@ -62,7 +65,9 @@ class InsertBarriers(ModulePass):
 
 def lifted(kernel: Kernel) -> Kernel:
     """A kernel with its shared temporaries as parameters, after all the others."""
-    shared = [x for x in kernel.body if isinstance(x, Alloc) and x.buffer.scope != "local"]
+    shared = [
+        x for x in kernel.body if isinstance(x, Alloc) and x.buffer.scope in ("global", "constant")
+    ]
     body = tuple(x for x in kernel.body if not any(x is alloc for alloc in shared))
     return Kernel(kernel.name, (*kernel.params, *(alloc.buffer for alloc in shared)), body)
 

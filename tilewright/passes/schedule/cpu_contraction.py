@@ -8,11 +8,10 @@ of each row. The rows are read where they lie, so a convolution needs no im2col 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Apply, Axis, Expr, Load, expr
+from tilewright.dialects.tir import Axis, Load
 from tilewright.passes.schedule.cpu_costs import (
     Problem,
     Tiles,
@@ -20,52 +19,13 @@ from tilewright.passes.schedule.cpu_costs import (
     choose_tiles,
     worth_threads,
 )
+from tilewright.passes.schedule.patterns import Contraction, match_contraction, twin_axes
 from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
 from tilewright.passes.schedule.spans import Span
 from tilewright.target import Target
 
 # An epilogue of more instructions than this loops over the tile's rows instead of being unrolled.
 _LIGHT_EPILOGUE = 12
-
-
-@dataclass(frozen=True)
-class Contraction:
-    """A sum of `scalar * vector`, where only `vector` depends on the last axis."""
-
-    scalar: Load
-    vector: Load
-    batch: tuple[Axis, ...]
-    rows: tuple[Axis, ...]
-    column: Axis
-
-
-def _operand(factor: Expr) -> Load | None:
-    while isinstance(factor, Apply) and factor.op == "cast":
-        factor = factor.args[0]
-    return factor if isinstance(factor, Load) and not factor.children else None
-
-
-def _mentions(load: Load, axis: Axis) -> bool:
-    return axis.name in sym.variables(*expr.dims_of(load))
-
-
-def match_contraction(stage: Stage) -> Contraction | None:
-    value = stage.store.value
-    if stage.store.combiner != "add" or not (isinstance(value, Apply) and value.op == "mul"):
-        return None
-    a, b = map(_operand, value.args)
-    if a is None or b is None or not stage.spatial:
-        return None
-    column = stage.spatial[-1]
-    if _mentions(a, column) == _mentions(b, column):
-        return None
-    scalar, vector = (b, a) if _mentions(a, column) else (a, b)
-    rows = tuple(axis for axis in stage.spatial if not _mentions(vector, axis))
-    # With a single row nothing is reused, so packing pays only if it is done at compile time.
-    if not rows and vector.buffer.scope != "constant":
-        return None
-    batch = tuple(axis for axis in stage.spatial[:-1] if axis not in rows)
-    return Contraction(scalar, vector, batch, rows, column)
 
 
 def _contiguous_tail(load: Load, axes: Sequence[Axis]) -> int:
@@ -164,13 +124,7 @@ def schedule_contraction(
         packed = s.cache_read(stage, c.vector, c.column, width)
         s.round_up(stage, c.column, width)
 
-    # The epilogue's axes, by the contraction's.
-    read = next(x for x in out.loads if x.buffer == stage.buffer)
-    twin = {
-        str(mine): out.axis(str(its))
-        for mine, its in zip(stage.store.indices, read.indices, strict=True)
-        if mine != 0
-    }
+    twin = twin_axes(stage, out)
     batch = [out.loop(twin[axis.name]) for axis in c.batch]
     panels, out_vectors, out_lanes = s.split(out.loop(twin[c.column.name]), tiles.vectors, lanes)
     vectors, lane = s.split(stage.loop(c.column), lanes)

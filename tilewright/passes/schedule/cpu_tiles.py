@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Axis, Load, expr
 from tilewright.passes.schedule.cpu_costs import arithmetic_cost, worth_threads
+from tilewright.passes.schedule.patterns import is_dense, merge_axes, shared_axes
 from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
 from tilewright.target import Target
 
@@ -32,16 +33,6 @@ class Tile:
     lanes: int = 1
     unrolled: Axis | None = None
     count: int = 1
-
-
-def _accesses(stage: Stage) -> list[Load]:
-    return [*stage.loads, stage.store.target]
-
-
-def _is_dense(load: Load, axis: Axis) -> bool:
-    """Whether stepping along an axis stays put or goes to the next element."""
-    computed = any(axis.name in sym.variables(*expr.dims_of(n)) for n in expr.walk(*load.children))
-    return not computed and sym.stride(load.offset, axis.name) in (0, 1)
 
 
 def _length(s: Schedule, axis: Axis) -> int:
@@ -69,10 +60,10 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
 
     def cost(axis: Axis) -> float:
         loads = [
-            1 if _is_dense(x, axis) else 4 if transposable(x, axis) else lanes * _GATHER
+            1 if is_dense(x, axis) else 4 if transposable(x, axis) else lanes * _GATHER
             for x in stage.loads
         ]
-        store = 1 if _is_dense(stage.store.target, axis) else lanes * _GATHER
+        store = 1 if is_dense(stage.store.target, axis) else lanes * _GATHER
         steps = -(-_length(s, axis) // lanes)
         horizontal = 8 / steps if axis.reduce else 0
         return (sum(loads) + store + arithmetic + horizontal) * steps / _length(s, axis)
@@ -83,7 +74,7 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     if vector.reduce:
         return Tile(vector, lanes * (_CHAINS if _length(s, vector) >= 4 * _CHAINS * lanes else 1))
     for load in stage.loads:
-        if not _is_dense(load, vector) and (across := transposable(load, vector)):
+        if not is_dense(load, vector) and (across := transposable(load, vector)):
             return Tile(vector, lanes, across, lanes)
     if not stage.reduced:
         return Tile(vector, lanes)
@@ -95,23 +86,6 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     if isinstance(vector.extent, int) and vector.extent % lanes == 0 and vector.extent:
         return Tile(vector, lanes, vector, _even_count(vector.extent // lanes, _CHAINS))
     return Tile(vector, lanes)
-
-
-def merge_axes(s: Schedule, stage: Stage) -> None:
-    """Fuse neighbouring axes that every access walks as one."""
-    for outer, inner in reversed(list(zip(stage.axes, stage.axes[1:], strict=False))):
-        inner = stage.axis(inner.name)
-        nodes = list(expr.walk(stage.store.value))
-        tested = [d for x in nodes for d in (x.where if isinstance(x, Load) else expr.dims_of(x))]
-        steps = [[sym.stride(x.offset, a.name) for a in (outer, inner)] for x in _accesses(stage)]
-        if (
-            outer.reduce == inner.reduce
-            and (outer.reduce or stage.buffer not in s.private)
-            and sym.variables(*tested).isdisjoint((outer.name, inner.name))
-            and sym.variables(outer.extent, inner.extent).isdisjoint(s.ranges)
-            and all(b is not None and a == b * inner.extent for a, b in steps)
-        ):
-            s.fuse(stage.loop(outer), stage.loop(inner))
 
 
 def _split_tile(s: Schedule, stage: Stage, tile: Tile) -> tuple[dict[Axis, Loop], list[Loop]]:
@@ -147,26 +121,6 @@ def _annotate(
         s.unroll(outer[axis])
 
 
-def _shared_axes(
-    s: Schedule, out: Stage, producers: Sequence[Stage]
-) -> dict[Stage, dict[str, Axis]]:
-    """For each stage, which of its axes always equal an axis of `out`."""
-    same = {out: {axis.name: axis for axis in out.spatial}}
-    for stage in reversed(producers):
-        accesses = [
-            (x, same[r]) for r in s.readers(stage) for x in r.loads if x.buffer == stage.buffer
-        ]
-        same[stage] = {}
-        for dimension, index in enumerate(stage.store.indices):
-            seen = {
-                its.get(str(x.indices[dimension])) if not (x.where or x.children) else None
-                for x, its in accesses
-            }
-            if index != 0 and len(seen) == 1 and (axis := seen.pop()) is not None:
-                same[stage][str(index)] = axis
-    return same
-
-
 def _share_among_threads(
     s: Schedule, axes: Sequence[Axis], outer: dict[Axis, Loop], tile: Tile, target: Target
 ) -> list[Loop]:
@@ -191,7 +145,7 @@ def schedule_tiles(s: Schedule, out: Stage, producers: Sequence[Stage], target: 
     """Schedule `out`, with `producers` computed inside its loops."""
     for stage in producers or [out]:
         merge_axes(s, stage)
-    same = _shared_axes(s, out, producers)
+    same = shared_axes(s, out, producers)
     shared = [axis for axis in out.spatial if all(axis in its.values() for its in same.values())]
     tiles = {stage: choose_tile(s, stage, target) for stage in (*producers, out)}
     # An epilogue takes the tile of the reduction under it, whose sums then never leave registers.

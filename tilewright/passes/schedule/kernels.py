@@ -15,7 +15,9 @@ from tilewright.dialects.tir import Alloc, Block, Kernel, stmt
 from tilewright.passes.graph.lift_params import unchanging_values
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.graph.rewriting import functions
-from tilewright.passes.schedule.cpu import apply_rule, schedule_for_cpu
+from tilewright.passes.schedule.cpu import schedule_for_cpu
+from tilewright.passes.schedule.gpu import schedule_for_gpu
+from tilewright.passes.schedule.rules import apply_rule
 from tilewright.target import parse_target
 
 
@@ -79,6 +81,18 @@ class ScheduleForCpu(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rule = partial(schedule_for_cpu, target=parse_target(self.target))
+        rewrite_kernels(op, partial(apply_rule, rule=rule), tir.ops.BlockOp)
+
+
+@dataclass(frozen=True)
+class ScheduleForGpu(ModulePass):
+    """Binds contractions, reductions, norms and attention to threads, with shared memory."""
+
+    name = "tir-schedule-gpu"
+    target: str = "cuda -arch=sm_80"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rule = partial(schedule_for_gpu, target=parse_target(self.target))
         rewrite_kernels(op, partial(apply_rule, rule=rule), tir.ops.BlockOp)
 
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
 from typing import TypeAlias
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import (
     Alloc,
+    AllReduce,
     Block,
     Buffer,
     Expr,
@@ -20,6 +23,7 @@ from tilewright.dialects.tir import (
     Stmt,
     Store,
     expr,
+    stmt,
 )
 from tilewright.passes.schedule.primitives import Loop, Schedule, ScheduleError, Stage
 from tilewright.passes.schedule.spans import Span, needed
@@ -33,9 +37,11 @@ class _Scope:
     spans: Mapping[str, Span]
     windows: Mapping[Buffer, tuple[Buffer, Sequence[Dim]]]
     """For a buffer of which only a part is held here: the part, and its first indices."""
+    together: tuple[Stage, Mapping[str, Span]] | None = None
+    """Inside a GPU's thread loop: its stage, and the spans that all the threads cover."""
 
     def narrowed(self, axis: str, span: Span) -> _Scope:
-        return _Scope(self.ranges, {**self.spans, axis: span}, self.windows)
+        return replace(self, spans={**self.spans, axis: span})
 
     def open(self, axis: str, extent: Dim) -> tuple[str, _Scope]:
         """A new loop variable, named after an axis."""
@@ -61,12 +67,20 @@ class _Scope:
         return Load(part, tuple(i if isinstance(i, Expr) else i - o for i, o in pairs), load.where)
 
 
+_CONCURRENT = ("parallel", "blocks", "threads", "warps", "grid")
+
 _Body: TypeAlias = Callable[[_Scope], list[Stmt]]
 
 
 def _store(target: Expr, value: Expr, combiner: str | None = None) -> list[Stmt]:
     assert isinstance(target, Load)
     return [Store(target.buffer, target.indices, value, combiner)]
+
+
+def _when(condition: Expr, body: Callable[[], list[Stmt]]) -> list[Stmt]:
+    if isinstance(condition, expr.Const):
+        return body() if condition.value else []
+    return [If(condition, tuple(body()))]
 
 
 def _lanes(loop: Loop, span: Span) -> int:
@@ -83,6 +97,7 @@ def _iterate(
     if loop.kind == "unrolled" and not isinstance(count, int):
         raise ScheduleError(f"cannot unroll {loop}: it runs {count} times; peel the loop around it")
     lanes = _lanes(loop, scope.spans[loop.axis]) if loop.kind == "vectorized" else 0
+    assert loop.kind != "grid"
     name, inner = scope.open(loop.axis, count)
     statements = body(inner.narrowed(loop.axis, narrow(sym.var(name), inner.ranges)))
     return [For(name, count, loop.kind, tuple(statements), lanes)]
@@ -109,6 +124,18 @@ def _tails(loop: Loop, span: Span, ranges: Ranges) -> list[tuple[list[Dim], Span
 
 def _loop(loop: Loop, scope: _Scope, body: _Body, at_least_once: bool = False) -> list[Stmt]:
     span, step = scope.spans[loop.axis], loop.step
+    if loop.guarded:
+
+        def if_inside(inner: _Scope) -> list[Stmt]:
+            left = span.start + span.extent - 1 - inner.spans[loop.axis].start
+            return _when(expr.test([left], inner.ranges), lambda: body(inner))
+
+        def part(i: Dim, ranges: Ranges) -> Span:
+            return (
+                Span.fixed(span.start + i, 1) if step == 1 else span.guarded_step(i, step, ranges)
+            )
+
+        return _iterate(loop, sym.ceildiv(span.bound, step), scope, part, if_inside)
     if not loop.peeled or at_least_once:
         count = sym.ceildiv(span.extent, step)
         if step > 1 and isinstance(span.bound, int) and span.bound <= step:
@@ -129,11 +156,8 @@ def _loop(loop: Loop, scope: _Scope, body: _Body, at_least_once: bool = False) -
         loop, whole, scope, lambda i, _: Span.fixed(span.start + i * step, step), body
     )
     for conditions, tail in _tails(loop, span, scope.ranges):
-        condition = expr.test(conditions, scope.ranges)
-        if not isinstance(condition, expr.Const):
-            statements.append(If(condition, tuple(body(scope.narrowed(loop.axis, tail)))))
-        elif condition.value:
-            statements += body(scope.narrowed(loop.axis, tail))
+        inner = scope.narrowed(loop.axis, tail)
+        statements += _when(expr.test(conditions, scope.ranges), partial(body, inner))
     return statements
 
 
@@ -142,6 +166,21 @@ def _nest(loops: Sequence[Loop], scope: _Scope, body: _Body) -> list[Stmt]:
         _loop(loops[0], scope, lambda inner: _nest(loops[1:], inner, body))
         if loops
         else body(scope)
+    )
+
+
+def grid_loops(name: str, extent: Dim, threads: int, body: Sequence[Stmt]) -> For:
+    """A launch in which each turn of a loop has a thread of its own."""
+    if isinstance(extent, int) and extent < threads:
+        threads = max(extent, 1)
+    block, thread = f"{name}.block", f"{name}.thread"
+    ranges = {block: sym.ceildiv(extent, threads), thread: threads}
+    turn = sym.var(block) * threads + sym.var(thread)
+    inside = _when(
+        expr.test([extent - 1 - turn], ranges), lambda: list(stmt.rename(body, {}, {name: turn}))
+    )
+    return For(
+        block, ranges[block], "blocks", (For(thread, threads, "threads", tuple(inside)),), threads
     )
 
 
@@ -178,13 +217,31 @@ class _Lowering:
         ]
         shape = tuple(part.bound for part in parts)
         name = self.schedule.names.fresh(stage.buffer.name, "_")
-        buffer = Buffer(
-            name, stage.buffer.dtype, shape, "local" if stage.inside else stage.buffer.scope
-        )
+        where = "shared" if stage.shared else "local" if stage.inside else stage.buffer.scope
+        buffer = Buffer(name, stage.buffer.dtype, shape, where)
         scope = replace(
             scope, windows={**scope.windows, stage.buffer: (buffer, [p.start for p in parts])}
         )
         return [Alloc(buffer), *self.stage(stage, replace(scope, spans=spans))], scope
+
+    def for_all_threads(self, stage: Stage, loop: Loop, scope: _Scope) -> dict[str, Span]:
+        """What a shared stage has to compute in a loop for a whole block, and not for one thread."""
+        spans = dict(scope.spans)
+        if scope.together is not None:
+            owner, wide = scope.together
+            if owner is not loop.stage:
+                if loop.stage.inside is None or loop.stage.inside.stage is not owner:
+                    raise ScheduleError(
+                        f"cannot share block '{stage.name}': {loop} is too far from the threads"
+                    )
+                wide = self.spans(loop.stage, scope.ranges, {owner: wide})
+            spans |= {x.name: wide[x.name] for x in loop.stage.spatial}
+            # Threads that are past the end still read their part, which a panel's padding holds.
+            spans |= {
+                x: Span(spans[x].start, spans[x].bound, spans[x].bound, None)
+                for x in loop.stage.rounded
+            }
+        return self.spans(stage, scope.ranges, {loop.stage: spans})
 
     def enter(self, loop: Loop, scope: _Scope, body: _Body) -> list[Stmt]:
         """The body of one of a stage's loops: what is computed there, and then the rest."""
@@ -195,7 +252,8 @@ class _Lowering:
                 known[stage] = self.spans(stage, scope.ranges, known)
         statements: list[Stmt] = [Prefetch(x, scope.index(offset)) for x, offset in loop.prefetches]
         for stage in here:
-            computed, scope = self.place(stage, known[stage], scope)
+            spans = self.for_all_threads(stage, loop, scope) if stage.shared else known[stage]
+            computed, scope = self.place(stage, spans, scope)
             statements += computed
         return statements + body(scope)
 
@@ -204,7 +262,7 @@ class _Lowering:
     ) -> list[Stmt]:
         if not loops:
             return body(scope)
-        if loops[0].kind == "parallel":
+        if loops[0].kind in _CONCURRENT:
             return self.parallel(
                 loops, scope, lambda rest, inner: self.loops(rest, inner, body, outer_sum)
             )
@@ -221,22 +279,34 @@ class _Lowering:
         body: Callable[[Sequence[Loop], _Scope], list[Stmt]],
     ) -> list[Stmt]:
         """Several parallel loops become one, which counts through their iterations in order."""
-        shared = [loop for loop in loops if loop.kind == "parallel"]
+        kind = loops[0].kind
+        shared = list(takewhile(lambda loop: loop.kind == kind, loops))
         if len({loop.axis for loop in shared}) < len(shared):
             raise ScheduleError(f"cannot parallelize {shared[-1]}: its axis is already parallel")
-        counts = [sym.ceildiv(scope.spans[loop.axis].extent, loop.step) for loop in shared]
+        if kind in ("threads", "warps"):
+            scope = replace(scope, together=(loops[0].stage, scope.spans))
+        spans = [scope.spans[loop.axis] for loop in shared]
+        counts = [
+            sym.ceildiv(x.bound if loop.guarded else x.extent, loop.step)
+            for loop, x in zip(shared, spans, strict=True)
+        ]
         tasks = sym.product(counts)
-        name, inner = scope.open("%task", tasks)
+        name, inner = scope.open(
+            "%task" if kind in ("parallel", "grid") else f"%{kind[:-1]}", tasks
+        )
         indices = sym.unflatten(sym.var(name), counts, inner.ranges)
 
         def descend(depth: int, s: _Scope) -> list[Stmt]:
             if depth == len(shared):
                 return body(loops[depth:], s)
             loop = shared[depth]
-            s = s.narrowed(loop.axis, s.spans[loop.axis].step(indices[depth], loop.step, s.ranges))
+            step = spans[depth].guarded_step if loop.guarded else spans[depth].step
+            s = s.narrowed(loop.axis, step(indices[depth], loop.step, s.ranges))
             return self.enter(loop, s, lambda entered: descend(depth + 1, entered))
 
-        return [For(name, tasks, "parallel", tuple(descend(0, inner)))]
+        if kind == "grid":
+            return [grid_loops(name, tasks, loops[0].threads, descend(0, inner))]
+        return [For(name, tasks, kind, tuple(descend(0, inner)), loops[0].threads)]
 
     def stage(self, stage: Stage, scope: _Scope) -> list[Stmt]:
         store, loops = stage.store, stage.loops
@@ -309,6 +379,7 @@ class _Lowering:
             Alloc(tile),
             *begin,
             *self.loops(inner, scope, update),
+            *[AllReduce(tile, combiner)] * any(x.reduces and x.kind == "threads" for x in inner),
             *_nest(tile_loops, scope, finish),
         ]
 

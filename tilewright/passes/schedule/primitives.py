@@ -9,10 +9,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
-from tilewright.dialects.tir import Axis, Block, Buffer, Expr, Load, LoopKind, Names, Store, expr
+from tilewright.dialects.tir import (
+    Apply,
+    Axis,
+    Block,
+    Buffer,
+    Expr,
+    Load,
+    LoopKind,
+    Names,
+    Store,
+    expr,
+)
 from tilewright.errors import Error
 
 
@@ -25,8 +37,11 @@ class Loop:
     stage: Stage
     axis: str
     step: int = 1
-    kind: LoopKind = "serial"
+    kind: LoopKind | Literal["grid"] = "serial"
     peeled: bool = False
+    guarded: bool = False
+    threads: int = 0
+    """For a loop that is bound to a GPU's blocks, the threads in each."""
     prefetches: list[tuple[Buffer, Dim]] = field(default_factory=list[tuple[Buffer, Dim]])
 
     @property
@@ -44,6 +59,8 @@ class Stage:
         self.loops = [Loop(self, axis.name) for axis in self.axes]
         self.inside: Loop | None = None
         """The loop of another stage in which this one is computed."""
+        self.shared = False
+        """Whether a block's threads compute it together, for all of them."""
         self.accumulates_in: Loop | None = None
         self.rounded: dict[str, int] = {}
         """Axes that are computed up to a multiple of some size, past their end if need be."""
@@ -149,6 +166,12 @@ class Schedule:
         loop.stage.loops[position : position + 1] = loops
         return loops
 
+    def add_unit_loop(self, stage: Stage) -> Loop:
+        """An outermost loop of one turn, for a stage that has no axis to bind or compute at."""
+        stage.axes.insert(0, Axis("%unit", 1))
+        stage.loops.insert(0, Loop(stage, "%unit"))
+        return stage.loops[0]
+
     def reorder(self, *loops: Loop) -> None:
         """Put these loops in this order, in the places that they now take."""
         if not loops:
@@ -229,6 +252,49 @@ class Schedule:
             _check(not loop.peeled, "parallelize", loop, "it is peeled")
             loop.kind = "parallel"
 
+    def bind(
+        self, kind: Literal["blocks", "threads", "warps", "grid"], *loops: Loop, threads: int = 0
+    ) -> None:
+        """Bind neighbouring loops, as one, to a GPU's blocks of `threads`, to what is in a block, or
+        as a `grid` to every thread of as many blocks as it takes.
+
+        Threads that share a reduction each keep their own sums, and combine them at its end.
+        """
+        for position, loop in enumerate(loops):
+            first = 0 if kind in ("blocks", "grid") else loop.stage.loops.index(loops[0])
+            _check(
+                loop.kind == "serial" and not loop.peeled, "bind", loop, "it is already scheduled"
+            )
+            _check(loop.stage.loops[first + position] is loop, "bind", loop, "it is out of place")
+            _check(kind == "threads" or not loop.reduces, "bind", loop, "it is a reduction")
+            _check(loop.reduces == loops[0].reduces, "bind", loop, "a reduction is not spatial")
+            loop.kind, loop.threads = kind, threads
+
+    def tensorize(self, *loops: Loop) -> None:
+        """Make a sum of products' innermost 16 × 16 × 16 loops one tensor-core instruction."""
+        stage, value = loops[0].stage, loops[0].stage.store.value
+        product = stage.store.combiner == "add" and isinstance(value, Apply) and value.op == "mul"
+        halves = [x.dtype for x in stage.loads] == ["float16"] * 2 and value.dtype == "float32"
+        _check(product and halves, "tensorize", stage, "it is no float32 sum of float16 products")
+        innermost = list(loops) == stage.loops[-3:] and sorted(x.reduces for x in loops) == [
+            0,
+            0,
+            1,
+        ]
+        _check(
+            innermost, "tensorize", stage, "it needs two spatial loops and a reduction, innermost"
+        )
+        for loop in loops:
+            steps = [x.step for x in stage.loops if x.axis == loop.axis]
+            _check(steps[-2:] == [16, 1], "tensorize", loop, "it does not take 16 steps")
+            loop.kind = "matrix"
+
+    def guard(self, *loops: Loop) -> None:
+        """Give loops their greatest trip count always, and skip the steps that are past the end."""
+        for loop in loops:
+            _check(not loop.peeled, "guard", loop, "it is peeled")
+            loop.guarded = True
+
     def vectorize(self, loop: Loop) -> None:
         _check(loop.stage.loops[-1] is loop, "vectorize", loop, "it is not innermost")
         loop.kind = "vectorized"
@@ -250,8 +316,11 @@ class Schedule:
 
     # Stages.
 
-    def compute_at(self, stage: Stage, loop: Loop) -> None:
-        """In each iteration of a reader's loop, compute just the part that the iteration reads."""
+    def compute_at(self, stage: Stage, loop: Loop, shared: bool = False) -> None:
+        """In each iteration of a reader's loop, compute just the part that the iteration reads.
+
+        A `shared` stage goes in a GPU's shared memory, and covers what all of a block's threads read.
+        """
         _check(self.movable(stage), "move", stage, "it does not own a private buffer")
         _check(loop.kind != "vectorized", "move", stage, f"{loop} is vectorized")
         _check(self.readers(stage), "move", stage, "nothing reads it")
@@ -259,7 +328,7 @@ class Schedule:
             inside = reader is loop.stage or reader.within(loop)
             _check(inside, "move", stage, f"block '{reader.name}' reads it outside {loop}")
         _check(all(x.kind != "parallel" for x in stage.loops), "move", stage, "it is parallel")
-        stage.inside = loop
+        stage.inside, stage.shared = loop, shared
 
     def compute_inline(self, stage: Stage) -> None:
         _check(self.movable(stage), "inline", stage, "it does not own a private buffer")
@@ -320,6 +389,56 @@ class Schedule:
         stage.store = replace(stage.store, value=value)
         self.stages.insert(self.stages.index(stage), pack)
         return pack
+
+    def pad(self, stage: Stage, axis: Axis, multiple: Dim) -> None:
+        """Lengthen a sum of products to a multiple, with terms that are 0."""
+        _check(
+            axis.reduce and stage.loop(axis).step == 1,
+            "pad",
+            stage,
+            f"{axis.name} is no whole reduction",
+        )
+        if (extent := sym.ceildiv(axis.extent, multiple) * multiple) == axis.extent:
+            return
+        value, inside = stage.store.value, axis.extent - 1 - axis.var
+        factors = value.args if isinstance(value, Apply) and value.op == "mul" else ()
+        plain = all(isinstance(expr.uncast(factor), Load) for factor in factors)
+        _check(
+            stage.store.combiner == "add" and factors and plain,
+            "pad",
+            stage,
+            "it is no sum of products",
+        )
+        value = expr.replace_loads(value, lambda x: Load(x.buffer, x.indices, (*x.where, inside)))
+        stage.store = replace(stage.store, value=value)
+        stage.axes[stage.axes.index(axis)] = replace(axis, extent=extent)
+
+    def rfactor(self, stage: Stage, axis: Axis, parts: int) -> Stage:
+        """Cut a reduction into equal parts along a new first axis. Returns the stage that joins them."""
+        length = sym.exact_quotient(axis.extent, parts)
+        _check(
+            axis.reduce and length is not None, "cut", stage, f"{parts} does not divide {axis.name}"
+        )
+        _check(all(x.step == 1 for x in stage.loops), "cut", stage, "it is already split")
+        assert length is not None
+        part, spatial, store = Axis("%part", parts), stage.spatial, stage.store
+        indices = tuple(a.var for a in (part, *spatial))
+        buffer = self._new_buffer("parts", stage.buffer.dtype, (a.extent for a in (part, *spatial)))
+        join = Stage(
+            Block(
+                stage.name,
+                (*spatial, replace(part, reduce=True)),
+                replace(store, value=Load(buffer, indices, ())),
+            )
+        )
+        stage.axes = [part, *(replace(a, extent=length) if a == axis else a for a in stage.axes)]
+        stage.loops.insert(0, Loop(stage, part.name))
+        value = expr.substitute(
+            store.value, {axis.name: part.var * length + axis.var}, self.ranges_of(stage)
+        )
+        stage.store = Store(buffer, indices, value, store.combiner)
+        self.stages.insert(self.stages.index(stage) + 1, join)
+        return join
 
     def round_up(self, stage: Stage, axis: Axis, multiple: int) -> None:
         """Compute an axis up to a multiple, so that no step along it is short."""

@@ -61,6 +61,16 @@ class Span:
         bound = min(step, self.bound) if isinstance(self.bound, int) else step
         return Span(start, extent, bound, None if short is None else frozenset({bound, *short}))
 
+    def guarded_step(self, index: Dim, step: int, ranges: Ranges) -> Span:
+        """As `step`, for a loop that may go on past the end, where the extent is 0 or less."""
+        extent = sym.minimum(step, self.extent - index * step, ranges)
+        start = self.start + index * step
+        return (
+            Span.fixed(start, extent)
+            if isinstance(extent, int)
+            else Span(start, extent, step, None)
+        )
+
     def rounded(self, multiple: int) -> Span:
         if self.sizes and len(sizes := {size + -size % multiple for size in self.sizes}) == 1:
             return Span.fixed(self.start, sizes.pop())
@@ -72,23 +82,26 @@ class Span:
 
 def _image(index: Dim, spans: Mapping[str, Span], ranges: Ranges) -> Span | None:
     """The values that an index takes over some spans, or None if they are hard to tell."""
-    start = sym.substitute(index, {name: span.start for name, span in spans.items()}, ranges)
-    moving = [
-        name for name in sorted(sym.variables(index) & spans.keys()) if spans[name].extent != 1
-    ]
-    steps = [
-        step for name in moving if isinstance(step := sym.stride(index, name), int) and step > 0
-    ]
-    if len(steps) != len(moving):
-        return None
-    if not moving:
-        return Span.fixed(start, 1)
-    parts = [(spans[name], step) for name, step in zip(moving, steps, strict=True)]
+    used = {name: spans[name] for name in sorted(sym.variables(index) & spans.keys())}
+    moving = {f"{name}.offset": span for name, span in used.items() if span.extent != 1}
+    places = {
+        name: span.start + (span.extent != 1) * sym.var(f"{name}.offset")
+        for name, span in used.items()
+    }
+    index = sym.substitute(
+        index, places, {**ranges, **{name: x.bound for name, x in moving.items()}}
+    )
+    parts: list[tuple[Span, int]] = []
+    for name, span in moving.items():
+        if not isinstance(step := sym.stride(index, name), int) or step < 0:
+            return None
+        parts += [(span, step)] if step else []
+    start = sym.substitute(index, dict.fromkeys(moving, 0), ranges)
     extent = 1 + sym.total((span.extent - 1) * step for span, step in parts)
     if isinstance(extent, int):
         return Span.fixed(start, extent)
     bound = 1 + sym.total((span.bound - 1) * step for span, step in parts)
-    return Span(start, extent, bound, parts[0][0].sizes if steps == [1] else None)
+    return Span(start, extent, bound, parts[0][0].sizes if [s for _, s in parts] == [1] else None)
 
 
 def _union(a: Span, b: Span) -> Span | None:

@@ -1,0 +1,34 @@
+"""From a lowered module to a cubin, with all of its kernels in one NVRTC program."""
+
+from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
+
+from tilewright.backends.cuda.kernel import emit_launch
+from tilewright.backends.cuda.nvrtc import compile_cuda
+from tilewright.backends.program import Lowered, place_weights
+from tilewright.dialects.tir import stmt
+from tilewright.runtime.artifact import Artifact, Machine
+from tilewright.target import Target
+
+
+def emit_source(lowered: Lowered) -> str:
+    functions = "\n\n".join(
+        emit_launch(kernel, launch, f"{entry.symbol}_{n}")
+        for kernel, entry in zip(lowered.kernels, lowered.program.kernels, strict=True)
+        for n, launch in enumerate(stmt.launches(kernel))
+    )
+    # These headers take NVRTC longer than most models do.
+    headers = "#include <cuda_fp16.h>\n" * ("__half" in functions or "__float2half" in functions)
+    headers += "#include <mma.h>\nnamespace wmma = nvcuda::wmma;\n" * ("wmma::" in functions)
+    prelude = (files("tilewright.backends.cuda") / "prelude.cuh").read_text()
+    return f"{headers}{prelude}\n{functions}\n"
+
+
+def generate(lowered: Lowered, target: Target) -> Artifact:
+    with ThreadPoolExecutor(1) as background:
+        weights = background.submit(place_weights, lowered)
+        compiled = compile_cuda(source := emit_source(lowered), target.gpu)
+        machine = Machine(target.text, target.triple, (), gpu=target.gpu)
+        return Artifact(
+            lowered.program, machine, compiled.cubin, compiled.ptx, weights.result(), source
+        )

@@ -1,0 +1,305 @@
+"""One launch of a kernel, as a `__global__` function."""
+
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager, nullcontext
+
+from tilewright.backends.cuda import tensor_cores
+from tilewright.backends.cuda.arithmetic import C_TYPES, arithmetic, constant, operation
+from tilewright.backends.cuda.source import Source, bare
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import (
+    Alloc,
+    AllReduce,
+    Apply,
+    Barrier,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    If,
+    Index,
+    Kernel,
+    Load,
+    Stmt,
+    Store,
+    Test,
+    expr,
+    stmt,
+)
+from tilewright.dialects.tir.stmt import WARP
+
+_VECTOR_BYTES = 16
+# Below this, an index and the sums on the way to it fit in an `int`, which is twice as fast.
+_SMALL = 1 << 29
+
+
+def _index_type(kernel: Kernel) -> str:
+    dims = [buffer.size for buffer in kernel.params]
+    for x in stmt.walk(kernel.body):
+        dims += [
+            *stmt.dims_of(x),
+            *(d for node in expr.walk(*stmt.values(x)) for d in expr.dims_of(node)),
+        ]
+    indices = any(
+        isinstance(node, Index)
+        for x in stmt.walk(kernel.body)
+        for node in expr.walk(*stmt.values(x))
+    )
+    small = all(abs(c) < _SMALL for dim in dims for c in sym.terms_of(dim).values())
+    return "int" if small and not indices and not kernel.symbols else "long long"
+
+
+class _Emitter:
+    def __init__(self, kernel: Kernel, launch: For) -> None:
+        self.source, self.threads = Source(_index_type(kernel)), launch.lanes
+        self.names = {param: self.source.name(param.name) for param in kernel.params}
+        self.fragments = tensor_cores.fragment_buffers(launch)
+        self.in_thread_loop = False
+        self.staged: dict[Load, str] = {}
+        """In a vectorized loop, the accesses that go through an array, by the lane's element."""
+
+    def element(self, access: Load) -> str:
+        source, parts = self.source, [self.source.index(access.offset)]
+        for index, extent, step in zip(
+            access.indices, access.buffer.shape, sym.strides(access.buffer.shape), strict=True
+        ):
+            if isinstance(index, Expr):
+                last = bare(source.index(extent - 1))
+                clamped = (
+                    f"tw_max<long long>(tw_min<long long>({bare(self.value(index))}, {last}), 0)"
+                )
+                parts.append(clamped if step == 1 else f"{clamped} * {source.index(step)}")
+        offset = " + ".join(bare(part) for part in parts if part != "0") or "0"
+        return f"{self.names[access.buffer]}[{offset}]"
+
+    def load(self, node: Load) -> str:
+        if node in self.staged:
+            return self.staged[node]
+        filled = (
+            n - 1
+            for n, i in zip(node.buffer.shape, node.indices, strict=True)
+            if isinstance(i, Expr)
+        )
+        condition, zero = (
+            self.source.condition([*node.where, *filled]),
+            constant(expr.const(0, node.dtype)),
+        )
+        if condition in ("true", "false"):
+            return self.element(node) if condition == "true" else zero
+        return f"({bare(condition)} ? {self.element(node)} : {zero})"
+
+    def value(self, root: Expr) -> str:
+        """An expression's text. What it uses twice, or is too long for one line, is named first."""
+        nodes, done = list(expr.walk(root)), dict[Expr, str]()
+        uses = Counter(child for node in nodes if isinstance(node, Apply) for child in node.args)
+        for node in (node for node in nodes if node is root or uses[node]):
+            match node:
+                case Apply():
+                    text = arithmetic(node, [done[arg] for arg in node.args])
+                case Load():
+                    text = self.load(node)
+                case Test():
+                    text = self.source.condition(node.conditions)
+                case Index():
+                    text = f"(long long){self.source.index(node.value)}"
+                case _:
+                    assert isinstance(node, Const)
+                    text = constant(node)
+            if (
+                not isinstance(node, Const)
+                and node is not root
+                and (uses[node] > 1 or len(text) > 60)
+            ):
+                self.source.lines.append(
+                    f"const {C_TYPES[node.dtype]} {(name := self.source.name('t0'))} = {bare(text)};"
+                )
+                text = name
+            done[node] = text
+        return done[root]
+
+    def store(self, store: Store) -> None:
+        value = self.value(store.value)
+        target = self.staged.get(store.target) or self.element(store.target)
+        if store.combiner == "add" and store.buffer.dtype in ("float32", "float64"):
+            line = f"{target} += {bare(value)};"
+        else:
+            combined = (
+                operation(store.combiner, store.buffer.dtype, [target, value])
+                if store.combiner
+                else value
+            )
+            line = f"{target} = {bare(combined)};"
+        # Outside a thread loop all the threads get here, and one is enough.
+        alone = self.in_thread_loop or store.buffer.scope == "local" or self.threads == 1
+        self.source.lines.append(line if alone else f"if (threadIdx.x == 0) {line}")
+
+    @contextmanager
+    def counting(self, loop: For, head: str, first: str = "0", step: int = 1) -> Generator[str]:
+        """A C loop, or just a variable if there is sure to be one turn."""
+        source, name = self.source, self.source.name(loop.name)
+        extent, kind = bare(source.index(loop.extent)), source.index_type
+        increment = f"++{name}" if step == 1 else f"{name} += {step}"
+        once = first != "0" and (loop.extent == step or loop.kind == "blocks")
+        with (
+            nullcontext()
+            if once
+            else source.block(
+                *head.splitlines(), f"for ({kind} {name} = {first}; {name} < {extent}; {increment})"
+            )
+        ):
+            source.lines.extend([f"const {kind} {name} = {first};"] * once)
+            with source.counter(loop.name, name, loop.extent):
+                yield name
+
+    def _whole_vector(self, access: Load, loop: For, active: Sequence[Dim]) -> list[Dim] | None:
+        """The conditions for all of an access's lanes, if it is one aligned vector of 16 bytes."""
+        lanes, first, ranges = loop.lanes, {loop.name: 0}, self.source.ranges
+        conditions = self.source.undecided([*access.where, *active])
+        if access.children or access.buffer.scope == "local" or conditions is None:
+            return None
+        if (
+            lanes * access.buffer.itemsize != _VECTOR_BYTES
+            or sym.stride(access.offset, loop.name) != 1
+        ):
+            return None
+        if sym.exact_quotient(sym.substitute(access.offset, first), lanes) is None:
+            return None
+        if any(loop.name in sym.variables(sym.floordiv(c, lanes, ranges)) for c in conditions):
+            return None
+        return [sym.substitute(c, first) for c in conditions]
+
+    def _stage(self, access: Load, loop: For, conditions: Sequence[Dim], is_load: bool) -> str:
+        """Declare the array that a vector goes through, and return the statement that moves it."""
+        source, array = self.source, self.source.name("v0")
+        start = expr.substitute(Load(access.buffer, access.indices, ()), {loop.name: 0})
+        assert isinstance(start, Load)
+        condition, memory = source.condition(conditions), f"&{self.element(start)}"
+        zeroed = " = {}" if is_load and condition != "true" else ""
+        source.lines.append(f"__align__(16) {C_TYPES[access.dtype]} {array}[{loop.lanes}]{zeroed};")
+        self.staged[access] = array
+        move = f"tw_copy16({array}, {memory});" if is_load else f"tw_copy16({memory}, {array});"
+        return (
+            move
+            if condition == "true"
+            else f"if {condition} {move}"
+            if condition != "false"
+            else ""
+        )
+
+    def vectorized(self, loop: For) -> None:
+        source, written = self.source, stmt.writes(loop.body)
+        source.ranges[loop.name] = loop.lanes
+        active = [loop.extent - 1 - sym.var(loop.name)]
+        stores = [x.target for x in loop.body if isinstance(x, Store) and not x.combiner]
+        loads, after = stmt.reads(loop.body), list[str]()
+        for access in (x for x in loads if x.buffer not in written):
+            if (conditions := self._whole_vector(access, loop, active)) is not None:
+                source.lines.append(self._stage(access, loop, conditions, is_load=True))
+        if (
+            self.in_thread_loop
+            and len(loop.body) == 1
+            and written.isdisjoint(x.buffer for x in loads)
+        ):
+            for access in stores:
+                if (conditions := self._whole_vector(access, loop, active)) is not None:
+                    after.append(self._stage(access, loop, conditions, is_load=False))
+        with self.counting(For(loop.name, loop.lanes, "unrolled", ()), "#pragma unroll") as lane:
+            self.staged = {access: f"{array}[{lane}]" for access, array in self.staged.items()}
+            self.statement(If(expr.test(active, source.ranges), loop.body))
+        self.staged = {}
+        source.lines.extend(after)
+
+    def loop(self, loop: For) -> None:
+        if loop.kind == "vectorized":
+            return self.vectorized(loop)
+        if loop.kind == "matrix":
+            return tensor_cores.emit_instruction(self.source, loop, self.names, self.fragments)
+        starts = {
+            "blocks": ("blockIdx.x", 1),
+            "threads": ("threadIdx.x", self.threads),
+            "warps": (f"threadIdx.x / {WARP}", self.threads // WARP),
+        }
+        outside = self.in_thread_loop
+        self.in_thread_loop |= loop.kind in ("threads", "warps")
+        with self.counting(
+            loop, "#pragma unroll" * (loop.kind == "unrolled"), *starts.get(loop.kind, ("0", 1))
+        ):
+            self.body(loop.body)
+        self.in_thread_loop = outside
+        return None
+
+    def alloc(self, buffer: Buffer) -> None:
+        self.names[buffer] = name = self.source.name(buffer.name)
+        if buffer in self.fragments:
+            self.source.lines.append(tensor_cores.declaration(buffer, name))
+        else:
+            shared = "__shared__ __align__(32) " * (buffer.scope == "shared")
+            self.source.lines.append(
+                f"{shared}{C_TYPES[buffer.dtype]} {name}[{sym.maximum(buffer.size, 1)}];"
+            )
+
+    def statement(self, x: Stmt) -> None:
+        source = self.source
+        match x:
+            case Store():
+                self.store(x)
+            case For():
+                self.loop(x)
+            case If():
+                if (condition := bare(self.value(x.condition))) in ("true", "false"):
+                    return self.body(x.then if condition == "true" else x.otherwise)
+                for head, body in ((f"if ({condition})", x.then), ("else", x.otherwise))[
+                    : 1 + bool(x.otherwise)
+                ]:
+                    with source.block(head):
+                        self.body(body)
+            case Alloc():
+                self.alloc(x.buffer)
+            case Barrier():
+                source.lines.append("__syncthreads();")
+            case AllReduce():
+                kind, combined = (
+                    C_TYPES[x.buffer.dtype],
+                    operation(x.combiner, x.buffer.dtype, ["a", "b"]),
+                )
+                combine = f"[]({kind} a, {kind} b) {{ return {bare(combined)}; }}"
+                for element in (
+                    f"{self.names[x.buffer]}[{n}]" for n in range(sym.constant_term(x.buffer.size))
+                ):
+                    source.lines.append(
+                        f"{element} = tw_all_reduce<{self.threads}>({element}, {combine});"
+                    )
+            case _:
+                pass
+        return None
+
+    def body(self, body: Sequence[Stmt]) -> None:
+        for x in body:
+            self.statement(x)
+
+
+def emit_launch(kernel: Kernel, launch: For, symbol: str) -> str:
+    emitter, written = _Emitter(kernel, launch), stmt.writes(launch.body)
+    source = emitter.source
+    parameters = [
+        f"{'const ' * (p not in written)}{C_TYPES[p.dtype]}* __restrict__ {emitter.names[p]}"
+        for p in kernel.params
+    ]
+    for dimension in kernel.symbols:
+        source.bind(dimension, name := source.name(dimension))
+        parameters.append(f"long long {name}")
+    emitter.loop(launch)
+    title = "".join(c if c.isascii() and c.isalnum() else "_" for c in kernel.name)
+    head = [
+        f"// {title}",
+        f'extern "C" __global__ void __launch_bounds__({launch.lanes}) {symbol}(',
+    ]
+    lines = [
+        *head,
+        ",\n".join(f"    {x}" for x in parameters) + ") {",
+        *(f"  {x}" for x in source.lines if x),
+        "}",
+    ]
+    return "\n".join(lines)

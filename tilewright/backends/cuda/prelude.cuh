@@ -1,0 +1,65 @@
+#define TW_INLINE static __device__ __forceinline__
+
+// Index arithmetic rounds down, where C's rounds toward zero. The divisor is positive.
+template <typename T> TW_INLINE T tw_floordiv(T a, T b) { return a / b - (a % b < 0); }
+template <typename T> TW_INLINE T tw_floormod(T a, T b) { return a - b * tw_floordiv(a, b); }
+
+// A NaN in either operand wins.
+template <typename T> TW_INLINE T tw_max(T a, T b) { return a > b || a != a ? a : b; }
+template <typename T> TW_INLINE T tw_min(T a, T b) { return a < b || a != a ? a : b; }
+
+// Integer division gives 0 for a divisor of 0, and wraps for the least integer over -1.
+template <typename T> TW_INLINE bool tw_is_minus_one(T b) { return T(-1) < T(1) && b == T(-1); }
+template <typename T> TW_INLINE T tw_div(T a, T b) {
+  return b == 0 ? T(0) : tw_is_minus_one(b) ? T(0ull - (unsigned long long)a) : T(a / b);
+}
+template <typename T> TW_INLINE T tw_rem(T a, T b) {
+  return b == 0 || tw_is_minus_one(b) ? T(0) : T(a % b);
+}
+
+// A shift by the type's width or more shifts everything out.
+template <typename T> TW_INLINE T tw_shl(T a, T b) {
+  return (unsigned long long)b < 8 * sizeof(T) ? T((unsigned long long)a << b) : T(0);
+}
+template <typename T> TW_INLINE T tw_shr(T a, T b) {
+  return (unsigned long long)b < 8 * sizeof(T) ? T(a >> b) : T(a >> (8 * sizeof(T) - 1) >> 1);
+}
+
+template <typename T> TW_INLINE T tw_saturate(double x, T low, T high) {
+  return x != x ? T(0) : x <= (double)low ? low : x >= (double)high ? high : T(x);
+}
+
+template <typename To, typename From> TW_INLINE To tw_bitcast(From x) {
+  To y;
+  memcpy(&y, &x, sizeof y);
+  return y;
+}
+
+// A bfloat16 is held as its bits.
+TW_INLINE float tw_from_bfloat16(unsigned short x) { return __uint_as_float((unsigned)x << 16); }
+TW_INLINE unsigned short tw_to_bfloat16(float x) {
+  unsigned bits = __float_as_uint(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// Sixteen bytes in one access. Both addresses are multiples of 16.
+template <typename T> TW_INLINE void tw_copy16(T* to, const T* from) {
+  *(uint4*)to = *(const uint4*)from;
+}
+
+// Combines a value from each thread of a block, and gives all of them the result.
+template <int Threads, typename T, typename F> TW_INLINE T tw_all_reduce(T x, F combine) {
+#pragma unroll
+  for (int distance = 16; distance; distance /= 2)
+    x = combine(x, T(__shfl_xor_sync(0xffffffffu, +x, distance)));
+  if (Threads > 32) {
+    __shared__ T warps[Threads / 32];
+    __syncthreads();  // The last call's results may still be being read.
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
+    __syncthreads();
+    x = warps[0];
+#pragma unroll
+    for (int warp = 1; warp < Threads / 32; ++warp) x = combine(x, warps[warp]);
+  }
+  return x;
+}

@@ -1,0 +1,89 @@
+"""Checks that a module's kernels can run on a GPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects import tir
+from tilewright.dialects.tir import Alloc, AllReduce, Barrier, For, Kernel, Stmt, stmt
+from tilewright.dialects.tir.stmt import WARP
+from tilewright.errors import Error
+from tilewright.target import MAX_BLOCKS, MAX_LOCAL_BYTES, MAX_SHARED_BYTES, MAX_THREADS
+
+
+def _fail(kernel: Kernel, reason: str) -> NoReturn:
+    raise Error(f"@{kernel.name} cannot run on a GPU: {reason}")
+
+
+def _check_host_code(kernel: Kernel, x: Stmt) -> None:
+    touched = [*stmt.writes([x]), *(load.buffer for load in stmt.reads([x]))]
+    if names := [buffer.name for buffer in touched if buffer.scope != "local"] or [
+        b.name for b in touched
+    ]:
+        reason = f"host code touches the device buffer '{min(names)}', because a thread binding is missing"
+        _fail(kernel, f"{reason}; the pass tir-default-gpu-schedule adds one")
+    if not isinstance(x, Alloc) or x.buffer.scope in ("local", "shared"):
+        _fail(kernel, "only launches and global buffers may be outside a `blocks` loop")
+
+
+def _check_meetings(kernel: Kernel, body: Sequence[Stmt], threads: int) -> None:
+    """Where threads must meet, all of them have to be there."""
+    for x in body:
+        if isinstance(x, For) and x.kind in ("blocks", "parallel"):
+            _fail(kernel, f"the {x.kind} loop {x.name} is inside a launch")
+        if (
+            isinstance(x, AllReduce) or (isinstance(x, For) and x.kind == "warps")
+        ) and threads % WARP:
+            _fail(kernel, f"a block of {threads} threads is not whole warps")
+        if isinstance(x, For) and x.kind in ("threads", "warps"):
+            meets = stmt.is_parallel(x.body) or any(
+                isinstance(y, Barrier | AllReduce) for y in stmt.walk(x.body)
+            )
+            if meets and x.extent * (WARP if x.kind == "warps" else 1) != threads:
+                _fail(
+                    kernel,
+                    f"threads meet inside {x.name}, which not all {threads} of them run once",
+                )
+        for inner in stmt.bodies(x):
+            _check_meetings(kernel, inner, threads)
+
+
+def _check_launch(kernel: Kernel, launch: For) -> None:
+    if not 1 <= launch.lanes <= MAX_THREADS:
+        _fail(
+            kernel,
+            f"{launch.name} has {launch.lanes} threads in a block, and 1 to {MAX_THREADS} are allowed",
+        )
+    if sym.bounds(launch.extent)[0] > MAX_BLOCKS:
+        _fail(kernel, f"{launch.name} has {launch.extent} blocks, and the limit is {MAX_BLOCKS}")
+    buffers = [x.buffer for x in stmt.walk(launch.body) if isinstance(x, Alloc)]
+    for scope, limit in (("shared", MAX_SHARED_BYTES), ("local", MAX_LOCAL_BYTES)):
+        size = sym.total(
+            buffer.size * buffer.itemsize for buffer in buffers if buffer.scope == scope
+        )
+        if not isinstance(size, int) or size > limit:
+            _fail(
+                kernel,
+                f"{launch.name} needs {size} bytes of {scope} memory, and the limit is a constant {limit}",
+            )
+    _check_meetings(kernel, launch.body, launch.lanes)
+
+
+@dataclass(frozen=True)
+class VerifyMemory(ModulePass):
+    """Refuses host code that touches device memory, and launches that exceed a GPU's limits."""
+
+    name = "tir-verify-memory"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in (tir.read_kernel(func) for func in op.ops if isinstance(func, tir.FuncOp)):
+            for x in kernel.body:
+                if isinstance(x, For) and x.kind == "blocks":
+                    _check_launch(kernel, x)
+                else:
+                    _check_host_code(kernel, x)

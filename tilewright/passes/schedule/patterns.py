@@ -1,0 +1,155 @@
+"""What the CPU's and the GPU's rules both recognize in blocks, and the steps that both take."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.tir import Apply, Axis, Expr, Load, expr
+from tilewright.passes.schedule.primitives import Schedule, Stage
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A sum of `scalar * vector`, where only `vector` depends on the last axis."""
+
+    scalar: Load
+    vector: Load
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    column: Axis
+
+
+def _operand(factor: Expr) -> Load | None:
+    factor = expr.uncast(factor)
+    return factor if isinstance(factor, Load) and not factor.children else None
+
+
+def _mentions(load: Load, axis: Axis) -> bool:
+    return axis.name in sym.variables(*expr.dims_of(load))
+
+
+def match_contraction(stage: Stage) -> Contraction | None:
+    value = stage.store.value
+    if stage.store.combiner != "add" or not (isinstance(value, Apply) and value.op == "mul"):
+        return None
+    a, b = map(_operand, value.args)
+    if a is None or b is None or not stage.spatial:
+        return None
+    column = stage.spatial[-1]
+    if _mentions(a, column) == _mentions(b, column):
+        return None
+    scalar, vector = (b, a) if _mentions(a, column) else (a, b)
+    rows = tuple(axis for axis in stage.spatial if not _mentions(vector, axis))
+    # With a single row nothing is reused, so packing pays only if it is done at compile time.
+    if not rows and vector.buffer.scope != "constant":
+        return None
+    batch = tuple(axis for axis in stage.spatial[:-1] if axis not in rows)
+    return Contraction(scalar, vector, batch, rows, column)
+
+
+def epilogue_of(s: Schedule, stage: Stage) -> Stage | None:
+    """The one stage that reads each element of `stage` once, and reduces nothing."""
+    if not s.movable(stage) or len(readers := s.readers(stage)) != 1 or (out := readers[0]).reduced:
+        return None
+    accesses = [x for x in out.loads if x.buffer == stage.buffer]
+    pairs = zip(stage.store.indices, accesses[0].indices, strict=True)
+    covered = {(str(its), stage.axis(str(mine)).extent) for mine, its in pairs if mine != 0}
+    once = len(accesses) == 1 and not accesses[0].where and len(out.axes) == len(stage.spatial)
+    return out if once and covered == {(axis.name, axis.extent) for axis in out.axes} else None
+
+
+def is_constant(stage: Stage) -> bool:
+    return bool(stage.loads) and all(load.buffer.scope == "constant" for load in stage.loads)
+
+
+def accesses_of(stage: Stage) -> list[Load]:
+    return [*stage.loads, stage.store.target]
+
+
+def is_dense(load: Load, axis: Axis) -> bool:
+    """Whether stepping along an axis stays put or goes to the next element."""
+    computed = any(axis.name in sym.variables(*expr.dims_of(n)) for n in expr.walk(*load.children))
+    return not computed and sym.stride(load.offset, axis.name) in (0, 1)
+
+
+def shared_axes(
+    s: Schedule, out: Stage, producers: Sequence[Stage]
+) -> dict[Stage, dict[str, Axis]]:
+    """For each stage, which of its axes always equal an axis of `out`."""
+    same = {out: {axis.name: axis for axis in out.spatial}}
+    for stage in reversed(producers):
+        accesses = [
+            (x, same[r]) for r in s.readers(stage) for x in r.loads if x.buffer == stage.buffer
+        ]
+        same[stage] = {}
+        for dimension, index in enumerate(stage.store.indices):
+            seen = {
+                its.get(str(x.indices[dimension])) if not (x.where or x.children) else None
+                for x, its in accesses
+            }
+            if index != 0 and len(seen) == 1 and (axis := seen.pop()) is not None:
+                same[stage][str(index)] = axis
+    return same
+
+
+def merge_axes(s: Schedule, stage: Stage) -> None:
+    """Fuse neighbouring axes that every access walks as one."""
+    for outer, inner in reversed(list(zip(stage.axes, stage.axes[1:], strict=False))):
+        inner = stage.axis(inner.name)
+        nodes = list(expr.walk(stage.store.value))
+        tested = [d for x in nodes for d in (x.where if isinstance(x, Load) else expr.dims_of(x))]
+        steps = [[sym.stride(x.offset, a.name) for a in (outer, inner)] for x in accesses_of(stage)]
+        if (
+            outer.reduce == inner.reduce
+            and (outer.reduce or stage.buffer not in s.private)
+            and sym.variables(*tested).isdisjoint((outer.name, inner.name))
+            and sym.variables(outer.extent, inner.extent).isdisjoint(s.ranges)
+            and all(b is not None and a == b * inner.extent for a, b in steps)
+        ):
+            s.fuse(stage.loop(outer), stage.loop(inner))
+
+
+def pack_strided_constants(s: Schedule, stage: Stage, lanes: int) -> list[Stage]:
+    """Lay a reduction's weights out along the axis that its other accesses are dense on."""
+    if not stage.reduced or not stage.spatial or s.ranges:
+        return []
+    axis = stage.spatial[-1]
+    strided = [
+        x for x in stage.loads if x.children or sym.stride(x.offset, axis.name) not in (0, 1)
+    ]
+    if any(x.buffer.scope != "constant" or x.children for x in strided) or len(strided) == len(
+        stage.loads
+    ):
+        return []
+    return [s.cache_read(stage, load, axis, lanes) for load in strided]
+
+
+def twin_axes(stage: Stage, out: Stage) -> dict[str, Axis]:
+    """The axes of an epilogue, by the names of the axes of the stage under it."""
+    read = next(x for x in out.loads if x.buffer == stage.buffer)
+    pairs = zip(stage.store.indices, read.indices, strict=True)
+    return {str(mine): out.axis(str(its)) for mine, its in pairs if mine != 0}
+
+
+def inline_gathers(s: Schedule, keep_for_contractions: bool) -> None:
+    """Inline each stage that only copies, such as a convolution's padding."""
+    for stage in list(s.stages):
+        readers = s.readers(stage)
+        gathers = isinstance(stage.store.value, Load) and not stage.reduced and s.movable(stage)
+        kept = keep_for_contractions and any(map(match_contraction, readers))
+        computed = any(x.children for r in readers for x in r.loads if x.buffer == stage.buffer)
+        if gathers and not (kept or computed or s.ranges):
+            s.compute_inline(stage)
+
+
+def groups(s: Schedule, done: Collection[Stage]) -> Iterator[tuple[Stage, list[Stage]]]:
+    """The stages that are not done, from the last, each with those that only it depends on."""
+    left = [stage for stage in s.stages if stage not in done]
+    while left:
+        group = [left.pop()]
+        for stage in reversed(left):
+            readers = s.readers(stage)
+            if readers and set(readers) <= set(group) and s.movable(stage):
+                group.insert(0, stage)
+        left = [stage for stage in left if stage not in group]
+        yield group[-1], group[:-1]

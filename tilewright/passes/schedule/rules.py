@@ -1,0 +1,52 @@
+"""Applying a scheduling rule to each run of blocks in a kernel."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from tilewright.dialects.symbolic import Ranges
+from tilewright.dialects.tir import Alloc, Block, For, If, Kernel, Names, Stmt, stmt
+from tilewright.passes.schedule.loops import lower
+from tilewright.passes.schedule.primitives import Schedule, Stage
+
+Rule = Callable[[Schedule], Sequence[Stage]]
+"""Schedules the stages, and returns those that it leaves as blocks for a later pass."""
+
+
+def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
+    """Replace each run of consecutive blocks by the loops that `rule` makes of it."""
+    allocs = (x.buffer for x in stmt.walk(kernel.body) if isinstance(x, Alloc))
+    names = Names(buffer.name for buffer in (*kernel.params, *allocs))
+
+    def run(statements: Sequence[Stmt], others: Sequence[Stmt], ranges: Ranges) -> list[Stmt]:
+        blocks = [x for x in statements if isinstance(x, Block)]
+        touched = stmt.writes(others) | {load.buffer for load in stmt.reads(others)}
+        declared = [x.buffer for x in statements if isinstance(x, Alloc)]
+        private = [
+            buffer for buffer in declared if buffer not in touched and buffer in stmt.writes(blocks)
+        ]
+        schedule = Schedule(blocks, private, ranges, names)
+        deferred = rule(schedule)
+        return [
+            *(Alloc(buffer) for buffer in declared if buffer not in private),
+            *lower(schedule, deferred),
+        ]
+
+    def visit(body: Sequence[Stmt], ranges: Ranges) -> tuple[Stmt, ...]:
+        groups = [list(group) for _, group in groupby(body, lambda x: isinstance(x, Alloc | Block))]
+        result: list[Stmt] = []
+        for group in groups:
+            if isinstance(group[0], Alloc | Block):
+                result += run(
+                    group, [x for other in groups if other is not group for x in other], ranges
+                )
+                continue
+            for x in group:
+                if isinstance(x, For):
+                    x = replace(x, body=visit(x.body, {**ranges, x.name: x.extent}))
+                elif isinstance(x, If):
+                    x = If(x.condition, visit(x.then, ranges), visit(x.otherwise, ranges))
+                result.append(x)
+        return tuple(result)
+
+    return replace(kernel, body=visit(kernel.body, {})) if kernel.blocks else kernel
