@@ -92,4 +92,6 @@ def build(functions: str | ModuleOp, target: str = "llvm") -> Module:
     """Compile IR, as text or as a module. A bare `tir.func` is called on all of its buffers."""
     from tilewright.compiler import parse_module
 
+    if not isinstance(functions, str) and not type(functions).__module__.startswith("xdsl"):
+        raise Error(f"tw.build takes IR, as text or a module, not {type(functions).__name__}")
     return compile(parse_module(functions) if isinstance(functions, str) else functions, target)

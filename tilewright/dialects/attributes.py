@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
 from xdsl.irdl import BaseAttr, IRDLOperation, irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
 
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
@@ -33,6 +34,15 @@ _DTYPES = {text: dtype for dtype, text in DTYPE_NAMES.items()}
 def parse_dtype(parser: AttrParser) -> str:
     text = parser.parse_optional_keyword_in(_DTYPES.keys())
     return _DTYPES[text] if text else parser.raise_error("expected an element type, such as f32")
+
+
+def verify_shape(shape: Sequence[Dim]) -> None:
+    if any(isinstance(dim, int) and not 0 <= dim < 1 << 63 for dim in shape):
+        raise VerifyException(
+            f"shape {sym.dims_text(shape)} has a negative or impossible dimension"
+        )
+    if any(name.startswith("%") for name in sym.variables(*shape)):
+        raise VerifyException(f"shape {sym.dims_text(shape)} depends on a loop variable")
 
 
 class Plain(Data[_T], ABC):
@@ -98,11 +108,10 @@ class TextsAttr(Plain[tuple[str, ...]]):
     @classmethod
     def parse_bare(cls, parser: AttrParser) -> tuple[str, ...]:
         square = parser.Delimiter.SQUARE
-        return tuple(parser.parse_comma_separated_list(square, parser.parse_str_literal))
+        return tuple(parser.parse_comma_separated_list(square, lambda: sym.parse_text(parser)))
 
     def print_bare(self, printer: Printer) -> None:
-        with printer.in_square_brackets():
-            printer.print_list(self.data, printer.print_string_literal)
+        printer.print_string(f"[{', '.join(map(sym.quoted, self.data))}]")
 
 
 @irdl_attr_definition
@@ -141,12 +150,20 @@ def located_at(nodes: Iterable[str]) -> LocationAttr:
 
 
 def nodes_of(*ops: Operation) -> tuple[str, ...]:
-    places = [
-        place
-        for op in ops
-        for place in (op.location.locations if isinstance(op.location, FusedLoc) else [op.location])
-    ]
+    places: list[Attribute] = []
+    for where in (op.location for op in ops):
+        fused = isinstance(where, FusedLoc)
+        places += cast(ArrayAttr[Attribute], where.locations) if fused else [where]
     return tuple(dict.fromkeys(place.desc.data for place in places if isinstance(place, NameLoc)))
+
+
+def parse_value(parser: Parser) -> SSAValue:
+    """An operand that is already defined, so that its type need not be written again."""
+    operand = parser.parse_unresolved_operand()
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        parser.raise_error(f"%{operand.operand_name} is not defined", operand.span)
+    return values[operand.index]
 
 
 def print_arguments(printer: Printer, block: Block) -> None:
@@ -219,9 +236,10 @@ class PlainOp(IRDLOperation, ABC):
         shown = [
             name
             for name in self.property_types()
-            if name != self.SYMBOL and self.properties.get(name) != self.defaults().get(name)
+            if name != self.SYMBOL
+            and self.properties.get(name) not in (None, self.defaults().get(name))
         ]
-        if shown or (self.regions and not self.regions[0].block.args):
+        if shown or self.regions:
             printer.print_string(" {")
             printer.print_list(shown, lambda name: self._print_property(printer, name))
             printer.print_string("}")
@@ -246,7 +264,7 @@ class PlainOp(IRDLOperation, ABC):
     def parse(cls, parser: Parser) -> Self:
         symbol = {cls.SYMBOL: parser.parse_symbol_name().data} if cls.SYMBOL else {}
         parens, braces = parser.Delimiter.PAREN, parser.Delimiter.BRACES
-        operands = parser.parse_optional_comma_separated_list(parens, parser.parse_operand) or []
+        operands = parser.parse_optional_comma_separated_list(parens, lambda: parse_value(parser))
         given = parser.parse_optional_comma_separated_list(
             braces, lambda: cls._parse_property(parser)
         )
@@ -259,7 +277,7 @@ class PlainOp(IRDLOperation, ABC):
         types: list[Attribute] = []
         while parser.parse_optional_punctuation("," if types else ":"):
             types.append(parser.parse_type())
-        return cls.make(operands, types, regions, **symbol, **dict(given or []))
+        return cls.make(operands or (), types, regions, **symbol | dict(given or []))
 
     @classmethod
     def _parse_property(cls, parser: Parser) -> tuple[str, Any]:
@@ -268,5 +286,5 @@ class PlainOp(IRDLOperation, ABC):
             parser.raise_error(f"{cls.name} has no property '{name}'")
         parser.parse_punctuation("=")
         if issubclass(kind, Plain):
-            return name, cast(type[Plain[Any]], kind).parse_bare(parser)
+            return name, kind.parse_bare(parser)
         return name, parser.parse_str_literal()

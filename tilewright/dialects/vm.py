@@ -36,6 +36,13 @@ class StorageType(ParametrizedAttribute, TypeAttribute):
 class FuncOp(structure.Function):
     name = "vm.func"
 
+    def verify_(self) -> None:
+        structure.Function.verify_(self)
+        known = set(structure.bare_symbols(self.body.block.args))
+        known.update(name for op in self.walk() for name in structure.bound_symbols(op))
+        unknown = {name for op in self.walk() for name in structure.mentioned_symbols(op)} - known
+        require(not unknown, f"nothing binds the dimension {min(unknown, default='')}")
+
 
 @irdl_op_definition
 class ReturnOp(PlainOp):
@@ -87,6 +94,10 @@ class AllocOutputOp(PlainOp):
     index = prop_def(DimAttr)
     result = result_def(TensorType)
 
+    def verify_(self) -> None:
+        returned = any(isinstance(use.operation, ReturnOp) for use in self.result.uses)
+        require(returned, "an output must be returned")
+
 
 @irdl_op_definition
 class AllocStorageOp(PlainOp):
@@ -97,6 +108,9 @@ class AllocStorageOp(PlainOp):
     size = prop_def(DimAttr)
     keep = prop_def(DimAttr, default_value=DimAttr(0))
     result = result_def(StorageType)
+
+    def verify_(self) -> None:
+        require(self.slot.data in range(1 << 20), "a slot is a small whole number")
 
 
 @irdl_op_definition

@@ -64,9 +64,11 @@ class AttentionOp(TensorOp):
     ) -> None:
         batch, queries, heads, depth = query.shape
         shape = (batch, heads, queries, key.shape[1])
-        dot = k.compute(
-            "dot", shape, lambda b, h, s, t, d: query[b, s, h, d] * key[b, t, h, d], over=[depth]
-        )
+
+        def product(b: Dim, h: Dim, s: Dim, t: Dim, d: Dim) -> Expr:
+            return query[b, s, h, d] * key[b, t, h, d]
+
+        dot = k.compute("dot", shape, product, over=[depth])
 
         def score(b: Dim, h: Dim, s: Dim, t: Dim) -> Expr:
             entries = [mask[broadcast_index(mask.shape, (b, h, t, s))] for mask in masks]

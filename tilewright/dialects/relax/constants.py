@@ -18,6 +18,7 @@ from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import Plain, PlainOp, number_text, parse_number
 from tilewright.dialects.relax.tensor import Tensor, TensorType, require, tensor_of
+from tilewright.dialects.tir import expr
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 
@@ -55,7 +56,7 @@ class WeightAttr(Plain[Weight]):
 
     @classmethod
     def parse_bare(cls, parser: AttrParser) -> Weight:
-        name = parser.parse_optional_str_literal()
+        name = sym.parse_optional_text(parser)
         square = parser.Delimiter.SQUARE
         numbers = parser.parse_optional_comma_separated_list(square, lambda: parse_number(parser))
         if name is None and numbers is None:
@@ -65,7 +66,7 @@ class WeightAttr(Plain[Weight]):
     def print_bare(self, printer: Printer) -> None:
         name, literal = self.data.name, self.data.literal
         if name:
-            printer.print_string_literal(name)
+            printer.print_string(sym.quoted(name))
         if literal is not None:
             printer.print_string(f"{' ' if name else ''}[{', '.join(map(number_text, literal))}]")
 
@@ -103,6 +104,11 @@ class Constant(PlainOp, ABC):
         require(
             literal is None or len(literal) in (1, tensor.size), f"expected {tensor.size} elements"
         )
+        if literal and tensor.dtype not in dtypes.FLOATS:
+            exact = all(
+                isinstance(x, int) and expr.const(x, tensor.dtype).value == x for x in literal
+            )
+            require(exact, f"the elements do not fit {tensor.dtype}")
 
 
 @irdl_op_definition

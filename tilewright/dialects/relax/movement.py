@@ -223,5 +223,8 @@ class ShapeTensorOp(TensorOp):
 
     @staticmethod
     def define(k: KernelBuilder, out: Buffer, *, values: Sequence[Dim]) -> None:
+        def place(position: int, value: Dim) -> None:
+            k.block(out, lambda: expr.index(value), shape=(), at=lambda: [position])
+
         for position, value in enumerate(values):
-            k.block(out, lambda v=value: expr.index(v), shape=(), at=lambda p=position: [p])
+            place(position, value)

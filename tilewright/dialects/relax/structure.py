@@ -83,10 +83,25 @@ class Function(PlainOp, ABC):
         )
 
     def verify_(self) -> None:
-        arguments = self.body.block.args
+        arguments, end = self.body.block.args, f"{self.dialect_name()}.return"
+        require((last := self.body.block.last_op) and last.name == end, f"must end with {end}")
+        _verify_contents(self.body.block, self.dialect_name(), set())
         require(all(isinstance(x.type, TensorType) for x in arguments), "arguments are tensors")
+        require(self.weights.data in range(len(arguments) + 1), "has more weights than arguments")
         require(len(self.input_names.data) in (0, len(arguments)), "name each argument, or none")
         require(len(self.output_names.data) in (0, len(self.returned)), "name each result, or none")
+
+
+def _verify_contents(block: Block, dialect: str, outer: set[SSAValue]) -> None:
+    defined = outer.union(block.args)
+    for op in block.ops:
+        if op.dialect_name() != dialect or isinstance(op, Function):
+            require(False, f"a {dialect}.func cannot contain {op.name}")
+        if not defined.issuperset(op.operands):
+            require(False, f"{op.name} uses a value before its definition")
+        for region in op.regions:
+            _verify_contents(region.block, dialect, defined)
+        defined.update(op.results)
 
 
 def is_dead(op: Operation) -> bool:
@@ -146,7 +161,6 @@ class FuncOp(Function):
 
     def verify_(self) -> None:
         Function.verify_(self)
-        require(isinstance(self.body.block.last_op, ReturnOp), "must end with relax.return")
         _verify_scope(self.body.block, set())
 
 
@@ -171,6 +185,7 @@ class CallOp(PlainOp):
         callee = SymbolTable.lookup_symbol(self, self.callee.data)
         require(isinstance(callee, FuncOp), f"there is no relax.func @{self.callee.data}")
         assert isinstance(callee, FuncOp)
+        callee.verify(verify_nested_ops=False)
         for mine, its in ((self.inputs, callee.body.block.args), (self.outputs, callee.returned)):
             kinds = [[(t.rank, t.dtype) for t in map(tensor_of, values)] for values in (mine, its)]
             require(kinds[0] == kinds[1], f"the tensors do not suit @{self.callee.data}")
@@ -192,15 +207,21 @@ class CallTirOp(PlainOp):
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
-        verify_kernel_call(self, self.callee.data, self.dims.data, (*self.inputs, *self.outputs))
+        name = self.callee.data
+        kernel = verify_kernel_call(self, name, self.dims.data, (*self.inputs, *self.outputs))
+        written = tir.stmt.writes(kernel.body)
+        require(written.isdisjoint(kernel.params[: len(self.inputs)]), f"@{name} writes an operand")
 
 
 def verify_kernel_call(
     op: Operation, callee: str, dims: tuple[Dim, ...], tensors: Iterable[SSAValue]
-) -> None:
+) -> tir.Kernel:
     func = SymbolTable.lookup_symbol(op, callee)
     require(isinstance(func, tir.FuncOp), f"there is no tir.func @{callee}")
     assert isinstance(func, tir.FuncOp)
+    caller = func.parent.find_ancestor_op_in_block(op) if func.parent else None
+    if caller and caller.is_before_in_block(func):  # Its own turn has not come yet.
+        func.verify()
     kernel = tir.read_kernel(func)
     require(len(dims) in (0, len(kernel.symbols)), f"@{callee} has the dimensions {kernel.symbols}")
     bound = dict(zip(kernel.symbols, dims, strict=False))
@@ -209,6 +230,7 @@ def verify_kernel_call(
     ]
     found = list(map(tensor_of, tensors))
     require(found == wanted, f"@{callee} takes {', '.join(f'<{tensor}>' for tensor in wanted)}")
+    return kernel
 
 
 @irdl_op_definition
@@ -318,6 +340,8 @@ class IfOp(PlainOp):
 
     def verify_(self) -> None:
         for region in self.regions:
+            require(not region.block.args, "a branch takes no arguments")
+            require(isinstance(region.block.last_op, YieldOp), "must end with relax.yield")
             _verify_alike(yielded(region.block), self.outputs)
 
 
@@ -339,6 +363,8 @@ class LoopOp(PlainOp):
     def verify_(self) -> None:
         _verify_symbols([self.index.data])
         block, carried = self.body.block, len(self.inputs)
+        require(isinstance(block.last_op, YieldOp), "must end with relax.yield")
+        require(all(isinstance(x.type, TensorType) for x in block.args), "arguments are tensors")
         require(len(yielded(block)) == len(self.outputs), "the body must yield each result")
         _verify_alike(self.inputs, block.args)
         _verify_alike(yielded(block)[:carried], block.args)

@@ -15,7 +15,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.attributes import DTYPE_NAMES, PlainOp, parse_dtype
+from tilewright.dialects.attributes import DTYPE_NAMES, PlainOp, parse_dtype, verify_shape
 from tilewright.dialects.symbolic import Dim
 
 
@@ -59,10 +59,7 @@ class TensorType(Data[Tensor], TypeAttribute):
         printer.print_string(f"<{self.data}>")
 
     def verify(self) -> None:
-        if any(isinstance(dim, int) and dim < 0 for dim in self.data.shape):
-            raise VerifyException(
-                f"shape {sym.dims_text(self.data.shape)} has a negative dimension"
-            )
+        verify_shape(self.data.shape)
 
 
 def tensor_of(value: SSAValue) -> Tensor:

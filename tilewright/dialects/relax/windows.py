@@ -105,12 +105,15 @@ class ConvOp(WindowOp):
             pixel = window.join(n, g * depth + c, window.position(place, tap))
             return source[pixel] * w[(g * filters + f, c, *tap)]
 
+        def at(n: Dim, *i: Dim) -> Sequence[Dim]:
+            return window.join(n, i[-2] * filters + i[-1], i[:-2])
+
         k.reduce(
             out,
             term,
             over=(*w.shape[2:], depth),
             shape=(batch, *window.split(out.shape)[2], groups, filters),
-            at=lambda n, *i: window.join(n, i[-2] * filters + i[-1], i[:-2]),
+            at=at,
         )
 
 

@@ -47,7 +47,7 @@ def matching_axes(shape: Sequence[Dim], other: Sequence[Dim]) -> list[tuple[rang
 def reindex(
     indices: Sequence[Dim], shape: Sequence[Dim], other: Sequence[Dim], ranges: Ranges = NO_RANGES
 ) -> list[Dim]:
-    """The indices in shape `other` of the same element. Only axes that are split cost a division."""
+    """The indices in shape `other` of the same element. Only split axes cost a division."""
     result: list[Dim] = []
     for mine, its in matching_axes(shape, other):
         flat = flatten([indices[axis] for axis in mine], [shape[axis] for axis in mine])

@@ -135,14 +135,15 @@ def variables(*exprs: Dim) -> frozenset[str]:
     return _NO_NAMES.union(*[e.variables for e in exprs if isinstance(e, Sym)])
 
 
-def _escape(character: re.Match[str]) -> str:
-    return f"\\{ord(character[0]):02X}"
+def quoted(text: str) -> str:
+    """A string literal in which letters of any script stay readable."""
+    return '"' + _ESCAPED.sub(lambda character: f"\\{ord(character[0]):02X}", text) + '"'
 
 
 @lru_cache(maxsize=4096)
 def var(name: str) -> Sym:
     plain = _PLAIN_NAME.fullmatch(name) and name not in _KEYWORDS
-    atom = Atom(name if plain else f'"{_ESCAPED.sub(_escape, name)}"')
+    atom = Atom(name if plain else quoted(name))
     atom.kind, atom.name, atom.args, atom.variables = "var", name, (), frozenset([name])
     return Sym({(atom,): 1})
 

@@ -14,6 +14,16 @@ def parse_loop_variable(parser: AttrParser) -> str | None:
     return None if token is None else token.text
 
 
+def parse_optional_text(parser: AttrParser) -> str | None:
+    """A string literal. xDSL takes one for bytes if it has an escape and is not all ASCII."""
+    data = parser.parse_optional_bytes_literal()
+    return parser.parse_optional_str_literal() if data is None else data.decode(errors="replace")
+
+
+def parse_text(parser: AttrParser) -> str:
+    return parser.expect(lambda: parse_optional_text(parser), "expected a string")
+
+
 def _factor(parser: AttrParser) -> Dim:
     if parser.parse_optional_punctuation("-"):
         return -_factor(parser)
@@ -24,14 +34,18 @@ def _factor(parser: AttrParser) -> Dim:
     if parser.parse_optional_punctuation("?"):
         return var("?" + parser.parse_identifier())
     if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
-        return number
+        return number if number <= 1 << 63 else parser.raise_error("integers have 64 bits")
     if (function := parser.parse_optional_keyword_in(("min", "max"))) is not None:
         with parser.in_parens():
             a = parse_dim(parser)
             parser.parse_punctuation(",")
             b = parse_dim(parser)
         return minimum(a, b) if function == "min" else maximum(a, b)
-    name = parse_loop_variable(parser) or parser.parse_optional_identifier_or_str_literal()
+    name = (
+        parse_loop_variable(parser)
+        or parser.parse_optional_identifier()
+        or parse_optional_text(parser)
+    )
     return var(name) if name else parser.raise_error("expected an integer expression")
 
 

@@ -1,8 +1,9 @@
 """Dead code, common subexpressions and inlining."""
 
 from collections import ChainMap
-from collections.abc import Hashable, MutableMapping
+from collections.abc import Hashable, Iterator, MutableMapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from xdsl.context import Context
@@ -15,7 +16,7 @@ from xdsl.traits import Pure
 from tilewright.dialects import relax, tir
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import DimAttr, DimsAttr
-from tilewright.dialects.relax.structure import bare_symbols, mentioned_symbols
+from tilewright.dialects.relax.structure import bare_symbols, bound_symbols, mentioned_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
 from tilewright.passes.graph.rewriting import functions
@@ -107,6 +108,15 @@ def _inline(
     Rewriter.replace_op(call, (), results)
 
 
+def _bound_before(op: Operation) -> Iterator[str]:
+    if (block := op.parent) is not None:
+        yield from bare_symbols(block.args)
+        for earlier in takewhile(lambda other: other is not op, block.ops):
+            yield from bound_symbols(earlier)
+    if (outer := op.parent_op()) is not None and not isinstance(outer, relax.FuncOp):
+        yield from _bound_before(outer)
+
+
 def _as_declared(value: SSAValue, result: SSAValue, call: relax.CallOp) -> SSAValue:
     """A returned value under the type that the call gave it, whose new names this binds."""
     if value.type == result.type:
@@ -116,7 +126,7 @@ def _as_declared(value: SSAValue, result: SSAValue, call: relax.CallOp) -> SSAVa
         for pair in zip(relax.shape_of(result), relax.shape_of(value), strict=True)
         if pair[0] != pair[1]
     ]
-    if any(sym.name_of(declared) in (None, *bare_symbols(call.inputs)) for declared, _ in pairs):
+    if any(sym.name_of(declared) in (None, *_bound_before(call)) for declared, _ in pairs):
         raise Error(
             f"@{call.callee.data} returns {value.type}, but a call of it declares {result.type}"
         )

@@ -1,6 +1,7 @@
 """For weights that are arguments: does once, in a function of its own, what folding would have."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from xdsl.context import Context
@@ -22,7 +23,7 @@ def _weights(function: relax.FuncOp) -> tuple[SSAValue, ...]:
 
 
 def unchanging_values(function: relax.FuncOp, kernels: relax.KernelTable) -> dict[SSAValue, bool]:
-    """The values that are the same in every run, each with whether it comes from a weight argument."""
+    """The values that are the same in every run, and whether each comes from a weight argument."""
     values = dict.fromkeys(_weights(function), True)
     for op in function.walk():
         if isinstance(op, relax.ConstantOp | relax.CallTirOp | relax.ViewOp):
@@ -67,7 +68,7 @@ def _lift(function: relax.FuncOp, kernels: relax.KernelTable) -> list[relax.Func
     for weight in body.args[inputs : inputs + len(weights)]:
         body.erase_arg(weight)
     own_names = function.input_names.data
-    options = {
+    options: dict[str, Any] = {
         "sym_name": name + PACKED,
         "weights": 0,
         "input_names": own_names and own_names[:inputs] + names,
@@ -80,7 +81,7 @@ def _lift(function: relax.FuncOp, kernels: relax.KernelTable) -> list[relax.Func
 
 @dataclass(frozen=True)
 class LiftTransformParams(ModulePass):
-    """Adds `transform_params`, which packs weight arguments, and `main_packed`, which takes its results."""
+    """Adds `transform_params`, which packs weight arguments, and `main_packed` for its results."""
 
     name = "relax-lift-transform-params"
 
