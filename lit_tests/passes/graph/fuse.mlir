@@ -1,0 +1,37 @@
+// RUN: tilewright-opt %s -p relax-legalize,relax-fuse | filecheck %s
+
+!t = !relax.tensor<[64, 64], f32>
+
+// CHECK-LABEL: relax.func @epilogue
+// CHECK-NEXT: relax.call_tir @fused_transpose_matmul_add_relu(%x, %w)
+// CHECK-NEXT: relax.return
+relax.func @epilogue(%x: !t, %w: !t) {
+  %turned = relax.transpose(%w) {perm = [1, 0]} : !t
+  %product = relax.matmul(%x, %turned) : !t
+  %sum = relax.add(%product, %x) : !t
+  %y = relax.relu(%sum) : !t
+  relax.return(%y)
+}
+
+// CHECK-LABEL: relax.func @diamond
+// CHECK-NEXT: relax.call_tir @fused_{{.*}}(%x)
+// CHECK-NEXT: relax.return
+relax.func @diamond(%x: !t) {
+  %top = relax.exp(%x) : !t
+  %left = relax.neg(%top) : !t
+  %right = relax.sqrt(%top) : !t
+  %y = relax.add(%left, %right) : !t
+  relax.return(%y)
+}
+
+// Fusing would compute each exp 64 times, or the product twice.
+// CHECK-LABEL: relax.func @repeated_work
+// CHECK-NEXT: relax.call_tir @exp
+// CHECK-NEXT: relax.call_tir @matmul
+// CHECK-NEXT: relax.call_tir @relu
+relax.func @repeated_work(%x: !t) {
+  %powers = relax.exp(%x) : !t
+  %product = relax.matmul(%powers, %x) : !t
+  %y = relax.relu(%product) : !t
+  relax.return(%product, %y)
+}

@@ -1,0 +1,34 @@
+// RUN: tilewright-opt %s -p relax-merge-products | filecheck %s
+
+!t = !relax.tensor<[n, 2], f32>
+!heads = !relax.tensor<[n, 2, 1], f32>
+!weight = !relax.tensor<[2, 2], f32>
+
+// CHECK-LABEL: relax.func @projections
+// CHECK: %[[W:.*]] = relax.constant {value = [1.0, 2.0, 5.0, 6.0, 3.0, 4.0, 7.0, 8.0]}
+// CHECK-NEXT: %[[Y:.*]] = relax.matmul(%x, %[[W]]) : !relax.tensor<[n, 4], f32>
+// CHECK-NEXT: relax.slice(%[[Y]]) {starts = [0, 0]
+// CHECK-NEXT: relax.slice(%[[Y]]) {starts = [0, 2]
+// CHECK-NOT: relax.matmul
+relax.func @projections(%x: !t) {
+  %wq = relax.constant {value = [1.0, 2.0, 3.0, 4.0]} : !weight
+  %q = relax.matmul(%x, %wq) : !t
+  %wk = relax.constant {value = [5.0, 6.0, 7.0, 8.0]} : !weight
+  %k = relax.matmul(%x, %wk) : !t
+  %q_heads = relax.reshape(%q) {shape = [n, 2, 1]} : !heads
+  %k_heads = relax.reshape(%k) {shape = [n, 2, 1]} : !heads
+  relax.return(%q_heads, %k_heads)
+}
+
+// These are better off with their epilogues.
+// CHECK-LABEL: relax.func @gate
+// CHECK: relax.matmul(%x, %wa)
+// CHECK: relax.matmul(%x, %wb)
+relax.func @gate(%x: !t) {
+  %wa = relax.constant {value = [1.0, 2.0, 3.0, 4.0]} : !weight
+  %wb = relax.constant {value = [5.0, 6.0, 7.0, 8.0]} : !weight
+  %a = relax.matmul(%x, %wa) : !t
+  %b = relax.matmul(%x, %wb) : !t
+  %y = relax.mul(%a, %b) : !t
+  relax.return(%y)
+}

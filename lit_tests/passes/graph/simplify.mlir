@@ -1,0 +1,47 @@
+// RUN: tilewright-opt %s -p relax-simplify | filecheck %s
+
+!t = !relax.tensor<[n, 6], f32>
+!scalar = !relax.tensor<[], f32>
+
+// CHECK-LABEL: relax.func @identities
+// CHECK-NEXT: relax.return(%x)
+relax.func @identities(%x: !t) {
+  %a = relax.transpose(%x) {perm = [1, 0]} : !relax.tensor<[6, n], f32>
+  %b = relax.transpose(%a) {perm = [1, 0]} : !t
+  %c = relax.reshape(%b) {shape = [n * 6]} : !relax.tensor<[n * 6], f32>
+  %d = relax.reshape(%c) {shape = [n, 6]} : !t
+  %one = relax.constant {value = [1.0]} : !scalar
+  %e = relax.mul(%one, %d) : !t
+  relax.return(%e)
+}
+
+// CHECK-LABEL: relax.func @square
+// CHECK-NEXT: relax.mul(%x, %x)
+relax.func @square(%x: !t) {
+  %two = relax.constant {value = [2.0]} : !scalar
+  %y = relax.pow(%x, %two) : !t
+  relax.return(%y)
+}
+
+// CHECK-LABEL: relax.func @padding
+// CHECK: relax.conv(%x, %w) {{.*}}pads = [2, 3]
+// CHECK: relax.conv(%with_ones, %w) {{.*}}pads = [1, 1]
+relax.func @padding(%x: !relax.tensor<[1, 1, 4], f32>, %w: !relax.tensor<[1, 1, 3], f32>) {
+  %zero = relax.constant {value = [0.0]} : !scalar
+  %one = relax.constant {value = [1.0]} : !scalar
+  %with_zeros = relax.pad(%x, %zero) {before = [0, 0, 1], after = [0, 0, 2]} : !relax.tensor<[1, 1, 7], f32>
+  %with_ones = relax.pad(%x, %one) {before = [0, 0, 1], after = [0, 0, 2]} : !relax.tensor<[1, 1, 7], f32>
+  %a = relax.conv(%with_zeros, %w) {strides = [1], dilations = [1], pads = [1, 1]} : !relax.tensor<[1, 1, 7], f32>
+  %b = relax.conv(%with_ones, %w) {strides = [1], dilations = [1], pads = [1, 1]} : !relax.tensor<[1, 1, 7], f32>
+  relax.return(%a, %b)
+}
+
+// CHECK-LABEL: relax.func @not_identities
+// CHECK: relax.div(%one, %x)
+// CHECK: relax.slice(%x)
+relax.func @not_identities(%x: !t) {
+  %one = relax.constant {value = [1.0]} : !scalar
+  %inverse = relax.div(%one, %x) : !t
+  %mirror = relax.slice(%x) {starts = [0, 5], steps = [1, -1], shape = [n, 6]} : !t
+  relax.return(%inverse, %mirror)
+}

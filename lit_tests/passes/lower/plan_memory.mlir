@@ -1,0 +1,41 @@
+// RUN: tilewright-opt %s -p vm-plan-memory | filecheck %s
+
+!t = !relax.tensor<[16], f32>
+
+// The third tensor takes the place of the first.
+// CHECK-LABEL: vm.func @chain
+// CHECK-NEXT: %[[ARENA:.*]] = vm.alloc_storage {slot = 0, size = 128}
+// CHECK: %a = vm.view_storage(%[[ARENA]]) :
+// CHECK: %b = vm.view_storage(%[[ARENA]]) {offset = 64}
+// CHECK: %c = vm.view_storage(%[[ARENA]]) :
+vm.func @chain() {
+  %a = vm.alloc_tensor : !t
+  %b = vm.alloc_tensor : !t
+  vm.copy(%a, %b)
+  %c = vm.alloc_tensor : !t
+  vm.copy(%b, %c)
+  vm.return
+}
+
+// A view keeps its source's place.
+// CHECK-LABEL: vm.func @view
+// CHECK: %b = vm.view_storage(%{{.*}}) {offset = 64}
+vm.func @view() {
+  %a = vm.alloc_tensor : !t
+  %view = vm.reshape_tensor(%a) : !t
+  %b = vm.alloc_tensor : !t
+  vm.copy(%view, %b)
+  vm.return
+}
+
+// Memory is reserved once its size is known and checked.
+// CHECK-LABEL: vm.func @from_data
+// CHECK-NEXT: vm.match_cast
+// CHECK-NEXT: vm.check
+// CHECK: vm.alloc_storage
+vm.func @from_data(%count: !relax.tensor<[1], i64>) {
+  vm.match_cast(%count) {symbols = [n]}
+  %a = vm.alloc_tensor : !relax.tensor<[n], f32>
+  vm.check {condition = n, message = ["nothing to do"]}
+  vm.return
+}
