@@ -113,7 +113,7 @@ class _Emitter:
                 and (uses[node] > 1 or len(text) > 60)
             ):
                 self.source.lines.append(
-                    f"const {C_TYPES[node.dtype]} {(name := self.source.name('t0'))} = {bare(text)};"
+                    f"const {C_TYPES[node.dtype]} {(name := self.source.temporary('t'))} = {bare(text)};"
                 )
                 text = name
             done[node] = text
@@ -172,7 +172,7 @@ class _Emitter:
 
     def _stage(self, access: Load, loop: For, conditions: Sequence[Dim], is_load: bool) -> str:
         """Declare the array that a vector goes through, and return the statement that moves it."""
-        source, array = self.source, self.source.name("v0")
+        source, array = self.source, self.source.temporary("v")
         start = expr.substitute(Load(access.buffer, access.indices, ()), {loop.name: 0})
         assert isinstance(start, Load)
         condition, memory = source.condition(conditions), f"&{self.element(start)}"
@@ -292,9 +292,10 @@ def emit_launch(kernel: Kernel, launch: For, symbol: str) -> str:
         parameters.append(f"long long {name}")
     emitter.loop(launch)
     title = "".join(c if c.isascii() and c.isalnum() else "_" for c in kernel.name)
+    # Asking for just one resident block lets the assembler use registers rather than spill.
     head = [
         f"// {title}",
-        f'extern "C" __global__ void __launch_bounds__({launch.lanes}) {symbol}(',
+        f'extern "C" __global__ void __launch_bounds__({launch.lanes}, 1) {symbol}(',
     ]
     lines = [
         *head,

@@ -54,6 +54,7 @@ def compile_cuda(source: str, architecture: str) -> Compiled:
         f"--gpu-architecture={architecture}",
         "--std=c++17",
         "--ptxas-options=-v",
+        "--diag-suppress=177",  # A variable that is never used.
         *_include_options(),
     ]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"model.cu", 0, [], [])

@@ -1,4 +1,4 @@
-#define TW_INLINE static __device__ __forceinline__
+#define TW_INLINE __device__ __forceinline__
 
 // Index arithmetic rounds down, where C's rounds toward zero. The divisor is positive.
 template <typename T> TW_INLINE T tw_floordiv(T a, T b) { return a / b - (a % b < 0); }

@@ -1,6 +1,7 @@
 """The text of one CUDA function: its names, its nested blocks and its index expressions."""
 
 import re
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -31,7 +32,7 @@ class Source:
         self.index_type = index_type
         self.ranges: dict[str, Dim] = {}
         self._levels = [_Level()]
-        self._names = Names()
+        self._names, self._counts = Names(), Counter[str]()
         self._variables: dict[str, tuple[int, str]] = {}
 
     @property
@@ -39,10 +40,15 @@ class Source:
         return self._levels[-1].lines
 
     def name(self, wanted: str) -> str:
-        """An identifier for any text. It ends in a digit or `_`, which no keyword or macro does."""
+        """An identifier for any text. It ends in `_`, unless it is plainly not a keyword or macro."""
         stem = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")[:40].lower()
-        own = re.fullmatch(r"(in|out|[a-z]_?)[0-9_]*[0-9]", stem)
-        return self._names.fresh(stem if own else f"{'v' * (not stem[:1].isalpha())}{stem}_")
+        stem = stem if stem[:1].isalpha() else f"v{stem}"
+        plain = re.fullmatch(r"out|(in|out|block|thread|lane|packed|sums|[a-z])[0-9_]*[0-9]", stem)
+        return self._names.fresh(stem if plain else f"{stem}_", "_" * bool(plain))
+
+    def temporary(self, letter: str) -> str:
+        self._counts[letter] += 1
+        return self.name(f"{letter}{self._counts[letter]}")
 
     def bind(self, variable: str, name: str) -> None:
         self._variables[variable] = len(self._levels) - 1, name
@@ -82,7 +88,7 @@ class Source:
                 plain = f"{a} {'/' if atom.kind == 'floordiv' else '%'} {b}"
                 floored = f"tw_floor{atom.kind[-3:]}<{kind}>({bare(a)}, {bare(b)})"
                 text = plain if sym.bounds(atom.args[0])[0] >= 0 else floored
-            level.atoms[atom] = self.name("x0")
+            level.atoms[atom] = self.temporary("x")
             level.lines.append(f"const {kind} {level.atoms[atom]} = {text};")
         return level.atoms[atom]
 

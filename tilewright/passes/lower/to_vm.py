@@ -184,6 +184,7 @@ class _Lowering:
             [index, going, *dims, *unset],
             [0, 1, *(d for x in initial for d in shape_of(x)), *[0] * len(unset)],
         )
+        self.bound.update(sym.variables(index, *dims))
 
         outer, self.block = self.block, Block()
         for argument, slot in zip(body.args, slots, strict=False):
@@ -200,7 +201,8 @@ class _Lowering:
             values[n] = spare
         for n in changed:
             self.save(values[n], slots[n])
-        assert isinstance(end := body.last_op, relax.YieldOp)
+        end = body.last_op
+        assert isinstance(end, relax.YieldOp)
         following = [dim for x in values[:carried] for dim in shape_of(x)]
         self.let(
             [index, going, *dims], [index + 1, 1 - sym.equal(end.condition.data, 0), *following]

@@ -93,6 +93,7 @@ def _block_for_each_row(
     s: Schedule, out: Stage, producers: Sequence[Stage], shared: Sequence[Axis], length: int
 ) -> None:
     threads = next(n for n in (8 * WARP, 4 * WARP, WARP) if length >= 4 * n or n == WARP)
+    columns = [out.loop(axis) for axis in out.spatial if axis not in shared]
     # With no axis to take as the rows, the whole stage is one row.
     rows = [out.loop(axis) for axis in shared] or [s.add_unit_loop(out)]
     s.reorder(*rows, *(loop for loop in out.loops if loop not in rows))
@@ -103,7 +104,7 @@ def _block_for_each_row(
         if stage.reduced:
             s.bind("threads", *map(stage.loop, stage.reduced))
         elif stage is out:
-            spread_over_threads(s, [out.loop(axis) for axis in out.spatial if axis not in shared])
+            spread_over_threads(s, columns)
 
 
 def schedule_tiles(s: Schedule, out: Stage, producers: list[Stage]) -> list[Stage]:

@@ -229,6 +229,8 @@ class _Lowering:
         spans = dict(scope.spans)
         if scope.together is not None:
             owner, wide = scope.together
+            # Threads that are past the end still read their part, which a panel's padding holds.
+            wide = {name: Span(x.start, x.bound, x.bound, None) for name, x in wide.items()}
             if owner is not loop.stage:
                 if loop.stage.inside is None or loop.stage.inside.stage is not owner:
                     raise ScheduleError(
@@ -236,11 +238,6 @@ class _Lowering:
                     )
                 wide = self.spans(loop.stage, scope.ranges, {owner: wide})
             spans |= {x.name: wide[x.name] for x in loop.stage.spatial}
-            # Threads that are past the end still read their part, which a panel's padding holds.
-            spans |= {
-                x: Span(spans[x].start, spans[x].bound, spans[x].bound, None)
-                for x in loop.stage.rounded
-            }
         return self.spans(stage, scope.ranges, {loop.stage: spans})
 
     def enter(self, loop: Loop, scope: _Scope, body: _Body) -> list[Stmt]:
@@ -301,7 +298,9 @@ class _Lowering:
                 return body(loops[depth:], s)
             loop = shared[depth]
             step = spans[depth].guarded_step if loop.guarded else spans[depth].step
-            s = s.narrowed(loop.axis, step(indices[depth], loop.step, s.ranges))
+            span = step(indices[depth], loop.step, s.ranges)
+            # A block has its full number of threads, however little of its tile there is.
+            s = s.narrowed(loop.axis, replace(span, bound=loop.step) if kind == "blocks" else span)
             return self.enter(loop, s, lambda entered: descend(depth + 1, entered))
 
         if kind == "grid":

@@ -452,9 +452,9 @@ class Schedule:
         for x in stage.loads:
             for index, extent in zip(x.indices, x.buffer.shape, strict=True):
                 if not isinstance(index, Expr) and axis.name in sym.variables(index):
-                    inside = index == axis.var // multiple or sym.nonnegative(
-                        extent - 1 - index, ranges
-                    )
+                    width = x.buffer.shape[-1]
+                    panel = index == axis.var // width and width % multiple == 0
+                    inside = panel or sym.nonnegative(extent - 1 - index, ranges)
                     _check(
                         inside,
                         "round up",

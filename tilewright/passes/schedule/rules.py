@@ -5,12 +5,23 @@ from dataclasses import replace
 from itertools import groupby
 
 from tilewright.dialects.symbolic import Ranges
-from tilewright.dialects.tir import Alloc, Block, For, If, Kernel, Names, Stmt, stmt
+from tilewright.dialects.tir import Alloc, Block, For, If, Kernel, Names, Stmt, expr, stmt
 from tilewright.passes.schedule.loops import lower
 from tilewright.passes.schedule.primitives import Schedule, Stage
 
 Rule = Callable[[Schedule], Sequence[Stage]]
 """Schedules the stages, and returns those that it leaves as blocks for a later pass."""
+
+
+def _without_empty_axes(block: Block) -> list[Block]:
+    """So that no rule has to think of an axis that is known to be empty."""
+    store = block.store
+    if any(axis.extent == 0 for axis in block.spatial):
+        return []
+    if store.combiner and any(axis.extent == 0 for axis in block.axes):
+        start = expr.identity(store.combiner, store.buffer.dtype)
+        return [Block(block.name, block.spatial, replace(store, value=start, combiner=None))]
+    return [block]
 
 
 def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
@@ -19,7 +30,7 @@ def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
     names = Names(buffer.name for buffer in (*kernel.params, *allocs))
 
     def run(statements: Sequence[Stmt], others: Sequence[Stmt], ranges: Ranges) -> list[Stmt]:
-        blocks = [x for x in statements if isinstance(x, Block)]
+        blocks = [y for x in statements if isinstance(x, Block) for y in _without_empty_axes(x)]
         touched = stmt.writes(others) | {load.buffer for load in stmt.reads(others)}
         declared = [x.buffer for x in statements if isinstance(x, Alloc)]
         private = [
