@@ -46,7 +46,7 @@ def make_model(
     graph = helper.make_graph(
         nodes,
         "test",
-        [_describe(name, value) for name, value in inputs.items()],
+        [describe(name, value) for name, value in inputs.items()],
         [onnx.ValueInfoProto(name=name) for name in outputs or nodes[-1].output if name],
         [numpy_helper.from_array(np.asarray(v), name) for name, v in (initializers or {}).items()],
     )
@@ -57,7 +57,7 @@ def make_model(
     return onnx.shape_inference.infer_shapes(model)
 
 
-def _describe(name: str, value: Any) -> onnx.ValueInfoProto:
+def describe(name: str, value: Any) -> onnx.ValueInfoProto:
     if isinstance(value, np.ndarray):
         dtype, shape = value.dtype, value.shape
     elif len(value) == 2 and isinstance(value[1], tuple | list):

@@ -9,9 +9,10 @@ from xdsl.ir import Block, Region
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax import Tensor, TensorType, shape_of, tensor_of
+from tilewright.dialects.relax import Tensor, TensorType, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr
 from tilewright.errors import Error
 from tilewright.frontend.node import HUGE, Node, Value, operator
 
@@ -91,7 +92,8 @@ def _repeat(n: Node, limit: Dim, initial: Sequence[Value], turn: _Turn) -> Seque
     outer = n.session.symbols.taken()
     index = n.symbol("turn")
     block = _body(n, index, initial, turn)
-    assert isinstance(end := block.last_op, relax.YieldOp)
+    end = block.last_op
+    assert isinstance(end, relax.YieldOp)
 
     def outside(tensor: Tensor, *leading: Dim) -> TensorType:
         shape = [dim if sym.variables(dim) <= outer else n.symbol() for dim in tensor.shape]
@@ -126,13 +128,10 @@ def loop(
 
 
 def _element(n: Node, x: Value, axis: int, position: Dim) -> Value:
-    shape = shape_of(x)
-    return n.compute(
-        (*shape[:axis], *shape[axis + 1 :]),
-        relax.dtype_of(x),
-        lambda i, x: x[(*i[:axis], position, *i[axis:])],
-        x,
-    )
+    def element(i: Sequence[Dim], x: Buffer) -> Expr:
+        return x[(*i[:axis], position, *i[axis:])]
+
+    return n.compute(shape_of(x)[:axis] + shape_of(x)[axis + 1 :], dtype_of(x), element, x)
 
 
 def _arranged(n: Node, stacked: Value, axis: int, backwards: bool) -> Value:
@@ -147,10 +146,10 @@ def _arranged(n: Node, stacked: Value, axis: int, backwards: bool) -> Value:
 
 
 @operator("Scan")
-def scan(n: Node, first: Value, *others: Value) -> Sequence[Value]:
+def scan(n: Node, *inputs: Value) -> Sequence[Value]:
     if n.opset < 9:
         n.fail("it is supported from opset 9; convert the model with onnx.version_converter")
-    inputs, count = (first, *others), n.attr("num_scan_inputs")
+    count = n.attr("num_scan_inputs")
     if not 0 < count <= len(inputs):
         n.fail(f"num_scan_inputs is {count}, but it has {len(inputs)} inputs")
     states, scanned = inputs[:-count], inputs[-count:]

@@ -8,6 +8,7 @@ from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr
 from tilewright.frontend.node import Node, Value, operator
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
@@ -39,13 +40,12 @@ def _distinct(n: Node, x: _Operand, extents: dict[str, Dim]) -> _Operand:
     value = n.stretch(x.value, [extents[label] for label in x.labels])
     real = [label if dim == extents[label] else "" for label, dim in zip(x.labels, shape_of(value))]
     labels = list(dict.fromkeys(filter(None, real)))
+
+    def element(i: Sequence[Dim], x: Buffer) -> Expr:
+        return x[[i[labels.index(label)] if label else 0 for label in real]]
+
     if labels != x.labels:
-        value = n.compute(
-            [extents[label] for label in labels],
-            dtype_of(value),
-            lambda i, x: x[[i[labels.index(label)] if label else 0 for label in real]],
-            value,
-        )
+        value = n.compute([extents[label] for label in labels], dtype_of(value), element, value)
     return _Operand(value, labels)
 
 

@@ -6,7 +6,7 @@ from functools import partial, reduce
 from tilewright import dtypes
 from tilewright.dialects.relax import BroadcastToOp, dtype_of, shape_of
 from tilewright.frontend.loading import dtype_name
-from tilewright.frontend.node import OPERATORS, Node, Value, operator
+from tilewright.frontend.node import OPERATORS, Node, Value, in_float32, operator
 
 _SAME_NAME = (
     "Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Not", "Neg", "Abs", "Sign", "IsNaN", "Where",
@@ -99,12 +99,9 @@ def is_infinite(n: Node, x: Value) -> Value:
 
 @operator("Clip")
 def clip(n: Node, x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    for name, bound in (("max", low or n.attr("min", None)), ("min", high or n.attr("max", None))):
-        x = (
-            x
-            if bound is None
-            else n.apply(name, x, n.reshape(bound, ()) if isinstance(bound, Value) else bound)
-        )
+    for name, given, attribute in (("max", low, "min"), ("min", high, "max")):
+        if (bound := n.reshape(given, ()) if given else n.attr(attribute, None)) is not None:
+            x = n.apply(name, x, bound)
     return x
 
 
@@ -127,6 +124,7 @@ def _elu(n: Node, x: Value, alpha: float) -> Value:
 
 
 @operator("Elu")
+@in_float32
 def elu(n: Node, x: Value) -> Value:
     return _elu(n, x, n.attr("alpha", 1.0))
 
@@ -148,6 +146,7 @@ def swish(n: Node, x: Value) -> Value:
 
 
 @operator("Selu")
+@in_float32
 def selu(n: Node, x: Value) -> Value:
     return n.apply(
         "mul",
@@ -171,6 +170,7 @@ def hard_swish(n: Node, x: Value) -> Value:
 
 
 @operator("Softplus")
+@in_float32
 def softplus(n: Node, x: Value) -> Value:
     small = n.apply("exp", n.apply("neg", n.apply("abs", x)))
     return n.apply("add", n.apply("relu", x), n.apply("log1p", small))
@@ -182,6 +182,7 @@ def softsign(n: Node, x: Value) -> Value:
 
 
 @operator("Mish")
+@in_float32
 def mish(n: Node, x: Value) -> Value:
     return n.apply("mul", x, n.apply("tanh", softplus(n, x)))
 

@@ -21,7 +21,7 @@ from tilewright.frontend.signature import InputShapes, input_types
 from tilewright.runtime.program import MODEL_PARAMS
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
-_OLDEST_OPSET = 7
+_OLDEST_OPSET, _NEWEST_OPSET = 7, 29
 
 _signature = cache(inspect.signature)
 
@@ -40,9 +40,9 @@ def _opset(model: onnx.ModelProto) -> int:
     version = max(
         (x.version for x in model.opset_import if x.domain in _DEFAULT_DOMAINS), default=0
     )
-    if not _OLDEST_OPSET <= version <= (newest := onnx.defs.onnx_opset_version()):
+    if not _OLDEST_OPSET <= version <= _NEWEST_OPSET:
         raise Error(
-            f"the model has opset {version}, but {_OLDEST_OPSET} to {newest} are supported; "
+            f"the model has opset {version}, but {_OLDEST_OPSET} to {_NEWEST_OPSET} are supported; "
             "convert it with onnx.version_converter"
         )
     return version

@@ -29,19 +29,15 @@ def matmul(n: Node, a: Value, b: Value) -> Value:
 
 @operator("Gemm")
 def gemm(n: Node, a: Value, b: Value, c: Value | None = None) -> Value:
-    if len(shape_of(a)) != 2 or len(shape_of(b)) != 2:
-        n.fail("both operands must be matrices")
-    a, b = (
-        n.transpose(x, (1, 0)) if n.attr(flag, 0) else x
-        for x, flag in ((a, "transA"), (b, "transB"))
-    )
+    if len(shape_of(b)) != 2:
+        n.fail("the right operand must be a matrix")
+    if n.attr("transA", 0) and (rank := len(shape_of(a))) > 1:
+        a = n.transpose(a, (*range(rank - 2), rank - 1, rank - 2))
 
-    def times(x: Value, factor: float) -> Value:
-        return x if factor == 1 else n.apply("mul", x, factor)
+    def times(x: Value, name: str) -> Value:
+        return x if n.attr(name, 1) == 1 else n.apply("mul", x, n.attr(name))
 
-    y = times(_product(n, a, b), n.attr("alpha", 1.0))
-    return (
-        y
-        if c is None or n.attr("beta", 1.0) == 0
-        else n.apply("add", y, times(c, n.attr("beta", 1.0)))
-    )
+    y = times(matmul(n, a, n.transpose(b, (1, 0)) if n.attr("transB", 0) else b), "alpha")
+    if c is None or n.attr("beta", 1) == 0:
+        return y
+    return n.apply("add", y, n.broadcastable(times(c, "beta"), shape_of(y), "the bias"))

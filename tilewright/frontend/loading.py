@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, inliner, numpy_helper
 
 from tilewright import dtypes
 from tilewright.dtypes import Array
@@ -17,14 +17,17 @@ from tilewright.errors import Error
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
-_DTYPES = {helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(dtype)): dtype for dtype in dtypes.ALL}
+_DTYPES: dict[int, str] = {
+    helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(dtype)): dtype for dtype in dtypes.ALL
+}
 
 
 def dtype_name(code: int, owner: str) -> str:
     if code not in _DTYPES:
         name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else code  # pyright: ignore
         raise Error(
-            f"{owner} has the element type {name}; only bool, integers and 16- to 64-bit floats are supported"
+            f"{owner} has the element type {name}; "
+            "only bool, 8- to 64-bit integers and 16- to 64-bit floats are supported"
         )
     return _DTYPES[code]
 
@@ -40,7 +43,8 @@ class Source:
     def _file(self, location: str, owner: str) -> Array:
         if self.folder is None:
             raise Error(
-                f"{owner} has its data in the file {location!r}; pass the model's path, so that it can be found"
+                f"{owner} has its data in the file {location!r}; "
+                "pass the model's path, so that it can be found"
             )
         # A link may lead anywhere, as those in a download cache do. The name itself may not.
         if os.path.isabs(location) or Path(os.path.normpath(location)).parts[:1] in ((), ("..",)):
@@ -73,7 +77,9 @@ class Source:
                     start : start + int(entries.get("length", size))
                 ]
                 if start < 0 or data.size != size:
-                    raise ValueError(f"{entries['location']!r} has {data.size} of its {size} bytes")
+                    raise ValueError(
+                        f"{entries.get('location')!r} has {data.size} of its {size} bytes"
+                    )
                 array = data.view(dtype).reshape(shape)
         except ValueError as error:
             raise Error(
@@ -96,10 +102,16 @@ def load(model: Model) -> Source:
             raise Error(f"cannot read the model {label}: {error.strerror}") from error
     else:
         raise Error(
-            f"a model is a path, bytes, an onnx.ModelProto or an xDSL module, not {type(model).__name__}"
+            "a model is a path, bytes, an onnx.ModelProto or an xDSL module, "
+            f"not {type(model).__name__}"
         )
     if not source.model.graph.output:
         raise Error(f"{label} is empty: it has no graph with outputs")
+    if source.model.functions:
+        try:
+            source.model = inliner.inline_local_functions(source.model)
+        except (RuntimeError, onnx.checker.ValidationError) as error:
+            raise Error(f"cannot inline the functions of {label}: {error}") from error
     return source
 
 

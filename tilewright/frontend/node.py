@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import onnx
@@ -18,7 +19,7 @@ from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.constants import LITERAL_LIMIT
 from tilewright.dialects.relax.folding import fold
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, KernelBuilder
+from tilewright.dialects.tir import Buffer, KernelBuilder, expr
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.frontend.loading import Source
@@ -49,6 +50,16 @@ def operator(*names: str) -> Callable[[_F], _F]:
         return convert
 
     return register
+
+
+def in_float32(convert: Callable[..., Value]) -> Callable[..., Value]:
+    """For an operator of one data input whose steps would overflow or cancel in 16-bit floats."""
+
+    @wraps(convert)
+    def widened(n: Node, x: Value, *others: Value | None) -> Value:
+        return n.cast(convert(n, n.widen(x), *others), dtype_of(x))
+
+    return widened
 
 
 @dataclass
@@ -141,12 +152,15 @@ class Node(relax.Builder):
     def constant(self, array: Array) -> Value:
         return self.add_op(self.session.constant(array, "")).result
 
+    def widen(self, x: Value) -> Value:
+        return self.cast(x, expr.compute_dtype(dtype_of(x)))
+
     # Dimensions.
 
     def symbol(self, stem: str = "size") -> Dim:
         return sym.var(self.session.symbols.fresh(stem))
 
-    def read(self, x: Value, stem: str = "?value") -> list[Dim]:
+    def read(self, x: Value, stem: str = "?element") -> list[Dim]:
         """Bind new symbols to a tensor's elements at run time. Only `?` ones may be negative."""
         if not isinstance(count := tensor_of(x).size, int):
             self.fail("the length of a shape-like input must be known; fix it with input_shapes")
@@ -167,7 +181,9 @@ class Node(relax.Builder):
         """An integer tensor's elements: folded if they can be, and otherwise read at run time."""
         if (known := self.known(x)) is not None:
             return known
-        return self.read(self.apply("min", self.apply("max", self.cast(x, "int64"), -HUGE), HUGE))
+        if dtype_of(x) == "bool":
+            return [sym.minimum(flag, 1) for flag in self.read(x, "flag")]
+        return [self.named(sym.clamp(value, -HUGE, HUGE), "?value") for value in self.read(x)]
 
     def dim(self, x: Value, what: str) -> Dim:
         """As `dims`, for a tensor of one element."""
@@ -181,7 +197,7 @@ class Node(relax.Builder):
         return list(map(sym.constant_term, known))
 
     def named(self, dim: Dim, stem: str = "size") -> Dim:
-        """A name for an expression that is not negative, which keeps those built on it short."""
+        """A name for an expression, which keeps those that are built on it short."""
         if isinstance(dim, int):
             return dim
         symbol = self.symbol(stem)

@@ -7,7 +7,7 @@ from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.tir.expr import compute_dtype
-from tilewright.frontend.node import OPERATORS, Node, Value, operator
+from tilewright.frontend.node import OPERATORS, Node, Value, in_float32, operator
 from tilewright.frontend.selection import hardmax_along
 from tilewright.frontend.windows import per_channel
 
@@ -40,6 +40,7 @@ def _reducer(n: Node, axes: list[int]) -> _Reducer:
     return lambda how, x: n.emit(relax.ReduceOp, x, axes=axes, combiner=how)
 
 
+@in_float32
 def _reduce(n: Node, x: Value, given: Value | None = None) -> Value:
     rank = len(shape_of(x))
     listed: list[int] = n.static(given, "the axes") if given else n.attr("axes", [])
@@ -70,6 +71,7 @@ def softmax(n: Node, x: Value) -> Value:
 
 
 @operator("LogSoftmax")
+@in_float32
 def log_softmax(n: Node, x: Value) -> Value:
     def function(rows: Value, axis: int) -> Value:
         over = partial(n.emit, relax.ReduceOp, axes=[axis])
@@ -87,6 +89,7 @@ def hardmax(n: Node, x: Value) -> Value:
 
 
 @operator("LpNormalization")
+@in_float32
 def lp_norm(n: Node, x: Value) -> Value:
     if (p := n.attr("p", 2)) not in (1, 2):
         n.fail(f"p must be 1 or 2, not {p}")

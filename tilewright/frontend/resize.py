@@ -177,7 +177,8 @@ def _interpolated(n: Node, x: Value, a: _Axis, places: Value, cubic: bool) -> Va
             return x[replaced(i[:-1], a.axis, sources[at])] * weights[at]
 
         if isinstance(taps, int) and taps <= _UNROLLED_TAPS:
-            k.block(out, lambda *i: sum((term(*i, t) for t in range(1, taps)), term(*i, 0)))
+            later = range(1, taps)
+            k.block(out, lambda *i: sum((term(*i, t) for t in later), term(*i, 0)))
         else:
             k.block(out, term, over=[taps])
 

@@ -1,6 +1,6 @@
 """Operators that pick elements by their values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Element, Expr, KernelBuilder, expr
+from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 from tilewright.frontend.node import HUGE, Node, Value, operator
 from tilewright.frontend.rows import as_rows, each_row
 
@@ -90,7 +90,7 @@ class _Heap:
     """The positions of a row's best elements so far, with the worst of them at the root."""
 
     k: KernelBuilder
-    element: Element
+    element: Callable[[Expr], Expr]
     largest: bool
     count: Dim
     levels: Dim

@@ -54,6 +54,13 @@ def tile(n: Node, x: Value, repeats: Value) -> Value:
     return n.reshape(tiled, [count * dim for count, dim in pairs])
 
 
+def _progression(n: Node, first: Dim, step: int, count: Dim, dtype: str) -> Value:
+    def element(i: Sequence[Dim]) -> Expr:
+        return expr.index(first + i[0] * step)
+
+    return n.compute([count], dtype, element)
+
+
 @operator("Range")
 def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
     dtype = dtype_of(start)
@@ -64,7 +71,7 @@ def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
             count = sym.maximum(
                 sym.ceildiv(end - first, step) if step > 0 else sym.ceildiv(first - end, -step), 0
             )
-            return n.compute([count], dtype, lambda i: expr.index(first + i[0] * step))
+            return _progression(n, first, step, count, dtype)
         case _:
             (zero,) = n.dims(n.apply("eq", delta, 0))
             n.check(1 - sym.at_least(zero, 1), "delta must not be 0")
@@ -72,7 +79,7 @@ def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
                 "div", n.cast(n.apply("sub", limit, start), "float64"), n.cast(delta, "float64")
             )
             count = n.size(sym.maximum(n.dims(n.cast(n.apply("ceil", steps), "int64"))[0], 0))
-            index = n.compute([count], dtype, lambda i: expr.index(i[0]))
+            index = _progression(n, 0, 1, count, dtype)
             return n.apply("add", start, n.apply("mul", index, delta))
 
 

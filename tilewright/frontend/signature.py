@@ -46,7 +46,8 @@ def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: InputShapes) -> list[S
             isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs
         ):
             raise Error(
-                f"input_shapes gives {name!r} the shape {list(shape)}, but the model's is {list(own)}"
+                f"input_shapes gives {name!r} the shape {list(shape)}, "
+                f"but the model's is {list(own)}"
             )
         sizes |= {a: b for a, b in pairs if isinstance(a, str) and isinstance(b, int)}
     shapes: list[Shape] = []
@@ -60,7 +61,8 @@ def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: InputShapes) -> list[S
             )
         elif own is None:
             raise Error(
-                f"input {name!r} has no rank; give its shape in input_shapes, with None for open dimensions"
+                f"input {name!r} has no rank; "
+                "give its shape in input_shapes, with None for open dimensions"
             )
         else:
             shapes.append([sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in own])
@@ -78,13 +80,9 @@ def input_types(
     }
 
     def dimension(dim: int | str | None) -> Dim:
-        return (
-            sym.var(names.fresh("dim"))
-            if dim is None
-            else symbols[dim]
-            if isinstance(dim, str)
-            else dim
-        )
+        if dim is None:
+            return sym.var(names.fresh("dim"))
+        return symbols[dim] if isinstance(dim, str) else dim
 
     return [
         Tensor(

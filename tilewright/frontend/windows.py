@@ -11,7 +11,7 @@ from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.relax.windows import Window
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
-from tilewright.frontend.node import HUGE, Node, Value, operator
+from tilewright.frontend.node import HUGE, Node, Value, in_float32, operator
 from tilewright.frontend.selection import is_extreme
 
 
@@ -25,7 +25,7 @@ def _window(n: Node, x: Value, size: Sequence[Dim]) -> dict[str, Any]:
     """The strides, dilations and pads that a node asks for."""
     spatial, rank = shape_of(x)[2:], len(size)
     strides, dilations = n.attr("strides", [1] * rank), n.attr("dilations", [1] * rank)
-    pads: list[Dim] = n.attr("pads", [0] * 2 * rank)
+    pads: Sequence[Dim] = n.attr("pads", [0] * 2 * rank)
     if {len(spatial), len(strides), len(dilations), len(pads) / 2} != {rank} or not rank:
         n.fail(f"its window does not suit an input of rank {len(shape_of(x))}")
     if min(*strides, *dilations) < 1 or not all(map(sym.nonnegative, pads)):
@@ -191,6 +191,7 @@ def max_pool(n: Node, x: Value) -> list[Value]:
 
 
 @operator("AveragePool")
+@in_float32
 def average_pool(n: Node, x: Value) -> Value:
     size = n.attr("kernel_shape")
     window = _window(n, x, size)
@@ -219,6 +220,7 @@ def average_pool(n: Node, x: Value) -> Value:
 
 
 @operator("LpPool")
+@in_float32
 def lp_pool(n: Node, x: Value) -> Value:
     size, p = n.attr("kernel_shape"), n.attr("p", 2)
     total = _pool(n, n.apply("pow", n.apply("abs", x), p), "add", size, _window(n, x, size))
@@ -232,6 +234,7 @@ def global_pool(n: Node, x: Value) -> Value:
 
 
 @operator("GlobalLpPool")
+@in_float32
 def global_lp_pool(n: Node, x: Value) -> Value:
     p, axes = n.attr("p", 2), list(range(2, len(shape_of(x))))
     total = n.emit(relax.ReduceOp, n.apply("pow", n.apply("abs", x), p), axes=axes, combiner="add")
@@ -239,6 +242,7 @@ def global_lp_pool(n: Node, x: Value) -> Value:
 
 
 @operator("LRN")
+@in_float32
 def local_response_norm(n: Node, x: Value) -> Value:
     size: int = n.attr("size")
 

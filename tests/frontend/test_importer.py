@@ -1,0 +1,85 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+import tilewright as tw
+from tests.frontend.graphs import Graph, scalar
+from tests.models import check, make_model, node, normal
+from tilewright.frontend.node import OPERATORS
+
+
+def test_one_error_lists_every_missing_operator():
+    g = Graph(x=(3, 3))
+    inner = g.inner()
+    branch = inner.returning(inner("Bernoulli", "x"))
+    g("Det", g("Det", g("If", scalar(True), then_branch=branch, else_branch=branch)))
+    g("Relu", "x", domain="com.example")
+    model = helper.make_model(
+        helper.make_graph(
+            g.nodes, "g", [], [onnx.ValueInfoProto(name=n) for n in ("Det5", "Relu6")]
+        )
+    )
+    with pytest.raises(tw.Error) as error:
+        tw.compile(model)
+    assert str(error.value).endswith("Bernoulli (2×), Det (2×), com.example.Relu (1×)")
+
+
+def test_nodes_may_be_unused_or_out_of_order():
+    nodes = [node("Neg", "a", "y"), node("Det", "x", "unused"), node("Relu", "x", "a")]
+    (y,) = tw.compile(make_model(nodes, {"x": (2, 2)}, outputs=["y"])).run({"x": normal(2, 2)})
+    np.testing.assert_array_equal(y, -np.maximum(normal(2, 2), 0))
+
+
+def test_an_initializer_that_is_listed_as_an_input_is_a_constant():
+    model = make_model([node("Add", "x w", "y")], {"x": (3,), "w": (3,)}, {"w": normal(3)})
+    assert [x.name for x in tw.compile(model).inputs] == ["x"]
+
+
+def test_local_functions_are_inlined():
+    body = [node("Add", "a a", "twice"), node("Tanh", "twice", "b")]
+    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("local", 1)]
+    model = make_model([node("Identity", "x", "y")], {"x": (5,)})
+    model.graph.node[0].CopyFrom(node("Squash", "x", "y", domain="local"))
+    model.functions.append(helper.make_function("local", "Squash", ["a"], ["b"], body, opsets))
+    model.opset_import.append(opsets[1])
+    check(model, {"x": normal(5)})
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([node("Relu", "ghost", "y")], "Relu node 'Relu_y': nothing produces its input 'ghost'"),
+        ([node("Relu", "x", "z")], "nothing produces the output 'y'"),
+        ([node("Relu", "a", "y"), node("Neg", "y", "a")], "the graph has a cycle"),
+        ([node("Relu", "x", "y"), node("Neg", "x", "y")], "both produce 'y'"),
+        ([node("Softmax", "x x", "y")], "Softmax node 'Softmax_y': it cannot have 2 inputs"),
+        ([node("Relu", "x", "y z")], "only its first 1 outputs are supported"),
+        ([node("Cast", "x", "y")], "Cast node 'Cast_y': the attribute 'to' is missing"),
+        ([node("Cast", "x", "y", to=TensorProto.STRING)], "'Cast_y' has the element type STRING"),
+        ([node("Transpose", "x", "y", perm=[0, 0])], "'Transpose_y': .* not a permutation"),
+    ],
+)
+def test_malformed_graphs(nodes, message):
+    model = make_model([node("Relu", "x", "y")], {"x": (2, 2)})
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    with pytest.raises(tw.Error, match=message):
+        tw.compile(model)
+
+
+@pytest.mark.parametrize("opset", [6, 99])
+def test_opsets_out_of_range(opset):
+    model = make_model([node("Relu", "x", "y")], {"x": (2,)})
+    model.opset_import[0].version = opset
+    with pytest.raises(tw.Error, match=f"opset {opset}, but 7 to .* onnx.version_converter"):
+        tw.compile(model)
+
+
+def test_the_documented_operators_are_the_registered_ones():
+    text = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+    section = text.split("## Supported operators")[1].split("\n## ")[0]
+    assert sorted(re.findall(r"`(\w+)`", section)) == sorted(OPERATORS)

@@ -1,0 +1,82 @@
+import onnx
+import pytest
+
+import tilewright as tw
+from tests.models import assert_close, make_model, node, normal, reference
+
+FEED = {"x": normal(2, 40)}
+
+
+def layer():
+    nodes = [node("MatMul", "x w", "h"), node("Add", "h b", "y")]
+    return make_model(nodes, FEED, {"b": normal(30), "w": normal(40, 30)})
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "model").mkdir()
+    path = tmp_path / "model" / "layer.onnx"
+    onnx.save(layer(), path, save_as_external_data=True, location="layer.data", size_threshold=0)
+    return path
+
+
+def test_every_form_of_a_model_gives_the_same_answer(path):
+    for model in (path, str(path), layer().SerializeToString()):
+        assert_close(tw.compile(model).run(FEED), reference(layer(), FEED))
+
+
+def test_external_data_in_a_file_for_each_tensor(tmp_path):
+    options = {"all_tensors_to_one_file": False, "size_threshold": 0}
+    onnx.save(layer(), tmp_path / "layer.onnx", save_as_external_data=True, **options)
+    assert_close(tw.compile(tmp_path / "layer.onnx").run(FEED), reference(layer(), FEED))
+
+
+def test_a_module_outlives_its_external_data(path):
+    lib = tw.compile(path, opt_level=0)
+    path.with_suffix(".data").write_bytes(b"")
+    assert_close(lib.run(FEED), reference(layer(), FEED))
+
+
+def test_external_data_needs_the_path(path):
+    with pytest.raises(tw.Error, match=r"'layer.data'; pass the model's path"):
+        tw.compile(path.read_bytes())
+
+
+def test_external_data_that_is_short_or_missing(path):
+    data = path.with_suffix(".data")
+    data.write_bytes(data.read_bytes()[:-4])
+    with pytest.raises(tw.Error, match=r"tensor 'w' .* has 4796 of its 4800 bytes"):
+        tw.compile(path)
+    data.unlink()
+    with pytest.raises(tw.Error, match=r"cannot read .*layer\.data"):
+        tw.compile(path)
+
+
+def test_external_data_must_be_in_the_models_folder(path):
+    model = onnx.load(path, load_external_data=False)
+    outside = path.with_suffix(".data").rename(path.parent.parent / "layer.data")
+    for location in ("../layer.data", str(outside)):
+        for tensor in model.graph.initializer:
+            next(x for x in tensor.external_data if x.key == "location").value = location
+        path.write_bytes(model.SerializeToString())
+        with pytest.raises(tw.Error, match="outside the model's folder"):
+            tw.compile(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "cannot read the model"),
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"PK\x03\x04", "torch.onnx.export"),
+        (layer().SerializeToString()[:100], "is not an ONNX model, or is truncated"),
+    ],
+    ids=["absent", "empty", "pointer", "checkpoint", "truncated"],
+)
+def test_files_that_are_not_models(tmp_path, content, message):
+    if content is not None:
+        (tmp_path / "bad.onnx").write_bytes(content)
+    with pytest.raises(tw.Error, match=message) as error:
+        tw.compile(tmp_path / "bad.onnx")
+    assert "bad.onnx" in str(error.value)

@@ -1,0 +1,83 @@
+import numpy as np
+
+from tests.frontend.graphs import Graph, i64, scalar
+from tests.models import normal
+
+KINDS = ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
+
+
+def test_every_reduction():
+    g = Graph(x=np.abs(normal(3, 4, 11)) + 0.5, whole=np.arange(-9, 13).reshape(2, 11))
+    for kind, axes in zip(KINDS, [[0], [-1], [1, 2], [2, 0], [1]] * 2):
+        g(f"Reduce{kind}", "x", i64(*axes), keepdims=len(kind) % 2)
+    g("ReduceSum", "x", keepdims=0)
+    g("ReduceSum", "x", i64(), noop_with_empty_axes=1)
+    g("ReduceLogSumExp", g("Mul", "x", 500.0), i64(2))
+    for kind in ("Sum", "Max", "Mean"):
+        g(f"Reduce{kind}", "whole", i64(1))
+    g.check()
+
+
+def test_open_dimensions():
+    g = Graph(13, x=("n", "m"))
+    g("ReduceSum", "x", i64(1))
+    g("ReduceMin", "x", axes=[0])
+    for op in ("Softmax", "LogSoftmax", "Hardmax"):
+        g(op, "x")
+    g("Softmax", "x", axis=0)
+    g.check(*(g.feed(n=n, m=m) for n, m in [(1, 1), (3, 37), (20, 8), (0, 3), (2, 0)]))
+
+
+def test_normalizations():
+    g, channels = Graph(23, x=("n", 6, 3, 5)), [normal(6, seed=seed) for seed in range(3)]
+    g("BatchNormalization", "x", *channels, np.abs(normal(6)), epsilon=0.1)
+    g("InstanceNormalization", "x", *channels[:2])
+    g("GroupNormalization", "x", *channels[:2], num_groups=2)
+    g("LayerNormalization", "x", normal(5))
+    g("LayerNormalization", "x", normal(3, 5), normal(3, 5, seed=1), axis=2, results=3)
+    g("RMSNormalization", "x", normal(5), epsilon=0.01)
+    g("LpNormalization", "x", axis=1, p=1)
+    g("LpNormalization", g("Relu", "x"), axis=2)
+    g.check(g.feed(n=1), g.feed(n=3))
+
+
+def test_group_norm_had_a_scale_for_each_group_in_opset_18():
+    g = Graph(18, x=(2, 6, 5))
+    g("GroupNormalization", "x", normal(2), normal(2, seed=1), num_groups=2)
+    x = g.feed()["x"].reshape(2, 2, 15)
+    unit = (x - x.mean(2, keepdims=True)) / np.sqrt(x.var(2, keepdims=True) + 1e-5)
+    want = unit * normal(2)[:, None] + normal(2, seed=1)[:, None]
+    np.testing.assert_allclose(g.compile().run(g.feed())[0], want.reshape(2, 6, 5), atol=1e-5)
+
+
+def test_steps_inside_an_operator_are_wider_than_16_bits():
+    g = Graph(x=np.array([[300, 290, 310]], np.float16))
+    g("ReduceL2", "x")
+    g("LogSoftmax", "x")
+    g("LRN", g("Reshape", "x", i64(1, 3, 1, 1)), size=3)
+    g.check(tolerance=1e-3)
+
+
+def test_running_sums():
+    g = Graph(x=("n", 7, 3), whole=np.arange(10))
+    g("CumSum", "x", scalar(1))
+    g("CumSum", "x", scalar(0), exclusive=1)
+    g("CumSum", "x", scalar(-1), exclusive=1, reverse=1)
+    g("CumSum", "whole", scalar(0), reverse=1)
+    g.check(g.feed(n=0), g.feed(n=1), g.feed(n=50))
+
+
+def test_running_product():
+    g = Graph(26, x=(90, 100))
+    g("CumProd", "x", scalar(0))
+    (got,) = g.compile().run(feed := {"x": 1 + normal(90, 100, scale=0.1)})
+    np.testing.assert_allclose(got, np.cumprod(feed["x"], 0), rtol=1e-5)
+
+
+def test_axes_must_be_constant_and_in_range():
+    g = Graph(x=(2, 3), axes=i64(0))
+    g("ReduceSum", "x", "axes", name="sum")
+    g.refused("ReduceSum node 'sum': the axes must be constant")
+    g = Graph(x=(2, 3))
+    g("Softmax", "x", axis=2, name="soft")
+    g.refused("Softmax node 'soft': axis 2 is out of range for rank 2")

@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+from onnx import TensorProto, numpy_helper
+
+from tests.frontend.graphs import Graph, f32, fails_and_recovers, i64, scalar
+from tests.models import normal
+
+END = 2**63 - 1
+
+
+@pytest.mark.parametrize("shape", [(4, 1, 6), ("n", 1, "m")])
+def test_rearrangements(shape):
+    g = Graph(x=shape)
+    g("Reshape", "x", i64(0, -1))
+    g("Flatten", "x", axis=-1)
+    g("Unsqueeze", g("Squeeze", "x", i64(-2)), i64(-1, 0))
+    g("Transpose", "x")
+    g("Concat", "x", g("Neg", "x"), "x", axis=-1)
+    g("Split", "x", axis=2, num_outputs=2, results=2)
+    g("Tile", "x", i64(2, 3, 1))
+    g("Expand", "x", i64(2, 1, 5, 1))
+    g("Slice", "x", i64(1, -1), i64(END, -END), i64(0, 2), i64(2, -2))
+    g("Slice", "x", i64(-3), i64(5), i64(-1))
+    g("Size", "x")
+    g("Shape", "x", start=-2)
+    g("Trilu", g("Squeeze", "x", i64(1)), scalar(1))
+    g("Trilu", g("Transpose", "x", perm=[1, 0, 2]), upper=0)
+    g("EyeLike", g("Flatten", "x"), k=1, dtype=TensorProto.INT64)
+    sizes = [(4, 6), (1, 2), (9, 19)] if "n" in shape else [(4, 6)]
+    g.check(*(g.feed(n=n, m=m) for n, m in sizes))
+
+
+def test_pad():
+    g = Graph(19, x=(2, "n", 5), fill=(), amounts=i64(2, -1, 0, 3))
+    g("Pad", "x", i64(0, 1, -2, 1, 0, 3), "fill")
+    g("Pad", "x", "amounts", None, i64(1, 2))
+    for mode in ("reflect", "edge", "wrap"):
+        g("Pad", "x", i64(0, 2, 1, 0, 1, 4), mode=mode)
+    g("Pad", "x", "amounts", None, i64(1, 2), mode="edge")
+    g.check(g.feed(n=3), g.feed(n=8))
+
+
+def test_blocks_between_depth_and_space():
+    g = Graph(x=(2, 8, "h", 6))
+    g("DepthToSpace", "x", blocksize=2)
+    g("DepthToSpace", "x", blocksize=2, mode="CRD")
+    g("SpaceToDepth", "x", blocksize=3, name="cut")
+    lib = g.check(g.feed(h=3), g.feed(h=9))
+    fails_and_recovers(lib, g.feed(h=3), r"'cut': cannot cut \[2, 8, 4, 6\]", x=normal(2, 8, 4, 6))
+
+
+def test_constants():
+    g = Graph(x=(2,))
+    g("Constant", value_floats=[1.5, 2])
+    g("Constant", value_int=7)
+    g("Add", "x", g("Constant", value=numpy_helper.from_array(normal(30, 2))))
+    g("ConstantOfShape", i64(2, 0))
+    g("ConstantOfShape", i64(3), value=numpy_helper.from_array(i64(4)))
+    g("Range", 1.0, 2.0, 0.3)
+    g("Range", 10, 3, -3)
+    g.check()
+
+
+def test_operands_that_were_attributes():
+    g = Graph(9, x=(4, 1, 6))
+    g("Slice", "x", starts=[1], ends=[-1], axes=[2])
+    g("Pad", "x", pads=[1, 0, 0, 0, 0, 2], value=3.0)
+    g("Split", "x", split=[1, 3], results=2)
+    g("Unsqueeze", g("Squeeze", "x"), axes=[0])
+    g("ReduceSum", "x", axes=[0])
+    g.check()
+
+
+def test_reshape_to_a_shape_from_data():
+    g = Graph(x=("n", 6), shape=i64(0, 0, 0))
+    g("Softmax", g("Reshape", "x", "shape", name="fold"))
+    cases = [(4, (2, 3, 4)), (4, (0, -1, 2)), (1, (-1, 1, 1)), (0, (0, 2, 3)), (2, (1, 0, -1))]
+    feeds = [g.feed(n=n) | {"shape": i64(*shape)} for n, shape in cases]
+    lib = g.check(*feeds)
+    for bad in [(5, 5, 1), (-1, -1, 2), (-2, 3, -4), (5, -1, 1), (4, 6, 0), (2**32, 2**32, 24)]:
+        message = rf"Reshape node 'fold': cannot reshape \[4, 6\] to \[{bad[0]}, {bad[1]}, {bad[2]}"
+        fails_and_recovers(lib, feeds[0], message, shape=i64(*bad))
+
+
+def test_slice_with_bounds_from_data():
+    g = Graph(x=(3, "n"), start=i64(0), end=i64(0), step=i64(1))
+    g("Relu", g("Slice", "x", "start", "end", i64(1), "step", name="cut"))
+    bounds, steps = (-END - 1, -11, -3, 0, 2, 9, END - 1), (1, 3, -1, -2, 50)
+    feeds = [
+        g.feed(n=n) | {"start": i64(start), "end": i64(end), "step": i64(step)}
+        for n in (0, 9)
+        for start in bounds
+        for end in bounds[::2]
+        for step in steps
+    ]
+    fails_and_recovers(g.check(*feeds), feeds[0], "'cut': a step must not be 0", step=i64(0))
+
+
+def test_other_sizes_from_data():
+    g = Graph(x=(3, 1), shape=i64(1, 4), parts=i64(1, 2), k=scalar(-1), depth=scalar(2))
+    g("Trilu", g("Expand", "x", "shape", name="grow"), "k")
+    g("ConstantOfShape", "shape")
+    g("Tile", "x", "shape")
+    g("Split", "x", "parts", results=2, name="cut")
+    g("OneHot", i64(0, 1, 5), "depth", f32(0, 1))
+    good = g.feed()
+    others = {"shape": i64(3, 20), "parts": i64(3, 0), "k": scalar(2**40), "depth": scalar(7)}
+    lib = g.check(good, good | others, good | {"shape": i64(1, 0)})
+    fails_and_recovers(lib, good, r"'grow': cannot broadcast \[3, 1\] with \[2,", shape=i64(2, 2))
+    fails_and_recovers(lib, good, r"\[1, -2\] must not be negative", shape=i64(1, -2))
+    fails_and_recovers(lib, good, r"'cut': the lengths \[2, 2\] do not add up", parts=i64(2, 2))
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+def test_range_from_data(dtype):
+    g = Graph(**dict.fromkeys(("start", "limit", "delta"), scalar(0, dtype)))
+    g("Range", *g.inputs, name="count")
+    cases = [(0, 5, 1), (10, -7, -4), (3, 3, 2), (5, 0, 1), (-2, 100, 3.5)]
+    feeds = [dict(zip(g.inputs, (np.array(x).astype(dtype) for x in case))) for case in cases]
+    lib = g.check(*feeds)
+    fails_and_recovers(lib, feeds[0], "'count': delta must not be 0", delta=scalar(0, dtype))
+    fails_and_recovers(lib, feeds[0], "Range node 'count': .* bytes", limit=scalar(2**60, dtype))
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "message"),
+    [
+        ("Reshape", [i64(4, -1)], r"cannot reshape \[2, 3\] to \[4, -1\]"),
+        ("Squeeze", [i64(0)], "cannot squeeze axis 0"),
+        ("Unsqueeze", [i64(1, 1)], "repeat"),
+        ("Pad", [i64(-2, 0, -1, 0)], "crop more than there is"),
+        ("Tile", [i64(2)], "do not suit"),
+        ("Reshape", ["open"], "the length of a shape-like input must be known"),
+    ],
+)
+def test_errors_name_the_node(op, operands, message):
+    g = Graph(x=(2, 3), open=("int64", ("n",)))
+    g(op, "x", *operands, name="culprit")
+    g.refused(f"{op} node 'culprit': .*{message}")
