@@ -39,7 +39,9 @@ def _parser() -> argparse.ArgumentParser:
     zoo = os.environ.get("ZOO_DIR", Path.home() / ".cache" / "onnx-zoo")
     add = parser.add_argument
     add("benchmark", choices=described, metavar="BENCHMARK", help="one of those below")
-    add("folder", nargs="?", type=Path, default=zoo, help="the models (default: %(default)s)")
+    add(
+        "folder", nargs="?", type=Path, default=zoo, help="the folder of models (default: $ZOO_DIR)"
+    )
     add("-m", "--models", nargs="+", default=(), metavar="GLOB", help="only these models")
     add("-w", "--workloads", nargs="+", default=(), metavar="GLOB", help="only these workloads")
     add("-t", "--threads", type=_positive, default=len(os.sched_getaffinity(0)))
