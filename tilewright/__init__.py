@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from tilewright.errors import Error
 from tilewright.runtime import tensor_cache
 from tilewright.runtime.detach import detach_params
-from tilewright.runtime.device import Device, cpu, device, enabled
+from tilewright.runtime.device import Device, cpu, cuda, device, enabled
 from tilewright.runtime.files.load import load_module
-from tilewright.runtime.graph_module import DebugGraphModule, GraphModule
+from tilewright.runtime.graph_module import CudaGraphModule, DebugGraphModule, GraphModule
 from tilewright.runtime.module import Module
 from tilewright.runtime.params import load_param_dict, save_param_dict
 from tilewright.runtime.registry import get_global_func, register_func
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tilewright.driver import build, compile
 
 __all__ = [
+    "CudaGraphModule",
     "DebugGraphModule",
     "Device",
     "Error",
@@ -29,6 +30,7 @@ __all__ = [
     "build",
     "compile",
     "cpu",
+    "cuda",
     "detach_params",
     "device",
     "empty",

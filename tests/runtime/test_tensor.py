@@ -103,8 +103,8 @@ def test_a_capsule_serves_once() -> None:
 
 
 def test_memory_of_another_device_is_refused() -> None:
-    with pytest.raises(tw.Error, match="on the device cuda:1; copy it to the CPU"):
-        tw.from_dlpack(Foreign(np.arange(3), device=(2, 1)))
+    with pytest.raises(tw.Error, match="device of DLPack type 4; copy it to the CPU"):
+        tw.from_dlpack(Foreign(np.arange(3), device=(4, 1)))
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from tilewright.cli.arrays import read_inputs, write_outputs
 from tilewright.cli.random_inputs import random_inputs
 from tilewright.dtypes import Array
 from tilewright.runtime.capi import compiler_flags
+from tilewright.runtime.cuda.driver import open_gpu
 from tilewright.runtime.listing import format_type
 from tilewright.runtime.timing import BenchmarkResult
 
@@ -97,10 +98,21 @@ def bench(
     """Measure a model's latency."""
     shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
     lib = _open(model, target, opt_level, shapes)
-    timing = _time(lib, _feeds(lib, inputs, shapes, dims, seed), seconds)
+    feeds = _feeds(lib, inputs, shapes, dims, seed)
+    setting = f"threads {tw.num_threads()}"
+    if lib.device.kind == "cuda":
+        gpu = open_gpu(lib.checked_device(None).index)
+        setting = f"on {gpu} ({gpu.name}), with the copies to and from it"
+        if gpu.simulated:
+            lib.run(feeds)
+            print(
+                f"ran once on {gpu}, which is simulated: its times mean nothing, so none is shown"
+            )
+            return
+    timing = _time(lib, feeds, seconds)
     print(
         f"latency {timing.median * 1e3:.3f} ms (median of {len(timing.results)} runs, "
-        f"min {timing.min * 1e3:.3f}, max {timing.max * 1e3:.3f}), threads {tw.num_threads()}"
+        f"min {timing.min * 1e3:.3f}, max {timing.max * 1e3:.3f}), {setting}"
     )
 
 

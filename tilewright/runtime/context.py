@@ -41,8 +41,7 @@ class Context:
 
     def error(self, index: int, values: Sequence[int]) -> Error:
         """One of the program's messages, filled in."""
-        first, *rest = self.code.program.errors[index]
-        return Error(first + "".join(f"{value}{piece}" for value, piece in zip(values, rest)))
+        return Error(self.code.program.message(index, values))
 
     def failure(self, status: int) -> Error:
         """Why an entry returned `status`."""

@@ -1,18 +1,19 @@
 """An executor that runs one kernel at a time, and remembers what each did."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime import program as vm
-from tilewright.runtime.context import Context
-from tilewright.runtime.executor import Executor
-from tilewright.runtime.interpreter import Interpreter
+from tilewright.runtime.buffers import Buffer
+from tilewright.runtime.device import Device
+from tilewright.runtime.executor import BoundEntry, Executor
+from tilewright.runtime.interpreter import Observer
 from tilewright.runtime.signature import Signature
 from tilewright.runtime.tensor import Tensor
+from tilewright.runtime.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Step:
     shapes: tuple[tuple[int, ...], ...]
     """Of the tensors that it wrote."""
     outputs: tuple[Tensor, ...]
-    """Copies of those tensors, in the layout that the compiler chose. Empty in a profile."""
+    """Host copies of those tensors, in the compiler's layout. Empty in a profile."""
 
 
 class _Recorder:
@@ -35,9 +36,9 @@ class _Recorder:
         self.steps: list[Step] = []
         self.copying = True
 
-    def __call__(self, call: vm.Call, seconds: float, written: Sequence[Array]) -> None:
+    def __call__(self, call: vm.Call, seconds: float, written: Sequence[Buffer]) -> None:
         shapes = tuple(array.shape for array in written)
-        outputs = tuple(Tensor(array.copy()) for array in written) if self.copying else ()
+        outputs = tuple(Tensor(Tensor(array).numpy()) for array in written) if self.copying else ()
         name = self._kernels[call.kernel].name
         self.steps.append(Step(name, call.nodes, seconds, shapes, outputs))
 
@@ -45,11 +46,17 @@ class _Recorder:
 class DebugExecutor(Executor):
     EXPORTED = (*Executor.EXPORTED, "get_steps", "profile")
 
-    def __init__(self, signature: Signature, context: Context) -> None:
-        self._recorder = _Recorder(context.code.program)
+    def __init__(
+        self,
+        program: vm.Program,
+        signature: Signature,
+        weights: Weights,
+        make_entry: Callable[[Observer], BoundEntry],
+        device: Device,
+    ) -> None:
+        self._recorder = _Recorder(program)
         self._steps: list[Step] = []
-        interpreter = Interpreter(signature.function, context, self._recorder)
-        super().__init__(signature, context, interpreter)
+        super().__init__(signature, weights, make_entry(self._recorder), device)
 
     def run(self) -> None:
         with self._lock:

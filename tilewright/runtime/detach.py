@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from tilewright.errors import Error
 from tilewright.runtime.module import Module
-from tilewright.runtime.program import MODEL_PARAMS
-from tilewright.runtime.tensor import Tensor
+from tilewright.runtime.program import MODEL_PARAMS, Copy, Function, Output
+from tilewright.runtime.tensor import Tensor, tensor
 
 __all__ = ["detach_params"]
 
 
 def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
-    """A module without the model's weights, and those weights in the order that `main` takes them."""
+    """A module without the model's weights, and those in the order that `main` takes them."""
     program = lib.artifact.program
     *functions, last = program.functions
     if last.name != MODEL_PARAMS:
@@ -20,7 +20,16 @@ def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
         )
     # Weights are numbered by first use, so those that only the last function has are the last.
     kept = len(program.weights) - len(last.outputs)
-    values = list(lib[MODEL_PARAMS]())
+    values = _returned(lib, last)
     program = replace(program, functions=tuple(functions), weights=program.weights[:kept])
     artifact = replace(lib.artifact, program=program, weights=lib.artifact.weights[:kept])
     return Module.from_artifact(artifact), {"main": values}
+
+
+def _returned(lib: Module, function: Function) -> list[Tensor]:
+    """Host copies. The function only copies weights, so no GPU is needed to learn its results."""
+    lib.runner.weights.require_all()
+    steps = function.prologue + function.body
+    outputs = sorted((s for s in steps if isinstance(s, Output)), key=lambda s: s.index)
+    sources = {s.target.base: s.source for s in steps if isinstance(s, Copy)}
+    return [tensor(lib.artifact.weights[int(sources[s.register].base)]) for s in outputs]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.errors import Error
+from tilewright.runtime.cuda.driver import require_device
 
 DLPACK_TYPES = {"cpu": 1, "cuda": 2}
 _ALIASES = {"llvm": "cpu"}
@@ -16,7 +17,11 @@ class Device:
     @property
     def exist(self) -> bool:
         """Whether this process can use it."""
-        return self.kind == "cpu" and self.index == 0
+        try:
+            usable(self)
+        except Error:
+            return False
+        return True
 
     def __repr__(self) -> str:
         return f"{self.kind}:{self.index}"
@@ -29,6 +34,10 @@ def cpu(index: int = 0) -> Device:
     return Device("cpu", index)
 
 
+def cuda(index: int = 0) -> Device:
+    return Device("cuda", index)
+
+
 def device(name: str | Device, index: int = 0) -> Device:
     """The device for a kind (`"cpu"`, `"cuda"`, `"cuda:1"`) or for a target (`"llvm ..."`)."""
     if isinstance(name, Device):
@@ -36,7 +45,9 @@ def device(name: str | Device, index: int = 0) -> Device:
     kind, colon, number = str(name).strip().partition(" ")[0].partition(":")
     kind = _ALIASES.get(kind, kind)
     if kind not in DLPACK_TYPES or (colon and not number.isdecimal()):
-        raise Error(f"{name!r} is not a device; use tw.cpu(), 'cpu', 'cuda' or 'cuda:INDEX'")
+        raise Error(
+            f"{name!r} is not a device; use tw.cpu(), tw.cuda(), 'cpu', 'cuda' or 'cuda:INDEX'"
+        )
     return Device(kind, int(number) if colon else index)
 
 
@@ -51,6 +62,11 @@ def enabled(target: str) -> bool:
 def usable(name: str | Device) -> Device:
     """The device, if tensors can be put on it."""
     found = device(name)
-    if not found.exist:
+    if found.kind == "cuda":
+        try:
+            require_device(found.index)
+        except Error as error:
+            raise Error(f"the device {found} is not available: {error}") from None
+    elif found != CPU:
         raise Error(f"the device {found} is not available to Tilewright; use tw.cpu()")
     return found

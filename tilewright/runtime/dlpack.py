@@ -1,6 +1,8 @@
 """DLPack for host arrays. NumPy does the work, and bfloat16, which it lacks, passes as uint16."""
 
 import ctypes
+from collections.abc import Generator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,14 +10,16 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.device import DLPACK_TYPES
+from tilewright.runtime.device import DLPACK_TYPES, Device
 
 _UINT, _BFLOAT = 1, 4
-_HOST = (DLPACK_TYPES["cpu"], 0)
-_PINNED_HOST_TYPE = 3
+HOST = (DLPACK_TYPES["cpu"], 0)
+# Pinned memory is the host's, and managed memory counts as its GPU's.
+_KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
 
-# Where `DLTensor.dtype.code` lies in the structure behind each kind of unused capsule.
-_TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 32 + 20}
+# Where the `DLTensor` lies in each kind of unused capsule, and two of its fields in it.
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_DEVICE_OFFSET, _TYPE_CODE_OFFSET = 8, 20
 
 _capsule_is = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -25,11 +29,20 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def _type_code(capsule: object) -> ctypes.c_uint8:
-    for name, offset in _TYPE_CODE_OFFSETS.items():
+def _tensor_in(capsule: object) -> int:
+    for name, offset in _TENSOR_OFFSETS.items():
         if _capsule_is(capsule, name):
-            return ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + offset)
+            return _capsule_pointer(capsule, name) + offset
     raise TypeError("it has no __dlpack__ method, and is not an unused DLPack capsule")
+
+
+def _type_code(capsule: object) -> ctypes.c_uint8:
+    return ctypes.c_uint8.from_address(_tensor_in(capsule) + _TYPE_CODE_OFFSET)
+
+
+def device_of(capsule: object) -> "ctypes.Array[ctypes.c_int32]":
+    """The device's type and index, in the capsule's own memory."""
+    return (ctypes.c_int32 * 2).from_address(_tensor_in(capsule) + _DEVICE_OFFSET)
 
 
 class _Producer:
@@ -50,30 +63,48 @@ def to_capsule(array: Array, **options: Any) -> object:
     return capsule
 
 
+def locate(source: Any, what: str) -> Device:
+    """Where the memory of a DLPack producer or capsule is."""
+    with refusals(source, what):
+        if hasattr(source, "__dlpack_device__"):
+            kind, index = map(int, source.__dlpack_device__())
+        else:
+            kind, index = HOST if hasattr(source, "__dlpack__") else device_of(source)
+    if kind not in _KINDS:
+        raise Error(f"{what} is on a device of DLPack type {kind}; copy it to the CPU first")
+    return Device(_KINDS[kind], index)
+
+
 def to_array(source: Any, what: str) -> Array:
-    """An array over the memory of a DLPack producer or capsule, which it keeps alive."""
-    if hasattr(source, "__dlpack_device__"):
-        kind, index = map(int, source.__dlpack_device__())
-        if kind not in (_HOST[0], _PINNED_HOST_TYPE):
-            names = {number: name for name, number in DLPACK_TYPES.items()}
-            place = f"{names.get(kind, f'DLPack type {kind}')}:{index}"
-            raise Error(f"{what} is on the device {place}; copy it to the CPU first")
+    """An array over the host memory of a DLPack producer or capsule, which it keeps alive."""
+    with refusals(source, what):
+        return consume(export(source))
+
+
+def export(source: Any, **options: object) -> object:
+    if not hasattr(source, "__dlpack__"):
+        return source
     try:
-        capsule = _export(source) if hasattr(source, "__dlpack__") else source
-        code = _type_code(capsule)
-        if code.value != _BFLOAT:
-            return np.from_dlpack(_Producer(capsule))
-        code.value = _UINT
-        return np.from_dlpack(_Producer(capsule)).view(dtypes.to_numpy("bfloat16"))
+        return source.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # A producer from before DLPack 1.0.
+        return source.__dlpack__(**options)
+
+
+def consume(capsule: object) -> Array:
+    code = _type_code(capsule)
+    if code.value != _BFLOAT:
+        return np.from_dlpack(_Producer(capsule))
+    code.value = _UINT
+    return np.from_dlpack(_Producer(capsule)).view(dtypes.to_numpy("bfloat16"))
+
+
+@contextmanager
+def refusals(source: object, what: str) -> Generator[None]:
+    """Turns what a producer or NumPy raises into an `Error`."""
+    try:
+        yield
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(
             f"cannot share the memory of {what}, a {type(source).__name__}: {error}; pass a "
             "tw.Tensor, a NumPy array or a plain tensor of another library"
         ) from None
-
-
-def _export(source: Any) -> object:
-    try:
-        return source.__dlpack__(max_version=(1, 0))
-    except TypeError:  # A producer from before DLPack 1.0.
-        return source.__dlpack__()

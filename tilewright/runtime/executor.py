@@ -1,29 +1,40 @@
 """An executor: one function with its tensors bound, to be run again and again."""
 
-import math
 import operator
 import threading
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
-from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.context import Context
-from tilewright.runtime.entry import Entry
+from tilewright.runtime.buffers import Buffer, copy_into, copy_to, on_host, prefix, start_of
+from tilewright.runtime.device import Device
 from tilewright.runtime.functions import Function, FunctionSet
-from tilewright.runtime.interpreter import Interpreter
-from tilewright.runtime.memory import address, aligned_copy
 from tilewright.runtime.params import load_param_dict
 from tilewright.runtime.program import TensorInfo
 from tilewright.runtime.signature import Shape, Signature, borrowed, check_shape, typed
 from tilewright.runtime.tensor import Tensor
-from tilewright.runtime.weights import some_of
+from tilewright.runtime.weights import Weights, some_of
 
 Key: TypeAlias = int | str
 """An input's or an output's index or name."""
+
+
+class BoundEntry(Protocol):
+    """The steps of `Entry` and `CudaEntry`. Each takes and makes arrays of its own device."""
+
+    early_outputs: list[int]
+    late_outputs: list[int]
+
+    def bind_shapes(self, shapes: list[Shape]) -> None: ...
+    def bind_inputs(self, arrays: Sequence[Any]) -> None: ...
+    def bind_output(self, index: int, array: Any) -> None: ...
+    def invoke(self) -> None: ...
+    def output_shape(self, index: int) -> Shape: ...
+    def new_output(self, index: int) -> Buffer: ...
+    def copy_output(self, index: int) -> Buffer: ...
 
 
 class _Port:
@@ -35,11 +46,11 @@ class _Port:
         self.info = info
         self.bind(None)
 
-    def bind(self, array: Array | None, *, lent: bool = False) -> None:
+    def bind(self, array: Buffer | None, *, lent: bool = False) -> None:
         self.array = array
         self.lent = lent
         """Whether the memory is the caller's."""
-        self.start = 0 if array is None else address(array)
+        self.start = 0 if array is None else start_of(array)
         self.end = 0 if array is None else self.start + array.nbytes
 
     def __str__(self) -> str:
@@ -99,11 +110,11 @@ class Executor(FunctionSet):
     )
 
     def __init__(
-        self, signature: Signature, context: Context, interpreter: Interpreter | None = None
+        self, signature: Signature, weights: Weights, entry: BoundEntry, device: Device
     ) -> None:
-        super().__init__()
-        self._weights = context.weights
-        self._entry = Entry(signature, context, interpreter)
+        super().__init__(device)
+        self._weights = weights
+        self._entry = entry
         self._inputs = _Ports("input", signature.function.inputs)
         self._outputs = _Ports("output", signature.function.outputs)
         self._late = [self._outputs[index] for index in self._entry.late_outputs]
@@ -111,8 +122,8 @@ class Executor(FunctionSet):
         self._prepared = False
         self._changed = False
         """Whether anything was set since the last run."""
-        self._results: dict[int, Array] | None = None
-        self._early_results: dict[int, Array] = {}
+        self._results: dict[int, Buffer] | None = None
+        self._early_results: dict[int, Buffer] = {}
 
     def set_input(self, key: Key, value: object) -> None:
         """Copy a value to an input, or to the weight of that name."""
@@ -126,16 +137,16 @@ class Executor(FunctionSet):
             for target, array in checked:
                 self._changed = True
                 if isinstance(target, str):
-                    self._weights.replace(target, array)
+                    self._weights.replace(target, on_host(array))
                 elif target.array is None or target.lent or target.array.shape != array.shape:
-                    self._bind(target, aligned_copy(array, shared=False))
+                    self._bind(target, copy_to(array, self.device))
                 else:
-                    target.array[...] = array
+                    copy_into(target.array, array)
 
     def set_input_zero_copy(self, key: Key, value: object) -> None:
         """Read an input from the caller's memory, at every run until it is set again."""
         port = self._inputs.find(key)
-        array = borrowed(port.info, value, "input", written=port.info.written)
+        array = borrowed(port.info, value, "input", written=port.info.written, device=self.device)
         check_shape(port.info, array.shape)
         with self._lock:
             self._bind(port, array, lent=True)
@@ -146,10 +157,10 @@ class Executor(FunctionSet):
         If its shape depends on the data, any large enough buffer will do.
         """
         port = self._outputs.find(key)
-        array = borrowed(port.info, value, "output", written=True)
+        array = borrowed(port.info, value, "output", written=True, device=self.device)
         if port not in self._late:
             check_shape(port.info, array.shape, "output")
-        start = address(array)
+        start = start_of(array)
         end = start + array.nbytes
         with self._lock:
             for other in self._inputs:
@@ -219,7 +230,7 @@ class Executor(FunctionSet):
     def _functions(self) -> Mapping[str, Function]:
         return {name: getattr(self, name) for name in self.EXPORTED}
 
-    def _checked(self, key: Key, value: object) -> tuple[_Port | str, Array]:
+    def _checked(self, key: Key, value: object) -> tuple[_Port | str, Buffer]:
         if isinstance(key, str) and key not in self._inputs.by_name:
             if key in self._weights:
                 return key, self._weights.checked(key, value)
@@ -229,7 +240,7 @@ class Executor(FunctionSet):
         check_shape(port.info, array.shape)
         return port, array
 
-    def _bind(self, port: _Port, array: Array, *, lent: bool = False) -> None:
+    def _bind(self, port: _Port, array: Buffer, *, lent: bool = False) -> None:
         port.bind(array, lent=lent)
         self._prepared, self._changed = False, True
 
@@ -254,7 +265,7 @@ class Executor(FunctionSet):
         self._refuse_overlaps()
         self._prepared = True
 
-    def _place(self, port: _Port) -> Array:
+    def _place(self, port: _Port) -> Buffer:
         """Give an output its memory."""
         shape = self._entry.output_shape(port.index)
         array = port.array if port.lent else None
@@ -285,12 +296,12 @@ class Executor(FunctionSet):
             if written:
                 furthest_written = port
 
-    def _with_late_results(self) -> dict[int, Array]:
+    def _with_late_results(self) -> dict[int, Buffer]:
         results = dict(self._early_results)
         for port in self._late:
             if port.array is None:
                 results[port.index] = self._entry.copy_output(port.index)
             else:
                 shape = self._entry.output_shape(port.index)
-                results[port.index] = port.array.reshape(-1)[: math.prod(shape)].reshape(shape)
+                results[port.index] = prefix(port.array, shape)
         return results

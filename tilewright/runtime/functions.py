@@ -15,7 +15,9 @@ Function: TypeAlias = Callable[..., Any]
 
 
 class FunctionSet(ABC):
-    def __init__(self) -> None:
+    def __init__(self, device: Device = CPU) -> None:
+        self.device = device
+        """Where its functions run, unless they are told otherwise."""
         self._imports: list[FunctionSet] = []
 
     @abstractmethod
@@ -61,17 +63,18 @@ class FunctionSet(ABC):
     def time_evaluator(
         self,
         name: str,
-        device: Device = CPU,
+        device: Device | None = None,
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: float = 0,
     ) -> Callable[..., BenchmarkResult]:
         """A function that takes the same arguments as `self[name]`, and times it."""
-        usable(device)
+        device = usable(device or self.device)
+        device = device if device.kind == "cuda" else usable(self.device)
         function = self[name]
 
         def evaluate(*arguments: object) -> BenchmarkResult:
-            return measure(partial(function, *arguments), number, repeat, min_repeat_ms)
+            return measure(partial(function, *arguments), number, repeat, min_repeat_ms, device)
 
         return evaluate
 

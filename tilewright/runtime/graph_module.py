@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 from tilewright.errors import Error
 from tilewright.runtime.debug import Step
-from tilewright.runtime.device import CPU, Device
+from tilewright.runtime.device import Device
 from tilewright.runtime.executor import Key
 from tilewright.runtime.functions import Function, FunctionSet
 from tilewright.runtime.signature import Shape
@@ -55,7 +55,7 @@ class GraphModule:
         self._get_output: Callable[..., Tensor] = module["get_output"]
 
     @classmethod
-    def create(cls, graph_json: str, code: FunctionSet, device: Device = CPU) -> Self:
+    def create(cls, graph_json: str, code: FunctionSet, device: Device | None = None) -> Self:
         """From the parts of `graph_json, code, params = lib`. Follow with `set_input(**params)`."""
         try:
             matches = json.loads(graph_json) == json.loads(code["get_graph_json"]())
@@ -69,7 +69,7 @@ class GraphModule:
         return cls(cls._executor(code, device))
 
     @staticmethod
-    def _executor(code: FunctionSet, device: Device) -> FunctionSet:
+    def _executor(code: FunctionSet, device: Device | None) -> FunctionSet:
         return code["default"](device)
 
     def __getitem__(self, name: str) -> Function:
@@ -134,7 +134,7 @@ class GraphModule:
 
     def benchmark(
         self,
-        device: Device = CPU,
+        device: Device | None = None,
         *,
         repeat: int = 5,
         number: int = 5,
@@ -153,7 +153,7 @@ class DebugGraphModule(GraphModule):
     _MADE_BY = "lib['debug_create']('default', device)"
 
     @staticmethod
-    def _executor(code: FunctionSet, device: Device) -> FunctionSet:
+    def _executor(code: FunctionSet, device: Device | None) -> FunctionSet:
         return code["debug_create"]("default", device)
 
     def get_steps(self) -> list[Step]:
@@ -172,3 +172,18 @@ class DebugGraphModule(GraphModule):
         """The kernel calls with their median times, after setting any inputs that are given."""
         self._load_params(inputs)
         return self.module["profile"](repeat)
+
+
+class CudaGraphModule(GraphModule):
+    """Captures the launches once, and replays them. Wraps `lib["cuda_graph_create"](device)`."""
+
+    _REQUIRED = "get_num_captures"
+    _MADE_BY = "lib['cuda_graph_create'](device)"
+
+    @staticmethod
+    def _executor(code: FunctionSet, device: Device | None) -> FunctionSet:
+        return code["cuda_graph_create"](device)
+
+    def get_num_captures(self) -> int:
+        """How many graphs it has captured. Once this stops growing, runs only replay."""
+        return self.module["get_num_captures"]()

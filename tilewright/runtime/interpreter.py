@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from tilewright import dtypes
-from tilewright.dtypes import Array
 from tilewright.runtime import abi
 from tilewright.runtime import program as vm
+from tilewright.runtime.buffers import Buffer
 from tilewright.runtime.context import Context
 from tilewright.runtime.memory import view_at
 
-Observer: TypeAlias = Callable[[vm.Call, float, Sequence[Array]], None]
+Observer: TypeAlias = Callable[[vm.Call, float, Sequence[Buffer]], None]
 """Gets a call, its seconds and the tensors that it wrote, which are valid only until it returns."""
 
 _OPERATORS: dict[vm.Operator, Callable[[int, int], int]] = {

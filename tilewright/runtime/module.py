@@ -13,9 +13,11 @@ from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.code import Code, Symbols
-from tilewright.runtime.context import Context
+from tilewright.runtime.cuda.code import CudaCode
+from tilewright.runtime.cuda.executor import CudaGraphExecutor
+from tilewright.runtime.cuda.runner import CudaRunner
 from tilewright.runtime.debug import DebugExecutor
-from tilewright.runtime.device import CPU, Device, usable
+from tilewright.runtime.device import CPU, Device, cuda, usable
 from tilewright.runtime.executor import Executor
 from tilewright.runtime.files.export import export
 from tilewright.runtime.functions import Function, FunctionSet
@@ -31,16 +33,21 @@ from tilewright.runtime.weights import Weights, some_of
 class Module(FunctionSet):
     """Code and weights. The code is loaded at the first run, so any machine can export it."""
 
-    def __init__(self, artifact: Artifact, code: Code) -> None:
-        super().__init__()
+    def __init__(self, artifact: Artifact, code: Code | CudaCode) -> None:
+        super().__init__(cuda(0) if isinstance(code, CudaCode) else CPU)
         self.artifact = artifact
-        self.runner = Runner(code, Weights(artifact.program.weights, artifact.weights))
+        weights = self._new_weights()
+        self.runner = (
+            CudaRunner(code, weights) if isinstance(code, CudaCode) else Runner(code, weights)
+        )
 
     @classmethod
     def from_artifact(cls, artifact: Artifact, symbols: Symbols | None = None) -> Module:
         """`symbols` is a loaded library with the artifact's code and support, in place of a JIT."""
         artifact = replace(artifact, weights=tuple(map(as_aligned, artifact.weights)))
-        return cls(artifact, Code(artifact, symbols))
+        return cls(
+            artifact, CudaCode(artifact) if artifact.machine.gpu else Code(artifact, symbols)
+        )
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -53,8 +60,7 @@ class Module(FunctionSet):
 
     def run(self, inputs: Mapping[str, object]) -> list[Array]:
         """The model's outputs in order, as new arrays. Several threads may call this at once."""
-        main = self._main
-        return self.runner.call(main, main.by_name(inputs))
+        return self.runner.run(self._main, inputs)
 
     def get_source(self) -> str:
         """The generated code, as text."""
@@ -83,6 +89,17 @@ class Module(FunctionSet):
             )
         export(self.artifact, Path(path), cc)
 
+    def checked_device(self, device: Device | str | None) -> Device:
+        """The device, if the code can run there. `None` is the CPU or the first GPU."""
+        found = usable(device or self.device)
+        if found.kind != self.device.kind:
+            other = "cuda" if found.kind == "cuda" else "llvm"
+            raise Error(
+                f"the module was compiled for '{self.artifact.machine.target}', so it cannot run "
+                f"on {found}; pass tw.{self.device.kind}(), or compile with the target '{other}'"
+            )
+        return found
+
     def __iter__(self) -> Iterator[Any]:
         """`graph_json, code, params = lib`"""
         return iter((self.get_graph_json(), self.remove_params(), self.get_params()))
@@ -108,22 +125,36 @@ class Module(FunctionSet):
         return {
             "default": self._create_executor,
             "debug_create": self._create_debug_executor,
+            "cuda_graph_create": self._create_cuda_graph_executor,
             "get_graph_json": self.get_graph_json,
             "get_graph_params": self.get_params,
             "remove_params": self.remove_params,
             **{name: partial(runner.call_with_tensors, s) for name, s in runner.signatures.items()},
         }
 
-    def _create_executor(self, device: Device = CPU) -> Executor:
-        return Executor(self._main, self._private_context(device))
+    def _create_executor(self, device: Device | None = None) -> Executor:
+        main, weights, device = self._main, self._new_weights(), self.checked_device(device)
+        return Executor(main, weights, self.runner.entry(main, weights, device), device)
 
-    def _create_debug_executor(self, name: str = "default", device: Device = CPU) -> DebugExecutor:
+    def _create_debug_executor(
+        self, name: str = "default", device: Device | None = None
+    ) -> DebugExecutor:
         if name != "default":
             raise Error(f"there is no executor {name!r}; call debug_create('default', device)")
-        return DebugExecutor(self._main, self._private_context(device))
+        main, weights, device = self._main, self._new_weights(), self.checked_device(device)
+        make_entry = partial(self.runner.entry, main, weights, device)
+        return DebugExecutor(self.artifact.program, main, weights, make_entry, device)
 
-    def _private_context(self, device: Device) -> Context:
-        """It has its own table of the same arrays, so that `load_params` changes nothing else."""
-        usable(device)
-        weights = Weights(self.artifact.program.weights, self.artifact.weights)
-        return Context(self.runner.code, weights)
+    def _create_cuda_graph_executor(self, device: Device | None = None) -> CudaGraphExecutor:
+        if not isinstance(self.runner, CudaRunner):
+            raise Error(
+                f"the module was compiled for '{self.artifact.machine.target}', which has no CUDA "
+                "graphs; compile with the target 'cuda', or use lib['default']"
+            )
+        main, weights, device = self._main, self._new_weights(), self.checked_device(device)
+        entry = self.runner.entry(main, weights, device, capturing=True)
+        return CudaGraphExecutor(main, weights, entry, device)
+
+    def _new_weights(self) -> Weights:
+        """A table of its own over the same arrays, so that `load_params` changes nothing else."""
+        return Weights(self.artifact.program.weights, self.artifact.weights)

@@ -209,6 +209,10 @@ class Program:
     storages: int
     """How many storage slots a context needs."""
 
+    def message(self, error: int, values: Sequence[int]) -> str:
+        first, *rest = self.errors[error]
+        return first + "".join(f"{value}{piece}" for value, piece in zip(values, rest))
+
 
 def walk(instructions: Sequence[Instruction]) -> Iterator[Instruction]:
     """Every instruction in program order, those in branches and loops too."""

@@ -1,14 +1,16 @@
 """Calls a program's functions from any number of threads."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 
 from tilewright.dtypes import Array
 from tilewright.runtime.code import Code
 from tilewright.runtime.context import Context
+from tilewright.runtime.device import Device
 from tilewright.runtime.entry import Entry
-from tilewright.runtime.interpreter import Interpreter
-from tilewright.runtime.program import PACKED
-from tilewright.runtime.signature import Signature
+from tilewright.runtime.interpreter import Interpreter, Observer
+from tilewright.runtime.signature import Signature, overload
 from tilewright.runtime.tensor import Tensor
 from tilewright.runtime.weights import Weights
 
@@ -23,6 +25,25 @@ class Runner:
         self._stepping = stepping
         # `pop` and `append` are atomic, so there is no lock to wait for, or for a fork to catch.
         self._idle: list[tuple[Context, dict[Signature, Entry]]] = []
+
+    def on(self, device: Device, *, stepping: bool = False) -> Runner:
+        """The runner for a virtual machine."""
+        return Runner(self.code, self.weights, stepping=True) if stepping else self
+
+    def entry(
+        self,
+        signature: Signature,
+        weights: Weights,
+        device: Device,
+        observer: Observer | None = None,
+    ) -> Entry:
+        """For an executor, with its own context and table of weights."""
+        context = Context(self.code, weights)
+        interpreter = Interpreter(signature.function, context, observer) if observer else None
+        return Entry(signature, context, interpreter)
+
+    def run(self, signature: Signature, inputs: Mapping[str, object]) -> list[Array]:
+        return self.call(signature, signature.by_position(signature.in_order(inputs)))
 
     def call(self, signature: Signature, arrays: Sequence[Array]) -> list[Array]:
         try:
@@ -39,9 +60,7 @@ class Runner:
             self._idle.append(lent)
 
     def call_with_tensors(self, signature: Signature, *tensors: object) -> tuple[Tensor, ...]:
-        if len(tensors) != len(signature.function.inputs):
-            twin = self.signatures.get(signature.function.name + PACKED)
-            signature = twin if twin and len(twin.function.inputs) == len(tensors) else signature
+        signature = overload(self.signatures, signature, len(tensors))
         return tuple(map(Tensor, self.call(signature, signature.by_position(tensors))))
 
     def _new_context(self) -> tuple[Context, dict[Signature, Entry]]:

@@ -8,10 +8,13 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.runtime.buffers import Buffer, device_of, is_writeable, on_host
+from tilewright.runtime.cuda.array import DeviceArray
+from tilewright.runtime.device import CPU, Device
 from tilewright.runtime.listing import format_type
 from tilewright.runtime.memory import aligned_copy
-from tilewright.runtime.program import Function, TensorInfo
-from tilewright.runtime.tensor import Tensor, host_array, own_array, shared_array
+from tilewright.runtime.program import PACKED, Function, TensorInfo
+from tilewright.runtime.tensor import Tensor, as_array, own_array, shared_array
 from tilewright.runtime.weights import some_of
 
 Shape: TypeAlias = tuple[int, ...]
@@ -19,12 +22,14 @@ Shape: TypeAlias = tuple[int, ...]
 _READY = 0x101  # NumPy's flags C_CONTIGUOUS and ALIGNED.
 
 
-def typed(info: TensorInfo, value: object, role: str = "input") -> Array:
-    """The value as an array of the right element type, in any layout."""
+def typed(info: TensorInfo, value: object, role: str = "input") -> Buffer:
+    """The value as an array of the right element type, in any layout and on any device."""
     what = f"{role} '{info.name}'"
-    dtype = dtypes.to_numpy(info.dtype)
-    array = host_array(value, what, dtype)
-    if array.dtype != dtype and array.dtype.name != info.dtype:
+    return _of_type(info, as_array(value, what, dtypes.to_numpy(info.dtype)), what)
+
+
+def _of_type(info: TensorInfo, array: Buffer, what: str) -> Buffer:
+    if array.dtype != dtypes.to_numpy(info.dtype) and array.dtype.name != info.dtype:
         raise Error(
             f"{what} must be {info.dtype}, but is {array.dtype.name}; convert it with "
             f".astype('{info.dtype}')"
@@ -32,18 +37,35 @@ def typed(info: TensorInfo, value: object, role: str = "input") -> Array:
     return array
 
 
-def borrowed(info: TensorInfo, value: object, role: str, *, written: bool) -> Array:
-    """An array over the caller's own memory, which kernels must be able to use as it is."""
+def borrowed(
+    info: TensorInfo, value: object, role: str, *, written: bool, device: Device | None = None
+) -> Buffer:
+    """A row-major array over the caller's own memory, which must be on `device` if one is given."""
     what = f"{role} '{info.name}'"
-    array = typed(info, shared_array(value, what), role)
-    if array.flags.num & _READY != _READY or not array.dtype.isnative:
+    array = _of_type(info, shared_array(value, what), what)
+    if device is not None and (found := device_of(array)) != device:
+        raise Error(
+            f"{what} is used in place, so it must be on {device}, but is on {found}; copy it "
+            f"there with tw.tensor(x, '{device}')"
+        )
+    if not isinstance(array, DeviceArray) and not _is_ready(array):
         raise Error(
             f"{what} is used in place, so it must be contiguous in row-major order, aligned to its "
             "elements and in native byte order; tw.tensor makes such a copy"
         )
-    if written and not array.flags.writeable:
+    if written and not is_writeable(array):
         raise Error(f"{what} is written to, but is read-only; pass a tensor from tw.empty")
     return array
+
+
+def _is_ready(array: Array) -> bool:
+    return array.flags.num & _READY == _READY and array.dtype.isnative
+
+
+def _overlap(first: Buffer, second: Buffer) -> bool:
+    if isinstance(first, DeviceArray):
+        return isinstance(second, DeviceArray) and first.overlaps(second)
+    return not isinstance(second, DeviceArray) and np.may_share_memory(first, second)
 
 
 def check_shape(info: TensorInfo, shape: Shape, role: str = "input") -> None:
@@ -70,8 +92,8 @@ class Signature:
         self._dtypes = [dtypes.to_numpy(info.dtype) for info in function.inputs]
         self._written = [index for index, info in enumerate(function.inputs) if info.written]
 
-    def by_name(self, inputs: Mapping[str, object]) -> list[Array]:
-        """Arrays that kernels can read, in the function's order."""
+    def in_order(self, inputs: Mapping[str, object]) -> list[object]:
+        """A dictionary's values, in the function's order."""
         if not isinstance(cast(object, inputs), (dict, Mapping)):  # The first is the quick test.
             raise Error(
                 f"the inputs must be a dictionary, not a {type(inputs).__name__}; its keys are "
@@ -83,14 +105,18 @@ class Signature:
             raise self._wrong_names(inputs) from None
         if len(inputs) != len(values):
             raise self._wrong_names(inputs)
-        return self.by_position(values)
+        return values
 
-    def by_position(self, values: Sequence[Any]) -> list[Array]:
-        if len(values) != len(self._dtypes):
+    def check_count(self, count: int) -> None:
+        if count != len(self._names):
             raise Error(
-                f"'{self.function.name}' got {len(values)} tensors, but takes {len(self._names)}; "
+                f"'{self.function.name}' got {count} tensors, but takes {len(self._names)}; "
                 f"pass {some_of(self._names)}"
             )
+
+    def by_position(self, values: Sequence[Any]) -> list[Array]:
+        """Arrays that the CPU's kernels can use."""
+        self.check_count(len(values))
         arrays: list[Any] = [own_array(v) if type(v) is Tensor else v for v in values]
         for index, dtype in enumerate(self._dtypes):
             value = arrays[index]
@@ -101,7 +127,9 @@ class Signature:
             ):
                 arrays[index] = self._convert(self.function.inputs[index], values[index])
         for index in self._written:
-            arrays[index] = self._in_place(index, values[index], arrays)
+            info = self.function.inputs[index]
+            arrays[index] = borrowed(info, values[index], "argument", written=True, device=CPU)
+            self.check_apart(index, arrays)
         return arrays
 
     def check_shapes(self, shapes: Sequence[Shape]) -> None:
@@ -120,22 +148,18 @@ class Signature:
                             "independent"
                         )
 
-    def _convert(self, info: TensorInfo, value: object) -> Array:
-        array = typed(info, value)
-        if array.flags.num & _READY == _READY and array.dtype.isnative:
-            return array
-        return aligned_copy(array, shared=False)
-
-    def _in_place(self, index: int, value: object, arrays: Sequence[Array]) -> Array:
+    def check_apart(self, index: int, arrays: Sequence[Buffer]) -> None:
         """Kernels assume that what they write is none of their other arguments."""
-        array = borrowed(self.function.inputs[index], value, "argument", written=True)
         for other, name in enumerate(self._names):
-            if other != index and np.may_share_memory(array, arrays[other]):
+            if other != index and _overlap(arrays[index], arrays[other]):
                 raise Error(
                     f"argument '{self._names[index]}' is written to, but overlaps argument "
                     f"'{name}'; pass separate tensors"
                 )
-        return array
+
+    def _convert(self, info: TensorInfo, value: object) -> Array:
+        array = on_host(typed(info, value))
+        return array if _is_ready(array) else aligned_copy(array, shared=False)
 
     def _wrong_names(self, inputs: Mapping[str, object]) -> Error:
         missing = [name for name in self._names if name not in inputs]
@@ -143,3 +167,11 @@ class Signature:
         problems = [f"missing input {some_of(missing)}"] if missing else []
         problems += [f"unknown input {some_of(unknown)}"] if unknown else []
         return Error(f"{' and '.join(problems)}; pass exactly {some_of(self._names)}")
+
+
+def overload(signatures: Mapping[str, Signature], signature: Signature, count: int) -> Signature:
+    """A function's twin for packed weights, if only that takes `count` tensors."""
+    if count == len(signature.function.inputs):
+        return signature
+    twin = signatures.get(signature.function.name + PACKED)
+    return twin if twin and len(twin.function.inputs) == count else signature

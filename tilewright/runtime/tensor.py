@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,8 +13,12 @@ from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime import dlpack
+from tilewright.runtime.buffers import Buffer, copy_into, copy_to, device_of, is_writeable, on_host
+from tilewright.runtime.cuda import exchange
+from tilewright.runtime.cuda.array import DeviceArray
+from tilewright.runtime.cuda.driver import open_gpu
 from tilewright.runtime.device import CPU, DLPACK_TYPES, Device, cpu, usable
-from tilewright.runtime.memory import aligned_copy, aligned_empty
+from tilewright.runtime.memory import aligned_empty
 
 __all__ = ["Device", "Tensor", "cpu", "empty", "from_dlpack", "tensor"]
 
@@ -24,7 +28,7 @@ class Tensor:
 
     __slots__ = ("__weakref__", "_array")
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: Buffer) -> None:
         """Shares the array's memory."""
         self._array = array
 
@@ -38,23 +42,23 @@ class Tensor:
 
     @property
     def device(self) -> Device:
-        return CPU
+        return device_of(self._array)
 
     def numpy(self) -> Array:
-        """A copy of the contents. `np.asarray(tensor)` shares them instead."""
-        return self._array.copy()
+        """A copy of the contents. On the CPU, `np.asarray(tensor)` shares them instead."""
+        return self._array.numpy() if isinstance(self._array, DeviceArray) else self._array.copy()
 
     def copyfrom(self, source: object) -> Tensor:
         """Overwrite the contents with those of an array or tensor of the same shape and type."""
-        array = host_array(source, "the source", self._array.dtype)
+        array = as_array(source, "the source", self._array.dtype)
         if (array.shape, array.dtype.name) != (self.shape, self.dtype):
             raise Error(
                 f"cannot copy {array.dtype.name}{list(array.shape)} into a tensor of "
                 f"{self.dtype}{list(self.shape)}; the shape and element type must be the same"
             )
-        if not self._array.flags.writeable:
+        if not is_writeable(self._array):
             raise Error("cannot copy into a read-only tensor; make a new one with tw.tensor")
-        self._array[...] = array
+        copy_into(self._array, array)
         return self
 
     def copyto(self, target: Tensor | Device) -> Tensor:
@@ -62,35 +66,50 @@ class Tensor:
         return target.copyfrom(self) if isinstance(target, Tensor) else tensor(self, target)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if isinstance(self._array, DeviceArray):
+            raise Error(f"NumPy cannot share a tensor on {self.device}; copy it with .numpy()")
         # A view, so that setting its `shape` or its flags leaves this tensor alone.
         return np.array(self._array.view(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if isinstance(self._array, DeviceArray):
+            return exchange.to_capsule(self._array, **options)
         return dlpack.to_capsule(self._array, **options)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, object]:
+        if not isinstance(self._array, DeviceArray):
+            raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
+        return exchange.to_interface(self._array)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_TYPES[self.device.kind], self.device.index
 
     def __repr__(self) -> str:
-        return f"<tw.Tensor {self.dtype}{list(self.shape)} on {self.device}>\n{self._array}"
+        title = f"<tw.Tensor {self.dtype}{list(self.shape)} on {self.device}>"
+        return f"{title}\n{on_host(self._array)}"
 
 
 def tensor(source: object, device: Device | str = CPU) -> Tensor:
     """A copy of an array, a tensor or a nested list, on a device."""
-    usable(device)
-    array = host_array(source, "the tensor's data")
+    device = usable(device)
+    array = as_array(source, "the tensor's data")
     _element_type(array.dtype)
-    return Tensor(aligned_copy(array, shared=False))
+    return Tensor(copy_to(array, device))
 
 
 def empty(
     shape: int | Sequence[int], dtype: DTypeLike = "float32", device: Device | str = CPU
 ) -> Tensor:
     """An uninitialized tensor."""
-    usable(device)
+    device = usable(device)
     element = _element_type(dtype)
     try:
         sizes = [operator.index(n) for n in (shape if isinstance(shape, Sequence) else [shape])]
+        if any(size < 0 for size in sizes):
+            raise ValueError("a size is negative")
+        if device.kind == "cuda":
+            return Tensor(DeviceArray.empty(open_gpu(device.index), sizes, element))
         return Tensor(aligned_empty(sizes, element, shared=False))
     except (MemoryError, OSError, OverflowError, TypeError, ValueError) as error:
         raise Error(
@@ -100,30 +119,44 @@ def empty(
 
 
 def from_dlpack(source: object) -> Tensor:
-    """A tensor that shares the memory of a NumPy array, a PyTorch tensor or a DLPack capsule."""
+    """A tensor that shares the memory of a DLPack producer or capsule, or of a CUDA array."""
     array = shared_array(source, "the argument")
     _element_type(array.dtype)
     return Tensor(array)
 
 
-def own_array(tensor: Tensor) -> Array:
+def own_array(tensor: Tensor) -> Buffer:
     """The tensor's array itself, for a caller that will neither keep it nor reshape it."""
     return tensor._array  # pyright: ignore[reportPrivateUsage]
 
 
-def shared_array(source: Any, what: str) -> Array:
+def shared_array(source: Any, what: str) -> Buffer:
     """An array of our own over `source`'s memory. `what` names it in errors."""
-    if isinstance(source, np.ndarray | Tensor):
-        return np.asarray(source).view()  # pyright: ignore[reportUnknownArgumentType]
+    if isinstance(source, Tensor):
+        source = own_array(source)
+    if isinstance(source, np.ndarray):
+        return np.asarray(cast(Array, source)).view()
+    if isinstance(source, DeviceArray):
+        return source
+    if not hasattr(source, "__dlpack__") and hasattr(source, "__cuda_array_interface__"):
+        return exchange.from_interface(source, what)
+    device = dlpack.locate(source, what)
+    if device.kind == "cuda":
+        return exchange.from_capsule(source, usable(device).index, what)
     return dlpack.to_array(source, what)
 
 
 def host_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Array:
+    """As `as_array`, but copied to the host if it is on a GPU."""
+    return on_host(as_array(source, what, hint))
+
+
+def as_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Buffer:
     """`source` as an array, shared if it can be.
 
     Python's numbers have no width, so they take the type `hint` if it is of their kind.
     """
-    if hasattr(source, "__dlpack__"):
+    if hasattr(source, "__dlpack__") or hasattr(source, "__cuda_array_interface__"):
         return shared_array(source, what)
     try:
         array = np.asarray(source)

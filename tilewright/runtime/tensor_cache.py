@@ -9,7 +9,6 @@ from pathlib import Path
 from tilewright.errors import Error
 from tilewright.runtime.device import CPU, DLPACK_TYPES, Device, usable
 from tilewright.runtime.files.checkpoint import read_checkpoint
-from tilewright.runtime.memory import aligned_copy
 from tilewright.runtime.registry import register_func
 from tilewright.runtime.tensor import Tensor, tensor
 from tilewright.runtime.weights import some_of
@@ -40,9 +39,9 @@ def load(
     if isinstance(device, int):
         kinds = {number: kind for kind, number in DLPACK_TYPES.items()}
         device = Device(kinds.get(device, f"type {device}"), device_id)
-    usable(device)
+    device = usable(device)
     loaded = {
-        name: Tensor(array if array.flags.aligned else aligned_copy(array))
+        name: Tensor(array) if device == CPU and array.flags.aligned else tensor(array, device)
         for name, array in read_checkpoint(Path(path)).items()
     }
     with _lock:
@@ -58,7 +57,7 @@ def update(name: object, value: object, override: bool = False) -> None:
     """Store a copy, since the caller's memory may be only borrowed."""
     if not isinstance(name, str):
         raise Error(f"a cached tensor's name must be a string, not {type(name).__name__}")
-    copy = tensor(value)
+    copy = tensor(value, value.device if isinstance(value, Tensor) else CPU)
     with _lock:
         if name in _tensors and not override:
             raise Error(f"the tensor cache already has '{name}'; pass override=True to replace it")

@@ -5,28 +5,28 @@ from functools import partial
 from typing import cast
 
 from tilewright.errors import Error
-from tilewright.runtime.device import CPU, Device, usable
+from tilewright.runtime.device import Device
 from tilewright.runtime.functions import Function, FunctionSet
 from tilewright.runtime.listing import format_program
 from tilewright.runtime.module import Module
-from tilewright.runtime.runner import Runner
 
 
 class VirtualMachine(FunctionSet):
     """`vm[name](*tensors)` returns a tuple of new tensors. Several threads may call at once.
 
-    With `stepping`, a Python interpreter takes the place of the native host program.
+    With `stepping`, a Python interpreter takes the place of the native host program, as it always
+    does on a GPU.
     """
 
-    def __init__(self, lib: Module, device: Device = CPU, *, stepping: bool = False) -> None:
-        super().__init__()
+    def __init__(
+        self, lib: Module, device: Device | None = None, *, stepping: bool = False
+    ) -> None:
         if not isinstance(cast(object, lib), Module):
             raise Error(
                 f"cannot run a {type(lib).__name__}; pass a module that is compiled or loaded"
             )
-        self.device = usable(device)
-        runner = lib.runner
-        self._runner = Runner(runner.code, runner.weights, stepping=True) if stepping else runner
+        super().__init__(lib.checked_device(device))
+        self._runner = lib.runner.on(self.device, stepping=stepping)
 
     def as_text(self) -> str:
         """A listing of the program."""

@@ -41,6 +41,8 @@ class Weights:
         self._infos = infos
         self._indices = {key: index for index, key in enumerate(weight_keys(infos))}
         self._arrays: dict[int, Array] = {}
+        self.version = 0
+        """It grows whenever a weight is set."""
         self.table = (ctypes.c_void_p * len(infos))()
         for index, array in enumerate(arrays):
             self._store(index, array)
@@ -55,6 +57,10 @@ class Weights:
             for key, index in self._indices.items()
             if index in self._arrays
         }
+
+    def by_index(self) -> dict[int, Array]:
+        """Each is the same object until that weight is set again."""
+        return dict(self._arrays)
 
     def require_all(self) -> None:
         if len(self._arrays) < len(self._infos):
@@ -96,3 +102,4 @@ class Weights:
         view.flags.writeable = False
         self._arrays[index] = view
         self.table[index] = address(view)
+        self.version += 1

@@ -45,17 +45,17 @@ def link(artifact: Artifact, output: Path, cc: str | None) -> None:
     """Write the library. Its folder must be a scratch one, since the parts are left there."""
     compiler = _find_compiler(artifact.machine.triple, cc)
     folder = output.parent
-    with open(os.devnull, "wb") as nowhere:  # The tables need the weights' place and checksum.
-        weights = archive.write(nowhere, artifact)
-    parts = {
-        "code.o": artifact.code,
-        "support.o": artifact.support,
-        "tables.c": tables_source(artifact, weights).encode(),
-        "placeholder.s": _PLACEHOLDER.encode(),
-    }
+    parts = {"placeholder.s": _PLACEHOLDER.encode()}
+    interface: list[str] = []
+    if not artifact.machine.gpu:  # A library for CUDA only carries the archive.
+        with open(os.devnull, "wb") as nowhere:  # The tables need the weights' place and checksum.
+            weights = archive.write(nowhere, artifact)
+        tables = tables_source(artifact, weights).encode()
+        parts = {"code.o": artifact.code, "support.o": artifact.support, "tables.c": tables} | parts
+        interface = [f"-I{capi.SOURCES}", *capi.compiler_flags(), "-lm"]
     for name, data in {**parts, "layout.ld": _LAYOUT.encode()}.items():
         (folder / name).write_bytes(data)
-    command = [*compiler, *_FLAGS, f"-I{capi.SOURCES}", *parts, *capi.compiler_flags(), "-lm"]
+    command = [*compiler, *_FLAGS, *parts, *interface]
     result = subprocess.run(
         [*command, "-o", output.name],
         cwd=folder,

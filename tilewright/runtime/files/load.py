@@ -44,7 +44,10 @@ def _load(file: BufferedReader) -> Module:
             "it is not a .so or an uncompressed .tar from export_library, or it is damaged; "
             "for an ONNX model, use tw.compile"
         )
-    check_machine(reader.machine())
+    machine = reader.machine()
+    if machine.gpu:  # It has no code for the host, and the GPU is checked at the first run.
+        return Module.from_artifact(reader.artifact())
+    check_machine(machine)
     artifact = reader.artifact()
     return Module.from_artifact(artifact, partial(_address, library.load()) if library else None)
 

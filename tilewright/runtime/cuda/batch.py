@@ -1,0 +1,197 @@
+"""Consecutive kernel calls, resolved once for each set of sizes.
+
+All their arguments lie in one array of words, and each word is the sum of two values, such as an
+address and an offset. So new sizes cost one evaluation of each distinct expression, new addresses
+cost one NumPy gather, and a warm run costs only the launches.
+"""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from tilewright.errors import Error
+from tilewright.runtime import program as vm
+from tilewright.runtime.cuda.context import CudaContext
+from tilewright.runtime.cuda.graph import Graph
+from tilewright.runtime.interpreter import evaluate
+
+__all__ = ["Batch", "Batched", "Tables", "mentioned", "require"]
+
+Batched: TypeAlias = vm.Assign | vm.Check | vm.Call
+"""The instructions whose effect on the host depends on nothing but registers."""
+
+Tables: TypeAlias = Mapping[str, Any]
+"""For each space of a `View`, what maps its `base` to an address."""
+
+_Launch: TypeAlias = tuple[Any, tuple[int], tuple[int], memoryview]
+_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value")
+
+_PLANS_KEPT = 64
+_GRAPHS_KEPT = 16
+
+
+def mentioned(*exprs: vm.Expr) -> Iterator[str]:
+    """The registers that expressions read."""
+    for expr in exprs:
+        if isinstance(expr, str):
+            yield expr
+        elif isinstance(expr, tuple):
+            yield from mentioned(*expr[1:])
+
+
+def require(program: vm.Program, check: vm.Check, registers: dict[str, int]) -> None:
+    if not evaluate(check.condition, registers):
+        values = [evaluate(value, registers) for value in check.values]
+        raise Error(program.message(check.error, values))
+
+
+def _remember(kept: OrderedDict[_Key, _Value], key: _Key, value: _Value, limit: int) -> _Value:
+    kept[key] = value
+    kept.move_to_end(key)
+    if len(kept) > limit:
+        kept.popitem(last=False)
+    return value
+
+
+@dataclass(frozen=True)
+class _Site:
+    """One launch in the program."""
+
+    name: str
+    function: Any
+    blocks: int
+    """The index of its grid among the values."""
+    threads: tuple[int]
+    words: slice
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What one set of sizes leads to."""
+
+    values: list[int]
+    assigned: dict[str, int]
+    launches: list[_Launch]
+
+
+class Batch:
+    def __init__(self, steps: Sequence[Batched], context: CudaContext, *, in_loop: bool) -> None:
+        self._context = context
+        self._in_loop = in_loop
+        self._recipe: list[vm.Assign | vm.Check | vm.Expr] = []
+        """In order. Each expression gives the next value."""
+        self._count = 0
+        self._indices: dict[vm.Expr, int] = {}
+        self._needed: dict[str, None] = {}
+        self._assigned: set[str] = set()
+        self._bases: dict[tuple[str, int | str], int] = {}
+        self._sites: list[_Site] = []
+        self._terms: list[tuple[int, int]] = []
+        for step in steps:
+            self._add(step)
+        self._left, self._right = np.array(self._terms, np.intp).reshape(-1, 2).T.copy()
+        self._words = np.zeros(len(self._terms), np.int64)
+        self._arguments = [self._words[site.words].data for site in self._sites]
+        self._plans: OrderedDict[tuple[int, ...], _Plan] = OrderedDict()
+        self._graphs: OrderedDict[Hashable, Graph | None] = OrderedDict()
+        self._filled: Hashable = None
+
+    def run(self, registers: dict[str, int], tables: Tables) -> None:
+        """Queue the launches, and leave the registers as the instructions would."""
+        sizes = tuple([registers[name] for name in self._needed])
+        plan = self._plans.get(sizes) or self._plan(sizes)
+        _remember(self._plans, sizes, plan, _PLANS_KEPT)
+        registers.update(plan.assigned)
+        if not plan.launches:
+            return
+        addresses = [tables[space][base] for space, base in self._bases]
+        key, context = (sizes, *addresses), self._context
+
+        def launch_all(stream: Any) -> None:
+            if key != self._filled:
+                # An address has a negative index, so that the values' own can start at 0.
+                values = np.array([*plan.values, *reversed(addresses)], np.int64)
+                np.add(values[self._left], values[self._right], out=self._words)
+                self._filled = key
+            for launch, blocks, threads, arguments in plan.launches:
+                launch(blocks, threads, arguments, 0, stream)
+
+        graph = self._graphs.get(key)
+        if context.capturing:
+            # Arguments in a loop may differ at every turn, so there it waits until some recur.
+            if graph is None and (key in self._graphs or not self._in_loop):
+                graph = Graph(context.gpu, launch_all)
+                context.captures += 1
+            _remember(self._graphs, key, graph, _GRAPHS_KEPT)
+        if graph is None:
+            launch_all(context.gpu.stream)
+        else:
+            graph.launch()
+
+    def _add(self, step: Batched) -> None:
+        match step:
+            case vm.Assign(register, value):
+                self._need(value)
+                if register in self._needed or register in self._assigned:
+                    self._indices.clear()  # An expression seen earlier may now mean another value.
+                self._assigned.add(register)
+                self._recipe.append(step)
+            case vm.Check(condition, _, values):
+                self._need(condition, *values)
+                self._recipe.append(step)
+            case vm.Call():
+                self._add_call(step)
+
+    def _add_call(self, call: vm.Call) -> None:
+        kernel = self._context.program.kernels[call.kernel]
+        start = len(self._terms)
+        for view in call.tensors:
+            base = self._bases.setdefault((view.space, view.base), len(self._bases))
+            self._terms.append((-1 - base, self._value(view.offset)))
+        self._terms += [(self._value(0), self._value(dim)) for dim in call.dims]
+        words = slice(start, len(self._terms))
+        for n, (blocks, threads) in enumerate(zip(call.grids, kernel.threads, strict=True)):
+            # pycuda's public wrappers pack the arguments anew at every launch.
+            function = self._context.functions[f"{kernel.symbol}_{n}"]._launch_kernel
+            self._sites.append(_Site(kernel.name, function, self._value(blocks), (threads,), words))
+
+    def _need(self, *exprs: vm.Expr) -> None:
+        self._needed.update(
+            {name: None for name in mentioned(*exprs) if name not in self._assigned}
+        )
+
+    def _value(self, expr: vm.Expr) -> int:
+        """Its index among the values."""
+        if expr not in self._indices:
+            self._need(expr)
+            self._recipe.append(expr)
+            self._indices[expr] = self._count
+            self._count += 1
+        return self._indices[expr]
+
+    def _plan(self, sizes: tuple[int, ...]) -> _Plan:
+        registers = dict(zip(self._needed, sizes))
+        values: list[int] = []
+        for item in self._recipe:
+            if isinstance(item, vm.Assign):
+                registers[item.register] = evaluate(item.value, registers)
+            elif isinstance(item, vm.Check):
+                require(self._context.program, item, registers)
+            else:
+                values.append(evaluate(item, registers))
+        gpu = self._context.gpu
+        launches: list[_Launch] = []
+        for site, arguments in zip(self._sites, self._arguments):
+            blocks = values[site.blocks]
+            if blocks > gpu.max_blocks:
+                raise Error(
+                    f"kernel '{site.name}' needs a grid of {blocks} blocks, but {gpu} allows "
+                    f"{gpu.max_blocks}; use smaller inputs"
+                )
+            if blocks > 0:
+                launches.append((site.function, (blocks,), site.threads, arguments))
+        return _Plan(values, {name: registers[name] for name in self._assigned}, launches)

@@ -1,0 +1,64 @@
+"""A program's kernels, which are loaded on a GPU when they first run there."""
+
+import re
+import threading
+from typing import Any
+
+from tilewright.errors import Error
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.cuda.driver import Gpu
+
+__all__ = ["CudaCode"]
+
+
+class CudaCode:
+    """It holds no weights, so modules with and without them can share it."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self.program = artifact.program
+        self._machine = artifact.machine
+        self._cubin = artifact.code
+        self._ptx = artifact.support
+        self._functions: dict[Gpu, dict[str, Any]] = {}
+        self._lock = threading.Lock()
+
+    def functions(self, gpu: Gpu) -> dict[str, Any]:
+        """pycuda's function for each launch, by its symbol. Valid as long as this object lives."""
+        with self._lock:
+            if gpu not in self._functions:
+                self._functions[gpu] = self._load(gpu)
+            return self._functions[gpu]
+
+    def _load(self, gpu: Gpu) -> dict[str, Any]:
+        image = self._image(gpu)
+        kernels = self.program.kernels
+        symbols = [f"{k.symbol}_{n}" for k in kernels for n in range(len(k.threads))]
+        if not symbols:
+            return {}
+        with gpu:
+            try:
+                module = gpu.api.module_from_buffer(image)
+            except gpu.api.MemoryError:
+                raise
+            except gpu.api.Error as error:
+                raise Error(
+                    f"{gpu} ({gpu.name}) cannot load the code for {self._machine.gpu} ({error}); "
+                    "update the driver, or compile on this machine with the target 'cuda'"
+                ) from None
+            gpu.own_for(self, module)
+            return {symbol: module.get_function(symbol) for symbol in symbols}
+
+    def _image(self, gpu: Gpu) -> bytes:
+        """A cubin runs on later GPUs of its generation. The driver compiles PTX for any later."""
+        if match := re.fullmatch(r"sm_(\d+)(\d)([af]?)", self._machine.gpu):
+            wanted, suffix = (int(match[1]), int(match[2])), match[3]
+            later = gpu.capability > wanted and suffix != "a"
+            if gpu.capability == wanted or (later and gpu.capability[0] == wanted[0]):
+                return self._cubin
+            if later and not suffix and self._ptx:
+                return self._ptx.rstrip(b"\0") + b"\0"
+        own = "sm_{}{}".format(*gpu.capability)
+        raise Error(
+            f"the code was compiled for {self._machine.gpu}, but {gpu} ({gpu.name}) is {own}; "
+            f"compile it with the target 'cuda -arch={own}'"
+        )
