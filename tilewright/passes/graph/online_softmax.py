@@ -30,6 +30,8 @@ from tilewright.target import MAX_SHARED_BYTES, Target, parse_target
 
 # Keys in a block: its scores stay in the first-level cache, and common tile heights divide it.
 _KEYS = 96
+# Queries in a tile, as vectors. Each block of keys and values is read once for all of them.
+_VECTORS = 4
 _GPU_THREADS = 128
 
 
@@ -135,7 +137,7 @@ def _gpu_width(depth: Dim, value_depth: Dim) -> int:
 def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
     batch, queries, heads, _ = buffers[0].shape
     lanes = target.lanes(buffers[0].dtype)
-    width = lanes * target.registers // 8
+    width = lanes * _VECTORS
     # The queries left over go in tiles of one vector, or in one tile if their number is known.
     whole, rest = queries // width, queries % width
     narrow = max(lanes, rest + -rest % lanes) if isinstance(rest, int) else lanes

@@ -9,8 +9,8 @@ from tilewright.dialects.tir import Apply, Expr, expr
 from tilewright.dialects.tir.arithmetic import FLOAT_FUNCTIONS
 from tilewright.target import Target
 
-# Each cycle, current cores do two FMAs and two vector loads, and an FMA takes four cycles.
-_PORTS, _LATENCY = 2, 4
+# Each cycle, current cores do two FMAs and nearly two vector loads, and an FMA takes four cycles.
+_PORTS, _LOADS, _LATENCY = 2, 1.7, 4
 # Bytes that the second-level cache sustains in a cycle, as a share of a vector.
 _L2_VECTORS = 0.45
 # Rows that are not evenly spaced each take one of the general registers for their address.
@@ -72,7 +72,7 @@ def _typical(e: Dim) -> int:
 def _step_cycles(rows: int, vectors: int, problem: Problem) -> float:
     """One step along the reduction, for a tile."""
     stream = vectors / _L2_VECTORS if problem.packed else 0
-    arithmetic, loads = rows * vectors / _PORTS, (rows + vectors) / _PORTS
+    arithmetic, loads = rows * vectors / _PORTS, (rows + vectors) / _LOADS
     # Loads and loop overhead are never hidden entirely, which favours large square tiles.
     return max(arithmetic, loads, stream, _LATENCY) + 0.1 * loads + 0.15 * stream + 0.2
 
