@@ -9,21 +9,31 @@ MODEL ?=
 ZOO ?=
 BENCH ?= latency
 ARGS ?=
+CMD ?=
 
-.PHONY: demo test test-slow test-all lint bench
+# pycuda is built from source. Without g++ and Python.h, the tests that run CUDA code are skipped.
+PYTHON_H = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))")/Python.h
+CAN_BUILD_PYCUDA := $(and $(shell command -v g++),$(wildcard $(PYTHON_H)))
+TEST_NEEDS := $(VENV)/.has-test $(VENV)/.has-nvrtc $(if $(CAN_BUILD_PYCUDA),$(VENV)/.has-cuda)
+
+.PHONY: demo test test-slow test-all test-gpu cuda-sim lint bench
 
 # make demo [MODEL=x.onnx]
 demo: $(VENV)/.has-base
 	@$(if $(MODEL),$(BIN)/tilewright bench "$(MODEL)",$(BIN)/python examples/demo.py)
 
-test: $(VENV)/.has-test
+test: $(TEST_NEEDS)
 	$(BIN)/pytest -m "not slow" --numprocesses auto
 	$(BIN)/lit --succinct --verbose lit_tests
 
-test-slow: $(VENV)/.has-test $(VENV)/.has-bench $(VENV)/.has-examples
+test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-examples
 	$(BIN)/pytest -m slow
 
 test-all: test test-slow
+
+# make cuda-sim CMD="python my_script.py"
+cuda-sim: $(VENV)/.has-cuda
+	@$(BIN)/python -m tests.cuda_sim $(if $(value CMD),sh -c '$(subst ','\'',$(value CMD))')
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -48,6 +58,11 @@ $(VENV)/.has-bench: $(VENV)/.has-base
 	$(INSTALL) --no-deps openvino
 	@touch $@
 
-$(VENV)/.has-test $(VENV)/.has-lint $(VENV)/.has-examples: $(VENV)/.has-%: $(VENV)/.has-base
+$(VENV)/.has-cuda: $(VENV)/.has-nvrtc
+	$(INSTALL) nvidia-cuda-profiler-api setuptools
+	$(BIN)/python -m tests.cuda_sim.pycuda_wheel
+	@touch $@
+
+$(VENV)/.has-nvrtc $(VENV)/.has-test $(VENV)/.has-lint $(VENV)/.has-examples: $(VENV)/.has-%: $(VENV)/.has-base
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

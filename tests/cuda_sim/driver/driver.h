@@ -1,0 +1,219 @@
+// The state of the stand-in driver. One lock guards all of it.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "../include/simulator.h"
+
+namespace sim {
+
+// Errors
+
+struct Error {
+  CUresult code;
+  // Printed, since a code alone does not say which rule was broken. Empty for a failure that a
+  // correct program can meet.
+  std::string reason;
+};
+
+inline void require(bool condition, CUresult code, const char* reason = "") {
+  if (!condition) throw Error{code, reason};
+}
+
+inline std::recursive_mutex lock;
+inline bool initialized = false;
+
+// Runs the body of an API function.
+template <class Body>
+CUresult api(Body body) {
+  std::lock_guard<std::recursive_mutex> guard(lock);
+  try {
+    require(initialized, CUDA_ERROR_NOT_INITIALIZED);
+    body();
+    return CUDA_SUCCESS;
+  } catch (const Error& error) {
+    if (!error.reason.empty()) fprintf(stderr, "cuda-sim: %s\n", error.reason.c_str());
+    return error.code;
+  }
+}
+
+// The live objects of one kind. A handle is never used twice, so a stale one is always noticed.
+template <class T, class Handle>
+struct Table {
+  // Never destroyed, since Python frees objects after static destructors have run.
+  std::map<Handle, std::shared_ptr<T>>& live = *new std::map<Handle, std::shared_ptr<T>>;
+  uintptr_t last = 0x1000;
+
+  Handle add(std::shared_ptr<T> object) {
+    Handle handle = reinterpret_cast<Handle>(last += 16);
+    live[handle] = std::move(object);
+    return handle;
+  }
+
+  std::shared_ptr<T> at(Handle handle, CUresult otherwise = CUDA_ERROR_INVALID_HANDLE) {
+    auto found = live.find(handle);
+    require(found != live.end(), otherwise);
+    return found->second;
+  }
+
+  void remove(Handle handle) { require(live.erase(handle), CUDA_ERROR_INVALID_HANDLE); }
+};
+
+// devices.cpp
+
+constexpr unsigned kMaxThreads = 1024;
+constexpr unsigned kMaxBlock[3] = {1024, 1024, 64};
+constexpr unsigned kMaxGrid[3] = {0x7fffffff, 65535, 65535};
+constexpr unsigned kMaxSharedBytes = 48 << 10;
+
+long setting(const char* variable, long otherwise);
+int compute_capability();
+size_t total_memory();
+void check_device(CUdevice device);
+
+// contexts.cpp
+
+struct Stream;
+
+struct Context {
+  CUcontext handle;
+  CUdevice device;
+  int references = 0;
+  // Counts resets. What an earlier generation created no longer exists.
+  int generation = 0;
+  std::shared_ptr<Stream> legacy_stream;
+  // A kernel's fault, which every later call returns.
+  Error fault{CUDA_SUCCESS, ""};
+};
+
+Context& current_context();
+
+// The base of whatever a context owns.
+struct Owned {
+  Context* context = &current_context();
+  int generation = context->generation;
+
+  void check_alive() const {
+    require(generation == context->generation, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  }
+};
+
+// memory.cpp
+
+struct Allocation {
+  // What the program sees. For device memory this is not where the bytes are.
+  uintptr_t address;
+  size_t size;
+  char* bytes;
+  Context* context;
+  enum { device, pinned, registered } kind;
+};
+
+const Allocation* find_allocation(uintptr_t address);
+char* kernel_pointer(uintptr_t address, const Context& context);
+const Allocation* allocation_behind(const char* pointer);
+bool margins_intact(const Allocation& allocation);
+void fill_with_garbage(char* bytes, size_t size);
+void free_memory_of(const Context& context);
+
+// streams.cpp
+
+using Work = std::function<void()>;
+struct Capture;
+
+struct Stream : Owned {
+  unsigned flags = 0;
+  std::deque<Work> pending;
+  uint64_t submitted = 0, started = 0;
+  std::shared_ptr<Capture> capture;
+  // The nodes of the capture that come before this stream's next one.
+  std::set<size_t> follows;
+};
+
+std::shared_ptr<Stream> find_stream(CUstream handle);
+void submit(CUstream handle, Work work);
+void finish(Stream& stream);
+void finish_all(Context& context);
+
+// graphs.cpp
+
+struct Capture {
+  Stream* origin;
+  CUstreamCaptureMode mode;
+  std::thread::id thread = std::this_thread::get_id();
+  std::vector<Work> nodes;
+  std::vector<std::shared_ptr<Stream>> streams;
+  bool invalidated = false, ended = false;
+
+  [[noreturn]] void invalidate(CUresult code, const std::string& reason) {
+    invalidated = true;
+    throw Error{code, reason};
+  }
+};
+
+// Each throws if a capture in progress forbids the call.
+void check_unsafe_call(const char* name);
+void check_context_wait(const Context& context);
+void check_legacy_stream_use(const Context& context, bool invalidate = true);
+
+// modules.cpp
+
+struct Span {
+  char* begin;
+  size_t size;
+
+  bool holds(const char* at, size_t bytes) const {
+    return at >= begin && at + bytes <= begin + size;
+  }
+};
+
+struct Kernel : Owned {
+  std::string name;
+  Entry entry;
+  unsigned max_threads, shared_bytes;
+  std::vector<Span> shared;
+  // The library's image, which holds the kernel's constants.
+  Span image;
+  bool unloaded = false;
+};
+
+std::shared_ptr<Kernel> find_kernel(CUfunction handle);
+
+// threads.cpp
+
+enum class Order { forward, reverse, mixed };
+
+struct Launch {
+  std::shared_ptr<Kernel> kernel;
+  uint3 grid, block;
+  Order order;
+  std::vector<unsigned long long> slots;
+};
+
+// Where the running thread is in the order that barriers give.
+struct Moment {
+  uint64_t barriers = 0;
+  uint32_t warp_syncs = 0;
+  int thread = -1;
+};
+
+void run_grid(const Launch& launch);
+const Launch& running_launch();
+Moment now();
+bool on_a_thread_stack(const char* address);
+
+}  // namespace sim

@@ -1,0 +1,69 @@
+"""Install pycuda with no CUDA toolkit or driver: `python -m tests.cuda_sim.pycuda_wheel`.
+
+pycuda comes only as source. It is built unmodified against the headers in NVIDIA's wheels, and the
+result loads whichever `libcuda.so.1` it finds, real or simulated.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from pathlib import Path
+
+from tests.cuda_sim.folders import HERE, cache_folder, toolkit_folder
+
+CONSTRAINTS = HERE.parents[1] / "constraints.txt"
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+
+
+def pinned(package: str) -> str:
+    return re.findall(rf"^{package}==(\S+)$", CONSTRAINTS.read_text(), re.MULTILINE)[0]
+
+
+def build_wheel(destination: Path) -> None:
+    print("Building pycuda once, which takes a minute or two.", file=sys.stderr)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=destination.parent) as name:
+        work = Path(name)
+        requirement = f"pycuda=={pinned('pycuda')}"
+        alone = ["--no-deps", "--no-build-isolation"]
+        subprocess.run([*PIP, "download", *alone, "--dest", work, requirement], check=True)
+        with tarfile.open(next(work.glob("*.tar.gz"))) as archive:
+            # Debian 12's Python predates the filters, and later ones warn without one.
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)
+            archive.extractall(work)
+        source = next(work.glob("pycuda-*/"))
+
+        # The linker only has to record the driver's name, so an empty library will do.
+        empty = ["-shared", "-x", "c++", os.devnull, "-Wl,-soname,libcuda.so.1"]
+        subprocess.run(["g++", *empty, "-o", work / "libcuda.so"], check=True)
+        settings = {
+            "CUDA_ROOT": str(toolkit_folder()),
+            "CUDADRV_LIB_DIR": [str(work)],
+            "CUDA_ENABLE_CURAND": False,
+            "CXXFLAGS": ["-O1", "-g0", "-w"],
+        }
+        (source / "siteconf.py").write_text("".join(f"{k} = {v!r}\n" for k, v in settings.items()))
+        subprocess.run(
+            [*PIP, "wheel", *alone, "--wheel-dir", work / "wheel", source],
+            env={**os.environ, "LDFLAGS": "-Wl,--no-as-needed"},
+            check=True,
+        )
+        (work / "wheel").rename(destination)
+
+
+def main() -> None:
+    versions = [pinned("pycuda"), pinned("nvidia-cuda-runtime"), sysconfig.get_config_var("SOABI")]
+    folder = cache_folder() / "-".join(["pycuda", *versions])
+    if not folder.exists():
+        build_wheel(folder)
+    subprocess.run(
+        [*PIP, "install", "--constraint", CONSTRAINTS, *folder.glob("*.whl")], check=True
+    )
+
+
+if __name__ == "__main__":
+    main()
