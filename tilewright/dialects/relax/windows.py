@@ -98,7 +98,10 @@ class ConvOp(WindowOp):
 
         source = x
         if any(amount != 0 for amount in window.pads):
-            source = k.compute("padded", window.join(batch, channels, window.padded(spatial)), pad)
+            source = k.alloc(
+                "padded", x.dtype, window.join(batch, channels, window.padded(spatial))
+            )
+            k.block(source, pad)
 
         def term(n: Dim, *i: Dim) -> Expr:
             place, (g, f, *tap, c) = i[:rank], i[rank:]

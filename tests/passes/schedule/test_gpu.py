@@ -1,0 +1,111 @@
+"""The GPU schedules against NumPy. `TILEWRIGHT_TEST_SEED` draws other sizes."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tests.models import assert_close, make_model, node, normal
+from tests.passes.ir import run_passes
+from tests.passes.schedule.workloads import FAMILIES, Sizes, Workload, module_of, operands_of
+from tilewright.backends.cuda.nvrtc import compile_cuda
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+
+SEED = os.environ.get("TILEWRIGHT_TEST_SEED", "0")
+
+
+def check(lib, workloads, s, turns=4):
+    used = sym.variables(*(dim for w in workloads for shape in w.shapes for dim in shape))
+    main = tw.VirtualMachine(lib, tw.cuda())["main"]
+    for _ in range(turns):
+        sizes = {name: s.choice(s.symbols[name]) for name in sorted(used)}
+        inputs, wanted = [np.zeros((0, *sizes.values()), np.float32)], []
+        for w in workloads:
+            operands = operands_of(w, sizes)
+            inputs += [x for n, x in enumerate(operands) if not (w.constant and n == 1)]
+            wanted.append(w.reference(*(x.astype(np.float64) for x in operands)))
+        results = main(*(tw.tensor(x, tw.cuda()) for x in inputs))
+        for w, got, want in zip(workloads, results, wanted):
+            scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+            label = f"{w.shapes} at {sizes}"
+            np.testing.assert_allclose(got.numpy(), want, rtol=0, atol=1e-4 * scale, err_msg=label)
+
+
+def draw(families, seed):
+    s, workloads = Sizes(f"{SEED} {seed}"), []
+    for family in families:
+        for s.symbolic in (False, True):
+            workloads.append(FAMILIES[family](s))
+    return workloads, s
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("family", FAMILIES)
+def test_rules_keep_the_meaning(family):
+    workloads, s = draw([family], family)
+    check(tw.compile(module_of(workloads), "cuda"), workloads, s)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("first", range(0, len(FAMILIES), 3))
+def test_the_default_schedule_alone_runs_everything(first):
+    workloads, s = draw(list(FAMILIES)[first : first + 3], "default")
+    module = run_passes(module_of(workloads), "relax-legalize", "tir-default-gpu-schedule")
+    lib = tw.compile(module, "cuda", opt_level=0)
+    assert "__shared__ __align__" not in lib.get_source()
+    check(lib, workloads, s, turns=2)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("cores", [1, 6, 200])
+def test_each_tile_size_and_split_reductions(cores):
+    def product(m, k, n, constant):
+        build = lambda b, *xs: b.apply("relu", b.emit(relax.MatmulOp, *xs))  # noqa: E731
+        return Workload([(m, k), (k, n)], build, lambda x, y: np.maximum(x @ y, 0), constant)
+
+    workloads = [
+        product(197, 300, 136, True),
+        product(130, 259, 67, False),
+        product(1, 700, 90, True),
+    ]
+    check(tw.compile(module_of(workloads), f"cuda -num-cores={cores}"), workloads, Sizes(""), 1)
+
+
+def half_model():
+    nodes = [
+        node("MatMul", "x w", "y"),
+        node("Relu", "y", "z"),
+        node("Conv", "image f", "c", pads=[1] * 4),
+    ]
+    weights = {"w": normal(300, 70, scale=0.1), "f": normal(24, 8, 3, 3, scale=0.1)}
+    inputs = {"x": ("float16", ("n", 300)), "image": ("float16", (1, 8, 9, 9))}
+    weights = {name: x.astype(np.float16) for name, x in weights.items()}
+    return make_model(nodes, inputs, weights, ["z", "c"]), weights
+
+
+@pytest.mark.cuda
+def test_float16_runs_on_tensor_cores():
+    model, weights = half_model()
+    lib = tw.compile(model, "cuda")
+    assert lib.get_source().count("wmma::mma_sync") == 2
+    image = normal(1, 8, 9, 9).astype(np.float16)
+    padded = np.pad(image.astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    convolved = np.einsum("nchwij,fcij->nfhw", windows, weights["f"].astype(np.float64))
+    for rows in (1, 64, 75):
+        x = normal(rows, 300).astype(np.float16)
+        product = np.maximum(x.astype(np.float64) @ weights["w"].astype(np.float64), 0)
+        wanted = [product.astype(np.float16), convolved.astype(np.float16)]
+        assert_close(lib.run({"x": x, "image": image}), wanted, 1e-3)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_contractions_compile_with_no_gpu_and_do_not_spill(arch):
+    workloads, _ = draw(["matmul", "convolution", "attention"], arch)
+    source = tw.compile(module_of(workloads), f"cuda -arch={arch} -num-cores=1").get_source()
+    spills = re.findall(r"(\d+) bytes spill stores", compile_cuda(source, arch).log)
+    assert len(spills) == source.count("__global__")
+    assert set(spills) == {"0"}
