@@ -374,10 +374,13 @@ class _Lowering:
         if resumed != 0 and across is None:
             resume = _nest(tile_loops, scope, lambda s: _store(element(s), s.value(store.target)))
             begin = [If(expr.test([-resumed]), tuple(begin), tuple(resume))]
+        # No loop is left to skip the one empty step that an empty reduction takes outside the tile.
+        outside = {axis.name for axis in stage.reduced} - {loop.axis for loop in inner}
+        filled = expr.test([scope.spans[axis].extent - 1 for axis in sorted(outside)], scope.ranges)
         return [
             Alloc(tile),
             *begin,
-            *self.loops(inner, scope, update),
+            *_when(filled, lambda: self.loops(inner, scope, update)),
             *[AllReduce(tile, combiner)] * any(x.reduces and x.kind == "threads" for x in inner),
             *_nest(tile_loops, scope, finish),
         ]
@@ -385,6 +388,7 @@ class _Lowering:
 
 def lower(schedule: Schedule, deferred: Collection[Stage] = ()) -> list[Stmt]:
     """The loops of every stage, after the private buffers. `deferred` stages stay blocks."""
+    schedule.verify()
     lowering, scope = _Lowering(schedule), _Scope(schedule.ranges, {}, {})
     statements: list[Stmt] = []
     allocated: set[Buffer] = set()

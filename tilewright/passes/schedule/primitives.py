@@ -99,7 +99,7 @@ class Stage:
         outer = self.inside
         while outer is not None and outer.stage is not loop.stage:
             outer = outer.stage.inside
-        return outer is not None and outer.stage.loops.index(outer) >= loop.stage.loops.index(loop)
+        return outer is not None and outer in loop.stage.loops[loop.stage.loops.index(loop) :]
 
 
 def _check(condition: object, primitive: str, subject: Loop | Stage, reason: str) -> None:
@@ -150,6 +150,27 @@ class Schedule:
         buffer = Buffer(self.names.fresh(name), dtype, tuple(shape), scope)
         self.private.add(buffer)
         return buffer
+
+    def verify(self) -> None:
+        """A primitive may undo what an earlier one checked, so look again before making loops."""
+        for stage in self.stages:
+            for loop in filter(None, (stage.inside, stage.accumulates_in)):
+                exists = loop.stage in self.stages and loop in loop.stage.loops
+                _check(exists, "place", stage, f"{loop} is gone")
+                _check(loop.kind != "vectorized", "place", stage, f"{loop} is vectorized")
+            shared = [loop for loop in stage.loops if loop.kind == "parallel"]
+            _check(shared == stage.loops[: len(shared)], "parallelize", stage, "a loop is outside")
+            _check(
+                stage.accumulates_in not in shared[:-1], "place", stage, "threads share its sums"
+            )
+        for stage in self.stages:
+            if stage.inside is not None:
+                self._check_readers(stage, stage.inside)
+
+    def _check_readers(self, stage: Stage, loop: Loop) -> None:
+        for reader in self.readers(stage):
+            inside = reader is loop.stage or reader.within(loop)
+            _check(inside, "move", stage, f"block '{reader.name}' reads it outside {loop}")
 
     # Loops.
 
@@ -324,9 +345,7 @@ class Schedule:
         _check(self.movable(stage), "move", stage, "it does not own a private buffer")
         _check(loop.kind != "vectorized", "move", stage, f"{loop} is vectorized")
         _check(self.readers(stage), "move", stage, "nothing reads it")
-        for reader in self.readers(stage):
-            inside = reader is loop.stage or reader.within(loop)
-            _check(inside, "move", stage, f"block '{reader.name}' reads it outside {loop}")
+        self._check_readers(stage, loop)
         _check(all(x.kind != "parallel" for x in stage.loops), "move", stage, "it is parallel")
         stage.inside, stage.shared = loop, shared
 
@@ -370,7 +389,9 @@ class Schedule:
         used = sym.variables(*expr.dims_of(load))
         others = [a for a in stage.axes if a.name in used and a != axis]
         outer, inner = [a for a in others if not a.reduce], [a for a in others if a.reduce]
-        panel, lane = Axis("%panel", sym.ceildiv(axis.extent, width)), Axis("%lane", width)
+        fresh = Names(self.ranges_of(stage)).fresh
+        panel = Axis(fresh("%panel"), sym.ceildiv(axis.extent, width))
+        lane = Axis(fresh("%lane"), width)
         axes = [replace(a, reduce=False) for a in (*outer, panel, *inner, lane)]
         ranges = {**self.ranges, **{a.name: a.extent for a in axes}}
         buffer = self._new_buffer("packed", dtype or load.dtype, (a.extent for a in axes))
