@@ -107,12 +107,11 @@ def build(source: str, kernels: list[Kernel], flags: list[str]) -> Path:
 
 def describe(folder: Path, kernels: list[Kernel]) -> list[str]:
     symbols = (folder / "symbols").read_text()
-    variables = re.findall(r"^(\w+) .* O shared_memory\s+(\w+)\s+(.+)$", symbols, re.MULTILINE)
-    # Constants lie below the first variable, shared or not.
-    constants_end = min(
-        int(address, 16)
-        for address in re.findall(r"^(\w+) .* O (?:\.data|\.bss|shared_memory)\s", symbols, re.M)
-    )
+    # __shared__ makes a static variable with no initializer, and kernels have no others.
+    variables = re.findall(r"^(\w+) .* O \.bss\s+(\w+)\s.*?(_Z[ZL]\w+)", symbols, re.MULTILINE)
+    # Constants lie below the first variable.
+    writable = re.findall(r"^(\w+) .* O \.(?:data|bss)\s", symbols, re.MULTILINE)
+    constants_end = min(int(address, 16) for address in writable)
     prefixes = {kernel.name: f"_ZZ{len(kernel.name)}{kernel.name}E" for kernel in kernels}
     of_any_kernel = tuple(prefixes.values())
     lines = [f"library {constants_end} {folder / 'kernels.so'}"]

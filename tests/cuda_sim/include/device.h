@@ -2,6 +2,7 @@
 #pragma once
 
 #include <math.h>
+#include <string.h>
 
 #include "entry.h"
 #include "simulator.h"
@@ -14,8 +15,8 @@
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// Blocks run one after another, so they can all use one copy. The section lets the driver find it.
-#define __shared__ static __attribute__((used, section("shared_memory")))
+// Blocks run one after another, so they can all use one copy. The driver finds it by its symbol.
+#define __shared__ static __attribute__((used))
 
 constexpr int warpSize = sim::kWarpSize;
 
