@@ -48,7 +48,8 @@ def _checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]
             for d in dims
         ):
             raise Error(
-                f"input_shapes gives {name!r} the shape {shape!r}; each dimension must be a size, a name or None"
+                f"input_shapes gives {name!r} the shape {shape!r}; "
+                "each dimension must be a size, a name or None"
             )
         shapes[str(name)] = tuple(int(d) if isinstance(d, Integral) else d for d in dims)
     return shapes

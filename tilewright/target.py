@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from tilewright import dtypes
 from tilewright.errors import Error
@@ -99,17 +100,17 @@ def _host_l2_bytes() -> int | None:
 def _host_cpu(architecture: str) -> tuple[str, tuple[str, ...]]:
     from llvmlite import binding  # Slow to import, and a named CPU does not need it.
 
-    present: dict[str, bool] = binding.get_host_cpu_features()  # pyright: ignore
-    name: str = binding.get_host_cpu_name()  # pyright: ignore
-    return name, tuple(feature for feature in _FEATURES[architecture] if present.get(feature))
+    llvm: Any = binding
+    present = llvm.get_host_cpu_features()
+    return llvm.get_host_cpu_name(), tuple(
+        feature for feature in _FEATURES[architecture] if present.get(feature)
+    )
 
 
 def _parse_options(text: str) -> dict[str, str]:
     kind, *words = text.split() or [""]
     if kind not in _OPTIONS:
-        raise Error(
-            f"unknown target {text!r}; use 'llvm' or 'cuda', with options as in 'llvm -mcpu=x86-64-v3'"
-        )
+        raise Error(f"unknown target {text!r}; use 'llvm' or 'cuda', as in 'llvm -mcpu=x86-64-v3'")
     options: dict[str, str] = {}
     for word in words:
         name, _, value = word.lstrip("-").partition("=")

@@ -1,4 +1,4 @@
-"""Shows Tilewright's dialects and passes to xDSL's tools, through the `xdsl.universe` entry point."""
+"""Shows the dialects and passes to xDSL's tools, through the `xdsl.universe` entry point."""
 
 from xdsl.universe import Universe
 

@@ -67,9 +67,7 @@ class _Emitter:
         ):
             if isinstance(index, Expr):
                 last = bare(source.index(extent - 1))
-                clamped = (
-                    f"tw_max<long long>(tw_min<long long>({bare(self.value(index))}, {last}), 0)"
-                )
+                clamped = f"tw_clamp({bare(self.value(index))}, {last})"
                 parts.append(clamped if step == 1 else f"{clamped} * {source.index(step)}")
         offset = " + ".join(bare(part) for part in parts if part != "0") or "0"
         return f"{self.names[access.buffer]}[{offset}]"
@@ -112,9 +110,8 @@ class _Emitter:
                 and node is not root
                 and (uses[node] > 1 or len(text) > 60)
             ):
-                self.source.lines.append(
-                    f"const {C_TYPES[node.dtype]} {(name := self.source.temporary('t'))} = {bare(text)};"
-                )
+                name = self.source.temporary("t")
+                self.source.lines.append(f"const {C_TYPES[node.dtype]} {name} = {bare(text)};")
                 text = name
             done[node] = text
         return done[root]

@@ -41,9 +41,8 @@ def compile_cuda(source: str, architecture: str) -> Compiled:
     except (ImportError, RuntimeError, OSError) as error:
         raise Error(f"compiling for CUDA needs NVRTC ({error}); {_INSTALL}") from error
     if int(architecture[3:]) not in known:
-        raise Error(
-            f"NVRTC cannot compile for {architecture}; use one of {', '.join(f'sm_{n}' for n in known)}"
-        )
+        listed = ", ".join(f"sm_{number}" for number in known)
+        raise Error(f"NVRTC cannot compile for {architecture}; use one of {listed}")
 
     def fetch(what: str) -> bytes:
         data = bytes(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])

@@ -8,6 +8,9 @@ template <typename T> TW_INLINE T tw_floormod(T a, T b) { return a - b * tw_floo
 template <typename T> TW_INLINE T tw_max(T a, T b) { return a > b || a != a ? a : b; }
 template <typename T> TW_INLINE T tw_min(T a, T b) { return a < b || a != a ? a : b; }
 
+// An index that comes from data is kept inside its axis.
+TW_INLINE long long tw_clamp(long long i, long long last) { return tw_max(tw_min(i, last), 0ll); }
+
 // Integer division gives 0 for a divisor of 0, and wraps for the least integer over -1.
 template <typename T> TW_INLINE bool tw_is_minus_one(T b) { return T(-1) < T(1) && b == T(-1); }
 template <typename T> TW_INLINE T tw_div(T a, T b) {

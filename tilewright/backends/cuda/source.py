@@ -40,7 +40,7 @@ class Source:
         return self._levels[-1].lines
 
     def name(self, wanted: str) -> str:
-        """An identifier for any text. It ends in `_`, unless it is plainly not a keyword or macro."""
+        """An identifier for any text. It ends in `_`, unless it plainly is no keyword."""
         stem = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")[:40].lower()
         stem = stem if stem[:1].isalpha() else f"v{stem}"
         plain = re.fullmatch(r"out|(in|out|block|thread|lane|packed|sums|[a-z])[0-9_]*[0-9]", stem)
@@ -55,7 +55,7 @@ class Source:
 
     @contextmanager
     def counter(self, variable: str, name: str, extent: Dim) -> Generator[None]:
-        """A loop variable. Another loop may have the same one later, so what it named is dropped."""
+        """A loop variable. Another loop may have the same one later, so its names are dropped."""
         self.bind(variable, name)
         self.ranges[variable] = extent
         yield

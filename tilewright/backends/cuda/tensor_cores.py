@@ -80,9 +80,8 @@ def emit_instruction(
     elif len(axes) == 2 and isinstance(x.value, Load):
         place, layout = tile(x.target, *axes)
         address, leading = place.rsplit(", ", 1)
-        source.lines.append(
-            f"wmma::store_matrix_sync({address}, {fragment(x.value)}, {leading}, wmma::mem_{layout});"
-        )
+        arguments = f"{address}, {fragment(x.value)}, {leading}, wmma::mem_{layout}"
+        source.lines.append(f"wmma::store_matrix_sync({arguments});")
     elif (
         x.combiner == "add"
         and isinstance(x.value, Apply)

@@ -8,6 +8,7 @@ from tilewright import dtypes
 from tilewright.backends.llvm.types import (
     I1,
     I32,
+    Builder,
     call,
     constant,
     intrinsic,
@@ -26,7 +27,7 @@ _INTRINSICS = {
 _CONTRACT = ("contract",)
 
 
-def _cast(b: ir.IRBuilder, x: ir.Value, source: str, target: str) -> ir.Value:
+def _cast(b: Builder, x: ir.Value, source: str, target: str) -> ir.Value:
     lanes = lanes_of(x)
     kind, signed = value_type(target, lanes), source in dtypes.SIGNED
     if "float16" in (source, target):
@@ -47,7 +48,7 @@ def _cast(b: ir.IRBuilder, x: ir.Value, source: str, target: str) -> ir.Value:
     return (b.sext(x, kind) if signed else b.zext(x, kind)) if grows else b.trunc(x, kind)
 
 
-def _library_call(b: ir.IRBuilder, op: str, dtype: str, args: Sequence[ir.Value]) -> ir.Value:
+def _library_call(b: Builder, op: str, dtype: str, args: Sequence[ir.Value]) -> ir.Value:
     name, lanes = op + "f" * (dtype == "float32"), lanes_of(args[0])
     if not lanes:
         return call(b, name, value_type(dtype), *args)
@@ -58,7 +59,7 @@ def _library_call(b: ir.IRBuilder, op: str, dtype: str, args: Sequence[ir.Value]
     return result
 
 
-def _float(b: ir.IRBuilder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
+def _float(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
     op, x, y = node.op, args[0], args[-1]
     if op in ("add", "sub", "mul", "div", "rem"):
         return getattr(b, f"f{op}")(x, y, flags=_CONTRACT)
@@ -77,7 +78,7 @@ def _float(b: ir.IRBuilder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
     return _library_call(b, op, node.dtype, args)
 
 
-def _integer(b: ir.IRBuilder, op: str, dtype: str, args: Sequence[ir.Value]) -> ir.Value:
+def _integer(b: Builder, op: str, dtype: str, args: Sequence[ir.Value]) -> ir.Value:
     x, y, signed = args[0], args[-1], dtype in dtypes.SIGNED
     sign = "s" if signed else "u"
 
@@ -111,7 +112,7 @@ def _integer(b: ir.IRBuilder, op: str, dtype: str, args: Sequence[ir.Value]) -> 
     return getattr(b, {"and": "and_", "or": "or_"}.get(op, op))(x, y)
 
 
-def emit_arithmetic(b: ir.IRBuilder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
+def emit_arithmetic(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
     """`args` all have the same number of lanes."""
     source = node.args[0].dtype
     if node.op == "select":
@@ -123,7 +124,7 @@ def emit_arithmetic(b: ir.IRBuilder, node: Apply, args: Sequence[ir.Value]) -> i
     return _float(b, node, args) if source in dtypes.FLOATS else _integer(b, node.op, source, args)
 
 
-def emit_horizontal(b: ir.IRBuilder, combiner: str, dtype: str, vector: ir.Value) -> ir.Value:
+def emit_horizontal(b: Builder, combiner: str, dtype: str, vector: ir.Value) -> ir.Value:
     """Combine the lanes of a vector."""
     kind = value_type(dtype)
     if dtype not in dtypes.FLOATS:

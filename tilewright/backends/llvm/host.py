@@ -31,9 +31,9 @@ class _Emitter:
     ) -> None:
         self.program, self.kernels, self.shapes_only = program, kernels, shapes_only
         self.context, self.inputs, self.outputs = function.args
-        self.entry = ir.IRBuilder(function.append_basic_block("entry"))
+        self.entry = t.builder_at(function.append_basic_block("entry"))
         self.start = function.append_basic_block("start")
-        self.b = ir.IRBuilder(self.start)
+        self.b = t.builder_at(self.start)
         self.fields: dict[int, ir.Value] = {}
         self.registers: dict[str, ir.Value] = {}
         self.computed: dict[p.Expr, ir.Value] = {}
@@ -133,12 +133,17 @@ class _Emitter:
         self.fail_if(b.or_(self.is_zero(data), small), x.error, [x.size])
         self.assign(x.register, data)
 
-    def table(self, kind: ir.Type, text: Sequence[str]) -> ir.Value:
-        array = ir.ArrayType(kind, len(text))
-        table = ir.GlobalVariable(self.b.module, array, self.b.module.get_unique_name("table"))
-        table.initializer = t.literal(array, f"[{', '.join(f'{kind} {item}' for item in text)}]")
-        table.global_constant, table.linkage, table.type = True, "private", t.POINTER
-        return table
+    def table(self, kind: ir.Type, items: Sequence[str]) -> ir.Value:
+        module, text = self.b.module, ", ".join(f"{kind} {item}" for item in items)
+        contents = t.literal(ir.ArrayType(kind, len(items)), f"[{text}]")
+        return t.constant_global(module, module.get_unique_name("table"), contents)
+
+    def record(self, call: p.Call, arguments: ir.Value, start: int) -> str:
+        """A `Call` structure, whose `Arg`s begin at word `start` of a table."""
+        count = len(call.tensors) + len(call.dims)
+        parallel = int(self.program.kernels[call.kernel].parallel)
+        first = f"getelementptr (i64, {t.typed(arguments)}, i64 {start})"
+        return f"{{{t.typed(self.kernels[call.kernel])}, ptr {first}, i64 {count}, i64 {parallel}}}"
 
     def launch(self) -> None:
         calls, self.pending, b = self.pending, [], self.b
@@ -164,12 +169,8 @@ class _Emitter:
         array = t.stack_array(self.entry, t.I64, max(len(frame), 1))
         for slot, value in frame.values():
             b.store(value, t.element_pointer(b, array, slot))
-        arguments = self.table(t.I64, list(map(str, words))).get_reference()
-        records = [
-            f"{{ptr {self.kernels[call.kernel].get_reference()}, ptr getelementptr (i64, ptr {arguments}, i64 {start}), "
-            f"i64 {len(call.tensors) + len(call.dims)}, i64 {int(self.program.kernels[call.kernel].parallel)}}}"
-            for call, start in zip(calls, starts, strict=True)
-        ]
+        arguments = self.table(t.I64, list(map(str, words)))
+        records = [self.record(call, arguments, start) for call, start in zip(calls, starts)]
         scratch = t.int64(0)
         for size in dict.fromkeys(call.scratch for call in calls):
             scratch = self.operate("max", scratch, self.expr(size))

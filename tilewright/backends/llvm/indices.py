@@ -1,6 +1,6 @@
 """Index arithmetic. Each part is computed once, outside every loop that it does not depend on."""
 
-from collections.abc import Callable, Generator, Hashable, Mapping
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
@@ -9,7 +9,9 @@ from llvmlite import ir
 
 from tilewright.backends.llvm.types import (
     I32,
+    Builder,
     broadcast,
+    builder_at,
     constant,
     element_pointer,
     floor_divide,
@@ -28,7 +30,7 @@ _NO_WRAP = ("nsw",)
 class Level:
     """The body of a function, loop or branch. Its block stays open while inner ones are emitted."""
 
-    builder: ir.IRBuilder
+    builder: Builder
     known: dict[Hashable, ir.Value] = field(default_factory=dict)
 
 
@@ -38,7 +40,7 @@ def _fixed(e: Dim, values: tuple[tuple[str, int], ...]) -> Dim:
 
 
 class Indices:
-    def __init__(self, builder: ir.IRBuilder, symbols: Mapping[str, ir.Value]) -> None:
+    def __init__(self, builder: Builder, symbols: Mapping[str, ir.Value]) -> None:
         self.levels = [Level(builder)]
         self.variables = {name: (0, value) for name, value in symbols.items()}
         self.ranges: dict[str, Dim] = {}
@@ -46,12 +48,12 @@ class Indices:
         """The present value of each unrolled loop's variable."""
 
     @property
-    def builder(self) -> ir.IRBuilder:
+    def builder(self) -> Builder:
         return self.levels[-1].builder
 
     @contextmanager
-    def nested(self, block: ir.Block) -> Generator[ir.IRBuilder]:
-        self.levels.append(Level(ir.IRBuilder(block)))
+    def nested(self, block: ir.Block) -> Generator[Builder]:
+        self.levels.append(Level(builder_at(block)))
         yield self.builder
         self.levels.pop()
 
@@ -69,7 +71,7 @@ class Indices:
         return max((self.variables[name][0] for name in names), default=0)
 
     def once(
-        self, key: Hashable, names: frozenset[str], make: Callable[[ir.IRBuilder], ir.Value]
+        self, key: Hashable, names: frozenset[str], make: Callable[[Builder], ir.Value]
     ) -> ir.Value:
         """A value that depends on nothing but these variables, and is safe to compute early."""
         level = self.levels[self._depth(names)]
@@ -78,8 +80,9 @@ class Indices:
         return level.known[key]
 
     def _combine(
-        self, b: ir.IRBuilder, atom: sym.Atom, x: ir.Value, y: ir.Value, lanes: int = 0
+        self, b: Builder, atom: sym.Atom, args: Sequence[ir.Value], lanes: int = 0
     ) -> ir.Value:
+        x, y = args
         if atom.kind != "floordiv":
             return intrinsic(b, f"s{atom.kind}", x, y)
         if not isinstance(atom.args[1], int):
@@ -90,16 +93,16 @@ class Indices:
         if atom.kind == "var":
             return self.variables[atom.name][1]
         return self.once(
-            atom, atom.variables, lambda b: self._combine(b, atom, *map(self.scalar, atom.args))
+            atom, atom.variables, lambda b: self._combine(b, atom, [*map(self.scalar, atom.args)])
         )
 
     def scalar(self, e: Dim) -> ir.Value:
-        """Sums and products are taken outermost variable first, so that their heads are invariant."""
+        """Sums and products go outermost variable first, so that their heads are invariant."""
         if isinstance(e, int):
             return int64(e)
         return self.once(e, e.variables, lambda b: self._polynomial(b, e))
 
-    def _polynomial(self, b: ir.IRBuilder, e: sym.Sym) -> ir.Value:
+    def _polynomial(self, b: Builder, e: sym.Sym) -> ir.Value:
         def depth(atom: sym.Atom) -> int:
             return self._depth(atom.variables)
 
@@ -118,16 +121,14 @@ class Indices:
     def vector(self, e: Dim, lane: str, lanes: int) -> ir.Value:
         """`e` for each value of the variable `lane`."""
 
-        def atom(b: ir.IRBuilder, a: sym.Atom) -> ir.Value:
+        def atom(b: Builder, a: sym.Atom) -> ir.Value:
             if lane not in a.variables:
                 return broadcast(b, self._atom(a), lanes)
             if a.kind == "var":
                 return vector_of(tuple(range(lanes)), "int64")
-            return self._combine(
-                b, a, *(self.vector(arg, lane, lanes) for arg in a.args), lanes=lanes
-            )
+            return self._combine(b, a, [self.vector(arg, lane, lanes) for arg in a.args], lanes)
 
-        def make(b: ir.IRBuilder) -> ir.Value:
+        def make(b: Builder) -> ir.Value:
             moving = {
                 m: c for m, c in sym.terms_of(e).items() if any(lane in a.variables for a in m)
             }
@@ -145,7 +146,7 @@ class Indices:
         """Whether `condition >= 0`: one bit, or one for each lane if it depends on `lane`."""
         names, step = sym.variables(condition), sym.stride(condition, lane)
 
-        def make(b: ir.IRBuilder) -> ir.Value:
+        def make(b: Builder) -> ir.Value:
             if step == 0:
                 return b.icmp_signed(">=", self.scalar(condition), int64(0))
             if not isinstance(step, int) or abs(step) * lanes >= 1 << 30:

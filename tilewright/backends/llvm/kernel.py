@@ -26,7 +26,7 @@ class _Emitter:
     def __init__(self, function: ir.Function, kernel: Kernel, target: Target) -> None:
         self.function = function
         *arguments, self.thread, self.threads, scratch, self.team = function.args
-        b = ir.IRBuilder(function.append_basic_block("entry"))
+        b = t.builder_at(function.append_basic_block("entry"))
         self.indices = Indices(
             b, dict(zip(kernel.symbols, arguments[len(kernel.params) :], strict=True))
         )
@@ -42,9 +42,7 @@ class _Emitter:
             self.indices, self.pointers, bool({"f16c", "neon"} & set(target.features))
         )
 
-    def region(
-        self, name: str, body: Callable[[ir.IRBuilder], None]
-    ) -> tuple[ir.Block, ir.IRBuilder]:
+    def region(self, name: str, body: Callable[[t.Builder], None]) -> tuple[ir.Block, t.Builder]:
         """Emit into new blocks. Returns the first, and a builder at the end of the last."""
         block = self.function.append_basic_block(name)
         self.values.forget()
@@ -67,7 +65,7 @@ class _Emitter:
         b.position_at_end(after)
 
     def loop(self, loop: For, first: ir.Value, end: ir.Value, as_team: bool) -> None:
-        def body(inner: ir.IRBuilder) -> None:
+        def body(inner: t.Builder) -> None:
             self.indices.bind(loop.name, inner.phi(t.I64, loop.name[1:]))
             self.body(loop.body, as_team)
 
@@ -183,7 +181,7 @@ def emit_kernel(module: ir.Module, kernel: Kernel, symbol: str, target: Target) 
     emitter.indices.builder.ret_void()
 
     outer = ir.Function(module, KERNEL_TYPE, symbol)
-    b = ir.IRBuilder(outer.append_basic_block("entry"))
+    b = t.builder_at(outer.append_basic_block("entry"))
     packed, *rest = outer.args
     b.call(
         inner,

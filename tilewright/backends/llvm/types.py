@@ -1,15 +1,30 @@
 """LLVM types, constants and intrinsics for tir's element types."""
 
 from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 
 from tilewright import dtypes
 
+Builder: TypeAlias = Any
+"""llvmlite makes its builder's methods by decorating empty ones, which misleads type checkers."""
+
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER = ir.PointerType()
 VOID = ir.VoidType()
+
+
+def builder_at(block: ir.Block) -> Builder:
+    return ir.IRBuilder(block)
+
+
+def constant_global(module: ir.Module, name: str, value: ir.Value) -> ir.Value:
+    variable: Any = ir.GlobalVariable(module, type_of(value), name)
+    variable.initializer, variable.global_constant = value, True
+    variable.linkage, variable.align, variable.type = "private", 64, POINTER
+    return variable
 
 
 @cache
@@ -42,8 +57,13 @@ class _Literal(ir.Constant):
 
 
 def literal(kind: ir.Type, text: str) -> ir.Value:
-    """A constant by its spelling. llvmlite would otherwise take the text for one of its elements."""
+    """A constant by its spelling, which llvmlite would take for one of a vector's elements."""
     return _Literal(kind, text)
+
+
+def typed(value: Any) -> str:
+    """A constant or a global as an operand is written."""
+    return f"{POINTER if value.type.is_pointer else value.type} {value.get_reference()}"
 
 
 def constant(value: float, dtype: str, lanes: int = 0) -> ir.Value:
@@ -63,12 +83,12 @@ def vector_of(values: tuple[int, ...], dtype: str = "int32") -> ir.Value:
     return ir.Constant(value_type(dtype, len(values)), list(values))
 
 
-def broadcast(b: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
+def broadcast(b: Builder, value: ir.Value, lanes: int) -> ir.Value:
     if not lanes or lanes_of(value):
         return value
     kind = ir.VectorType(type_of(value), lanes)
     if isinstance(value, ir.Constant):
-        return literal(kind, f"splat ({value.type} {value.get_reference()})")
+        return literal(kind, f"splat ({typed(value)})")
     poison = literal(kind, "poison")
     first = b.insert_element(poison, value, ir.Constant(I32, 0))
     return b.shuffle_vector(first, poison, vector_of((0,) * lanes))
@@ -81,7 +101,7 @@ def _suffix(kind: ir.Type) -> str:
 
 
 def call(
-    b: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value, fastmath: tuple[str, ...] = ()
+    b: Builder, name: str, result: ir.Type, *args: ir.Value, fastmath: tuple[str, ...] = ()
 ) -> ir.Value:
     """Call an external function, which is declared from the arguments on first use."""
     function = b.module.globals.get(name)
@@ -91,7 +111,7 @@ def call(
 
 
 def intrinsic(
-    b: ir.IRBuilder,
+    b: Builder,
     name: str,
     *args: ir.Value,
     result: ir.Type | None = None,
@@ -103,21 +123,21 @@ def intrinsic(
     return call(b, full, result or type_of(args[0]), *args, fastmath=fastmath)
 
 
-def stack_array(b: ir.IRBuilder, kind: ir.Type, count: int, name: str = "") -> ir.Value:
+def stack_array(b: Builder, kind: ir.Type, count: int, name: str = "") -> ir.Value:
     array = b.alloca(ir.ArrayType(kind, count), name=name)
     array.align, array.type = 64, POINTER
     return array
 
 
 def element_pointer(
-    b: ir.IRBuilder, base: ir.Value, index: ir.Value | int, kind: ir.Type = I64
+    b: Builder, base: ir.Value, index: ir.Value | int, kind: ir.Type = I64
 ) -> ir.Value:
     if isinstance(index, int):
         return b.gep(base, [int64(index)], source_etype=kind) if index else base
     return b.gep(base, [index], source_etype=kind)
 
 
-def floor_divide(b: ir.IRBuilder, a: ir.Value, divisor: ir.Value) -> ir.Value:
+def floor_divide(b: Builder, a: ir.Value, divisor: ir.Value) -> ir.Value:
     """For a positive divisor. A negative dividend is complemented, and so is its quotient."""
     sign = b.ashr(a, broadcast(b, int64(63), lanes_of(a)))
     return b.xor(b.udiv(b.xor(a, sign), divisor), sign)

@@ -145,14 +145,8 @@ class Values:
     def _zeros(self) -> ir.Value:
         module = self.indices.builder.module
         if "tw_zeros" not in module.globals:
-            zeros = ir.GlobalVariable(module, ir.ArrayType(t.I8, MAX_VECTOR_BYTES), "tw_zeros")
-            zeros.initializer = ir.Constant(zeros.value_type, None)
-            zeros.global_constant, zeros.linkage, zeros.align, zeros.type = (
-                True,
-                "private",
-                64,
-                t.POINTER,
-            )
+            zeros = ir.Constant(ir.ArrayType(t.I8, MAX_VECTOR_BYTES), None)
+            t.constant_global(module, "tw_zeros", zeros)
         return module.globals["tw_zeros"]
 
     def _read(
@@ -327,7 +321,7 @@ class Values:
         return None
 
 
-def _transpose(b: ir.IRBuilder, rows: Sequence[ir.Value]) -> Sequence[ir.Value]:
+def _transpose(b: t.Builder, rows: Sequence[ir.Value]) -> Sequence[ir.Value]:
     """Each round swaps one bit of the row's number with the same bit of the column's."""
     count, rows = len(rows), list(rows)
     for bit in (1 << n for n in range(count.bit_length() - 1)):

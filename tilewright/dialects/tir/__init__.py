@@ -27,7 +27,8 @@ from tilewright.dialects.tir.stmt import (
 TIR = Dialect("tir", [*ops.OPERATIONS, RemfOp], [ops.BufferType, *ATTRIBUTES])
 
 __all__ = [
-    "TIR", "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element", "Expr",
+    "TIR", "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const",
+    "Element", "Expr",
     "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load", "LoopKind", "Names",
     "Prefetch", "Stmt", "Store", "Subscript", "Test", "expr", "read_kernel", "stmt",
     "write_kernel",

@@ -191,7 +191,7 @@ class BlockOp(PlainOp):
 
 @irdl_op_definition
 class ForOp(PlainOp):
-    """`tir.for %i < n`, then a kind such as `parallel`, `vectorized(8)` or `blocks(128)`, if any."""
+    """`tir.for %i < n`, then any kind, such as `parallel`, `vectorized(8)` or `blocks(128)`."""
 
     name = "tir.for"
     variable = prop_def(DimAttr)

@@ -114,7 +114,7 @@ class Barrier:
 
 @dataclass(frozen=True)
 class AllReduce:
-    """Combines the copies of a local buffer that a block's threads hold, and gives all the result."""
+    """Combines the copies of a local buffer that a block's threads hold, for all of them."""
 
     buffer: Buffer
     combiner: str

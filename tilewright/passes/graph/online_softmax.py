@@ -129,7 +129,7 @@ def _define_for_gpu(options: dict[str, float], k: KernelBuilder, *buffers: Buffe
 
 
 def _gpu_width(depth: Dim, value_depth: Dim) -> int:
-    """The most queries whose state fits in shared memory, with room for a few rows of statistics."""
+    """The most queries whose state fits in shared memory, with a few rows of statistics."""
     rows = sym.estimate(depth + value_depth) + _KEYS + 16
     return next((width for width in (32, 16, 8, 4) if 4 * rows * width <= MAX_SHARED_BYTES), 0)
 

@@ -25,7 +25,7 @@ def _check_host_code(kernel: Kernel, x: Stmt) -> None:
     if names := [buffer.name for buffer in touched if buffer.scope != "local"] or [
         b.name for b in touched
     ]:
-        reason = f"host code touches the device buffer '{min(names)}', because a thread binding is missing"
+        reason = f"host code touches the device buffer '{min(names)}': a thread binding is missing"
         _fail(kernel, f"{reason}; the pass tir-default-gpu-schedule adds one")
     if not isinstance(x, Alloc) or x.buffer.scope in ("local", "shared"):
         _fail(kernel, "only launches and global buffers may be outside a `blocks` loop")
@@ -57,7 +57,7 @@ def _check_launch(kernel: Kernel, launch: For) -> None:
     if not 1 <= launch.lanes <= MAX_THREADS:
         _fail(
             kernel,
-            f"{launch.name} has {launch.lanes} threads in a block, and 1 to {MAX_THREADS} are allowed",
+            f"{launch.name} has {launch.lanes} threads in a block, not 1 to {MAX_THREADS}",
         )
     if sym.bounds(launch.extent)[0] > MAX_BLOCKS:
         _fail(kernel, f"{launch.name} has {launch.extent} blocks, and the limit is {MAX_BLOCKS}")
@@ -69,7 +69,7 @@ def _check_launch(kernel: Kernel, launch: For) -> None:
         if not isinstance(size, int) or size > limit:
             _fail(
                 kernel,
-                f"{launch.name} needs {size} bytes of {scope} memory, and the limit is a constant {limit}",
+                f"{launch.name} needs {size} bytes of {scope} memory; the fixed limit is {limit}",
             )
     _check_meetings(kernel, launch.body, launch.lanes)
 

@@ -3,7 +3,8 @@
 from tilewright.passes.schedule import patterns
 from tilewright.passes.schedule.cpu_contraction import schedule_contraction
 from tilewright.passes.schedule.cpu_tiles import schedule_tiles
-from tilewright.passes.schedule.primitives import Schedule, Stage
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Stage
 from tilewright.target import Target
 
 

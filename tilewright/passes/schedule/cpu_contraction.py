@@ -20,8 +20,9 @@ from tilewright.passes.schedule.cpu_costs import (
     worth_threads,
 )
 from tilewright.passes.schedule.patterns import Contraction, match_contraction, twin_axes
-from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
+from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.spans import Span
+from tilewright.passes.schedule.stages import Loop, Stage
 from tilewright.target import Target
 
 # An epilogue of more instructions than this loops over the tile's rows instead of being unrolled.
@@ -62,7 +63,7 @@ def describe(s: Schedule, stage: Stage, c: Contraction) -> Problem:
 def _block_reduction(
     s: Schedule, stage: Stage, scalar: Load, depth: int
 ) -> tuple[list[Loop], list[Loop]]:
-    """Outer and inner reduction loops, where the inner ones take about `depth` steps together."""
+    """Outer and inner reduction loops, where the inner ones take about `depth` steps."""
     together = _contiguous_tail(scalar, stage.reduced)
     s.fuse(*map(stage.loop, stage.reduced[-together:]))
     outer: list[Loop] = list(map(stage.loop, stage.reduced))
@@ -112,7 +113,7 @@ def _prefetch_next_block(
 def schedule_contraction(
     s: Schedule, stage: Stage, out: Stage, target: Target, tiles: Tiles | None = None
 ) -> Stage | None:
-    """Schedule a contraction and `out`, its epilogue. Returns the packing stage, if there is one."""
+    """Schedule a contraction and `out`, its epilogue. Returns the packing stage, if any."""
     c = match_contraction(stage)
     assert c is not None
     problem = describe(s, stage, c)

@@ -1,6 +1,7 @@
 """The cost model that fills in a CPU schedule's free choices."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
@@ -109,7 +110,7 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
     if (count := batch * panels * len(sizes)) <= 512:
         tasks = [x for x in sizes for _ in range(panels)] if rows_first else sizes * panels
         cuts = [count * thread // target.cores for thread in range(target.cores + 1)]
-        shares = [sum((tasks * batch)[a:b]) for a, b in zip(cuts, cuts[1:], strict=False)]
+        shares = [sum((tasks * batch)[a:b]) for a, b in pairwise(cuts)]
         cycles *= max(shares) * target.cores / sum(shares)
     return cycles, Tiles(
         rows, vectors, depth, block, rows_first, prefetch=not (rows_first and resident)

@@ -13,7 +13,8 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Axis, Load, expr
 from tilewright.passes.schedule.cpu_costs import arithmetic_cost, worth_threads
 from tilewright.passes.schedule.patterns import is_dense, merge_axes, shared_axes
-from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Loop, Stage
 from tilewright.target import Target
 
 # Elements in one task of a loop that has to be cut up to give every thread some.

@@ -4,7 +4,8 @@ from tilewright.dialects import symbolic as sym
 from tilewright.passes.schedule import patterns
 from tilewright.passes.schedule.gpu_contraction import schedule_contraction, split_reduction
 from tilewright.passes.schedule.gpu_tiles import THREADS, schedule_tiles, spread_over_threads
-from tilewright.passes.schedule.primitives import Schedule, Stage
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Stage
 from tilewright.target import Target
 
 _LANES = 4

@@ -13,7 +13,8 @@ from tilewright.dialects.tir.stmt import WARP
 from tilewright.passes.schedule import patterns
 from tilewright.passes.schedule.gpu_tiles import VECTOR_BYTES, spread_over_threads
 from tilewright.passes.schedule.patterns import Contraction
-from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Loop, Stage
 from tilewright.target import Target
 
 _FRAGMENT = 16
@@ -84,7 +85,7 @@ def _operand(stage: Stage, axis: Axis) -> Load:
 
 
 def _stage_in_shared_memory(s: Schedule, stage: Stage, axis: Axis, width: int, loop: Loop) -> None:
-    """Neighbouring threads copy neighbouring vectors, along whichever axis the source is dense on."""
+    """Neighbouring threads copy neighbouring vectors, along the source's dense axis."""
     load = _operand(stage, axis)
     copy = s.cache_read(stage, load, axis, width)
     s.compute_at(copy, loop, shared=True)

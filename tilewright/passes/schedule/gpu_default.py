@@ -20,9 +20,10 @@ from tilewright.dialects import tir
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Alloc, Barrier, Buffer, For, If, Kernel, Stmt, expr, stmt
 from tilewright.passes.schedule.gpu_tiles import THREADS
-from tilewright.passes.schedule.loops import grid_loops
-from tilewright.passes.schedule.primitives import Schedule, Stage
+from tilewright.passes.schedule.nests import grid_loops
+from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.rules import apply_rule
+from tilewright.passes.schedule.stages import Stage
 
 # Every resident thread has its own copy of a local buffer, so a large one goes in global memory.
 _LOCAL_BYTES = 4096
@@ -73,7 +74,7 @@ def _for_one_thread(
 
 
 def _bind_loops(kernel: Kernel) -> Kernel:
-    """A parallel loop gets a thread for each turn. Anything else has an order, so gets one thread."""
+    """A parallel loop gets a thread for each turn. Anything else has an order, so gets just one."""
     # A buffer that outlives a launch cannot be a thread's own.
     outliving = {
         x.buffer: replace(x.buffer, scope="global")
@@ -90,11 +91,12 @@ def _bind_loops(kernel: Kernel) -> Kernel:
     for separate, group in groupby(
         (x for x in statements if not isinstance(x, Alloc | Barrier)), is_launch
     ):
+        run = list(group)
         if not separate:
             launches.append(
-                For("%only", 1, "blocks", _for_one_thread(list(group), 0, 1, workspace), lanes=1)
+                For("%only", 1, "blocks", _for_one_thread(run, 0, 1, workspace), lanes=1)
             )
-        for x in group:
+        for x in run if separate else ():
             assert isinstance(x, For)
             if x.kind == "parallel":
                 body = _for_one_thread(x.body, sym.var(x.name), x.extent, workspace)

@@ -10,7 +10,8 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Axis
 from tilewright.dialects.tir.stmt import WARP
 from tilewright.passes.schedule import patterns
-from tilewright.passes.schedule.primitives import Loop, Schedule, Stage
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Loop, Stage
 
 VECTOR_BYTES = 16
 THREADS = 128

@@ -1,12 +1,10 @@
-"""Turns a schedule into loops."""
+"""Turns a schedule into loops, with each stage in its place and each reduction's sums in a tile."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from itertools import takewhile
-from typing import TypeAlias
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
@@ -15,173 +13,28 @@ from tilewright.dialects.tir import (
     AllReduce,
     Block,
     Buffer,
-    Expr,
     For,
     If,
     Load,
     Prefetch,
     Stmt,
-    Store,
     expr,
-    stmt,
 )
-from tilewright.passes.schedule.primitives import Loop, Schedule, ScheduleError, Stage
+from tilewright.passes.schedule.nests import (
+    Body,
+    Scope,
+    grid_loops,
+    lanes_for,
+    nest,
+    one_loop,
+    store_to,
+    when,
+)
+from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.spans import Span, needed
-
-
-@dataclass(frozen=True)
-class _Scope:
-    """What is known at one place in a stage's loop nest."""
-
-    ranges: Ranges
-    spans: Mapping[str, Span]
-    windows: Mapping[Buffer, tuple[Buffer, Sequence[Dim]]]
-    """For a buffer of which only a part is held here: the part, and its first indices."""
-    together: tuple[Stage, Mapping[str, Span]] | None = None
-    """Inside a GPU's thread loop: its stage, and the spans that all the threads cover."""
-
-    def narrowed(self, axis: str, span: Span) -> _Scope:
-        return replace(self, spans={**self.spans, axis: span})
-
-    def open(self, axis: str, extent: Dim) -> tuple[str, _Scope]:
-        """A new loop variable, named after an axis."""
-        name = next(
-            name for n in range(len(self.ranges) + 1) if (name := f"{axis}.{n}") not in self.ranges
-        )
-        return name, replace(self, ranges={**self.ranges, name: extent})
-
-    def index(self, e: Dim) -> Dim:
-        return sym.substitute(
-            e, {name: span.start for name, span in self.spans.items()}, self.ranges
-        )
-
-    def value(self, e: Expr) -> Expr:
-        starts = {name: span.start for name, span in self.spans.items()}
-        return expr.replace_loads(expr.substitute(e, starts, self.ranges), self._in_window)
-
-    def _in_window(self, load: Load) -> Load:
-        if load.buffer not in self.windows:
-            return load
-        part, origin = self.windows[load.buffer]
-        pairs = zip(load.indices, origin, strict=True)
-        return Load(part, tuple(i if isinstance(i, Expr) else i - o for i, o in pairs), load.where)
-
+from tilewright.passes.schedule.stages import Loop, ScheduleError, Stage
 
 _CONCURRENT = ("parallel", "blocks", "threads", "warps", "grid")
-
-_Body: TypeAlias = Callable[[_Scope], list[Stmt]]
-
-
-def _store(target: Expr, value: Expr, combiner: str | None = None) -> list[Stmt]:
-    assert isinstance(target, Load)
-    return [Store(target.buffer, target.indices, value, combiner)]
-
-
-def _when(condition: Expr, body: Callable[[], list[Stmt]]) -> list[Stmt]:
-    if isinstance(condition, expr.Const):
-        return body() if condition.value else []
-    return [If(condition, tuple(body()))]
-
-
-def _lanes(loop: Loop, span: Span) -> int:
-    if not isinstance(span.bound, int):
-        raise ScheduleError(f"cannot vectorize {loop}: nothing bounds it; split it first")
-    return 1 << max(span.bound - 1, 0).bit_length()
-
-
-def _iterate(
-    loop: Loop, count: Dim, scope: _Scope, narrow: Callable[[Dim, Ranges], Span], body: _Body
-) -> list[Stmt]:
-    if count in (0, 1):
-        return body(scope.narrowed(loop.axis, narrow(0, scope.ranges))) if count else []
-    if loop.kind == "unrolled" and not isinstance(count, int):
-        raise ScheduleError(f"cannot unroll {loop}: it runs {count} times; peel the loop around it")
-    lanes = _lanes(loop, scope.spans[loop.axis]) if loop.kind == "vectorized" else 0
-    assert loop.kind != "grid"
-    name, inner = scope.open(loop.axis, count)
-    statements = body(inner.narrowed(loop.axis, narrow(sym.var(name), inner.ranges)))
-    return [For(name, count, loop.kind, tuple(statements), lanes)]
-
-
-def _tails(loop: Loop, span: Span, ranges: Ranges) -> list[tuple[list[Dim], Span]]:
-    """Spans that together cover a peeled loop's short step, each with the conditions for it."""
-    rest = span.extent % loop.step
-    start, short = span.start + span.extent - rest, span.remainders(loop.step)
-    if short is not None and len(short) <= 2:
-        return [([rest - size, size - rest], Span.fixed(start, size)) for size in sorted(short)]
-    inner = loop.stage.loops[loop.stage.loops.index(loop) + 1 :]
-    following = next(x for x in inner if x.axis == loop.axis)
-    if following.kind != "unrolled" or following.step != 1:
-        return [([rest - 1], Span(start, rest, loop.step, None))]
-    # An unrolled loop needs a constant size, so take the rest one binary digit at a time.
-    digits = [1 << bit for bit in reversed(range((loop.step - 1).bit_length()))]
-    above = [sym.floordiv(rest, 2 * size, ranges) * 2 * size for size in digits]
-    return [
-        ([rest - done - size], Span.fixed(start + done, size))
-        for size, done in zip(digits, above, strict=True)
-    ]
-
-
-def _loop(loop: Loop, scope: _Scope, body: _Body, at_least_once: bool = False) -> list[Stmt]:
-    span, step = scope.spans[loop.axis], loop.step
-    if loop.guarded:
-
-        def if_inside(inner: _Scope) -> list[Stmt]:
-            left = span.start + span.extent - 1 - inner.spans[loop.axis].start
-            return _when(expr.test([left], inner.ranges), lambda: body(inner))
-
-        def part(i: Dim, ranges: Ranges) -> Span:
-            return (
-                Span.fixed(span.start + i, 1) if step == 1 else span.guarded_step(i, step, ranges)
-            )
-
-        return _iterate(loop, sym.ceildiv(span.bound, step), scope, part, if_inside)
-    if not loop.peeled or at_least_once:
-        count = sym.ceildiv(span.extent, step)
-        if step > 1 and isinstance(span.bound, int) and span.bound <= step:
-            return body(scope)
-        if at_least_once and not sym.nonnegative(count - 1, scope.ranges):
-            # An empty reduction still has to store its identity, so its one step is empty.
-            span, count = replace(span, sizes=None), sym.maximum(count, 1)
-
-            def narrow(i: Dim, ranges: Ranges) -> Span:
-                return Span(
-                    span.start + i * step, sym.minimum(step, span.extent - i * step), step, None
-                )
-
-            return _iterate(loop, count, scope, narrow, body)
-        return _iterate(loop, count, scope, lambda i, ranges: span.step(i, step, ranges), body)
-    whole = span.extent // step
-    statements = _iterate(
-        loop, whole, scope, lambda i, _: Span.fixed(span.start + i * step, step), body
-    )
-    for conditions, tail in _tails(loop, span, scope.ranges):
-        inner = scope.narrowed(loop.axis, tail)
-        statements += _when(expr.test(conditions, scope.ranges), partial(body, inner))
-    return statements
-
-
-def _nest(loops: Sequence[Loop], scope: _Scope, body: _Body) -> list[Stmt]:
-    return (
-        _loop(loops[0], scope, lambda inner: _nest(loops[1:], inner, body))
-        if loops
-        else body(scope)
-    )
-
-
-def grid_loops(name: str, extent: Dim, threads: int, body: Sequence[Stmt]) -> For:
-    """A launch in which each turn of a loop has a thread of its own."""
-    if isinstance(extent, int) and extent < threads:
-        threads = max(extent, 1)
-    block, thread = f"{name}.block", f"{name}.thread"
-    ranges = {block: sym.ceildiv(extent, threads), thread: threads}
-    turn = sym.var(block) * threads + sym.var(thread)
-    inside = _when(
-        expr.test([extent - 1 - turn], ranges), lambda: list(stmt.rename(body, {}, {name: turn}))
-    )
-    return For(
-        block, ranges[block], "blocks", (For(thread, threads, "threads", tuple(inside)),), threads
-    )
 
 
 class _Lowering:
@@ -208,8 +61,8 @@ class _Lowering:
         return spans
 
     def place(
-        self, stage: Stage, spans: Mapping[str, Span], scope: _Scope
-    ) -> tuple[list[Stmt], _Scope]:
+        self, stage: Stage, spans: Mapping[str, Span], scope: Scope
+    ) -> tuple[list[Stmt], Scope]:
         """Compute a stage into a buffer that is just large enough for its spans."""
         parts = [
             spans[name] if (name := sym.name_of(i)) else Span.fixed(0, 1)
@@ -224,8 +77,8 @@ class _Lowering:
         )
         return [Alloc(buffer), *self.stage(stage, replace(scope, spans=spans))], scope
 
-    def for_all_threads(self, stage: Stage, loop: Loop, scope: _Scope) -> dict[str, Span]:
-        """What a shared stage has to compute in a loop for a whole block, and not for one thread."""
+    def for_all_threads(self, stage: Stage, loop: Loop, scope: Scope) -> dict[str, Span]:
+        """What a shared stage has to compute in a loop: for a whole block, not one thread."""
         spans = dict(scope.spans)
         if scope.together is not None:
             owner, wide = scope.together
@@ -240,7 +93,7 @@ class _Lowering:
             spans |= {x.name: wide[x.name] for x in loop.stage.spatial}
         return self.spans(stage, scope.ranges, {loop.stage: spans})
 
-    def enter(self, loop: Loop, scope: _Scope, body: _Body) -> list[Stmt]:
+    def enter(self, loop: Loop, scope: Scope, body: Body) -> list[Stmt]:
         """The body of one of a stage's loops: what is computed there, and then the rest."""
         known: dict[Stage, Mapping[str, Span]] = {loop.stage: scope.spans}
         here = [stage for stage in self.schedule.stages if stage.inside is loop]
@@ -255,7 +108,7 @@ class _Lowering:
         return statements + body(scope)
 
     def loops(
-        self, loops: Sequence[Loop], scope: _Scope, body: _Body, outer_sum: bool = False
+        self, loops: Sequence[Loop], scope: Scope, body: Body, outer_sum: bool = False
     ) -> list[Stmt]:
         if not loops:
             return body(scope)
@@ -264,16 +117,16 @@ class _Lowering:
                 loops, scope, lambda rest, inner: self.loops(rest, inner, body, outer_sum)
             )
 
-        def inside(inner: _Scope) -> list[Stmt]:
+        def inside(inner: Scope) -> list[Stmt]:
             return self.enter(loops[0], inner, lambda s: self.loops(loops[1:], s, body, outer_sum))
 
-        return _loop(loops[0], scope, inside, at_least_once=outer_sum and loops[0].reduces)
+        return one_loop(loops[0], scope, inside, at_least_once=outer_sum and loops[0].reduces)
 
     def parallel(
         self,
         loops: Sequence[Loop],
-        scope: _Scope,
-        body: Callable[[Sequence[Loop], _Scope], list[Stmt]],
+        scope: Scope,
+        body: Callable[[Sequence[Loop], Scope], list[Stmt]],
     ) -> list[Stmt]:
         """Several parallel loops become one, which counts through their iterations in order."""
         kind = loops[0].kind
@@ -293,7 +146,7 @@ class _Lowering:
         )
         indices = sym.unflatten(sym.var(name), counts, inner.ranges)
 
-        def descend(depth: int, s: _Scope) -> list[Stmt]:
+        def descend(depth: int, s: Scope) -> list[Stmt]:
             if depth == len(shared):
                 return body(loops[depth:], s)
             loop = shared[depth]
@@ -307,7 +160,7 @@ class _Lowering:
             return [grid_loops(name, tasks, loops[0].threads, descend(0, inner))]
         return [For(name, tasks, kind, tuple(descend(0, inner)), loops[0].threads)]
 
-    def stage(self, stage: Stage, scope: _Scope) -> list[Stmt]:
+    def stage(self, stage: Stage, scope: Scope) -> list[Stmt]:
         store, loops = stage.store, stage.loops
         if any(loop.kind == "vectorized" for loop in loops[:-1]):
             raise ScheduleError(
@@ -315,7 +168,7 @@ class _Lowering:
             )
         if store.combiner is None:
             return self.loops(
-                loops, scope, lambda s: _store(s.value(store.target), s.value(store.value))
+                loops, scope, lambda s: store_to(s.value(store.target), s.value(store.value))
             )
         depth = next((n for n, loop in enumerate(loops) if loop.reduces), len(loops))
         if stage.accumulates_in is not None:
@@ -324,7 +177,7 @@ class _Lowering:
             loops[:depth], scope, lambda s: self.accumulate(stage, depth, s), outer_sum=True
         )
 
-    def accumulate(self, stage: Stage, depth: int, scope: _Scope) -> list[Stmt]:
+    def accumulate(self, stage: Stage, depth: int, scope: Scope) -> list[Stmt]:
         """Start a tile of sums, run the loops from `depth` on over it, and store it."""
         store, inner, combiner = stage.store, stage.loops[depth:], stage.store.combiner
         assert combiner is not None
@@ -338,41 +191,41 @@ class _Lowering:
         if across is not None:
             steps = [loop.step for loop in stage.loops[:-1] if loop.axis == across.axis]
             shape.append(
-                _lanes(across, Span.fixed(0, steps[-1]) if steps else scope.spans[across.axis])
+                lanes_for(across, Span.fixed(0, steps[-1]) if steps else scope.spans[across.axis])
             )
         tile = Buffer(self.schedule.names.fresh("sums"), store.buffer.dtype, tuple(shape), "local")
         start = expr.identity(combiner, tile.dtype)
         resumed = sym.total(scope.spans[axis.name].start for axis in stage.reduced)
 
-        def element(s: _Scope, *lane: Dim) -> Load:
+        def element(s: Scope, *lane: Dim) -> Load:
             return Load(tile, (*(s.spans[a].start - scope.spans[a].start for a in axes), *lane), ())
 
-        def each_lane(s: _Scope, body: Callable[[Load], list[Stmt]]) -> list[Stmt]:
+        def each_lane(s: Scope, body: Callable[[Load], list[Stmt]]) -> list[Stmt]:
             if across is None:
                 return body(element(s))
             name, lanes = s.open("%lane", shape[-1])[0], sym.constant_term(shape[-1])
             return [For(name, lanes, "vectorized", tuple(body(element(s, sym.var(name)))), lanes)]
 
-        def update(s: _Scope) -> list[Stmt]:
+        def update(s: Scope) -> list[Stmt]:
             lane: list[Dim] = []
             if across is not None:
                 opened = [name for name in s.ranges if name not in scope.ranges]
                 position = s.spans[across.axis].start
                 vector = opened and sym.stride(position, opened[-1]) == 1
                 lane = [sym.var(opened[-1]) if vector else 0]
-            return _store(element(s, *lane), s.value(store.value), combiner)
+            return store_to(element(s, *lane), s.value(store.value), combiner)
 
-        def finish(s: _Scope) -> list[Stmt]:
+        def finish(s: Scope) -> list[Stmt]:
             target = s.value(store.target)
             if across is None:
-                return _store(target, element(s))
-            first = _store(target, start)
+                return store_to(target, element(s))
+            first = store_to(target, start)
             first = first if resumed == 0 else [If(expr.test([-resumed]), tuple(first))]
-            return first + each_lane(s, lambda x: _store(target, x, combiner))
+            return first + each_lane(s, lambda x: store_to(target, x, combiner))
 
-        begin = _nest(tile_loops, scope, lambda s: each_lane(s, lambda x: _store(x, start)))
+        begin = nest(tile_loops, scope, lambda s: each_lane(s, lambda x: store_to(x, start)))
         if resumed != 0 and across is None:
-            resume = _nest(tile_loops, scope, lambda s: _store(element(s), s.value(store.target)))
+            resume = nest(tile_loops, scope, lambda s: store_to(element(s), s.value(store.target)))
             begin = [If(expr.test([-resumed]), tuple(begin), tuple(resume))]
         # No loop is left to skip the one empty step that an empty reduction takes outside the tile.
         outside = {axis.name for axis in stage.reduced} - {loop.axis for loop in inner}
@@ -380,16 +233,16 @@ class _Lowering:
         return [
             Alloc(tile),
             *begin,
-            *_when(filled, lambda: self.loops(inner, scope, update)),
+            *when(filled, lambda: self.loops(inner, scope, update)),
             *[AllReduce(tile, combiner)] * any(x.reduces and x.kind == "threads" for x in inner),
-            *_nest(tile_loops, scope, finish),
+            *nest(tile_loops, scope, finish),
         ]
 
 
 def lower(schedule: Schedule, deferred: Collection[Stage] = ()) -> list[Stmt]:
     """The loops of every stage, after the private buffers. `deferred` stages stay blocks."""
     schedule.verify()
-    lowering, scope = _Lowering(schedule), _Scope(schedule.ranges, {}, {})
+    lowering, scope = _Lowering(schedule), Scope(schedule.ranges, {}, {})
     statements: list[Stmt] = []
     allocated: set[Buffer] = set()
     for stage in (stage for stage in schedule.stages if stage.inside is None):

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Apply, Axis, Expr, Load, expr
-from tilewright.passes.schedule.primitives import Schedule, Stage
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Stage
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,9 @@
-"""The schedule primitives. Each checks that it keeps the meaning of the blocks.
-
-A block becomes a `Stage` with a list of loops. A loop walks the current span of one axis in
-steps, and narrows the span to one step for the loops inside it. So a split only adds a loop with
-a larger step, and a tail is nothing more than a last span that is shorter.
-"""
+"""The schedule primitives. Each checks that it keeps the meaning of the blocks."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Literal
 
 from tilewright.dialects import symbolic as sym
@@ -20,86 +15,11 @@ from tilewright.dialects.tir import (
     Buffer,
     Expr,
     Load,
-    LoopKind,
     Names,
     Store,
     expr,
 )
-from tilewright.errors import Error
-
-
-class ScheduleError(Error):
-    """A primitive that would change what the blocks compute."""
-
-
-@dataclass(eq=False)
-class Loop:
-    stage: Stage
-    axis: str
-    step: int = 1
-    kind: LoopKind | Literal["grid"] = "serial"
-    peeled: bool = False
-    guarded: bool = False
-    threads: int = 0
-    """For a loop that is bound to a GPU's blocks, the threads in each."""
-    prefetches: list[tuple[Buffer, Dim]] = field(default_factory=list[tuple[Buffer, Dim]])
-
-    @property
-    def reduces(self) -> bool:
-        return self.stage.axis(self.axis).reduce
-
-    def __str__(self) -> str:
-        return f"loop {self.axis} (step {self.step}) of block '{self.stage.name}'"
-
-
-class Stage:
-    def __init__(self, block: Block) -> None:
-        self.name, self.store = block.name, block.store
-        self.axes = sorted(block.axes, key=lambda axis: axis.reduce)
-        self.loops = [Loop(self, axis.name) for axis in self.axes]
-        self.inside: Loop | None = None
-        """The loop of another stage in which this one is computed."""
-        self.shared = False
-        """Whether a block's threads compute it together, for all of them."""
-        self.accumulates_in: Loop | None = None
-        self.rounded: dict[str, int] = {}
-        """Axes that are computed up to a multiple of some size, past their end if need be."""
-
-    @property
-    def buffer(self) -> Buffer:
-        return self.store.buffer
-
-    @property
-    def spatial(self) -> list[Axis]:
-        return [axis for axis in self.axes if not axis.reduce]
-
-    @property
-    def reduced(self) -> list[Axis]:
-        return [axis for axis in self.axes if axis.reduce]
-
-    @property
-    def loads(self) -> list[Load]:
-        return expr.loads(self.store.value)
-
-    @property
-    def indexed_by_axes(self) -> bool:
-        """Whether each index of the store is one axis, or 0."""
-        named = [sym.name_of(index) for index in expr.dims_of(self.store.target) if index != 0]
-        return sorted(map(str, named)) == sorted(axis.name for axis in self.spatial)
-
-    def axis(self, name: str) -> Axis:
-        return next(axis for axis in self.axes if axis.name == name)
-
-    def loop(self, axis: Axis) -> Loop:
-        """The innermost loop over an axis."""
-        return next(loop for loop in reversed(self.loops) if loop.axis == axis.name)
-
-    def within(self, loop: Loop) -> bool:
-        """Whether this stage is computed in `loop`, directly or not."""
-        outer = self.inside
-        while outer is not None and outer.stage is not loop.stage:
-            outer = outer.stage.inside
-        return outer is not None and outer in loop.stage.loops[loop.stage.loops.index(loop) :]
+from tilewright.passes.schedule.stages import Loop, ScheduleError, Stage
 
 
 def _check(condition: object, primitive: str, subject: Loop | Stage, reason: str) -> None:
@@ -276,9 +196,9 @@ class Schedule:
     def bind(
         self, kind: Literal["blocks", "threads", "warps", "grid"], *loops: Loop, threads: int = 0
     ) -> None:
-        """Bind neighbouring loops, as one, to a GPU's blocks of `threads`, to what is in a block, or
-        as a `grid` to every thread of as many blocks as it takes.
+        """Bind neighbouring loops, as one, to a GPU's blocks of `threads` or to what is in one.
 
+        A `grid` is every thread of as many blocks as it takes.
         Threads that share a reduction each keep their own sums, and combine them at its end.
         """
         for position, loop in enumerate(loops):
@@ -340,7 +260,7 @@ class Schedule:
     def compute_at(self, stage: Stage, loop: Loop, shared: bool = False) -> None:
         """In each iteration of a reader's loop, compute just the part that the iteration reads.
 
-        A `shared` stage goes in a GPU's shared memory, and covers what all of a block's threads read.
+        A `shared` stage goes in a GPU's shared memory, and covers what all the threads read.
         """
         _check(self.movable(stage), "move", stage, "it does not own a private buffer")
         _check(loop.kind != "vectorized", "move", stage, f"{loop} is vectorized")
@@ -435,7 +355,7 @@ class Schedule:
         stage.axes[stage.axes.index(axis)] = replace(axis, extent=extent)
 
     def rfactor(self, stage: Stage, axis: Axis, parts: int) -> Stage:
-        """Cut a reduction into equal parts along a new first axis. Returns the stage that joins them."""
+        """Cut a reduction into equal parts along a new first axis. Returns what joins them."""
         length = sym.exact_quotient(axis.extent, parts)
         _check(
             axis.reduce and length is not None, "cut", stage, f"{parts} does not divide {axis.name}"
@@ -485,7 +405,7 @@ class Schedule:
         stage.rounded[axis.name] = multiple
 
     def accumulate_in(self, loop: Loop) -> None:
-        """Keep the running sums of each iteration of `loop` in a local tile, which may be registers.
+        """Keep the running sums of each iteration of `loop` in a local tile, or in registers.
 
         By default they are kept just outside the outermost reduction loop.
         """

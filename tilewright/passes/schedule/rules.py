@@ -7,7 +7,8 @@ from itertools import groupby
 from tilewright.dialects.symbolic import Ranges
 from tilewright.dialects.tir import Alloc, Block, For, If, Kernel, Names, Stmt, expr, stmt
 from tilewright.passes.schedule.loops import lower
-from tilewright.passes.schedule.primitives import Schedule, Stage
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Stage
 
 Rule = Callable[[Schedule], Sequence[Stage]]
 """Schedules the stages, and returns those that it leaves as blocks for a later pass."""

@@ -1,0 +1,177 @@
+"""The statements for one of a stage's loops, with its tails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeAlias
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.tir import (
+    Buffer,
+    Expr,
+    For,
+    If,
+    Load,
+    Stmt,
+    Store,
+    expr,
+    stmt,
+)
+from tilewright.passes.schedule.spans import Span
+from tilewright.passes.schedule.stages import Loop, ScheduleError, Stage
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What is known at one place in a stage's loop nest."""
+
+    ranges: Ranges
+    spans: Mapping[str, Span]
+    windows: Mapping[Buffer, tuple[Buffer, Sequence[Dim]]]
+    """For a buffer of which only a part is held here: the part, and its first indices."""
+    together: tuple[Stage, Mapping[str, Span]] | None = None
+    """Inside a GPU's thread loop: its stage, and the spans that all the threads cover."""
+
+    def narrowed(self, axis: str, span: Span) -> Scope:
+        return replace(self, spans={**self.spans, axis: span})
+
+    def open(self, axis: str, extent: Dim) -> tuple[str, Scope]:
+        """A new loop variable, named after an axis."""
+        name = next(
+            name for n in range(len(self.ranges) + 1) if (name := f"{axis}.{n}") not in self.ranges
+        )
+        return name, replace(self, ranges={**self.ranges, name: extent})
+
+    def index(self, e: Dim) -> Dim:
+        return sym.substitute(
+            e, {name: span.start for name, span in self.spans.items()}, self.ranges
+        )
+
+    def value(self, e: Expr) -> Expr:
+        starts = {name: span.start for name, span in self.spans.items()}
+        return expr.replace_loads(expr.substitute(e, starts, self.ranges), self._in_window)
+
+    def _in_window(self, load: Load) -> Load:
+        if load.buffer not in self.windows:
+            return load
+        part, origin = self.windows[load.buffer]
+        pairs = zip(load.indices, origin, strict=True)
+        return Load(part, tuple(i if isinstance(i, Expr) else i - o for i, o in pairs), load.where)
+
+
+Body: TypeAlias = Callable[[Scope], list[Stmt]]
+
+
+def store_to(target: Expr, value: Expr, combiner: str | None = None) -> list[Stmt]:
+    assert isinstance(target, Load)
+    return [Store(target.buffer, target.indices, value, combiner)]
+
+
+def when(condition: Expr, body: Callable[[], list[Stmt]]) -> list[Stmt]:
+    if isinstance(condition, expr.Const):
+        return body() if condition.value else []
+    return [If(condition, tuple(body()))]
+
+
+def lanes_for(loop: Loop, span: Span) -> int:
+    if not isinstance(span.bound, int):
+        raise ScheduleError(f"cannot vectorize {loop}: nothing bounds it; split it first")
+    return 1 << max(span.bound - 1, 0).bit_length()
+
+
+def _iterate(
+    loop: Loop, count: Dim, scope: Scope, narrow: Callable[[Dim, Ranges], Span], body: Body
+) -> list[Stmt]:
+    if count in (0, 1):
+        return body(scope.narrowed(loop.axis, narrow(0, scope.ranges))) if count else []
+    if loop.kind == "unrolled" and not isinstance(count, int):
+        raise ScheduleError(f"cannot unroll {loop}: it runs {count} times; peel the loop around it")
+    lanes = lanes_for(loop, scope.spans[loop.axis]) if loop.kind == "vectorized" else 0
+    assert loop.kind != "grid"
+    name, inner = scope.open(loop.axis, count)
+    statements = body(inner.narrowed(loop.axis, narrow(sym.var(name), inner.ranges)))
+    return [For(name, count, loop.kind, tuple(statements), lanes)]
+
+
+def _tails(loop: Loop, span: Span, ranges: Ranges) -> list[tuple[list[Dim], Span]]:
+    """Spans that together cover a peeled loop's short step, each with the conditions for it."""
+    rest = span.extent % loop.step
+    start, short = span.start + span.extent - rest, span.remainders(loop.step)
+    if short is not None and len(short) <= 2:
+        return [([rest - size, size - rest], Span.fixed(start, size)) for size in sorted(short)]
+    inner = loop.stage.loops[loop.stage.loops.index(loop) + 1 :]
+    following = next(x for x in inner if x.axis == loop.axis)
+    if following.kind != "unrolled" or following.step != 1:
+        return [([rest - 1], Span(start, rest, loop.step, None))]
+    # An unrolled loop needs a constant size, so take the rest one binary digit at a time.
+    digits = [1 << bit for bit in reversed(range((loop.step - 1).bit_length()))]
+    above = [sym.floordiv(rest, 2 * size, ranges) * 2 * size for size in digits]
+    return [
+        ([rest - done - size], Span.fixed(start + done, size))
+        for size, done in zip(digits, above, strict=True)
+    ]
+
+
+def one_loop(loop: Loop, scope: Scope, body: Body, at_least_once: bool = False) -> list[Stmt]:
+    span, step = scope.spans[loop.axis], loop.step
+    if loop.guarded:
+
+        def if_inside(inner: Scope) -> list[Stmt]:
+            left = span.start + span.extent - 1 - inner.spans[loop.axis].start
+            return when(expr.test([left], inner.ranges), lambda: body(inner))
+
+        def part(i: Dim, ranges: Ranges) -> Span:
+            return (
+                Span.fixed(span.start + i, 1) if step == 1 else span.guarded_step(i, step, ranges)
+            )
+
+        return _iterate(loop, sym.ceildiv(span.bound, step), scope, part, if_inside)
+    if not loop.peeled or at_least_once:
+        count = sym.ceildiv(span.extent, step)
+        if step > 1 and isinstance(span.bound, int) and span.bound <= step:
+            return body(scope)
+        if at_least_once and not sym.nonnegative(count - 1, scope.ranges):
+            # An empty reduction still has to store its identity, so its one step is empty.
+            span, count = replace(span, sizes=None), sym.maximum(count, 1)
+
+            def narrow(i: Dim, ranges: Ranges) -> Span:
+                return Span(
+                    span.start + i * step, sym.minimum(step, span.extent - i * step), step, None
+                )
+
+            return _iterate(loop, count, scope, narrow, body)
+        return _iterate(loop, count, scope, lambda i, ranges: span.step(i, step, ranges), body)
+    whole = span.extent // step
+    statements = _iterate(
+        loop, whole, scope, lambda i, _: Span.fixed(span.start + i * step, step), body
+    )
+    for conditions, tail in _tails(loop, span, scope.ranges):
+        inner = scope.narrowed(loop.axis, tail)
+        statements += when(expr.test(conditions, scope.ranges), partial(body, inner))
+    return statements
+
+
+def nest(loops: Sequence[Loop], scope: Scope, body: Body) -> list[Stmt]:
+    return (
+        one_loop(loops[0], scope, lambda inner: nest(loops[1:], inner, body))
+        if loops
+        else body(scope)
+    )
+
+
+def grid_loops(name: str, extent: Dim, threads: int, body: Sequence[Stmt]) -> For:
+    """A launch in which each turn of a loop has a thread of its own."""
+    if isinstance(extent, int) and extent < threads:
+        threads = max(extent, 1)
+    block, thread = f"{name}.block", f"{name}.thread"
+    ranges = {block: sym.ceildiv(extent, threads), thread: threads}
+    turn = sym.var(block) * threads + sym.var(thread)
+    inside = when(
+        expr.test([extent - 1 - turn], ranges), lambda: list(stmt.rename(body, {}, {name: turn}))
+    )
+    return For(
+        block, ranges[block], "blocks", (For(thread, threads, "threads", tuple(inside)),), threads
+    )

@@ -1,0 +1,90 @@
+"""What a schedule works on: each block as a stage with a list of loops.
+
+A loop walks the current span of one axis in steps, and narrows the span to one step for the loops
+inside it. So a split only adds a loop with a larger step, and a tail is nothing more than a last
+span that is shorter.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Axis, Block, Buffer, Load, LoopKind, expr
+from tilewright.errors import Error
+
+
+class ScheduleError(Error):
+    """A primitive that would change what the blocks compute."""
+
+
+@dataclass(eq=False)
+class Loop:
+    stage: Stage
+    axis: str
+    step: int = 1
+    kind: LoopKind | Literal["grid"] = "serial"
+    peeled: bool = False
+    guarded: bool = False
+    threads: int = 0
+    """For a loop that is bound to a GPU's blocks, the threads in each."""
+    prefetches: list[tuple[Buffer, Dim]] = field(default_factory=list[tuple[Buffer, Dim]])
+
+    @property
+    def reduces(self) -> bool:
+        return self.stage.axis(self.axis).reduce
+
+    def __str__(self) -> str:
+        return f"loop {self.axis} (step {self.step}) of block '{self.stage.name}'"
+
+
+class Stage:
+    def __init__(self, block: Block) -> None:
+        self.name, self.store = block.name, block.store
+        self.axes = sorted(block.axes, key=lambda axis: axis.reduce)
+        self.loops = [Loop(self, axis.name) for axis in self.axes]
+        self.inside: Loop | None = None
+        """The loop of another stage in which this one is computed."""
+        self.shared = False
+        """Whether a block's threads compute it together, for all of them."""
+        self.accumulates_in: Loop | None = None
+        self.rounded: dict[str, int] = {}
+        """Axes that are computed up to a multiple of some size, past their end if need be."""
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.store.buffer
+
+    @property
+    def spatial(self) -> list[Axis]:
+        return [axis for axis in self.axes if not axis.reduce]
+
+    @property
+    def reduced(self) -> list[Axis]:
+        return [axis for axis in self.axes if axis.reduce]
+
+    @property
+    def loads(self) -> list[Load]:
+        return expr.loads(self.store.value)
+
+    @property
+    def indexed_by_axes(self) -> bool:
+        """Whether each index of the store is one axis, or 0."""
+        named = [sym.name_of(index) for index in expr.dims_of(self.store.target) if index != 0]
+        return sorted(map(str, named)) == sorted(axis.name for axis in self.spatial)
+
+    def axis(self, name: str) -> Axis:
+        return next(axis for axis in self.axes if axis.name == name)
+
+    def loop(self, axis: Axis) -> Loop:
+        """The innermost loop over an axis."""
+        return next(loop for loop in reversed(self.loops) if loop.axis == axis.name)
+
+    def within(self, loop: Loop) -> bool:
+        """Whether this stage is computed in `loop`, directly or not."""
+        outer = self.inside
+        while outer is not None and outer.stage is not loop.stage:
+            outer = outer.stage.inside
+        return outer is not None and outer in loop.stage.loops[loop.stage.loops.index(loop) :]
