@@ -59,12 +59,12 @@ def test_steps_inside_an_operator_are_wider_than_16_bits():
 
 
 def test_running_sums():
-    g = Graph(x=("n", 7, 3), whole=np.arange(10))
+    g = Graph(x=("n", 7, "m"), whole=np.arange(10))
     g("CumSum", "x", scalar(1))
     g("CumSum", "x", scalar(0), exclusive=1)
     g("CumSum", "x", scalar(-1), exclusive=1, reverse=1)
     g("CumSum", "whole", scalar(0), reverse=1)
-    g.check(g.feed(n=0), g.feed(n=1), g.feed(n=50))
+    g.check(g.feed(n=0, m=3), g.feed(n=1, m=1), g.feed(n=50, m=19))
 
 
 def test_running_product():

@@ -64,7 +64,7 @@ def _body(n: Node, index: Dim, initial: Sequence[Value], turn: _Turn) -> Block:
     """The body, imported until every carried dimension that it changes has been left open."""
     tensors = list(map(tensor_of, initial))
     every = {(k, axis) for k, tensor in enumerate(tensors) for axis in range(tensor.rank)}
-    opened = set[tuple[int, int]]()
+    opened, failures = set[tuple[int, int]](), list[Error]()
     while True:
         carried = [
             t.with_shape([n.symbol() if (k, a) in opened else d for a, d in enumerate(t.shape)])
@@ -78,13 +78,13 @@ def _body(n: Node, index: Dim, initial: Sequence[Value], turn: _Turn) -> Block:
             if changed <= opened:
                 block.add_op(relax.YieldOp.make(values, condition=condition))
                 return block
-        except Error:
+        except Error as error:
             # A branch that only later turns take may not suit the shapes of the first turn.
-            if opened == every:
-                block.drop_all_references()
-                raise
+            failures.append(error)
             changed = every
         block.drop_all_references()
+        if failures and opened == every:
+            raise failures[0]
         opened |= changed
 
 

@@ -11,6 +11,8 @@ from tilewright.frontend.node import Node, Value, operator
 
 # With fewer elements, handing rows to threads costs more than it saves.
 _PARALLEL_ELEMENTS = 1 << 13
+# Neighbouring rows advance together, which uses whole cache lines and vectors.
+_ROWS_TOGETHER = 64
 
 
 def as_rows(n: Node, x: Value, axis: int) -> Value:
@@ -20,12 +22,13 @@ def as_rows(n: Node, x: Value, axis: int) -> Value:
 
 
 @contextmanager
-def each_row(k: KernelBuilder, rows: Buffer) -> Generator[list[Dim]]:
-    """A loop over the first and last axes of what `as_rows` gives."""
-    others = rows.shape[::2]
+def each_row(k: KernelBuilder, rows: Buffer, width: int = 1) -> Generator[tuple[Dim, Dim]]:
+    """A loop over the first axis of what `as_rows` gives, and over the last in steps of `width`."""
+    others = rows.shape[0], sym.ceildiv(rows.shape[2], width)
     shared = sym.product(others) != 1 and sym.estimate(rows.size) >= _PARALLEL_ELEMENTS
     with k.loop("row", sym.product(others), "parallel" if shared else "serial") as row:
-        yield sym.unflatten(row, others)
+        outer, inner = sym.unflatten(row, others)
+        yield outer, inner * width
 
 
 @operator("CumSum", "CumProd")
@@ -35,13 +38,21 @@ def cumulative(n: Node, x: Value, axis: Value) -> Value:
     how, exclusive = "add" if n.proto.op_type == "CumSum" else "mul", n.attr("exclusive", 0)
 
     def define(k: KernelBuilder, out: Buffer, x: Buffer) -> None:
-        with each_row(k, x) as (outer, inner):
-            total = k.alloc("total", expr.compute_dtype(x.dtype), ())
-            k.store(total, (), expr.identity(how, total.dtype))
+        width = int(min(max(sym.bounds(x.shape[2])[1], 1), _ROWS_TOGETHER))
+        with each_row(k, x, width) as (outer, first):
+            total = k.alloc("total", expr.compute_dtype(x.dtype), [width])
+            lanes = [sym.minimum(width, x.shape[2] - first, k.ranges) if width > 1 else 1]
+            k.block(total, lambda *_: expr.identity(how, total.dtype), shape=lanes)
             with k.loop("step", x.shape[1]) as step:
-                at = outer, x.shape[1] - 1 - step if n.attr("reverse", 0) else step, inner
-                following = expr.apply(how, total[()], x[at])
-                k.store(out, at, total[()] if exclusive else following)
-                k.store(total, (), following)
+                place = x.shape[1] - 1 - step if n.attr("reverse", 0) else step
+
+                def at(lane: Dim) -> tuple[Dim, ...]:
+                    return outer, place, first + lane
+
+                if exclusive:
+                    k.block(out, lambda *i: total[i], shape=lanes, at=at)
+                k.block(total, lambda *i: expr.apply(how, total[i], x[at(*i)]), shape=lanes)
+                if not exclusive:
+                    k.block(out, lambda *i: total[i], shape=lanes, at=at)
 
     return n.reshape(n.kernel([tensor_of(rows)], define, rows)[0], shape_of(x))
