@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import compiling, deployment, latency, report, sequences
+from benchmarks import compiling, cuda_code, deployment, gpu, latency, report, sequences
 from benchmarks.measure import Options
 from benchmarks.overhead import overhead
 from benchmarks.report import Row
@@ -25,6 +25,9 @@ BENCHMARKS: dict[str, Benchmark] = {
     "tokens": sequences.tokens,
     "exported": deployment.exported,
     "load": deployment.load,
+    "gpu": gpu.gpu,
+    "cuda-resources": cuda_code.resources,
+    "cuda-answers": cuda_code.answers,
 }
 _FRESH_PROCESS_EACH_ROUND = ("compile", "cache", "load")
 
@@ -77,6 +80,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = Options(
         args.threads, rounds, args.seconds, args.all_settings, args.longest, args.tokens
     )
+    facts = report.machine()
+    if args.benchmark == "gpu":
+        try:
+            facts["gpu"] = gpu.real_device_name()
+        except Failure as failure:
+            parser.exit(1, f"There is no GPU to time: {failure}\n")
     if args.benchmark == "overhead":
         rows = list(overhead(options))
     else:
@@ -87,10 +96,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if not rows:
         parser.error(f"{args.benchmark} applies to none of these models")
     if args.json:
-        report.write_json(args.json, args.benchmark, options, rows)
+        report.write_json(args.json, args.benchmark, facts, options, rows)
     if args.benchmark == "latency" and len(rows) > 1:
         rows.append(latency.geometric_mean(rows))
-    facts = report.machine() | {"threads": options.threads, "rounds": rounds}
+    facts |= {"threads": options.threads, "rounds": rounds}
     print(", ".join(f"{name} {value}" for name, value in facts.items()), end="\n\n")
     print(report.table(rows))
 

@@ -9,6 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 from tests.models import check, make_model, node, normal, reference
+from tests.passes.networks import transformer_block
 from tilewright.dtypes import Array
 
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
@@ -113,6 +114,20 @@ def test_small_network(build, shape: tuple[int, ...]) -> None:
 def test_small_network_with_open_batch(build) -> None:
     feeds = [{"image": normal(batch, 3, 32, 32)} for batch in (1, 3)]
     check(build(("batch", 3, 32, 32)), *feeds, opt_levels=[3])
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("build", [small_resnet, small_mobilenet])
+def test_small_network_on_cuda(build) -> None:
+    feeds = [{"image": normal(batch, 3, 45, 39)} for batch in (1, 3)]
+    check(build(("batch", 3, 45, 39)), *feeds, opt_levels=[3], target="cuda")
+
+
+@pytest.mark.cuda
+def test_transformer_block_on_cuda_at_two_shapes() -> None:
+    model, feeds = transformer_block()
+    longer = {"x": normal(1, 131, 8), "mask": np.ones((1, 131), np.float32)}
+    check(model, feeds, longer, target="cuda")
 
 
 @pytest.mark.slow
