@@ -31,6 +31,11 @@ test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-examples
 
 test-all: test test-slow
 
+# make test-gpu [ZOO=folder] [ARGS="-m resnet50"], on a machine with a real GPU
+test-gpu: $(VENV)/.has-test $(VENV)/.has-cuda
+	$(BIN)/pytest -m cuda --gpu
+	$(BIN)/python -m benchmarks gpu $(ZOO) $(ARGS)
+
 # make cuda-sim CMD="python my_script.py"
 cuda-sim: $(VENV)/.has-cuda
 	@$(BIN)/python -m tests.cuda_sim $(if $(value CMD),sh -c '$(subst ','\'',$(value CMD))')

@@ -54,8 +54,10 @@ def machine() -> dict[str, Any]:
     } | {name: installed[name] for name in packages if name in installed}
 
 
-def write_json(path: Path, benchmark: str, options: Options, rows: Sequence[Row]) -> None:
+def write_json(
+    path: Path, benchmark: str, facts: dict[str, Any], options: Options, rows: Sequence[Row]
+) -> None:
     # JSON has no infinity, which is the error of a wrong shape.
     rows = [{k: "inf" if v == math.inf else v for k, v in row.items()} for row in rows]
-    results = {"benchmark": benchmark, "machine": machine(), "options": asdict(options)}
+    results = {"benchmark": benchmark, "machine": facts, "options": asdict(options)}
     path.write_text(json.dumps(results | {"rows": rows}, indent=2) + "\n")

@@ -17,6 +17,9 @@ from tests.cuda_sim.build_driver import driver_folder
 from tests.cuda_sim.environment import search_paths, without_simulator
 from tests.cuda_sim.record_sources import start_recording
 
+UNDER_SIMULATOR = hasattr(sys.modules.get("sitecustomize"), "start_recording")
+"""Whether pytest itself was started with the simulator, as by `make cuda-sim`."""
+
 FIND_GPU = "import pycuda.driver as cuda; cuda.init(); print(cuda.Device(0).name())"
 
 
@@ -28,7 +31,7 @@ class Simulator:
         # Once it is loaded, every search for libcuda.so.1 finds it by name.
         self._driver = ctypes.CDLL(str(folder / "libcuda.so.1"))
         self._driver.cuda_sim_take_fault.restype = ctypes.c_char_p
-        if not hasattr(sys.modules.get("sitecustomize"), "start_recording"):
+        if not UNDER_SIMULATOR:
             start_recording(folder)
 
     def take_fault(self) -> str:
@@ -54,6 +57,8 @@ def has_gpu() -> bool:
 
 
 def choose_machine(wants_gpu: bool) -> Machine:
+    if wants_gpu and UNDER_SIMULATOR:
+        return Machine(missing="--gpu cannot be used under the simulator")
     if not all(importlib.util.find_spec(name) for name in ("pycuda", "cuda", "nvidia")):
         return Machine(missing="pycuda or NVRTC is not installed; `make test` installs them")
     if not wants_gpu and shutil.which("g++") and platform.machine() in ("x86_64", "aarch64"):
@@ -70,7 +75,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_collection_finish(session: pytest.Session) -> None:
     """Before any test, so that none has found the driver missing and remembered it."""
     if any(item.get_closest_marker("cuda") for item in session.items):
-        session.config.stash[MACHINE] = choose_machine(session.config.getoption("gpu"))
+        wants_gpu = session.config.getoption("gpu")
+        machine = session.config.stash[MACHINE] = choose_machine(wants_gpu)
+        if wants_gpu and machine.missing:
+            pytest.exit(machine.missing, returncode=1)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -86,7 +94,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Iterator[None]:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("cuda") and (missing := item.config.stash[MACHINE].missing):
-        if os.environ.get("CI") == "true" or item.config.getoption("gpu"):
+        if os.environ.get("CI") == "true":
             pytest.fail(missing, pytrace=False)
         pytest.skip(missing)
 

@@ -54,9 +54,9 @@ extern "C" __global__ void atomics(int* out, int* visits) {
   visits[id] += 1;
 }
 
-extern "C" __global__ void convert(const __half* h, float* widened, const float* f, __half* narrow) {
+extern "C" __global__ void convert(const __half* h, float* wide, const float* f, __half* narrow) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
-  widened[i] = __half2float(h[i]);
+  wide[i] = __half2float(h[i]);
   narrow[i] = __float2half_rn(f[i]);
 }
 
