@@ -77,6 +77,16 @@ def test_bench_on_random_inputs(tilewright: Command) -> None:
     assert re.search(r"latency [\d.]+ ms \(median of 3 runs", printed)
 
 
+@pytest.mark.cuda
+def test_a_simulated_gpu_gives_outputs_but_no_latency(tilewright: Command, simulator) -> None:
+    tilewright("compile model.onnx -o model.tar --target cuda")
+    tilewright("run model.tar -i x.npy -o y.npz")
+    assert_right_outputs("y.npz")
+    printed = tilewright("bench model.tar -i x.npy")
+    assert "simulated" in printed
+    assert "latency" not in printed
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

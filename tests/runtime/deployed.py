@@ -16,6 +16,7 @@ runs_released_files = pytest.mark.skipif(
     platform.machine() != "x86_64" or _GLIBC < (2, 34),
     reason="the files were made for x86-64 and glibc 2.34",
 )
+cpu_only = pytest.mark.parametrize("target", ["llvm"], indirect=True)
 
 
 def classifier() -> Case:

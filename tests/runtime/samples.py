@@ -36,8 +36,8 @@ def network_model(seed: int = 0) -> onnx.ModelProto:
 
 
 @cache
-def network(seed: int = 0, opt_level: int = 3) -> tw.Module:
-    return tw.compile(network_model(seed), opt_level=opt_level)
+def network(seed: int = 0, opt_level: int = 3, target: str = "llvm") -> tw.Module:
+    return tw.compile(network_model(seed), target, opt_level=opt_level)
 
 
 def arithmetic_model() -> onnx.ModelProto:
@@ -46,29 +46,29 @@ def arithmetic_model() -> onnx.ModelProto:
 
 
 @cache
-def arithmetic() -> tw.Module:
+def arithmetic(target: str = "llvm") -> tw.Module:
     """`a + b` and `a * b`, for any number of rows of 4."""
-    return tw.compile(arithmetic_model())
+    return tw.compile(arithmetic_model(), target)
 
 
 @cache
-def nonzero() -> tw.Module:
+def nonzero(target: str = "llvm") -> tw.Module:
     """One output whose shape depends on the data, and then one whose shape does not."""
     nodes = [node("NonZero", "x", "where"), node("Neg", "x", "negated")]
-    return tw.compile(make_model(nodes, {"x": ("n",)}, outputs=["where", "negated"]))
+    return tw.compile(make_model(nodes, {"x": ("n",)}, outputs=["where", "negated"]), target)
 
 
 @cache
-def lookup() -> tw.Module:
+def lookup(target: str = "llvm") -> tw.Module:
     """Rows of `np.eye(5)`. An index out of range fails at run time."""
     nodes = [node("Gather", "table ids", "rows")]
     return tw.compile(
-        make_model(nodes, {"ids": ("int64", ("n",))}, {"table": np.eye(5, dtype="f")})
+        make_model(nodes, {"ids": ("int64", ("n",))}, {"table": np.eye(5, dtype="f")}), target
     )
 
 
 def executor(lib: tw.Module) -> tw.GraphModule:
-    return tw.GraphModule(lib["default"](tw.cpu()))
+    return tw.GraphModule(lib["default"](lib.device))
 
 
 def unaligned(array: np.ndarray, offset: int = 1) -> np.ndarray:

@@ -9,11 +9,11 @@ from tests.runtime import samples
 
 
 def debugger(lib: tw.Module) -> tw.DebugGraphModule:
-    return tw.DebugGraphModule(lib["debug_create"]("default", tw.cpu()))
+    return tw.DebugGraphModule(lib["debug_create"]("default", lib.device))
 
 
-def test_it_gives_the_same_results_and_times_each_kernel() -> None:
-    lib, feed = samples.network(), {"image": normal(*samples.IMAGE)}
+def test_it_gives_the_same_results_and_times_each_kernel(target: str) -> None:
+    lib, feed = samples.network(target=target), {"image": normal(*samples.IMAGE)}
     kernels = [kernel["name"] for kernel in json.loads(lib.get_graph_json())["nodes"]]
     graph = debugger(lib)
     for _ in range(2):
@@ -25,10 +25,10 @@ def test_it_gives_the_same_results_and_times_each_kernel() -> None:
         assert any("Conv_conv" in name for step in steps for name in step.nodes)
 
 
-def test_intermediates_survive_the_reuse_of_their_memory() -> None:
+def test_intermediates_survive_the_reuse_of_their_memory(target: str) -> None:
     nodes = [node("Neg", "x", "a"), node("Abs", "a", "b"), node("Sqrt", "b", "c")]
     nodes += [node("Neg", "c", "d")]
-    graph = debugger(tw.compile(make_model(nodes, {"x": ("n",)}), opt_level=0))
+    graph = debugger(tw.compile(make_model(nodes, {"x": ("n",)}), target, opt_level=0))
     x = normal(7)
     graph.run(x=x)
     seen = [tensor.numpy() for tensor in graph.get_intermediates().values()]

@@ -27,8 +27,10 @@ def wanted(seed: int = 0) -> list[np.ndarray]:
     return reference(samples.network_model(seed), FEED)
 
 
-def test_raw_functions_outlive_their_module() -> None:
-    raw = tw.Module.from_artifact(samples.network().artifact)["default"](tw.cpu())
+def test_raw_functions_outlive_their_module(target: str) -> None:
+    raw = tw.Module.from_artifact(samples.network(target=target).artifact)["default"](
+        tw.device(target)
+    )
     set_input, run, get_output = raw["set_input"], raw["run"], raw["get_output"]
     del raw
     set_input("image", tw.tensor(FEED["image"]))
@@ -36,8 +38,8 @@ def test_raw_functions_outlive_their_module() -> None:
     assert_close([get_output(0).numpy()], wanted())
 
 
-def test_inputs_are_copied_by_name_index_or_keyword() -> None:
-    graph, a = executor(samples.arithmetic()), A.copy()
+def test_inputs_are_copied_by_name_index_or_keyword(target: str) -> None:
+    graph, a = executor(samples.arithmetic(target)), A.copy()
     graph.set_input("a", a, b=B)
     a[:] = 0
     graph.run()
@@ -58,17 +60,17 @@ def test_inputs_may_be_named_key_and_value() -> None:
     assert_close(outputs(graph), [A - B])
 
 
-def test_get_output_copies_to_a_given_tensor() -> None:
-    graph, out = executor(samples.arithmetic()), np.empty_like(A)
+def test_get_output_copies_to_a_given_tensor(target: str) -> None:
+    graph, out = executor(samples.arithmetic(target)), np.empty_like(A)
     graph.run(a=A, b=B)
     graph.get_output(1, out)
     graph.run(a=B, b=B)
     assert_close([out], [A * B])
 
 
-def test_output_shapes_need_no_run() -> None:
-    assert executor(samples.network()).get_output_shapes() == [(1, 10)]
-    graph = executor(samples.arithmetic())
+def test_output_shapes_need_no_run(target: str) -> None:
+    assert executor(samples.network(target=target)).get_output_shapes() == [(1, 10)]
+    graph = executor(samples.arithmetic(target))
     with pytest.raises(tw.Error, match="input 'a' has open dimensions and is not set"):
         graph.get_output_shapes()
     for rows in (3, 0, 2):
@@ -78,8 +80,8 @@ def test_output_shapes_need_no_run() -> None:
         assert_close(outputs(graph), [(A + B)[:rows], (A * B)[:rows]])
 
 
-def test_shapes_that_depend_on_the_data_need_a_run() -> None:
-    graph = executor(samples.nonzero())
+def test_shapes_that_depend_on_the_data_need_a_run(target: str) -> None:
+    graph = executor(samples.nonzero(target))
     graph.set_input(x=[0, 1, 1])
     with pytest.raises(tw.Error, match="output 'where' depends on the data; call run"):
         graph.get_output_shapes()
@@ -110,16 +112,16 @@ def test_shapes_that_depend_on_the_data_need_a_run() -> None:
         (lambda _: samples.arithmetic()["default"](tw.device("cuda", 99)), "cuda:99"),
     ],
 )
-def test_mistakes_are_errors_and_do_no_harm(mistake, message: str) -> None:
-    graph = executor(samples.arithmetic())
+def test_mistakes_are_errors_and_do_no_harm(mistake, message: str, target: str) -> None:
+    graph = executor(samples.arithmetic(target))
     with pytest.raises(tw.Error, match=message):
         mistake(graph)
     graph.run(a=A, b=B)
     assert_close(outputs(graph), [A + B, A * B])
 
 
-def test_a_failed_run_leaves_no_stale_output() -> None:
-    graph = executor(samples.lookup())
+def test_a_failed_run_leaves_no_stale_output(target: str) -> None:
+    graph = executor(samples.lookup(target))
     graph.run(ids=[1])
     with pytest.raises(tw.Error, match="Gather_rows"):
         graph.run(ids=[9])
@@ -127,15 +129,17 @@ def test_a_failed_run_leaves_no_stale_output() -> None:
         graph.get_output(0)
 
 
-def test_benchmark_reports_each_repeat() -> None:
-    result = executor(samples.arithmetic()).benchmark(tw.cpu(), repeat=3, number=2, a=A, b=B)
+def test_benchmark_reports_each_repeat(target: str) -> None:
+    result = executor(samples.arithmetic(target)).benchmark(
+        tw.device(target), repeat=3, number=2, a=A, b=B
+    )
     low, middle, high = sorted(result.results)
     assert (result.min, result.median, result.max) == (low, middle, high)
     assert (result.mean, result.std) == (np.mean(result.results), np.std(result.results))
 
 
-def test_executors_share_weights_and_run_at_once() -> None:
-    lib = samples.network()
+def test_executors_share_weights_and_run_at_once(target: str) -> None:
+    lib = samples.network(target=target)
     graphs = [executor(lib) for _ in range(3)]
     for name, weight in lib.get_params().items():
         assert all(np.shares_memory(graph.get_input(name), weight) for graph in graphs)
@@ -143,7 +147,7 @@ def test_executors_share_weights_and_run_at_once() -> None:
     def run_often(seed: int) -> None:
         feed = {"image": normal(*samples.IMAGE, seed=seed)}
         expected = lib.run(feed)
-        for _ in range(100):
+        for _ in range(100 if target == "llvm" else 5):
             graphs[seed].run(**feed)
             assert_close(outputs(graphs[seed]), expected, 1e-6)
 
@@ -151,8 +155,8 @@ def test_executors_share_weights_and_run_at_once() -> None:
         list(callers.map(run_often, range(3)))
 
 
-def test_load_params_changes_only_its_own_executor() -> None:
-    lib = samples.network(opt_level=0)
+def test_load_params_changes_only_its_own_executor(target: str) -> None:
+    lib = samples.network(opt_level=0, target=target)
     changed, other = executor(lib), executor(lib)
     classify(changed)
     changed.load_params(tw.save_param_dict(samples.network_weights(seed=7)))
@@ -161,8 +165,11 @@ def test_load_params_changes_only_its_own_executor() -> None:
     assert_close(lib.run(FEED), wanted())
 
 
-def test_weights_are_copied_and_a_bad_set_changes_none() -> None:
-    graph, weights = executor(samples.network(opt_level=0)), samples.network_weights(seed=7)
+def test_weights_are_copied_and_a_bad_set_changes_none(target: str) -> None:
+    graph, weights = (
+        executor(samples.network(opt_level=0, target=target)),
+        samples.network_weights(seed=7),
+    )
     with pytest.raises(tw.Error, match=r"weight 'bias' must be float32\[10\], but is float32\[9"):
         graph.load_params({**weights, "bias": normal(9)})
     assert_close(classify(graph), wanted())
@@ -171,19 +178,21 @@ def test_weights_are_copied_and_a_bad_set_changes_none() -> None:
     assert_close(classify(graph), wanted(seed=7))
 
 
-def test_weights_in_another_layout_are_refused() -> None:
-    graph = executor(samples.network())
-    key, packed = next(item for item in samples.network().get_params().items() if "@" in item[0])
+def test_weights_in_another_layout_are_refused(target: str) -> None:
+    graph = executor(samples.network(target=target))
+    key, packed = next(
+        item for item in samples.network(target=target).get_params().items() if "@" in item[0]
+    )
     name = key.rpartition("@")[0]
     for foreign in (name, f"{name}@0123abcd"):
         with pytest.raises(tw.Error, match="is not laid out for this code"):
             graph.load_params(tw.save_param_dict({foreign: packed}))
 
 
-def test_missing_weights_are_named_until_they_are_loaded() -> None:
-    params = samples.network().get_params()
+def test_missing_weights_are_named_until_they_are_loaded(target: str) -> None:
+    params = samples.network(target=target).get_params()
     first, *rest = params
-    code = samples.network()["remove_params"]()
+    code = samples.network(target=target)["remove_params"]()
     assert code.get_params() == {}
     with pytest.raises(tw.Error, match=f"weights are missing: '{first}', '{rest[0]}'"):
         code.run(FEED)
@@ -195,14 +204,14 @@ def test_missing_weights_are_named_until_they_are_loaded() -> None:
     assert_close(classify(graph), wanted())
 
 
-def test_the_three_part_form() -> None:
-    graph_json, code, params = samples.network()
-    graph = tw.GraphModule.create(graph_json, code, tw.cpu())
+def test_the_three_part_form(target: str) -> None:
+    graph_json, code, params = samples.network(target=target)
+    graph = tw.GraphModule.create(graph_json, code, tw.device(target))
     graph.set_input(**params)
     assert_close(classify(graph), wanted())
     assert all(np.shares_memory(graph.get_input(key), params[key]) for key in params)
     with pytest.raises(tw.Error, match="does not describe this code"):
-        tw.GraphModule.create(samples.arithmetic().get_graph_json(), code, tw.cpu())
+        tw.GraphModule.create(samples.arithmetic(target).get_graph_json(), code, tw.device(target))
 
 
 def test_zero_copy_uses_the_callers_memory() -> None:
@@ -244,9 +253,9 @@ def test_bound_tensors_are_kept_alive_until_replaced() -> None:
     assert [ref() is None for ref in alive] == [True, False]
 
 
-def test_an_output_can_feed_the_next_run_without_a_copy() -> None:
+def test_an_output_can_feed_the_next_run_without_a_copy(target: str) -> None:
     a = np.ones((20_000, 4), "float32")
-    graph = executor(samples.arithmetic())
+    graph = executor(samples.arithmetic(target))
     graph.run(a=a, b=2 * a)
     for _ in range(3):
         graph.set_input_zero_copy(a=graph.get_output("sum"))

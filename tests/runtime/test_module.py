@@ -38,8 +38,8 @@ def test_both_jits_run_a_network(jit: str) -> None:
         ({"a": A, "b": B[:2]}, "3 in input 'a' .* 2 in input 'b' .* None .* input_shapes"),
     ],
 )
-def test_bad_inputs_are_errors_and_do_no_harm(inputs, message: str) -> None:
-    lib = samples.arithmetic()
+def test_bad_inputs_are_errors_and_do_no_harm(inputs, message: str, target: str) -> None:
+    lib = samples.arithmetic(target)
     lib.run({"a": A, "b": B})
     with pytest.raises(tw.Error, match=message):
         lib.run(inputs)
@@ -59,13 +59,13 @@ def test_bad_inputs_are_errors_and_do_no_harm(inputs, message: str) -> None:
         tw.tensor,
     ],
 )
-def test_inputs_may_have_any_layout(disguise) -> None:
-    assert_close(samples.arithmetic().run({"a": disguise(A), "b": B}), [A + B, A * B])
+def test_inputs_may_have_any_layout(disguise, target: str) -> None:
+    assert_close(samples.arithmetic(target).run({"a": disguise(A), "b": B}), [A + B, A * B])
 
 
 @pytest.mark.parametrize("rows", [0, 1, 20_000])
-def test_later_runs_leave_results_alone(rows: int) -> None:
-    lib, a = samples.arithmetic(), normal(rows, 4)
+def test_later_runs_leave_results_alone(rows: int, target: str) -> None:
+    lib, a = samples.arithmetic(target), normal(rows, 4)
     kept = [lib.run({"a": a, "b": a + step})[0][::2] for step in range(4)]
     assert_close(kept, [(a + (a + step))[::2] for step in range(4)])
 

@@ -18,8 +18,8 @@ def test_tensor_and_numpy_copy_but_asarray_shares() -> None:
     assert tensor.numpy().tolist() == [[9, 3], [1, 4], [2, 5]]
 
 
-def test_copies_between_tensors() -> None:
-    first = tw.empty((2,), "int32").copyfrom([1, 2])
+def test_copies_between_tensors(target: str) -> None:
+    first = tw.empty((2,), "int32", target).copyfrom([1, 2])
     second = first.copyto(tw.cpu())
     first.copyfrom(np.array([3, 4], "int32"))
     assert second.numpy().tolist() == [1, 2]

@@ -1,4 +1,4 @@
-"""Every behaviour is asked of both the native host program and the stepping interpreter."""
+"""Every behaviour is asked of the native host program, the stepping interpreter and the GPU."""
 
 from functools import cache
 
@@ -13,7 +13,11 @@ from tests.runtime import samples
 from tilewright.runtime.interpreter import evaluate
 from tilewright.runtime.listing import format_expr
 
-both_ways = pytest.mark.parametrize("stepping", [False, True], ids=["native", "stepping"])
+every_way = pytest.mark.parametrize(
+    ("target", "stepping"),
+    [("llvm", False), ("llvm", True), pytest.param("cuda", True, marks=pytest.mark.cuda)],
+    ids=["native", "stepping", "cuda"],
+)
 
 
 def floats(name: str, shape: list[int | None]) -> onnx.ValueInfoProto:
@@ -75,8 +79,8 @@ CASES = {
 
 
 @cache
-def compiled(make) -> tw.Module:
-    return tw.compile(make())
+def compiled(make, target: str = "llvm") -> tw.Module:
+    return tw.compile(make(), target)
 
 
 @pytest.mark.parametrize("make", CASES)
@@ -92,10 +96,26 @@ def test_the_interpreter_and_the_native_program_agree(make) -> None:
         assert_close(got, reference(make(), feed))
 
 
-def test_they_fail_with_the_same_message() -> None:
+@pytest.mark.cuda
+@pytest.mark.parametrize("make", CASES)
+def test_the_gpu_runs_the_same_programs(make) -> None:
+    lib, gpu = compiled(make, "cuda"), tw.cuda()
+    main = tw.VirtualMachine(lib, gpu)["main"]
+    graph = tw.CudaGraphModule(lib["cuda_graph_create"](gpu))
+    feeds = CASES[make] * 2  # The second time, launches are remembered and graphs replayed.
+    results = [main(*(tw.tensor(x, gpu) for x in feed.values())) for feed in feeds]
+    for feed, tensors in zip(feeds, results):
+        want = reference(make(), feed)
+        assert {tensor.device for tensor in tensors} == {gpu}
+        assert_close([tensor.numpy() for tensor in tensors], want)
+        graph.run(**feed)
+        assert_close([graph.get_output(index).numpy() for index in range(len(want))], want)
+
+
+def test_they_fail_with_the_same_message(target: str) -> None:
     messages = []
-    for stepping in (False, True):
-        main = tw.VirtualMachine(samples.lookup(), tw.cpu(), stepping=stepping)["main"]
+    for lib, stepping in ((samples.lookup(), False), (samples.lookup(target), True)):
+        main = tw.VirtualMachine(lib, stepping=stepping)["main"]
         with pytest.raises(tw.Error, match="Gather_rows") as failure:
             main([1, -6])
         messages.append(str(failure.value))
@@ -103,36 +123,39 @@ def test_they_fail_with_the_same_message() -> None:
     assert messages[0] == messages[1]
 
 
-@both_ways
-def test_results_share_nothing_with_inputs_or_weights(stepping: bool) -> None:
-    main = tw.VirtualMachine(compiled(views_model), stepping=stepping)["main"]
-    x = normal(3, 2)
+@every_way
+def test_results_share_nothing_with_inputs_or_weights(stepping: bool, target: str) -> None:
+    main = tw.VirtualMachine(compiled(views_model, target), stepping=stepping)["main"]
+    x = tw.tensor(normal(3, 2), target)
     for tensor in main(x):
-        np.asarray(tensor)[...] = 0
+        tensor.copyfrom(np.zeros(tensor.shape, tensor.dtype))
     assert_close([t.numpy() for t in main(x)], reference(views_model(), {"x": normal(3, 2)}))
 
 
-@both_ways
-def test_one_module_holds_several_functions(stepping: bool) -> None:
-    lib, params = tw.detach_params(tw.compile(samples.network_model(), keep_params_as_input=True))
+@every_way
+def test_one_module_holds_several_functions(stepping: bool, target: str) -> None:
+    whole = tw.compile(samples.network_model(), target, keep_params_as_input=True)
+    lib, params = tw.detach_params(whole)
     vm, feed = tw.VirtualMachine(lib, stepping=stepping), {"image": normal(*samples.IMAGE)}
     packed = vm["transform_params"](*params["main"])
     got = vm["main"](feed["image"], *packed)
     assert_close([got[0].numpy()], reference(samples.network_model(), feed))
 
 
-def test_mistakes_are_errors() -> None:
-    vm = tw.VirtualMachine(samples.arithmetic(), tw.cpu())
+def test_mistakes_are_errors(target: str) -> None:
+    vm = tw.VirtualMachine(samples.arithmetic(target), tw.device(target))
     with pytest.raises(tw.Error, match="'main' got 1 tensors, but takes 2; pass 'a', 'b'"):
         vm["main"](normal(1, 4))
     with pytest.raises(tw.Error, match="no function 'other'; use one of main"):
         vm["other"]
     with pytest.raises(tw.Error, match="cannot run a ModelProto"):
-        tw.VirtualMachine(samples.arithmetic_model(), tw.cpu())
+        tw.VirtualMachine(samples.arithmetic_model(), tw.device(target))
 
 
-def test_time_evaluator_passes_its_arguments() -> None:
-    timer = tw.VirtualMachine(samples.lookup()).time_evaluator("main", tw.cpu(), 2, repeat=3)
+def test_time_evaluator_passes_its_arguments(target: str) -> None:
+    timer = tw.VirtualMachine(samples.lookup(target)).time_evaluator(
+        "main", tw.device(target), 2, repeat=3
+    )
     assert len(timer([0]).results) == 3
     with pytest.raises(tw.Error, match="Gather_rows"):
         timer([5])

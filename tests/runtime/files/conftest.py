@@ -13,8 +13,8 @@ def suffix(request):
 
 
 @pytest.fixture(scope="session")
-def lib():
-    return tw.compile(dynamic()[0])
+def lib(target):
+    return tw.compile(dynamic()[0], target)
 
 
 @pytest.fixture(scope="session")

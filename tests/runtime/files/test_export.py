@@ -12,7 +12,7 @@ import pytest
 import tilewright as tw
 from tests.conftest import require_tool
 from tests.models import assert_close, make_model, node, normal, reference
-from tests.runtime.deployed import classifier, dynamic
+from tests.runtime.deployed import classifier, cpu_only, dynamic
 from tilewright.runtime.files import archive
 
 MODEL, FEEDS = dynamic()
@@ -36,9 +36,9 @@ def test_dynamic_model(exported):
         loaded.run({"x": normal(2, 7)})
 
 
-def test_classifier_keeps_its_whole_interface(suffix, tmp_path):
+def test_classifier_keeps_its_whole_interface(target, suffix, tmp_path):
     model, [feed] = classifier()
-    lib = tw.compile(model)
+    lib = tw.compile(model, target)
     lib.export_library(tmp_path / f"m{suffix}")
     loaded = tw.load_module(str(tmp_path / f"m{suffix}"))
     assert loaded.get_graph_json() == lib.get_graph_json()
@@ -46,8 +46,8 @@ def test_classifier_keeps_its_whole_interface(suffix, tmp_path):
     assert tw.save_param_dict(loaded.get_params()) == tw.save_param_dict(lib.get_params())
 
     executors = [
-        tw.GraphModule(loaded["default"](tw.cpu())),
-        tw.DebugGraphModule(loaded["debug_create"]("default", tw.cpu())),
+        tw.GraphModule(loaded["default"](tw.device(target))),
+        tw.DebugGraphModule(loaded["debug_create"]("default", tw.device(target))),
     ]
     del loaded
     gc.collect()
@@ -56,13 +56,16 @@ def test_classifier_keeps_its_whole_interface(suffix, tmp_path):
         assert_close([executor.get_output(0).numpy()], reference(model, feed))
 
 
-def test_a_fresh_process_needs_no_compiler(exported, tmp_path):
+def test_a_fresh_process_needs_no_compiler(target, exported, tmp_path):
     data = tmp_path / "data.npy"
     np.save(data, FEEDS[0]["x"])
+    path = {"PATH": ""} if target == "llvm" else {}  # The simulated GPU needs g++.
     imported = subprocess.check_output(
-        [sys.executable, "-c", FRESH_PROCESS, exported, data], env={**os.environ, "PATH": ""}
+        [sys.executable, "-c", FRESH_PROCESS, exported, data], env={**os.environ, **path}
     )
-    assert imported.split() == ([] if exported.suffix == ".so" else [b"llvmlite"])
+    assert imported.split() == (
+        [b"llvmlite"] if (target, exported.suffix) == ("llvm", ".tar") else []
+    )
     assert_close([np.load(data)], reference(MODEL, FEEDS[0]))
 
 
@@ -84,6 +87,7 @@ def test_a_loaded_module_exports_the_same_bytes(lib, exported, tmp_path):
     assert (tmp_path / "again.tar").read_bytes() == (tmp_path / "direct.tar").read_bytes()
 
 
+@cpu_only
 def test_dropped_modules_leave_nothing_open(exported):
     def resources():
         gc.collect()
@@ -102,7 +106,7 @@ def test_code_and_weights_apart(lib, suffix, tmp_path):
     lib["remove_params"]().export_library(tmp_path / f"code{suffix}")
     code = tw.load_module(tmp_path / f"code{suffix}")
     assert code.get_params() == {}
-    executor = tw.GraphModule(code["default"](tw.cpu()))
+    executor = tw.GraphModule(code["default"](lib.device))
     with pytest.raises(tw.Error, match=f"missing: '{re.escape(next(iter(lib.get_params())))}'"):
         executor.run(**FEEDS[0])
     executor.load_params(saved)
@@ -110,6 +114,7 @@ def test_code_and_weights_apart(lib, suffix, tmp_path):
     assert_close([executor.get_output(0).numpy()], reference(MODEL, FEEDS[0]))
 
 
+@cpu_only
 def test_a_library_needs_only_the_c_library(lib, tmp_path):
     lib.export_library(tmp_path / "m.so.1")
     dynamic_section = subprocess.check_output([require_tool("readelf"), "-d", tmp_path / "m.so.1"])
@@ -152,6 +157,7 @@ def test_bad_requests(lib, tmp_path):
 
 
 @pytest.mark.slow
+@cpu_only
 def test_weights_beyond_two_gigabytes(lib, suffix, tmp_path):
     """The first weight is padded, which pushes the others past what 31 bits can reach."""
     first, *others = lib.artifact.weights

@@ -9,7 +9,7 @@ import pytest
 
 import tilewright as tw
 from tests.models import assert_close, reference
-from tests.runtime.deployed import dynamic, runs_released_files
+from tests.runtime.deployed import cpu_only, dynamic, runs_released_files
 from tilewright.runtime.files import archive, library
 from tilewright.runtime.files.problems import VERSION
 
@@ -58,6 +58,7 @@ def test_newer_version(lib, suffix, tmp_path, monkeypatch):
         tw.load_module(tmp_path / f"m{suffix}")
 
 
+@cpu_only
 def test_missing_feature(lib, suffix, tmp_path, no_dlopen):
     machine = replace(lib.artifact.machine, features=("avx1024",))
     path = tmp_path / f"m{suffix}"

@@ -30,8 +30,8 @@ def _import(module: str, package: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise Error(
-            f"running on a GPU needs {package} ({error}); install it with "
-            "pip install 'tilewright[cuda]'"
+            f"running on a GPU needs {package} ({error}); install the cuda extra, with "
+            '`pip install ".[cuda]"` in Tilewright\'s folder'
         ) from None
 
 
