@@ -16,8 +16,10 @@ from benchmarks.zoo import Model
 def cold(model: Model, options: Options) -> Iterator[Row]:
     """Cold compile time and peak memory; for static models, against apache-tvm untuned."""
     ours, theirs, failure = [], [], None
+    # Both compilers read the model with onnx, so neither is charged for importing that package.
+    tilewright = replace(TILEWRIGHT, imports=(*TILEWRIGHT.imports, "onnx"))
     for _ in range(options.rounds):
-        ours.append(_compile(TILEWRIGHT, model, options))
+        ours.append(_compile(tilewright, model, options))
         if not model.is_dynamic and not failure:
             try:
                 theirs.append(_compile(TVM, model, options)[0])

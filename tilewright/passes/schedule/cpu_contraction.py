@@ -27,6 +27,8 @@ from tilewright.target import Target
 
 # An epilogue of more instructions than this loops over the tile's rows instead of being unrolled.
 _LIGHT_EPILOGUE = 12
+# So does one after a deeper reduction than this, beside which unrolling saves nothing.
+_SHALLOW = 128
 
 
 def _contiguous_tail(load: Load, axes: Sequence[Axis]) -> int:
@@ -161,7 +163,8 @@ def schedule_contraction(
         s.unroll(out_vectors)
     if at_once:
         s.peel(out_rows[0])
-        if arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:
+        shallow = sym.estimate(problem.depth) <= _SHALLOW
+        if shallow and arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:
             s.unroll(out_rows[1])
     if packed and rows and inner and tiles.prefetch:
         block = tiles.block * tiles.rows

@@ -106,12 +106,19 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
         block = -(-row_tiles // blocks) if isinstance(problem.rows, int) or blocks > 1 else most
 
     # Threads take equal runs of tasks, so the slowest is the one with the most rows in its run.
-    sizes = [min(block * rows, m - start) for start in range(0, m, block * rows)]
-    if (count := batch * panels * len(sizes)) <= 512:
-        tasks = [x for x in sizes for _ in range(panels)] if rows_first else sizes * panels
-        cuts = [count * thread // target.cores for thread in range(target.cores + 1)]
-        shares = [sum((tasks * batch)[a:b]) for a, b in pairwise(cuts)]
-        cycles *= max(shares) * target.cores / sum(shares)
+    height = block * rows
+    blocks = -(-m // height)
+
+    def rows_before(task: int) -> int:
+        if not rows_first:
+            return task // blocks * m + task % blocks * height
+        whole, (full, part) = task // (blocks * panels), divmod(task % (blocks * panels), panels)
+        return (whole * m + full * height) * panels + part * min(height, m - full * height)
+
+    cuts = [
+        rows_before(batch * panels * blocks * n // target.cores) for n in range(target.cores + 1)
+    ]
+    cycles *= max(b - a for a, b in pairwise(cuts)) * target.cores / cuts[-1]
     return cycles, Tiles(
         rows, vectors, depth, block, rows_first, prefetch=not (rows_first and resident)
     )
