@@ -3,9 +3,11 @@
 import os
 from pathlib import Path
 
-from tests.cuda_sim.folders import cache_folder
-
 SEARCH_PATHS = ("LD_LIBRARY_PATH", "PYTHONPATH")
+
+
+def is_driver_folder(path: str) -> bool:
+    return all(Path(path, name).exists() for name in ("libcuda.so.1", "build_kernels.py"))
 
 
 def without_simulator() -> dict[str, str]:
@@ -13,7 +15,7 @@ def without_simulator() -> dict[str, str]:
     environment = dict(os.environ)
     for variable in SEARCH_PATHS:
         entries = environment.pop(variable, "").split(os.pathsep)
-        if kept := [entry for entry in entries if entry and Path(entry).parent != cache_folder()]:
+        if kept := [entry for entry in entries if entry and not is_driver_folder(entry)]:
             environment[variable] = os.pathsep.join(kept)
     return environment
 

@@ -1,10 +1,11 @@
 // Switching stacks. ucontext would make a system call at every switch, which is 50 times slower.
+// This is also C, so that a test can build it with the C cross compiler.
 #pragma once
 
-#include <cstring>
+#include <string.h>
 
 // Saves the callee-saved registers on this stack and its top in `*from`, then resumes `to`.
-extern "C" __attribute__((visibility("hidden"))) void switch_stack(void** from, void* to);
+__attribute__((visibility("hidden"))) void switch_stack(void** from, void* to) asm("switch_stack");
 
 // Neither version ends in a plain return, which the processor would mispredict every time.
 #if defined(__x86_64__)
@@ -21,7 +22,7 @@ switch_stack:
 .popsection
 )");
 // Six registers, the address to resume at, and the slot of a return address, for alignment.
-constexpr int kFrameWords = 8, kResumeWord = 6;
+enum { kFrameWords = 8, kResumeWord = 6 };
 #elif defined(__aarch64__)
 asm(R"(
 .pushsection .text
@@ -44,15 +45,15 @@ switch_stack:
   br x30
 .popsection
 )");
-constexpr int kFrameWords = 20, kResumeWord = 11;
+enum { kFrameWords = 20, kResumeWord = 11 };
 #else
 #error "The simulator runs on x86-64 and AArch64"
 #endif
 
 // A stack on which `switch_stack` will start `body`, which must never return.
-inline void* prepare_stack(char* top, void (*body)()) {
-  void** frame = reinterpret_cast<void**>(top) - kFrameWords;
+static inline void* prepare_stack(char* top, void (*body)()) {
+  void** frame = (void**)top - kFrameWords;
   memset(frame, 0, kFrameWords * sizeof(void*));
-  frame[kResumeWord] = reinterpret_cast<void*>(body);
+  frame[kResumeWord] = (void*)body;
   return frame;
 }

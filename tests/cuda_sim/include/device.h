@@ -57,11 +57,11 @@ static __forceinline__ float max(float a, float b) { return fmaxf(a, b); }
 static __forceinline__ double min(double a, double b) { return fmin(a, b); }
 static __forceinline__ double max(double a, double b) { return fmax(a, b); }
 
-static __forceinline__ float rsqrtf(float x) { return 1.0f / sqrtf(x); }
-static __forceinline__ double rsqrt(double x) { return 1.0 / sqrt(x); }
 static __forceinline__ float __fdividef(float a, float b) { return a / b; }
 static __forceinline__ float __frcp_rn(float x) { return 1.0f / x; }
-// glibc declares these names for itself, and does not export them.
+// Macros, since some versions of glibc declare these names.
+#define rsqrtf(x) (1.0f / sqrtf(x))
+#define rsqrt(x) (1.0 / sqrt(x))
 #define __expf expf
 #define __logf logf
 
