@@ -53,10 +53,10 @@ def test_an_edit_of_the_compiler_changes_its_digest(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
     (tmp_path / "passes").mkdir()
     digests = set()
-    for name, text in [("a.py", "x = 1"), ("a.py", "x = 2"), ("pool.ll", "ret void")]:
+    for name, text in [("a.py", "x = 1"), ("a.py", "x = 2"), ("a.ll", "ret"), ("a.cuh", "int")]:
         (tmp_path / "passes" / name).write_text(text)
         digests.add(cache._compiler_digest.__wrapped__())
-    assert len(digests) == 3
+    assert len(digests) == 4
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:3000], lambda b: b.swapcase()])
@@ -129,6 +129,13 @@ def test_writers_that_race(builds, private_compile_cache):
         list(pool.map(lambda index: builds(index=index % 2), range(16)))
     assert len(list(private_compile_cache.iterdir())) == 2
     assert [builds(index=0), builds(index=1)] == [False, False]
+
+
+@pytest.mark.cuda
+def test_a_cuda_module_comes_back_from_the_cache(monkeypatch):
+    tw.compile(MODEL, "cuda")
+    monkeypatch.setattr("tilewright.compiler.compile_model", None)
+    assert_close(tw.compile(MODEL, "cuda").run(FEEDS[0]), reference(MODEL, FEEDS[0]))
 
 
 def test_compile_follows_external_data_and_options(tmp_path, private_compile_cache):

@@ -26,7 +26,11 @@ _DEFAULT_LIMIT_MB = 4096
 # The folder may be shared with the user's own files, so only names of this form are ever removed.
 _SUFFIX = ".tilewright.tar"
 _ABANDONED_AFTER_SECONDS = 3600
-_DEPENDENCIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")
+_DEPENDENCIES = {
+    **{name: name for name in ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")},
+    "nvidia": "nvidia_cuda_*",
+}
+"""Each package, and a pattern for the distributions that fill it."""
 
 
 def cached(model: Model, options: Mapping[str, object], build: Callable[[], Artifact]) -> Module:
@@ -85,13 +89,13 @@ def _compiler_digest() -> str:
     digest = hashlib.sha256()
     root = Path(__file__).parent
     for path in sorted(root.rglob("*.*")):
-        if path.suffix in (".py", ".ll"):
+        if path.suffix in (".py", ".ll", ".cuh"):
             digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes() + b"\0")
-    for name in _DEPENDENCIES:
+    for name, distribution in _DEPENDENCIES.items():
         # These folders' names hold the version. Importing the packages would take far longer.
         spec = importlib.util.find_spec(name)
         for package in spec.submodule_search_locations or () if spec else ():
-            for record in sorted(Path(package).parent.glob(f"{name}-*-info")):
+            for record in sorted(Path(package).parent.glob(f"{distribution}-*-info")):
                 digest.update(record.name.encode())
     return digest.hexdigest()
 

@@ -117,6 +117,12 @@ def test_libraries_that_cannot_run(check, folder, tmp_path):
     check("open_fails", tmp_path / "m.so", MACHINE_ERROR, "lacks: avx1024;")
 
 
+@pytest.mark.cuda
+def test_a_cuda_library_is_refused(check, tmp_path):
+    samples.arithmetic("cuda").export_library(tmp_path / "m.so")
+    check("open_fails", tmp_path / "m.so", FILE_ERROR, "compiled for CUDA")
+
+
 def test_failed_compiles_say_why_and_leave_nothing(check, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("TILEWRIGHT_COMMAND", str(tmp_path / "absent"))

@@ -106,8 +106,10 @@ tw_status twi_library_open(const char *path, struct twi_library *library) {
   char name[64];
   name_copy(library, name);
   library->handle = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-  if (library->handle) library->tables = dlsym(library->handle, "tw_model_tables");
-  return library->tables ? TW_OK : refuse(path, dlerror());
+  if (!library->handle) return refuse(path, dlerror());
+  library->tables = dlsym(library->handle, "tw_model_tables");
+  if (library->tables) return TW_OK;
+  return refuse(path, "it was compiled for CUDA and has no C API; use tw.load_module in Python");
 }
 
 void twi_library_close(struct twi_library *library) {
