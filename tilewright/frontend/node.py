@@ -75,6 +75,10 @@ class Session:
     symbols: tir.Names = field(default_factory=tir.Names)
     weights: tir.Names = field(default_factory=tir.Names)
     known: dict[Value, Array | None] = field(default_factory=dict[Value, Array | None])
+    broadcasts: dict[Dim, tuple[Block, frozenset[Dim]]] = field(
+        default_factory=dict[Dim, tuple[Block, frozenset[Dim]]]
+    )
+    """For each dimension that is the broadcast of others: where it is defined, and those others."""
 
     def constant(self, array: Array, name: str) -> relax.ConstantOp:
         """A large array is known by its name, so it needs one that no other has."""
@@ -250,6 +254,12 @@ class Node(relax.Builder):
     def _broadcast_dim(self, a: Dim, b: Dim, shapes: Sequence[Sequence[Dim]]) -> Dim:
         if a == b or 1 in (a, b):
             return b if a == 1 else a
+        # Every layer of a model broadcasts the same few dimensions, and should get the same answer.
+        made = self.session.broadcasts
+        parts = frozenset[Dim]().union(*(made[x][1] if x in made else {x} for x in (a, b)))
+        for x, (block, its) in made.items():
+            if its == parts and (x in (a, b) or block is self.block):
+                return x
         fits = sym.maximum(sym.equal(a, b), sym.maximum(sym.equal(a, 1), sym.equal(b, 1)))
         self.check(
             fits, "cannot broadcast ", shapes[0], *(x for s in shapes[1:] for x in (" with ", s))
@@ -262,7 +272,8 @@ class Node(relax.Builder):
                 or (sym.nonnegative(x - y) and sym.nonnegative(y - sym.minimum(x, 2)))
             ):
                 return x
-        return self.named(sym.select(sym.equal(a, 1), b, a))
+        made[result := self.named(sym.select(sym.equal(a, 1), b, a))] = self.block, parts
+        return result
 
     def broadcast_shape(self, *shapes: Sequence[Dim]) -> list[Dim]:
         result: list[Dim] = [1] * max(map(len, shapes))

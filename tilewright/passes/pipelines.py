@@ -17,6 +17,7 @@ from tilewright.passes.graph import (
     online_softmax,
     recognize,
     simplify,
+    unify_dims,
 )
 from tilewright.passes.lower import plan_memory, threads, to_vm, verify_gpu
 from tilewright.passes.schedule import gpu_default, kernels
@@ -38,6 +39,7 @@ PASSES: dict[str, type[ModulePass]] = {
         kernels.ScheduleForCpu,
         kernels.ScheduleForGpu,
         gpu_default.DefaultGpuSchedule,
+        unify_dims.UnifyDims,
         verify_gpu.VerifyMemory,
         layout.ChannelsLast,
         legalize.FindViews,
@@ -58,6 +60,7 @@ PASSES: dict[str, type[ModulePass]] = {
 # Each pass, with the lowest `opt_level` at which it runs.
 _PIPELINE = (
     ("relax-inline", 0),
+    ("relax-unify-dims", 1),
     ("relax-fold-constants", 1),
     ("relax-cse", 1),
     ("relax-simplify", 1),

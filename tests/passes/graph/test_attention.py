@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.models import check, normal
+import tilewright as tw
+from tests.models import assert_close, check, normal, reference
 from tests.passes.ir import module_after, operations_after
 from tests.passes.networks import Graph, transformer_block
 from tilewright.dialects import relax
@@ -175,3 +176,17 @@ def test_projections_with_and_without_a_bias_merge() -> None:
     model = g.model({"x": (1, "length", 8)}, *parts)
     assert operations_after("relax-merge-products", model)["matmul"] == 1
     check(model, {"x": normal(1, 9, 8)}, opt_levels=[3])
+
+
+def test_a_mask_whose_dimensions_have_other_names() -> None:
+    model, feeds = transformer_block()
+    lib = tw.compile(model, input_shapes={"x": (None, None, 8), "mask": (None, None)})
+    assert any("attention" in kernel.name for kernel in lib.artifact.program.kernels)
+    for mask in (feeds["mask"], feeds["mask"][:1], feeds["mask"][:, :1]):
+        feed = feeds | {"mask": mask}
+        assert_close(lib.run(feed), reference(model, feed))
+    with pytest.raises(tw.Error, match="Add node"):
+        lib.run(feeds | {"mask": feeds["mask"][:, :3]})
+    # One key would broadcast against this mask, but then the values would be too few.
+    with pytest.raises(tw.Error, match="MatMul node"):
+        lib.run(feeds | {"x": feeds["x"][:, :1]})

@@ -35,6 +35,10 @@ def _match_scores(value: SSAValue, masks_left: int = _MAX_MASKS) -> _Scores | No
         return None
     if product := producer(value, relax.MatmulOp):
         return _Scores(product)
+    # A batch that broadcasts does so in the query and the key just as well.
+    spread = producer(value, relax.BroadcastToOp)
+    if spread and shape_of(spread.inputs[0])[-2:] == shape_of(value)[-2:]:
+        return _match_scores(spread.inputs[0], 0)
     if found := scaled(value):
         inner = _match_scores(found[0], 0)
         return inner and _Scores(inner.product, inner.scale * found[1])

@@ -71,7 +71,8 @@ def _substitute(attribute: Attribute, dims: dict[str, Dim]) -> Any:
     return attribute
 
 
-def _retype(op: Operation, dims: dict[str, Dim], kernels: relax.KernelTable) -> None:
+def retype(op: Operation, dims: dict[str, Dim], kernels: relax.KernelTable) -> None:
+    """Replace dimensions in an operation's properties and types."""
     if isinstance(op, relax.CallTirOp) and not op.dims.data:
         op.dims = DimsAttr(tuple(map(sym.var, kernels.kernel_of(op).symbols)))
     op.properties = {name: _substitute(value, dims) for name, value in op.properties.items()}
@@ -97,7 +98,7 @@ def _inline(
     if any(sym.substitute(wanted, dims) != given for wanted, given in pairs):
         raise Error(f"the shapes in a call of @{call.callee.data} do not match its arguments")
     for op in list(body.walk()):
-        _retype(op, dims, kernels)
+        retype(op, dims, kernels)
     end = body.last_op
     assert end is not None
     Rewriter.inline_block(body, InsertPoint.before(call), call.inputs)
