@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.frontend.graphs import Graph, fails_and_recovers
@@ -31,6 +32,13 @@ def test_gemm_of_any_rank():
     g("Gemm", "v", b, transA=1)
     a, v = g.feed().values()
     assert_close(g.compile().run(g.feed()), [a.swapaxes(1, 2) @ b + c, v @ b])
+
+
+def test_gemm_scales_integers_by_a_fraction():
+    x = np.array([[2, 4], [6, 8]])
+    g = Graph(x=x)
+    g("Gemm", "x", "x", alpha=0.5)
+    assert_close(g.compile().run(g.feed()), [x @ x // 2])
 
 
 def test_open_dimensions_may_be_empty_or_broadcast():

@@ -13,7 +13,7 @@ def test_every_reduction():
     g("ReduceSum", "x", keepdims=0)
     g("ReduceSum", "x", i64(), noop_with_empty_axes=1)
     g("ReduceLogSumExp", g("Mul", "x", 500.0), i64(2))
-    for kind in ("Sum", "Max", "Mean"):
+    for kind in ("Sum", "Max", "Mean", "L2"):
         g(f"Reduce{kind}", "whole", i64(1))
     g.check()
 

@@ -62,6 +62,14 @@ def test_top_k_sorts_a_large_vocabulary():
     np.testing.assert_array_equal(values, x[:, ::-1][:, :900_000])
 
 
+def test_axes_that_are_known_to_be_empty():
+    g = Graph(x=(0, 3))
+    g("TopK", "x", i64(0), axis=0, results=2)
+    g("NonZero", "x")
+    g("ArgMax", "x", axis=1)
+    assert [y.shape for y in g.compile().run(g.feed())] == [(0, 3), (0, 3), (2, 0), (0, 1)]
+
+
 def test_nan_counts_as_largest():
     g = Graph(x=f32(1, np.nan, 3, np.inf, np.nan, -2))
     g.outputs = [

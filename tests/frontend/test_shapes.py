@@ -129,6 +129,7 @@ def test_range_from_data(dtype):
         ("Squeeze", [i64(0)], "cannot squeeze axis 0"),
         ("Unsqueeze", [i64(1, 1)], "repeat"),
         ("Pad", [i64(-2, 0, -1, 0)], "crop more than there is"),
+        ("Split", [i64(1, 1)], "2 lengths for 1 outputs"),
         ("Tile", [i64(2)], "do not suit"),
         ("Reshape", ["open"], "the length of a shape-like input must be known"),
     ],

@@ -7,8 +7,6 @@ import tilewright as tw
 from tests.frontend.graphs import Graph, i64, instructions, kernels
 from tests.models import assert_close, normal, reference
 from tilewright.runtime import program
-from tilewright.runtime.context import Context
-from tilewright.runtime.executor import Executor
 
 
 @pytest.mark.parametrize("opt_level", [0, 3])
@@ -84,14 +82,12 @@ def test_a_later_run_leaves_outputs_of_data_dependent_size_alone():
 def test_the_arena_grows_to_the_largest_size_and_no_further():
     g = Graph(x=("n", 64))
     g("ReduceSum", g("Softmax", g("Softmax", "x"), axis=0))
-    runner = g.compile().runner
-    context = Context(runner.code, runner.weights)
-    executor = Executor(runner.signatures["main"], context)
+    lib = g.compile()
 
     def sweep(sizes):
         for n in sizes:
-            executor.set_input("x", normal(n, 64))
-            executor.run()
+            lib.run({"x": normal(n, 64)})
+        ((context, _),) = lib.runner._idle
         return [(block.data, block.capacity) for block in context.storages]
 
     small, grown = sweep([1]), sweep(range(1, 300))

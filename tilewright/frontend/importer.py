@@ -48,7 +48,19 @@ def _opset(model: onnx.ModelProto) -> int:
     return version
 
 
+@cache
+def _attribute_types(op_type: str, opset: int) -> dict[str, int]:
+    if not onnx.defs.has(op_type, opset):
+        return {}
+    attributes = onnx.defs.get_schema(op_type, opset).attributes
+    return {name: attribute.type.value for name, attribute in attributes.items()}
+
+
 def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
+    declared = _attribute_types(node.proto.op_type, node.opset)
+    for attribute in node.proto.attribute:
+        if declared.get(attribute.name, attribute.type) != attribute.type:
+            node.fail(f"the attribute {attribute.name!r} has the wrong type")
     convert = OPERATORS[node.proto.op_type]
     while inputs and inputs[-1] is None:
         inputs.pop()

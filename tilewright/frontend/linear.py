@@ -1,7 +1,8 @@
 """Matrix products."""
 
+from tilewright import dtypes
 from tilewright.dialects import relax
-from tilewright.dialects.relax import shape_of
+from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.frontend.node import Node, Value, operator
 
@@ -35,7 +36,10 @@ def gemm(n: Node, a: Value, b: Value, c: Value | None = None) -> Value:
         a = n.transpose(a, (*range(rank - 2), rank - 1, rank - 2))
 
     def times(x: Value, name: str) -> Value:
-        return x if n.attr(name, 1) == 1 else n.apply("mul", x, n.attr(name))
+        if (factor := n.attr(name, 1.0)) == 1:
+            return x
+        exact = dtype_of(x) in dtypes.FLOATS or factor.is_integer()
+        return n.cast(n.apply("mul", x if exact else n.cast(x, "float64"), factor), dtype_of(x))
 
     y = times(matmul(n, a, n.transpose(b, (1, 0)) if n.attr("transB", 0) else b), "alpha")
     if c is None or n.attr("beta", 1) == 0:

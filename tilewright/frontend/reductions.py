@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of
@@ -46,6 +47,8 @@ def _reduce(n: Node, x: Value, given: Value | None = None) -> Value:
     listed: list[int] = n.static(given, "the axes") if given else n.attr("axes", [])
     everything = [] if n.attr("noop_with_empty_axes", 0) else list(range(rank))
     axes = sorted({n.axis(axis, rank) for axis in listed}) or everything
+    if dtype_of(x) in dtypes.INTEGERS and n.proto.op_type.startswith(("ReduceL2", "ReduceLog")):
+        x = n.cast(x, "float64")
     y = _REDUCTIONS[n.proto.op_type](n, _reducer(n, axes), x)
     return (
         y

@@ -21,7 +21,9 @@ def constant(n: Node) -> Value:
     for name, dtype in (("value_float", np.float32), ("value_int", np.int64)):
         if (value := n.attr(name, n.attr(f"{name}s", None))) is not None:
             return n.constant(np.array(value, dtype))
-    return n.constant(n.attr("value"))
+    if (array := n.attr("value", None)) is None:
+        n.fail("it needs a dense numeric value; strings and sparse tensors are not supported")
+    return n.constant(array)
 
 
 @operator("Shape")
@@ -172,6 +174,8 @@ def split(n: Node, x: Value, given: Value | None = None) -> list[Value]:
     each = sym.ceildiv(extent, count) if n.opset >= 18 else extent // count
     even = [*[each] * (count - 1), extent - each * (count - 1) if n.opset >= 18 else each]
     lengths = n.sizes(n.dims(given) if given else n.attr("split", even), "the lengths")
+    if len(lengths) != count:
+        n.fail(f"it has {len(lengths)} lengths for {count} outputs")
     n.check(
         sym.equal(sym.total(lengths), extent), "the lengths ", lengths, " do not add up to ", extent
     )
