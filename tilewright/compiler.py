@@ -38,6 +38,8 @@ def _ir_errors() -> Generator[None]:
         raise Error(
             "\n".join([f"invalid IR: {error}", *getattr(error, "__notes__", ())])
         ) from error
+    except RecursionError as error:
+        raise Error("invalid IR: it is nested too deeply") from error
 
 
 def parse_module(text: str) -> ModuleOp:

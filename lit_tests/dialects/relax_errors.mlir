@@ -42,6 +42,13 @@ relax.func @f(%x: !relax.tensor<[1], f32>) {
 }
 
 // -----
+// CHECK: the dimension n is already bound
+relax.func @f(%x: !relax.tensor<[n], f32>) {
+  relax.let {symbols = [n], values = [n * 2]}
+  relax.return(%x)
+}
+
+// -----
 // CHECK: the elements do not fit uint8
 relax.func @f() {
   %y = relax.constant {value = [256]} : !relax.tensor<[], ui8>

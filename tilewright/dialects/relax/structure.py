@@ -149,6 +149,8 @@ def _verify_scope(block: Block, outer: set[str]) -> set[str]:
         own = [sym.name_of(op.index.data) or ""] if isinstance(op, LoopOp) else []
         for region in op.regions:
             _verify_scope(region.block, scope | set(own))
+        if isinstance(op, Let | MatchCast) and (again := scope.intersection(bound_symbols(op))):
+            require(False, f"the dimension {min(again)} is already bound")
         scope.update(bound_symbols(op))
         unbound |= mentioned_symbols(op) - scope - set(own)
     require(not unbound, f"nothing binds the dimension {min(unbound, default='')}")

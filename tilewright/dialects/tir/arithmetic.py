@@ -119,6 +119,8 @@ def _lookup(table: dict[str, Any], spelling: str, args: Sequence[Expr]) -> Expr 
             dtype = args[0].dtype
             if spellings[1] != spellings[2]:
                 dtype = _with_sign(dtype, spelling == spellings[2])
+            if not supports(op, dtype):
+                return None
             return expr.apply(op, *(expr.cast(arg, dtype) for arg in args))
     return None
 
@@ -144,7 +146,7 @@ def read_arithmetic(op: Operation, args: Sequence[Expr]) -> Expr:
     elif name.startswith(("ext", "fpto")) or name.endswith(("tofp", "truncf", "trunci")):
         source = expr.cast(args[0], _with_sign(args[0].dtype, "ui" in name))
         if dtype == "bool":
-            source = source & 1
+            source = expr.cast(source, "int64") & 1
         elif source.dtype == "bool" and "si" in name:
             source = -expr.cast(source, "int8")
         result = expr.cast(source, _with_sign(dtype, name == "fptoui"))

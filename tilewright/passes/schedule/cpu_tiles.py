@@ -69,7 +69,9 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
         horizontal = 8 / steps if axis.reduce else 0
         return (sum(loads) + store + arithmetic + horizontal) * steps / _length(s, axis)
 
-    vector = min(reversed(stage.axes), key=cost, default=None)
+    # There is no instruction to combine the lanes of 16-bit floats.
+    axes = stage.spatial if stage.buffer.dtype in expr.HALVES else stage.axes
+    vector = min(reversed(axes), key=cost, default=None)
     if vector is None or cost(vector) >= len(stage.loads) + 1 + arithmetic:
         return Tile(None)
     if vector.reduce:

@@ -10,9 +10,19 @@ from dataclasses import dataclass
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import Expr, Load
+from tilewright.errors import Error
 
 # The most iterations that are tried one by one to learn which sizes a span takes.
 _ENUMERATED = 256
+
+
+def _greatest(extent: Dim, ranges: Ranges) -> Dim:
+    """A bound for an extent that varies with loops of open length, as a triangle's rows do."""
+    for name in reversed(list(ranges)):
+        if not isinstance(step := sym.stride(extent, name), int):
+            raise Error(f"nothing bounds a block's extent {extent}; use a loop instead")
+        extent = sym.substitute(extent, {name: ranges[name] - 1 if step > 0 else 0})
+    return sym.maximum(extent, 0)
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,8 @@ class Span:
             return Span.fixed(0, extent)
         high = sym.bounds(extent, ranges)[1]
         loops = sorted(extent.variables & ranges.keys())
-        assert high < math.inf or not loops, f"nothing bounds the extent {extent}"
+        if loops and high == math.inf:
+            return Span(0, extent, _greatest(extent, ranges), None)
         counts = [n for name in loops if isinstance(n := ranges[name], int)]
         sizes = None
         if len(counts) == len(extent.variables) and math.prod(counts) <= _ENUMERATED:
