@@ -33,10 +33,10 @@ def _erf(x: Array) -> Array:
 
 # Each function in float64, and the promised bound on its relative error.
 FUNCTIONS: dict[str, tuple[Callable[[Array], Array], float]] = {
-    "exp": (np.exp, 3e-7),
-    "erf": (_erf, 6e-7),
-    "tanh": (np.tanh, 6e-7),
-    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 4e-7),
+    "exp": (np.exp, 2.5e-7),
+    "erf": (_erf, 5e-7),
+    "tanh": (np.tanh, 5e-7),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 3e-7),
 }
 
 
