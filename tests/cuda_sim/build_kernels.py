@@ -37,7 +37,12 @@ FLAGS = [
     "-fno-sanitize-recover=all",
 ]
 FAST = ["-O2"]
-SANITIZED = ["-O1", "-fsanitize=thread,bounds", "--param=tsan-instrument-func-entry-exit=0"]
+SANITIZED = [
+    "-O1",
+    "-fno-threadsafe-statics",
+    "-fsanitize=thread,bounds",
+    "--param=tsan-instrument-func-entry-exit=0",
+]
 
 
 @dataclass(frozen=True)

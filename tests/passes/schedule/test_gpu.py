@@ -102,6 +102,17 @@ def test_float16_runs_on_tensor_cores():
         assert_close(lib.run({"x": x, "image": image}), wanted, 1e-3)
 
 
+@pytest.mark.cuda
+@pytest.mark.usefixtures("simulator")
+@pytest.mark.parametrize("order", ["forward", "reverse"])
+def test_shared_memory_has_no_race_and_no_overrun(order, monkeypatch):
+    monkeypatch.setenv("CUDA_SIM_SANITIZE", "1")
+    monkeypatch.setenv("CUDA_SIM_ORDER", order)
+    workloads, s = draw(["convolution", "softmax", "attention"], "sanitized")
+    check(tw.compile(module_of(workloads), "cuda"), workloads, s, turns=2)
+    test_float16_runs_on_tensor_cores()
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_contractions_compile_with_no_gpu_and_do_not_spill(arch):
     workloads, _ = draw(["matmul", "convolution", "attention"], arch)
