@@ -1,11 +1,9 @@
 // Half precision as a storage type, in integer arithmetic so that any g++ can build it.
 #pragma once
 
+// With any constructor, g++ would guard a shared array's first use, which the sanitizer sees.
 struct __half {
   unsigned short bits;
-
-  __half() = default;
-  __half(float value);
   operator float() const;
 };
 using half = __half;
@@ -39,5 +37,4 @@ static inline __half __double2half(double x) {
 static inline __half __float2half_rn(float x) { return __double2half(x); }
 static inline __half __float2half(float x) { return __double2half(x); }
 
-inline __half::__half(float value) : bits(__float2half_rn(value).bits) {}
 inline __half::operator float() const { return __half2float(*this); }
