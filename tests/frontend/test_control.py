@@ -72,6 +72,13 @@ def test_loop_with_a_count_a_condition_and_stacked_outputs():
         assert (totals.shape, turns.shape) == ((0, 3), (0,))
 
 
+def test_the_body_ends_a_loop_that_has_no_condition_input():
+    g = Graph(count=scalar(9))
+    h = loop_body(g)
+    g("Loop", "count", None, body=h.returning(h("Less", "i", 2), "i"))
+    assert g.check().run(g.feed())[0].tolist() == [0, 1, 2]
+
+
 def test_carried_shapes_change_and_pass_on():
     """The second value's length changes only once the first one's has."""
     g = Graph(x=(2,), count=scalar(0))

@@ -53,7 +53,7 @@ def _attribute_types(op_type: str, opset: int) -> dict[str, int]:
     if not onnx.defs.has(op_type, opset):
         return {}
     attributes = onnx.defs.get_schema(op_type, opset).attributes
-    return {name: attribute.type.value for name, attribute in attributes.items()}
+    return {name: int(attribute.type) for name, attribute in attributes.items()}
 
 
 def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
