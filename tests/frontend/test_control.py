@@ -45,6 +45,15 @@ def test_nested_branches_run_only_their_own_checks():
     fails_and_recovers(g.check(*feeds), feeds[0], "Gather node 'pick': index 2", at=scalar(2))
 
 
+def test_a_branch_that_cannot_work_fails_only_when_it_is_taken():
+    g = Graph(x=("n",), c=FALSE)
+    misfit = lambda h: [h("Reshape", h("Exp", "x"), i64(-1, 4), name="rows")]  # noqa: E731
+    choose(g, "c", misfit, lambda h: [h("Reshape", "x", i64(-1, 3))], name="if")
+    message = r"If node 'if': in the branch that it took, Reshape node 'rows': cannot reshape \[6\]"
+    lib = g.check(g.feed(n=6), input_shapes={"x": (6,)})
+    fails_and_recovers(lib, g.feed(n=6), message, c=TRUE)
+
+
 def test_a_known_condition_leaves_one_branch():
     g = Graph(x=("n", 3))
     is_one = g("Equal", g("Shape", "x", end=1), 1)

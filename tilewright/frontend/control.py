@@ -13,8 +13,7 @@ from tilewright.dialects.relax import Tensor, TensorType, dtype_of, shape_of, te
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr
-from tilewright.errors import Error
-from tilewright.frontend.node import HUGE, Node, Value, operator
+from tilewright.frontend.node import HUGE, MisfitError, Node, Value, operator
 
 _Turn: TypeAlias = Callable[[Node, Dim, Sequence[Value]], tuple[Dim, Sequence[Value]]]
 """Builds a loop's body from its index and carried values. Returns whether to go on, and the next
@@ -47,8 +46,17 @@ def branch(n: Node, condition: Value) -> Sequence[Value]:
     graphs, flag = (n.attr("then_branch"), n.attr("else_branch")), n.dim(condition, "the condition")
     if isinstance(flag, int):
         return _call(n, graphs[flag == 0])
-    blocks = Block(), Block()
-    first, second = (_call(_inside(n, b), g) for b, g in zip(blocks, graphs, strict=True))
+    blocks, results = (Block(), Block()), list[list[Value]]()
+    for position, (block, graph) in enumerate(zip(blocks, graphs, strict=True)):
+        try:
+            results.append(_call(_inside(n, block), graph))
+        except MisfitError as error:
+            # The condition may be there to keep these shapes away from this branch.
+            for unused in blocks:
+                unused.drop_all_references()
+            n.check(flag if position else 1 - flag, f"in the branch that it took, {error}")
+            return _call(n, graphs[1 - position])
+    first, second = results
     _require_alike(n, first, second, "unless input_shapes decides the condition, the branches")
     types: list[TensorType] = []
     for a, b in zip(map(tensor_of, first), map(tensor_of, second), strict=True):
@@ -64,7 +72,7 @@ def _body(n: Node, index: Dim, initial: Sequence[Value], turn: _Turn) -> Block:
     """The body, imported until every carried dimension that it changes has been left open."""
     tensors = list(map(tensor_of, initial))
     every = {(k, axis) for k, tensor in enumerate(tensors) for axis in range(tensor.rank)}
-    opened, failures = set[tuple[int, int]](), list[Error]()
+    opened = set[tuple[int, int]]()
     while True:
         carried = [
             t.with_shape([n.symbol() if (k, a) in opened else d for a, d in enumerate(t.shape)])
@@ -73,18 +81,15 @@ def _body(n: Node, index: Dim, initial: Sequence[Value], turn: _Turn) -> Block:
         block = Block(arg_types=map(TensorType, carried))
         try:
             condition, values = turn(_inside(n, block), index, block.args)
-            _require_alike(n, initial, values[: len(initial)], "a carried value and its next one")
-            changed = {(k, a) for k, a in every if shape_of(values[k])[a] != carried[k].shape[a]}
-            if changed <= opened:
-                block.add_op(relax.YieldOp.make(values, condition=condition))
-                return block
-        except Error as error:
-            # A branch that only later turns take may not suit the shapes of the first turn.
-            failures.append(error)
-            changed = every
+        except MisfitError:
+            block.drop_all_references()  # An If around the loop may go on without it.
+            raise
+        _require_alike(n, initial, values[: len(initial)], "a carried value and its next one")
+        changed = {(k, a) for k, a in every if shape_of(values[k])[a] != carried[k].shape[a]}
+        if changed <= opened:
+            block.add_op(relax.YieldOp.make(values, condition=condition))
+            return block
         block.drop_all_references()
-        if failures and opened == every:
-            raise failures[0]
         opened |= changed
 
 

@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Iterator, MutableMapping
 from functools import cache
+from typing import Any
 
 import onnx
 from xdsl.dialects.builtin import ModuleOp
@@ -49,17 +50,17 @@ def _opset(model: onnx.ModelProto) -> int:
 
 
 @cache
-def _attribute_types(op_type: str, opset: int) -> dict[str, int]:
+def _attribute_types(op_type: str, opset: int) -> dict[str, Any]:
     if not onnx.defs.has(op_type, opset):
         return {}
     attributes = onnx.defs.get_schema(op_type, opset).attributes
-    return {name: int(attribute.type) for name, attribute in attributes.items()}
+    return {name: attribute.type for name, attribute in attributes.items()}
 
 
 def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
     declared = _attribute_types(node.proto.op_type, node.opset)
     for attribute in node.proto.attribute:
-        if declared.get(attribute.name, attribute.type) != attribute.type:
+        if int(declared.get(attribute.name, attribute.type)) != attribute.type:
             node.fail(f"the attribute {attribute.name!r} has the wrong type")
     convert = OPERATORS[node.proto.op_type]
     while inputs and inputs[-1] is None:

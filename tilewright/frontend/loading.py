@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, inliner, numpy_helper
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.runtime.files.paths import as_path
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -95,7 +96,7 @@ def load(model: Model) -> Source:
     elif isinstance(model, bytes | bytearray | memoryview):
         source, label = Source(_parse(bytes(model), "the model"), None), "the model"
     elif isinstance(model, str | os.PathLike):  # pyright: ignore[reportUnnecessaryIsInstance]
-        path, label = Path(model), repr(os.fspath(model))
+        path, label = as_path(model), repr(os.fspath(model))
         try:
             source = Source(_parse(path.read_bytes(), label), path.parent)
         except OSError as error:

@@ -40,6 +40,10 @@ _KNOWN_LIMIT = 1 << 16
 _REQUIRED: Any = object()
 
 
+class MisfitError(Error):
+    """A check that is sure to fail if it is reached."""
+
+
 def is_from_data(dim: Dim) -> bool:
     return any(name.startswith("?") for name in sym.variables(dim))
 
@@ -234,9 +238,9 @@ class Node(relax.Builder):
                 values.append(part)
             else:
                 pieces[-1] += str(part)
-        if condition == 0:
-            self.fail(pieces[0])
         pieces[0] = f"{self.label}: {pieces[0]}"
+        if condition == 0:
+            raise MisfitError(pieces[0])
         self.add_op(relax.CheckOp.make(condition=condition, message=pieces, values=values))
 
     def conform(self, x: Value, shape: Sequence[Dim], what: str) -> Value:
