@@ -44,7 +44,9 @@ def _checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]
             list(shape) if hasattr(shape, "__iter__") and not isinstance(shape, str) else [-1]
         )
         if not all(
-            d is None or (d and isinstance(d, str)) or (isinstance(d, Integral) and int(d) >= 0)
+            d is None
+            or (d and isinstance(d, str))
+            or (isinstance(d, Integral) and 0 <= int(d) < 1 << 63)
             for d in dims
         ):
             raise Error(

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 from tilewright.dtypes import Array
@@ -20,6 +19,7 @@ from tilewright.runtime.debug import DebugExecutor
 from tilewright.runtime.device import CPU, Device, cuda, usable
 from tilewright.runtime.executor import Executor
 from tilewright.runtime.files.export import export
+from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.functions import Function, FunctionSet
 from tilewright.runtime.graph_json import graph_json
 from tilewright.runtime.memory import as_aligned
@@ -87,7 +87,7 @@ class Module(FunctionSet):
                 f"cannot export to {path}: a file holds one module, and this one imports others; "
                 "export each before import_module, and import them again after loading"
             )
-        export(self.artifact, Path(path), cc)
+        export(self.artifact, as_path(path), cc)
 
     def checked_device(self, device: Device | str | None) -> Device:
         """The device, if the code can run there. `None` is the CPU or the first GPU."""

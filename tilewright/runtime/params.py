@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.files.weights import (
     TVM_PARAMS_MAGIC,
     map_file,
@@ -26,6 +26,8 @@ def save_param_dict(params: Mapping[Any, object]) -> bytes:
     """Named arrays or tensors, in the safetensors format."""
     import safetensors.numpy  # A deployed process only reads.
 
+    if not hasattr(params, "items"):
+        raise Error(f"cannot save a {type(params).__name__}; pass a dictionary of named tensors")
     arrays: dict[str, Array] = {}
     for name, value in params.items():
         if not isinstance(name, str) or name == "__metadata__":
@@ -46,7 +48,7 @@ def load_param_dict(saved: bytes | bytearray | str | os.PathLike[str]) -> dict[s
     is_path = isinstance(saved, str | os.PathLike)
     source = f"the parameters in {saved}" if is_path else "the parameters"
     try:
-        data = map_file(Path(saved)) if is_path else memoryview(saved).cast("B")
+        data = map_file(as_path(saved)) if is_path else memoryview(saved).cast("B")
     except OSError as error:
         raise Error(f"cannot load {source}: {error.strerror}") from None
     except TypeError:

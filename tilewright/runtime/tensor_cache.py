@@ -4,11 +4,11 @@ import itertools
 import os
 import threading
 from collections.abc import Iterable
-from pathlib import Path
 
 from tilewright.errors import Error
 from tilewright.runtime.device import CPU, DLPACK_TYPES, Device, usable
 from tilewright.runtime.files.checkpoint import read_checkpoint
+from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.registry import register_func
 from tilewright.runtime.tensor import Tensor, tensor
 from tilewright.runtime.weights import some_of
@@ -42,7 +42,7 @@ def load(
     device = usable(device)
     loaded = {
         name: Tensor(array) if device == CPU and array.flags.aligned else tensor(array, device)
-        for name, array in read_checkpoint(Path(path)).items()
+        for name, array in read_checkpoint(as_path(path)).items()
     }
     with _lock:
         _tensors.update(loaded)

@@ -1,6 +1,7 @@
 """A kernel's statements, as a function that every thread of a team runs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from itertools import groupby
 
 from llvmlite import ir
@@ -158,6 +159,18 @@ class _Emitter:
                 leader = self.indices.builder.icmp_signed("==", self.thread, t.int64(0))
                 self.branch(leader, lambda rest=list(group): self.body(rest, as_team=False))
 
+    def kernel(self, kernel: Kernel) -> None:
+        """Empty results need no work, and looping over their other dimensions could take hours."""
+        written = stmt.writes(kernel.body)
+        filled = sym.total(
+            reduce(sym.minimum, param.shape, 1) for param in kernel.params if param in written
+        )
+        run = partial(self.body, kernel.body, as_team=any(map(_needs_team, kernel.body)))
+        if sym.nonnegative(filled - 1):
+            run()
+        else:
+            self.branch(self.indices.holds(filled - 1), run)
+
 
 def emit_kernel(module: ir.Module, kernel: Kernel, symbol: str, target: Target) -> ir.Function:
     """The function `symbol` unpacks its arguments for one that has them as typed parameters."""
@@ -177,7 +190,7 @@ def emit_kernel(module: ir.Module, kernel: Kernel, symbol: str, target: Target) 
             argument.add_attribute("noalias")
     inner.args[-2].add_attribute("noalias")
     emitter = _Emitter(inner, kernel, target)
-    emitter.body(kernel.body, as_team=any(map(_needs_team, kernel.body)))
+    emitter.kernel(kernel)
     emitter.indices.builder.ret_void()
 
     outer = ir.Function(module, KERNEL_TYPE, symbol)

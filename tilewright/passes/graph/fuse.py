@@ -67,7 +67,9 @@ class FusePattern(RewritePattern):
                         y for x in op.inputs for y in (source.inputs if x is link else [x])
                     )
                 )
-                if kernel := self._fuse(source, op, operands):
+                if len(operands) <= merging.MAX_INPUTS and (
+                    kernel := self._fuse(source, op, operands)
+                ):
                     call = self.kernels.call(kernel, operands)
                     call.location = located_at(nodes_of(source, op))
                     rewriter.replace(op, call)

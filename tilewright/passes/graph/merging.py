@@ -25,7 +25,9 @@ from tilewright.dialects.tir import (
 )
 
 # Limits that keep a long chain of operations from making compile time quadratic.
-_MAX_NODES, _MAX_INPUTS, _MAX_NAME_PARTS = 128, 32, 10
+_MAX_NODES, MAX_INPUTS, _MAX_NAME_PARTS = 128, 32, 10
+# An index can mention the one before it several times, and so double with each operation.
+_MAX_INDEX_SIZE = 256
 
 
 def with_parameters(
@@ -102,6 +104,12 @@ def _is_dense(load: Load, block: Block) -> bool:
     return not block.spatial or sym.stride(load.offset, block.spatial[-1].name) in (0, 1)
 
 
+def _index_size(index: Dim | Expr) -> int:
+    if isinstance(index, Expr):
+        return 1
+    return sum(1 + sum(map(_index_size, atom.args)) for atom in sym.atoms(index))
+
+
 def _is_contraction(block: Block) -> bool:
     value = block.store.value
     return (
@@ -128,6 +136,8 @@ def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, R
         for new in expr.loads(
             expr.element_of(source.store.target, source.store.value, load, ranges)
         ):
+            if sum(map(_index_size, new.indices)) > _MAX_INDEX_SIZE:
+                return False
             if _is_affine(load, block) and not _is_affine(new, block):
                 return False
             if (
@@ -148,9 +158,9 @@ def _fused_name(first: Kernel, second: Kernel) -> str:
     return "_".join(["fused", *(head + tail)[:_MAX_NAME_PARTS]])
 
 
-def _is_small(inputs: Sequence[Buffer], body: Sequence[Stmt]) -> bool:
+def _is_small(body: Sequence[Stmt]) -> bool:
     sizes = (len(list(expr.walk(*stmt.values(x)))) for x in stmt.walk(body))
-    return len(inputs) <= _MAX_INPUTS and max(sizes, default=0) <= _MAX_NODES
+    return max(sizes, default=0) <= _MAX_NODES
 
 
 def is_elementwise_on(kernel: Kernel, link: Buffer) -> bool:
@@ -179,7 +189,7 @@ def inline_producer(
     body = stmt.map_values(consumer.body, inlined)
     return (
         with_parameters(_fused_name(producer, consumer), inputs, outputs, body)
-        if _is_small(inputs, body)
+        if _is_small(body)
         else None
     )
 
@@ -221,8 +231,6 @@ def attach_epilogue(
     )
     value = expr.replace_loads(value, lambda x: element if x.buffer == link else x)
     block = Block(epilogue.name, last.spatial, Store(out, tuple(indices), value))
-    if not all(_is_affine(load, block) for load in expr.loads(value)) or not _is_small(
-        inputs, [block]
-    ):
+    if not all(_is_affine(load, block) for load in expr.loads(value)) or not _is_small([block]):
         return None
     return with_parameters(_fused_name(producer, consumer), inputs, outputs, [*body, block])

@@ -149,7 +149,7 @@ def groups(s: Schedule, done: Collection[Stage]) -> Iterator[tuple[Stage, list[S
     while left:
         group = [left.pop()]
         for stage in reversed(left):
-            readers = s.readers(stage)
+            readers = s.readers(stage) if stage.buffer in s.private else []
             if readers and set(readers) <= set(group) and s.movable(stage):
                 group.insert(0, stage)
         left = [stage for stage in left if stage not in group]

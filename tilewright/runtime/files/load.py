@@ -9,6 +9,7 @@ from tilewright.errors import Error
 from tilewright.runtime.features import check_machine
 from tilewright.runtime.files import archive
 from tilewright.runtime.files.library import ELF_MAGIC, SealedLibrary
+from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.module import Module
 
 __all__ = ["load_module"]
@@ -21,8 +22,9 @@ def load_module(path: str | os.PathLike[str]) -> Module:
 
     It holds machine code, so trust it as you would a program: its checksums detect only damage.
     """
+    path = as_path(path)
     try:
-        with open(os.fspath(path), "rb") as file:
+        with path.open("rb") as file:
             return _load(file)
     except OSError as error:
         raise Error(f"cannot load {path}: {error.strerror or error}") from None

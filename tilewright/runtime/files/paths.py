@@ -1,0 +1,17 @@
+"""File names as callers give them."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from tilewright.errors import Error
+
+
+def as_path(path: Any) -> Path:
+    try:
+        name = os.fsdecode(path)
+    except TypeError:
+        raise Error(f"a file is named by a string or a path, not {type(path).__name__}") from None
+    if "\0" in name:
+        raise Error(f"{name[:40]!r} is not a file's name: it has a null character")
+    return Path(name)
