@@ -1,12 +1,16 @@
 import json
+import pickle
+import signal
 import subprocess
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from llvmlite.binding import ffi
 
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
@@ -118,6 +122,34 @@ def modules_are_dropped_and_then_it_forks() -> None:
 
 def test_modules_are_dropped_and_then_it_forks() -> None:
     in_fresh_process(modules_are_dropped_and_then_it_forks)
+
+
+def it_forks_while_another_thread_is_in_llvm() -> None:
+    lib = tw.Module.from_artifact(samples.arithmetic().artifact)
+    inside, forked = threading.Event(), threading.Event()
+
+    def stay_in_llvm() -> None:
+        with ffi.lib._lock:
+            inside.set()
+            forked.wait(0.2)
+
+    def first_run() -> bool:
+        signal.alarm(120)
+        return np.array_equal(lib.run({"a": A, "b": B})[0], A + B)
+
+    threading.Thread(target=stay_in_llvm).start()
+    inside.wait()
+    in_forked_child(first_run)
+    forked.set()
+
+
+def test_it_forks_while_another_thread_is_in_llvm() -> None:
+    in_fresh_process(it_forks_while_another_thread_is_in_llvm)
+
+
+def test_pickling_points_to_export() -> None:
+    with pytest.raises(tw.Error, match="export_library"):
+        pickle.dumps(samples.arithmetic())
 
 
 def test_dropping_a_module_frees_its_code_with_no_collector() -> None:

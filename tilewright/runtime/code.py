@@ -1,6 +1,10 @@
 """A program's machine code, which is loaded when it is first needed."""
 
+import os
+import sys
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import TypeAlias
 
 from tilewright.runtime import abi
@@ -25,8 +29,27 @@ class Support:
 
 
 # The first serves every model. None is ever dropped: workers and a fork handler point into it.
-# Threads that race to load the first just append theirs, so there is no lock for a fork to catch.
 _supports: list[Support] = []
+
+_loading = threading.RLock()
+_held_over_fork = ExitStack()
+
+
+def _finish_loading() -> None:
+    """A child would wait forever for a lock that another thread held: an import's, or LLVM's."""
+    _held_over_fork.enter_context(_loading)
+    library = getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None)
+    if lock := getattr(library, "_lock", None):
+        _held_over_fork.enter_context(lock)
+
+
+def _resume_loading() -> None:
+    _held_over_fork.pop_all().close()
+
+
+os.register_at_fork(
+    before=_finish_loading, after_in_parent=_resume_loading, after_in_child=_resume_loading
+)
 
 
 class Code:
@@ -39,17 +62,19 @@ class Code:
         self._object = artifact.code
         self._support_object = artifact.support
         self._library = symbols
-        self._linked: list[Symbols] = []
+        self._linked: Symbols | None = None
 
     def address(self, symbol: str) -> int:
-        if not self._linked:
-            self._linked.append(self._link(self._object))
-        return self._linked[0](symbol)
+        with _loading:
+            if self._linked is None:
+                self._linked = self._link(self._object)
+            return self._linked(symbol)
 
     def support(self) -> Support:
         """The process's one pool, which the first code to ask for it brings along."""
-        if not _supports:
-            _supports.append(Support(self._link(self._support_object)))
+        with _loading:
+            if not _supports:
+                _supports.append(Support(self._link(self._support_object)))
         return _supports[0]
 
     def _link(self, code: bytes) -> Symbols:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, NoReturn, TypeAlias, cast
 
 from tilewright.errors import Error
 from tilewright.runtime.device import CPU, Device, usable
@@ -59,6 +59,12 @@ class FunctionSet(ABC):
 
     def __contains__(self, name: str) -> bool:
         return self.implements_function(name)
+
+    def __reduce__(self) -> NoReturn:
+        raise Error(
+            "native code cannot be pickled or copied; share this object, or pass the model to "
+            "another process with export_library and tw.load_module"
+        )
 
     def time_evaluator(
         self,
