@@ -108,13 +108,15 @@ def _query_tile(
         k.block(sums, lambda d, q: sums[d, q] * keep[q] + mixed[d, q])
 
     share = k.compute("share", [width], lambda q: 1 / total[q])
-    # With no keys the sum is empty. With the guard, so is one whose weights are 0 / 0 or NaN.
-    k.block(
-        sums,
-        lambda d, q: expr.select(
-            total[q] > 0 if guard else expr.test([keys - 1]), sums[d, q] * share[q], 0
-        ),
-    )
+
+    def mean(d: Dim, q: Dim) -> Expr:
+        # With no keys the sum is empty. With the guard, weights of 0 / 0 or NaN count as 0, and
+        # the former have been summed as 0 all along, which keeps a NaN that the values cause.
+        weighed = total[q] > 0 if guard else expr.test([keys - 1])
+        unweighed = expr.select(expr.apply("eq", total[q], 0), sums[d, q], 0)
+        return expr.select(weighed, sums[d, q] * share[q], unweighed)
+
+    k.block(sums, mean)
     rows = sym.minimum(width, queries - first, k.ranges)
     k.block(out, lambda q, d: sums[d, q], shape=(rows, depth), at=lambda q, d: (b, first + q, h, d))
 
