@@ -48,15 +48,12 @@ def _size(s: Schedule, axes: Sequence[Axis]) -> Dim:
 
 
 def describe(s: Schedule, stage: Stage, c: Contraction) -> Problem:
-    even = not c.rows or _contiguous_tail(c.scalar, c.rows) == len(c.rows)
-    row_step = sym.stride(c.scalar.offset, c.rows[-1].name) if c.rows else 0
     return Problem(
         batch=_size(s, c.batch),
         rows=_size(s, c.rows),
         columns=c.column.extent,
         depth=_size(s, stage.reduced),
         dtype=stage.buffer.dtype,
-        row_step=row_step if even and isinstance(row_step, int) else None,
         scalar_size=c.scalar.buffer.size,
         packed=c.vector.buffer.scope != "local",
     )

@@ -14,8 +14,9 @@ from tilewright.target import Target
 _PORTS, _LOADS, _LATENCY = 2, 1.7, 4
 # Bytes that the second-level cache sustains in a cycle, as a share of a vector.
 _L2_VECTORS = 0.45
-# Rows that are not evenly spaced each take one of the general registers for their address.
-_MAX_ROWS, _MAX_UNEVEN_ROWS = 14, 8
+# Each row may take a general register for its address and, if rows are a multiple of 4 KiB apart,
+# one of the ways of a first-level cache set. Taller tiles measure no faster in any case.
+_MAX_ROWS = 8
 # Below this many elements, waking the other threads costs more than they save.
 _PARALLEL_WORK = 8192
 _BLOCK_ROWS = 384
@@ -40,8 +41,6 @@ class Problem:
     columns: Dim
     depth: Dim
     dtype: str
-    row_step: int | None
-    """The distance between rows, if it is one constant."""
     scalar_size: Dim
     """Elements in the operand that the rows come from."""
     packed: bool
@@ -125,14 +124,6 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
 
 
 def choose_tiles(problem: Problem, target: Target) -> Tiles:
-    most_rows = (
-        _MAX_UNEVEN_ROWS
-        if problem.row_step is None or isinstance(problem.rows, sym.Sym)
-        else _MAX_ROWS
-    )
-    # Rows a multiple of 4 KiB apart share a set of the first-level cache, which has 8 ways or so.
-    if problem.row_step and problem.row_step * dtypes.itemsize(problem.dtype) % 2048 == 0:
-        most_rows = _MAX_UNEVEN_ROWS
     # Without FMA a product needs a register of its own.
     spare = 1 if {"fma", "neon"} & set(target.features) else 2
     lanes = target.lanes(problem.dtype)
@@ -140,7 +131,7 @@ def choose_tiles(problem: Problem, target: Target) -> Tiles:
         _tiles_for(rows, vectors, problem, target)
         for vectors in range(1, 5)
         if problem.packed or problem.columns % (vectors * lanes) == 0
-        for rows in range(1, min(most_rows, _typical(problem.rows)) + 1)
+        for rows in range(1, min(_MAX_ROWS, _typical(problem.rows)) + 1)
         if (rows + 1) * vectors + spare <= target.registers
     ]
     return min(candidates, key=lambda candidate: candidate[0])[1]
