@@ -28,7 +28,7 @@ from tilewright.target import Target
 # An epilogue of more instructions than this loops over the tile's rows instead of being unrolled.
 _LIGHT_EPILOGUE = 12
 # So does one after a deeper reduction than this, beside which unrolling saves nothing.
-_SHALLOW = 128
+_SHALLOW = 512
 
 
 def _contiguous_tail(load: Load, axes: Sequence[Axis]) -> int:
