@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-m", "--models", nargs="+", default=(), metavar="GLOB", help="only these models")
     add("-w", "--workloads", nargs="+", default=(), metavar="GLOB", help="only these workloads")
     add("-t", "--threads", type=_positive, default=len(os.sched_getaffinity(0)))
-    add("-r", "--rounds", type=_positive, help="default: 9, or 3 where each starts a process")
+    add("-r", "--rounds", type=_positive, help="default: 9, or 7 where each starts a process")
     add("--seconds", type=float, default=0.15, help="how long an engine is timed in a round")
     add("--all-settings", action="store_true", help="latency: try more of the peers' settings")
     add("--longest", type=_positive, default=Options.longest, help="sweep: the last length")
@@ -76,7 +76,7 @@ def _each_model(benchmark: Benchmark, models: Sequence[Model], options: Options)
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_intermixed_args(arguments)
-    rounds = args.rounds or (3 if args.benchmark in _FRESH_PROCESS_EACH_ROUND else 9)
+    rounds = args.rounds or (7 if args.benchmark in _FRESH_PROCESS_EACH_ROUND else 9)
     options = Options(
         args.threads, rounds, args.seconds, args.all_settings, args.longest, args.tokens
     )

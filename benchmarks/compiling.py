@@ -1,8 +1,11 @@
 """What compiling costs. Each compile has a fresh process."""
 
+import compileall
+import importlib.util
 import statistics
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.engines import TILEWRIGHT, TVM, Engine
@@ -16,6 +19,7 @@ from benchmarks.zoo import Model
 def cold(model: Model, options: Options) -> Iterator[Row]:
     """Cold compile time and peak memory; for static models, against apache-tvm untuned."""
     ours, theirs, failure = [], [], None
+    _write_bytecode()
     # Both compilers read the model with onnx, so neither is charged for importing that package.
     tilewright = replace(TILEWRIGHT, imports=(*TILEWRIGHT.imports, "onnx"))
     for _ in range(options.rounds):
@@ -48,6 +52,12 @@ def cache(model: Model, options: Options) -> Iterator[Row]:
         ]
     off, warm = map(statistics.median, zip(*rounds))
     yield {"cold_s": off, "filling_s": filling, "warm_s": warm, "ratio": warm / off}
+
+
+def _write_bytecode() -> None:
+    """As pip has for the peers. An editable install would compile its source at each import."""
+    spec = importlib.util.find_spec("tilewright")
+    compileall.compile_dir(Path(spec.origin).parent, quiet=2)
 
 
 def _compile(engine: Engine, model: Model, options: Options) -> tuple[float, float]:

@@ -11,8 +11,9 @@ from xdsl.dialects.math import Math
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
-from tilewright.backends.program import write_program
+from tilewright.backends.program import Lowered, write_program
 from tilewright.dialects import relax, tir, vm
+from tilewright.dialects.tir.convert import remembering_trees
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
 from tilewright.passes.pipelines import default_pipeline
@@ -47,13 +48,14 @@ def parse_module(text: str) -> ModuleOp:
         return Parser(_context(), text.removeprefix("\ufeff")).parse_module()
 
 
-def compile_model(
+@remembering_trees()
+def _lower(
     model: object,
     target: Target,
     input_shapes: InputShapes,
     opt_level: int,
-    keep_params_as_input: bool = False,
-) -> Artifact:
+    keep_params_as_input: bool,
+) -> Lowered:
     if isinstance(model, ModuleOp):
         if input_shapes or keep_params_as_input:
             raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
@@ -69,8 +71,19 @@ def compile_model(
         step.apply(context, module)
     if VERIFY_EACH_PASS:
         module.verify()
+    return write_program(module)
+
+
+def compile_model(
+    model: object,
+    target: Target,
+    input_shapes: InputShapes,
+    opt_level: int,
+    keep_params_as_input: bool = False,
+) -> Artifact:
+    lowered = _lower(model, target, input_shapes, opt_level, keep_params_as_input)
     if target.gpu:
         from tilewright.backends.cuda.codegen import generate
     else:
         from tilewright.backends.llvm.codegen import generate
-    return generate(write_program(module), target)
+    return generate(lowered, target)

@@ -1,5 +1,6 @@
 """From a lowered module to an object file."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 from llvmlite import binding, ir
@@ -63,6 +64,8 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
         support = background.submit(support_object, target.triple)
         weights = background.submit(place_weights, lowered)
         source, machine = emit_module(lowered, target), _target_machine(target)
+        # The IR is garbage by now, and collecting it also fits in the time that LLVM takes.
+        background.submit(gc.collect, 1)
         return Artifact(
             program=lowered.program,
             machine=Machine(target.text, target.triple, target.features, target.jit),

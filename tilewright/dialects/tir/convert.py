@@ -1,6 +1,8 @@
 """Between a `tir.func` operation and the `Kernel` tree that passes work on."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import cast
 
 from xdsl import ir
@@ -112,9 +114,25 @@ class _Writer:
                 return ops.BarrierOp.make()
 
 
+_trees: ContextVar[dict[ops.FuncOp, Kernel] | None] = ContextVar("trees", default=None)
+
+
+@contextmanager
+def remembering_trees() -> Generator[None]:
+    """Skip reading back what was just written. That is sound while no pass edits a function."""
+    token = _trees.set({})
+    try:
+        yield
+    finally:
+        _trees.reset(token)
+
+
 def write_kernel(kernel: Kernel) -> ops.FuncOp:
     body = _Writer().region(kernel.body, kernel.params)
-    return ops.FuncOp.make(regions=[body], sym_name=kernel.name)
+    func = ops.FuncOp.make(regions=[body], sym_name=kernel.name)
+    if (trees := _trees.get()) is not None:
+        trees[func] = kernel
+    return func
 
 
 class _Reader:
@@ -193,6 +211,8 @@ class _Reader:
 
 
 def read_kernel(func: ops.FuncOp) -> Kernel:
+    if (trees := _trees.get()) and func in trees:
+        return trees[func]
     reader = _Reader()
     params = tuple(map(reader.declare, func.body.block.args))
     return Kernel(func.sym_name.data, params, reader.body(func.body))
