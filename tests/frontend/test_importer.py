@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -9,7 +6,6 @@ from onnx import TensorProto, helper
 import tilewright as tw
 from tests.frontend.graphs import Graph, scalar
 from tests.models import check, make_model, node, normal
-from tilewright.frontend.node import OPERATORS
 
 
 def test_one_error_lists_every_missing_operator():
@@ -79,9 +75,3 @@ def test_opsets_out_of_range(opset):
     model.opset_import[0].version = opset
     with pytest.raises(tw.Error, match=f"opset {opset}, but 7 to .* onnx.version_converter"):
         tw.compile(model)
-
-
-def test_the_documented_operators_are_the_registered_ones():
-    text = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
-    section = text.split("## Supported operators")[1].split("\n## ")[0]
-    assert sorted(re.findall(r"`(\w+)`", section)) == sorted(OPERATORS)

@@ -1,10 +1,14 @@
 """ONNX to relax. Importing a family's module registers its operators."""
 
+# pyright: reportUnusedImport=false
+# ruff: noqa: F401
+
 from tilewright.frontend import (
     attention,
     control,
     einsum,
     elementwise,
+    functions,
     indexing,
     linear,
     reductions,
@@ -18,7 +22,4 @@ from tilewright.frontend.importer import import_model
 from tilewright.frontend.loading import Model
 from tilewright.frontend.signature import InputShapes
 
-__all__ = [
-    "InputShapes", "Model", "attention", "control", "einsum", "elementwise", "import_model",
-    "indexing", "linear", "reductions", "resize", "rows", "selection", "shapes", "windows",
-]  # fmt: skip
+__all__ = ["InputShapes", "Model", "import_model"]
