@@ -11,6 +11,7 @@ from tilewright.frontend import (
     functions,
     indexing,
     linear,
+    quantized,
     reductions,
     resize,
     rows,

@@ -12,6 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from tilewright import dtypes
 from tilewright.dialects import relax, tir
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax.constants import LITERAL_LIMIT
@@ -66,13 +67,31 @@ def _constants(
     return constants
 
 
+def _unpacks_weight(op: Operation) -> bool:
+    """Whether this widens a matrix of bytes that a product can read as it is, in a quarter or less
+    of the traffic: an integer operand's cast, or a kernel that dequantizes.
+    """
+    if not op.operands or len(op.results) != 1:
+        return False
+    source = max(map(relax.tensor_of, op.operands), key=lambda x: sym.estimate(x.size))
+    result = relax.tensor_of(op.results[0])
+    dequantizes = isinstance(op, relax.CallTirOp) and result.dtype in dtypes.FLOATS
+    return (
+        source.dtype in ("int8", "uint8")
+        and sum(dim != 1 for dim in source.shape) > 1
+        and (result.dtype == "int32" or dequantizes)
+        and sym.nonnegative(result.size - source.size)
+    )
+
+
 class FoldingBuilder(relax.Builder):
     """Gives a constant for an operation on constants, so a rewrite can build on its own work."""
 
     def emit(self, kind: type[relax.TensorOp], *operands: SSAValue, **options: Any) -> SSAValue:
         op = kind.of(*operands, **options)
         inputs = [array for x in operands if (array := relax.array_of(x)) is not None]
-        if len(inputs) == len(operands) and (arrays := fold(op, inputs, None)):
+        foldable = len(inputs) == len(operands) and not _unpacks_weight(op)
+        if foldable and (arrays := fold(op, inputs, None)):
             (constant,) = _constants(op, arrays, relax.definition_of(op))
             op.drop_all_references()
             return self.add_op(constant).result
@@ -86,9 +105,9 @@ def _fold_function(function: relax.FuncOp, kernels: relax.KernelTable) -> None:
             continue
         known = (symbolic[x] if x in symbolic else relax.array_of(x) for x in op.operands)
         inputs = [array for array in known if array is not None]
-        if len(inputs) < len(op.operands) or not (
-            arrays := fold(op, inputs, kernels, aligned_empty)
-        ):
+        if len(inputs) < len(op.operands) or _unpacks_weight(op):
+            continue
+        if not (arrays := fold(op, inputs, kernels, aligned_empty)):
             continue
         b = relax.Builder(
             partial(Rewriter.insert_op, insertion_point=InsertPoint.before(op)), op.location
