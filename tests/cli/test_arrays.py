@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import tilewright as tw
@@ -21,6 +22,15 @@ def files(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     np.save("objects.npy", np.array([{}]))
     Path("empty.npy").touch()
     Path("cut.npz").write_bytes(Path("both.npz").read_bytes()[:-30])
+    Path("set").mkdir()
+    Path("nothing").mkdir()
+    for path, value, name in [
+        ("set/input_0.pb", 5, ""),
+        ("set/input_1.pb", 6, ""),
+        ("t.pb", 7, "b"),
+    ]:
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.array(value), name), path)
+    Path("bad.pb").write_text("not a tensor")
 
 
 @pytest.mark.parametrize(
@@ -30,6 +40,9 @@ def files(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
         (["a.npy"], {"only": 1}),
         (["k=2.npy"], {"only": 2}),
         (["a.npy", "a=b=k=2.npy"], {"a": 1, "a=b": 2}),
+        (["set"], {"z": 5, "a": 6}),
+        (["t.pb", "set/input_0.pb"], {"a": 5, "b": 7}),
+        (["a=t.pb", "set/input_1.pb"], {"a": 7, "b": 6}),
     ],
 )
 def test_files_find_their_inputs(texts: list[str], want: dict[str, int]) -> None:
@@ -43,6 +56,9 @@ def test_files_find_their_inputs(texts: list[str], want: dict[str, int]) -> None
         (["empty.npy"], "empty.npy: it is not a whole"),
         (["cut.npz"], "cut.npz: it is not a whole"),
         (["objects.npy"], "objects.npy: it is not a whole .* of numbers"),
+        (["bad.pb"], "bad.pb as an ONNX TensorProto"),
+        (["absent.pb"], "cannot read absent.pb: No such file"),
+        (["nothing"], "has no input_N.pb"),
         (["c=a.npy"], "neither a file nor one of the inputs 'a', 'b'"),
         (["a=both.npz"], "without 'a='"),
         (["both.npz", "a.npy"], "'a' is given again"),

@@ -1,45 +1,17 @@
+import json
 import re
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import tilewright as tw
+from tests.cli.conftest import FEEDS, MODEL, Command
 from tests.conftest import require_tool
-from tests.models import assert_close, make_model, node, normal, reference
-from tilewright.cli.main import main
-
-MODEL = make_model(
-    [node("MatMul", "x w", "product"), node("Relu", "product", "y")],
-    {"x": ("rows", 6)},
-    {"w": normal(6, 5)},
-)
-FEEDS = {"x": normal(3, 6)}
-
-Command = Callable[..., str]
-
-
-@pytest.fixture
-def tilewright(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys) -> Command:
-    """Runs the command beside model.onnx and x.npy. Gives stdout, or stderr if it is to fail."""
-    monkeypatch.chdir(tmp_path)
-    onnx.save(MODEL, "model.onnx")
-    np.save("x.npy", FEEDS["x"])
-
-    def run(line: str, *more: str, status: int = 0) -> str:
-        monkeypatch.setattr(sys, "argv", ["tilewright", *line.split(), *more])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        printed = capsys.readouterr()
-        assert exit_.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
+from tests.models import assert_close, reference
 
 
 def assert_right_outputs(path: str) -> None:
@@ -75,6 +47,22 @@ def test_bench_on_random_inputs(tilewright: Command) -> None:
     printed = tilewright("bench model.onnx --dim rows=4 --seconds 0")
     assert "random input x: float32[4, 6]" in printed
     assert re.search(r"latency [\d.]+ ms \(median of 3 runs", printed)
+
+
+def test_json_is_all_that_is_printed(tilewright: Command) -> None:
+    compiled = json.loads(tilewright("compile model.onnx -o model.tar --json"))
+    assert compiled["wrote"] == [{"path": "model.tar", "bytes": Path("model.tar").stat().st_size}]
+    (output,) = json.loads(tilewright("run model.tar -i x.npy --json"))["outputs"]
+    assert output["shape"] == [3, 5]
+    assert output["max"] == pytest.approx(reference(MODEL, FEEDS)[0].max())
+    timing = json.loads(tilewright("bench model.tar --seconds 0 --json"))
+    assert timing["runs"] == 3
+    assert 0 < timing["seconds"]["min"] <= timing["seconds"]["median"]
+
+
+def test_json_has_null_for_what_is_not_finite(tilewright: Command) -> None:
+    np.save("x.npy", np.full((1, 6), np.nan, np.float32))
+    assert json.loads(tilewright("run model.onnx -i x.npy --json"))["outputs"][0]["mean"] is None
 
 
 @pytest.mark.cuda

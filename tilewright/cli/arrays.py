@@ -1,8 +1,9 @@
-"""Inputs from .npy and .npz files, and outputs to .npz.
+"""Inputs from .npy, .npz and ONNX .pb files, and outputs to .npz.
 
-Neither format has bfloat16, so float32 stands in for it both ways.
+Neither of NumPy's formats has bfloat16, so float32 stands in for it both ways.
 """
 
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -13,12 +14,11 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.files.atomic import replacing
+from tilewright.runtime.files.atomic import writing
 from tilewright.runtime.program import TensorInfo
 
 
 def read_inputs(texts: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str, Array]:
-    """An unnamed .npy file is the model's only input, or else the one that it is named after."""
     feeds: dict[str, Array] = {}
     for text in texts:
         # Names and paths may both hold "=", so the model's own names decide where to split.
@@ -28,11 +28,7 @@ def read_inputs(texts: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str,
         if name is None and "=" in text and not path.exists():
             names = ", ".join(f"'{info.name}'" for info in inputs)
             raise Error(f"--input '{text}' names neither a file nor one of the inputs {names}")
-        arrays = _read(path)
-        if not isinstance(arrays, dict):
-            arrays = {name or (inputs[0].name if len(inputs) == 1 else path.stem): arrays}
-        elif name is not None:
-            raise Error(f"{path} names its own arrays; pass it without '{name}='")
+        arrays = _arrays(path, name, [info.name for info in inputs])
         if repeated := sorted(feeds.keys() & arrays.keys()):
             raise Error(f"input '{repeated[0]}' is given again by {path}; pass it once")
         feeds |= arrays
@@ -42,7 +38,53 @@ def read_inputs(texts: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str,
     return feeds
 
 
-def _read(path: Path) -> Array | dict[str, Array]:
+def _arrays(path: Path, name: str | None, names: Sequence[str]) -> dict[str, Array]:
+    if path.suffix.lower() == ".pb":
+        own, array = _read_tensor_proto(path)
+        return {name or (own if own in names else _input_for(path, names)): array}
+    arrays = _read_folder(path, names) if path.is_dir() else _read_numpy(path)
+    if not isinstance(arrays, dict):
+        return {name or _input_for(path, names): arrays}
+    if name is not None:
+        raise Error(f"{path} names its own arrays; pass it without '{name}='")
+    return arrays
+
+
+def _input_for(path: Path, names: Sequence[str]) -> str:
+    """The model's only input, the one that the file is named after, or the Nth for `input_N`."""
+    if len(names) == 1:
+        return names[0]
+    numbered = re.fullmatch(r"input_([0-9]+)", path.stem)
+    if path.stem not in names and numbered and int(numbered[1]) < len(names):
+        return names[int(numbered[1])]
+    return path.stem
+
+
+def _read_folder(folder: Path, names: Sequence[str]) -> dict[str, Array]:
+    """A `test_data_set_N` of ONNX's tests and model zoo."""
+    if not (paths := sorted(folder.glob("input_*.pb"))):
+        raise Error(f"the folder {folder} has no input_N.pb files; name the files themselves")
+    return {key: array for path in paths for key, array in _arrays(path, None, names).items()}
+
+
+def _read_tensor_proto(path: Path) -> tuple[str, Array]:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    from tilewright.frontend.loading import Source
+
+    try:
+        tensor = onnx.TensorProto.FromString(path.read_bytes())
+        return tensor.name, Source(onnx.ModelProto(), path.parent).array(tensor)
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except (DecodeError, Error) as error:
+        raise Error(
+            f"cannot read {path} as an ONNX TensorProto ({error}); write one with onnx.save_tensor"
+        ) from None
+
+
+def _read_numpy(path: Path) -> Array | dict[str, Array]:
     try:
         with path.open("rb") as file:
             loaded: Array | Mapping[str, Array] = np.load(file, allow_pickle=False)
@@ -58,11 +100,8 @@ def _read(path: Path) -> Array | dict[str, Array]:
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     # numpy.savez takes the names as keywords, and would mistake an output called "file".
-    try:
-        with replacing(path) as staged, zipfile.ZipFile(staged, "w") as archive:
-            for name, array in outputs.items():
-                stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, stored, allow_pickle=False)
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from None
+    with writing(path) as staged, zipfile.ZipFile(staged, "w") as archive:
+        for name, array in outputs.items():
+            stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, stored, allow_pickle=False)

@@ -38,7 +38,7 @@ Inputs = Annotated[
         "--input",
         "-i",
         metavar="FILE",
-        help="FILE.npz, FILE.npy or NAME=FILE.npy. Repeatable.",
+        help="FILE.npz, [NAME=]FILE.npy, [NAME=]FILE.pb or a folder of input_N.pb. Repeatable.",
         show_default="seeded random",
     ),
 ]
@@ -51,6 +51,7 @@ Dims = Annotated[
     ),
 ]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of random inputs.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the report as one JSON object.")]
 
 
 def parse_shapes(texts: Sequence[str] | None) -> Shapes:

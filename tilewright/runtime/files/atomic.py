@@ -6,6 +6,8 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tilewright.errors import Error
+
 STAGING_PREFIX = ".tilewright-"
 
 
@@ -24,3 +26,19 @@ def replacing(path: Path, *, durable: bool = True) -> Generator[Path]:
             with staged.open("rb") as file:
                 os.fsync(file.fileno())
         os.replace(staged, path)
+
+
+@contextmanager
+def writing(path: Path) -> Generator[Path]:
+    """As `replacing`, for a file that the user named: a failure is an `Error`.
+
+    A device or a pipe, such as `/dev/stdout`, must not be replaced, and is written as it is.
+    """
+    try:
+        if path.exists() and not path.is_file():
+            yield path
+        else:
+            with replacing(path) as staged:
+                yield staged
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None

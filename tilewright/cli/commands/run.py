@@ -1,0 +1,39 @@
+"""`tilewright run`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilewright.cli import options
+from tilewright.cli.arrays import write_outputs
+from tilewright.cli.feeds import choose_feeds
+from tilewright.cli.models import open_model
+from tilewright.cli.progress import working
+from tilewright.cli.report import Report
+
+
+def command(
+    model: options.ModelOrLibrary,
+    inputs: options.Inputs = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .npz file for the outputs.")
+    ] = None,
+    target: options.Target = None,
+    opt_level: options.OptLevel = None,
+    input_shape: options.InputShapes = None,
+    dim: options.Dims = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Run a model once, and summarize its outputs."""
+    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
+    with Report(as_json) as report:
+        lib = open_model(model, target, opt_level, shapes, report)
+        feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
+        with working("running"):
+            outputs = {info.name: array for info, array in zip(lib.outputs, lib.run(feeds))}
+        report.add(outputs=report.arrays("output", outputs))
+        if output:
+            write_outputs(output, outputs)
+            report.wrote(output)

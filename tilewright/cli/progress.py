@@ -1,0 +1,50 @@
+"""Progress on standard error, which shows only on a terminal and leaves nothing behind."""
+
+import sys
+import time
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from tilewright.cli.report import printable
+
+_REDRAW_SECONDS = 0.25
+
+
+def _display(*, counted: bool) -> Progress:
+    label = TextColumn("{task.description}", markup=False)
+    return Progress(
+        *((label, BarColumn()) if counted else (SpinnerColumn(), label)),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        auto_refresh=not counted,
+        refresh_per_second=1 / _REDRAW_SECONDS,
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    )
+
+
+@contextmanager
+def working(label: str) -> Generator[Callable[[str], None]]:
+    """A spinner. Yields a function that changes its label."""
+    with _display(counted=False) as progress:
+        task = progress.add_task(printable(label), total=None)
+        yield lambda text: progress.update(task, description=printable(text))
+
+
+@contextmanager
+def measuring(label: str) -> Generator[Callable[[float, float], None]]:
+    """A bar, drawn only when the yielded `show(done, total)` is called, so as to disturb no run."""
+    with _display(counted=True) as progress:
+        task, due = progress.add_task(printable(label)), 0.0
+
+        def show(done: float, total: float) -> None:
+            nonlocal due
+            if (now := time.monotonic()) >= due:
+                due = now + _REDRAW_SECONDS
+                progress.update(task, completed=done, total=total or 1, refresh=True)
+
+        yield show
