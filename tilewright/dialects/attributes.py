@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 from xdsl.dialects import builtin
@@ -141,9 +141,19 @@ def parse_number(parser: AttrParser) -> int | float:
     return sign * (float(word) if word else parser.parse_number())
 
 
+# A rewrite that runs down a long chain would otherwise copy an ever longer list at each step.
+_MOST_NODES = 256
+
+
+@lru_cache(maxsize=4 * _MOST_NODES)
+def _named_place(node: str) -> NameLoc:
+    return NameLoc(StringAttr(node), NoneAttr())
+
+
 def located_at(nodes: Iterable[str]) -> LocationAttr:
     """The location that says which nodes of the model an operation came from."""
-    names = [NameLoc(StringAttr(node), NoneAttr()) for node in dict.fromkeys(nodes)]
+    names = list(map(_named_place, dict.fromkeys(nodes)))
+    del names[_MOST_NODES // 2 : -_MOST_NODES // 2]
     if len(names) > 1:
         return FusedLoc(ArrayAttr(names), NoneAttr())
     return names[0] if names else builtin.UnknownLoc()

@@ -1,6 +1,7 @@
 """Operators that make tensors, or change their shapes. Any shape may be known only at run time."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -155,6 +156,10 @@ def transpose(n: Node, x: Value) -> Value:
     return n.transpose(x, n.attr("perm", range(len(shape_of(x)))[::-1]))
 
 
+# A kernel has a loop nest and a parameter for each part, and a GPU limits the parameters.
+_MOST_JOINED = 128
+
+
 @operator("Concat")
 def concat(n: Node, first: Value, *others: Value) -> Value:
     parts = (first, *others)
@@ -163,7 +168,10 @@ def concat(n: Node, first: Value, *others: Value) -> Value:
         min(dims, key=lambda dim: isinstance(dim, sym.Sym))
         for dims in zip(*map(shape_of, parts), strict=True)
     ]
-    fitted = (n.conform(x, replaced(common, axis, shape_of(x)[axis]), "an input") for x in parts)
+    fitted = [n.conform(x, replaced(common, axis, shape_of(x)[axis]), "an input") for x in parts]
+    while len(fitted) > _MOST_JOINED:
+        groups = (fitted[k : k + _MOST_JOINED] for k in range(0, len(fitted), _MOST_JOINED))
+        fitted = [n.emit(relax.ConcatOp, *group, axis=axis) for group in groups]
     return n.emit(relax.ConcatOp, *fitted, axis=axis)
 
 
@@ -179,7 +187,8 @@ def split(n: Node, x: Value, given: Value | None = None) -> list[Value]:
     n.check(
         sym.equal(sym.total(lengths), extent), "the lengths ", lengths, " do not add up to ", extent
     )
-    return [n.slice(x, axis, sym.total(lengths[:k]), length) for k, length in enumerate(lengths)]
+    starts = accumulate(lengths[:-1], initial=0)
+    return [n.slice(x, axis, *part) for part in zip(starts, lengths, strict=True)]
 
 
 def _bound(index: Dim, extent: Dim, low: Dim, high: Dim) -> Dim:

@@ -87,13 +87,13 @@ class KernelTable:
             block.erase_op(self._funcs.pop(name))
         # Numbers are handed out afresh, so that a kernel which replaces another takes its name.
         names = self._symbols()
+        first = next((op for op in block.ops if isinstance(op, Function)), None)
         for call in calls:
-            if (name := call.callee.data) not in self._funcs:
+            if first and (name := call.callee.data) not in self._funcs:
                 kernel = replace(self._kernels[name], name=names.fresh(stem(name), "_"))
                 self._funcs[name] = tir.write_kernel(kernel)
-                first = next(op for op in block.ops if isinstance(op, Function))
                 block.insert_op_before(self._funcs[name], first)
-            call.callee = self._funcs[name].sym_name
+            call.callee = self._funcs[call.callee.data].sym_name
 
     def add(self, kernel: Kernel) -> Kernel:
         content = replace(kernel, name="")

@@ -52,7 +52,7 @@ class FusePattern(RewritePattern):
     seen: dict[object, Kernel | None] = field(default_factory=dict[object, Kernel | None])
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, relax.CallTirOp):
+        if not isinstance(op, relax.CallTirOp) or len(op.inputs) > merging.MAX_INPUTS:
             return
         for link in dict.fromkeys(op.inputs):
             source = producer(link, relax.CallTirOp)

@@ -4,11 +4,13 @@ All tensors whose sizes follow from the inputs' shapes share one arena, reserved
 runs. A size that only data can tell needs an arena that is reserved once the size is known.
 """
 
+import math
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from itertools import count
+from itertools import count, islice
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -22,6 +24,9 @@ from tilewright.dialects.relax import tensor_of
 from tilewright.dialects.relax.structure import bare_symbols, bound_symbols, mentioned_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.runtime.memory import ALIGNMENT
+
+# A tensor is compared with this many sizes of free slot, so that planning stays linear.
+_SIZES_COMPARED = 32
 
 
 @dataclass(eq=False)
@@ -61,20 +66,34 @@ def _lifetimes(function: vm.FuncOp) -> dict[Operation, _Lifetime]:
     return {lifetime.op: lifetime for lifetime in owners.values()}
 
 
+def _release(gaps: list[tuple[int, float]], begin: int, end: float) -> None:
+    """Add a range to a sorted list of free ones, joined with those that it touches."""
+    first = last = bisect_left(gaps, (begin, end))
+    if first and gaps[first - 1][1] == begin:
+        first -= 1
+        begin = gaps[first][0]
+    if last < len(gaps) and gaps[last][0] == end:
+        end = gaps[last][1]
+        last += 1
+    gaps[first:last] = [(begin, end)]
+
+
 def _pack_static(tensors: Sequence[_Lifetime]) -> tuple[dict[_Lifetime, Dim], int]:
     """Each tensor goes in the lowest gap that holds it, which is also likely to be in cache."""
     offsets: dict[_Lifetime, Dim] = {}
-    live: list[tuple[int, int, int]] = []
+    gaps: list[tuple[int, float]] = [(0, math.inf)]
+    busy: list[tuple[int, int, int]] = []
     top = 0
     for tensor in tensors:
-        live = sorted(entry for entry in live if entry[2] > tensor.start)
-        offset, size = 0, sym.constant_term(tensor.size)
-        for begin, end, _ in live:
-            if begin - offset >= size:
-                break
-            offset = end
-        live.append((offset, offset + size, tensor.end))
-        offsets[tensor], top = offset, max(top, offset + size)
+        while busy and busy[0][0] <= tensor.start:
+            _release(gaps, *heappop(busy)[1:])
+        offsets[tensor] = 0
+        if size := sym.constant_term(tensor.size):
+            chosen = next(n for n, (begin, end) in enumerate(gaps) if end - begin >= size)
+            begin, end = gaps[chosen]
+            gaps[chosen : chosen + 1] = [(begin + size, end)] if begin + size < end else []
+            heappush(busy, (tensor.end, begin, begin + size))
+            offsets[tensor], top = begin, max(top, begin + size)
     return offsets, top
 
 
@@ -82,22 +101,25 @@ def _share_dynamic(tensors: Sequence[_Lifetime]) -> list[tuple[Dim, list[_Lifeti
     """Slots, each with its size and tenants. A tensor takes the smallest that surely holds it."""
     slots: list[tuple[Dim, list[_Lifetime]]] = []
     busy: list[tuple[int, int]] = []
-    free: list[int] = []
+    free: dict[Dim, list[int]] = {}
     for tensor in tensors:
         while busy and busy[0][0] < tensor.start:
-            free.append(heappop(busy)[1])
+            size = slots[slot := heappop(busy)[1]][0]
+            free[size] = free.pop(size, [])
+            free[size].append(slot)
         need = tensor_of(tensor.op.result).nbytes
-        large = [n for n in free if sym.nonnegative(slots[n][0] - need)]
-        small = [n for n in free if sym.nonnegative(need - slots[n][0])]
-        if large:
-            chosen = min(reversed(large), key=lambda n: sym.estimate(slots[n][0]))
-        elif small:
-            chosen = max(small, key=lambda n: sym.estimate(slots[n][0]))
-            slots[chosen] = (need, slots[chosen][1])
+        recent = [need] if need in free else list(islice(reversed(free), _SIZES_COMPARED))
+        if large := [size for size in recent if sym.nonnegative(size - need)]:
+            size = min(large, key=sym.estimate)
+        elif small := [size for size in recent if sym.nonnegative(need - size)]:
+            size = max(small, key=sym.estimate)
         else:
-            free.append(chosen := len(slots))
+            free.setdefault(size := need, []).append(len(slots))
             slots.append((need, []))
-        free.remove(chosen)
+        chosen = free[size].pop()
+        if not free[size]:
+            del free[size]
+        slots[chosen] = (size if large else need, slots[chosen][1])
         slots[chosen][1].append(tensor)
         heappush(busy, (tensor.end, chosen))
     return slots
