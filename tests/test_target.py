@@ -61,6 +61,7 @@ def test_options_are_kept() -> None:
         ("llvm -mtriple=aarch64-apple-darwin", "not Linux"),
         ("llvm -jit=lazy", "JIT 'lazy'.*orcjit, mcjit"),
         ("llvm -vector-width=64", "vector width '64'"),
+        ("llvm -l2-cache-kb=1M", "-l2-cache-kb .* positive integer"),
         ("llvm -num-cores=0", "positive integer"),
         ("llvm -num-cores=many", "positive integer"),
     ],

@@ -39,6 +39,11 @@ def host_architecture() -> str:
     return architecture(os.uname().machine)
 
 
+def has_feature(name: str) -> bool:
+    """Whether this CPU has a feature, given by LLVM's name."""
+    return _LINUX_NAMES.get(name, name) in _flags()
+
+
 def check_machine(machine: Machine) -> None:
     """Raise an `Error` unless this machine can run code that was compiled for `machine`."""
     wanted, host = architecture(machine.triple), host_architecture()
@@ -47,7 +52,7 @@ def check_machine(machine: Machine) -> None:
             f"the code was compiled for {wanted} (target '{machine.target}'), but this machine is "
             f"{host}; export it and run it there, or compile with target 'llvm'"
         )
-    missing = [name for name in machine.features if _LINUX_NAMES.get(name, name) not in _flags()]
+    missing = [name for name in machine.features if not has_feature(name)]
     if missing:
         raise Error(
             f"the code was compiled for target '{machine.target}' and needs CPU features that this "
