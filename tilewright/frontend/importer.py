@@ -27,12 +27,15 @@ _OLDEST_OPSET, _NEWEST_OPSET = 7, 29
 _signature = cache(inspect.signature)
 
 
+def operator_name(node: onnx.NodeProto) -> str:
+    """Its key in `OPERATORS`, which begins with the domain unless that is the default one."""
+    return node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
 def _missing(graph: onnx.GraphProto) -> Iterator[str]:
     for node in needed_nodes(graph):
-        if node.domain not in _DEFAULT_DOMAINS:
-            yield f"{node.domain}.{node.op_type}"
-        elif node.op_type not in OPERATORS:
-            yield node.op_type
+        if (name := operator_name(node)) not in OPERATORS:
+            yield name
         for inner in subgraphs(node):
             yield from _missing(inner)
 
@@ -58,11 +61,11 @@ def _attribute_types(op_type: str, opset: int) -> dict[str, Any]:
 
 
 def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
-    declared = _attribute_types(node.proto.op_type, node.opset)
+    declared = _attribute_types(operator_name(node.proto), node.opset)
     for attribute in node.proto.attribute:
         if int(declared.get(attribute.name, attribute.type)) != attribute.type:
             node.fail(f"the attribute {attribute.name!r} has the wrong type")
-    convert = OPERATORS[node.proto.op_type]
+    convert = OPERATORS[operator_name(node.proto)]
     while inputs and inputs[-1] is None:
         inputs.pop()
     try:

@@ -4,11 +4,15 @@ An integer product is an ordinary int32 product of operands that are `cast(x) - 
 which is the form that the schedules take for 8-bit instructions.
 """
 
+from collections.abc import Sequence
+
 from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr
 from tilewright.frontend.linear import matmul
 from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import Node, Value, operator
@@ -35,6 +39,15 @@ def _along(n: Node, values: Value, x: Value, axis: int, what: str) -> Value:
     return n.reshape(n.conform(values, shape[:1], what), (shape[0], *[1] * (len(shape) - 1)))
 
 
+def by_blocks(n: Node, values: Value, shape: Sequence[Dim], axis: int, block: int) -> Value:
+    """Each block's value, at all the places in that block."""
+
+    def element(i: Sequence[Dim], values: Buffer) -> Expr:
+        return values[replaced(i, axis, i[axis] // block)]
+
+    return n.compute(shape, dtype_of(values), element, values)
+
+
 def _spread(n: Node, values: Value, x: Value, what: str) -> Value:
     """A scale or a zero point for the tensor, each slice or each block, to broadcast against it."""
     if (block := n.attr("block_size", 0)) < 0:
@@ -44,9 +57,7 @@ def _spread(n: Node, values: Value, x: Value, what: str) -> Value:
     shape = shape_of(x)
     axis = n.axis(n.attr("axis", 1), len(shape))
     values = n.conform(values, replaced(shape, axis, sym.ceildiv(shape[axis], block)), what)
-    return n.compute(
-        shape, dtype_of(values), lambda i, v: v[replaced(i, axis, i[axis] // block)], values
-    )
+    return by_blocks(n, values, shape, axis, block)
 
 
 def _is_zero(n: Node, zero: Value) -> bool:

@@ -10,6 +10,7 @@ from tilewright.passes.graph import (
     fold_constants,
     fold_scales,
     fuse,
+    integer_products,
     layout,
     legalize,
     lift_params,
@@ -33,6 +34,7 @@ PASSES: dict[str, type[ModulePass]] = {
         fold_constants.FoldConstants,
         fold_scales.FoldScales,
         fuse.Fuse,
+        integer_products.IntegerProducts,
         kernels.HoistConstants,
         kernels.LowerBlocks,
         kernels.MarkConstants,
@@ -61,6 +63,7 @@ PASSES: dict[str, type[ModulePass]] = {
 _PIPELINE = (
     ("relax-inline", 0),
     ("relax-unify-dims", 1),
+    ("relax-integer-products", 2),
     ("relax-fold-constants", 1),
     ("relax-cse", 1),
     ("relax-simplify", 1),

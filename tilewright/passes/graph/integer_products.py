@@ -1,0 +1,161 @@
+"""Products of dequantized 8-bit tensors become integer products, which are scaled afterwards.
+
+Dequantizing sinks through whatever only picks elements, until it meets a product or the
+quantizing that undoes it. This runs before folding, which would turn the weights into floats.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from xdsl.ir import SSAValue
+
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax import Builder, dtype_of, shape_of, tensor_of
+from tilewright.dialects.symbolic import Dim
+from tilewright.passes.graph.rewriting import TablePass, TablePattern, operands, producer
+
+# A longer sum of products of differences of bytes could overflow int32.
+_MAX_DEPTH = (2**31 - 1) // 255**2
+# Between these, a scale times a byte is a normal float32, so dividing by it gives the byte back.
+_SMALLEST_SCALE, _LARGEST_SCALE = 1e-30, 1e30
+
+
+@dataclass(frozen=True)
+class _Quantized:
+    """`(cast(integers) - cast(zero)) * scale`"""
+
+    integers: SSAValue
+    zero: SSAValue | None
+    scale: SSAValue
+
+    @property
+    def is_per_tensor(self) -> bool:
+        return not any(x and shape_of(x) for x in (self.zero, self.scale))
+
+    @property
+    def is_reversible(self) -> bool:
+        scale = _number(self.scale)
+        return self.is_per_tensor and _SMALLEST_SCALE < (scale or 0) < _LARGEST_SCALE
+
+    def centered(self, b: Builder, dtype: str) -> SSAValue:
+        x = b.cast(self.integers, dtype)
+        return b.apply("sub", x, b.cast(self.zero, dtype)) if self.zero else x
+
+    def floats(self, b: Builder) -> SSAValue:
+        return b.apply("mul", self.centered(b, "float32"), self.scale)
+
+
+def _number(x: SSAValue | None) -> float | None:
+    """A constant scalar's value. A zero point that is left out is 0."""
+    while x and (view := producer(x, relax.ReshapeOp)):
+        x = view.inputs[0]
+    return relax.scalar_of(x) if x else 0
+
+
+def _bytes_behind(x: SSAValue) -> SSAValue | None:
+    op = producer(x, relax.CastOp)
+    return op.inputs[0] if op and dtype_of(op.inputs[0]) in ("int8", "uint8") else None
+
+
+def _match(value: SSAValue) -> _Quantized | None:
+    if dtype_of(value) != "float32" or not (factors := operands(value, "mul")):
+        return None
+    x, *offset = map(_bytes_behind, operands(factors[0], "sub") or factors[:1])
+    if not x or shape_of(x) != shape_of(value):
+        return None
+    if not all(zero and dtype_of(zero) == dtype_of(x) for zero in offset):
+        return None
+    return _Quantized(x, offset[0] if offset else None, factors[1])
+
+
+def _sink_transpose(b: Builder, op: relax.TransposeOp) -> SSAValue | None:
+    if not (q := _match(op.inputs[0])):
+        return None
+    perm = op.options["perm"]
+
+    def moved(x: SSAValue) -> SSAValue:
+        return b.transpose(b.with_rank(x, len(perm)), perm) if shape_of(x) else x
+
+    return _Quantized(moved(q.integers), q.zero and moved(q.zero), moved(q.scale)).floats(b)
+
+
+def _sink(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    if not (q := _match(op.inputs[0])) or not q.is_per_tensor:
+        return None
+    return replace(q, integers=b.emit(type(op), q.integers, *op.inputs[1:], **op.options)).floats(b)
+
+
+def _sink_max_pool(b: Builder, op: relax.PoolOp) -> SSAValue | None:
+    q = _match(op.inputs[0])
+    # A window that holds only padding gives -inf, which no byte stands for.
+    axes = zip(op.pads.data, op.size.data * 2, op.dilations.data * 2, strict=True)
+    filled = all(pad == 0 or (d == 1 and sym.nonnegative(size - pad - 1)) for pad, size, d in axes)
+    return _sink(b, op) if q and q.is_reversible and filled and op.combiner.data == "max" else None
+
+
+def _round_trip(b: Builder, op: relax.CastOp) -> SSAValue | None:
+    """Quantizing what was dequantized with the same scale and zero point."""
+    nearest, *offset = operands(op.inputs[0], "add") or op.inputs
+    if not (steps := operands(nearest, "roundeven")) or not (pair := operands(steps[0], "div")):
+        return None
+    q, zero = _match(pair[0]), _bytes_behind(offset[0]) if offset else None
+    if not q or not q.is_reversible or q.integers.type != op.result.type or (offset and not zero):
+        return None
+    same = _number(pair[1]) == _number(q.scale) and _number(zero) == _number(q.zero)
+    return q.integers if same and _number(zero) is not None else None
+
+
+def _is_uniform(scale: SSAValue, along: Callable[[int], bool]) -> bool:
+    """Whether a scale is the same along some axes, which are counted from the end."""
+    shape = shape_of(scale)
+    return all(dim == 1 for axis, dim in enumerate(shape, -len(shape)) if along(axis))
+
+
+def _operands(op: relax.TensorOp, depth: Dim) -> tuple[_Quantized, _Quantized] | None:
+    left, right = map(_match, op.inputs)
+    return (left, right) if left and right and sym.bounds(depth)[1] <= _MAX_DEPTH else None
+
+
+def _product(b: Builder, op: relax.TensorOp, left: _Quantized, right: _Quantized) -> SSAValue:
+    sums = b.emit(type(op), left.centered(b, "int32"), right.centered(b, "int32"), **op.options)
+    return b.apply("mul", b.cast(sums, "float32"), b.apply("mul", left.scale, right.scale))
+
+
+def _matmul(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
+    if not (pair := _operands(op, shape_of(op.inputs[0])[-1])):
+        return None
+    left, right = pair
+    if _is_uniform(left.scale, lambda a: a == -1) and _is_uniform(right.scale, lambda a: a == -2):
+        return _product(b, op, left, right)
+    return None
+
+
+def _conv(b: Builder, op: relax.ConvOp) -> SSAValue | None:
+    _, *window = shape_of(op.inputs[1])
+    if not (pair := _operands(op, sym.product(window))):
+        return None
+    x, w = pair
+    if shape_of(x.scale) or not _is_uniform(w.scale, lambda a: a >= -len(window)):
+        return None
+    if shape_of(w.scale):
+        spatial = len(window) - 1 if op.layout.data == "channels_first" else 0
+        w = replace(w, scale=b.reshape(w.scale, (tensor_of(w.scale).size, *[1] * spatial)))
+    return _product(b, op, x, w)
+
+
+@dataclass(frozen=True)
+class IntegerProducts(TablePass):
+    """Multiplies dequantized 8-bit tensors as integers, and keeps them 8-bit through views."""
+
+    name = "relax-integer-products"
+    pattern = TablePattern(
+        [
+            (relax.TransposeOp, _sink_transpose),
+            *((kind, _sink) for kind in (relax.ReshapeOp, relax.SliceOp, relax.TakeOp)),
+            (relax.PoolOp, _sink_max_pool),
+            (relax.CastOp, _round_trip),
+            (relax.MatmulOp, _matmul),
+            (relax.ConvOp, _conv),
+        ]
+    )
