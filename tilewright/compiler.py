@@ -1,24 +1,31 @@
 """The way from a model to an artifact: import, the target's pipeline, the backend."""
 
-from collections.abc import Generator
-from contextlib import contextmanager
-from typing import cast
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import TypeAlias, cast
 
 from xdsl.context import Context
 from xdsl.dialects.arith import Arith
 from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.dialects.math import Math
 from xdsl.parser import Parser
+from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
-from tilewright.backends.program import Lowered, write_program
+from tilewright.backends.program import write_program
+from tilewright.backends.work import describe_work
 from tilewright.dialects import relax, tir, vm
 from tilewright.dialects.tir.convert import remembering_trees
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
-from tilewright.passes.pipelines import default_pipeline
+from tilewright.passes.custom import Pipeline, choose_passes
+from tilewright.passes.pipelines import PASSES
 from tilewright.runtime.artifact import Artifact
 from tilewright.target import Target
+
+AfterPass: TypeAlias = Callable[[str, ModuleOp], object]
+"""Gets `"import"` and then each pass's name, with the module, which it must not change."""
 
 VERIFY_EACH_PASS = False
 """Tests turn this on. It doubles the time that a compile takes."""
@@ -32,46 +39,58 @@ def _context() -> Context:
 
 
 @contextmanager
-def _ir_errors() -> Generator[None]:
+def _ir_errors(problem: str = "invalid IR") -> Generator[None]:
     try:
         yield
     except (ParseError, DiagnosticException) as error:
-        raise Error(
-            "\n".join([f"invalid IR: {error}", *getattr(error, "__notes__", ())])
-        ) from error
+        raise Error("\n".join([f"{problem}: {error}", *getattr(error, "__notes__", ())])) from error
     except RecursionError as error:
-        raise Error("invalid IR: it is nested too deeply") from error
+        raise Error(f"{problem}: it is nested too deeply") from error
 
 
-def parse_module(text: str) -> ModuleOp:
+def parse_module(text: str, name: str = "<unknown>") -> ModuleOp:
     with _ir_errors():
-        return Parser(_context(), text.removeprefix("\ufeff")).parse_module()
+        return Parser(_context(), text.removeprefix("\ufeff"), name).parse_module()
 
 
-@remembering_trees()
-def _lower(
+def _imported(model: object, input_shapes: InputShapes, keep_params_as_input: bool) -> ModuleOp:
+    if not isinstance(model, ModuleOp):
+        return import_model(cast(Model, model), input_shapes, keep_params_as_input)
+    if input_shapes or keep_params_as_input:
+        raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
+    with _ir_errors():
+        model.verify()
+    return model.clone()
+
+
+def _is_own(step: ModulePass) -> bool:
+    return PASSES.get(step.name) is type(step)
+
+
+def run_passes(
     model: object,
-    target: Target,
+    passes: Sequence[ModulePass],
     input_shapes: InputShapes,
-    opt_level: int,
-    keep_params_as_input: bool,
-) -> Lowered:
-    if isinstance(model, ModuleOp):
-        if input_shapes or keep_params_as_input:
-            raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
-        with _ir_errors():
-            model.verify()
-        module = model.clone()
-    else:
-        module = import_model(cast(Model, model), input_shapes, keep_params_as_input)
-    context = _context()
-    for step in default_pipeline(target, opt_level):
-        if VERIFY_EACH_PASS:
+    keep_params_as_input: bool = False,
+    after_pass: AfterPass | None = None,
+) -> ModuleOp:
+    """Import a model, or copy a module, and apply passes to it."""
+    module, context = _imported(model, input_shapes, keep_params_as_input), _context()
+
+    def finish(name: str, trusted: bool) -> None:
+        if not trusted:
+            with _ir_errors(f"invalid IR after {name}"):
+                module.verify()
+        elif VERIFY_EACH_PASS:
             module.verify()
+        if after_pass:
+            after_pass(name, module)
+
+    finish("import", trusted=True)
+    for step in passes:
         step.apply(context, module)
-    if VERIFY_EACH_PASS:
-        module.verify()
-    return write_program(module)
+        finish(step.name, _is_own(step))
+    return module
 
 
 def compile_model(
@@ -80,10 +99,17 @@ def compile_model(
     input_shapes: InputShapes,
     opt_level: int,
     keep_params_as_input: bool = False,
+    pipeline: Pipeline | None = None,
+    after_pass: AfterPass | None = None,
 ) -> Artifact:
-    lowered = _lower(model, target, input_shapes, opt_level, keep_params_as_input)
+    passes = choose_passes(pipeline, target, opt_level)
+    # Someone else's pass may edit a kernel in place, which would leave a remembered tree stale.
+    with remembering_trees() if all(map(_is_own, passes)) else nullcontext():
+        lowered = write_program(
+            run_passes(model, passes, input_shapes, keep_params_as_input, after_pass)
+        )
     if target.gpu:
         from tilewright.backends.cuda.codegen import generate
     else:
         from tilewright.backends.llvm.codegen import generate
-    return generate(lowered, target)
+    return replace(generate(lowered, target), work=tuple(map(describe_work, lowered.kernels)))

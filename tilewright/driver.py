@@ -13,12 +13,16 @@ from typing import TYPE_CHECKING, Any, cast
 from tilewright.cache import cached
 from tilewright.errors import Error
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.module import Module
 from tilewright.target import parse_target
 
 if TYPE_CHECKING:
     from onnx import ModelProto
     from xdsl.dialects.builtin import ModuleOp
+
+    from tilewright.compiler import AfterPass
+    from tilewright.passes.custom import Pipeline
 
 __all__ = ["build", "compile"]
 
@@ -57,6 +61,17 @@ def _checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]
     return shapes
 
 
+def read_if_ir(model: Any) -> Any:
+    """The module in a `.mlir` file, with its weights. Any other model is returned as it is."""
+    if not isinstance(model, str | os.PathLike):
+        return model
+    if (path := as_path(cast(Any, model))).suffix.lower() != ".mlir":
+        return cast(Any, model)
+    from tilewright.ir_files import read_module
+
+    return read_module(path)
+
+
 def compile(
     model: str | os.PathLike[str] | bytes | ModelProto | ModuleOp,
     target: str = "llvm",
@@ -64,23 +79,33 @@ def compile(
     opt_level: int = 3,
     *,
     keep_params_as_input: bool = False,
+    pipeline: Pipeline | None = None,
+    after_pass: AfterPass | None = None,
 ) -> Module:
-    """Compile an ONNX model, or an xDSL module of relax functions.
+    """Compile an ONNX model, or IR as an xDSL module or a `.mlir` file.
 
     `input_shapes` fixes dimensions. There, a name ties dimensions together and `None` leaves one
     open on its own. `opt_level` goes from 0, with no graph optimization, to 3.
+
+    `pipeline` is the passes to run, or a function that makes them from the default list.
+    `after_pass(name, module)` sees the IR on the way. With either, the cache is not used.
     """
     if opt_level not in (0, 1, 2, 3):
         raise Error(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
+    if after_pass is not None and not callable(cast(object, after_pass)):
+        raise Error(f"after_pass must be a function of a name and a module, not {after_pass!r}")
+    model = read_if_ir(model)
     machine, shapes = parse_target(str(target)), _checked_shapes(input_shapes or {})
 
     @_collector_paused()
     def run() -> Artifact:
         from tilewright.compiler import compile_model
 
-        return compile_model(model, machine, shapes, opt_level, keep_params_as_input)
+        return compile_model(
+            model, machine, shapes, opt_level, keep_params_as_input, pipeline, after_pass
+        )
 
-    if type(model).__module__.startswith("xdsl"):
+    if type(model).__module__.startswith("xdsl") or pipeline is not None or after_pass:
         return Module.from_artifact(run())
     options = {
         "target": asdict(machine),

@@ -22,12 +22,12 @@ from tilewright.runtime.memory import ALIGNMENT, address, aligned_copy
 
 
 @lru_cache(maxsize=4096)
-def _expr(e: Dim) -> p.Expr:
+def plain_expr(e: Dim) -> p.Expr:
     if isinstance(e, int):
         return max(-(1 << 63), min(e, (1 << 63) - 1))
 
     def atom(a: sym.Atom) -> p.Expr:
-        return a.name if a.kind == "var" else (cast(p.Operator, a.kind), *map(_expr, a.args))  # pyright: ignore[reportReturnType]
+        return a.name if a.kind == "var" else (cast(p.Operator, a.kind), *map(plain_expr, a.args))  # pyright: ignore[reportReturnType]
 
     def fold(operator: p.Operator, parts: Sequence[p.Expr]) -> p.Expr:
         return reduce(lambda a, b: (operator, a, b), parts)
@@ -35,12 +35,15 @@ def _expr(e: Dim) -> p.Expr:
     terms = sorted(e.terms.items(), reverse=True)
     return fold(
         "add",
-        [fold("mul", [*map(atom, m), *([_expr(c)] if c != 1 or not m else [])]) for m, c in terms],
+        [
+            fold("mul", [*map(atom, m), *([plain_expr(c)] if c != 1 or not m else [])])
+            for m, c in terms
+        ],
     )
 
 
 def _exprs(dims: Sequence[Dim]) -> tuple[p.Expr, ...]:
-    return tuple(map(_expr, dims))
+    return tuple(map(plain_expr, dims))
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ class _Writer:
             index,
             tuple(self.views[x] for x in op.tensors),
             _exprs(dims),
-            _expr(sym.substitute(scratch, bound)),
+            plain_expr(sym.substitute(scratch, bound)),
             nodes_of(op),
             _exprs(grids),
         )
@@ -129,7 +132,8 @@ class _Writer:
     def assign(self, symbols: Sequence[str], values: Sequence[Dim]) -> list[p.Instruction]:
         if not any(name in sym.variables(*values[n + 1 :]) for n, name in enumerate(symbols)):
             return [
-                p.Assign(name, _expr(value)) for name, value in zip(symbols, values, strict=True)
+                p.Assign(name, plain_expr(value))
+                for name, value in zip(symbols, values, strict=True)
             ]
         spares = [f"%next{n}" for n in range(len(symbols))]
         return [*self.assign(spares, values), *map(p.Assign, symbols, spares)]
@@ -142,7 +146,9 @@ class _Writer:
             case vm.ViewStorageOp():
                 self.place(
                     op.result,
-                    p.View("register", self.register(op.storage), _expr(op.offset.data), "", ()),
+                    p.View(
+                        "register", self.register(op.storage), plain_expr(op.offset.data), "", ()
+                    ),
                 )
             case vm.ReshapeTensorOp():
                 self.place(op.result, self.views[op.source])
@@ -154,7 +160,7 @@ class _Writer:
                     p.Reserve(
                         self.register(op.result),
                         op.options["slot"],
-                        _expr(op.size.data),
+                        plain_expr(op.size.data),
                         bool(op.keep.data),
                         error,
                     )
@@ -172,7 +178,7 @@ class _Writer:
                         self.register(op.result),
                         index,
                         _exprs(tensor.shape),
-                        _expr(tensor.nbytes),
+                        plain_expr(tensor.nbytes),
                         self.storages - 1,
                         error,
                     )
@@ -180,7 +186,7 @@ class _Writer:
             case vm.CheckOp():
                 return [
                     p.Check(
-                        _expr(op.condition.data),
+                        plain_expr(op.condition.data),
                         self.error(*op.message.data),
                         _exprs(op.values.data),
                     )
@@ -197,7 +203,7 @@ class _Writer:
                     p.Copy(
                         self.views[op.target],
                         self.views[op.source],
-                        _expr(tensor_of(op.source).nbytes),
+                        plain_expr(tensor_of(op.source).nbytes),
                     )
                 ]
             case vm.CallOp():
@@ -205,13 +211,13 @@ class _Writer:
             case vm.IfOp():
                 return [
                     p.If(
-                        _expr(op.condition.data),
+                        plain_expr(op.condition.data),
                         self.block(op.then.block),
                         self.block(op.otherwise.block),
                     )
                 ]
             case vm.WhileOp():
-                return [p.While(_expr(op.condition.data), self.block(op.body.block))]
+                return [p.While(plain_expr(op.condition.data), self.block(op.body.block))]
             case vm.ReturnOp():
                 pass
             case _:
@@ -244,7 +250,9 @@ class _Writer:
                 checks += [
                     p.ReadDim("%found", index, axis),
                     p.Check(
-                        ("eq", "%found", _expr(dim)), self.error(*message), _exprs([found, dim])
+                        ("eq", "%found", plain_expr(dim)),
+                        self.error(*message),
+                        _exprs([found, dim]),
                     ),
                 ]
         return reads + checks

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.dtypes import Array
 from tilewright.runtime.program import Program
+from tilewright.runtime.work import Work
 
 
 @dataclass(frozen=True)
@@ -34,3 +35,5 @@ class Artifact:
     weights: tuple[Array, ...]
     """One contiguous array for each of `program.weights`."""
     source: str
+    work: tuple[Work, ...] = ()
+    """One for each of `program.kernels`, or none. Only profiling reads it."""

@@ -36,7 +36,7 @@ class _Recorder:
         self.steps: list[Step] = []
         self.copying = True
 
-    def __call__(self, call: vm.Call, seconds: float, written: Sequence[Buffer]) -> None:
+    def __call__(self, call: vm.Call, seconds: float, written: Sequence[Buffer], _: object) -> None:
         shapes = tuple(array.shape for array in written)
         outputs = tuple(Tensor(Tensor(array).numpy()) for array in written) if self.copying else ()
         name = self._kernels[call.kernel].name

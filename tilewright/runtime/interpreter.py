@@ -5,7 +5,7 @@ It stands in for the native host program: it takes the same arguments, and leave
 
 import ctypes
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from tilewright import dtypes
@@ -15,8 +15,8 @@ from tilewright.runtime.buffers import Buffer
 from tilewright.runtime.context import Context
 from tilewright.runtime.memory import view_at
 
-Observer: TypeAlias = Callable[[vm.Call, float, Sequence[Buffer]], None]
-"""Gets a call, its seconds and the tensors that it wrote, which are valid only until it returns."""
+Observer: TypeAlias = Callable[[vm.Call, float, Sequence[Buffer], Mapping[str, int]], None]
+"""Gets a call, its seconds, the tensors that it wrote and the registers, valid until it returns."""
 
 _OPERATORS: dict[vm.Operator, Callable[[int, int], int]] = {
     "add": operator.add,
@@ -189,4 +189,4 @@ class _Frame:
                 for start, view, role in zip(values, call.tensors, kernel.roles)
                 if role == "write"
             ]
-            self._observer(call, nanoseconds.value * 1e-9, written)
+            self._observer(call, nanoseconds.value * 1e-9, written, self._registers)

@@ -27,6 +27,7 @@ from tilewright.runtime.program import TensorInfo
 from tilewright.runtime.runner import Runner
 from tilewright.runtime.signature import Signature
 from tilewright.runtime.tensor import Tensor
+from tilewright.runtime.timeline import Timeline, time_kernels
 from tilewright.runtime.weights import Weights, some_of
 
 
@@ -129,6 +130,7 @@ class Module(FunctionSet):
             "get_graph_json": self.get_graph_json,
             "get_graph_params": self.get_params,
             "remove_params": self.remove_params,
+            "time_kernels": self._time_kernels,
             **{name: partial(runner.call_with_tensors, s) for name, s in runner.signatures.items()},
         }
 
@@ -154,6 +156,10 @@ class Module(FunctionSet):
         main, weights, device = self._main, self._new_weights(), self.checked_device(device)
         entry = self.runner.entry(main, weights, device, capturing=True)
         return CudaGraphExecutor(main, weights, entry, device)
+
+    def _time_kernels(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Timeline:
+        device = self.checked_device(None)
+        return time_kernels(self.runner, self._main, self.artifact.work, device, inputs, seconds)
 
     def _new_weights(self) -> Weights:
         """A table of its own over the same arrays, so that `load_params` changes nothing else."""

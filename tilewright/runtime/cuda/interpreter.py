@@ -196,4 +196,6 @@ class CudaInterpreter:
         seconds = self._context.gpu.seconds(partial(batch.run, frame.registers, frame.tables))
         roles = self._context.program.kernels[call.kernel].roles
         written = [view for view, role in zip(call.tensors, roles) if role == "write"]
-        self._observer(call, seconds, [self._view(frame, view) for view in written])
+        self._observer(
+            call, seconds, [self._view(frame, view) for view in written], frame.registers
+        )

@@ -23,9 +23,11 @@ from tilewright.runtime.files.problems import VERSION, Damaged, check_version
 from tilewright.runtime.files.validate import validate
 from tilewright.runtime.memory import aligned_empty
 from tilewright.runtime.program import Program, WeightInfo
+from tilewright.runtime.work import Work
 
 _FORMAT = "tilewright"
 _MANIFEST, _CHECKSUMS, _WEIGHTS = "manifest.json", "checksums.json", "weights.bin"
+_WORK = "work.json"
 _END = bytes(2 * tarfile.BLOCKSIZE)
 _WEIGHT_ALIGNMENT = 64
 # Small enough that the checksum finds each piece still in the cache.
@@ -77,6 +79,7 @@ def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
         ("code.o", artifact.code),
         ("support.o", artifact.support),
         ("source.txt", artifact.source.encode()),
+        (_WORK, plain.dumps(artifact.work)),
     ):
         add(name, len(data), [data])
     if artifact.weights:
@@ -135,7 +138,17 @@ class Reader:
             support=self._checked("support.o"),
             weights=self._weights(program.weights) if _WEIGHTS in self._checksums else (),
             source=self._checked("source.txt").decode(errors="replace"),
+            work=self._work(len(program.kernels)) if _WORK in self._checksums else (),
         )
+
+    def _work(self, kernels: int) -> tuple[Work, ...]:
+        try:
+            work = plain.loads(tuple[Work, ...], self._checked(_WORK))
+            if len(work) not in (0, kernels):
+                raise ValueError(f"it describes {len(work)} kernels, not {kernels}")
+        except ValueError as error:
+            raise Damaged(f"its {_WORK} is malformed: {error}") from None
+        return work
 
     def _list(self, start: int) -> dict[str, tarfile.TarInfo]:
         self._file.seek(start)
