@@ -44,6 +44,15 @@ def test_altered(exported, tmp_path, no_dlopen):
         assert_refused(tmp_path / exported.name, altered)
 
 
+def test_altered_checksum_of_a_header(exported, tmp_path, no_dlopen):
+    data = exported.read_bytes()
+    header = data.rindex(b"checksums.json\0")
+    for index in range(header + 148, header + 156):
+        altered = bytearray(data)
+        altered[index] ^= 0x10
+        assert_refused(tmp_path / exported.name, altered)
+
+
 def test_altered_weight(lib, exported, tmp_path, no_dlopen):
     weight = lib.artifact.weights[0].tobytes()
     data = exported.read_bytes().replace(weight, bytes(len(weight)))

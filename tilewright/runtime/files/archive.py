@@ -6,6 +6,7 @@ Nothing is ever extracted to disk. Weights go straight between the file and thei
 import json
 import math
 import posixpath
+import re
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,8 @@ _FORMAT = "tilewright"
 _MANIFEST, _CHECKSUMS, _WEIGHTS = "manifest.json", "checksums.json", "weights.bin"
 _WORK = "work.json"
 _END = bytes(2 * tarfile.BLOCKSIZE)
+# A header's checksum does not cover its own field, in which `tarfile` overlooks stray bytes.
+_HEADER_SUM_AT, _HEADER_SUM = 148, re.compile(rb"[0-7]{6}(\0 |[0-7]\0)")
 _WEIGHT_ALIGNMENT = 64
 # Small enough that the checksum finds each piece still in the cache.
 _CHUNK = 256 << 10
@@ -162,6 +165,9 @@ class Reader:
             name = posixpath.normpath(entry.name)
             if name.partition("/")[0] in ("", ".."):
                 raise Damaged(f"its member {entry.name!r} escapes the archive's folder")
+            self._file.seek(entry.offset_data - tarfile.BLOCKSIZE + _HEADER_SUM_AT)
+            if not _HEADER_SUM.fullmatch(self._file.read(8)):
+                raise Damaged(f"it was altered in the header of {entry.name!r}")
             if entry.isfile():
                 members[name] = entry
             elif not entry.isdir():
