@@ -14,7 +14,7 @@ CMD ?=
 # pycuda is built from source. Without g++ and Python.h, the tests that run CUDA code are skipped.
 PYTHON_H = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))")/Python.h
 CAN_BUILD_PYCUDA := $(and $(shell command -v g++),$(wildcard $(PYTHON_H)))
-TEST_NEEDS := $(VENV)/.has-test $(VENV)/.has-nvrtc $(if $(CAN_BUILD_PYCUDA),$(VENV)/.has-cuda)
+TEST_NEEDS := $(VENV)/.has-test $(VENV)/.has-rpc $(VENV)/.has-nvrtc $(if $(CAN_BUILD_PYCUDA),$(VENV)/.has-cuda)
 
 .PHONY: demo test test-slow test-all test-gpu cuda-sim lint bench
 
@@ -32,7 +32,7 @@ test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-examples
 test-all: test test-slow
 
 # make test-gpu [ZOO=folder] [ARGS="-m resnet50"], on a machine with a real GPU
-test-gpu: $(VENV)/.has-test $(VENV)/.has-cuda
+test-gpu: $(VENV)/.has-test $(VENV)/.has-rpc $(VENV)/.has-cuda
 	$(BIN)/pytest -m cuda --gpu
 	$(BIN)/python -m benchmarks gpu $(ZOO) $(ARGS)
 
@@ -47,7 +47,7 @@ lint: $(VENV)/.has-lint
 	$(BIN)/lint-imports
 
 # make bench [ZOO=folder] [BENCH=scaling] [ARGS="-m resnet50"]
-bench: $(VENV)/.has-bench
+bench: $(VENV)/.has-bench $(VENV)/.has-rpc
 	$(BIN)/python -m benchmarks $(BENCH) $(ZOO) $(ARGS)
 
 $(BIN)/python:
@@ -68,6 +68,6 @@ $(VENV)/.has-cuda: $(VENV)/.has-nvrtc
 	$(BIN)/python -m tests.cuda_sim.pycuda_wheel
 	@touch $@
 
-$(VENV)/.has-nvrtc $(VENV)/.has-test $(VENV)/.has-lint $(VENV)/.has-examples: $(VENV)/.has-%: $(VENV)/.has-base
+$(addprefix $(VENV)/.has-,nvrtc rpc test lint examples): $(VENV)/.has-%: $(VENV)/.has-base
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

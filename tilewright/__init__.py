@@ -1,5 +1,6 @@
 """Tilewright compiles ONNX models to native code. docs/python-api.md describes these names."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from tilewright.errors import Error
@@ -16,6 +17,7 @@ from tilewright.runtime.threads import num_threads
 from tilewright.runtime.vm import VirtualMachine
 
 if TYPE_CHECKING:
+    from tilewright import rpc
     from tilewright.driver import build, compile
 
 __all__ = [
@@ -41,6 +43,7 @@ __all__ = [
     "load_param_dict",
     "num_threads",
     "register_func",
+    "rpc",
     "save_param_dict",
     "tensor",
     "tensor_cache",
@@ -53,6 +56,8 @@ def __getattr__(name: str) -> object:
         from tilewright import driver
 
         return getattr(driver, name)
+    if name == "rpc":
+        return importlib.import_module("tilewright.rpc")
     raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
 
 

@@ -1,6 +1,7 @@
 """Where tensors live and code runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from tilewright.errors import Error
 from tilewright.runtime.cuda.driver import require_device
@@ -25,6 +26,26 @@ class Device:
 
     def __repr__(self) -> str:
         return f"{self.kind}:{self.index}"
+
+
+class Peer(Protocol):
+    """Another process, which does the operations of `rpc/service.py`."""
+
+    address: str
+
+    def request(self, operation: str, *arguments: object) -> Any: ...
+
+
+@dataclass(frozen=True)
+class RemoteDevice(Device):
+    peer: Peer = field(kw_only=True)
+
+    @property
+    def exist(self) -> bool:
+        return self.peer.request("exists", self)
+
+    def __repr__(self) -> str:
+        return f"{self.kind}:{self.index} at {self.peer.address}"
 
 
 CPU = Device("cpu")
@@ -62,6 +83,11 @@ def enabled(target: str) -> bool:
 def usable(name: str | Device) -> Device:
     """The device, if tensors can be put on it."""
     found = device(name)
+    if isinstance(found, RemoteDevice):
+        raise Error(
+            f"the device {found} is on a server, but this works in the calling process; use "
+            "remote.load_module or remote.get_function, or pass a local device"
+        )
     if found.kind == "cuda":
         try:
             require_device(found.index)

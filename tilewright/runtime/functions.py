@@ -36,6 +36,9 @@ class FunctionSet(ABC):
             raise Error("this import would make a cycle; import in one direction only")
         self._imports.append(module)
 
+    def function_names(self) -> list[str]:
+        return list(self._functions())
+
     def implements_function(self, name: str, query_imports: bool = False) -> bool:
         return any(name in module._functions() for module in self._searched(query_imports))
 

@@ -17,7 +17,7 @@ from tilewright.runtime.buffers import Buffer, copy_into, copy_to, device_of, is
 from tilewright.runtime.cuda import exchange
 from tilewright.runtime.cuda.array import DeviceArray
 from tilewright.runtime.cuda.driver import open_gpu
-from tilewright.runtime.device import CPU, DLPACK_TYPES, Device, cpu, usable
+from tilewright.runtime.device import CPU, DLPACK_TYPES, Device, RemoteDevice, cpu, usable
 from tilewright.runtime.memory import aligned_empty
 
 __all__ = ["Device", "Tensor", "cpu", "empty", "from_dlpack", "tensor"]
@@ -92,6 +92,8 @@ class Tensor:
 
 def tensor(source: object, device: Device | str = CPU) -> Tensor:
     """A copy of an array, a tensor or a nested list, on a device."""
+    if isinstance(device, RemoteDevice):
+        return device.peer.request("tensor", source, device)
     device = usable(device)
     array = as_array(source, "the tensor's data")
     _element_type(array.dtype)
@@ -102,8 +104,10 @@ def empty(
     shape: int | Sequence[int], dtype: DTypeLike = "float32", device: Device | str = CPU
 ) -> Tensor:
     """An uninitialized tensor."""
-    device = usable(device)
     element = _element_type(dtype)
+    if isinstance(device, RemoteDevice):
+        return device.peer.request("empty", shape, element.name, device)
+    device = usable(device)
     try:
         sizes = [operator.index(n) for n in (shape if isinstance(shape, Sequence) else [shape])]
         if any(size < 0 for size in sizes):
@@ -156,6 +160,8 @@ def as_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Buffe
 
     Python's numbers have no width, so they take the type `hint` if it is of their kind.
     """
+    if isinstance(source, Tensor) and isinstance(source.device, RemoteDevice):
+        return source.numpy()
     if hasattr(source, "__dlpack__") or hasattr(source, "__cuda_array_interface__"):
         return shared_array(source, what)
     try:

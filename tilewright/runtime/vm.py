@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import cast
+from typing import Self
 
 from tilewright.errors import Error
-from tilewright.runtime.device import Device
+from tilewright.runtime.device import Device, RemoteDevice
 from tilewright.runtime.functions import Function, FunctionSet
 from tilewright.runtime.listing import format_program
 from tilewright.runtime.module import Module
@@ -18,10 +18,18 @@ class VirtualMachine(FunctionSet):
     does on a GPU.
     """
 
+    def __new__(
+        cls, lib: FunctionSet, device: Device | None = None, *, stepping: bool = False
+    ) -> Self:
+        """For a module on a server, the machine is made there, and this gives its proxy."""
+        if isinstance(place := getattr(lib, "device", None), RemoteDevice):
+            return place.peer.request("virtual_machine", lib, device, stepping)
+        return super().__new__(cls)
+
     def __init__(
-        self, lib: Module, device: Device | None = None, *, stepping: bool = False
+        self, lib: FunctionSet, device: Device | None = None, *, stepping: bool = False
     ) -> None:
-        if not isinstance(cast(object, lib), Module):
+        if not isinstance(lib, Module):
             raise Error(
                 f"cannot run a {type(lib).__name__}; pass a module that is compiled or loaded"
             )

@@ -1,0 +1,109 @@
+"""A client's stream to a server."""
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from queue import SimpleQueue
+from typing import Any
+
+from tilewright.errors import Error
+from tilewright.runtime.rpc import transport, wire
+
+_Outbox = SimpleQueue[Sequence[wire.Piece] | None]
+
+
+class Connection:
+    """Exchanges take turns. One that fails has lost its place, and so ends the connection."""
+
+    def __init__(self, address: str, token: bytes, certificate: bytes | None) -> None:
+        self.address = address
+        self._grpc = grpc = transport.import_grpc()
+        options = [
+            *transport.KEEPALIVE.items(),
+            ("grpc.enable_http_proxy", 0),  # The token goes nowhere but to the server.
+            ("grpc.use_local_subchannel_pool", 1),  # Or it inherits an earlier failure's delay.
+        ]
+        if certificate is None:
+            self._channel = grpc.insecure_channel(f"dns:///{address}", options)
+        else:
+            credentials = grpc.ssl_channel_credentials(certificate)
+            self._channel = grpc.secure_channel(f"dns:///{address}", credentials, options)
+        self._outbox: _Outbox = SimpleQueue()
+        self._stream = self._channel.stream_stream(f"/{transport.SERVICE}/{transport.METHOD}")(
+            _outgoing(self._outbox), metadata=[(transport.TOKEN_KEY, token)]
+        )
+        # The collector may run this on one of gRPC's own threads, where it must not wait.
+        self._end_requests = weakref.finalize(self, self._outbox.put, None)
+        self._unread = memoryview(b"")
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
+        self._ended = ""
+
+    def exchange(
+        self, what: str, request: Sequence[wire.Piece] | None, resolve: Callable[..., object]
+    ) -> Any:
+        """Send a message, if any, and read one. `what` names it in errors."""
+        if os.getpid() != self._pid:
+            raise Error("a forked child cannot use its parent's session; connect in a new process")
+        with self._lock:
+            if self._ended:
+                raise Error(f"the session with {self.address} has ended: {self._ended}")
+            try:
+                if request is not None:
+                    self._outbox.put(request)
+                return wire.unpack(self._fill, resolve)
+            except (self._grpc.RpcError, StopIteration):
+                self._end(f"{what} failed: {self._reason(connected=request is not None)}")
+                raise Error(f"{self.address}: {self._ended}") from None
+            except BaseException as error:
+                self._end(f"{what} was cut short by {type(error).__name__}; connect again")
+                raise
+
+    def close(self) -> None:
+        """Waits until the server has cleaned up, or cuts short another thread's exchange."""
+        if os.getpid() != self._pid:
+            return
+        if self._lock.acquire(blocking=False):
+            try:
+                if not self._ended:
+                    self._end_requests()
+                    with contextlib.suppress(self._grpc.RpcError):
+                        next(self._stream, None)
+            finally:
+                self._lock.release()
+        self._end("it was closed; connect again")
+
+    def _end(self, reason: str) -> None:
+        self._ended = self._ended or reason
+        self._end_requests()
+        self._channel.close()
+
+    def _fill(self, buffer: memoryview) -> None:
+        while buffer:
+            if not self._unread:
+                self._unread = memoryview(next(self._stream))
+            count = min(len(buffer), len(self._unread))
+            buffer[:count] = self._unread[:count]
+            buffer, self._unread = buffer[count:], self._unread[count:]
+
+    def _reason(self, *, connected: bool) -> str:
+        code, details = self._stream.code().name, self._stream.details()
+        if code in ("ABORTED", "FAILED_PRECONDITION", "UNAUTHENTICATED"):
+            return details  # The server's own words.
+        if code == "UNIMPLEMENTED":
+            return "it speaks another protocol; use the same Tilewright on both ends"
+        if connected:
+            return f"the server has stopped or cannot be reached ({details}); connect again"
+        return (
+            f"no server answers there ({details}); start one with `tilewright serve`, and pass a "
+            "certificate just if it has one"
+        )
+
+
+def _outgoing(outbox: _Outbox) -> Iterator[bytes]:
+    """gRPC sends each chunk before it asks for the next, so a large array is never copied whole."""
+    while (pieces := outbox.get()) is not None:
+        yield from wire.chunks(pieces)
+        del pieces  # Or the caller's arrays would live until the next request.

@@ -1,0 +1,87 @@
+"""A worker process, as its server sees it."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tilewright.runtime.rpc.wire import CHUNK, HEADER
+
+
+class WorkerProcess:
+    """It has a folder and a process group of its own, so that `stop` can end all that it made."""
+
+    def __init__(self, upload_limit: int, imports: Sequence[str]) -> None:
+        self._lock = threading.Lock()
+        self._socket, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as undo:
+            undo.callback(self._socket.close)
+            self._root = Path(tempfile.mkdtemp(prefix="tilewright-rpc-")).resolve()
+            undo.callback(shutil.rmtree, self._root)
+            (self._root / "tmp").mkdir()
+            # A new interpreter, since neither gRPC nor CUDA survives a fork.
+            command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())]
+            search_path = os.pathsep.join(map(os.path.abspath, sys.path))
+            self._process = subprocess.Popen(
+                [*command, self._root, str(upload_limit), *imports],
+                env=os.environ | {"PYTHONPATH": search_path, "TMPDIR": str(self._root / "tmp")},
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+            undo.pop_all()
+        self.pid = self._process.pid
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHUNK)  # Fewer wake-ups.
+
+    def send(self, chunk: bytes, seconds: float) -> None:
+        self._socket.settimeout(seconds)
+        self._socket.sendall(chunk)
+
+    def reply(self, seconds: float) -> Iterator[bytes]:
+        """One message in chunks. Raises `TimeoutError`, or another `OSError` if the worker died."""
+        self._socket.settimeout(seconds)
+        start = self._read(HEADER.size)
+        size: int = HEADER.unpack(start)[0]
+        while size:
+            count = min(size, CHUNK - len(start))
+            yield start + self._read(count)
+            start, size = b"", size - count
+
+    def hang_up(self) -> None:
+        """End any wait for the worker. Any thread may call this, and it does not wait."""
+        if self._lock.acquire(blocking=False):  # Otherwise `stop` is under way.
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+            self._lock.release()
+
+    def stop(self) -> int:
+        """Kill it, remove its files, and return its status. Any thread may call this, again too."""
+        with self._lock:
+            if self._process.returncode is None:  # Until it is waited for, the number is its own.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self.pid, signal.SIGKILL)
+                self._process.wait()
+                shutil.rmtree(self._root, ignore_errors=True)
+            return self._process.wait()
+
+    def close(self) -> None:
+        """For the thread that sends and receives, when it is done."""
+        self.stop()
+        with self._lock:
+            self._socket.close()
+
+    def _read(self, size: int) -> bytes:
+        parts: list[bytes] = []
+        while size:
+            parts.append(self._socket.recv(size))
+            if not parts[-1]:
+                raise ConnectionError
+            size -= len(parts[-1])
+        return b"".join(parts)

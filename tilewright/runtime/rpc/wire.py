@@ -1,0 +1,159 @@
+"""The messages between a client and its worker: a header, JSON, and then the bytes of arrays.
+
+In the JSON, every list starts with a tag that says what it stands for. Reading makes only the types
+that are named here. All else stays in the worker, and crosses as a reference.
+"""
+
+import dataclasses
+import json
+import os
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from tilewright import dtypes
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime.debug import Step
+from tilewright.runtime.memory import aligned_empty
+from tilewright.runtime.program import TensorInfo
+from tilewright.runtime.timing import BenchmarkResult
+
+HEADER = struct.Struct("<QQd")
+"""The bytes that follow, how many of them are JSON, and the seconds that a reply may take, or 0."""
+
+CHUNK = 1 << 20
+"""The most that travels in one gRPC message, and so the most that a server holds for a client."""
+
+_RECORDS = {kind.__name__: kind for kind in (BenchmarkResult, Step, TensorInfo)}
+
+Piece: TypeAlias = bytes | memoryview
+
+
+def pack(value: object, refer: Callable[[Any], object], seconds: float = 0) -> list[Piece]:
+    """A message, in pieces that share the arrays' memory.
+
+    `refer` gets whatever is not plain data. It returns a `Reference` or plain data, or raises.
+    """
+    packer = _Packer(refer)
+    try:
+        tree = packer.encode(value)
+    except RecursionError:
+        raise Error("cannot send a value that contains itself or is nested this deeply") from None
+    types = [(array.dtype.name, array.shape) for array in packer.arrays]
+    text = json.dumps([tree, types], separators=(",", ":")).encode()
+    data = [_bytes_of(array) for array in packer.arrays if array.size]
+    size = len(text) + sum(map(len, data))
+    return [HEADER.pack(size, len(text), seconds) + text, *data]
+
+
+def unpack(fill: Callable[[memoryview], object], resolve: Callable[..., object]) -> Any:
+    """Read one message. `fill` fills a buffer or raises, and `resolve` gets a reference's items."""
+    header = bytearray(HEADER.size)
+    fill(memoryview(header))
+    text = bytearray(HEADER.unpack(header)[1])
+    fill(memoryview(text))
+    tree, types = json.loads(text)
+    arrays: list[Array] = []
+    for dtype, shape in types:
+        if dtype not in dtypes.ALL:  # An array of objects would be filled with wild pointers.
+            raise ValueError(f"a message cannot hold {dtype!r}")
+        arrays.append(aligned_empty(shape, dtypes.to_numpy(dtype), shared=False))
+        fill(_bytes_of(arrays[-1]))
+    return _decode(tree, arrays, resolve)
+
+
+def chunks(pieces: Sequence[Piece]) -> Iterator[bytes]:
+    """The same bytes, in as few runs of at most `CHUNK` as there can be."""
+    parts: list[memoryview] = []
+    room = CHUNK
+    for piece in map(memoryview, pieces):
+        while len(piece) >= room:
+            yield b"".join([*parts, piece[:room]])
+            parts, piece, room = [], piece[room:], CHUNK
+        parts.append(piece)
+        room -= len(piece)
+    if room < CHUNK:
+        yield b"".join(parts)
+
+
+class Reference:
+    """Plain data that the other end's `resolve` turns into an object."""
+
+    def __init__(self, *items: object) -> None:
+        self.items = items
+
+
+class _Packer:
+    def __init__(self, refer: Callable[[Any], object]) -> None:
+        self._refer = refer
+        self.arrays: list[Array] = []
+
+    def encode(self, value: object) -> object:
+        match value:
+            case np.generic() if not isinstance(value, str | bytes):
+                return self._array("scalar", np.asarray(cast(object, value)))
+            case None | int() | float() | str():
+                return value
+            case tuple():
+                return ["tuple", *map(self.encode, cast(Sequence[object], value))]
+            case list():
+                return ["list", *map(self.encode, cast(Sequence[object], value))]
+            case Reference():
+                return ["reference", *map(self.encode, value.items)]
+            case np.ndarray():
+                return self._array("array", cast(Array, value))
+            case Mapping():
+                items = cast(Mapping[object, object], value).items()
+                return ["dict", *(self.encode(part) for item in items for part in item)]
+            case bytes() | bytearray() | memoryview():
+                return self._array("bytes", np.frombuffer(bytes(cast(bytes, value)), np.uint8))
+            case os.PathLike():
+                return os.fsdecode(cast("os.PathLike[str]", value))
+            case _ if _RECORDS.get(name := type(value).__name__) is type(value):
+                fields = [getattr(value, f.name) for f in dataclasses.fields(_RECORDS[name])]
+                return ["record", name, *map(self.encode, fields)]
+            case _:
+                return self.encode(self._refer(value))
+
+    def _array(self, tag: str, array: Array) -> object:
+        if array.dtype.name not in dtypes.ALL:
+            raise Error(
+                f"cannot send an array of {array.dtype}; convert it to one of "
+                f"{', '.join(dtypes.ALL)}"
+            )
+        self.arrays.append(np.asarray(array, dtypes.to_numpy(array.dtype.name), order="C"))
+        return [tag, len(self.arrays) - 1]
+
+
+def _decode(tree: Any, arrays: Sequence[Array], resolve: Callable[..., object]) -> Any:
+    if type(tree) is not list:
+        return tree
+    tag, *rest = cast("list[Any]", tree)
+    items = [_decode(item, arrays, resolve) for item in rest]
+    match tag:
+        case "tuple":
+            return tuple(items)
+        case "list":
+            return items
+        case "reference":
+            return resolve(*items)
+        case "array":
+            return arrays[int(items[0])]
+        case "scalar":
+            return arrays[int(items[0])][()]
+        case "bytes":
+            return arrays[int(items[0])].tobytes()
+        case "dict":
+            return dict(zip(items[::2], items[1::2], strict=True))
+        case "record":
+            return _RECORDS[items[0]](*items[1:])
+        case _:
+            raise ValueError(f"a message cannot hold {tag!r}")
+
+
+def _bytes_of(array: Array) -> memoryview:
+    """By way of uint8, since bfloat16 lacks the buffer protocol."""
+    return array.reshape(-1).view(np.uint8).data
