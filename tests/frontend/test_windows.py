@@ -52,6 +52,16 @@ def test_conv_transpose():
     g.check()
 
 
+def test_conv_transpose_takes_a_nan_only_where_its_window_reaches():
+    x = normal(1, 2, 5, 4)
+    x[0, 0, 1, 1], x[0, 1, 4, 3] = np.nan, np.inf
+    g = Graph(x=x, w=(2, 3, "k", 2))
+    g("ConvTranspose", "x", normal(2, 3, 3, 3), strides=[2, 2])
+    g("ConvTranspose", "x", normal(2, 1, 1, 5), strides=[3, 4], dilations=[1, 2], group=2)
+    g("ConvTranspose", "x", "w", strides=[2, 3], dilations=[1, 2])
+    g.check(g.feed(k=3), g.feed(k=1) | {"x": normal(1, 2, 5, 4)})
+
+
 def test_pools():
     g = Graph(19, x=(2, 3, 7, 8), line=(1, 2, 11), cube=(1, 2, 4, 5, 3))
     window = {"kernel_shape": [3, 2], "strides": [2, 3]}

@@ -12,6 +12,7 @@ from tilewright.dialects.relax.windows import Window
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 from tilewright.frontend.node import HUGE, Node, Value, in_float32, operator
+from tilewright.frontend.phases import transposed_convolution
 from tilewright.frontend.selection import is_extreme
 
 
@@ -65,27 +66,6 @@ def conv(n: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     return y if bias is None else n.apply("add", y, per_channel(n, bias, y, "the bias"))
 
 
-def _phase_filters(
-    n: Node, w: Value, groups: int, strides: Sequence[int], spacings: Sequence[int]
-) -> Value:
-    """A transposed convolution's weight, as one filter for each position modulo the strides."""
-    channels, filters, *size = shape_of(w)
-    depth, rank = channels // groups, len(size)
-    taps = [(k - 1) * d // s + 1 for k, d, s in zip(size, spacings, strides, strict=True)]
-
-    def element(i: Sequence[Dim], w: Buffer) -> Expr:
-        (group, *phases, f, c), tap = i[:-rank], i[-rank:]
-        places = [
-            (m - 1 - t) * s + r for m, t, s, r in zip(taps, tap, strides, phases, strict=True)
-        ]
-        pairs = list(zip(places, spacings, strict=True))
-        value = padded_load(w, (group * depth + c, f, *(p // d for p, d in pairs)))
-        return expr.select(expr.test([-(p % d) for p, d in pairs]), value, 0)
-
-    split = n.compute((groups, *strides, filters, depth, *taps), dtype_of(w), element, w)
-    return n.reshape(split, (groups * sym.product(strides) * filters, depth, *taps))
-
-
 def _transposed_extents(
     n: Node, x: Value, size: Sequence[Dim], window: dict[str, Any]
 ) -> tuple[list[Dim], list[Dim]]:
@@ -104,29 +84,15 @@ def _transposed_extents(
 
 @operator("ConvTranspose")
 def conv_transpose(n: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
-    """A convolution of stride 1 whose channels are then interleaved, so no zeros are inserted."""
-    (channels, filters, *size), groups = shape_of(w), n.attr("group", 1)
-    window, rank = _window(n, x, size), len(size)
+    (channels, _, *size), groups = shape_of(w), n.attr("group", 1)
+    window = _window(n, x, size)
     n.check(sym.equal(channels % groups, 0), "cannot split ", channels, f" channels {groups} ways")
     x, strides = n.conform(x, replaced(shape_of(x), 1, channels), "the input"), window["strides"]
     cropped, extents = _transposed_extents(n, x, size, window)
     extents = n.sizes(extents, "the extents of the output")
 
-    # On a strided axis, the dilation is written into the filters.
-    spacings = [1 if s == 1 else d for s, d in zip(strides, window["dilations"], strict=True)]
-    dilations = [d // spacing for d, spacing in zip(window["dilations"], spacings, strict=True)]
-    w = _phase_filters(n, w, groups, strides, spacings)
-    pads = [(k - 1) * d for k, d in zip(shape_of(w)[2:], dilations, strict=True)] * 2
-    y = n.emit(
-        relax.ConvOp, x, w, groups=groups, strides=[1] * rank, dilations=dilations, pads=pads
-    )
-
-    batch, _, *coarse = shape_of(y)
-    pairs = [axis for k in range(rank) for axis in (rank + 3 + k, 2 + k)]
-    y = n.reshape(y, (batch, groups, *strides, filters, *coarse))
-    y = n.transpose(y, (0, 1, rank + 2, *pairs))
-    fine = [extent * s for extent, s in zip(coarse, strides, strict=True)]
-    y = n.reshape(y, (batch, groups * filters, *fine))
+    y = transposed_convolution(n, x, w, groups, strides, window["dilations"])
+    fine = shape_of(y)[2:]
     before = [0, 0, *(-amount for amount in cropped)]
     after = [0, 0, *(a + b - c for a, b, c in zip(cropped, extents, fine, strict=True))]
     y = n.emit(relax.PadOp, y, n.scalar(0, dtype_of(y)), before=before, after=after)
