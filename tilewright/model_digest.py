@@ -47,9 +47,11 @@ class ModelDigest:
         if isinstance(model, str | os.PathLike):
             path = Path(model)
             folder = path.parent
-            self._add_file(path)
+            self._watch(path)
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                # This comes first, so that a large file of another kind fails before it is read.
                 self._find_locations("ModelProto", data, 0, len(data))
+            self._add_file(path)
         elif isinstance(model, bytes):
             self._add_serialized("ModelProto", model)
         elif type(model).__name__ == "ModelProto":
@@ -69,10 +71,13 @@ class ModelDigest:
         except OSError:
             return False
 
-    def _add_file(self, path: Path) -> None:
+    def _watch(self, path: Path) -> None:
         if not path.is_file():
             raise ValueError(f"{path} is not a regular file")  # A pipe can be read only once.
-        self._stamps[path] = _stamp(path)
+        self._stamps.setdefault(path, _stamp(path))
+
+    def _add_file(self, path: Path) -> None:
+        self._watch(path)
         with path.open("rb") as file:
             self._hash.update(hashlib.file_digest(file, "sha256").digest())
 
@@ -115,6 +120,8 @@ def _fields(data: _Data, at: int, end: int) -> Iterator[tuple[int, int, int]]:
     while at < end:
         tag, at = _varint(data, at, end)
         wire_type = tag & 7
+        if not tag >> 3:
+            raise ValueError("not a protobuf message")
         if wire_type == _VARINT:
             _, at = _varint(data, at, end)
         elif wire_type == _DELIMITED:

@@ -69,9 +69,15 @@ def test_malformed_graphs(nodes, message):
         tw.compile(model)
 
 
+def test_an_older_opset_is_accepted_if_its_operators_have_not_changed():
+    model = make_model([node("Not", "x", "y")], {"x": ("bool", (2,))})
+    model.opset_import[0].version = 1
+    assert tw.compile(model).run({"x": np.array([True, False])})[0].tolist() == [False, True]
+
+
 @pytest.mark.parametrize("opset", [6, 99])
 def test_opsets_out_of_range(opset):
-    model = make_model([node("Relu", "x", "y")], {"x": (2,)})
+    model = make_model([node("Add", "x x", "y")], {"x": (2,)})
     model.opset_import[0].version = opset
     with pytest.raises(tw.Error, match=f"opset {opset}, but 7 to .* onnx.version_converter"):
         tw.compile(model)

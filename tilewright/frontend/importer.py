@@ -11,13 +11,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.frontend.loading import Model, Source, load
+from tilewright.frontend.limits import check_shape
+from tilewright.frontend.loading import FLOAT_CODES, Model, Source, load
 from tilewright.frontend.node import OPERATORS, Node, Session, Value
-from tilewright.frontend.ordering import needed_nodes, subgraphs
+from tilewright.frontend.ordering import initializer_names, needed_nodes, reads, subgraphs
 from tilewright.frontend.signature import InputShapes, input_types
 from tilewright.runtime.program import MODEL_PARAMS
 
@@ -40,10 +40,23 @@ def _missing(graph: onnx.GraphProto) -> Iterator[str]:
             yield from _missing(inner)
 
 
+def _is_unchanged_since(graph: onnx.GraphProto, version: int) -> bool:
+    """Whether each node means under an old opset what it does under the oldest supported one."""
+    return all(
+        onnx.defs.has(node.op_type, _OLDEST_OPSET)
+        and onnx.defs.get_schema(node.op_type, _OLDEST_OPSET).since_version <= version
+        and all(_is_unchanged_since(inner, version) for inner in subgraphs(node))
+        for node in graph.node
+        if node.domain in _DEFAULT_DOMAINS
+    )
+
+
 def _opset(model: onnx.ModelProto) -> int:
     version = max(
         (x.version for x in model.opset_import if x.domain in _DEFAULT_DOMAINS), default=0
     )
+    if version < _OLDEST_OPSET and _is_unchanged_since(model.graph, version):
+        return _OLDEST_OPSET
     if not _OLDEST_OPSET <= version <= _NEWEST_OPSET:
         raise Error(
             f"the model has opset {version}, but {_OLDEST_OPSET} to {_NEWEST_OPSET} are supported; "
@@ -81,7 +94,7 @@ def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
         results = convert(node, *inputs)
     except VerifyException as error:
         node.fail(str(error))
-    except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         shapes = ", ".join(f"<{relax.tensor_of(x)}>" for x in inputs if x is not None)
         raise Error(
             f"{node.label}: its attributes do not suit the inputs {shapes} ({error})"
@@ -94,10 +107,12 @@ def import_graph(
 ) -> list[Value]:
     """Append a graph whose inputs and outer values are in `scope`. Returns its outputs."""
     nodes = needed_nodes(graph)
-    for tensor in graph.initializer:
-        if graph is not session.source.model.graph or tensor.name not in scope:
-            block.add_op(constant := session.constant(session.source.array(tensor), tensor.name))
-            scope[tensor.name] = constant.result
+    used = {name for proto in nodes for name in reads(proto)} | {x.name for x in graph.output}
+    if graph is session.source.model.graph:
+        used -= scope.keys()  # The weights that were kept as inputs.
+    for name, array in session.source.initializers(graph, used):
+        block.add_op(constant := session.constant(array, name))
+        scope[name] = constant.result
     for proto in nodes:
         node = Node(session, proto, block, scope)
         if unknown := [name for name in proto.input if name and name not in scope]:
@@ -105,7 +120,9 @@ def import_graph(
         results = _convert(node, [scope[name] if name else None for name in proto.input])
         if any(proto.output[len(results) :]):
             node.fail(f"only its first {len(results)} outputs are supported")
-        scope.update(zip(proto.output, results, strict=False))
+        for name, result in zip(proto.output, results, strict=False):
+            check_shape(relax.shape_of(result), f"{node.label}: its result")
+            scope[name] = node.with_short_dims(result)
     if unknown := [output.name for output in graph.output if output.name not in scope]:
         raise Error(f"nothing produces the output {unknown[0]!r}")
     return [scope[output.name] for output in graph.output]
@@ -115,8 +132,8 @@ def _swappable_weights(source: Source) -> dict[str, Array]:
     """The initializers, less those that act as shapes, axes or exponents, which must be known."""
     graph = source.model.graph
     scales = {x for n in graph.node if n.op_type in ("Resize", "Upsample") for x in n.input[1:]}
-    arrays = {x.name: source.array(x) for x in graph.initializer if x.name not in scales}
-    return {name: x for name, x in arrays.items() if x.dtype.name in dtypes.FLOATS and x.ndim}
+    floats = {x.name for x in graph.initializer if x.data_type in FLOAT_CODES and x.dims}
+    return dict(source.initializers(graph, floats - scales))
 
 
 def _params_function(session: Session, weights: dict[str, Array]) -> relax.FuncOp:
@@ -137,7 +154,7 @@ def import_model(
     if missing := Counter(_missing(graph)):
         listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(missing.items()))
         raise Error(f"the model uses operators that are not supported: {listed}")
-    constants = {tensor.name for tensor in graph.initializer}
+    constants = initializer_names(graph)
     inputs = [value for value in graph.input if value.name not in constants]
     weights = _swappable_weights(source) if keep_params_as_input else {}
 

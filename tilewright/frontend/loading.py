@@ -1,26 +1,34 @@
 """Reading a model and its tensors. External data is mapped, so that only what is used is read."""
 
+import io
 import math
 import os
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import TensorProto, helper, inliner, numpy_helper
 
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.frontend.formats import HEAD_BYTES, LFS_POINTER, other_format
+from tilewright.frontend.limits import check_graph, check_shape
+from tilewright.frontend.names import with_text_names
 from tilewright.runtime.files.paths import as_path
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
+_LARGEST_FILE = (1 << 31) - 1
+
 _DTYPES: dict[int, str] = {
     helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(dtype)): dtype for dtype in dtypes.ALL
 }
+FLOAT_CODES = {code for code, dtype in _DTYPES.items() if dtype in dtypes.FLOATS}
 
 
 def dtype_name(code: int, owner: str) -> str:
@@ -42,6 +50,8 @@ class Source:
     _files: dict[str, Array] = field(default_factory=dict[str, Array])
 
     def _file(self, location: str, owner: str) -> Array:
+        if not location:
+            raise Error(f"{owner} has external data, but does not say which file it is in")
         if self.folder is None:
             raise Error(
                 f"{owner} has its data in the file {location!r}; "
@@ -59,46 +69,84 @@ class Source:
                     np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
                 )
             except (OSError, ValueError) as error:
-                raise Error(f"cannot read {str(path)!r}, the data of {owner}: {error}") from error
+                reason = getattr(error, "strerror", error)
+                raise Error(f"cannot read {str(path)!r}, the data of {owner}: {reason}") from error
+            if other_format(mapped[:HEAD_BYTES].tobytes()) == LFS_POINTER:
+                raise Error(f"{str(path)!r}, the data of {owner}, is {LFS_POINTER}")
             self._files[location] = np.asarray(mapped)
         return self._files[location]
+
+    def _external(self, tensor: TensorProto, size: int, owner: str) -> Array:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = os.fsdecode(entries.get("location", ""))
+        start, length = int(entries.get("offset", 0)), int(entries.get("length", size))
+        if start < 0 or length != size:
+            raise ValueError(f"it needs {size} bytes, but is given {length} from offset {start}")
+        data = self._file(location, owner)[start : start + size]
+        if data.size != size:
+            raise Error(
+                f"the data of {owner} is short: {location!r} has {data.size} of its {size} bytes; "
+                "download or export that file again"
+            )
+        return data
 
     def array(self, tensor: TensorProto) -> Array:
         owner = f"tensor {tensor.name!r}"
         dtype, shape = dtypes.to_numpy(dtype_name(tensor.data_type, owner)), tuple(tensor.dims)
+        check_shape(shape, owner)
         try:
-            if min(shape, default=0) < 0:
-                raise ValueError("a dimension is negative")
             if tensor.data_location != TensorProto.EXTERNAL:
                 array = numpy_helper.to_array(tensor)
             else:
-                entries = {entry.key: entry.value for entry in tensor.external_data}
-                start, size = int(entries.get("offset", 0)), math.prod(shape) * dtype.itemsize
-                data = self._file(entries.get("location", ""), owner)[
-                    start : start + int(entries.get("length", size))
-                ]
-                if start < 0 or data.size != size:
-                    raise ValueError(
-                        f"{entries.get('location')!r} has {data.size} of its {size} bytes"
-                    )
+                data = self._external(tensor, math.prod(shape) * dtype.itemsize, owner)
                 array = data.view(dtype).reshape(shape)
         except ValueError as error:
+            reason = error.__cause__ or error  # onnx adds a long guess at what went wrong.
             raise Error(
-                f"the data of {owner} does not match its shape {list(shape)}: {error}"
+                f"the data of {owner} does not match its shape {list(shape)}: {reason}"
+            ) from error
+        if dtype == np.bool_:  # Kernels count on 0 and 1, and a file may have any byte.
+            array = np.asarray(array.view(np.uint8) != 0)
+        array.flags.writeable = False
+        return array
+
+    def dense(self, tensor: onnx.SparseTensorProto) -> Array:
+        """A sparse tensor, with its zeros filled in."""
+        owner, shape = f"sparse tensor {tensor.values.name!r}", tuple(tensor.dims)
+        check_shape(shape, owner)
+        values, indices = self.array(tensor.values), self.array(tensor.indices)
+        array = np.zeros(shape, values.dtype)
+        try:
+            places = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)
+            if values.shape != indices.shape[:1] or (indices < 0).any():
+                raise ValueError("each value needs one index, which is not negative")
+            array.flat[np.ravel_multi_index(places, shape)] = values
+        except (TypeError, ValueError) as error:
+            raise Error(
+                f"the indices of {owner} do not match its shape {list(shape)}: {error}"
             ) from error
         array.flags.writeable = False
         return array
+
+    def initializers(
+        self, graph: onnx.GraphProto, names: Container[str]
+    ) -> Iterator[tuple[str, Array]]:
+        """Those of these names. No other is read, so it may be of any type, or have no data."""
+        yield from ((x.name, self.array(x)) for x in graph.initializer if x.name in names)
+        sparse = (x for x in graph.sparse_initializer if x.values.name in names)
+        yield from ((x.values.name, self.dense(x)) for x in sparse)
 
 
 def load(model: Model) -> Source:
     if isinstance(model, onnx.ModelProto):
         source, label = Source(model, None), "the model"
     elif isinstance(model, bytes | bytearray | memoryview):
-        source, label = Source(_parse(bytes(model), "the model"), None), "the model"
+        source, label = Source(_parse(io.BytesIO(model), "the model"), None), "the model"
     elif isinstance(model, str | os.PathLike):  # pyright: ignore[reportUnnecessaryIsInstance]
         path, label = as_path(model), repr(os.fspath(model))
         try:
-            source = Source(_parse(path.read_bytes(), label), path.parent)
+            with path.open("rb", buffering=0) as file:
+                source = Source(_parse(file, label, os.fstat(file.fileno()).st_size), path.parent)
         except OSError as error:
             raise Error(f"cannot read the model {label}: {error.strerror}") from error
     else:
@@ -107,23 +155,37 @@ def load(model: Model) -> Source:
             f"not {type(model).__name__}"
         )
     if not source.model.graph.output:
-        raise Error(f"{label} is empty: it has no graph with outputs")
+        raise Error(f"{label} is empty or truncated: it has no graph with outputs")
+    if not source.model.opset_import:
+        raise Error(f"{label} is truncated or too old: it does not say which opset it uses")
+    check_graph(source.model, label)
+    source.model = with_text_names(source.model)
     if source.model.functions:
         try:
             source.model = inliner.inline_local_functions(source.model)
-        except (RuntimeError, onnx.checker.ValidationError) as error:
+        except (RuntimeError, ValueError, EncodeError, onnx.checker.ValidationError) as error:
             raise Error(f"cannot inline the functions of {label}: {error}") from error
     return source
 
 
-def _parse(data: bytes, label: str) -> onnx.ModelProto:
-    if data.startswith(b"version https://git-lfs"):
-        raise Error(f"{label} is a Git LFS pointer; fetch the model with `git lfs pull`")
-    if data.startswith((b"PK\x03\x04", b"\x80\x02")):
+def _parse(file: BinaryIO, label: str, size: int = 0) -> onnx.ModelProto:
+    head = file.read(HEAD_BYTES)
+    if what := other_format(head):
+        raise Error(f"{label} is {what}")
+    if size > _LARGEST_FILE:
         raise Error(
-            f"{label} is a zip archive or a PyTorch checkpoint; export it with torch.onnx.export"
+            f"{label} has more than the 2 GB that an ONNX file can; if it is a model's external "
+            "data, pass the .onnx file beside it"
         )
     try:
-        return onnx.ModelProto.FromString(data)
+        return onnx.ModelProto.FromString(_whole(file, head))
     except DecodeError as error:
         raise Error(f"{label} is not an ONNX model, or is truncated") from error
+
+
+def _whole(file: BinaryIO, head: bytes) -> bytes:
+    """All of a file whose head has been read, with no second copy unless it is a pipe."""
+    if not file.seekable():
+        return head + file.read()
+    file.seek(0)
+    return file.read()

@@ -17,7 +17,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import located_at
 from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.constants import LITERAL_LIMIT
-from tilewright.dialects.relax.folding import fold
+from tilewright.dialects.relax.folding import LONGEST_DIM, fold
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, KernelBuilder, expr
 from tilewright.dtypes import Array
@@ -83,6 +83,9 @@ class Session:
         default_factory=dict[Dim, tuple[Block, frozenset[Dim]]]
     )
     """For each dimension that is the broadcast of others: where it is defined, and those others."""
+    abbreviations: dict[tuple[Block, Dim], Dim] = field(
+        default_factory=dict[tuple[Block, Dim], Dim]
+    )
 
     def constant(self, array: Array, name: str) -> relax.ConstantOp:
         """A large array is known by its name, so it needs one that no other has."""
@@ -211,6 +214,17 @@ class Node(relax.Builder):
         symbol = self.symbol(stem)
         self.add_op(relax.LetOp.make(symbols=[symbol], values=[dim]))
         return symbol
+
+    def with_short_dims(self, x: Value) -> Value:
+        """`x` with a name for each long dimension, which could double with each node after it."""
+        if all(sym.length(dim) <= LONGEST_DIM for dim in shape_of(x)):
+            return x
+        names = self.session.abbreviations
+        for dim in shape_of(x):
+            if sym.length(dim) > LONGEST_DIM and (self.block, dim) not in names:
+                names[self.block, dim] = self.named(dim)
+        short = tensor_of(x).with_shape([names.get((self.block, d), d) for d in shape_of(x)])
+        return self.add_op(relax.ViewOp.make([x], [relax.TensorType(short)])).result
 
     def size(self, dim: Dim) -> Dim:
         """A dimension that cannot be negative. One that depends on data gets a name of its own."""

@@ -16,15 +16,19 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def initializer_names(graph: onnx.GraphProto) -> set[str]:
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    return {tensor.name for tensor in (*graph.initializer, *sparse)}
+
+
+def reads(node: onnx.NodeProto) -> Iterator[str]:
     """A node's inputs, and the names from outside that its subgraphs use."""
     yield from filter(None, node.input)
     for graph in subgraphs(node):
-        own = {x.name for x in (*graph.input, *graph.initializer)} | {
-            x for n in graph.node for x in n.output
-        }
+        own = initializer_names(graph) | {x.name for x in graph.input}
+        own.update(x for n in graph.node for x in n.output)
         used = [
-            *(name for inner in graph.node for name in _reads(inner)),
+            *(name for inner in graph.node for name in reads(inner)),
             *(x.name for x in graph.output),
         ]
         yield from (name for name in used if name not in own)
@@ -34,11 +38,14 @@ def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes that the outputs depend on, in the file's order as far as that is valid."""
     nodes = list(graph.node)
     makers: dict[str, int] = {}
+    given = initializer_names(graph) | {x.name for x in graph.input}
     for position, node in enumerate(nodes):
         for name in filter(None, node.output):
+            if name in given:
+                raise Error(f"{label(node)} produces {name!r}, which is an input or an initializer")
             if makers.setdefault(name, position) != position:
                 raise Error(f"{label(node)} and {label(nodes[makers[name]])} both produce {name!r}")
-    sources = [[makers[name] for name in _reads(node) if name in makers] for node in nodes]
+    sources = [[makers[name] for name in reads(node) if name in makers] for node in nodes]
     needed, pending = set[int](), [makers[x.name] for x in graph.output if x.name in makers]
     while pending:
         if (position := pending.pop()) not in needed:

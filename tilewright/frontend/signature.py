@@ -1,5 +1,6 @@
 """The types of a model's inputs. Those of outputs and inner values are inferred, never trusted."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -10,6 +11,7 @@ from tilewright.dialects.relax import Tensor
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Names
 from tilewright.errors import Error
+from tilewright.frontend.limits import check_shape
 from tilewright.frontend.loading import dtype_name
 
 Shape: TypeAlias = Sequence[int | str | None]
@@ -34,6 +36,8 @@ def _declared(value: onnx.ValueInfoProto) -> Shape | None:
 
 def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: InputShapes) -> list[Shape]:
     declared = {value.name: _declared(value) for value in inputs}
+    if repeated := [name for name, n in Counter(x.name for x in inputs).items() if n > 1]:
+        raise Error(f"the model has more than one input named {repeated[0]!r}")
     sizes: dict[str, int] = {}
     for name, shape in given.items():
         if name not in declared:
@@ -84,10 +88,9 @@ def input_types(
             return sym.var(names.fresh("dim"))
         return symbols[dim] if isinstance(dim, str) else dim
 
-    return [
-        Tensor(
-            tuple(map(dimension, shape)),
-            dtype_name(value.type.tensor_type.elem_type, f"input {value.name!r}"),
-        )
-        for value, shape in zip(inputs, shapes, strict=True)
-    ]
+    tensors: list[Tensor] = []
+    for value, shape in zip(inputs, shapes, strict=True):
+        owner, dims = f"input {value.name!r}", tuple(map(dimension, shape))
+        check_shape(dims, owner)
+        tensors.append(Tensor(dims, dtype_name(value.type.tensor_type.elem_type, owner)))
+    return tensors

@@ -16,16 +16,26 @@ from tilewright.dtypes import Array
 
 # A result may be this many times its operands, plus a little. Anything larger stays a kernel.
 _GROWTH, _SLACK_BYTES = 8, 4 << 20
+# Past this size it may grow only by padding, so that a chain of operations cannot fill memory.
+_LARGE_BYTES, _PADDING_SHARE = 1 << 30, 16
 # NumPy is slow at reductions that are written as loops; past this many points they stay kernels.
 _REDUCTION_POINTS = 1 << 25
 SYMBOLIC_LIMIT = 64
 """The most elements of a tensor that is tracked as symbolic integers."""
+LONGEST_DIM = 24
+"""A symbolic integer of more atoms is not tracked further: proofs about it would take too long."""
 
 
 def kernel_behind(op: Operation, kernels: KernelTable | None) -> Kernel | None:
     if isinstance(op, TensorOp):
         return definition_of(op)
     return kernels.kernel_of(op) if kernels and isinstance(op, CallTirOp) else None
+
+
+def _largest_result(inputs: Sequence[Array]) -> int:
+    grown = min(_GROWTH * sum(x.nbytes for x in inputs) + _SLACK_BYTES, _LARGE_BYTES)
+    largest = max((x.nbytes for x in inputs), default=0)
+    return max(grown, largest + largest // _PADDING_SHARE)
 
 
 def fold(
@@ -36,7 +46,7 @@ def fold(
 ) -> list[Array] | None:
     """An operation's results, or None. An array of objects holds symbolic integers."""
     size = sym.total(tensor_of(result).nbytes for result in op.results)
-    if isinstance(size, sym.Sym) or size > _GROWTH * sum(x.nbytes for x in inputs) + _SLACK_BYTES:
+    if isinstance(size, sym.Sym) or size > _largest_result(inputs):
         return None
     if (kernel := kernel_behind(op, kernels)) is None:
         return None
@@ -48,6 +58,8 @@ def fold(
         return None
     try:
         view = None if symbolic else as_view(kernel, inputs)
-        return evaluate(kernel, inputs, allocate) if view is None else [view]
+        results = evaluate(kernel, inputs, allocate) if view is None else [view]
     except NotConstant:
         return None
+    dims = (x for array in results if array.dtype == object for x in array.flat)
+    return None if any(sym.length(x) > LONGEST_DIM for x in dims) else results

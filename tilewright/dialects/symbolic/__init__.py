@@ -16,6 +16,7 @@ from tilewright.dialects.symbolic.polynomial import (
     constant_term,
     exact_quotient,
     from_terms,
+    length,
     name_of,
     product,
     quoted,
@@ -53,8 +54,8 @@ from tilewright.dialects.symbolic.syntax import (
 __all__ = [
     "NO_RANGES", "Atom", "Dim", "Ranges", "Sym", "at_least", "atoms", "bounds", "ceildiv", "clamp",
     "constant_term", "dims_text", "equal", "estimate", "exact_quotient", "flatten", "floordiv",
-    "from_terms", "matching_axes", "maximum", "minimum", "name_of", "nonnegative", "parse_dim",
-    "parse_dims", "parse_loop_variable", "parse_optional_text", "parse_text", "product", "quoted",
-    "refold", "reindex", "select", "stride", "strides", "substitute", "terms_of", "total",
-    "unflatten", "var", "variables",
+    "from_terms", "length", "matching_axes", "maximum", "minimum", "name_of", "nonnegative",
+    "parse_dim", "parse_dims", "parse_loop_variable", "parse_optional_text", "parse_text",
+    "product", "quoted", "refold", "reindex", "select", "stride", "strides", "substitute",
+    "terms_of", "total", "unflatten", "var", "variables",
 ]  # fmt: skip

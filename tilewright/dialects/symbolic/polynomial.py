@@ -178,6 +178,12 @@ def atoms(e: Dim) -> list[Atom]:
     return sorted({atom for monomial in terms_of(e) for atom in monomial})
 
 
+@lru_cache(maxsize=1 << 14)
+def length(e: Dim) -> int:
+    """How many atoms it takes to write `e` out."""
+    return sum(1 + sum(map(length, atom.args)) for monomial in terms_of(e) for atom in monomial)
+
+
 def constant_term(e: Dim) -> int:
     return terms_of(e).get((), 0)
 

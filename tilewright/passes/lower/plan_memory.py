@@ -26,7 +26,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.runtime.memory import ALIGNMENT
 
 # A tensor is compared with this many sizes of free slot, so that planning stays linear.
-_SIZES_COMPARED = 32
+_SIZES_COMPARED = 16
 
 
 @dataclass(eq=False)
