@@ -150,26 +150,61 @@ def _arranged(n: Node, stacked: Value, axis: int, backwards: bool) -> Value:
     return n.transpose(stacked, perm)
 
 
+def _scan_batches(
+    n: Node, lengths: Value | None, states: Sequence[Value], scanned: Sequence[Value]
+) -> Sequence[Value]:
+    """Opset 8 scans each entry of a batch along axis 1. Outputs are 0 past an entry's length."""
+    batch, longest = shape_of(scanned[0])[:2]
+    states = [n.conform(x, (batch, *shape_of(x)[1:]), "a state") for x in states]
+    scanned = [n.conform(x, (batch, longest, *shape_of(x)[2:]), "an input") for x in scanned]
+    lengths = lengths and n.conform(lengths, [batch], "sequence_lens")
+
+    def entry(n: Node, index: Dim, _: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
+        length = n.dim(_element(n, lengths, 0, index), "a length") if lengths else longest
+        fits = sym.at_least(length, 0) * sym.at_least(longest, length)
+        n.check(fits, "a sequence's length is ", length, ", but must be from 0 to ", longest)
+        own, rows = ([_element(n, x, 0, index) for x in group] for group in (states, scanned))
+        ways = zip(rows, [0] * len(rows), n.attr("directions", [0] * len(rows)), strict=True)
+        results = _scan(n, n.size(length), own, list(ways))
+        return 1, [*results[: len(own)], *(_lengthened(n, x, longest) for x in results[len(own) :])]
+
+    return _repeat(n, batch, [], entry)
+
+
+def _lengthened(n: Node, x: Value, length: Dim) -> Value:
+    before = [0] * len(shape_of(x))
+    after = replaced(before, 0, length - shape_of(x)[0])
+    return n.emit(relax.PadOp, x, n.scalar(0, dtype_of(x)), before=before, after=after)
+
+
+def _scan(
+    n: Node, length: Dim, states: Sequence[Value], ways: Sequence[tuple[Value, int, int]]
+) -> Sequence[Value]:
+    """`ways` has each scanned input, its axis, and whether it is read backwards."""
+
+    def turn(n: Node, index: Dim, carried: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
+        elements = [_element(n, x, a, length - 1 - index if back else index) for x, a, back in ways]
+        return 1, _call(n, n.attr("body"), [*carried, *elements])
+
+    return _repeat(n, length, states, turn)
+
+
 @operator("Scan")
-def scan(n: Node, *inputs: Value) -> Sequence[Value]:
-    if n.opset < 9:
-        n.fail("it is supported from opset 9; convert the model with onnx.version_converter")
+def scan(n: Node, first: Value | None = None, *others: Value) -> Sequence[Value]:
+    inputs = others if n.opset < 9 else (first or n.fail("its first input is required"), *others)
     count = n.attr("num_scan_inputs")
     if not 0 < count <= len(inputs):
         n.fail(f"num_scan_inputs is {count}, but it has {len(inputs)} inputs")
     states, scanned = inputs[:-count], inputs[-count:]
+    if n.opset < 9:
+        return _scan_batches(n, first, states, scanned)
     listed = zip(n.attr("scan_input_axes", [0] * count), scanned, strict=True)
     axes = [n.axis(axis, len(shape_of(x))) for axis, x in listed]
     length, *lengths = (shape_of(x)[axis] for x, axis in zip(scanned, axes, strict=True))
     for other in lengths:
         n.check(sym.equal(length, other), "it scans inputs of length ", length, " and ", other)
-
-    def turn(n: Node, index: Dim, carried: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
-        ways = zip(scanned, axes, n.attr("scan_input_directions", [0] * count), strict=True)
-        elements = [_element(n, x, a, length - 1 - index if back else index) for x, a, back in ways]
-        return 1, _call(n, n.attr("body"), [*carried, *elements])
-
-    results = _repeat(n, length, states, turn)
+    ways = zip(scanned, axes, n.attr("scan_input_directions", [0] * count), strict=True)
+    results = _scan(n, length, states, list(ways))
     stacked = results[len(states) :]
     options = (n.attr(f"scan_output_{name}", [0] * len(stacked)) for name in ("axes", "directions"))
     arranged = (_arranged(n, *each) for each in zip(stacked, *options, strict=True))

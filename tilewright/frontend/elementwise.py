@@ -1,10 +1,13 @@
 """Operators on each element."""
 
 import math
+from collections.abc import Sequence
 from functools import partial, reduce
 
 from tilewright import dtypes
 from tilewright.dialects.relax import BroadcastToOp, dtype_of, shape_of
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import OPERATORS, Node, Value, in_float32, operator
 
@@ -63,6 +66,22 @@ def cast_like(n: Node, x: Value, like: Value) -> Value:
     return n.cast(x, dtype_of(like))
 
 
+@operator("BitCast")
+def bit_cast(n: Node, x: Value) -> Value:
+    source, target = dtype_of(x), dtype_name(n.attr("to"), f"the result of {n.label}")
+    if dtypes.itemsize(source) != dtypes.itemsize(target):
+        n.fail(f"{source} and {target} differ in width")
+    if source == target or not {source, target} & {*dtypes.FLOATS}:
+        return n.cast(x, target)  # Integers wrap around, which keeps their bits.
+
+    def element(i: Sequence[Dim], x: Buffer) -> Expr:
+        stored, bits = expr.cast(x[i], source), f"int{8 * x.itemsize}"
+        whole = expr.bitcast(stored, bits) if source in dtypes.FLOATS else expr.cast(stored, bits)
+        return expr.bitcast(whole, target) if target in dtypes.FLOATS else whole
+
+    return n.compute(shape_of(x), target, element, x)
+
+
 @operator("Reciprocal")
 def reciprocal(n: Node, x: Value) -> Value:
     return n.apply("div", 1, x)
@@ -81,6 +100,9 @@ def modulo(n: Node, a: Value, b: Value) -> Value:
         return rest
     opposite = n.apply("xor", n.apply("lt", rest, 0), n.apply("lt", b, 0))
     wraps = n.apply("and", opposite, n.apply("not", n.apply("eq", rest, 0)))
+    if dtype_of(a) in dtypes.FLOATS:  # A zero has the divisor's sign too.
+        zero = n.apply("mul", n.apply("sign", b), 0)
+        rest = n.apply("where", n.apply("eq", rest, 0), zero, rest)
     return n.apply("where", wraps, n.apply("add", rest, b), rest)
 
 

@@ -27,8 +27,10 @@ def _extremes(k: KernelBuilder, out: Buffer, x: Buffer) -> None:
     k.block(out, element, shape=(), over=x.shape, combiner="max", at=lambda: [1])
 
 
-def check_indices(n: Node, indices: Value, extent: Dim) -> None:
-    """Fail unless each index is in [-extent, extent). Kernels clamp, so this is what reports it."""
+def check_range(
+    n: Node, indices: Value, first: Dim, last: Dim, *problem: str | Dim | Sequence[Dim]
+) -> None:
+    """Fail unless each index is from `first` to `last`. Kernels clamp, so only this reports it."""
     if dtype_of(indices) not in dtypes.SIGNED:
         n.fail(f"the indices must be signed integers, not {dtype_of(indices)}")
     if (known := n.known(indices)) == []:
@@ -37,8 +39,12 @@ def check_indices(n: Node, indices: Value, extent: Dim) -> None:
         low, high = reduce(sym.minimum, known), reduce(sym.maximum, known)
     else:
         low, high = n.read(n.kernel([Tensor((2,), "int64")], _extremes, indices)[0])
-    for index, fits in ((low, sym.at_least(low, -extent)), (high, sym.at_least(extent - 1, high))):
-        n.check(fits, "index ", index, " is out of range for an axis of length ", extent)
+    for index, fits in ((low, sym.at_least(low, first)), (high, sym.at_least(last, high))):
+        n.check(fits, "index ", index, *problem)
+
+
+def check_indices(n: Node, indices: Value, extent: Dim) -> None:
+    check_range(n, indices, -extent, extent - 1, " is out of range for an axis of length ", extent)
 
 
 @operator("Gather")
@@ -102,13 +108,49 @@ def gather_slices(n: Node, x: Value, indices: Value) -> Value:
     return n.compute(_slices_shape(n, x, indices, batch), dtype_of(x), element, x, indices)
 
 
+def _shares(value: Expr, count: Expr) -> list[Expr]:
+    """What a value adds to a mean: its quotient and, for an integer, what flooring that leaves."""
+    value = expr.cast(value, count.dtype)
+    if count.dtype in dtypes.FLOATS:
+        return [value / count]
+    borrow = expr.cast(expr.apply("rem", value, count) < 0, count.dtype)
+    return [value / count - borrow, expr.apply("rem", value, count) + borrow * count]
+
+
+def _scattered_mean(
+    n: Node, x: Value, indices: Value, updates: Value, place: _Place, axis: int
+) -> Value:
+    """Each term is divided before it is added, since a mean fits its type where a sum may not."""
+    if (dtype := dtype_of(x)) == "bool":
+        n.fail("the mean of bool is not defined")
+    wide = "float64" if dtype in dtypes.FLOATS else "uint64" if dtype == "uint64" else "int64"
+
+    def define(k: KernelBuilder, out: Buffer, x: Buffer, indices: Buffer, updates: Buffer) -> None:
+        counts = k.compute("counts", x.shape, lambda *_: expr.const(1, wide))
+        with k.loops(updates.shape) as i:
+            k.store(counts, at := place(out, indices, axis, i), counts[at] + 1)
+        sums = [
+            k.compute("sums", x.shape, lambda *i, part=part: _shares(x[i], counts[i])[part])
+            for part in range(1 if dtype in dtypes.FLOATS else 2)
+        ]
+        with k.loops(updates.shape) as i:
+            at = place(out, indices, axis, i)
+            for total, share in zip(sums, _shares(updates[i], counts[at]), strict=True):
+                k.store(total, at, total[at] + share)
+        k.block(out, lambda *i: sum((rest[i] / counts[i] for rest in sums[1:]), sums[0][i]))
+
+    return n.kernel([tensor_of(x)], define, x, indices, updates)[0]
+
+
 def _scattered(
     n: Node, x: Value, indices: Value, updates: Value, place: _Place, axis: int
 ) -> Value:
     """Indices may repeat, so one thread applies the updates, in order."""
-    how = n.choice("reduction", "none", "add", "mul", "max", "min")
+    how = n.choice("reduction", "none", "add", "mul", "max", "min", "mean")
     if same_dtype(tensor_of(x), tensor_of(updates)) == "bool":
         how = {"add": "max", "mul": "min"}.get(how, how)
+    if how == "mean":
+        return _scattered_mean(n, x, indices, updates, place, axis)
 
     def define(k: KernelBuilder, out: Buffer, x: Buffer, indices: Buffer, updates: Buffer) -> None:
         k.block(out, lambda *i: x[i])
@@ -129,6 +171,34 @@ def scatter_elements(n: Node, x: Value, indices: Value, updates: Value) -> Value
 def scatter_slices(n: Node, x: Value, indices: Value, updates: Value) -> Value:
     updates = n.conform(updates, _slices_shape(n, x, indices, 0), "the tensor of updates")
     return _scattered(n, x, indices, updates, _pointed_slice, 0)
+
+
+@operator("TensorScatter")
+def update_cache(n: Node, cache: Value, update: Value, starts: Value | None = None) -> Value:
+    shape, circular = shape_of(cache), n.choice("mode", "linear", "circular") == "circular"
+    if (axis := n.axis(n.attr("axis", -2), len(shape))) == 0:
+        n.fail("the axis cannot be 0, which is the batch")
+    room, length = shape[axis], shape_of(update)[axis]
+    update = n.conform(update, replaced(shape, axis, length), "the update")
+    n.check(sym.at_least(room, length), "the update ", shape_of(update), " is longer than ", shape)
+    if starts is None:
+        starts = n.emit(relax.BroadcastToOp, n.scalar(0, "int64"), shape=shape[:1])
+    else:
+        starts = n.conform(starts, shape[:1], "the tensor of write indices")
+        if not circular:
+            check_range(n, starts, 0, room - length, " leaves no room for the update in ", shape)
+
+    def element(i: Sequence[Dim], cache: Buffer, update: Buffer, starts: Buffer) -> Expr:
+        start = expr.apply("rem", starts[i[0]], expr.index(room)) if circular else starts[i[0]]
+        step = expr.index(i[axis]) - start
+        if circular:
+            step = expr.apply("rem", step + expr.index(room), expr.index(room))
+        new = update.load(replaced(i, axis, step), [length - 1])
+        return expr.select((step >= 0) & (step < expr.index(length)), new, cache[i])
+
+    return n.compute(
+        shape, same_dtype(*map(tensor_of, (cache, update))), element, cache, update, starts
+    )
 
 
 @operator("OneHot")

@@ -7,7 +7,16 @@ from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of
+from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir.expr import compute_dtype
+from tilewright.frontend.axes import (
+    around_axes,
+    checked_axes,
+    chosen,
+    distinct,
+    is_listed,
+    without_axes,
+)
 from tilewright.frontend.node import OPERATORS, Node, Value, in_float32, operator
 from tilewright.frontend.selection import hardmax_along
 from tilewright.frontend.windows import per_channel
@@ -43,18 +52,23 @@ def _reducer(n: Node, axes: list[int]) -> _Reducer:
 
 @in_float32
 def _reduce(n: Node, x: Value, given: Value | None = None) -> Value:
-    rank = len(shape_of(x))
-    listed: list[int] = n.static(given, "the axes") if given else n.attr("axes", [])
-    everything = [] if n.attr("noop_with_empty_axes", 0) else list(range(rank))
-    axes = sorted({n.axis(axis, rank) for axis in listed}) or everything
+    shape, rank = shape_of(x), len(shape_of(x))
+    listed: list[Dim] = n.dims(given) if given else n.attr("axes", [])
+    if not listed and not n.attr("noop_with_empty_axes", 0):
+        listed = list(range(rank))
+    axes = checked_axes(n, distinct(n, listed, rank), rank)
     if dtype_of(x) in dtypes.INTEGERS and n.proto.op_type.startswith(("ReduceL2", "ReduceLog")):
         x = n.cast(x, "float64")
-    y = _REDUCTIONS[n.proto.op_type](n, _reducer(n, axes), x)
-    return (
-        y
-        if n.attr("keepdims", 1)
-        else n.reshape(y, [d for axis, d in enumerate(shape_of(y)) if axis not in axes])
-    )
+    if len(axes) == rank:
+        axes = reduced = list(range(rank))
+    elif sym.variables(*axes):
+        x, reduced = n.reshape(x, around_axes(n, shape, axes)), list(range(1, 2 * len(axes), 2))
+    else:
+        reduced = sorted(map(sym.constant_term, axes))
+    y = _REDUCTIONS[n.proto.op_type](n, _reducer(n, reduced), x)
+    if not n.attr("keepdims", 1):
+        return n.reshape(y, without_axes(n, shape, axes))
+    return n.reshape(y, [chosen(n, flag, 1, d) for flag, d in zip(is_listed(n, axes, rank), shape)])
 
 
 OPERATORS.update(dict.fromkeys(_REDUCTIONS, _reduce))
@@ -101,11 +115,31 @@ def lp_norm(n: Node, x: Value) -> Value:
     return n.apply("where", n.apply("eq", norm, 0), 0, n.apply("div", x, norm))
 
 
+def _moments(n: Node, x: Value, axes: list[int]) -> tuple[Value, Value]:
+    """The mean and the population variance."""
+    over = _reducer(n, axes)
+    centered = n.apply("sub", x, mean := over("mean", x))
+    return mean, over("mean", n.apply("mul", centered, centered))
+
+
 @operator("BatchNormalization")
-def batch_norm(n: Node, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> Value:
+def batch_norm(
+    n: Node, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
+) -> list[Value]:
+    dtype, running = compute_dtype(dtype_of(x)), list[Value]()
     if n.attr("training_mode", 0):
-        n.fail("training mode is not supported; export the model for inference")
-    dtype = compute_dtype(dtype_of(x))
+        moments = _moments(n, n.widen(x), [0, *range(2, len(shape_of(x)))])
+        current, momentum = (
+            [n.reshape(v, shape_of(x)[1:2]) for v in moments],
+            n.attr("momentum", 0.9),
+        )
+        for old, new in zip((mean, variance), current, strict=True):
+            kept = n.apply(
+                "mul", n.cast(n.conform(old, shape_of(new), "a statistic"), dtype), momentum
+            )
+            blend = n.apply("add", kept, n.apply("mul", new, 1 - momentum))
+            running.append(n.cast(blend, dtype_of(old)))
+        mean, variance = current
     scale, bias, mean, variance = (n.cast(v, dtype) for v in (scale, bias, mean, variance))
     factor = n.apply(
         "div", scale, n.apply("sqrt", n.apply("add", variance, n.attr("epsilon", 1e-5)))
@@ -113,7 +147,8 @@ def batch_norm(n: Node, x: Value, scale: Value, bias: Value, mean: Value, varian
     shift = n.apply("sub", bias, n.apply("mul", mean, factor))
     if n.attr("spatial", 1):
         factor, shift = (per_channel(n, v, x, "a statistic") for v in (factor, shift))
-    return n.cast(n.apply("add", n.apply("mul", n.cast(x, dtype), factor), shift), dtype_of(x))
+    y = n.apply("add", n.apply("mul", n.cast(x, dtype), factor), shift)
+    return [n.cast(y, dtype_of(x)), *running]
 
 
 def _normalized(n: Node, kind: type[relax.TensorOp], x: Value, first_axis: int) -> Value:
@@ -130,13 +165,9 @@ def layer_norm(n: Node, x: Value, scale: Value, bias: Value | None = None) -> li
     y = y if bias is None else n.apply("add", y, bias)
     if not (n.wants(1) or n.wants(2)):
         return [y]
-    average = partial(
-        n.emit, relax.ReduceOp, axes=list(range(n.attr("axis", -1) % rank, rank)), combiner="mean"
-    )
-    mean = average(x := n.cast(x, "float32"))
-    centered = n.apply("sub", x, mean)
-    variance = n.apply("add", average(n.apply("mul", centered, centered)), n.attr("epsilon", 1e-5))
-    return [y, mean, n.apply("div", 1, n.apply("sqrt", variance))]
+    mean, variance = _moments(n, n.cast(x, "float32"), list(range(n.attr("axis", -1) % rank, rank)))
+    deviation = n.apply("sqrt", n.apply("add", variance, n.attr("epsilon", 1e-5)))
+    return [y, mean, n.apply("div", 1, deviation)]
 
 
 @operator("RMSNormalization")

@@ -7,6 +7,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, KernelBuilder, expr
+from tilewright.frontend.axes import around_axes, checked_axes
 from tilewright.frontend.node import Node, Value, operator
 
 # With fewer elements, handing rows to threads costs more than it saves.
@@ -15,10 +16,9 @@ _PARALLEL_ELEMENTS = 1 << 13
 _ROWS_TOGETHER = 64
 
 
-def as_rows(n: Node, x: Value, axis: int) -> Value:
+def as_rows(n: Node, x: Value, axis: Dim) -> Value:
     """`x` with three axes: all those before `axis`, that one, and all those after it."""
-    shape = shape_of(x)
-    return n.reshape(x, (sym.product(shape[:axis]), shape[axis], sym.product(shape[axis + 1 :])))
+    return n.reshape(x, around_axes(n, shape_of(x), [axis]))
 
 
 @contextmanager
@@ -33,8 +33,7 @@ def each_row(k: KernelBuilder, rows: Buffer, width: int = 1) -> Generator[tuple[
 
 @operator("CumSum", "CumProd")
 def cumulative(n: Node, x: Value, axis: Value) -> Value:
-    (listed,) = n.static(axis, "the axis")
-    rows = as_rows(n, x, n.axis(listed, len(shape_of(x))))
+    rows = as_rows(n, x, *checked_axes(n, [n.dim(axis, "the axis")], len(shape_of(x))))
     how, exclusive = "add" if n.proto.op_type == "CumSum" else "mul", n.attr("exclusive", 0)
 
     def define(k: KernelBuilder, out: Buffer, x: Buffer) -> None:

@@ -13,6 +13,14 @@ from tilewright.dialects.relax.movement import inverse
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
+from tilewright.frontend.axes import (
+    checked_axes,
+    distinct,
+    is_listed,
+    spread,
+    with_unit_axes,
+    without_axes,
+)
 from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import HUGE, Node, Value, is_from_data, operator
 
@@ -67,7 +75,7 @@ def _progression(n: Node, first: Dim, step: int, count: Dim, dtype: str) -> Valu
 @operator("Range")
 def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
     dtype = dtype_of(start)
-    start, limit, delta = (n.reshape(x, ()) for x in (start, limit, delta))
+    start, limit, delta = (n.widen(n.reshape(x, ())) for x in (start, limit, delta))
     known = [None if dtype in dtypes.FLOATS else n.known(x) for x in (start, limit, delta)]
     match known:
         case [[first], [end], [int() as step]] if step:
@@ -82,8 +90,8 @@ def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
                 "div", n.cast(n.apply("sub", limit, start), "float64"), n.cast(delta, "float64")
             )
             count = n.size(sym.maximum(n.dims(n.cast(n.apply("ceil", steps), "int64"))[0], 0))
-            index = _progression(n, 0, 1, count, dtype)
-            return n.apply("add", start, n.apply("mul", index, delta))
+            index = _progression(n, 0, 1, count, dtype_of(start))
+            return n.cast(n.apply("add", start, n.apply("mul", index, delta)), dtype)
 
 
 @operator("Reshape")
@@ -120,35 +128,28 @@ def flatten(n: Node, x: Value) -> Value:
 @operator("Squeeze")
 def squeeze(n: Node, x: Value, given: Value | None = None) -> Value:
     own = shape_of(x)
-    listed = n.static(given, "the axes") if given else n.attr("axes", None)
-    axes = (
-        {n.axis(a, len(own)) for a in listed}
-        if listed
-        else {a for a, d in enumerate(own) if d == 1}
-    )
-    for axis, dim in enumerate(own):
-        if axis in axes:
-            n.check(sym.equal(dim, 1), f"cannot squeeze axis {axis} of ", own)
-        elif not listed:
+    if not (listed := n.dims(given) if given else n.attr("axes", [])):
+        remedy = "; give the node its axes, or fix them with input_shapes"
+        for dim in filter(sym.variables, own):
             n.check(
                 1 - sym.equal(dim, 1),
                 "the rank would depend on the open dimensions of ",
                 own,
-                "; give the node its axes, or fix them with input_shapes",
+                remedy,
             )
-    x = n.conform(x, [1 if axis in axes else dim for axis, dim in enumerate(own)], "the input")
-    return n.reshape(x, [dim for axis, dim in enumerate(own) if axis not in axes])
+        listed = [axis for axis, dim in enumerate(own) if dim == 1]
+    axes = checked_axes(n, distinct(n, listed, len(own)), len(own))
+    flags = is_listed(n, axes, len(own))
+    for axis, (flag, dim) in enumerate(zip(flags, own, strict=True)):
+        n.check(sym.select(flag, sym.equal(dim, 1), 1), f"cannot squeeze axis {axis} of ", own)
+    x = n.conform(x, [1 if flag == 1 else dim for flag, dim in zip(flags, own)], "the input")
+    return n.reshape(x, without_axes(n, own, axes))
 
 
 @operator("Unsqueeze")
 def unsqueeze(n: Node, x: Value, given: Value | None = None) -> Value:
-    listed, dims = n.static(given, "the axes") if given else n.attr("axes"), list(shape_of(x))
-    axes = sorted({n.axis(axis, len(dims) + len(listed)) for axis in listed})
-    if len(axes) < len(listed):
-        n.fail(f"the axes {listed} repeat")
-    for axis in axes:
-        dims.insert(axis, 1)
-    return n.reshape(x, dims)
+    own, listed = shape_of(x), n.dims(given) if given else n.attr("axes")
+    return n.reshape(x, with_unit_axes(n, own, checked_axes(n, listed, len(own) + len(listed))))
 
 
 @operator("Transpose")
@@ -210,13 +211,21 @@ def take_slice(
     begins, stops = (
         n.dims(v) if v else n.attr(name) for v, name in ((starts, "starts"), (ends, "ends"))
     )
-    listed = n.static(axes, "the axes") if axes else n.attr("axes", range(len(begins)))
+    listed = n.dims(axes) if axes else n.attr("axes", range(len(begins)))
+    listed, moves = (
+        checked_axes(n, listed, len(shape)),
+        n.dims(steps) if steps else [1] * len(begins),
+    )
+    if sym.variables(*listed):  # Slice every axis, and take the whole of those that are not listed.
+        whole = ((begins, 0), (stops, HUGE), (moves, 1))
+        begins, stops, moves = (spread(n, listed, own, len(shape), rest) for own, rest in whole)
+        listed = range(len(shape))
     first: list[Dim] = [0] * len(shape)
     strides: list[Dim] = [1] * len(shape)
     for axis, begin, stop, step in zip(
-        listed, begins, stops, n.dims(steps) if steps else [1] * len(begins), strict=True
+        map(sym.constant_term, listed), begins, stops, moves, strict=True
     ):
-        extent = shape[axis := n.axis(axis, len(shape))]
+        extent = shape[axis]
         n.check(1 - sym.equal(step, 0), "a step must not be 0")
         step = sym.clamp(step, -HUGE, HUGE) if isinstance(step, int) else step
         back = 1 - sym.at_least(step, 0)
@@ -239,13 +248,9 @@ def pad(
     axes: Value | None = None,
 ) -> Value:
     own, amounts = shape_of(x), n.dims(given) if given else n.attr("pads")
-    listed = (
-        [n.axis(axis, len(own)) for axis in n.static(axes, "the axes")] if axes else range(len(own))
-    )
-    pairs = dict(
-        zip(listed, zip(amounts[: len(listed)], amounts[len(listed) :], strict=True), strict=True)
-    )
-    before, after = ([pairs.get(axis, (0, 0))[side] for axis in range(len(own))] for side in (0, 1))
+    listed = checked_axes(n, n.dims(axes) if axes else range(len(own)), len(own))
+    sides = amounts[: len(listed)], amounts[len(listed) :]
+    before, after = (spread(n, listed, side, len(own), 0) for side in sides)
     shape = [a + dim + b for a, dim, b in zip(before, own, after, strict=True)]
     for dim in shape:
         n.check(sym.at_least(dim, 0), "the pads ", amounts, " crop more than there is of ", own)
