@@ -84,6 +84,17 @@ def test_the_limits_are_exact(name: str, want: list[float]) -> None:
     assert _compiled(f"{name}(%x)", "f32", "f32", "llvm")(x).tolist() == want
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_gelu_keeps_its_negative_tail(target: str) -> None:
+    x = np.linspace(-7, 7, 20_000, dtype=np.float32)
+    gelu = _compiled("gelu(%x)", "f32", "f32", target)
+    got, want = gelu(x) / x, np.array([math.erfc(-v / math.sqrt(2)) / 2 for v in x.tolist()])
+    assert np.abs(got - want).max() <= 4e-7
+    assert np.abs(got / want - 1)[x >= -4].max() <= 4e-4
+    ends = np.array([-np.inf, -1e30, 1e30, np.inf, np.nan], np.float32)
+    np.testing.assert_array_equal(gelu(ends), np.array([np.nan, 0, *ends[2:]], np.float32))
+
+
 def _assert_same_bits(got: Array, want: Array) -> None:
     """NaNs may differ in their sign and payload."""
     nan = np.isnan(want.astype(np.float32))

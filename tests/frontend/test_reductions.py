@@ -74,10 +74,7 @@ def test_running_product():
     np.testing.assert_allclose(got, np.cumprod(feed["x"], 0), rtol=1e-5)
 
 
-def test_axes_must_be_constant_and_in_range():
-    g = Graph(x=(2, 3), axes=i64(0))
-    g("ReduceSum", "x", "axes", name="sum")
-    g.refused("ReduceSum node 'sum': the axes must be constant")
+def test_an_axis_must_be_in_range():
     g = Graph(x=(2, 3))
     g("Softmax", "x", axis=2, name="soft")
     g.refused("Softmax node 'soft': axis 2 is out of range for rank 2")

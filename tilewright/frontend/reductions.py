@@ -24,8 +24,17 @@ from tilewright.frontend.windows import per_channel
 _Reducer = Callable[[str, Value], Value]
 
 
+def _real(n: Node, x: Value) -> Value:
+    """`x` in a type that holds the steps of a root or a logarithm."""
+    return n.cast(x, "float64") if dtype_of(x) in dtypes.INTEGERS else n.widen(x)
+
+
+def _sum_of_squares(n: Node, over: _Reducer, x: Value) -> Value:
+    return over("add", n.apply("mul", x, x))
+
+
 def _log_sum_exp(n: Node, over: _Reducer, x: Value) -> Value:
-    peak = over("max", x)
+    peak = over("max", x := _real(n, x))
     peak = n.apply("where", n.apply("lt", n.apply("abs", peak), float("inf")), peak, 0)
     return n.apply(
         "add", n.apply("log", over("add", n.apply("exp", n.apply("sub", x, peak)))), peak
@@ -39,9 +48,9 @@ _REDUCTIONS: dict[str, Callable[[Node, _Reducer, Value], Value]] = {
     "ReduceMin": lambda n, over, x: over("min", x),
     "ReduceMean": lambda n, over, x: over("mean", x),
     "ReduceL1": lambda n, over, x: over("add", n.apply("abs", x)),
-    "ReduceL2": lambda n, over, x: n.apply("sqrt", over("add", n.apply("mul", x, x))),
-    "ReduceSumSquare": lambda n, over, x: over("add", n.apply("mul", x, x)),
-    "ReduceLogSum": lambda n, over, x: n.apply("log", over("add", x)),
+    "ReduceL2": lambda n, over, x: n.apply("sqrt", _sum_of_squares(n, over, _real(n, x))),
+    "ReduceSumSquare": lambda n, over, x: _sum_of_squares(n, over, n.widen(x)),
+    "ReduceLogSum": lambda n, over, x: n.apply("log", over("add", _real(n, x))),
     "ReduceLogSumExp": _log_sum_exp,
 }
 
@@ -50,22 +59,19 @@ def _reducer(n: Node, axes: list[int]) -> _Reducer:
     return lambda how, x: n.emit(relax.ReduceOp, x, axes=axes, combiner=how)
 
 
-@in_float32
 def _reduce(n: Node, x: Value, given: Value | None = None) -> Value:
     shape, rank = shape_of(x), len(shape_of(x))
     listed: list[Dim] = n.dims(given) if given else n.attr("axes", [])
     if not listed and not n.attr("noop_with_empty_axes", 0):
         listed = list(range(rank))
     axes = checked_axes(n, distinct(n, listed, rank), rank)
-    if dtype_of(x) in dtypes.INTEGERS and n.proto.op_type.startswith(("ReduceL2", "ReduceLog")):
-        x = n.cast(x, "float64")
     if len(axes) == rank:
         axes = reduced = list(range(rank))
     elif sym.variables(*axes):
         x, reduced = n.reshape(x, around_axes(n, shape, axes)), list(range(1, 2 * len(axes), 2))
     else:
         reduced = sorted(map(sym.constant_term, axes))
-    y = _REDUCTIONS[n.proto.op_type](n, _reducer(n, reduced), x)
+    y = n.cast(_REDUCTIONS[n.proto.op_type](n, _reducer(n, reduced), x), dtype_of(x))
     if not n.attr("keepdims", 1):
         return n.reshape(y, without_axes(n, shape, axes))
     return n.reshape(y, [chosen(n, flag, 1, d) for flag, d in zip(is_listed(n, axes, rank), shape)])
@@ -82,22 +88,10 @@ def _along_axis(n: Node, x: Value, function: Callable[[Value, int], Value]) -> V
     return n.reshape(function(rows, axis), shape)
 
 
-@operator("Softmax")
+@operator("Softmax", "LogSoftmax")
 def softmax(n: Node, x: Value) -> Value:
-    return _along_axis(n, x, lambda rows, axis: n.emit(relax.SoftmaxOp, rows, axis=axis))
-
-
-@operator("LogSoftmax")
-@in_float32
-def log_softmax(n: Node, x: Value) -> Value:
-    def function(rows: Value, axis: int) -> Value:
-        over = partial(n.emit, relax.ReduceOp, axes=[axis])
-        shifted = n.apply("sub", rows, over(rows, combiner="max"))
-        return n.apply(
-            "sub", shifted, n.apply("log", over(n.apply("exp", shifted), combiner="add"))
-        )
-
-    return _along_axis(n, x, function)
+    kind = relax.SoftmaxOp if n.proto.op_type == "Softmax" else relax.LogSoftmaxOp
+    return _along_axis(n, x, lambda rows, axis: n.emit(kind, rows, axis=axis))
 
 
 @operator("Hardmax")

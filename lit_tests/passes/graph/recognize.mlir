@@ -28,3 +28,17 @@ relax.func @gates(%x: !t, %other: !t) {
   %not_silu = relax.mul(%other, %gate) : !t
   relax.return(%silu, %not_silu)
 }
+
+// CHECK-LABEL: relax.func @log_softmax
+// CHECK-DAG: relax.log_softmax(%x) {axis = 1}
+// CHECK-DAG: %unshifted = relax.sub(%x, %log)
+relax.func @log_softmax(%x: !t) {
+  %peak = relax.reduce(%x) {axes = [1], combiner = "max"} : !column
+  %shifted = relax.sub(%x, %peak) : !t
+  %power = relax.exp(%shifted) : !t
+  %total = relax.reduce(%power) {axes = [1], combiner = "add"} : !column
+  %log = relax.log(%total) : !column
+  %y = relax.sub(%shifted, %log) : !t
+  %unshifted = relax.sub(%x, %log) : !t
+  relax.return(%y, %unshifted)
+}

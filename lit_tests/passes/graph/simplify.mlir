@@ -45,3 +45,14 @@ relax.func @not_identities(%x: !t) {
   %mirror = relax.slice(%x) {starts = [0, 5], steps = [1, -1], shape = [n, 6]} : !t
   relax.return(%inverse, %mirror)
 }
+
+// CHECK-LABEL: relax.func @choices
+// CHECK: %either = relax.where(%some, %a, %b)
+// CHECK-NEXT: relax.return(%b, %either)
+relax.func @choices(%a: !relax.tensor<[2], f32>, %b: !relax.tensor<[2], f32>) {
+  %none = relax.constant {value = [0, 0]} : !relax.tensor<[2], i1>
+  %some = relax.constant {value = [0, 1]} : !relax.tensor<[2], i1>
+  %second = relax.where(%none, %a, %b) : !relax.tensor<[2], f32>
+  %either = relax.where(%some, %a, %b) : !relax.tensor<[2], f32>
+  relax.return(%second, %either)
+}

@@ -26,6 +26,7 @@ from tilewright.dialects.relax.movement import (
 )
 from tilewright.dialects.relax.reductions import (
     LayerNormOp,
+    LogSoftmaxOp,
     MatmulOp,
     ReduceOp,
     RmsNormOp,
@@ -62,7 +63,7 @@ RELAX = Dialect(
         *(FuncOp, ReturnOp, CallOp, CallTirOp, IfOp, LoopOp, YieldOp),
         *(MatchCastOp, LetOp, CheckOp, ConstantOp, ShapeTensorOp, ViewOp),
         *(ReshapeOp, TransposeOp, BroadcastToOp, SliceOp, ConcatOp, PadOp, TakeOp),
-        *(MatmulOp, ConvOp, PoolOp, ReduceOp, SoftmaxOp, LayerNormOp, RmsNormOp),
+        *(MatmulOp, ConvOp, PoolOp, ReduceOp, SoftmaxOp, LogSoftmaxOp, LayerNormOp, RmsNormOp),
         *(AttentionOp, RotaryOp, CastOp, *ELEMENTWISE.values()),
     ],
     [TensorType, WeightAttr],
@@ -71,9 +72,10 @@ RELAX = Dialect(
 __all__ = [
     "ELEMENTWISE", "RELAX", "AttentionOp", "BroadcastToOp", "Builder", "CallOp", "CallTirOp",
     "CastOp", "CheckOp", "ConcatOp", "ConstantOp", "ConvOp", "ElementwiseOp", "FuncOp", "IfOp",
-    "KernelTable", "LayerNormOp", "LetOp", "LoopOp", "MatchCastOp", "MatmulOp", "PadOp", "PoolOp",
-    "ReduceOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RotaryOp", "ShapeTensorOp", "SliceOp",
-    "SoftmaxOp", "TakeOp", "Tensor", "TensorOp", "TensorType", "TransposeOp", "ViewOp", "WhereOp",
-    "WindowOp", "YieldOp", "array_of", "attach_weights", "define_kernel", "definition_of",
-    "dtype_of", "erase_unused", "is_dead", "scalar_of", "shape_of", "tensor_of", "weight_table",
+    "KernelTable", "LayerNormOp", "LetOp", "LogSoftmaxOp", "LoopOp", "MatchCastOp", "MatmulOp",
+    "PadOp", "PoolOp", "ReduceOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RotaryOp",
+    "ShapeTensorOp", "SliceOp", "SoftmaxOp", "TakeOp", "Tensor", "TensorOp", "TensorType",
+    "TransposeOp", "ViewOp", "WhereOp", "WindowOp", "YieldOp", "array_of", "attach_weights",
+    "define_kernel", "definition_of", "dtype_of", "erase_unused", "is_dead", "scalar_of",
+    "shape_of", "tensor_of", "weight_table",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ import inspect
 import math
 from abc import ABC
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import cast
 
 from xdsl.irdl import irdl_op_definition, prop_def
@@ -75,6 +75,26 @@ def _sigmoid(x: Expr) -> Expr:
     return 1 / (1 + apply("exp", -x))
 
 
+# Φ(-t) is ((6 - t) * p(t) / q(t)) ** 2 up to t = 6, and 0 from there. These are p and q, highest
+# power first: a minimax fit, in absolute error near 0 and in relative error in the tail.
+_NORMAL_TAIL = (
+    (-0.000542337833, 0.00959597069, -0.0575493576, 0.117851114),
+    (0.000241758768, 0.00377571724, -0.0176918529, 0.140340448, -0.256057002, 1.0),
+)
+
+
+def _gelu(x: Expr) -> Expr:
+    if x.dtype == "float64":
+        return x * (apply("erf", x * math.sqrt(0.5)) * 0.5 + 0.5)
+    # For negative x, 1 + erf would cancel and leave only float32's rounding error.
+    t = apply("min", apply("abs", x), 6)
+    p, q = (
+        reduce(lambda y, c: y * t + c, cs[1:], expr.const(cs[0], x.dtype)) for cs in _NORMAL_TAIL
+    )
+    root = (6 - t) * p / q
+    return x * select(x < 0, root * root, 1 - root * root)
+
+
 def _gelu_tanh(x: Expr) -> Expr:
     # 1 + tanh(u) is 2 * sigmoid(2 * u), which does not cancel for negative u.
     scale = 2 * math.sqrt(2 / math.pi)
@@ -114,7 +134,7 @@ _TABLE: dict[str, tuple[tuple[str, ...], Callable[[Expr], Expr] | Callable[[Expr
     "relu": (_NUMBERS, lambda x: apply("max", x, 0)),
     "sigmoid": (_FLOATS, _sigmoid),
     "silu": (_FLOATS, lambda x: x / (1 + apply("exp", -x))),
-    "gelu": (_FLOATS, lambda x: x * (apply("erf", x * math.sqrt(0.5)) * 0.5 + 0.5)),
+    "gelu": (_FLOATS, _gelu),
     "gelu_tanh": (_FLOATS, _gelu_tanh),
 }
 

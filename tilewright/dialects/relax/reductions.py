@@ -124,6 +124,30 @@ class SoftmaxOp(TensorOp):
         k.block(out, lambda *i: power[i] * scale(*i))
 
 
+@irdl_op_definition
+class LogSoftmaxOp(TensorOp):
+    name = "relax.log_softmax"
+    axis = prop_def(DimAttr)
+    infer = staticmethod(SoftmaxOp.infer)
+
+    @staticmethod
+    def define(k: KernelBuilder, out: Buffer, x: Buffer, *, axis: int) -> None:
+        # The peak's own term is 1, beside which small ones would round away, so it is kept apart.
+        rows = _Rows(k, x, [axis])
+        peak = rows.reduce("peak", lambda *i: x[i], "maxnum")
+
+        def is_peak(*i: Dim) -> Expr:
+            return expr.apply("eq", x[i] - peak(*i), 0)
+
+        def power(*i: Dim) -> Expr:
+            return expr.select(is_peak(*i), 0, expr.apply("exp", x[i] - peak(*i)))
+
+        rest = rows.reduce("rest", power)
+        ties = rows.reduce("ties", lambda *i: expr.cast(is_peak(*i), rows.count.dtype))
+        log = rows.compute("log", lambda *i: expr.apply("log1p", rest(*i) + (ties(*i) - 1)))
+        k.block(out, lambda *i: x[i] - peak(*i) - log(*i))
+
+
 def _infer_norm(x: Tensor, *, axes: Sequence[int], epsilon: float) -> Tensor:
     require_float(x)
     ReduceOp.infer(x, axes=axes, combiner="mean")

@@ -89,7 +89,7 @@ def _sink_through_reshape(b: Builder, op: relax.ReshapeOp) -> SSAValue | None:
 
 _INDIFFERENT = (
     *(relax.ElementwiseOp, relax.ConcatOp, relax.PadOp, relax.SliceOp),
-    *(relax.ReduceOp, relax.SoftmaxOp, relax.LayerNormOp, relax.RmsNormOp),
+    *(relax.ReduceOp, relax.SoftmaxOp, relax.LogSoftmaxOp, relax.LayerNormOp, relax.RmsNormOp),
 )
 
 

@@ -83,9 +83,24 @@ def _silu(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     return None
 
 
-def _mean_of(value: SSAValue) -> tuple[SSAValue, tuple[Dim, ...]] | None:
+def _reduced(value: SSAValue, combiner: str) -> tuple[SSAValue, tuple[Dim, ...]] | None:
     op = producer(value, relax.ReduceOp)
-    return (op.inputs[0], op.axes.data) if op and op.combiner.data == "mean" else None
+    return (op.inputs[0], op.axes.data) if op and op.combiner.data == combiner else None
+
+
+def _log_softmax(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    shifted, logarithm = op.inputs
+    for total in operands(logarithm, "log"):
+        summed, pair = _reduced(total, "add"), operands(shifted, "sub")
+        if (
+            summed
+            and pair
+            and len(axes := summed[1]) == 1
+            and tuple(operands(summed[0], "exp")) == (shifted,)
+            and _reduced(pair[1], "max") == (pair[0], axes)
+        ):
+            return b.emit(relax.LogSoftmaxOp, pair[0], axis=axes[0])
+    return None
 
 
 def _quotients(value: SSAValue) -> Iterator[tuple[SSAValue, SSAValue]]:
@@ -100,14 +115,15 @@ def _rms_norm(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     for x, root in _quotients(op.result):
         for variance in operands(root, "sqrt"):
             squares, epsilon = scalar_operand(variance, "add") or (variance, 0.0)
-            mean = _mean_of(squares)
+            mean = _reduced(squares, "mean")
             if mean and x.type == op.result.type and tuple(operands(mean[0], "mul")) == (x, x):
                 return b.emit(relax.RmsNormOp, x, axes=mean[1], epsilon=epsilon)
     return None
 
 
 def _layer_norm(b: Builder, op: relax.RmsNormOp) -> SSAValue | None:
-    if (pair := operands(op.inputs[0], "sub")) and _mean_of(pair[1]) == (pair[0], op.axes.data):
+    pair = operands(op.inputs[0], "sub")
+    if pair and _reduced(pair[1], "mean") == (pair[0], op.axes.data):
         return b.emit(relax.LayerNormOp, pair[0], **op.options)
     return None
 
@@ -147,7 +163,7 @@ def _rotary(b: Builder, op: relax.TensorOp) -> SSAValue | None:
 
 @dataclass(frozen=True)
 class RecognizeLayers(TablePass):
-    """Makes one operation of each spelled-out norm, GELU, SiLU and rotary embedding."""
+    """Makes one operation of a spelled-out norm, GELU, SiLU, log-softmax or rotary embedding."""
 
     name = "relax-recognize-layers"
     pattern = TablePattern(
@@ -158,6 +174,7 @@ class RecognizeLayers(TablePass):
                 for rewrite in (_gelu, _rms_norm)
             ),
             (ELEMENTWISE["mul"], _silu),
+            (ELEMENTWISE["sub"], _log_softmax),
             (ELEMENTWISE["add"], _rotary),
             (relax.RmsNormOp, _layer_norm),
         ]

@@ -75,6 +75,14 @@ def _plus_zero(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     return None
 
 
+def _decided_choice(b: Builder, op: relax.WhereOp) -> SSAValue | None:
+    flags = relax.array_of(op.inputs[0])
+    if flags is None or flags.any() != flags.all():
+        return None
+    chosen = op.inputs[1 if flags.any() else 2]
+    return chosen if chosen.type == op.result.type else None
+
+
 def _small_power(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     match scalar_operand(op.result, "pow"):
         case (x, 2):
@@ -136,6 +144,7 @@ class Simplify(TablePass):
             (relax.SliceOp, _whole_slice),
             (relax.PadOp, _no_padding),
             (relax.ConcatOp, _empty_parts),
+            (relax.WhereOp, _decided_choice),
             (relax.TakeOp, _take_constant),
             (relax.ConvOp, _padded_conv),
             (relax.PoolOp, _overhanging_window),
