@@ -14,3 +14,4 @@ config.test_format = lit.formats.ShTest()
 config.test_source_root = str(Path(__file__).parent)
 config.environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 config.environment["TILEWRIGHT_CACHE_DIR"] = "off"
+config.environment["PYTHONPATH"] = str(Path(__file__).parents[1])

@@ -7,9 +7,10 @@ from tilewright import dtypes
 from tilewright.errors import Error
 from tilewright.runtime.cpus import CPUS, FEATURES, IMPLIED, host_cpu, host_l2_bytes
 from tilewright.runtime.features import host_architecture
-from tilewright.runtime.threads import num_threads
 
-_CPU_OPTIONS = ("mcpu", "mattr", "mtriple", "jit", "num-cores", "vector-width", "l2-cache-kb")
+_CPU_OPTIONS = (
+    *("mcpu", "mattr", "mtriple", "jit", "num-cores", "vector-width", "l2-cache-kb", "winograd"),
+)
 _OPTIONS = {"llvm": _CPU_OPTIONS, "cpu": _CPU_OPTIONS, "cuda": ("arch", "host", "num-cores")}
 # The multiprocessors of a typical GPU of an architecture, for telling when a grid is too small.
 _MULTIPROCESSORS = {"sm_75": 40, "sm_80": 108, "sm_90": 132}
@@ -32,6 +33,7 @@ class Target:
     """On a GPU, its multiprocessors."""
     gpu: str = ""
     """A CUDA architecture such as `sm_90`. Then `triple` is the host's, and the rest is unused."""
+    winograd: bool = True
 
     @property
     def architecture(self) -> str:
@@ -129,6 +131,16 @@ def parse_target(text: str) -> Target:
         jit=_choice(text, "JIT", options.get("jit", "orcjit"), ("orcjit", "mcjit")),
         vector_bytes=int(bits) // 8,
         registers=32 if architecture == "aarch64" or bits == "512" else 16,
-        l2_bytes=_positive(text, options, "l2-cache-kb", l2_bytes >> 10) << 10,
-        cores=_positive(text, options, "num-cores", num_threads() if native else 4),
+        _CPU_OPTIONS=(
+            *(
+                "mcpu",
+                "mattr",
+                "mtriple",
+                "jit",
+                "num-cores",
+                "vector-width",
+                "l2-cache-kb",
+                "winograd",
+            ),
+        ),
     )

@@ -21,7 +21,7 @@ from tilewright.passes.graph import (
     unify_dims,
 )
 from tilewright.passes.lower import plan_memory, threads, to_vm, verify_gpu
-from tilewright.passes.schedule import gpu_default, kernels
+from tilewright.passes.schedule import gpu_default, kernels, winograd
 from tilewright.target import Target
 
 PASSES: dict[str, type[ModulePass]] = {
@@ -56,6 +56,7 @@ PASSES: dict[str, type[ModulePass]] = {
         threads.LiftWorkspace,
         to_vm.ExposeKernels,
         to_vm.LowerToVm,
+        winograd.Winograd,
     )
 }
 
@@ -80,6 +81,8 @@ _PIPELINE = (
     ("relax-fuse", 1),
     ("relax-find-views", 0),
     ("tir-mark-constants", 0),
+    ("tir-winograd", 3),
+    ("relax-fold-constants", 3),
     ("tir-schedule-cpu", 0),
     ("tir-schedule-gpu", 0),
     ("tir-hoist-constants", 1),
@@ -95,7 +98,7 @@ _PIPELINE = (
     ("vm-lower", 0),
     ("vm-plan-memory", 0),
 )
-_CPU_ONLY = {"tir-schedule-cpu"}
+_CPU_ONLY = {"tir-schedule-cpu", "tir-winograd"}
 _GPU_ONLY = {"tir-schedule-gpu", "tir-default-gpu-schedule", "tir-verify-memory"}
 
 

@@ -91,8 +91,11 @@ class _Emitter:
 
         def run() -> None:
             self.values.lanes = Lanes(loop.name, loop.lanes, active)
+            if len(loop.body) > 1:
+                read = {load.buffer for load in stmt.reads(loop.body)}
+                self.values.shared = {} if read.isdisjoint(stmt.writes(loop.body)) else None
             self.body(loop.body, as_team=False)
-            self.values.lanes = Lanes()
+            self.values.lanes, self.values.shared = Lanes(), None
 
         # What every lane shares is read without a mask, which needs at least one lane to be active.
         if sym.nonnegative(extent - 1, self.indices.ranges):

@@ -45,6 +45,8 @@ class Values:
         self.lanes = Lanes()
         self.loaded: dict[Buffer, dict[object, ir.Value]] = {}
         """What the present basic block has read, and has not written since."""
+        self.shared: dict[Expr, ir.Value] | None = None
+        """If not None, the values that one store has computed are kept here for the next."""
         self._broadcasts: dict[tuple[int, int], ir.Value] = {}
 
     def forget(self) -> None:
@@ -70,9 +72,11 @@ class Values:
         return reduce(lambda a, b: self.indices.builder.and_(*self._alike([a, b])), bits)
 
     def value(self, root: Expr) -> ir.Value:
-        done: dict[Expr, ir.Value] = {}
+        done: dict[Expr, ir.Value] = {} if self.shared is None else self.shared
         for node in _order(root := expand(root, self.converts_float16)):
             match node:
+                case _ if node in done:
+                    pass
                 case Apply():
                     done[node] = emit_arithmetic(
                         self.indices.builder, node, self._alike([done[x] for x in node.args])

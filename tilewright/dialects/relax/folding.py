@@ -11,7 +11,7 @@ from tilewright.dialects.relax.kernels import KernelTable, definition_of
 from tilewright.dialects.relax.structure import CallTirOp
 from tilewright.dialects.relax.tensor import TensorOp, tensor_of
 from tilewright.dialects.tir import Kernel
-from tilewright.dialects.tir.evaluate import NotConstant, as_view, evaluate
+from tilewright.dialects.tir.evaluate import NotConstant, as_view, evaluate, is_float_product
 from tilewright.dtypes import Array
 
 # A result may be this many times its operands, plus a little. Anything larger stays a kernel.
@@ -20,6 +20,7 @@ _GROWTH, _SLACK_BYTES = 8, 4 << 20
 _LARGE_BYTES, _PADDING_SHARE = 1 << 30, 16
 # NumPy is slow at reductions that are written as loops; past this many points they stay kernels.
 _REDUCTION_POINTS = 1 << 25
+_PRODUCTS = 128  # It is this many times quicker at matrix products.
 SYMBOLIC_LIMIT = 64
 """The most elements of a tensor that is tracked as symbolic integers."""
 LONGEST_DIM = 24
@@ -51,7 +52,8 @@ def fold(
     if (kernel := kernel_behind(op, kernels)) is None:
         return None
     points = [(sym.bounds(sym.product(b.ranges.values()))[1], b) for b in kernel.blocks]
-    if any(count > _REDUCTION_POINTS for count, block in points if block.store.combiner):
+    sums = (n / (_PRODUCTS if is_float_product(b) else 1) for n, b in points if b.store.combiner)
+    if any(count > _REDUCTION_POINTS for count in sums):
         return None
     symbolic = kernel.symbols or any(x.dtype == object for x in inputs)
     if symbolic and any(count > SYMBOLIC_LIMIT for count, _ in points):

@@ -71,6 +71,16 @@ class KernelBuilder:
         combiner = (combiner or "add") if any(axis.reduce for axis in axes) else None
         self.body.append(Block(out.name, tuple(axes), Store(out, tuple(indices), value, combiner)))
 
+    def stores(self, shape: Sequence[Dim], store: Callable[..., Store]) -> None:
+        """As `block`, from the whole store for each point."""
+        sample = store(*(sym.var(f"%i{n}") for n in range(len(shape))))
+        self.block(
+            sample.buffer,
+            lambda *i: store(*i).value,
+            shape=shape,
+            at=lambda *i: store(*i).indices,
+        )
+
     def compute(
         self,
         name: str,

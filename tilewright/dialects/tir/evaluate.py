@@ -219,13 +219,43 @@ def _static(dims: Sequence[Dim]) -> tuple[int, ...]:
     return tuple(map(sym.constant_term, dims))
 
 
+def is_float_product(block: Block) -> bool:
+    """Whether a block sums products of floats, which takes no array of all the products."""
+    value = block.store.value
+    return (
+        block.store.combiner == "add"
+        and isinstance(value, Apply)
+        and (value.op, value.dtype) in (("mul", "float32"), ("mul", "float64"))
+        and all(isinstance(x, Load) and not x.children and not x.where for x in value.args)
+        and all(
+            sym.stride(x.offset, a.name) is not None for x in expr.loads(value) for a in block.axes
+        )
+    )
+
+
+def _contract(factors: Sequence[Array], shape: Sequence[int], spatial: int) -> Array:
+    """The sums of products over the axes from `spatial` on, which stay with extent 1."""
+    operands: list[Any] = []
+    for x in factors:
+        x = x.reshape(x.shape or (1,) * len(shape))
+        x = np.broadcast_to(x, (*x.shape[:spatial], *shape[spatial:]))
+        operands += [x, list(range(len(shape)))]
+    sums = np.einsum(*operands, list(range(spatial)), optimize=True)
+    return np.broadcast_to(sums, shape[:spatial])[(..., *[None] * (len(shape) - spatial))]
+
+
 def _run_box(block: Block, box: Mapping[str, int], first: int, arrays: dict[Buffer, Array]) -> None:
     """Run the part of a block that starts at `first` on its first axis."""
     store, grid = block.store, _Grid(box, arrays)
     shift = {name: sym.var(name) + first for name in list(box)[:1]}
-    value = grid.value(expr.substitute(store.value, shift, box))
-    value = np.broadcast_to(value, tuple(box.values()))
-    if reduced := tuple(range(len(block.spatial), len(box))):
+    root, shape = expr.substitute(store.value, shift, box), tuple(box.values())
+    reduced = tuple(range(len(block.spatial), len(box)))
+    if is_float_product(block):
+        factors = [grid.value(x) for x in root.children]
+        value, reduced = _contract(factors, shape, len(block.spatial)), ()
+    else:
+        value = np.broadcast_to(grid.value(root), shape)
+    if reduced:
         assert store.combiner is not None
         start = expr.identity(store.combiner, store.buffer.dtype).value
         combine: Any = _NUMERIC[store.combiner]
@@ -256,7 +286,8 @@ def _run(block: Block, arrays: dict[Buffer, Array]) -> None:
         _run_box(block, box, 0, arrays)
         return
     name, extent = next(iter(box.items()))
-    step = max(1, _CHUNK * extent // max(1, math.prod(box.values())))
+    held = block.spatial if is_float_product(block) else axes
+    step = max(1, _CHUNK * extent // max(1, math.prod(box[axis.name] for axis in held)))
     for first in range(0, extent, step):
         _run_box(block, box | {name: min(step, extent - first)}, first, arrays)
 

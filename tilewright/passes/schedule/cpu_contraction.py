@@ -56,6 +56,8 @@ def describe(s: Schedule, stage: Stage, c: Contraction) -> Problem:
         dtype=stage.buffer.dtype,
         scalar_size=c.scalar.buffer.size,
         packed=c.vector.buffer.scope != "local",
+        vector_size=c.vector.buffer.size,
+        in_task=bool(s.ranges),
     )
 
 
@@ -121,7 +123,9 @@ def schedule_contraction(
     width = tiles.vectors * lanes
     packed = None
     if problem.packed:
-        packed = s.cache_read(stage, c.vector, c.column, width)
+        sizes = sym.variables(*(axis.extent for axis in stage.axes if axis not in c.rows))
+        lift = problem.in_task and c.vector.buffer.scope == "constant" and not sizes
+        packed = s.cache_read(stage, c.vector, c.column, width, lift=lift)
         s.round_up(stage, c.column, width)
 
     twin = twin_axes(stage, out)

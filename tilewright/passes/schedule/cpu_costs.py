@@ -1,6 +1,7 @@
 """The cost model that fills in a CPU schedule's free choices."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from tilewright import dtypes
@@ -20,6 +21,8 @@ _MAX_ROWS = 8
 # Below this many elements, waking the other threads costs more than they save.
 _PARALLEL_WORK = 8192
 _BLOCK_ROWS = 384
+MEMORY_BYTES = 10
+"""What memory delivers to all the cores in a cycle."""
 
 
 def worth_threads(work: Dim, per_element: int = 1) -> bool:
@@ -45,6 +48,10 @@ class Problem:
     """Elements in the operand that the rows come from."""
     packed: bool
     """False if the other operand is a local tile, which is read as it is."""
+    vector_size: Dim = 0
+    """Elements in the other operand, of which a task may use only a part."""
+    in_task: bool = False
+    """Whether one thread does all of it, as its share of something larger."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,7 @@ class Tiles:
     prefetch: bool
 
 
-def _typical(e: Dim) -> int:
+def typical(e: Dim) -> int:
     """An open dimension on its own is a length. Beside a large factor it is a batch."""
     smallest = sym.estimate(e, 1)
     return max(
@@ -78,7 +85,7 @@ def _step_cycles(rows: int, vectors: int, problem: Problem) -> float:
 
 
 def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tuple[float, Tiles]:
-    batch, m, n, k = map(_typical, (problem.batch, problem.rows, problem.columns, problem.depth))
+    batch, m, n, k = map(typical, (problem.batch, problem.rows, problem.columns, problem.depth))
     size, width = dtypes.itemsize(problem.dtype), vectors * target.lanes(problem.dtype)
     panels, row_tiles = -(-n // width), -(-m // rows)
     cycles = m // rows * _step_cycles(rows, vectors, problem)
@@ -87,10 +94,13 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
     if not problem.packed:
         return cycles, Tiles(rows, vectors, 1 << 30, 0, True, False)
 
+    cores = 1 if problem.in_task else target.cores
     weights = panels * width * k * size
+    if problem.in_task:
+        weights = max(weights, sym.estimate(problem.vector_size) * size)
     depth = max(64, target.l2_bytes // 4 // (width * size))
     resident = weights <= target.l2_bytes // 3
-    rows_first = row_tiles >= 4 * target.cores and (
+    rows_first = row_tiles >= 4 * cores and (
         resident or weights < sym.estimate(problem.scalar_size, 1) * size
     )
     if rows_first and resident:
@@ -98,10 +108,10 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
     else:
         most = max(1, (_BLOCK_ROWS // 4 if rows_first else _BLOCK_ROWS) // rows)
         blocks = -(-row_tiles // most) if isinstance(problem.rows, int) else 1
-        while batch * panels * blocks < 2 * target.cores and blocks < row_tiles:
+        while batch * panels * blocks < 2 * cores and blocks < row_tiles and cores > 1:
             blocks += 1
-        if rows_first or (batch * panels * blocks % target.cores and panels < 8 * target.cores):
-            blocks += -blocks % target.cores
+        if rows_first or (batch * panels * blocks % cores and panels < 8 * cores):
+            blocks += -blocks % cores
         block = -(-row_tiles // blocks) if isinstance(problem.rows, int) or blocks > 1 else most
 
     # Threads take equal runs of tasks, so the slowest is the one with the most rows in its run.
@@ -114,16 +124,16 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
         whole, (full, part) = task // (blocks * panels), divmod(task % (blocks * panels), panels)
         return (whole * m + full * height) * panels + part * min(height, m - full * height)
 
-    cuts = [
-        rows_before(batch * panels * blocks * n // target.cores) for n in range(target.cores + 1)
-    ]
-    cycles *= max(b - a for a, b in pairwise(cuts)) * target.cores / cuts[-1]
+    cuts = [rows_before(batch * panels * blocks * n // cores) for n in range(cores + 1)]
+    cycles *= max(b - a for a, b in pairwise(cuts)) / cuts[-1]
     return cycles, Tiles(
         rows, vectors, depth, block, rows_first, prefetch=not (rows_first and resident)
     )
 
 
-def choose_tiles(problem: Problem, target: Target) -> Tiles:
+@lru_cache(maxsize=4096)
+def best_tiles(problem: Problem, target: Target) -> tuple[float, Tiles]:
+    """The tiles to use, after the cycles of arithmetic that they take on the busiest thread."""
     # Without FMA a product needs a register of its own.
     spare = 1 if {"fma", "neon"} & set(target.features) else 2
     lanes = target.lanes(problem.dtype)
@@ -131,7 +141,11 @@ def choose_tiles(problem: Problem, target: Target) -> Tiles:
         _tiles_for(rows, vectors, problem, target)
         for vectors in range(1, 5)
         if problem.packed or problem.columns % (vectors * lanes) == 0
-        for rows in range(1, min(_MAX_ROWS, _typical(problem.rows)) + 1)
+        for rows in range(1, min(_MAX_ROWS, typical(problem.rows)) + 1)
         if (rows + 1) * vectors + spare <= target.registers
     ]
-    return min(candidates, key=lambda candidate: candidate[0])[1]
+    return min(candidates, key=lambda candidate: candidate[0])
+
+
+def choose_tiles(problem: Problem, target: Target) -> Tiles:
+    return best_tiles(problem, target)[1]

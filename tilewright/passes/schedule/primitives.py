@@ -45,6 +45,8 @@ class Schedule:
         """The loops around the blocks."""
         used = (x.buffer.name for s in self.stages for x in (*s.loads, s.store.target))
         self.names = names or Names(used)
+        self.lifted: list[Stage] = []
+        """Stages that depend on nothing here, and go before the loops around the blocks."""
 
     def ranges_of(self, stage: Stage) -> dict[str, Dim]:
         return {**self.ranges, **{axis.name: axis.extent for axis in stage.axes}}
@@ -65,8 +67,10 @@ class Schedule:
         value = expr.replace_loads(stage.store.value, lambda x: new[x] if x.buffer == buffer else x)
         stage.store = replace(stage.store, value=value)
 
-    def _new_buffer(self, name: str, dtype: str, shape: Iterable[Dim]) -> Buffer:
-        scope = "local" if self.ranges else "global"
+    def _new_buffer(
+        self, name: str, dtype: str, shape: Iterable[Dim], lifted: bool = False
+    ) -> Buffer:
+        scope = "local" if self.ranges and not lifted else "global"
         buffer = Buffer(self.names.fresh(name), dtype, tuple(shape), scope)
         self.private.add(buffer)
         return buffer
@@ -297,38 +301,56 @@ class Schedule:
         return copy
 
     def cache_read(
-        self, stage: Stage, load: Load, axis: Axis, width: int, dtype: str | None = None
+        self,
+        stage: Stage,
+        load: Load,
+        axis: Axis,
+        width: int,
+        *,
+        innermost: Axis | None = None,
+        lift: bool = False,
     ) -> Stage:
         """Gather what a load reads into panels of `width` along an axis, and return that stage.
 
         Within a panel the other axes come in the stage's order, so the reads become one stream.
-        The last panel is filled up with zeros. A `dtype` must hold every value exactly.
+        The last panel is filled up with zeros. An `innermost` axis goes inside the lanes.
+        With `lift`, a constant is packed for every turn of the loops around, and before them.
         """
         _check(load in stage.loads and not load.children, "pack for", stage, "no such plain load")
         _check(load.buffer != stage.buffer, "pack for", stage, "it updates that buffer")
         used = sym.variables(*expr.dims_of(load))
-        others = [a for a in stage.axes if a.name in used and a != axis]
+        others = [a for a in stage.axes if a.name in used and a not in (axis, innermost)]
         outer, inner = [a for a in others if not a.reduce], [a for a in others if a.reduce]
+        if lift:
+            _check(load.buffer.scope == "constant", "pack for", stage, "the source may change")
+            outer = [Axis(name, n) for name, n in self.ranges.items() if name in used] + outer
+            fixed = sym.variables(*(a.extent for a in (*outer, *inner, axis)))
+            _check(fixed.isdisjoint(self.ranges), "pack for", stage, "its size varies")
+        last = [innermost] if innermost else []
         fresh = Names(self.ranges_of(stage)).fresh
         panel = Axis(fresh("%panel"), sym.ceildiv(axis.extent, width))
         lane = Axis(fresh("%lane"), width)
-        axes = [replace(a, reduce=False) for a in (*outer, panel, *inner, lane)]
+        axes = [replace(a, reduce=False) for a in (*outer, panel, *inner, lane, *last)]
         ranges = {**self.ranges, **{a.name: a.extent for a in axes}}
-        buffer = self._new_buffer("packed", dtype or load.dtype, (a.extent for a in axes))
+        buffer = self._new_buffer("packed", load.dtype, (a.extent for a in axes), lift)
         guarded = Load(load.buffer, load.indices, (*load.where, axis.extent - 1 - axis.var))
         value = expr.substitute(guarded, {axis.name: panel.var * width + lane.var}, ranges)
-        store = Store(buffer, tuple(a.var for a in axes), expr.cast(value, buffer.dtype))
+        store = Store(buffer, tuple(a.var for a in axes), value)
         pack = Stage(Block(buffer.name, tuple(axes), store))
         indices = (
             *(a.var for a in outer),
             axis.var // width,
             *(a.var for a in inner),
             axis.var % width,
+            *(a.var for a in last),
         )
-        packed = expr.cast(Load(buffer, indices, ()), load.dtype)
+        packed = Load(buffer, indices, ())
         value = expr.replace_loads(stage.store.value, lambda x: packed if x is load else x)
         stage.store = replace(stage.store, value=value)
-        self.stages.insert(self.stages.index(stage), pack)
+        if lift:
+            self.lifted.append(pack)
+        else:
+            self.stages.insert(self.stages.index(stage), pack)
         return pack
 
     def pad(self, stage: Stage, axis: Axis, multiple: Dim) -> None:

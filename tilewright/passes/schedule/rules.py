@@ -29,6 +29,7 @@ def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
     """Replace each run of consecutive blocks by the loops that `rule` makes of it."""
     allocs = (x.buffer for x in stmt.walk(kernel.body) if isinstance(x, Alloc))
     names = Names(buffer.name for buffer in (*kernel.params, *allocs))
+    lifted: list[Stmt] = []
 
     def run(statements: Sequence[Stmt], others: Sequence[Stmt], ranges: Ranges) -> list[Stmt]:
         blocks = [y for x in statements if isinstance(x, Block) for y in _without_empty_axes(x)]
@@ -39,6 +40,8 @@ def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
         ]
         schedule = Schedule(blocks, private, ranges, names)
         deferred = rule(schedule)
+        for stage in schedule.lifted:
+            lifted.extend([Alloc(stage.buffer), Block(stage.name, tuple(stage.axes), stage.store)])
         return [
             *(Alloc(buffer) for buffer in declared if buffer not in private),
             *lower(schedule, deferred),
@@ -61,4 +64,7 @@ def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
                 result.append(x)
         return tuple(result)
 
-    return replace(kernel, body=visit(kernel.body, {})) if kernel.blocks else kernel
+    if not kernel.blocks:
+        return kernel
+    body = visit(kernel.body, {})
+    return replace(kernel, body=(*lifted, *body))

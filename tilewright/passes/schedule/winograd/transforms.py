@@ -1,0 +1,69 @@
+"""The three transforms of F(n, 3), which gets n outputs of a 3-tap filter from n + 2 products.
+
+The filter is evaluated as a polynomial at n + 1 points and at infinity. The other two transforms
+are the transposes of evaluating at those points and of interpolating from them.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tilewright.dialects.tir import Expr
+from tilewright.dtypes import Array
+
+# Besides 0, the points are these and their negatives, which lets two rows share their sums.
+# Points near 1 on either side keep the rounding error at a third of that of the usual 1 and 2.
+_POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+SIZES = tuple(_POINTS)
+
+
+def _points(size: int) -> list[float]:
+    return [0.0, *(sign * point for point in _POINTS[size] for sign in (1, -1))]
+
+
+def _weighted(terms: Iterable[tuple[float, Expr]]) -> Expr:
+    """A sum of multiples. Those with a factor of 1 go first, so that each of the rest is an FMA."""
+    (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda t: t[0] != 1)
+    total = total if factor == 1 else total * factor
+    for factor, x in rest:
+        total = total + x if factor == 1 else total - x if factor == -1 else total + x * factor
+    return total
+
+
+def filter_matrix(size: int) -> Array:
+    """What each of a 3 × 3 filter's taps adds to each transformed weight: [3, 3, (size + 2)²]."""
+    points = _points(size)
+    rows = [p ** np.arange(3) / np.prod([p - q for q in points if q != p]) for p in points]
+    g = np.array([*rows, [0, 0, 1]])
+    return np.einsum("ai,bj->ijab", g, g).reshape(3, 3, -1)
+
+
+def transform_input(size: int, d: Sequence[Expr]) -> list[Expr]:
+    """Each point's row is the polynomial that has all the other points as its roots."""
+
+    def with_roots(squares: Iterable[float], first: int) -> Expr:
+        """The product of `x * x - square` for each, with `d[first + n]` for the nth power of x."""
+        factors = np.atleast_1d(np.poly(list(squares)))[::-1].tolist()
+        return _weighted(zip(factors, d[first::2], strict=False))
+
+    squares = [point * point for point in _POINTS[size]]
+    rows = [with_roots(squares, 0)]
+    for point in _points(size)[1:]:
+        others = [square for square in squares if square != point * point]
+        rows.append(_weighted([(1, with_roots(others, 2)), (point, with_roots(others, 1))]))
+    return [*rows, with_roots(squares, 1)]
+
+
+def transform_output(size: int, m: Sequence[Expr]) -> list[Expr]:
+    """Output n sums each point's product times the nth power of the point."""
+    pairs = list(zip(_POINTS[size], m[1::2], m[2::2], strict=False))
+    return [
+        _weighted(
+            [
+                (n == 0, m[0]),
+                (n == size - 1, m[-1]),
+                *((point**n, a - b if n % 2 else a + b) for point, a, b in pairs),
+            ]
+        )
+        for n in range(size)
+    ]
