@@ -7,9 +7,17 @@ from tilewright import dtypes
 from tilewright.errors import Error
 from tilewright.runtime.cpus import CPUS, FEATURES, IMPLIED, host_cpu, host_l2_bytes
 from tilewright.runtime.features import host_architecture
+from tilewright.runtime.threads import num_threads
 
 _CPU_OPTIONS = (
-    *("mcpu", "mattr", "mtriple", "jit", "num-cores", "vector-width", "l2-cache-kb", "winograd"),
+    "mcpu",
+    "mattr",
+    "mtriple",
+    "jit",
+    "num-cores",
+    "vector-width",
+    "l2-cache-kb",
+    "winograd",
 )
 _OPTIONS = {"llvm": _CPU_OPTIONS, "cpu": _CPU_OPTIONS, "cuda": ("arch", "host", "num-cores")}
 # The multiprocessors of a typical GPU of an architecture, for telling when a grid is too small.
@@ -131,16 +139,7 @@ def parse_target(text: str) -> Target:
         jit=_choice(text, "JIT", options.get("jit", "orcjit"), ("orcjit", "mcjit")),
         vector_bytes=int(bits) // 8,
         registers=32 if architecture == "aarch64" or bits == "512" else 16,
-        _CPU_OPTIONS=(
-            *(
-                "mcpu",
-                "mattr",
-                "mtriple",
-                "jit",
-                "num-cores",
-                "vector-width",
-                "l2-cache-kb",
-                "winograd",
-            ),
-        ),
+        l2_bytes=_positive(text, options, "l2-cache-kb", l2_bytes >> 10) << 10,
+        cores=_positive(text, options, "num-cores", num_threads() if native else 4),
+        winograd=_choice(text, "-winograd", options.get("winograd", "on"), ("on", "off")) == "on",
     )
