@@ -53,6 +53,9 @@ def make_model(
     opsets = [helper.make_opsetid("", opset)]
     # Before version 4, every initializer had to be an input too.
     version = max(4, helper.find_min_ir_version_for(opsets))
+    opsets += [
+        helper.make_opsetid(domain, 1) for domain in sorted({x.domain for x in nodes} - {""})
+    ]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=version)
     return onnx.shape_inference.infer_shapes(model)
 

@@ -20,7 +20,9 @@ def current_page() -> str:
     for name, convert in sorted(OPERATORS.items()):
         package, _, file = getattr(convert, "func", convert).__module__.rpartition(".")
         if package.startswith(frontend.__name__):  # Others are custom operators.
-            families[file.replace("_", " ").capitalize()].append(f"`{name}`")
+            domain, _, op_type = name.rpartition(".")
+            family = f"`{domain}`" if domain else file.replace("_", " ").capitalize()
+            families[family].append(f"`{op_type}`")
     rows = "".join(f"| {key} | {' '.join(names)} |\n" for key, names in sorted(families.items()))
     page, found = _TABLE.subn(rows, PAGE.read_text())
     assert found == 1, f"{PAGE} must have one table of operators"

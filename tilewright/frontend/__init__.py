@@ -11,6 +11,7 @@ from tilewright.frontend import (
     functions,
     indexing,
     linear,
+    microsoft,
     quantized,
     reductions,
     resize,

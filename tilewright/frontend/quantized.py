@@ -13,6 +13,7 @@ from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr
+from tilewright.frontend.bit_fields import widened
 from tilewright.frontend.linear import matmul
 from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import Node, Value, operator
@@ -102,7 +103,8 @@ def quantize_linear(n: Node, x: Value, scale: Value, zero: Value | None = None) 
 
 @operator("DequantizeLinear")
 def dequantize_linear(n: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    zero = zero and _spread(n, zero, x, "the zero point")
+    x = widened(n, x)
+    zero = zero and _spread(n, widened(n, zero), x, "the zero point")
     y = dequantized(n, x, _spread(n, scale, x, "the scale"), zero)
     return n.cast(y, _typed_by(n, "output_dtype", dtype_of(scale)))
 

@@ -56,7 +56,7 @@ def test_pooling_and_views_between_pairs_stay_bytes(scale, pooled):
     g.check()
 
 
-@pytest.mark.parametrize("form", ["QDQ"])
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_network_from_the_static_quantizer(form, tmp_path):
     from onnxruntime import quantization
 

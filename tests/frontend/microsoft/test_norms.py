@@ -1,0 +1,61 @@
+import numpy as np
+
+from tests.frontend.graphs import fails_and_recovers
+from tests.frontend.microsoft.graphs import Microsoft, i32
+from tests.models import normal
+
+GAMMA, BETA, BIAS = (normal(20, seed=seed) for seed in range(3))
+
+
+def test_skip_and_simplified_norms(check):
+    g = Microsoft(x=(2, "s", 20), skip=(2, "s", 20), shared=("s", 20))
+    g.outputs = [
+        *g("SkipLayerNormalization", "x", "skip", GAMMA, BETA, BIAS, results=4),
+        g("SkipLayerNormalization", "x", "shared", GAMMA, epsilon=0.1),
+        *g("SkipSimplifiedLayerNormalization", "x", "skip", GAMMA, BIAS, results=4),
+        *g("SimplifiedLayerNormalization", "x", GAMMA, epsilon=0.1, domain="", results=2),
+    ]
+    check(g, g.feed(s=3), g.feed(s=1))
+
+
+def test_embedding_norm(check):
+    g = Microsoft(**dict.fromkeys(("ids", "kinds", "mask"), ("int32", ("b", "s"))))
+    g.inputs["at"] = "int32", (1, "s")
+    words, places, kinds = (normal(rows, 20) for rows in (11, 4, 2))
+    g(
+        "EmbedLayerNormalization",
+        "ids",
+        "kinds",
+        words,
+        places,
+        kinds,
+        GAMMA,
+        BETA,
+        "mask",
+        results=3,
+    )
+    g(
+        "EmbedLayerNormalization",
+        "ids",
+        None,
+        words,
+        places,
+        None,
+        GAMMA,
+        BETA,
+        None,
+        "at",
+        results=2,
+    )
+    mask = i32([1, 1, 1], [1, 0, 0])
+    good = {
+        "ids": i32([3, 10, 0], [7, 1, 1]),
+        "kinds": 1 - mask,
+        "mask": mask,
+        "at": i32([3, 0, 1]),
+    }
+    lib = check(g, good)
+    if not lib.artifact.machine.gpu:
+        longer = {name: np.tile(x, 2) for name, x in good.items()}
+        fails_and_recovers(lib, good, "index 11 is out of range", ids=good["ids"] + 1)
+        fails_and_recovers(lib, good, "6 tokens exceed the 4 places", **longer)
