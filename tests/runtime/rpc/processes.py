@@ -8,8 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import tilewright as tw
+from tilewright.runtime.rpc.listener import Listener
+from tilewright.runtime.rpc.settings import Settings
 
 ROOT = Path(__file__).parents[3]
 FAR_SIDE = "tests.runtime.rpc.far_side"
@@ -17,6 +20,14 @@ FAR_SIDE = "tests.runtime.rpc.far_side"
 
 def start_server(**options) -> tw.rpc.Server:
     return tw.rpc.Server("127.0.0.1", imports=[FAR_SIDE], **options)
+
+
+@contextmanager
+def listening(**options) -> Iterator[SimpleNamespace]:
+    """A server in this process, where a test's patches reach it."""
+    settings = Settings(imports=(FAR_SIDE,), **options)
+    with Listener(settings) as listener:
+        yield SimpleNamespace(host=settings.host, port=listener.port, token=settings.token)
 
 
 def connect(server: tw.rpc.Server, **options) -> tw.rpc.Session:

@@ -7,7 +7,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +18,7 @@ from tests.runtime.rpc import processes
 from tests.runtime.rpc.processes import (
     Traces,
     connect,
+    listening,
     python,
     start_server,
     wait_until,
@@ -81,7 +81,7 @@ def test_a_kernel_that_hangs_is_killed_while_others_are_served(server, remote, c
 
 
 def test_a_client_cannot_outwait_the_servers_limit():
-    with start_server(timeout=0.2) as server:
+    with listening(timeout=0.2) as server:
         pause = connect(server, timeout=1000).get_function("test.pause")
         with pytest.raises(tw.Error, match=r"over 0.2 s.*server's --timeout"):
             pause()
@@ -169,7 +169,7 @@ def test_a_client_that_falls_silent_leaves_nothing(counter, monkeypatch):
     for option in transport.KEEPALIVE:
         if option.endswith("_ms"):
             monkeypatch.setitem(transport.KEEPALIVE, option, 2000)
-    with start_server() as server, python(CLIENT, server.port, server.token, counter) as client:
+    with listening() as server, python(CLIENT, server.port, server.token, counter) as client:
         traces = traces_of(client)
         client.send_signal(signal.SIGSTOP)
         traces.wait_until_gone()
@@ -177,26 +177,28 @@ def test_a_client_that_falls_silent_leaves_nothing(counter, monkeypatch):
 
 SERVER = f"""
 server = tw.rpc.Server(imports=["{processes.FAR_SIDE}"])
-print(server.port, server.token, *{{"onnx", "xdsl"}} & sys.modules.keys(), flush=True)
+print(server.pid, server.port, server.token, *{{"onnx", "xdsl"}} & sys.modules.keys(), flush=True)
 input()
 """
 
 
-@pytest.mark.parametrize("how", [slow("exits"), "is killed"])
+@pytest.mark.parametrize("how", [slow("owner exits"), slow("owner is killed"), "is killed"])
 def test_a_server_that_vanishes_in_a_call_leaves_nothing(counter, how):
-    with ThreadPoolExecutor() as pool, python(SERVER) as server:
-        port, token = server.stdout.readline().split()
-        victim = connect(SimpleNamespace(host="127.0.0.1", port=int(port), token=token))
+    with ThreadPoolExecutor() as pool, python(SERVER) as owner:
+        pid, port, token = owner.stdout.readline().split()
+        victim = tw.rpc.connect("127.0.0.1", int(port), token)
         traces, lib = Traces.of(victim), loaded(victim, counter)
         call = pool.submit(lib.run, FOREVER)
         wait_until_busy(traces.pid)
-        if how == "exits":
-            server.communicate("\n", timeout=60)
-            assert server.returncode == 0
-        server.kill()
+        if how == "owner exits":
+            owner.communicate("\n", timeout=60)
+            assert owner.returncode == 0
+        else:
+            os.kill(int(pid) if how == "is killed" else owner.pid, signal.SIGKILL)
         with pytest.raises(tw.Error, match="the server has stopped"):
             call.result()
     traces.wait_until_gone()
+    wait_until(lambda: not processes.is_running(int(pid)))
 
 
 def test_terminate_ends_every_session():
@@ -225,23 +227,29 @@ def test_threads_share_a_session(remote):
 
 FORKING = """
 import os
+
+def in_child(*actions):
+    if not os.fork():
+        for action in actions:
+            try:
+                print(action(), flush=True)
+            except tw.Error as error:
+                print(error, flush=True)
+        os._exit(0)
+    assert os.wait()[1] == 0
+
 server = tw.rpc.Server()
-remote = tw.rpc.connect(server.host, server.port, server.token)
-tensor = tw.tensor([1, 2], remote.cpu())
-if not os.fork():
-    try:
-        tensor.numpy()
-    except tw.Error as error:
-        print(error, flush=True)
-    remote.close()
-    server.terminate()
-    os._exit(0)
-print(os.wait()[1], tensor.numpy())
+make = lambda: tw.tensor([1, 2], tw.rpc.connect(server.host, server.port, server.token).cpu())
+in_child(lambda: make().numpy())
+tensor = make()
+in_child(tensor.numpy, make, server.terminate)
+print(tensor.numpy())
 """
 
 
-def test_a_forked_child_neither_uses_nor_harms_a_session():
+def test_a_forked_child_may_connect_unless_a_session_was_open():
     with python(FORKING) as process:
-        child, parent = process.communicate(timeout=60)[0].splitlines()
-    assert "a forked child cannot use" in child
-    assert parent == "0 [1 2]"
+        before, use, again, _, parent = process.communicate(timeout=60)[0].splitlines()
+    assert before == parent == "[1 2]"
+    assert "a forked child cannot use" in use
+    assert "forked while a session was open" in again

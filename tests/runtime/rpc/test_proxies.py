@@ -11,7 +11,7 @@ import pytest
 import tilewright as tw
 from tests.conftest import require_tool
 from tests.models import assert_close, normal, reference
-from tests.runtime.rpc.processes import connect
+from tests.runtime.rpc.processes import connect, listening
 from tests.runtime.samples import IMAGE, arithmetic, lookup, network, network_model, nonzero
 from tests.test_build import ADD
 from tilewright import dtypes
@@ -20,9 +20,9 @@ FEEDS = {"image": normal(*IMAGE)}
 
 
 @pytest.fixture(scope="module")
-def gpu_remote(server):
-    """Only a worker that starts during a cuda test has the simulator."""
-    with connect(server) as session:
+def gpu_remote():
+    """Only a process that starts during a cuda test has the simulator."""
+    with listening() as server, connect(server) as session:
         yield session
 
 

@@ -3,23 +3,25 @@
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
 import tilewright as tw
 from tests.conftest import require_tool
-from tests.runtime.rpc.processes import connect, start_server
+from tests.runtime.rpc.processes import connect, listening, start_server
+from tilewright.runtime.rpc import listener, transport
 from tilewright.runtime.rpc import server as server_module
-from tilewright.runtime.rpc import transport
 
 ELSEWHERE = ["0.0.0.0", "::", "192.0.2.1", "2001:db8::1", "board.invalid", "127.0.0.1.invalid"]
 
 
 @pytest.fixture
 def fake_grpc(monkeypatch):
+    """With this, nothing can listen or connect, in this process or in a new one."""
     fake = mock.MagicMock()
-    fake.server.return_value.add_insecure_port.return_value = 7
+    monkeypatch.setattr(server_module, "start_python", fake.start_python)
     monkeypatch.setattr(transport, "import_grpc", lambda: fake)
     return fake
 
@@ -45,22 +47,25 @@ def test_another_address_needs_tls_or_consent(fake_grpc, keys, host):
         tw.rpc.connect(host, 9090, token="secret")
     assert not fake_grpc.mock_calls
 
-    listener = fake_grpc.server.return_value
-    tw.rpc.Server(host, certificate=keys[0][0], private_key=keys[0][1]).terminate()
-    assert (listener.add_secure_port.call_count, listener.add_insecure_port.call_count) == (1, 0)
-    tw.rpc.Server(host, 7, insecure=True).terminate()
-    listener.add_insecure_port.assert_called_once_with(
-        f"[{host}]:7" if ":" in host else f"{host}:7"
-    )
+    ports = fake_grpc.server.return_value
+    with listening(host=host, certificate=keys[0][0], private_key=keys[0][1]):
+        assert (ports.add_secure_port.call_count, ports.add_insecure_port.call_count) == (1, 0)
+    with listening(host=host, port=7, insecure=True):
+        ports.add_insecure_port.assert_called_with(f"[{host}]:7" if ":" in host else f"{host}:7")
 
 
-def test_the_default_is_loopback_and_a_new_token(fake_grpc):
-    with tw.rpc.Server() as first, tw.rpc.Server("::1") as second, tw.rpc.Server("localhost"):
-        assert first.token != second.token
-        assert len(first.token) >= 32
-        assert first.token not in repr(first)
-    bound = [call.args[0] for call in fake_grpc.server().add_insecure_port.call_args_list]
-    assert bound == ["127.0.0.1:0", "[::1]:0", "localhost:0"]
+@pytest.mark.parametrize("host", ["::1", "localhost", "127.8.9.10"])
+def test_loopback_has_other_spellings(fake_grpc, host):
+    with listening(host=host):
+        fake_grpc.server().add_insecure_port.assert_called_once()
+
+
+def test_the_default_is_loopback_and_a_new_token(server):
+    with tw.rpc.Server() as second:
+        assert second.host == "127.0.0.1"
+        assert second.token != server.token
+        assert len(second.token) >= 32
+        assert second.token not in repr(second) + Path(f"/proc/{second.pid}/cmdline").read_text()
 
 
 @pytest.mark.parametrize(
@@ -86,8 +91,15 @@ def test_bad_settings_are_refused(fake_grpc, options, text):
     assert not fake_grpc.mock_calls
 
 
-def test_no_worker_starts_without_the_token(server, grpc, monkeypatch):
-    monkeypatch.setattr(server_module, "WorkerProcess", started := mock.Mock())
+@pytest.fixture
+def nearby():
+    with listening() as server:
+        yield server
+
+
+def test_no_worker_starts_without_the_token(nearby, grpc, monkeypatch):
+    server = nearby
+    monkeypatch.setattr(listener, "WorkerProcess", started := mock.Mock())
     monkeypatch.delenv("TILEWRIGHT_RPC_TOKEN", raising=False)
     for token in ("wröng", server.token[:-1], server.token + "0"):
         with pytest.raises(tw.Error, match="the token is wrong"):
@@ -142,7 +154,7 @@ def test_an_absent_or_different_server_is_reported(server, monkeypatch):
 
 
 def test_a_full_server_admits_a_client_when_one_leaves():
-    with start_server(max_clients=1) as server:
+    with listening(max_clients=1) as server:
         with connect(server), pytest.raises(tw.Error, match="limit of 1 clients"):
             connect(server)
         with connect(server) as remote:
@@ -155,9 +167,9 @@ def test_a_failed_import_is_reported():
         connect(server)
 
 
-def test_only_a_real_connection_needs_grpc(monkeypatch):
+def test_only_a_real_connection_needs_grpc(server, monkeypatch):
     monkeypatch.setitem(sys.modules, "grpc", None)
     with pytest.raises(tw.Error, match="install the rpc extra"):
-        tw.rpc.Server()
+        tw.rpc.connect("127.0.0.1", server.port, server.token)
     with tw.rpc.LocalSession() as session:
         assert session.cpu() == tw.cpu()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tests.runtime.rpc.processes import connect, start_server
+from tests.runtime.rpc.processes import connect, listening
 from tests.runtime.samples import arithmetic
 from tilewright.runtime.rpc.uploads import Uploads
 
@@ -63,22 +63,30 @@ def test_a_folder_replaces_its_namesake_whole(session, tmp_path):
     assert files == {"new": "old", "sub/empty": ""}
 
 
-def test_a_large_file_streams(remote, tmp_path):
-    data = np.random.default_rng(0).bytes(60_000_001)
+def peak_bytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
+
+def test_a_large_file_streams(server, tmp_path):
+    data = np.random.default_rng(0).bytes(100_000_001)
     (tmp_path / "large").write_bytes(data)
-    tracemalloc.start()  # It sees the client and the server, which are both in this process.
-    try:
-        there = Path(remote.upload(tmp_path / "large"))
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert there.read_bytes() == data
-    assert peak < len(data) / 2
-    remote.remove("large")
+    with connect(server) as remote:
+        pids = server.pid, remote.get_function("test.pid")()
+        before = [peak_bytes(pid) for pid in pids]
+        tracemalloc.start()
+        try:
+            there = Path(remote.upload(tmp_path / "large"))
+            _, client = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert there.read_bytes() == data
+        growth = [peak_bytes(pid) - earlier for pid, earlier in zip(pids, before)]
+    assert max(client, *growth) < len(data) / 2
+    (tmp_path / "large").unlink()
 
 
 def test_each_session_has_its_own_folder_and_limit():
-    with start_server(max_upload_mb=0.001) as server, connect(server) as a, connect(server) as b:
+    with listening(max_upload_mb=0.001) as server, connect(server) as a, connect(server) as b:
         there = a.upload(bytes(600), "one")
         a.upload(bytes(1000), "one")  # What it replaces does not count.
         with pytest.raises(tw.Error, match="1,000 already there are over the server's limit"):

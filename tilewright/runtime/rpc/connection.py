@@ -13,11 +13,19 @@ from tilewright.runtime.rpc import transport, wire
 
 _Outbox = SimpleQueue[Sequence[wire.Piece] | None]
 
+_open: dict[_Outbox, int] = {}
+"""For each connection that has not ended, the process that made it."""
+
 
 class Connection:
     """Exchanges take turns. One that fails has lost its place, and so ends the connection."""
 
     def __init__(self, address: str, token: bytes, certificate: bytes | None) -> None:
+        if set(_open.values()) - {os.getpid()}:
+            raise Error(
+                "this process was forked while a session was open, which gRPC does not survive; "
+                "connect after the fork, or use multiprocessing's 'spawn' start method"
+            )
         self.address = address
         self._grpc = grpc = transport.import_grpc()
         options = [
@@ -35,18 +43,19 @@ class Connection:
             _outgoing(self._outbox), metadata=[(transport.TOKEN_KEY, token)]
         )
         # The collector may run this on one of gRPC's own threads, where it must not wait.
-        self._end_requests = weakref.finalize(self, self._outbox.put, None)
+        self._end_requests = weakref.finalize(self, _finish, self._outbox)
         self._unread = memoryview(b"")
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self._ended = ""
+        _open[self._outbox] = self._pid
 
     def exchange(
         self, what: str, request: Sequence[wire.Piece] | None, resolve: Callable[..., object]
     ) -> Any:
         """Send a message, if any, and read one. `what` names it in errors."""
         if os.getpid() != self._pid:
-            raise Error("a forked child cannot use its parent's session; connect in a new process")
+            raise Error("a forked child cannot use its parent's session; connect after the fork")
         with self._lock:
             if self._ended:
                 raise Error(f"the session with {self.address} has ended: {self._ended}")
@@ -100,6 +109,11 @@ class Connection:
             f"no server answers there ({details}); start one with `tilewright serve`, and pass a "
             "certificate just if it has one"
         )
+
+
+def _finish(outbox: _Outbox) -> None:
+    outbox.put(None)
+    del _open[outbox]
 
 
 def _outgoing(outbox: _Outbox) -> Iterator[bytes]:

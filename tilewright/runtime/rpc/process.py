@@ -15,28 +15,40 @@ from pathlib import Path
 from tilewright.runtime.rpc.wire import CHUNK, HEADER
 
 
+def start_python(
+    module: str, *arguments: str, **environment: str
+) -> tuple[socket.socket, subprocess.Popen[bytes]]:
+    """A new interpreter, since neither gRPC nor CUDA survives a fork, and a socket to it.
+
+    It finds the same packages as this one, and gets its end's number as its first argument.
+    """
+    ours, theirs = socket.socketpair()
+    search_path = os.pathsep.join(map(os.path.abspath, sys.path))
+    with theirs:
+        return ours, subprocess.Popen(
+            [sys.executable, "-P", "-m", module, str(theirs.fileno()), *arguments],
+            env=os.environ | {"PYTHONPATH": search_path} | environment,
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+
+
 class WorkerProcess:
     """It has a folder and a process group of its own, so that `stop` can end all that it made."""
 
     def __init__(self, upload_limit: int, imports: Sequence[str]) -> None:
         self._lock = threading.Lock()
-        self._socket, theirs = socket.socketpair()
-        with theirs, contextlib.ExitStack() as undo:
-            undo.callback(self._socket.close)
-            self._root = Path(tempfile.mkdtemp(prefix="tilewright-rpc-")).resolve()
-            undo.callback(shutil.rmtree, self._root)
-            (self._root / "tmp").mkdir()
-            # A new interpreter, since neither gRPC nor CUDA survives a fork.
-            command = [sys.executable, "-P", "-m", f"{__package__}.worker", str(theirs.fileno())]
-            search_path = os.pathsep.join(map(os.path.abspath, sys.path))
-            self._process = subprocess.Popen(
-                [*command, self._root, str(upload_limit), *imports],
-                env=os.environ | {"PYTHONPATH": search_path, "TMPDIR": str(self._root / "tmp")},
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
+        self._root = Path(tempfile.mkdtemp(prefix="tilewright-rpc-")).resolve()
+        try:
+            (scratch := self._root / "tmp").mkdir()
+            arguments = (str(self._root), str(upload_limit), *imports)
+            self._socket, self._process = start_python(
+                f"{__package__}.worker", *arguments, TMPDIR=str(scratch)
             )
-            undo.pop_all()
+        except BaseException:
+            shutil.rmtree(self._root, ignore_errors=True)
+            raise
         self.pid = self._process.pid
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHUNK)  # Fewer wake-ups.
 

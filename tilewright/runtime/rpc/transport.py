@@ -28,6 +28,7 @@ KEEPALIVE = {
 
 
 def import_grpc() -> Any:
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Or it reports every goodbye on stderr.
     try:
         return importlib.import_module("grpc")
     except ImportError as error:
