@@ -22,13 +22,13 @@ def per_channel(n: Node, values: Value, x: Value, what: str) -> Value:
     return n.reshape(n.conform(values, [channels], what), (channels, *[1] * len(spatial)))
 
 
-def _window(n: Node, x: Value, size: Sequence[Dim]) -> dict[str, Any]:
+def window_of(n: Node, shape: Sequence[Dim], size: Sequence[Dim]) -> dict[str, Any]:
     """The strides, dilations and pads that a node asks for."""
-    spatial, rank = shape_of(x)[2:], len(size)
+    spatial, rank = shape[2:], len(size)
     strides, dilations = n.attr("strides", [1] * rank), n.attr("dilations", [1] * rank)
     pads: Sequence[Dim] = n.attr("pads", [0] * 2 * rank)
     if {len(spatial), len(strides), len(dilations), len(pads) / 2} != {rank} or not rank:
-        n.fail(f"its window does not suit an input of rank {len(shape_of(x))}")
+        n.fail(f"its window does not suit an input of rank {len(shape)}")
     if min(*strides, *dilations) < 1 or not all(map(sym.nonnegative, pads)):
         n.fail("strides and dilations must be positive, and pads must not be negative")
     reach = [(k - 1) * d + 1 for k, d in zip(size, dilations, strict=True)]
@@ -42,7 +42,7 @@ def _window(n: Node, x: Value, size: Sequence[Dim]) -> dict[str, Any]:
     return {"strides": strides, "dilations": dilations, "pads": pads}
 
 
-def _check_fits(n: Node, x: Value, size: Sequence[Dim], window: dict[str, Any]) -> None:
+def check_fits(n: Node, x: Value, size: Sequence[Dim], window: dict[str, Any]) -> None:
     for axis, (extent, k, d) in enumerate(
         zip(shape_of(x)[2:], size, window["dilations"], strict=True)
     ):
@@ -59,8 +59,8 @@ def _check_fits(n: Node, x: Value, size: Sequence[Dim], window: dict[str, Any]) 
 @operator("Conv")
 def conv(n: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     size, groups = shape_of(w)[2:], n.attr("group", 1)
-    window = _window(n, x, size)
-    _check_fits(n, x, size, window)
+    window = window_of(n, shape_of(x), size)
+    check_fits(n, x, size, window)
     x = n.conform(x, replaced(shape_of(x), 1, shape_of(w)[1] * groups), "the input")
     y = n.emit(relax.ConvOp, x, w, groups=groups, **window)
     return y if bias is None else n.apply("add", y, per_channel(n, bias, y, "the bias"))
@@ -85,7 +85,7 @@ def _transposed_extents(
 @operator("ConvTranspose")
 def conv_transpose(n: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     (channels, _, *size), groups = shape_of(w), n.attr("group", 1)
-    window = _window(n, x, size)
+    window = window_of(n, shape_of(x), size)
     n.check(sym.equal(channels % groups, 0), "cannot split ", channels, f" channels {groups} ways")
     x, strides = n.conform(x, replaced(shape_of(x), 1, channels), "the input"), window["strides"]
     cropped, extents = _transposed_extents(n, x, size, window)
@@ -117,7 +117,7 @@ def _with_overhang(
 
 def _pool(n: Node, x: Value, combiner: str, size: Sequence[int], window: dict[str, Any]) -> Value:
     window = _with_overhang(n, x, size, window)
-    _check_fits(n, x, size, window)
+    check_fits(n, x, size, window)
     return n.emit(relax.PoolOp, x, size=size, combiner=combiner, **window)
 
 
@@ -149,7 +149,7 @@ def _pool_indices(n: Node, x: Value, peaks: Value, size: Sequence[int], window: 
 @operator("MaxPool")
 def max_pool(n: Node, x: Value) -> list[Value]:
     size = n.attr("kernel_shape")
-    window = _window(n, x, size)
+    window = window_of(n, shape_of(x), size)
     peaks = _pool(n, x, "max", size, window)
     if not n.wants(1):
         return [peaks]
@@ -160,7 +160,7 @@ def max_pool(n: Node, x: Value) -> list[Value]:
 @in_float32
 def average_pool(n: Node, x: Value) -> Value:
     size = n.attr("kernel_shape")
-    window = _window(n, x, size)
+    window = window_of(n, shape_of(x), size)
     total, pads = _pool(n, x, "add", size, window), window["pads"]
     padding_counts = n.attr("count_include_pad", 0)
     if not n.attr("ceil_mode", 0) and (padding_counts or set(pads) == {0}):
@@ -189,7 +189,7 @@ def average_pool(n: Node, x: Value) -> Value:
 @in_float32
 def lp_pool(n: Node, x: Value) -> Value:
     size, p = n.attr("kernel_shape"), n.attr("p", 2)
-    total = _pool(n, n.apply("pow", n.apply("abs", x), p), "add", size, _window(n, x, size))
+    total = _pool(n, n.apply("pow", n.apply("abs", x), p), "add", size, window_of(n, shape_of(x), size))
     return n.apply("pow", total, 1 / p)
 
 
