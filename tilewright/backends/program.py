@@ -79,6 +79,7 @@ class _Writer:
         slots = (op.options["slot"] for op in module.walk() if isinstance(op, vm.AllocStorageOp))
         self.storages: int = max(slots, default=-1) + 1
         self.output_names: Sequence[str] = ()
+        self.draw_slot: int | None = None
 
     def error(self, *pieces: str) -> int:
         return self.errors.setdefault(pieces, len(self.errors))
@@ -206,6 +207,11 @@ class _Writer:
                         plain_expr(tensor_of(op.source).nbytes),
                     )
                 ]
+            case vm.DrawOp():
+                if self.draw_slot is None:
+                    self.draw_slot, self.storages = self.storages, self.storages + 1
+                error = self.error(f"{node}cannot allocate ", " bytes to count random draws")
+                return [p.Draw(self.views[op.target], self.draw_slot, error)]
             case vm.CallOp():
                 return [self.call(op)]
             case vm.IfOp():

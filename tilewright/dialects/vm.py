@@ -162,6 +162,14 @@ class CopyOp(PlainOp):
 
 
 @irdl_op_definition
+class DrawOp(PlainOp):
+    """Fills a tensor with the result of a `relax.draw`."""
+
+    name = "vm.draw"
+    target = operand_def(TensorType(structure.DRAWN))
+
+
+@irdl_op_definition
 class IfOp(PlainOp):
     name = "vm.if"
     condition = prop_def(DimAttr)
@@ -182,7 +190,7 @@ VM = Dialect(
     "vm",
     [
         *(FuncOp, ReturnOp, ConstantOp, MatchCastOp, LetOp, CheckOp, CallOp, CopyOp, IfOp, WhileOp),
-        *(AllocTensorOp, AllocOutputOp, AllocStorageOp, ViewStorageOp, ReshapeTensorOp),
+        *(AllocTensorOp, AllocOutputOp, AllocStorageOp, ViewStorageOp, ReshapeTensorOp, DrawOp),
     ],
     [StorageType],
 )

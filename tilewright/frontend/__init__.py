@@ -18,6 +18,7 @@ from tilewright.frontend import (
     ngrams,
     patches,
     quantized,
+    randomness,
     recurrent,
     reductions,
     regions,

@@ -93,7 +93,7 @@ def _body(n: Node, index: Dim, initial: Sequence[Value], turn: _Turn) -> Block:
         opened |= changed
 
 
-def _repeat(n: Node, limit: Dim, initial: Sequence[Value], turn: _Turn) -> Sequence[Value]:
+def repeat_turns(n: Node, limit: Dim, initial: Sequence[Value], turn: _Turn) -> Sequence[Value]:
     outer = n.session.symbols.taken()
     index = n.symbol("turn")
     block = _body(n, index, initial, turn)
@@ -129,7 +129,7 @@ def loop(
         going, *values = _call(n, body, [*given, *carried])
         return n.dim(going, "the body's condition"), values
 
-    return _repeat(n, limit, initial, turn)
+    return repeat_turns(n, limit, initial, turn)
 
 
 def _element(n: Node, x: Value, axis: int, position: Dim) -> Value:
@@ -168,7 +168,7 @@ def _scan_batches(
         results = _scan(n, n.size(length), own, list(ways))
         return 1, [*results[: len(own)], *(_lengthened(n, x, longest) for x in results[len(own) :])]
 
-    return _repeat(n, batch, [], entry)
+    return repeat_turns(n, batch, [], entry)
 
 
 def _lengthened(n: Node, x: Value, length: Dim) -> Value:
@@ -186,7 +186,7 @@ def _scan(
         elements = [_element(n, x, a, length - 1 - index if back else index) for x, a, back in ways]
         return 1, _call(n, n.attr("body"), [*carried, *elements])
 
-    return _repeat(n, length, states, turn)
+    return repeat_turns(n, length, states, turn)
 
 
 @operator("Scan")

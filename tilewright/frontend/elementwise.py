@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from tilewright import dtypes
-from tilewright.dialects.relax import BroadcastToOp, dtype_of, shape_of
+from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.frontend.loading import dtype_name
@@ -212,13 +212,3 @@ def mish(n: Node, x: Value) -> Value:
 @operator("Gelu")
 def gelu(n: Node, x: Value) -> Value:
     return n.apply("gelu" if n.choice("approximate", "none", "tanh") == "none" else "gelu_tanh", x)
-
-
-@operator("Dropout")
-def dropout(
-    n: Node, x: Value, ratio: Value | None = None, training: Value | None = None
-) -> list[Value]:
-    if training is not None and any(n.static(training, "training_mode")):
-        n.fail("training mode is not supported; export the model for inference")
-    kept = n.scalar(1, "bool" if n.opset >= 10 else dtype_of(x))
-    return [x, n.emit(BroadcastToOp, kept, shape=shape_of(x))]

@@ -1,6 +1,7 @@
 """TfIdfVectorizer on integers. Each n-gram is looked up in a sorted table, by bisection."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from tilewright.dtypes import Array
 from tilewright.frontend.node import Node, Value, operator
 
 
-def _tables(n: Node, columns: Array) -> list[Array]:
-    """For each length that counts, rows of an n-gram and then its output column, in order."""
+def _tables(n: Node, total: int) -> list[Array]:
+    """For each length that counts, rows of an n-gram and then its number in the pool, sorted."""
     pool, starts = np.array(n.attr("pool_int64s"), np.int64), n.attr("ngram_counts")
     wanted = range(n.attr("min_gram_length"), n.attr("max_gram_length") + 1)
     if not wanted or wanted.start < 1:
@@ -22,11 +23,11 @@ def _tables(n: Node, columns: Array) -> list[Array]:
     tables, seen = list[Array](), 0
     for length, (start, end) in enumerate(zip(starts, [*starts[1:], len(pool)]), 1):
         count, rest = divmod(end - start, length)
-        if rest or not 0 <= start <= end <= len(pool) or seen + count > len(columns):
+        if rest or not 0 <= start <= end <= len(pool) or seen + count > total:
             n.fail("ngram_counts does not suit pool_int64s and ngram_indexes")
         if count and length in wanted:
             table = np.column_stack(
-                [pool[start:end].reshape(count, length), columns[seen:][:count]]
+                [pool[start:end].reshape(count, length), seen + np.arange(count)]
             )
             tables.append(table[np.lexsort(table.T[::-1])])
         seen += count
@@ -47,7 +48,9 @@ def _find(k: KernelBuilder, table: Buffer, gram: Sequence[Expr]) -> Expr:
     return found[()]
 
 
-def _count(k: KernelBuilder, out: Buffer, x: Buffer, row: Dim, table: Buffer, skips: int) -> None:
+@contextmanager
+def _each_match(k: KernelBuilder, x: Buffer, row: Dim, table: Buffer, skips: int) -> Generator[Expr]:
+    """A loop over a row's n-grams that are in the table. It gives their numbers."""
     length, tokens = sym.constant_term(table.shape[1]) - 1, x.shape[1]
     with (
         k.loop("skip", sym.minimum(skips + 1 if length > 1 else 1, tokens)) as skip,
@@ -58,7 +61,7 @@ def _count(k: KernelBuilder, out: Buffer, x: Buffer, row: Dim, table: Buffer, sk
         for position, token in enumerate(gram):
             same &= expr.apply("eq", table[found, position], token)
         with k.when(same):
-            k.store(out, at := (row, table[found, length]), out[at] + 1)
+            yield table[found, length]
 
 
 @operator("TfIdfVectorizer")
@@ -68,23 +71,20 @@ def tf_idf(n: Node, x: Value) -> Value:
     columns, skips = np.array(n.attr("ngram_indexes"), np.int64), n.attr("max_skip_count")
     if not columns.size or columns.min() < 0 or skips < 0:
         n.fail("it needs ngram_indexes, and they and max_skip_count must not be negative")
-    x, width, mode = (
-        n.with_rank(x, 2),
-        int(columns.max()) + 1,
-        n.choice("mode", "TF", "IDF", "TFIDF"),
-    )
+    mode, weights = n.choice("mode", "TF", "IDF", "TFIDF"), n.attr("weights", [])
+    weights = np.array(weights if weights and mode != "TF" else [1] * len(columns), np.float32)
+    if len(weights) != len(columns):
+        n.fail(f"it has {len(weights)} weights for {len(columns)} n-grams")
 
-    def define(k: KernelBuilder, out: Buffer, x: Buffer, *tables: Buffer) -> None:
+    def define(k: KernelBuilder, out: Buffer, x: Buffer, columns: Buffer, weights: Buffer, *tables: Buffer) -> None:
         k.block(out, lambda *_: expr.index(0))
         with k.loop("row", x.shape[0], "parallel") as row:
             for table in tables:
-                _count(k, out, x, row, table, skips)
+                with _each_match(k, x, row, table, skips) as number:
+                    at = row, columns[number]
+                    k.store(out, at, weights[number] if mode == "IDF" else out[at] + weights[number])
 
-    result = Tensor((shape_of(x)[0], width), "float32")
-    (y,) = n.kernel([result], define, x, *map(n.constant, _tables(n, columns)))
-    y = n.apply("min", y, 1) if mode == "IDF" else y
-    if mode != "TF" and (weights := n.attr("weights", [])):
-        # ONNX's reference and ONNX Runtime both take them by output column.
-        weights = n.constant(np.array(weights[:width], np.float32))
-        y = n.apply("mul", y, n.conform(weights, [width], "the list of weights"))
+    x, width = n.with_rank(x, 2), int(columns.max()) + 1
+    constants = map(n.constant, (columns, weights, *_tables(n, len(columns))))
+    (y,) = n.kernel([Tensor((shape_of(x)[0], width), "float32")], define, x, *constants)
     return n.reshape(y, (*shape[:-1], width))

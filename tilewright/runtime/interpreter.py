@@ -5,6 +5,7 @@ It stands in for the native host program: it takes the same arguments, and leave
 
 import ctypes
 import operator
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -115,6 +116,8 @@ class _Frame:
                 registers[step.register] = self._output(step)
             case vm.Copy(target, source, size):
                 ctypes.memmove(self._address(target), self._address(source), self._value(size))
+            case vm.Draw():
+                self._draw(step)
             case vm.Call():
                 self._call(step)
             case vm.If(condition, then, otherwise):
@@ -149,6 +152,14 @@ class _Frame:
         if data := self._context.support.reserve(storage, size, keep):
             return data
         raise self._failure(error, [size])
+
+    def _draw(self, step: vm.Draw) -> None:
+        first = not self._context.storages[step.slot].data
+        state = self._reserve(step.slot, vm.DRAW_BYTES, True, step.error)
+        if first:
+            _int64(state, 0).value, _int64(state, 1).value = 0, secrets.randbits(63)
+        ctypes.memmove(self._address(step.target), state, vm.DRAW_BYTES)
+        _int64(state, 0).value += 1
 
     def _output(self, step: vm.Output) -> int:
         tensor = _tensor(self._outputs, step.index)

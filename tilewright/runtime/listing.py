@@ -81,6 +81,8 @@ class _Lister:
                 yield f"{register} = output {info.name}: {format_type(info.dtype, shape)}"
             case vm.Copy(target, source):
                 yield f"copy {self._view(source)} -> {self._view(target)}"
+            case vm.Draw(target, slot):
+                yield f"draw from slot {slot} -> {self._view(target)}"
             case vm.Call():
                 yield self._call(step)
             case vm.If(condition, then, otherwise):

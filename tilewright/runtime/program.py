@@ -129,6 +129,22 @@ class Copy:
     size: Expr
 
 
+DRAW_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Write two int64s: how often the context has drawn before, and its own random bits.
+
+    Storage `slot` keeps both. The first draw finds it empty, and gets the bits from the system.
+    If the slot cannot be had, the error's one value is its size.
+    """
+
+    target: View
+    slot: int
+    error: int
+
+
 @dataclass(frozen=True)
 class Call:
     """Run `Program.kernels[kernel]`. Its arguments are the tensors' addresses, then `dims`."""
@@ -158,7 +174,7 @@ class While:
 
 
 Instruction: TypeAlias = (
-    Assign | ReadDim | ReadElement | Check | Reserve | Output | Copy | Call | If | While
+    Assign | ReadDim | ReadElement | Check | Reserve | Output | Copy | Draw | Call | If | While
 )
 
 

@@ -16,6 +16,7 @@ BODY = (
     vm.ReadElement("k", VIEW, 1),
     vm.Reserve("arena", 0, SIZE, True, 0),
     vm.If("k", (vm.Copy(vm.View("register", "arena", 0, "bool", ()), VIEW, 8),), ()),
+    vm.Draw(VIEW, 0, 0),
     vm.While("m", (CALL,)),
 )
 PROLOGUE = (vm.ReadDim("n", 0, 0), vm.Check("n", 0, ("n",)), vm.Output("y", 0, ("n",), 4, 0, 0))

@@ -133,6 +133,21 @@ class _Emitter:
         self.fail_if(b.or_(self.is_zero(data), small), x.error, [x.size])
         self.assign(x.register, data)
 
+    def draw(self, x: p.Draw) -> None:
+        b, size = self.b, t.int64(p.DRAW_BYTES)
+        storages = b.load(self.field("storages"), typ=t.POINTER)
+        first = self.is_zero(self.word(storages, x.slot * _STORAGE_WORDS))
+        address = self.reserve(x.slot, size, keep=True)
+        self.fail_if(self.is_zero(address), x.error, [p.DRAW_BYTES])
+        state = b.inttoptr(address, t.POINTER)
+        with b.if_then(first, likely=False):
+            bits = t.element_pointer(b, state, 1)
+            b.store(t.int64(0), state)
+            b.store(address, bits)  # This stays if the system has no random bits to give.
+            t.call(b, "getentropy", t.I32, bits, t.int64(8))
+        t.call(b, "memmove", t.POINTER, self.pointer(x.target), state, size)
+        b.store(b.add(self.word(state, 0), t.int64(1)), state)
+
     def table(self, kind: ir.Type, items: Sequence[str]) -> ir.Value:
         module, text = self.b.module, ", ".join(f"{kind} {item}" for item in items)
         contents = t.literal(ir.ArrayType(kind, len(items)), f"[{text}]")
@@ -215,6 +230,8 @@ class _Emitter:
                     self.pointer(x.source),
                     self.expr(x.size),
                 )
+            case p.Draw():
+                self.draw(x)
             case p.If():
                 with b.if_else(self.is_zero(self.expr(x.condition))) as arms:
                     for arm, body in zip(arms, (x.otherwise, x.then), strict=True):

@@ -36,6 +36,7 @@ from tilewright.dialects.relax.structure import (
     CallOp,
     CallTirOp,
     CheckOp,
+    DrawOp,
     FuncOp,
     IfOp,
     LetOp,
@@ -61,7 +62,7 @@ RELAX = Dialect(
     "relax",
     [
         *(FuncOp, ReturnOp, CallOp, CallTirOp, IfOp, LoopOp, YieldOp),
-        *(MatchCastOp, LetOp, CheckOp, ConstantOp, ShapeTensorOp, ViewOp),
+        *(MatchCastOp, LetOp, CheckOp, ConstantOp, DrawOp, ShapeTensorOp, ViewOp),
         *(ReshapeOp, TransposeOp, BroadcastToOp, SliceOp, ConcatOp, PadOp, TakeOp),
         *(MatmulOp, ConvOp, PoolOp, ReduceOp, SoftmaxOp, LogSoftmaxOp, LayerNormOp, RmsNormOp),
         *(AttentionOp, RotaryOp, CastOp, *ELEMENTWISE.values()),
@@ -71,9 +72,9 @@ RELAX = Dialect(
 
 __all__ = [
     "ELEMENTWISE", "RELAX", "AttentionOp", "BroadcastToOp", "Builder", "CallOp", "CallTirOp",
-    "CastOp", "CheckOp", "ConcatOp", "ConstantOp", "ConvOp", "ElementwiseOp", "FuncOp", "IfOp",
-    "KernelTable", "LayerNormOp", "LetOp", "LogSoftmaxOp", "LoopOp", "MatchCastOp", "MatmulOp",
-    "PadOp", "PoolOp", "ReduceOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RotaryOp",
+    "CastOp", "CheckOp", "ConcatOp", "ConstantOp", "ConvOp", "DrawOp", "ElementwiseOp", "FuncOp",
+    "IfOp", "KernelTable", "LayerNormOp", "LetOp", "LogSoftmaxOp", "LoopOp", "MatchCastOp",
+    "MatmulOp", "PadOp", "PoolOp", "ReduceOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RotaryOp",
     "ShapeTensorOp", "SliceOp", "SoftmaxOp", "TakeOp", "Tensor", "TensorOp", "TensorType",
     "TransposeOp", "ViewOp", "WhereOp", "WindowOp", "YieldOp", "array_of", "attach_weights",
     "define_kernel", "definition_of", "dtype_of", "erase_unused", "is_dead", "scalar_of",

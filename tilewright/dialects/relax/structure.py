@@ -297,6 +297,22 @@ class Check(PlainOp, ABC):
         require(count <= 8, "a message can show at most 8 values")
 
 
+DRAWN = Tensor((2,), "int64")
+"""How many draws a context has made before, and random bits that it got at the first."""
+
+
+@irdl_op_definition
+class DrawOp(PlainOp):
+    """The one operation whose result changes from run to run. Random numbers are hashes of it."""
+
+    name = "relax.draw"
+    result = result_def(TensorType(DRAWN))
+
+    @classmethod
+    def of(cls) -> Self:
+        return cls.make((), [TensorType(DRAWN)])
+
+
 @irdl_op_definition
 class MatchCastOp(MatchCast):
     name = "relax.match_cast"

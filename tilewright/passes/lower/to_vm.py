@@ -121,6 +121,9 @@ class _Lowering:
             if isinstance(op, relax.CallTirOp):
                 results = [self.allocate(result) for result in op.outputs]
                 self.add(vm.CallOp, operands + results, **op.options)
+            elif isinstance(op, relax.DrawOp):
+                results = [self.allocate(op.result)]
+                self.add(vm.DrawOp, results)
             elif isinstance(op, relax.IfOp):
                 results = self.branch(op)
             elif isinstance(op, relax.LoopOp):

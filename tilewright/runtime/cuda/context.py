@@ -1,6 +1,7 @@
 """All the state on a GPU of one run at a time."""
 
 import contextlib
+import secrets
 
 from tilewright.runtime.cuda.code import CudaCode
 from tilewright.runtime.cuda.memory import Block, OutOfMemory
@@ -21,6 +22,7 @@ class CudaContext:
         self.functions = code.functions(self.gpu)
         self.capturing = capturing
         self.captures = 0
+        self._draws, self._entropy = 0, secrets.randbits(64)
         self._storages: dict[object, Block] = {}
 
     def reserve(self, slot: object, size: int, *, keep: bool = False) -> int:
@@ -42,6 +44,14 @@ class CudaContext:
             self.copy(grown.address, block.address, block.size)
         self._storages[slot] = grown
         return grown.address
+
+    def draw(self, target: int) -> None:
+        """Queue the writing of a `Draw`'s two numbers. Fills need no host memory to outlive them."""
+        for index, bits in enumerate((self._draws, self._entropy)):
+            for half in (0, 1):
+                word, address = bits >> 32 * half & 0xFFFFFFFF, target + 8 * index + 4 * half
+                self.gpu.api.memset_d32_async(address, word, 1, self.gpu.stream)
+        self._draws += 1
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Queue a copy within the device."""

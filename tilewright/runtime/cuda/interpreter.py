@@ -145,6 +145,8 @@ class CudaInterpreter:
                     require(context.program, node, registers)
                 case vm.Copy(target, source, size):
                     context.copy(frame.address(target), frame.address(source), frame.value(size))
+                case vm.Draw(target):
+                    context.draw(frame.address(target))
                 case vm.Output(register):
                     registers[register] = self._output(node, frame)
                 case vm.Assign(register, value):

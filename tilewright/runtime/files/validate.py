@@ -31,9 +31,9 @@ def _check_index(what: str, index: int | str, count: int) -> None:
 
 def _check_instruction(program: vm.Program, function: vm.Function, step: vm.Instruction) -> None:
     views: Iterable[vm.View] = ()
-    if isinstance(step, vm.Check | vm.Reserve | vm.Output):
+    if isinstance(step, vm.Check | vm.Reserve | vm.Output | vm.Draw):
         _check_index("message", step.error, len(program.errors))
-    if isinstance(step, vm.Reserve | vm.Output):
+    if isinstance(step, vm.Reserve | vm.Output | vm.Draw):
         _check_index("storage slot", step.slot, program.storages)
     if isinstance(step, vm.Output):
         _check_index("output", step.index, len(function.outputs))
@@ -44,6 +44,8 @@ def _check_instruction(program: vm.Program, function: vm.Function, step: vm.Inst
         views = (step.tensor,)
     elif isinstance(step, vm.Copy):
         views = (step.target, step.source)
+    elif isinstance(step, vm.Draw):
+        views = (step.target,)
     elif isinstance(step, vm.Call):
         _check_index("kernel", step.kernel, len(program.kernels))
         views = step.tensors
