@@ -104,7 +104,7 @@ def test_operators_newer_than_the_reference():
         ("Add", ("x", None, "x"), "is required"),
         ("Not", ("x",), "not defined for float32"),
         ("PRelu", ("x", normal(5, 2, 3)), "cannot broadcast the slope"),
-        ("Dropout", ("x", 0.5, True), "training mode"),
+        ("Dropout", ("x", 1.5, True), "less than 1"),
     ],
 )
 def test_errors_name_the_node(op, operands, message):

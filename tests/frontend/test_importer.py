@@ -11,21 +11,26 @@ from tests.models import check, make_model, node, normal
 def test_one_error_lists_every_missing_operator():
     g = Graph(x=(3, 3))
     inner = g.inner()
-    branch = inner.returning(inner("Bernoulli", "x"))
-    g("Det", g("Det", g("If", scalar(True), then_branch=branch, else_branch=branch)))
+    branch = inner.returning(inner("ImageDecoder", "x"))
+    g(
+        "StringNormalizer",
+        g("StringNormalizer", g("If", scalar(True), then_branch=branch, else_branch=branch)),
+    )
     g("Relu", "x", domain="com.example")
     model = helper.make_model(
         helper.make_graph(
-            g.nodes, "g", [], [onnx.ValueInfoProto(name=n) for n in ("Det5", "Relu6")]
+            g.nodes, "g", [], [onnx.ValueInfoProto(name=n) for n in ("StringNormalizer5", "Relu6")]
         )
     )
     with pytest.raises(tw.Error) as error:
         tw.compile(model)
-    assert str(error.value).endswith("Bernoulli (2×), Det (2×), com.example.Relu (1×)")
+    assert str(error.value).endswith(
+        "ImageDecoder (2×), StringNormalizer (2×), com.example.Relu (1×)"
+    )
 
 
 def test_nodes_may_be_unused_or_out_of_order():
-    nodes = [node("Neg", "a", "y"), node("Det", "x", "unused"), node("Relu", "x", "a")]
+    nodes = [node("Neg", "a", "y"), node("StringNormalizer", "x", "unused"), node("Relu", "x", "a")]
     (y,) = tw.compile(make_model(nodes, {"x": (2, 2)}, outputs=["y"])).run({"x": normal(2, 2)})
     np.testing.assert_array_equal(y, -np.maximum(normal(2, 2), 0))
 

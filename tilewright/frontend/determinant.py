@@ -15,7 +15,7 @@ def _eliminate(k: KernelBuilder, out: Buffer, x: Buffer) -> None:
         top, factor = k.alloc("top", a.dtype, [size]), k.alloc("factor", a.dtype, ())
         # The pivots' product can leave float32's range on the way to a result that is inside it.
         product, pivot = k.alloc("product", "float64", ()), k.alloc("pivot", "int64", ())
-        k.block(a, lambda i, j: x[matrix, i, j])
+        k.block(a, lambda *i: x[(matrix, *i)])
         k.store(product, (), expr.index(1))
         with k.loop("step", size) as step:
             k.store(pivot, (), expr.index(step))
@@ -23,7 +23,7 @@ def _eliminate(k: KernelBuilder, out: Buffer, x: Buffer) -> None:
                 value, best = (expr.apply("abs", a[i, step]) for i in (step + 1 + below, pivot[()]))
                 with k.when((value > best) | expr.apply("ne", value, value)):
                     k.store(pivot, (), expr.index(step + 1 + below))
-            k.block(top, lambda j: a[pivot[()], j])
+            k.block(top, lambda *j: a[(pivot[()], *j)])
             with k.loop("column", size) as column:
                 k.store(a, (pivot[()], column), a[step, column])
             signed = expr.select(pivot[()] > expr.index(step), -top[step], top[step])

@@ -162,7 +162,7 @@ def _transform(n: Node, x: Value, sign: int, bins: Dim, parts: int, direct: int 
 def _parts(n: Node, x: Value) -> int:
     if (parts := shape_of(x)[-1]) not in (1, 2):
         n.fail(f"the input's last axis must be 1 (real) or 2 (complex), not {parts}")
-    return parts
+    return sym.constant_term(parts)
 
 
 def _chosen_axis(n: Node, given: Value | None, rank: int) -> list[Dim]:

@@ -49,7 +49,9 @@ def _find(k: KernelBuilder, table: Buffer, gram: Sequence[Expr]) -> Expr:
 
 
 @contextmanager
-def _each_match(k: KernelBuilder, x: Buffer, row: Dim, table: Buffer, skips: int) -> Generator[Expr]:
+def _each_match(
+    k: KernelBuilder, x: Buffer, row: Dim, table: Buffer, skips: int
+) -> Generator[Expr]:
     """A loop over a row's n-grams that are in the table. It gives their numbers."""
     length, tokens = sym.constant_term(table.shape[1]) - 1, x.shape[1]
     with (
@@ -76,13 +78,17 @@ def tf_idf(n: Node, x: Value) -> Value:
     if len(weights) != len(columns):
         n.fail(f"it has {len(weights)} weights for {len(columns)} n-grams")
 
-    def define(k: KernelBuilder, out: Buffer, x: Buffer, columns: Buffer, weights: Buffer, *tables: Buffer) -> None:
+    def define(
+        k: KernelBuilder, out: Buffer, x: Buffer, columns: Buffer, weights: Buffer, *tables: Buffer
+    ) -> None:
         k.block(out, lambda *_: expr.index(0))
         with k.loop("row", x.shape[0], "parallel") as row:
             for table in tables:
                 with _each_match(k, x, row, table, skips) as number:
                     at = row, columns[number]
-                    k.store(out, at, weights[number] if mode == "IDF" else out[at] + weights[number])
+                    k.store(
+                        out, at, weights[number] if mode == "IDF" else out[at] + weights[number]
+                    )
 
     x, width = n.with_rank(x, 2), int(columns.max()) + 1
     constants = map(n.constant, (columns, weights, *_tables(n, len(columns))))

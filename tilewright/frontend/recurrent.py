@@ -272,7 +272,7 @@ def lstm(
 
 @operator("ReverseSequence")
 def reverse_sequence(n: Node, x: Value, lengths: Value) -> Value:
-    shape, time, batch = shape_of(x), n.attr("time_axis", 0), n.attr("batch_axis", 1)
+    shape, time, batch = shape_of(x), int(n.attr("time_axis", 0)), int(n.attr("batch_axis", 1))
     if {time, batch} != {0, 1} or len(shape) < 2:
         n.fail("time_axis and batch_axis must be the input's first two axes")
     lengths = n.cast(n.conform(lengths, [shape[batch]], "sequence_lens"), "int64")

@@ -91,7 +91,7 @@ def _pooled(
             lanes = [sym.minimum(width, channels - part * width, k.ranges)]
             total, combine = k.alloc("total", dtype, [width]), partial(expr.apply, combiner)
             height, length = (kept(expr.cast(a.visited, "int64")) for a in (rows, columns))
-            k.block(total, lambda _: expr.identity(combiner, dtype), shape=lanes)
+            k.block(total, lambda *_: expr.identity(combiner, dtype), shape=lanes)
             with k.loop("row", turns) as row, k.when(expr.index(row) < height):
                 down = taps_of(rows, row)
                 with k.loop("column", turns) as column, k.when(expr.index(column) < length):
@@ -107,9 +107,9 @@ def _pooled(
             scale = kept(1 / (rows.count * columns.count)) if combiner == "add" else 1
             k.block(
                 out,
-                lambda c: expr.select((height > 0) & (length > 0), total[c] * scale, 0),
+                lambda *c: expr.select((height > 0) & (length > 0), total[c] * scale, 0),
                 shape=lanes,
-                at=lambda c: (*cell, part * width + c),
+                at=lambda *c: (*cell, part * width + sym.total(c)),
             )
 
     result = Tensor((regions, *bins, channels), dtype_of(x))

@@ -74,7 +74,7 @@ def _pick(
 
         k.store(best, (), expr.select(found[()] > 0, expr.index(0), HUGE))
         with k.loop("pick", picks.shape[2]) as turn, k.when(best[()] < HUGE):
-            k.block(peak, lambda j: left[j], over=[most], combiner="maxnum")
+            k.block(peak, lambda *j: left[j], over=[most], combiner="maxnum")
             k.block(best, place_of_peak, over=[most], combiner="min")
             with k.when(best[()] < HUGE):
                 k.store(picks, (b, c, turn), origins[best[()]])

@@ -85,6 +85,10 @@ def _number(
         k.store(inverse, [current], group)
 
 
+def _position(i: Sequence[Dim]) -> Expr:
+    return expr.index(i[0])
+
+
 @operator("Unique")
 def unique(n: Node, x: Value) -> Sequence[Value]:
     x = n.reshape(x, [tensor_of(x).size]) if n.attr("axis", None) is None else x
@@ -93,7 +97,7 @@ def unique(n: Node, x: Value) -> Sequence[Value]:
     order, leaders = n.kernel(
         [each, each], partial(_group, doublings(n, length)), as_rows(n, x, axis)
     )
-    positions = n.compute([length], "int64", lambda i: expr.index(i[0]))
+    positions = n.compute([length], "int64", _position)
     leads = n.cast(n.apply("eq", leaders, positions), "int64")
     (count,) = n.read(n.emit(relax.ReduceOp, leads, axes=[0], combiner="add"), "count")
     group, order = Tensor((count,), "int64"), order if n.attr("sorted", 1) else positions

@@ -189,7 +189,9 @@ def average_pool(n: Node, x: Value) -> Value:
 @in_float32
 def lp_pool(n: Node, x: Value) -> Value:
     size, p = n.attr("kernel_shape"), n.attr("p", 2)
-    total = _pool(n, n.apply("pow", n.apply("abs", x), p), "add", size, window_of(n, shape_of(x), size))
+    total = _pool(
+        n, n.apply("pow", n.apply("abs", x), p), "add", size, window_of(n, shape_of(x), size)
+    )
     return n.apply("pow", total, 1 / p)
 
 

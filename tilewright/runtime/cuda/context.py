@@ -46,7 +46,7 @@ class CudaContext:
         return grown.address
 
     def draw(self, target: int) -> None:
-        """Queue the writing of a `Draw`'s two numbers. Fills need no host memory to outlive them."""
+        """Queue the writing of a `Draw`'s two numbers. A fill needs no host memory kept alive."""
         for index, bits in enumerate((self._draws, self._entropy)):
             for half in (0, 1):
                 word, address = bits >> 32 * half & 0xFFFFFFFF, target + 8 * index + 4 * half
