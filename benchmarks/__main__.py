@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import compiling, cuda_code, deployment, gpu, latency, report, sequences
+from benchmarks import compiling, cuda_code, deployment, gpu, latency, report, sequences, sizes
 from benchmarks.measure import Options
 from benchmarks.overhead import overhead
 from benchmarks.report import Row
@@ -29,11 +29,16 @@ BENCHMARKS: dict[str, Benchmark] = {
     "cuda-resources": cuda_code.resources,
     "cuda-answers": cuda_code.answers,
 }
+WITH_OWN_MODELS: dict[str, Callable[[Options], Iterator[Row]]] = {
+    "overhead": overhead,
+    "growth": sizes.growth,
+    "heavy": sizes.heavy,
+}
 _FRESH_PROCESS_EACH_ROUND = ("compile", "cache", "load")
 
 
 def _parser() -> argparse.ArgumentParser:
-    described = BENCHMARKS | {"overhead": overhead}
+    described = BENCHMARKS | WITH_OWN_MODELS
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         epilog="\n".join(f"{name:9} {function.__doc__}" for name, function in described.items()),
@@ -53,6 +58,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--all-settings", action="store_true", help="latency: try more of the peers' settings")
     add("--longest", type=_positive, default=Options.longest, help="sweep: the last length")
     add("--tokens", type=_positive, default=Options.tokens, help="tokens: how many to generate")
+    add("--nodes", nargs="+", type=_positive, default=Options.nodes, help="growth: graph sizes")
+    add("--gigabytes", type=float, default=Options.gigabytes, help="heavy: the weights' size")
     add("--json", type=Path, metavar="FILE", help="also write the results here, with every round")
     return parser
 
@@ -78,7 +85,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_intermixed_args(arguments)
     rounds = args.rounds or (7 if args.benchmark in _FRESH_PROCESS_EACH_ROUND else 9)
     options = Options(
-        args.threads, rounds, args.seconds, args.all_settings, args.longest, args.tokens
+        args.threads,
+        rounds,
+        args.seconds,
+        args.all_settings,
+        args.longest,
+        args.tokens,
+        tuple(args.nodes),
+        args.gigabytes,
     )
     facts = report.machine()
     if args.benchmark == "gpu":
@@ -86,8 +100,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             facts["gpu"] = gpu.real_device_name()
         except Failure as failure:
             parser.exit(1, f"There is no GPU to time: {failure}\n")
-    if args.benchmark == "overhead":
-        rows = list(overhead(options))
+    if args.benchmark in WITH_OWN_MODELS:
+        rows = list(WITH_OWN_MODELS[args.benchmark](options))
     else:
         models = find_models(args.folder, args.models, args.workloads)
         if not models:

@@ -20,6 +20,8 @@ class Options:
     all_settings: bool = False
     longest: int = 512
     tokens: int = 32
+    nodes: tuple[int, ...] = (1000, 10000)
+    gigabytes: float = 2.5
 
 
 @dataclass(frozen=True)

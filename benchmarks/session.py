@@ -50,13 +50,13 @@ class Session:
 
     def peak_megabytes(self) -> float:
         # getrusage would also count the parent, whose peak survives exec.
-        return _status_megabytes("VmHWM")
+        return status_megabytes("VmHWM")
 
     def resident_megabytes(self) -> float:
-        return _status_megabytes("VmRSS")
+        return status_megabytes("VmRSS")
 
 
-def _status_megabytes(field: str) -> float:
+def status_megabytes(field: str) -> float:
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(status[field].split()[0]) * 1024 / 1e6
 

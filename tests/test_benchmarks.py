@@ -118,6 +118,8 @@ def test_latency_goes_on_past_a_refused_model(zoo: Path, capsys) -> None:
         ("exported -m dense", 2, "ratio"),
         ("load -m dense", 3, "peak_MB"),
         ("overhead", 4, "microseconds"),
+        ("growth --nodes 30", 4, "ms_a_node"),
+        ("heavy --gigabytes 0.01", 8, "peak_MB"),
     ],
 )
 def test_other_benchmarks(zoo: Path, line: str, count: int, column: str) -> None:

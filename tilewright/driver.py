@@ -7,11 +7,12 @@ import os
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, cast
 
 from tilewright.cache import cached
 from tilewright.errors import Error
+from tilewright.runtime.arguments import flag
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.module import Module
@@ -40,6 +41,8 @@ def _collector_paused() -> Generator[None]:
 
 
 def _checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]]:
+    if input_shapes is None or (isinstance(input_shapes, list | tuple) and not input_shapes):
+        return {}
     if not isinstance(input_shapes, Mapping):
         raise Error("input_shapes must map input names to shapes, as in {'x': (1, 3, 224, 224)}")
     shapes: dict[str, tuple[int | str | None, ...]] = {}
@@ -90,12 +93,13 @@ def compile(
     `pipeline` is the passes to run, or a function that makes them from the default list.
     `after_pass(name, module)` sees the IR on the way. With either, the cache is not used.
     """
-    if opt_level not in (0, 1, 2, 3):
+    if not isinstance(cast(object, opt_level), Real) or opt_level not in (0, 1, 2, 3):
         raise Error(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
     if after_pass is not None and not callable(cast(object, after_pass)):
         raise Error(f"after_pass must be a function of a name and a module, not {after_pass!r}")
     model = read_if_ir(model)
-    machine, shapes = parse_target(str(target)), _checked_shapes(input_shapes or {})
+    machine, shapes = parse_target(str(target)), _checked_shapes(input_shapes)
+    keep_params_as_input = flag(keep_params_as_input, "keep_params_as_input")
 
     @_collector_paused()
     def run() -> Artifact:
@@ -111,7 +115,7 @@ def compile(
         "target": asdict(machine),
         "shapes": shapes,
         "level": int(opt_level),
-        "keep": bool(keep_params_as_input),
+        "keep": keep_params_as_input,
     }
     return cached(cast(Any, model), options, run)
 

@@ -96,7 +96,7 @@ def test_bad_requests():
         cache.param_array_from_cache("p", 3)
     with pytest.raises(tw.Error, match="list of names"):
         cache.param_array_from_cache_by_name("p_0")
-    with pytest.raises(tw.Error, match="must be a string, not int"):
+    with pytest.raises(tw.Error, match="must be a string, not 0"):
         cache.update(0, A)
 
 

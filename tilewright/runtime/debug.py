@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.errors import Error
 from tilewright.runtime import program as vm
+from tilewright.runtime.arguments import whole
 from tilewright.runtime.buffers import Buffer
 from tilewright.runtime.device import Device
 from tilewright.runtime.executor import BoundEntry, Executor
@@ -69,7 +70,7 @@ class DebugExecutor(Executor):
 
     def profile(self, repeat: int = 10) -> list[Step]:
         """Each call's median time over `repeat` runs, with no copying to disturb the caches."""
-        if repeat < 1:
+        if whole(repeat, "repeat") < 1:
             raise Error(f"cannot profile {repeat} runs; repeat must be at least 1")
         runs: list[list[Step]] = [[] for _ in range(repeat + 1)]
         with self._lock:

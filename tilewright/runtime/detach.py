@@ -1,6 +1,7 @@
 """Separating a module from the weights that its `main` takes as arguments."""
 
 from dataclasses import replace
+from typing import cast
 
 from tilewright.errors import Error
 from tilewright.runtime.module import Module
@@ -12,6 +13,8 @@ __all__ = ["detach_params"]
 
 def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
     """A module without the model's weights, and those in the order that `main` takes them."""
+    if not isinstance(cast(object, lib), Module):
+        raise Error(f"cannot detach the weights of a {type(lib).__name__}; pass a module")
     program = lib.artifact.program
     *functions, last = program.functions
     if last.name != MODEL_PARAMS:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from tilewright.errors import Error
+from tilewright.runtime.arguments import text, whole
 from tilewright.runtime.cuda.driver import require_device
 
 DLPACK_TYPES = {"cpu": 1, "cuda": 2}
@@ -14,6 +15,10 @@ _ALIASES = {"llvm": "cpu"}
 class Device:
     kind: str
     index: int = 0
+
+    def __post_init__(self) -> None:
+        text(self.kind, "a device's kind")
+        object.__setattr__(self, "index", whole(self.index, "a device's index"))
 
     @property
     def exist(self) -> bool:

@@ -127,7 +127,7 @@ class Executor(FunctionSet):
 
     def set_input(self, key: Key, value: object) -> None:
         """Copy a value to an input, or to the weight of that name."""
-        self.load_params({key: value})
+        self.load_params({key if isinstance(key, str) else self._inputs.find(key).index: value})
 
     def load_params(self, params: bytes | Mapping[Any, object]) -> None:
         """Copy weights and inputs from a dictionary or a saved one: all, or on an error none."""
@@ -180,8 +180,8 @@ class Executor(FunctionSet):
 
     def get_input(self, key: Key) -> Tensor:
         """The memory that the next run will read."""
-        if key in self._weights and key not in self._inputs.by_name:
-            array = self._weights.arrays().get(str(key))
+        if isinstance(key, str) and key in self._weights and key not in self._inputs.by_name:
+            array = self._weights.arrays().get(key)
         else:
             array = self._inputs.find(key).array
         if array is None:

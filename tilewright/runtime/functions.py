@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NoReturn, TypeAlias, cast
 
 from tilewright.errors import Error
+from tilewright.runtime.arguments import flag, text
 from tilewright.runtime.device import CPU, Device, usable
 from tilewright.runtime.timing import BenchmarkResult, measure
 
@@ -40,10 +41,12 @@ class FunctionSet(ABC):
         return list(self._functions())
 
     def implements_function(self, name: str, query_imports: bool = False) -> bool:
+        text(name, "a function's name")
         return any(name in module._functions() for module in self._searched(query_imports))
 
     def get_function(self, name: str, query_imports: bool = False) -> Function:
         """The function keeps all that it needs alive."""
+        text(name, "a function's name")
         names: list[str] = []
         for module in self._searched(query_imports):
             functions = module._functions()
@@ -78,7 +81,7 @@ class FunctionSet(ABC):
         min_repeat_ms: float = 0,
     ) -> Callable[..., BenchmarkResult]:
         """A function that takes the same arguments as `self[name]`, and times it."""
-        device = usable(device or self.device)
+        device = usable(self.device if device is None else device)
         device = device if device.kind == "cuda" else usable(self.device)
         function = self[name]
 
@@ -88,7 +91,7 @@ class FunctionSet(ABC):
         return evaluate
 
     def _searched(self, query_imports: bool) -> Iterator[FunctionSet]:
-        return self._reachable() if query_imports else iter([self])
+        return self._reachable() if flag(query_imports, "query_imports") else iter([self])
 
     def _reachable(self) -> Iterator[FunctionSet]:
         yield self

@@ -10,6 +10,7 @@ from typing import Any
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.runtime.arguments import text
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.code import Code, Symbols
 from tilewright.runtime.cuda.code import CudaCode
@@ -88,11 +89,11 @@ class Module(FunctionSet):
                 f"cannot export to {path}: a file holds one module, and this one imports others; "
                 "export each before import_module, and import them again after loading"
             )
-        export(self.artifact, as_path(path), cc)
+        export(self.artifact, as_path(path), None if cc is None else text(cc, "cc"))
 
     def checked_device(self, device: Device | str | None) -> Device:
         """The device, if the code can run there. `None` is the CPU or the first GPU."""
-        found = usable(device or self.device)
+        found = usable(self.device if device is None else device)
         if found.kind != self.device.kind:
             other = "cuda" if found.kind == "cuda" else "llvm"
             raise Error(
@@ -141,7 +142,7 @@ class Module(FunctionSet):
     def _create_debug_executor(
         self, name: str = "default", device: Device | None = None
     ) -> DebugExecutor:
-        if name != "default":
+        if text(name, "an executor's name") != "default":
             raise Error(f"there is no executor {name!r}; call debug_create('default', device)")
         main, weights, device = self._main, self._new_weights(), self.checked_device(device)
         make_entry = partial(self.runner.entry, main, weights, device)

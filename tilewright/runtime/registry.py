@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar, overload
 
 from tilewright.errors import Error
+from tilewright.runtime.arguments import flag, text
 
 __all__ = ["get_global_func", "register_func"]
 
@@ -23,7 +24,9 @@ def register_func(
 ) -> Callable[..., Any]:
     """Put `f` in the table. Without `f` this is a decorator, with or without a name."""
     if not isinstance(name, str):
-        return register_func(name.__name__, name, override)
+        own = text(getattr(name, "__name__", name), "a function's name")
+        return register_func(own, name, override)
+    override = flag(override, "override")
 
     def register(function: F) -> F:
         if not callable(function):
@@ -41,7 +44,7 @@ def get_global_func(name: str, allow_missing: Literal[False] = False) -> Callabl
 @overload
 def get_global_func(name: str, allow_missing: bool) -> Callable[..., Any] | None: ...
 def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any] | None:
-    if name in _functions or allow_missing:
+    if text(name, "a function's name") in _functions or flag(allow_missing, "allow_missing"):
         return _functions.get(name)
     raise Error(
         f"no global function is named {name!r}; add it with register_func, or use one of "

@@ -181,7 +181,7 @@ def _holds(dtype: np.dtype[Any], numbers: Array) -> bool:
 def _element_type(dtype: DTypeLike) -> np.dtype[Any]:
     try:
         name = dtype if isinstance(dtype, str) and dtype in dtypes.ALL else np.dtype(dtype).name
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         name = str(dtype)
     if name not in dtypes.ALL:
         raise Error(f"a tensor cannot hold {name}; use one of {', '.join(dtypes.ALL)}")

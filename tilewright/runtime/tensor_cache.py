@@ -4,8 +4,10 @@ import itertools
 import os
 import threading
 from collections.abc import Iterable
+from typing import cast
 
 from tilewright.errors import Error
+from tilewright.runtime.arguments import flag, text, whole
 from tilewright.runtime.device import CPU, DLPACK_TYPES, Device, usable
 from tilewright.runtime.files.checkpoint import read_checkpoint
 from tilewright.runtime.files.paths import as_path
@@ -50,13 +52,12 @@ def load(
 
 def get(name: str) -> Tensor | None:
     """The stored tensor itself, or None."""
-    return _tensors.get(name)
+    return _tensors.get(text(name, "a cached tensor's name"))
 
 
 def update(name: object, value: object, override: bool = False) -> None:
     """Store a copy, since the caller's memory may be only borrowed."""
-    if not isinstance(name, str):
-        raise Error(f"a cached tensor's name must be a string, not {type(name).__name__}")
+    name, override = text(name, "a cached tensor's name"), flag(override, "override")
     copy = tensor(value, value.device if isinstance(value, Tensor) else CPU)
     with _lock:
         if name in _tensors and not override:
@@ -67,7 +68,7 @@ def update(name: object, value: object, override: bool = False) -> None:
 def remove(name: str) -> None:
     """Forget a tensor, if there is one. Whoever already has it may go on using it."""
     with _lock:
-        _tensors.pop(name, None)
+        _tensors.pop(text(name, "a cached tensor's name"), None)
 
 
 def clear() -> None:
@@ -77,7 +78,7 @@ def clear() -> None:
 
 def param_array_from_cache(prefix: str, num_params: int = -1) -> list[Tensor]:
     """`PREFIX_0`, `PREFIX_1` and so on: `num_params` of them, or for -1 as many as there are."""
-    if num_params < -1:
+    if whole(num_params, "num_params") < -1:
         raise Error(f"num_params is {num_params}; pass a count, or -1 for all")
     names = (f"{prefix}_{index}" for index in itertools.count())
     if num_params == -1:
@@ -88,6 +89,8 @@ def param_array_from_cache(prefix: str, num_params: int = -1) -> list[Tensor]:
 def param_array_from_cache_by_name(names: Iterable[object]) -> list[Tensor]:
     if isinstance(names, str):
         raise Error(f"expected a list of names, not the string {names!r}; pass [{names!r}]")
+    if not isinstance(cast(object, names), Iterable):
+        raise Error(f"expected a list of names, not a {type(names).__name__}")
     return _find("item", names)
 
 

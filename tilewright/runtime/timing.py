@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from tilewright.errors import Error
+from tilewright.runtime.arguments import finite, whole
 from tilewright.runtime.cuda.driver import open_gpu
 from tilewright.runtime.device import CPU, Device
 
@@ -71,6 +72,8 @@ def measure(
 
     A batch that takes less than `min_repeat_ms` does not count, and the next one is longer.
     """
+    number, repeat = whole(number, "number"), whole(repeat, "repeat")
+    min_repeat_ms = finite(min_repeat_ms, "min_repeat_ms")
     if number < 1 or repeat < 1:
         raise Error(f"cannot time {repeat} repeats of {number} calls; both must be at least 1")
     gpu = open_gpu(device.index) if device.kind == "cuda" else None

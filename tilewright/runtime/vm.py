@@ -5,6 +5,7 @@ from functools import partial
 from typing import Self
 
 from tilewright.errors import Error
+from tilewright.runtime.arguments import flag
 from tilewright.runtime.device import Device, RemoteDevice
 from tilewright.runtime.functions import Function, FunctionSet
 from tilewright.runtime.listing import format_program
@@ -34,7 +35,7 @@ class VirtualMachine(FunctionSet):
                 f"cannot run a {type(lib).__name__}; pass a module that is compiled or loaded"
             )
         super().__init__(lib.checked_device(device))
-        self._runner = lib.runner.on(self.device, stepping=stepping)
+        self._runner = lib.runner.on(self.device, stepping=flag(stepping, "stepping"))
 
     def as_text(self) -> str:
         """A listing of the program."""
