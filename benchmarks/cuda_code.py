@@ -33,6 +33,8 @@ def resources(model: Model, options: Options) -> Iterator[Row]:
             "functions": len(spills),
             "most_registers": max(map(int, re.findall(r"Used (\d+) registers", log)), default=0),
             "spilled_bytes": sum(spills),
+            # A tile that never reached registers is in local memory too, and is no spill.
+            "stack_bytes": sum(map(int, re.findall(r"(\d+) bytes stack frame", log))),
         }
 
 
