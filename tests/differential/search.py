@@ -1,5 +1,6 @@
 """Tries a range of seeds in a worker process, which a crash or a hang may take with it."""
 
+import faulthandler
 import multiprocessing
 import signal
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ _CPU_SECONDS = 120
 
 
 def _limited(function: Callable[..., Any], *arguments: Any) -> Any:
+    faulthandler.disable()  # Its report would show only the call into generated code.
     signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
     return function(*arguments)
 
