@@ -58,6 +58,8 @@ def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
                 continue
             for x in group:
                 if isinstance(x, For):
+                    if x.extent == 0:  # Its indices would simplify to anything at all.
+                        continue
                     x = replace(x, body=visit(x.body, {**ranges, x.name: x.extent}))
                 elif isinstance(x, If):
                     x = If(x.condition, visit(x.then, ranges), visit(x.otherwise, ranges))
