@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,19 +41,33 @@ def _ways(graph: Graph) -> Iterator[tuple[int, dict]]:
         yield feed, {"threads": graph.settings.threads, "at_end": not at_end, "isolate": False}
 
 
+def _may_spread_nan(output: Value, graph: Graph, feed: int) -> bool:
+    """Winograd's algorithm may turn a whole tile into NaN, unless the target turns it off."""
+    return "-winograd=off" not in graph.settings.target and any(
+        x.node is not None
+        and x.node.op_type in ("Conv", "ConvTranspose")
+        and not np.isfinite(x.operands[0].arrays[feed]).all()
+        for x in replace(graph, outputs=[output]).values()
+    )
+
+
 def mismatch(graph: Graph) -> str | None:
     """What went wrong first, if anything did. A refusal is wrong too, since the graph is valid."""
-    model, inputs = graph.model(), graph.inputs()
+    model, inputs, settings = graph.model(), graph.inputs(), graph.settings
+    spread: dict[Value, None] = {}
     for level in (0, 3):
         where = f"opt_level={level}"
         try:
-            lib = tw.compile(model, graph.settings.target, opt_level=level)
+            lib = tw.compile(model, settings.target, opt_level=level)
             for feed, way in _ways(graph):
                 where = f"opt_level={level}, feed {feed}, {way}"
                 outputs = run_guarded(lib, [x.arrays[feed] for x in inputs], **way)
                 for got, value in zip(outputs, graph.outputs, strict=True):
                     if found := difference(got, value, feed):
-                        return f"{where}: {found}"
+                        if level < 3 or not _may_spread_nan(value, graph, feed):
+                            return f"{where}: {found}"
+                        spread[value] = None
         except Exception:
             return f"{where}: {traceback.format_exc(-4)}"
-    return None
+    direct = replace(settings, target=f"{settings.target} -winograd=off")
+    return mismatch(Graph(list(spread), direct)) if spread else None

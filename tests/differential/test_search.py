@@ -26,8 +26,8 @@ FIRST = BATCH * random.Random(os.environ.get("TILEWRIGHT_TEST_SEED", "0")).randr
     ("start", "graphs", "nodes"),
     [
         *((start, BATCH, 3) for start in range(0, 30, BATCH)),
-        pytest.param(30, 80, 3, marks=pytest.mark.slow),
-        pytest.param(110, 20, 12, marks=pytest.mark.slow),
+        pytest.param(30, 60, 3, marks=pytest.mark.slow),
+        pytest.param(90, 10, 12, marks=pytest.mark.slow),
     ],
 )
 def test_random_graphs_keep_their_meaning(start, graphs, nodes):

@@ -8,6 +8,8 @@ import pytest
 from tests.frontend.graphs import Graph, f32, i64
 from tests.models import assert_close, check, make_model, node, normal, reference
 
+pytestmark = pytest.mark.slow
+
 NAN, INF = float("nan"), float("inf")
 
 

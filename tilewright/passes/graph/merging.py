@@ -167,6 +167,8 @@ def is_elementwise_on(kernel: Kernel, link: Buffer) -> bool:
     """Whether each output element reads just the element of `link` at its own flat position."""
     if (block := injective_block(kernel)) is None or link.size != kernel.params[-1].size:
         return False
+    if link.size == 0:  # Strides are 0, so flat positions are equal whatever the indices.
+        return False
     reads = [load for load in stmt.reads([block]) if load.buffer == link]
     return all(x.offset == block.store.target.offset and not (x.where or x.children) for x in reads)
 

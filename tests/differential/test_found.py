@@ -1,0 +1,18 @@
+"""Shrunk forms of random graphs that once failed."""
+
+import numpy as np
+
+from tests.frontend.graphs import Graph, i64
+
+
+def test_attention_with_no_heads():
+    g = Graph(13, q=(1, 0, 7, 19), k=(1, 0, 19, 3), v=(1, 0, 3, 4))
+    scores = g("Where", np.array([True, False, False]), g("MatMul", "q", "k"), -100.0)
+    g("MatMul", g("Softmax", scores), "v")
+    g.check()
+
+
+def test_an_epilogue_with_two_empty_axes():
+    g = Graph(x=(3, 2, 1, 1))
+    g("Add", g("Slice", "x", i64(1, 1), i64(0, 2), i64(2, 3), i64(-1, 1)), "x")
+    g.check()
