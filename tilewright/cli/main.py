@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli.commands import bench, c_flags, compile, run
+from tilewright.cli.commands import bench, c_flags, compile, profile, run
 from tilewright.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -15,6 +15,7 @@ for _module in (
     compile,
     run,
     bench,
+    profile,
     c_flags,
 ):
     app.command(_module.__name__.rpartition(".")[2].replace("_", "-"))(_module.command)

@@ -3,6 +3,7 @@
 import re
 import time
 from pathlib import Path
+from typing import Any
 
 import tilewright as tw
 from tilewright.cli.options import Shapes
@@ -22,8 +23,14 @@ def require_model(path: Path) -> None:
 
 
 def open_model(
-    path: Path, target: str | None, opt_level: int | None, shapes: Shapes, report: Report
+    path: Path,
+    target: str | None,
+    opt_level: int | None,
+    shapes: Shapes,
+    report: Report,
+    **more: Any,
 ) -> tw.Module:
+    """`more` goes to `tw.compile`."""
     start = time.perf_counter()
     if is_library(path):
         if target is not None or opt_level is not None:
@@ -33,7 +40,10 @@ def open_model(
     else:
         with working(f"compiling {path}"):
             level = 3 if opt_level is None else opt_level
-            lib, verb = tw.compile(path, target or "llvm", shapes or None, level), "compiled"
+            lib, verb = (
+                tw.compile(path, target or "llvm", shapes or None, level, **more),
+                "compiled",
+            )
     seconds = time.perf_counter() - start
     report.say(f"{verb} {path} in {seconds:.2f} s")
     report.add(model=str(path), target=lib.artifact.machine.target, open_seconds=seconds)

@@ -51,6 +51,7 @@ Dims = Annotated[
     ),
 ]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of random inputs.")]
+Seconds = Annotated[float, typer.Option("--seconds", min=0, help="How long to measure.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as one JSON object.")]
 
 

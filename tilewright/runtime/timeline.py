@@ -48,6 +48,7 @@ class TimedCall:
     parallel: bool
     seconds: float
     """The median over the runs, with the wait for the slowest thread."""
+    least_seconds: float
     operations: dict[Arithmetic, int] | None
     """Unknown for a library that has no `work.json`."""
     arguments: tuple[Argument, ...]
@@ -165,9 +166,9 @@ def time_kernels(
         kernel, dims = program.kernels[call.kernel], [evaluate(x, registers) for x in call.dims]
         operations, accesses = counters[call.kernel](tuple(dims)) if work else (None, None)
         arguments = _arguments(function, kernel, call, registers, accesses, outputs)
-        median = float(np.median(times))
+        timing = float(np.median(times)), min(times)
         timed.append(
-            TimedCall(kernel.name, call.nodes, kernel.parallel, median, operations, arguments)
+            TimedCall(kernel.name, call.nodes, kernel.parallel, *timing, operations, arguments)
         )
     if gpu is None:
         return Timeline(tuple(timed), len(runs), num_threads())

@@ -1,6 +1,7 @@
 """From a lowered module to an object file."""
 
 import gc
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from llvmlite import binding, ir
@@ -30,12 +31,12 @@ def emit_module(lowered: Lowered, target: Target) -> str:
     return str(module)
 
 
-def _target_machine(target: Target) -> binding.TargetMachine:
+def target_machine(triple: str, features: Sequence[str]) -> binding.TargetMachine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    return binding.Target.from_triple(target.triple).create_target_machine(
-        cpu=BASELINE_CPUS[target.architecture],
-        features=",".join(f"+{feature}" for feature in target.features),
+    return binding.Target.from_triple(triple).create_target_machine(
+        cpu=BASELINE_CPUS[triple.partition("-")[0]],
+        features=",".join(f"+{feature}" for feature in features),
         opt=2,
         reloc="pic",
         codemodel="small",
@@ -63,7 +64,8 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
     with ThreadPoolExecutor(1) as background:
         support = background.submit(support_object, target.triple)
         weights = background.submit(place_weights, lowered)
-        source, machine = emit_module(lowered, target), _target_machine(target)
+        source = emit_module(lowered, target)
+        machine = target_machine(target.triple, target.features)
         # The IR is garbage by now, and collecting it also fits in the time that LLVM takes.
         background.submit(gc.collect, 1)
         return Artifact(

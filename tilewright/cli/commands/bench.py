@@ -2,9 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from typing import Annotated
-
-import typer
 
 import tilewright as tw
 from tilewright.cli import options
@@ -20,7 +17,7 @@ from tilewright.runtime.timing import BenchmarkResult
 def command(
     model: options.ModelOrLibrary,
     inputs: options.Inputs = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 2.0,
+    seconds: options.Seconds = 2.0,
     target: options.Target = None,
     opt_level: options.OptLevel = None,
     input_shape: options.InputShapes = None,

@@ -1,0 +1,120 @@
+"""`tilewright profile`"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilewright.cli import options
+from tilewright.cli.feeds import choose_feeds
+from tilewright.cli.models import is_library, open_model
+from tilewright.cli.progress import working
+from tilewright.cli.report import Report, size_text
+from tilewright.errors import Error
+from tilewright.runtime.files.atomic import writing
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
+    from tilewright.profiling.profile import Profile, Row
+
+_NOISE_SECONDS = 1e-4
+_HEADINGS = ("ms", "share", "calls", "GFLOP/s", "GB/s", "roof", "bound", "kernel", "writes", "from")
+
+
+def command(
+    model: options.ModelOrLibrary,
+    inputs: options.Inputs = None,
+    seconds: options.Seconds = 2.0,
+    calls: Annotated[
+        bool, typer.Option("--calls", help="A row for each call in order, not for each kernel.")
+    ] = False,
+    roofline: Annotated[bool, typer.Option(help="Measure this machine's limits.")] = True,
+    html: Annotated[Path | None, typer.Option(help="Also write a self-contained page.")] = None,
+    trace: Annotated[Path | None, typer.Option(help="Also write a Chrome trace.")] = None,
+    target: options.Target = None,
+    opt_level: options.OptLevel = None,
+    input_shape: options.InputShapes = None,
+    dim: options.Dims = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Time each kernel, and compare it with this machine's roofline."""
+    from tilewright.profiling.listings import kernel_listings
+    from tilewright.profiling.page import html_page
+    from tilewright.profiling.profile import profile
+    from tilewright.profiling.trace import chrome_trace
+
+    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
+    with Report(as_json) as report:
+        # Only the page needs the IR, and asking for it goes around the compile cache.
+        seen: dict[str, ModuleOp] = {}
+        keep = seen.__setitem__ if html and not is_library(model) else None
+        lib = open_model(model, target, opt_level, shapes, report, after_pass=keep)
+        feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
+        machine = "cuda" if lib.device.kind == "cuda" else "llvm"
+        with working("measuring"):
+            result = profile(lib, feeds, seconds, machine if roofline else None)
+        if trace and result.simulated:
+            raise Error("a simulated GPU has no times to trace; leave out --trace")
+        report.add(**asdict(result))
+        _show(result, calls, report)
+        if trace:
+            _write(trace, chrome_trace(result, str(model)), report)
+        if html:
+            with working(f"writing {html}"):
+                listings = kernel_listings(lib.artifact, seen.get("import"))
+            _write(
+                html, html_page(result, str(model), lib.artifact.machine.target, listings), report
+            )
+
+
+def _write(path: Path, text: str, report: Report) -> None:
+    with writing(path) as staged:
+        staged.write_text(text, encoding="utf-8")
+    report.wrote(path)
+
+
+def _cells(row: Row) -> list[str]:
+    def shown(value: float | None, scale: float, form: str) -> str:
+        return "-" if value is None else format(value * scale, form)
+
+    more = f" and {len(row.nodes) - 1} more" if len(row.nodes) > 1 else ""
+    return [
+        shown(row.seconds, 1e3, ".3f"),
+        shown(row.share, 1, ".1%"),
+        str(row.calls),
+        shown(row.operations_per_second, 1e-9, ".1f"),
+        shown(row.bytes_per_second, 1e-9, ".1f"),
+        shown(row.of_roofline, 1, ".0%"),
+        row.bound or "-",
+        row.name,
+        ", ".join(row.writes).replace(", ", ","),
+        "".join(row.nodes[:1]) + more,
+    ]
+
+
+def _show(result: Profile, by_call: bool, report: Report) -> None:
+    rows = (*(result.calls if by_call else result.kernels), result.total)
+    report.table(">>>>>><<<<", [_HEADINGS, *map(_cells, rows)])
+    memory = f"arena {size_text(result.arena_bytes)} of {size_text(result.footprint_bytes)} touched"
+    if result.simulated:
+        report.say(f"ran once on a simulated GPU, whose times mean nothing; {memory}")
+    else:
+        where = f"on {result.gpu}" if result.gpu else f"threads {result.threads}"
+        report.say(f"medians of {result.runs} runs, {where}; {memory}")
+    if limits := result.roofline:
+        peaks = (f"{kind} {rate / 1e9:.1f} GFLOP/s" for kind, rate in limits.peaks.items())
+        reads = (f"{rate / 1e9:.0f} on {size_text(size)}" for size, rate in limits.bandwidths)
+        report.say(f"peak: {', '.join(peaks)}")
+        report.say(f"reads in GB/s: {', '.join(reads)}")
+    median, least = result.total.seconds or 0, result.total.least_seconds or 0
+    if median > 1.5 * least + _NOISE_SECONDS:
+        report.say(
+            f"the machine was busy: the calls' best times add up to only {least * 1e3:.3f} ms"
+        )
+    if result.total.operations is None:
+        report.say("the library does not record its operations; compile the model again for those")

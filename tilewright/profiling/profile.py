@@ -1,0 +1,153 @@
+"""Sets each call's time beside its floor. The fields of these classes are the JSON report's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tilewright.profiling.arena import Tenant, arena_bytes, tenants
+from tilewright.profiling.roofline import Place, Roofline, measure_roofline
+from tilewright.runtime.functions import FunctionSet
+from tilewright.runtime.listing import format_type
+from tilewright.runtime.timeline import TimedCall, Timeline
+from tilewright.runtime.work import Arithmetic
+
+
+@dataclass(frozen=True)
+class Row:
+    """One call, or the sum of several. A figure that cannot be known is `None`."""
+
+    name: str
+    calls: int
+    parallel: bool
+    writes: tuple[str, ...]
+    """The types of the first call's results."""
+    nodes: tuple[str, ...]
+    operations: int | None
+    bytes: int
+    seconds: float | None = None
+    least_seconds: float | None = None
+    """With the best time of each call, where `seconds` has the median."""
+    share: float | None = None
+    operations_per_second: float | None = None
+    bytes_per_second: float | None = None
+    floor_seconds: float | None = None
+    bound: Literal["compute", "memory"] | None = None
+    of_roofline: float | None = None
+    """The floor over the time, so 1 is on the roofline."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    runs: int
+    threads: int
+    gpu: str
+    simulated: bool
+    roofline: Roofline | None
+    footprint_bytes: int
+    """All the memory that a run touches."""
+    arena_bytes: int
+    total: Row
+    kernels: tuple[Row, ...]
+    """From the slowest down."""
+    calls: tuple[Row, ...]
+    arena: tuple[Tenant, ...]
+
+
+def _footprint(calls: Sequence[TimedCall], arena: int) -> int:
+    touched: dict[tuple[str, str, int], int] = defaultdict(int)
+    for x in (x for call in calls for x in call.arguments if x.space != "arena"):
+        touched[x.space, x.base, x.offset] = max(touched[x.space, x.base, x.offset], x.touched)
+    return arena + sum(touched.values())
+
+
+def _kinds_that_matter(calls: Sequence[TimedCall]) -> list[Arithmetic]:
+    """A few integer operations on indices and masks do not deserve a probe of their own."""
+    totals = Counter[Arithmetic]()
+    for call in calls:
+        totals.update(call.operations or {})
+    return sorted({"float32", *(kind for kind, n in totals.items() if n > totals.total() / 100)})
+
+
+def _limits(call: TimedCall, roofline: Roofline, footprint: int) -> tuple[float, float]:
+    """The seconds that the arithmetic alone needs, and those that the memory alone needs.
+
+    What is in the arena was written a moment ago, so it may be in the smallest cache that holds
+    it. Anything else was last used a whole run ago.
+    """
+    peaks, counts = roofline.peaks, (call.operations or {}).items()
+    recent = sum(x.touched for x in call.arguments if x.space == "arena")
+    distant = sum(x.touched for x in call.arguments if x.space != "arena")
+    return (
+        sum(count / peaks.get(kind, peaks["float32"]) for kind, count in counts),
+        recent / roofline.bandwidth(recent) + distant / roofline.bandwidth(footprint),
+    )
+
+
+def summarize(timeline: Timeline, roofline: Roofline | None) -> Profile:
+    found = tenants(timeline.calls)
+    footprint = _footprint(timeline.calls, arena_bytes(found))
+    whole = sum(call.seconds for call in timeline.calls)
+
+    def row(name: str, calls: Sequence[TimedCall], *, detailed: bool = True) -> Row:
+        counted = [sum(call.operations.values()) for call in calls if call.operations]
+        operations = sum(counted) if len(counted) == len(calls) else None
+        size = sum(x.touched for call in calls for x in call.arguments)
+        results = [x for x in calls[0].arguments if x.role == "write"] if detailed else []
+        nodes = dict.fromkeys(node for call in calls for node in call.nodes if detailed)
+        facts = (
+            name,
+            len(calls),
+            any(call.parallel for call in calls),
+            tuple(format_type(x.dtype, x.shape) for x in results),
+            tuple(nodes),
+            operations,
+            size,
+        )
+        if timeline.simulated:
+            return Row(*facts)
+        seconds = sum(call.seconds for call in calls)
+        if not seconds:
+            return Row(*facts, seconds)
+        least = sum(call.least_seconds for call in calls)
+        rate = None if operations is None else operations / seconds
+        timed = (*facts, seconds, least, seconds / whole, rate, size / seconds)
+        if roofline is None or operations is None:
+            return Row(*timed)
+        limits = [_limits(call, roofline, footprint) for call in calls]
+        floor, (compute, memory) = sum(map(max, limits)), map(sum, zip(*limits))
+        return Row(*timed, floor, "compute" if compute > memory else "memory", floor / seconds)
+
+    by_kernel: dict[str, list[TimedCall]] = defaultdict(list)
+    for call in timeline.calls:
+        by_kernel[call.kernel].append(call)
+    kernels = [row(name, calls) for name, calls in by_kernel.items()]
+    return Profile(
+        timeline.runs,
+        timeline.threads,
+        timeline.gpu,
+        timeline.simulated,
+        roofline,
+        footprint,
+        arena_bytes(found),
+        row("total", timeline.calls, detailed=False),
+        tuple(sorted(kernels, key=lambda x: (x.seconds or 0, x.operations or 0), reverse=True)),
+        tuple(row(call.kernel, [call]) for call in timeline.calls),
+        tuple(found),
+    )
+
+
+def profile(
+    lib: FunctionSet,
+    inputs: Mapping[str, object],
+    seconds: float,
+    machine: str | None,
+    place: Place = lambda lib: lib,
+) -> Profile:
+    """`machine` is the target that describes where `lib` runs, or `None` to measure no roofline."""
+    timeline: Timeline = lib["time_kernels"](inputs, seconds)
+    if machine is None or timeline.simulated:
+        return summarize(timeline, None)
+    footprint = _footprint(timeline.calls, arena_bytes(tenants(timeline.calls)))
+    kinds = _kinds_that_matter(timeline.calls)
+    return summarize(timeline, measure_roofline(machine, kinds, footprint, place))
