@@ -1,8 +1,8 @@
 """A pipeline of the user's own, from text, from a list, or by editing the default one."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
@@ -41,11 +41,11 @@ def _parse(text: str, target: Target) -> list[ModulePass]:
 def choose_passes(pipeline: Pipeline | None, target: Target, opt_level: int) -> list[ModulePass]:
     if pipeline is None:
         return default_pipeline(target, opt_level)
-    is_edit = callable(pipeline) and not isinstance(pipeline, type)
-    chosen = cast(object, pipeline(default_pipeline(target, opt_level)) if is_edit else pipeline)  # pyright: ignore[reportCallIssue]
-    listed = isinstance(chosen, Iterable) and not isinstance(chosen, str)
+    chosen: Any = pipeline
+    if callable(chosen) and not isinstance(chosen, type):
+        chosen = chosen(default_pipeline(target, opt_level))
     passes: list[ModulePass] = []
-    for item in cast(Iterable[object], chosen) if listed else [chosen]:
+    for item in cast(Sequence[object], chosen if isinstance(chosen, list | tuple) else [chosen]):
         if not isinstance(item, str | ModulePass):
             raise Error(
                 f"a pipeline cannot hold {item!r}; give a list of pass names and instances of "

@@ -65,15 +65,15 @@ class _Team:
                     yield chain, lane
 
     def accumulate(
-        self, b: KernelBuilder, out: Buffer, term: Callable[[Expr, Dim, Dim, Dim, Dim], Expr]
+        self, b: KernelBuilder, out: Buffer, term: Callable[[Expr, tuple[Dim, ...]], Expr]
     ) -> None:
-        """Each sum starts at its chain's number, and adds `term(sum, task, row, chain, place)`."""
+        """A sum starts at its chain's number, and adds `term(sum, (task, row, chain, place))`."""
         with self.threads(b) as (task, thread):
             sums = b.alloc("sums", self._dtype, (self._chains, self._lanes))
             with self.registers(b) as at:
                 b.store(sums, at, expr.index(at[0]))  # LLVM would merge chains that start alike.
             with b.loop("turn", _TURNS), b.loop("row", _ROWS) as row, self.registers(b) as at:
-                b.store(sums, at, term(sums[at], task, row, at[0], thread + at[1]), "add")
+                b.store(sums, at, term(sums[at], (task, row, at[0], thread + at[1])), "add")
             with self.registers(b) as at:
                 b.store(out, (task, at[0], thread + at[1]), sums[at])
 
@@ -98,7 +98,7 @@ def multiply_adds(target: Target, dtype: str) -> ModuleOp:
     team = _Team(target, dtype, 8 if target.gpu else target.registers - 4)
 
     def define(b: KernelBuilder, out: Buffer, _: Buffer) -> None:
-        team.accumulate(b, out, lambda value, *_: value * GROWTH)
+        team.accumulate(b, out, lambda value, _: value * GROWTH)
 
     return _program((define, team.sums))
 
@@ -120,7 +120,7 @@ def reads(target: Target) -> tuple[ModuleOp, int]:
             b.store(out, index(task, row, at[0], thread + at[1]), expr.const(1, "float32"))
 
     def read(b: KernelBuilder, out: Buffer, _: Buffer, data: Buffer) -> None:
-        team.accumulate(b, out, lambda _, *at: data[index(*at)])
+        team.accumulate(b, out, lambda _, at: data[index(*at)])
 
     return _program((fill, table), (read, team.sums)), sym.constant_term(team.sums.nbytes)
 

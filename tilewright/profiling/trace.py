@@ -20,9 +20,9 @@ def chrome_trace(profile: Profile, title: str) -> str:
     start = 0  # In whole nanoseconds, so that rounding makes no call overlap the next.
     for call, live in zip(profile.calls, accumulate(changes)):
         length, at = round((call.seconds or 0) * 1e9), {**where, "ts": start / 1e3}
-        events += [
-            {"ph": "X", "name": call.name, **at, "dur": length / 1e3, "args": asdict(call)},
-            {"ph": "C", "name": "arena", **at, "args": {"live bytes": live}},
-        ]
+        events.append(
+            {"ph": "X", "name": call.name, **at, "dur": length / 1e3, "args": asdict(call)}
+        )
+        events.append({"ph": "C", "name": "arena", **at, "args": {"live bytes": live}})
         start += length
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ns"})

@@ -39,10 +39,15 @@ def replace_value(op: Operation, value: SSAValue, rewriter: PatternRewriter) -> 
     """Use `value` for an operation's result. A new operation inherits the nodes it replaces."""
     assert value.type == op.results[0].type, f"{op.name}: {value.type} for {op.results[0].type}"
     fresh = not value.uses and isinstance(value.owner, Operation)
+    # A transpose made for a layout has the nodes of its source, and must not carry them onwards.
+    transposes = filter(None, (producer(x, relax.TransposeOp) for x in op.operands))
+    sources = [x for t in transposes if isinstance(x := t.inputs[0].owner, Operation)]
     rewriter.replace_all_uses_with(op.results[0], value)
     erased = erase_dead(op, rewriter.erase)
     if fresh and isinstance(value.owner, Operation) and len(erased) > 1:
-        value.owner.location = located_at(nodes_of(*reversed(erased), value.owner))
+        elsewhere = set(nodes_of(*(x for x in sources if x.parent is not None)))
+        inherited = (x for x in nodes_of(*reversed(erased)) if x not in elsewhere)
+        value.owner.location = located_at([*inherited, *nodes_of(value.owner)])
 
 
 @dataclass

@@ -1,0 +1,62 @@
+"""Counted operations and accesses, against what the mathematics says."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tilewright.backends.work import describe_work
+from tilewright.compiler import parse_module
+from tilewright.dialects import tir
+from tilewright.runtime import work
+
+TRIANGLE = """
+tir.func @triangle(%x: !tir.buffer<[n, n], f64>, %y: !tir.buffer<[n], f64>, %z: !tir.buffer<[n], i32>) {
+  tir.for %i < n {
+    tir.for %task < (%i + 3) floordiv 4 {
+      tir.for %j < min(4, %i - %task * 4) vectorized(4) {
+        %v = tir.load %x[%i, %task * 4 + %j]
+        %square = arith.mulf %v, %v : f64
+        tir.store add %square, %y[%i]
+      }
+    }
+    %late = tir.test (%i >= 5)
+    tir.if %late {
+      %old = tir.load %z[%i]
+      %twice = arith.addi %old, %old : i32
+      tir.store %twice, %z[%i]
+    }
+  }
+}
+"""  # noqa: E501
+
+PRODUCT = """
+tir.func @product(%a: !tir.buffer<[m, k], f32>, %b: !tir.buffer<[k, 32], f32>, %c: !tir.buffer<[m, 32], f32>) {
+  tir.block "c" spatial(%i < m, %j < 32) reduce(%r < k) {
+    %x = tir.load %a[%i, %r]
+    %y = tir.load %b[%r, %j]
+    %xy = arith.mulf %x, %y : f32
+    tir.store add %xy, %c[%i, %j]
+  }
+}
+"""  # noqa: E501
+
+
+@pytest.mark.parametrize("n", [0, 1, 5, 6, 37])
+def test_dependent_extents_and_branches(n, monkeypatch):
+    monkeypatch.setattr(work, "_CHUNK", 7)
+    kernel = tir.read_kernel(parse_module(TRIANGLE).ops.first)
+    operations, accesses = describe_work(kernel).count([n])
+    below, late = n * (n - 1) // 2, max(n - 5, 0)
+    assert operations == {"float32": 0, "float64": 2 * below, "integer": late}
+    assert accesses == {0: below, 1: below, 2: 2 * late}
+
+
+def test_a_scheduled_product_counts_its_tails_once():
+    lib = tw.build(PRODUCT, "llvm -num-cores=3")
+    for m, k in [(1, 1), (7, 13), (50, 301)]:
+        shapes = {"a": (m, k), "b": (k, 32), "c": (m, 32)}
+        inputs = {
+            x.name: np.ones(shape, np.float32) for x, shape in zip(lib.inputs, shapes.values())
+        }
+        (call,) = lib["time_kernels"](inputs, 0).calls
+        assert call.operations["float32"] == 2 * m * k * 32
