@@ -47,7 +47,8 @@ class NarrowTensor(NonTensor):
     def __init__(self, tensor: TensorProto, packed: Value) -> None:
         self.packed, self.shape = packed, tuple(tensor.dims)
         self.bits, self.dtype = NARROW_TYPES[tensor.data_type]
-        self.what = f"{tensor.name!r}, whose {self.bits}-bit integers can only be dequantized"
+        kind = f"{self.dtype.removesuffix('8').upper()}{self.bits}"
+        self.what = f"{tensor.name!r} of type {kind}, which can only be dequantized"
 
 
 def as_bytes(tensor: TensorProto) -> TensorProto:

@@ -14,9 +14,11 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.dialects import relax
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.frontend.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
 from tilewright.frontend.limits import check_shape
 from tilewright.frontend.loading import FLOAT_CODES, Model, Source, load
 from tilewright.frontend.node import OPERATORS, Node, Session, Value
+from tilewright.frontend.non_tensors import NonTensor, NotATensorError, describe
 from tilewright.frontend.ordering import initializer_names, needed_nodes, reads, subgraphs
 from tilewright.frontend.signature import InputShapes, input_types
 from tilewright.runtime.program import MODEL_PARAMS
@@ -94,8 +96,10 @@ def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
         results = convert(node, *inputs)
     except VerifyException as error:
         node.fail(str(error))
+    except NotATensorError as error:
+        node.fail(f"it needs a tensor of a supported type, but is given {error}")
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        shapes = ", ".join(f"<{relax.tensor_of(x)}>" for x in inputs if x is not None)
+        shapes = ", ".join(describe(x) for x in inputs if x is not None)
         raise Error(
             f"{node.label}: its attributes do not suit the inputs {shapes} ({error})"
         ) from error
@@ -110,6 +114,13 @@ def import_graph(
     used = {name for proto in nodes for name in reads(proto)} | {x.name for x in graph.output}
     if graph is session.source.model.graph:
         used -= scope.keys()  # The weights that were kept as inputs.
+    for tensor in graph.initializer:
+        if tensor.data_type in NARROW_TYPES and tensor.name in used:
+            block.add_op(
+                packed := session.constant(session.source.array(as_bytes(tensor)), tensor.name)
+            )
+            scope[tensor.name] = NarrowTensor(tensor, packed.result)
+            used.remove(tensor.name)
     for name, array in session.source.initializers(graph, used):
         block.add_op(constant := session.constant(array, name))
         scope[name] = constant.result
@@ -121,8 +132,10 @@ def import_graph(
         if any(proto.output[len(results) :]):
             node.fail(f"only its first {len(results)} outputs are supported")
         for name, result in zip(proto.output, results, strict=False):
-            check_shape(relax.shape_of(result), f"{node.label}: its result")
-            scope[name] = node.with_short_dims(result)
+            scope[name] = result
+            if not isinstance(result, NonTensor):
+                check_shape(relax.shape_of(result), f"{node.label}: its result")
+                scope[name] = node.with_short_dims(result)
     if unknown := [output.name for output in graph.output if output.name not in scope]:
         raise Error(f"nothing produces the output {unknown[0]!r}")
     return [scope[output.name] for output in graph.output]
@@ -166,6 +179,9 @@ def import_model(
         names = [*(value.name for value in inputs), *weights]
         block = Block(arg_types=map(relax.TensorType, tensors))
         outputs = import_graph(session, graph, block, dict(zip(names, block.args, strict=True)))
+        for output, value in zip(graph.output, outputs, strict=True):
+            if isinstance(value, NonTensor):
+                raise Error(f"the output {output.name!r} is {value.what}; outputs must be tensors")
         block.add_op(relax.ReturnOp.make(outputs))
         function = relax.FuncOp.make(
             regions=[Region(block)],

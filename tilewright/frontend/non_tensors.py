@@ -2,6 +2,7 @@
 
 from typing import NoReturn
 
+from tilewright.dialects.relax import tensor_of
 from tilewright.frontend.node import Value
 
 
@@ -27,3 +28,7 @@ class NonTensor(Value):
     @property
     def owner(self) -> NoReturn:
         raise NotATensorError(self.what)
+
+
+def describe(x: Value) -> str:
+    return x.what if isinstance(x, NonTensor) else f"<{tensor_of(x)}>"
