@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.frontend.graphs import Graph, f32, fails_and_recovers, i64, instructions, kernels, scalar
 from tests.models import normal
@@ -182,3 +183,26 @@ def test_scan_along_any_axis_in_either_direction():
     fails_and_recovers(lib, g.feed(t=1, u=1), message, ys=normal(2, 2, 4))
     fixed = g.compile(input_shapes={"xs": (0, 2, 4), "ys": (2, 0, 4)})
     np.testing.assert_array_equal(fixed.run(empty := g.feed(t=0, u=0))[0], empty["state"])
+
+
+@pytest.mark.parametrize("lengths", [None, "lengths"])
+def test_opset_8_scans_each_entry_of_a_batch(lengths):
+    g = Graph(8, state=("n", 2), x=("n", 4, 2), lengths=("int64", ["n"]))
+    body = g.inner(total=(2,), ahead=(2,), back=(2,))
+    total = body("Add", "total", body("Mul", "ahead", body("Relu", "back")))
+    step = body.returning(total, body("Sub", total, "back"))
+    g(
+        "Scan",
+        lengths,
+        "state",
+        "x",
+        "x",
+        body=step,
+        num_scan_inputs=2,
+        directions=[0, 1],
+        results=2,
+    )
+    feed = {"state": normal(3, 2), "x": normal(3, 4, 2), "lengths": i64(4, 1, 3)}
+    lib = g.check(feed)
+    if lengths:
+        fails_and_recovers(lib, feed, "length is 5, but must be from 0 to 4", lengths=i64(1, 5, 2))

@@ -1,9 +1,13 @@
+from itertools import product
+
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
 from tests.frontend.graphs import Graph, f32, i64
 from tests.models import assert_close, normal
+from tilewright import dtypes
 
 NAN, INF = float("nan"), float("inf")
 
@@ -111,3 +115,27 @@ def test_errors_name_the_node(op, operands, message):
     g = Graph(x=(2, 3))
     g(op, *operands, name="culprit")
     g.refused(f"{op} node 'culprit': .*{message}")
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_bit_cast_keeps_every_bit(width):
+    bits = np.frombuffer(np.random.default_rng(0).bytes(800) + b"\xff" * 8, f"u{width}")
+    bits = np.append(bits, bits.dtype.type(0x7FF0 << 8 * width - 16 | 1))  # A signalling NaN.
+    kinds = [dtypes.to_numpy(name) for name in dtypes.ALL if dtypes.itemsize(name) == width]
+    g = Graph(26, **{kind.name: bits.view(kind) for kind in kinds})
+    pairs = list(product(kinds, kinds))
+    for source, target in pairs:
+        for x in (source.name, bits.view(source)):
+            g("BitCast", x, to=onnx.helper.np_dtype_to_tensor_dtype(target))
+    results = g.compile().run(g.feed())
+    assert [x.dtype for x in results[::2]] == [target for _, target in pairs]
+    for x in results:
+        np.testing.assert_array_equal(x.view(bits.dtype), bits)
+
+
+def test_a_floored_remainder_of_0_has_the_sign_of_the_divisor():
+    a, b = np.array([[-4, 4, -0.0, 0, 1, -1], [2, -2, 3, -np.inf, -np.inf, 0]], np.float32)
+    g = Graph(28, a=a, b=b)
+    g("Mod", "a", "b")
+    (got,) = g.compile().run(g.feed())
+    assert list(map(str, got)) == ["0.0", "-0.0", "0.0", "-0.0", "-inf", "nan"]

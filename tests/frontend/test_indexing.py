@@ -1,3 +1,6 @@
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -70,3 +73,33 @@ def test_errors_that_are_known_when_compiling(op, operands, message):
     g = Graph(x=(2, 3))
     g(op, "x", *operands, name="culprit")
     g.refused(f"{op} node 'culprit': .*{message}")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64", "float16", "float64"])
+def test_a_scattered_mean_fits_where_the_sum_would_not(dtype):
+    limits = np.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
+    low, high = limits.min, limits.max - limits.max // 8
+    x, updates = np.array([high, low, 7, 5], dtype), np.array([high, low, 2, high, 1], dtype)
+    g = Graph(29, x=x, updates=updates)
+    g("ScatterElements", "x", i64(0, 1, 1, -4, 3), "updates", reduction="mean")
+    (got,) = g.compile().run(g.feed())
+    groups = [high] * 3, [low, low, 2], [7], [5, 1]
+    means = [sum(map(Fraction, np.array(group, dtype).tolist())) / len(group) for group in groups]
+    want = np.array(list(map(float if "float" in dtype else math.floor, means)), dtype)
+    if "float" in dtype:
+        np.testing.assert_allclose(got, want, rtol=2 * limits.eps)
+    else:
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_tensor_scatter_writes_each_entry_at_its_own_place():
+    g = Graph(24, cache=(2, 3, "room", 4), new=(2, 3, "count", 4), at=i64(0, 0))
+    g("TensorScatter", "cache", "new", "at")
+    g("TensorScatter", "cache", "new")
+    g("TensorScatter", "cache", "new", g("Add", "at", i64(9, 4)), mode="circular")
+    feeds = [
+        {"cache": normal(2, 3, 6, 4), "new": normal(2, 3, count, 4, seed=1), "at": i64(*at)}
+        for count, *at in ((2, 4, 1), (6, 0, 0), (0, 6, 2))
+    ]
+    lib = g.check(*feeds)
+    fails_and_recovers(lib, feeds[0], "index 5 leaves no room for the update", at=i64(0, 5))

@@ -78,3 +78,28 @@ def test_an_axis_must_be_in_range():
     g = Graph(x=(2, 3))
     g("Softmax", "x", axis=2, name="soft")
     g.refused("Softmax node 'soft': axis 2 is out of range for rank 2")
+
+
+def test_log_softmax_keeps_small_terms_and_passes_on_nan():
+    x = np.array([[0, -20, -30], [3, 3, -np.inf], [1, np.nan, 2], [-np.inf] * 3], np.float32)
+    g = Graph(x=x)
+    g("LogSoftmax", "x")
+    logs = [[np.log1p(np.exp(-20) + np.exp(-30))], [3 + np.log(2)], [np.nan], [np.nan]]
+    np.testing.assert_allclose(g.compile().run(g.feed())[0], x - np.array(logs), rtol=1e-6)
+
+
+def test_batch_norm_in_training_mode():
+    g = Graph(15, x=("n", 3, 5), mean=(3,), variance=(3,))
+    given = normal(3, seed=1), normal(3, seed=2), "mean", "variance"
+    g("BatchNormalization", "x", *given, training_mode=1, momentum=0.75, results=3)
+    g.check(g.feed(n=4))
+
+
+def test_the_mean_of_nothing_is_nan_or_for_integers_0():
+    g = Graph(x=(2, "n"))
+    g("ReduceMean", "x", i64(1))
+    g("ReduceMean", g("Cast", "x", to=6), i64(1))
+    for shapes in ({}, {"x": (2, 0)}):
+        real, whole = g.compile(input_shapes=shapes).run(g.feed(n=0))
+        np.testing.assert_array_equal(real, np.full((2, 1), np.nan, np.float32), strict=True)
+        np.testing.assert_array_equal(whole, np.zeros((2, 1), np.int32), strict=True)

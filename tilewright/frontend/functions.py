@@ -1,22 +1,72 @@
-"""Operators that ONNX defines by a function body, which is imported in the node's place."""
+"""Function bodies, ONNX's and a model's own. Each is imported in its caller's place.
+
+ONNX's inliner would drop the defaults of attributes, and skip a function of another opset.
+"""
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import onnx
-from onnx import helper
+from onnx import helper, shape_inference
 
 from tilewright import dtypes
 from tilewright.dialects.relax import tensor_of
 from tilewright.frontend.node import OPERATORS, Node, Value
+from tilewright.frontend.ordering import name_of
 
 EXPANDED = (
     "CausalConvWithState", "CenterCropPad", "GeGLU", "GroupedMatMul", "LinearAttention",
     "LogCumSumExp", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "Pack", "Shrink",
     "SoftmaxCrossEntropyLoss", "SwiGLU", "Unpack",
 )  # fmt: skip
+
+
+def _instantiate(
+    graph: onnx.GraphProto,
+    attributes: Mapping[str, onnx.AttributeProto],
+    absent: set[str],
+    caller: onnx.NodeProto,
+) -> None:
+    for node in graph.node:
+        node.name = f"{name_of(caller)}/{node.name or caller.op_type}"
+        node.input[:] = ["" if x in absent else x for x in node.input]
+        for position, attribute in reversed(list(enumerate(node.attribute))):
+            if (given := attributes.get(attribute.ref_attr_name)) is not None:
+                own = attribute.name
+                attribute.CopyFrom(given)
+                attribute.name = own
+            elif attribute.ref_attr_name:
+                del node.attribute[position]
+            elif attribute.HasField("g"):
+                _instantiate(attribute.g, attributes, absent, caller)
+
+
+def as_called(function: onnx.FunctionProto, caller: onnx.NodeProto) -> onnx.GraphProto:
+    """A body with its caller's attributes, and without the inputs and outputs that it omits."""
+    wanted = (own for own, given in zip(function.output, caller.output, strict=False) if given)
+    graph = onnx.GraphProto(
+        node=function.node, output=[onnx.ValueInfoProto(name=x) for x in wanted]
+    )
+    present = {own for own, given in zip(function.input, caller.input, strict=False) if given}
+    attributes = {x.name: x for x in (*function.attribute_proto, *caller.attribute)}
+    _instantiate(graph, attributes, set(function.input) - present, caller)
+    return graph
+
+
+def call(
+    n: Node, function: onnx.FunctionProto, opset: int, inputs: Sequence[Value | None]
+) -> list[Value]:
+    if any(inputs[len(function.input) :]):
+        n.fail(f"it cannot have {len(inputs)} inputs")
+    graph = as_called(function, n.proto)
+    scope = {name: x for name, x in zip(function.input, inputs, strict=False) if x}
+    results = n.session.import_graph(replace(n.session, opset=opset), graph, n.block, scope)
+    found = {output.name: x for output, x in zip(graph.output, results, strict=True)}
+    # Nothing reads an output that the node leaves out, so any value can hold its place.
+    return [found.get(own, results[0]) for own in function.output]
 
 
 def _type_of(x: Value | None) -> onnx.TypeProto:
@@ -27,69 +77,45 @@ def _type_of(x: Value | None) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(code, [d if isinstance(d, int) else None for d in shape])
 
 
-def _body(n: Node, schema: Any, inputs: Sequence[Value | None]) -> onnx.FunctionProto:
+def _validate(n: Node, schema: Any, types: Sequence[onnx.TypeProto]) -> None:
+    """A body takes it for granted that the node suits its schema."""
+    if "reduction" in schema.attributes:
+        n.choice("reduction", "mean", "sum", "none")
+    named = {name: x for name, x in zip(n.proto.input, types, strict=True) if name}
+    opsets = [helper.make_opsetid("", n.opset)]
+    try:
+        shape_inference.infer_node_outputs(schema, n.proto, named, opset_imports=opsets)
+    except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        n.fail(re.sub(r"^\[\w+\] ", "", str(error)).partition("\n")[0])
+
+
+def _body(n: Node, schema: Any, types: Sequence[onnx.TypeProto]) -> onnx.FunctionProto:
     """The body for the model's opset, or else the oldest: it may need newer operators."""
-    fixed = schema.has_function
-    versions = (
-        schema.function_opset_versions
-        if fixed
-        else schema.context_dependent_function_opset_versions
-    )
+    versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
     version = max((v for v in versions if v <= n.opset), default=min(versions))
-    if fixed:
-        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
-    types = [_type_of(x).SerializeToString() for x in inputs]
-    data = schema.get_context_dependent_function_with_opset_version(
-        version, n.proto.SerializeToString(), types
-    )
+    if schema.has_function:
+        data = schema.get_function_with_opset_version(version)
+    else:
+        data = schema.get_context_dependent_function_with_opset_version(
+            version, n.proto.SerializeToString(), [x.SerializeToString() for x in types]
+        )
     if not data:
         n.fail("its attributes do not suit its inputs, or need dimensions that are left open")
-    return onnx.FunctionProto.FromString(data)
-
-
-def _instantiate(
-    graph: onnx.GraphProto,
-    attributes: Mapping[str, onnx.AttributeProto],
-    absent: set[str],
-    name: str,
-) -> None:
-    """Give a body the caller's attributes and name, and leave out the inputs that it does."""
-    for node in graph.node:
-        node.name = name
-        node.input[:] = ["" if x in absent else x for x in node.input]
-        for attribute in list(node.attribute):
-            if attribute.ref_attr_name in attributes:
-                own = attribute.name
-                attribute.CopyFrom(attributes[attribute.ref_attr_name])
-                attribute.name = own
-            elif attribute.ref_attr_name:
-                node.attribute.remove(attribute)
-            elif attribute.HasField("g"):
-                _instantiate(attribute.g, attributes, absent, name)
+    body = onnx.FunctionProto.FromString(data)
+    defaults = (x.default_value for x in schema.attributes.values())
+    body.attribute_proto.extend(x for x in defaults if x.type)
+    return body
 
 
 def expand(n: Node, *inputs: Value | None) -> list[Value]:
-    """The outputs of the node's function body."""
+    """The outputs of a node whose schema has a function body."""
     if not onnx.defs.has(n.proto.op_type, n.opset):
         n.fail(f"the operator is newer than the model's opset, {n.opset}")
     schema: Any = onnx.defs.get_schema(n.proto.op_type, n.opset)
-    inputs = (*inputs, *[None] * (len(n.proto.input) - len(inputs)))
-    body = _body(n, schema, inputs)
-    attributes = {k: x.default_value for k, x in schema.attributes.items() if x.default_value.type}
-    attributes |= {x.name: x for x in n.proto.attribute}
-    if missing := [k for k, x in schema.attributes.items() if x.required and k not in attributes]:
-        n.fail(f"the attribute {missing[0]!r} is missing")
-
-    scope = {name: x for name, x in zip(body.input, inputs, strict=False) if x}
-    outputs = [own for own, given in zip(body.output, n.proto.output, strict=False) if given]
-    graph = onnx.GraphProto(node=body.node, output=[onnx.ValueInfoProto(name=x) for x in outputs])
-    name = f"{n.proto.name or n.proto.output[0]}/{n.proto.op_type}"
-    _instantiate(graph, attributes, set(body.input) - set(scope), name)
-    opset = max(x.version for x in body.opset_import if not x.domain)
-    results = n.session.import_graph(replace(n.session, opset=opset), graph, n.block, scope)
-    found = dict(zip(outputs, results, strict=True))
-    # Nothing reads an output that the node leaves out, so any value can hold its place.
-    return [found.get(own, results[0]) for own in body.output]
+    types = list(map(_type_of, (*inputs, *[None] * (len(n.proto.input) - len(inputs)))))
+    _validate(n, schema, types)
+    body = _body(n, schema, types)
+    return call(n, body, max(x.version for x in body.opset_import if not x.domain), inputs)
 
 
 def _register(op_type: str) -> None:

@@ -14,6 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.dialects import relax
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.frontend import functions
 from tilewright.frontend.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
 from tilewright.frontend.limits import check_shape
 from tilewright.frontend.loading import FLOAT_CODES, Model, Source, load
@@ -34,15 +35,17 @@ def operator_name(node: onnx.NodeProto) -> str:
     return node.op_type if node.domain in _DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
 
 
-def _missing(graph: onnx.GraphProto) -> Iterator[str]:
+def _missing(source: Source, graph: onnx.GraphProto) -> Iterator[str]:
     for node in needed_nodes(graph):
-        if (name := operator_name(node)) not in OPERATORS:
+        if (function := source.function_of(node)) is not None:
+            yield from _missing(source, functions.as_called(function, node))
+        elif (name := operator_name(node)) not in OPERATORS:
             yield name
         for inner in subgraphs(node):
-            yield from _missing(inner)
+            yield from _missing(source, inner)
 
 
-def _is_unchanged_since(graph: onnx.GraphProto, version: int) -> bool:
+def _is_unchanged_since(graph: onnx.GraphProto | onnx.FunctionProto, version: int) -> bool:
     """Whether each node means under an old opset what it does under the oldest supported one."""
     return all(
         onnx.defs.has(node.op_type, _OLDEST_OPSET)
@@ -53,11 +56,12 @@ def _is_unchanged_since(graph: onnx.GraphProto, version: int) -> bool:
     )
 
 
-def _opset(model: onnx.ModelProto) -> int:
+def _opset(owner: onnx.ModelProto | onnx.FunctionProto, default: int = 0) -> int:
     version = max(
-        (x.version for x in model.opset_import if x.domain in _DEFAULT_DOMAINS), default=0
+        (x.version for x in owner.opset_import if x.domain in _DEFAULT_DOMAINS), default=default
     )
-    if version < _OLDEST_OPSET and _is_unchanged_since(model.graph, version):
+    body = owner.graph if isinstance(owner, onnx.ModelProto) else owner
+    if version < _OLDEST_OPSET and _is_unchanged_since(body, version):
         return _OLDEST_OPSET
     if not _OLDEST_OPSET <= version <= _NEWEST_OPSET:
         raise Error(
@@ -76,6 +80,8 @@ def _attribute_types(op_type: str, opset: int) -> dict[str, Any]:
 
 
 def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
+    if (function := node.session.source.function_of(node.proto)) is not None:
+        return functions.call(node, function, _opset(function, node.opset), inputs)
     declared = _attribute_types(operator_name(node.proto), node.opset)
     for attribute in node.proto.attribute:
         if int(declared.get(attribute.name, attribute.type)) != attribute.type:
@@ -164,7 +170,7 @@ def import_model(
     """A module whose function `main` is the model."""
     source = load(model)
     graph = source.model.graph
-    if missing := Counter(_missing(graph)):
+    if missing := Counter(_missing(source, graph)):
         listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(missing.items()))
         raise Error(f"the model uses operators that are not supported: {listed}")
     constants = initializer_names(graph)

@@ -5,13 +5,14 @@ import math
 import os
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, EncodeError
-from onnx import TensorProto, helper, inliner, numpy_helper
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
 
 from tilewright import dtypes
 from tilewright.dtypes import Array
@@ -48,6 +49,14 @@ class Source:
     model: onnx.ModelProto
     folder: Path | None
     _files: dict[str, Array] = field(default_factory=dict[str, Array])
+
+    @cached_property
+    def _functions(self) -> dict[tuple[str, str, str], onnx.FunctionProto]:
+        return {(f.domain, f.name, f.overload): f for f in self.model.functions}
+
+    def function_of(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        """The function of the model's own that a node calls, if it calls one."""
+        return self._functions.get((node.domain, node.op_type, node.overload))
 
     def _file(self, location: str, owner: str) -> Array:
         if not location:
@@ -160,11 +169,6 @@ def load(model: Model) -> Source:
         raise Error(f"{label} is truncated or too old: it does not say which opset it uses")
     check_graph(source.model, label)
     source.model = with_text_names(source.model)
-    if source.model.functions:
-        try:
-            source.model = inliner.inline_local_functions(source.model)
-        except (RuntimeError, ValueError, EncodeError, onnx.checker.ValidationError) as error:
-            raise Error(f"cannot inline the functions of {label}: {error}") from error
     return source
 
 

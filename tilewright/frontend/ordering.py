@@ -7,9 +7,13 @@ import onnx
 from tilewright.errors import Error
 
 
+def name_of(node: onnx.NodeProto) -> str:
+    return node.name or next(iter(node.output), "")
+
+
 def label(node: onnx.NodeProto) -> str:
     """How messages refer to a node."""
-    return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
+    return f"{node.op_type} node {name_of(node)!r}"
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
