@@ -1,5 +1,7 @@
 """Runs ONNX's node tests through `tilewright.onnx_backend`, and prints those that do not pass.
 
+It fails if a test ends otherwise than `known.py` says.
+
 python -m tests.onnx_backend.node_suite [REGEX ...] [--jobs 2] [--device CUDA] [--opt-level 0]
 """
 
@@ -21,6 +23,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import tilewright as tw
+from tests.onnx_backend.known import DISPUTED, REFUSED
 from tilewright import dtypes, onnx_backend
 
 _STANDARD_TYPES = {helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(x)) for x in dtypes.ALL}
@@ -33,6 +36,10 @@ class Outcome(NamedTuple):
     kind: str
     """passed, refused (a `tw.Error`), wrong, or crashed (another exception, or a dead process)."""
     message: str = ""
+
+    @property
+    def expected(self) -> str:
+        return "refused" if self.name in REFUSED else "wrong" if self.name in DISPUTED else "passed"
 
 
 def _is_in_scope(case) -> bool:
@@ -114,15 +121,18 @@ def main() -> None:
     chosen = re.compile("|".join(args.patterns))
     if not (names := list(filter(chosen.search, cases()))):
         parser.error("no test has such a name")
-    counts = Counter()
+    counts, surprises = Counter(), 0
     for outcome in run_apart(names, args.jobs, args.device, opt_level=args.opt_level):
         counts[outcome.kind] += 1
-        if outcome.kind != "passed":
-            message = " ".join(outcome.message.split())[:600]
+        if outcome.kind != outcome.expected:
+            surprises += 1
+            message = " ".join(outcome.message.split())[:600] or "take it out of known.py"
             print(f"{outcome.kind} {outcome.name}: {message}", flush=True)
+        elif outcome.kind != "passed":
+            print(f"{outcome.kind} {outcome.name}, as is known", flush=True)
     kinds = ("passed", "refused", "wrong", "crashed")
     print(f"{len(names)} tests: " + ", ".join(f"{counts[kind]} {kind}" for kind in kinds))
-    sys.exit(counts["wrong"] + counts["crashed"] > 0)
+    sys.exit(surprises > 0)
 
 
 if __name__ == "__main__":
