@@ -26,6 +26,7 @@ from tilewright.frontend import (
     rows,
     sampling,
     selection,
+    sequences,
     shapes,
     suppression,
     unique,

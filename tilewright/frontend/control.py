@@ -1,8 +1,8 @@
 """If, Loop and Scan. A subgraph sees the names around it, and its shapes are inferred anew."""
 
 from collections import ChainMap
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Sequence
+from functools import partial
 
 import onnx
 from xdsl.ir import Block, Region
@@ -14,17 +14,14 @@ from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr
 from tilewright.frontend.node import HUGE, MisfitError, Node, Value, operator
-
-_Turn: TypeAlias = Callable[[Node, Dim, Sequence[Value]], tuple[Dim, Sequence[Value]]]
-"""Builds a loop's body from its index and carried values. Returns whether to go on, and the next
-carried values followed by those to stack."""
+from tilewright.frontend.sequence_flow import Turn, only_appended, through_branches, through_loop
 
 
 def _inside(n: Node, block: Block) -> Node:
     return Node(n.session, n.proto, block, n.scope)
 
 
-def _call(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ()) -> list[Value]:
+def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ()) -> list[Value]:
     constants = {tensor.name for tensor in graph.initializer}
     names = [x.name for x in graph.input if x.name not in constants]
     if len(names) != len(arguments):
@@ -45,18 +42,24 @@ def _require_alike(n: Node, first: Sequence[Value], second: Sequence[Value], wha
 def branch(n: Node, condition: Value) -> Sequence[Value]:
     graphs, flag = (n.attr("then_branch"), n.attr("else_branch")), n.dim(condition, "the condition")
     if isinstance(flag, int):
-        return _call(n, graphs[flag == 0])
-    blocks, results = (Block(), Block()), list[list[Value]]()
+        return call_graph(n, graphs[flag == 0])
+    blocks, results = (Block(), Block()), list[tuple[Node, list[Value]]]()
+    outer = n.session.symbols.taken()
     for position, (block, graph) in enumerate(zip(blocks, graphs, strict=True)):
         try:
-            results.append(_call(_inside(n, block), graph))
+            results.append((inside := _inside(n, block), call_graph(inside, graph)))
         except MisfitError as error:
             # The condition may be there to keep these shapes away from this branch.
             for unused in blocks:
                 unused.drop_all_references()
             n.check(flag if position else 1 - flag, f"in the branch that it took, {error}")
-            return _call(n, graphs[1 - position])
-    first, second = results
+            return call_graph(n, graphs[1 - position])
+    return through_branches(results, outer, partial(_choose, n, flag, blocks))
+
+
+def _choose(
+    n: Node, flag: Dim, blocks: Sequence[Block], first: Sequence[Value], second: Sequence[Value]
+) -> Sequence[Value]:
     _require_alike(n, first, second, "unless input_shapes decides the condition, the branches")
     types: list[TensorType] = []
     for a, b in zip(map(tensor_of, first), map(tensor_of, second), strict=True):
@@ -68,7 +71,7 @@ def branch(n: Node, condition: Value) -> Sequence[Value]:
     return n.add_op(op).outputs
 
 
-def _body(n: Node, index: Dim, initial: Sequence[Value], turn: _Turn) -> Block:
+def _body(n: Node, index: Dim, initial: Sequence[Value], turn: Turn) -> Block:
     """The body, imported until every carried dimension that it changes has been left open."""
     tensors = list(map(tensor_of, initial))
     every = {(k, axis) for k, tensor in enumerate(tensors) for axis in range(tensor.rank)}
@@ -93,7 +96,7 @@ def _body(n: Node, index: Dim, initial: Sequence[Value], turn: _Turn) -> Block:
         opened |= changed
 
 
-def repeat_turns(n: Node, limit: Dim, initial: Sequence[Value], turn: _Turn) -> Sequence[Value]:
+def repeat_turns(n: Node, limit: Dim, initial: Sequence[Value], turn: Turn) -> Sequence[Value]:
     outer = n.session.symbols.taken()
     index = n.symbol("turn")
     block = _body(n, index, initial, turn)
@@ -112,6 +115,13 @@ def repeat_turns(n: Node, limit: Dim, initial: Sequence[Value], turn: _Turn) -> 
     return n.add_op(op).outputs
 
 
+def repeat_with_sequences(
+    n: Node, limit: Dim, initial: Sequence[Value], turn: Turn, growing: Collection[int]
+) -> Sequence[Value]:
+    """A loop that may carry sequences. To those at `growing`, a turn only adds one element."""
+    return through_loop(n, initial, turn, growing, partial(repeat_turns, n, limit))
+
+
 @operator("Loop")
 def loop(
     n: Node, count: Value | None = None, condition: Value | None = None, *initial: Value
@@ -126,10 +136,11 @@ def loop(
         scalars = zip((n.number(index, "int64"), n.scalar(1, "bool")), body.input, strict=False)
         # Some exporters declare these two as vectors of one element.
         given = [n.with_rank(x, len(own.type.tensor_type.shape.dim)) for x, own in scalars]
-        going, *values = _call(n, body, [*given, *carried])
+        going, *values = call_graph(n, body, [*given, *carried])
         return n.dim(going, "the body's condition"), values
 
-    return repeat_turns(n, limit, initial, turn)
+    growing = only_appended(body) & {*range(len(initial))}
+    return repeat_with_sequences(n, limit, initial, turn, growing)
 
 
 def _element(n: Node, x: Value, axis: int, position: Dim) -> Value:
@@ -184,7 +195,7 @@ def _scan(
 
     def turn(n: Node, index: Dim, carried: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
         elements = [_element(n, x, a, length - 1 - index if back else index) for x, a, back in ways]
-        return 1, _call(n, n.attr("body"), [*carried, *elements])
+        return 1, call_graph(n, n.attr("body"), [*carried, *elements])
 
     return repeat_turns(n, length, states, turn)
 
