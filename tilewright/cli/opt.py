@@ -36,7 +36,7 @@ class _Opt(xDSLOptMain):
         stream, extension = super().get_input_stream()
         with stream:
             text = ir_files.decode(stream.read(), self.get_input_name())
-        return io.BytesIO(text.encode()), extension
+        return io.BytesIO(text.encode()), extension.lower()
 
     def prepare_output(self) -> IO[str]:
         return self._text if self._path else sys.stdout

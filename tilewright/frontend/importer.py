@@ -100,7 +100,7 @@ def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
             node.fail(f"the input {name!r} is required")
     try:
         results = convert(node, *inputs)
-    except VerifyException as error:
+    except (VerifyException, onnx.shape_inference.InferenceError) as error:
         node.fail(str(error))
     except NotATensorError as error:
         node.fail(f"it needs a tensor of a supported type, but is given {error}")

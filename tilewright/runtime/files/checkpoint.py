@@ -30,7 +30,8 @@ def read_checkpoint(path: Path) -> dict[str, Array]:
 
 def _shards(path: Path) -> Iterator[dict[str, Array]]:
     if not path.is_dir():
-        return _indexed(path) if path.suffix == ".json" else iter([_read(path, read_safetensors)])
+        is_index = path.suffix.lower() == ".json"
+        return _indexed(path) if is_index else iter([_read(path, read_safetensors)])
     for pattern in _INDEXES:
         if indexes := _visible(path, pattern):
             return (shard for index in indexes for shard in _indexed(index))

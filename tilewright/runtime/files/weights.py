@@ -113,7 +113,7 @@ def read_tvm_shard(shard: Any, data: memoryview) -> dict[str, Array]:
     if shard["format"] != "raw-shard":
         raise ValueError(f"it has the unknown format {shard['format']!r}")
     if shard["nbytes"] != len(data):
-        raise ValueError(f"it has {len(data)} bytes, but the index says {shard['nbytes']}")
+        raise ValueError(f"it has {len(data)} bytes, but the index says {shard['nbytes']!r}")
     arrays: dict[str, Array] = {}
     for record in shard["records"]:
         name, dtype, encoding = record["name"], record["dtype"], record["format"]
