@@ -6,7 +6,17 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import compiling, cuda_code, deployment, gpu, latency, report, sequences, sizes
+from benchmarks import (
+    compiling,
+    cuda_code,
+    deployment,
+    gpu,
+    latency,
+    remote,
+    report,
+    sequences,
+    sizes,
+)
 from benchmarks.measure import Options
 from benchmarks.overhead import overhead
 from benchmarks.report import Row
@@ -25,6 +35,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "tokens": sequences.tokens,
     "exported": deployment.exported,
     "load": deployment.load,
+    "rpc": remote.rpc,
     "gpu": gpu.gpu,
     "cuda-resources": cuda_code.resources,
     "cuda-answers": cuda_code.answers,
@@ -33,6 +44,7 @@ WITH_OWN_MODELS: dict[str, Callable[[Options], Iterator[Row]]] = {
     "overhead": overhead,
     "growth": sizes.growth,
     "heavy": sizes.heavy,
+    "rpc-clients": remote.rpc_clients,
 }
 _FRESH_PROCESS_EACH_ROUND = ("compile", "cache", "load")
 
@@ -60,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--tokens", type=_positive, default=Options.tokens, help="tokens: how many to generate")
     add("--nodes", nargs="+", type=_positive, default=Options.nodes, help="growth: graph sizes")
     add("--gigabytes", type=float, default=Options.gigabytes, help="heavy: the weights' size")
+    add("--calls", type=_positive, default=Options.calls, help="rpc-clients: those of each client")
     add("--json", type=Path, metavar="FILE", help="also write the results here, with every round")
     return parser
 
@@ -93,6 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         args.tokens,
         tuple(args.nodes),
         args.gigabytes,
+        args.calls,
     )
     facts = report.machine()
     if args.benchmark == "gpu":

@@ -24,7 +24,7 @@ def _load_library(path: Path, threads: int, shapes: Shapes | None) -> Run:
     return lib.run
 
 
-_EXPORTED = Engine("tilewright", "exported", _load_library, ("tilewright",))
+EXPORTED = Engine("tilewright", "exported", _load_library, ("tilewright",))
 
 
 class _Exporter:
@@ -36,7 +36,7 @@ class _Exporter:
 
 
 @contextmanager
-def _libraries(model: Model, options: Options) -> Iterator[list[Path]]:
+def libraries(model: Model, options: Options) -> Iterator[list[Path]]:
     with TemporaryDirectory() as folder:
         paths = [Path(folder, model.name + suffix) for suffix in _FORMATS]
         with Worker(_Exporter, model.path, options.threads) as exporter:
@@ -48,11 +48,11 @@ def _libraries(model: Model, options: Options) -> Iterator[list[Path]]:
 def exported(model: Model, options: Options) -> Iterator[Row]:
     """The latency of each exported format against that of the model compiled in process."""
     with (
-        _libraries(model, options) as paths,
+        libraries(model, options) as paths,
         start(TILEWRIGHT, model.path, options.threads) as compiled,
     ):
         for path in paths:
-            with start(_EXPORTED, path, options.threads) as loaded:
+            with start(EXPORTED, path, options.threads) as loaded:
                 for workload in model.workloads:
                     file, memory = compare([loaded, compiled], workload, options)
                     yield {
@@ -68,8 +68,8 @@ def exported(model: Model, options: Options) -> Iterator[Row]:
 
 def load(model: Model, options: Options) -> Iterator[Row]:
     """Load time and peak memory of a fresh process, against an ONNX Runtime session."""
-    with _libraries(model, options) as paths:
-        files = [(ONNXRUNTIME, model.path), *((_EXPORTED, path) for path in paths)]
+    with libraries(model, options) as paths:
+        files = [(ONNXRUNTIME, model.path), *((EXPORTED, path) for path in paths)]
         # The first round is dropped: it brings every file into the page cache.
         rounds = [
             [_load_and_run(engine, path, model.workloads, options) for engine, path in files]

@@ -22,6 +22,7 @@ class Options:
     tokens: int = 32
     nodes: tuple[int, ...] = (1000, 10000)
     gigabytes: float = 2.5
+    calls: int = 1000
 
 
 @dataclass(frozen=True)

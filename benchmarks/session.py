@@ -56,8 +56,9 @@ class Session:
         return status_megabytes("VmRSS")
 
 
-def status_megabytes(field: str) -> float:
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+def status_megabytes(field: str, pid: int | str = "self") -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    status = dict(line.split(":", 1) for line in lines)
     return int(status[field].split()[0]) * 1024 / 1e6
 
 

@@ -117,6 +117,7 @@ def test_latency_goes_on_past_a_refused_model(zoo: Path, capsys) -> None:
         ("tokens -m de* --tokens 4", 2, "same"),
         ("exported -m dense", 2, "ratio"),
         ("load -m dense", 3, "peak_MB"),
+        ("rpc -m dense", 2, "ratio"),
         ("overhead", 4, "microseconds"),
         ("growth --nodes 30", 4, "ms_a_node"),
         ("heavy --gigabytes 0.01", 8, "peak_MB"),
@@ -129,3 +130,11 @@ def test_other_benchmarks(zoo: Path, line: str, count: int, column: str) -> None
         assert "failure" not in row
         assert row[column] > 0
         assert row.get("error", 0) < 1e-5
+
+
+@pytest.mark.slow
+def test_eight_clients_get_right_answers_though_one_is_killed(zoo: Path, monkeypatch) -> None:
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "1")  # The benchmark sets it in this process.
+    rows = measure(zoo, "rpc-clients", "--calls=40")
+    assert [row["workers"] for row in rows] == [8] * 5 + [7] * 5
+    assert [row["wrong"] for row in rows] == [0] * 10
