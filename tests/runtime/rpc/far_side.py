@@ -22,7 +22,7 @@ tw.register_func("test.unsendable", lambda: [tw.empty(1), {1, 2}])
 tw.register_func("test.tensors", lambda: sum(type(x) is tw.Tensor for x in gc.get_objects()))
 tw.register_func("test.start_child", lambda: subprocess.Popen(["sleep", "600"]).pid)
 
-_FORBIDDEN = mmap.mmap(-1, mmap.PAGESIZE, prot=0)
+_FORBIDDEN = mmap.mmap(-1, 1 << 20, prot=0)
 
 
 @tw.register_func("test.forbidden")

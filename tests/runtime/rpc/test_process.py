@@ -59,7 +59,7 @@ def test_a_kernel_that_crashes_ends_only_its_session(server, remote):
     victim = connect(server)
     traces, lib = Traces.of(victim), victim.load_module(arithmetic())
     with pytest.raises(tw.Error, match=r"'main' failed: .* crashed .*Segmentation.*connect again"):
-        lib["main"](victim.get_function("test.forbidden")(2, 4), normal(2, 4))
+        lib["main"](victim.get_function("test.forbidden")(10_000, 4), normal(10_000, 4))
     traces.assert_gone()
     with pytest.raises(tw.Error, match=r"has ended: 'main' failed"):
         victim.upload(b"data", "more")

@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tests.runtime.rpc.processes import connect, listening
 from tests.runtime.samples import IMAGE, arithmetic, lookup, network, network_model, nonzero
 from tests.test_build import ADD
 from tilewright import dtypes
+from tilewright.runtime.rpc.connection import Connection
 
 FEEDS = {"image": normal(*IMAGE)}
 
@@ -218,6 +220,21 @@ def test_memory_used_in_place_must_be_on_the_server(remote):
     np.testing.assert_array_equal(row.numpy(), x[0] + x[1])
     with pytest.raises(tw.Error, match=r"is written to.*made on remote.cpu\(\)"):
         add(x[0], x[1], tw.empty(4))
+
+
+def test_a_small_result_comes_along_but_is_never_stale(remote):
+    graph = tw.GraphModule(remote.load_module(arithmetic())["default"]())
+    x = normal(3, 4)
+    graph.run(a=x, b=x)
+    total = graph.get_output("sum")
+    with mock.patch.object(Connection, "exchange", side_effect=AssertionError):
+        first = total.numpy()
+    np.testing.assert_array_equal(first, x + x)
+    first[:] = 0
+    np.testing.assert_array_equal(total.numpy(), x + x)
+    total = graph.get_output("sum")
+    graph.run(b=-x)
+    assert not total.numpy().any()
 
 
 def test_tensors_of_every_type_travel_between_devices(far):

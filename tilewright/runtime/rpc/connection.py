@@ -48,6 +48,7 @@ class Connection:
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self._ended = ""
+        self.exchanges = 0
         _open[self._outbox] = self._pid
 
     def exchange(
@@ -59,6 +60,7 @@ class Connection:
         with self._lock:
             if self._ended:
                 raise Error(f"the session with {self.address} has ended: {self._ended}")
+            self.exchanges += 1
             try:
                 if request is not None:
                     self._outbox.put(request)

@@ -96,9 +96,18 @@ class _Proxy:
 
 
 class RemoteTensor(_Proxy, Tensor):
-    def __init__(self, handle: _Handle, device: Device, shape: tuple[int, ...], dtype: str) -> None:
+    def __init__(
+        self,
+        handle: _Handle,
+        device: Device,
+        shape: tuple[int, ...],
+        dtype: str,
+        contents: Array | None,
+    ) -> None:
         super().__init__(handle)
         self._device, self._shape, self._dtype = device, shape, dtype
+        # Only a request changes anything over there, so these are right until the next one.
+        self._contents = {handle.client.connection.exchanges: contents}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -113,7 +122,8 @@ class RemoteTensor(_Proxy, Tensor):
         return self._device
 
     def numpy(self) -> Array:
-        return self._request("numpy")
+        contents = self._contents.pop(self.handle.client.connection.exchanges, None)
+        return self._request("numpy") if contents is None else contents
 
     def copyfrom(self, source: object) -> Tensor:
         self._request("copyfrom", source)

@@ -17,6 +17,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.device import Device
 from tilewright.runtime.executor import Executor
@@ -24,8 +25,11 @@ from tilewright.runtime.functions import FunctionSet
 from tilewright.runtime.module import Module
 from tilewright.runtime.rpc import wire
 from tilewright.runtime.rpc.service import Service
-from tilewright.runtime.tensor import Tensor
+from tilewright.runtime.tensor import Tensor, own_array
 from tilewright.runtime.vm import VirtualMachine
+
+_SENT_ALONG = 64 << 10
+"""A small result is nearly always read next, and its bytes cost far less than another exchange."""
 
 
 class _Worker:
@@ -39,12 +43,14 @@ class _Worker:
         """What the client has references to."""
         self._handles = itertools.count()
         self._new: dict[int, Any] = {}
+        self._room = 0
 
     def serve_one(self) -> None:
         released, operation, arguments = wire.unpack(self._fill, self._resolve)
         for handle in released:
             del self._objects[handle]
         _make_read_only(arguments)
+        self._room = _SENT_ALONG if operation == "call" else 0
         try:
             result = self._service.operations[operation](*arguments)
             message = wire.pack((None, result), self._refer)
@@ -77,7 +83,8 @@ class _Worker:
         handle = next(self._handles)
         self._new[handle] = value
         if isinstance(value, Tensor):
-            return wire.Reference("tensor", handle, value.device, value.shape, value.dtype)
+            facts = value.device, value.shape, value.dtype, self._contents(value)
+            return wire.Reference("tensor", handle, *facts)
         if isinstance(value, FunctionSet):
             kinds = {Module: "module", VirtualMachine: "vm", Executor: "executor"}
             kind = next((kinds[c] for c in kinds if isinstance(value, c)), "functions")
@@ -88,6 +95,13 @@ class _Worker:
             f"the result holds a {type(value).__name__}, which cannot be sent; return numbers, "
             "strings, bytes, arrays, tensors, modules, functions, or lists or dictionaries of them"
         )
+
+    def _contents(self, tensor: Tensor) -> Array | None:
+        array = own_array(tensor)
+        if not isinstance(array, np.ndarray) or array.nbytes > self._room:
+            return None
+        self._room -= array.nbytes
+        return array
 
 
 def _make_read_only(value: object) -> None:
