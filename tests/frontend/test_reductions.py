@@ -103,3 +103,11 @@ def test_the_mean_of_nothing_is_nan_or_for_integers_0():
         real, whole = g.compile(input_shapes=shapes).run(g.feed(n=0))
         np.testing.assert_array_equal(real, np.full((2, 1), np.nan, np.float32), strict=True)
         np.testing.assert_array_equal(whole, np.zeros((2, 1), np.int32), strict=True)
+
+
+def test_layer_norm_gives_its_statistics_in_the_stash_type():
+    g = Graph(x=np.array([[1, 5], [-2, 6]], np.float64))
+    g("LayerNormalization", "x", np.ones(2), stash_type=16, epsilon=0.0, results=3)
+    _, mean, inverse = g.compile().run(g.feed())
+    assert mean.dtype.name == inverse.dtype.name == "bfloat16"
+    assert (mean.tolist(), inverse.tolist()) == ([[3], [2]], [[0.5], [0.25]])

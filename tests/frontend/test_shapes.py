@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
@@ -138,3 +139,11 @@ def test_errors_name_the_node(op, operands, message):
     g = Graph(x=(2, 3), open=("int64", ("n",)))
     g(op, "x", *operands, name="culprit")
     g.refused(f"{op} node 'culprit': .*{message}")
+
+
+def test_a_sparse_constant():
+    parts = map(onnx.numpy_helper.from_array, (np.array([5, 7], np.float32), i64(1, 4)))
+    g = Graph(x=(2, 3))
+    g("Add", "x", g("Constant", sparse_value=onnx.helper.make_sparse_tensor(*parts, [2, 3])))
+    (got,) = g.compile().run({"x": np.ones((2, 3), np.float32)})
+    assert got.tolist() == [[1, 6, 1], [1, 8, 1]]

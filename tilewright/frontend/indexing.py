@@ -129,10 +129,9 @@ def _scattered_mean(
         counts = k.compute("counts", x.shape, lambda *_: expr.const(1, wide))
         with k.loops(updates.shape) as i:
             k.store(counts, at := place(out, indices, axis, i), counts[at] + 1)
-        sums = [
-            k.compute("sums", x.shape, lambda *i, part=part: _shares(x[i], counts[i])[part])
-            for part in range(1 if dtype in dtypes.FLOATS else 2)
-        ]
+        sums = [k.compute("quotients", x.shape, lambda *i: _shares(x[i], counts[i])[0])]
+        if dtype in dtypes.INTEGERS:
+            sums.append(k.compute("rests", x.shape, lambda *i: _shares(x[i], counts[i])[1]))
         with k.loops(updates.shape) as i:
             at = place(out, indices, axis, i)
             for total, share in zip(sums, _shares(updates[i], counts[at]), strict=True):

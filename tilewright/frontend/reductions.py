@@ -17,6 +17,7 @@ from tilewright.frontend.axes import (
     is_listed,
     without_axes,
 )
+from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import OPERATORS, Node, Value, in_float32, operator
 from tilewright.frontend.selection import hardmax_along
 from tilewright.frontend.windows import per_channel
@@ -159,9 +160,10 @@ def layer_norm(n: Node, x: Value, scale: Value, bias: Value | None = None) -> li
     y = y if bias is None else n.apply("add", y, bias)
     if not (n.wants(1) or n.wants(2)):
         return [y]
-    mean, variance = _moments(n, n.cast(x, "float32"), list(range(n.attr("axis", -1) % rank, rank)))
+    mean, variance = _moments(n, n.widen(x), list(range(n.attr("axis", -1) % rank, rank)))
     deviation = n.apply("sqrt", n.apply("add", variance, n.attr("epsilon", 1e-5)))
-    return [y, mean, n.apply("div", 1, deviation)]
+    stash = dtype_name(n.attr("stash_type", 1), f"the mean of {n.label}")
+    return [y, n.cast(mean, stash), n.cast(n.apply("div", 1, deviation), stash)]
 
 
 @operator("RMSNormalization")

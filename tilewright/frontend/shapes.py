@@ -30,8 +30,10 @@ def constant(n: Node) -> Value:
     for name, dtype in (("value_float", np.float32), ("value_int", np.int64)):
         if (value := n.attr(name, n.attr(f"{name}s", None))) is not None:
             return n.constant(np.array(value, dtype))
+    if (sparse := n.attr("sparse_value", None)) is not None:
+        return n.constant(n.session.source.dense(sparse))
     if (array := n.attr("value", None)) is None:
-        n.fail("it needs a dense numeric value; strings and sparse tensors are not supported")
+        n.fail("it needs a numeric value; strings are not supported")
     return n.constant(array)
 
 
