@@ -23,6 +23,7 @@ from tilewright.runtime.files.export import export
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.functions import Function, FunctionSet
 from tilewright.runtime.graph_json import graph_json
+from tilewright.runtime.latency import Latencies, time_runs
 from tilewright.runtime.memory import as_aligned
 from tilewright.runtime.program import TensorInfo
 from tilewright.runtime.runner import Runner
@@ -132,6 +133,7 @@ class Module(FunctionSet):
             "get_graph_params": self.get_params,
             "remove_params": self.remove_params,
             "time_kernels": self._time_kernels,
+            "time_runs": self._time_runs,
             **{name: partial(runner.call_with_tensors, s) for name, s in runner.signatures.items()},
         }
 
@@ -161,6 +163,9 @@ class Module(FunctionSet):
     def _time_kernels(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Timeline:
         device = self.checked_device(None)
         return time_kernels(self.runner, self._main, self.artifact.work, device, inputs, seconds)
+
+    def _time_runs(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Latencies:
+        return time_runs(partial(self.run, inputs), self.checked_device(None), seconds)
 
     def _new_weights(self) -> Weights:
         """A table of its own over the same arrays, so that `load_params` changes nothing else."""

@@ -3,9 +3,9 @@
 import gc
 import mmap
 import os
-import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 
@@ -13,7 +13,7 @@ import tilewright as tw
 from tilewright.runtime.memory import address, view_at
 
 tw.register_func("test.pid", os.getpid)
-tw.register_func("test.pause", signal.pause)
+tw.register_func("test.sleep", time.sleep)
 tw.register_func("test.exit", os._exit)
 tw.register_func("test.modules", lambda: sorted(sys.modules))
 tw.register_func("test.echo", lambda *arguments, **keywords: (arguments, keywords))

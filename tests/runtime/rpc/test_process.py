@@ -82,9 +82,9 @@ def test_a_kernel_that_hangs_is_killed_while_others_are_served(server, remote, c
 
 def test_a_client_cannot_outwait_the_servers_limit():
     with listening(timeout=0.2) as server:
-        pause = connect(server, timeout=1000).get_function("test.pause")
+        remote = connect(server, timeout=1000)
         with pytest.raises(tw.Error, match=r"over 0.2 s.*server's --timeout"):
-            pause()
+            remote.get_function("test.sleep")(600)
 
 
 def test_a_worker_that_was_killed_between_calls_is_reported(server):
@@ -163,12 +163,29 @@ def test_a_client_that_vanishes_leaves_nothing(server, counter, how):
     traces.wait_until_gone()
 
 
-@pytest.mark.slow
-def test_a_client_that_falls_silent_leaves_nothing(counter, monkeypatch):
-    """A stopped process keeps its socket open, as a machine that loses power seems to."""
+@pytest.fixture
+def frequent_pings(monkeypatch):
     for option in transport.KEEPALIVE:
         if option.endswith("_ms"):
-            monkeypatch.setitem(transport.KEEPALIVE, option, 2000)
+            monkeypatch.setitem(transport.KEEPALIVE, option, 1000 if option.endswith("_time_ms") else 5000)
+
+
+@pytest.mark.slow
+def test_a_server_that_falls_silent_is_reported_but_a_slow_one_is_not(frequent_pings):
+    with start_server() as server, connect(server) as remote:
+        sleep = remote.get_function("test.sleep")
+        sleep(7)
+        os.kill(server.pid, signal.SIGSTOP)
+        try:
+            with pytest.raises(tw.Error, match="cannot be reached"):
+                sleep(0)
+        finally:
+            os.kill(server.pid, signal.SIGCONT)
+
+
+@pytest.mark.slow
+def test_a_client_that_falls_silent_leaves_nothing(counter, frequent_pings):
+    """A stopped process keeps its socket open, as a machine that loses power seems to."""
     with listening() as server, python(CLIENT, server.port, server.token, counter) as client:
         traces = traces_of(client)
         client.send_signal(signal.SIGSTOP)

@@ -3,15 +3,17 @@
 import time
 from collections.abc import Mapping
 
-import tilewright as tw
-from tilewright.cli import options
+from tilewright.cli import options, remote
 from tilewright.cli.feeds import choose_feeds
-from tilewright.cli.models import open_model
+from tilewright.cli.models import load_on, open_model
 from tilewright.cli.progress import measuring
 from tilewright.cli.report import Report
 from tilewright.dtypes import Array
-from tilewright.runtime.cuda.driver import open_gpu
+from tilewright.runtime.functions import FunctionSet
+from tilewright.runtime.latency import Latencies
 from tilewright.runtime.timing import BenchmarkResult
+
+_SLICE_SECONDS = 0.25
 
 
 def command(
@@ -24,26 +26,32 @@ def command(
     dim: options.Dims = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
+    address: remote.Address = None,
+    token: remote.Token = None,
+    certificate: remote.Certificate = None,
+    insecure: remote.Insecure = False,
 ) -> None:
     """Measure a model's latency."""
     shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
-    with Report(as_json) as report:
-        lib = open_model(model, target, opt_level, shapes, report)
+    with (
+        Report(as_json) as report,
+        remote.connected(address, token, certificate, insecure, report) as session,
+    ):
+        lib = load_on(session, open_model(model, target, opt_level, shapes, report, session), model)
         feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
-        lib.run(feeds)  # The first run grows the arena.
-        if lib.device.kind == "cuda":
-            gpu = open_gpu(lib.checked_device(None).index)
-            report.add(gpu=gpu.name, simulated=gpu.simulated)
-            setting = f"on {gpu} ({gpu.name}), with the copies to and from it"
-            if gpu.simulated:
+        first: Latencies = lib["time_runs"](feeds, 0)  # It grows the arena.
+        if first.gpu:
+            report.add(gpu=first.gpu, simulated=first.simulated)
+            setting = f"on {lib.device} ({first.gpu}), with the copies to and from it"
+            if first.simulated:
                 report.say(
-                    f"ran once on {gpu}, which is simulated: its times mean nothing, so none is "
-                    "shown"
+                    f"ran once on {lib.device}, which is simulated: its times mean nothing, so "
+                    "none is shown"
                 )
                 return
         else:
-            report.add(threads=tw.num_threads())
-            setting = f"threads {tw.num_threads()}"
+            report.add(threads=first.threads)
+            setting = f"threads {first.threads}"
         timing = _time(lib, feeds, seconds)
         names = ("median", "mean", "std", "min", "max")
         report.add(runs=len(timing.results), seconds={x: getattr(timing, x) for x in names})
@@ -53,13 +61,12 @@ def command(
         )
 
 
-def _time(lib: tw.Module, feeds: Mapping[str, Array], seconds: float) -> BenchmarkResult:
-    """Single runs until the time is up, and at least three."""
+def _time(lib: FunctionSet, feeds: Mapping[str, Array], seconds: float) -> BenchmarkResult:
+    """Single runs until the time is up, and at least three. The clock is where the module is."""
     times: list[float] = []
     with measuring("measuring") as show:
-        first = time.perf_counter()
-        while (start := time.perf_counter()) < first + seconds or len(times) < 3:
-            lib.run(feeds)
-            times.append(time.perf_counter() - start)
-            show(start - first, seconds)
+        start = time.perf_counter()
+        while (spent := time.perf_counter() - start) < seconds or len(times) < 3:
+            show(spent, seconds)
+            times += lib["time_runs"](feeds, min(_SLICE_SECONDS, seconds - spent)).seconds
     return BenchmarkResult(tuple(times))

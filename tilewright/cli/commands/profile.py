@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tilewright.cli import options
+from tilewright.cli import options, remote
 from tilewright.cli.feeds import choose_feeds
-from tilewright.cli.models import is_library, open_model
+from tilewright.cli.models import is_library, load_on, open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
     from tilewright.profiling.profile import Profile, Row
+    from tilewright.profiling.roofline import Place
 
 _NOISE_SECONDS = 1e-4
 _HEADINGS = ("ms", "share", "calls", "GFLOP/s", "GB/s", "roof", "bound", "kernel", "writes", "from")
@@ -41,6 +42,10 @@ def command(
     dim: options.Dims = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
+    address: remote.Address = None,
+    token: remote.Token = None,
+    certificate: remote.Certificate = None,
+    insecure: remote.Insecure = False,
 ) -> None:
     """Time each kernel, and compare it with this machine's roofline."""
     from tilewright.profiling.listings import kernel_listings
@@ -49,15 +54,20 @@ def command(
     from tilewright.profiling.trace import chrome_trace
 
     shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
-    with Report(as_json) as report:
+    with (
+        Report(as_json) as report,
+        remote.connected(address, token, certificate, insecure, report) as session,
+    ):
         # Only the page needs the IR, and asking for it goes around the compile cache.
         seen: dict[str, ModuleOp] = {}
         keep = seen.__setitem__ if html and not is_library(model) else None
-        lib = open_model(model, target, opt_level, shapes, report, after_pass=keep)
+        lib = open_model(model, target, opt_level, shapes, report, session, after_pass=keep)
         feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
-        machine = "cuda" if lib.device.kind == "cuda" else "llvm"
+        machine = remote.target_on(session, "cuda" if lib.device.kind == "cuda" else "llvm")
+        placed = load_on(session, lib, model)
+        place: Place = session.load_module if session else lambda probe: probe
         with working("measuring"):
-            result = profile(lib, feeds, seconds, machine if roofline else None)
+            result = profile(placed, feeds, seconds, machine if roofline else None, place)
         if trace and result.simulated:
             raise Error("a simulated GPU has no times to trace; leave out --trace")
         report.add(**asdict(result))

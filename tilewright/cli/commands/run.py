@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli import options
+from tilewright.cli import options, remote
 from tilewright.cli.arrays import write_outputs
 from tilewright.cli.feeds import choose_feeds
-from tilewright.cli.models import open_model
+from tilewright.cli.models import load_on, open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report
 
@@ -25,11 +25,18 @@ def command(
     dim: options.Dims = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
+    address: remote.Address = None,
+    token: remote.Token = None,
+    certificate: remote.Certificate = None,
+    insecure: remote.Insecure = False,
 ) -> None:
     """Run a model once, and summarize its outputs."""
     shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
-    with Report(as_json) as report:
-        lib = open_model(model, target, opt_level, shapes, report)
+    with (
+        Report(as_json) as report,
+        remote.connected(address, token, certificate, insecure, report) as session,
+    ):
+        lib = load_on(session, open_model(model, target, opt_level, shapes, report, session), model)
         feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
         with working("running"):
             outputs = {info.name: array for info, array in zip(lib.outputs, lib.run(feeds))}

@@ -4,6 +4,7 @@ import ctypes
 import os
 from functools import partial
 from io import BufferedReader
+from pathlib import Path
 
 from tilewright.errors import Error
 from tilewright.runtime.features import check_machine
@@ -12,7 +13,7 @@ from tilewright.runtime.files.library import ELF_MAGIC, SealedLibrary
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.module import Module
 
-__all__ = ["load_module"]
+__all__ = ["load_module", "read_module"]
 
 _TAR_MAGIC_AT, _TAR_MAGIC = 257, b"ustar"
 
@@ -22,17 +23,25 @@ def load_module(path: str | os.PathLike[str]) -> Module:
 
     It holds machine code, so trust it as you would a program: its checksums detect only damage.
     """
-    path = as_path(path)
+    return _open(as_path(path), to_run=True)
+
+
+def read_module(path: str | os.PathLike[str]) -> Module:
+    """As `load_module`, but it may be for another machine: none of its code is loaded yet."""
+    return _open(as_path(path), to_run=False)
+
+
+def _open(path: Path, *, to_run: bool) -> Module:
     try:
         with path.open("rb") as file:
-            return _load(file)
+            return _load(file, to_run)
     except OSError as error:
         raise Error(f"cannot load {path}: {error.strerror or error}") from None
     except Error as error:
         raise Error(f"cannot load {path}: {error}") from None
 
 
-def _load(file: BufferedReader) -> Module:
+def _load(file: BufferedReader, to_run: bool) -> Module:
     size = os.fstat(file.fileno()).st_size
     head = file.read(_TAR_MAGIC_AT + len(_TAR_MAGIC))
     library = None
@@ -47,7 +56,8 @@ def _load(file: BufferedReader) -> Module:
             "for an ONNX model, use tw.compile"
         )
     machine = reader.machine()
-    if machine.gpu:  # It has no code for the host, and the GPU is checked at the first run.
+    # A GPU's has no code for the host, and the GPU is checked at the first run.
+    if machine.gpu or not to_run:
         return Module.from_artifact(reader.artifact())
     check_machine(machine)
     artifact = reader.artifact()

@@ -17,8 +17,10 @@ from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.debug import Step
+from tilewright.runtime.latency import Latencies
 from tilewright.runtime.memory import aligned_empty
 from tilewright.runtime.program import TensorInfo
+from tilewright.runtime.timeline import Argument, TimedCall, Timeline
 from tilewright.runtime.timing import BenchmarkResult
 
 HEADER = struct.Struct("<QQd")
@@ -27,7 +29,10 @@ HEADER = struct.Struct("<QQd")
 CHUNK = 1 << 20
 """The most that travels in one gRPC message, and so the most that a server holds for a client."""
 
-_RECORDS = {kind.__name__: kind for kind in (BenchmarkResult, Step, TensorInfo)}
+_RECORDS = {
+    kind.__name__: kind
+    for kind in (Argument, BenchmarkResult, Latencies, Step, TensorInfo, TimedCall, Timeline)
+}
 
 Piece: TypeAlias = bytes | memoryview
 
