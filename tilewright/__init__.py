@@ -18,6 +18,7 @@ from tilewright.runtime.vm import VirtualMachine
 
 if TYPE_CHECKING:
     from tilewright import rpc
+    from tilewright.custom_operators import register_operator
     from tilewright.driver import build, compile
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "load_param_dict",
     "num_threads",
     "register_func",
+    "register_operator",
     "rpc",
     "save_param_dict",
     "tensor",
@@ -56,6 +58,8 @@ def __getattr__(name: str) -> object:
         from tilewright import driver
 
         return getattr(driver, name)
+    if name == "register_operator":
+        return importlib.import_module("tilewright.custom_operators").register_operator
     if name == "rpc":
         return importlib.import_module("tilewright.rpc")
     raise AttributeError(f"module 'tilewright' has no attribute '{name}'")

@@ -12,6 +12,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -31,6 +32,12 @@ _DEPENDENCIES = {
     "nvidia": "nvidia_cuda_*",
 }
 """Each package, and a pattern for the distributions that fill it."""
+_KEPT_OUT = ContextVar("kept_out", default=0)
+
+
+def keep_out() -> None:
+    """Do not store the compile that is under way: it depends on something that has no digest."""
+    _KEPT_OUT.set(_KEPT_OUT.get() + 1)
 
 
 def cached(model: Model, options: Mapping[str, object], build: Callable[[], Artifact]) -> Module:
@@ -54,8 +61,10 @@ def _artifact(
     entry = folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
     with contextlib.suppress(OSError, Error):  # Absent or damaged: either way it is written anew.
         return _read(entry)
+    before = _KEPT_OUT.get()
     artifact = build()
-    if digest.still_holds() and sum(weight.nbytes for weight in artifact.weights) < limit:
+    repeatable = _KEPT_OUT.get() == before and digest.still_holds()
+    if repeatable and sum(weight.nbytes for weight in artifact.weights) < limit:
         with contextlib.suppress(OSError):  # A full or read-only disk costs only time.
             _write(entry, artifact)
             _evict(folder, limit)

@@ -12,6 +12,7 @@ from tilewright.frontend import (
     filters,
     fourier,
     functions,
+    gguf,
     indexing,
     linear,
     microsoft,

@@ -1,0 +1,160 @@
+"""`tw.register_operator`: a user's operator, from ONNX's own or from a formula for each element."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Any, NoReturn, TypeVar, cast
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from tilewright import cache, dtypes
+from tilewright.dialects.relax import ShapeTensorOp, Tensor, dtype_of, shape_of
+from tilewright.dialects.relax.movement import padded_load
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr, KernelBuilder
+from tilewright.errors import Error
+from tilewright.frontend.node import OPERATORS, Node, Value
+
+__all__ = ["OperatorBuilder", "register_operator"]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_REGISTERED = set[str]()
+
+
+@dataclass(frozen=True)
+class _Elements:
+    """A tensor as a formula sees it. Outside its shape it is 0, so no index can do harm."""
+
+    buffer: Buffer
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.buffer.shape
+
+    def __getitem__(self, indices: Dim | Sequence[Dim]) -> Expr:
+        point = indices if isinstance(indices, Sequence) else [indices]
+        if len(point) != len(self.shape) or not all(
+            isinstance(cast(object, i), Dim) for i in point
+        ):
+            raise IndexError(f"a tensor of rank {len(self.shape)} takes as many integer indices")
+        return padded_load(self.buffer, point)
+
+
+class OperatorBuilder:
+    """The node that is being compiled, and the means to say what it computes."""
+
+    def __init__(self, node: Node, opset: int) -> None:
+        self._node, self._session = node, replace(node.session, opset=opset)
+
+    def attr(self, name: str, *default: Any) -> Any:
+        """An attribute: a number, a string, a list or an array. Without a default it must exist."""
+        return self._node.attr(name, *default)
+
+    def shape(self, x: Value) -> tuple[Dim, ...]:
+        """Open dimensions are symbols, which allow `+`, `-`, `*`, `//` and `%`."""
+        return shape_of(x)
+
+    def dtype(self, x: Value) -> str:
+        return dtype_of(x)
+
+    def fail(self, reason: str) -> NoReturn:
+        """Refuse the model, with a `tw.Error` that names the node."""
+        self._node.fail(reason)
+
+    def _tensor(self, x: object, float_type: str) -> Value:
+        if isinstance(x, Value):
+            return cast(Value, x)
+        if isinstance(x, float):
+            return self._node.scalar(x, float_type)
+        if isinstance(x, list | tuple) and all(isinstance(d, Dim) for d in cast(Any, x)):
+            return self._node.emit(ShapeTensorOp, values=x)
+        if (array := np.array(x)).dtype.name not in dtypes.ALL:
+            self.fail(f"an operand must be a tensor, an array or numbers, not {x!r}")
+        return self._node.constant(array)
+
+    def call(self, op_type: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
+        """The result of a supported operator, or a list of its first `outputs` results.
+
+        A Python float takes the type of the first float tensor, a list of dimensions is an int64
+        vector, and None leaves an input out. Anything else is a constant, as `numpy.array` sees it.
+        """
+        if op_type not in OPERATORS:
+            self.fail(f"it calls {op_type}, which is not supported")
+        kinds = (dtype_of(cast(Value, x)) for x in inputs if isinstance(x, Value))
+        float_type = next((kind for kind in kinds if kind in dtypes.FLOATS), "float32")
+        names = ["" if x is None else f"input{k}" for k, x in enumerate(inputs)]
+        scope = {name: self._tensor(x, float_type) for name, x in zip(names, inputs) if name}
+        domain, _, own = op_type.rpartition(".")
+        caller, results = self._node.proto, [f"output{k}" for k in range(outputs)]
+        name = f"{caller.name or caller.output[0]}/{caller.op_type}"
+        node = helper.make_node(own, names, results, name, domain=domain, **attributes)
+        graph = onnx.GraphProto(node=[node], output=[onnx.ValueInfoProto(name=x) for x in results])
+        values = self._session.import_graph(self._session, graph, self._node.block, scope)
+        return values[0] if outputs == 1 else values
+
+    def compute(
+        self,
+        shape: Sequence[Dim],
+        element: Callable[..., Expr],
+        *inputs: Value,
+        over: Sequence[Dim] = (),
+    ) -> Value:
+        """The tensor, of the first input's type, whose elements are `element(index, *inputs)`.
+
+        With `over`, the index goes on with one entry for each of those extents, which are summed.
+        """
+        if not inputs:
+            self.fail("compute needs at least one input")
+
+        def define(k: KernelBuilder, out: Buffer, *buffers: Buffer) -> None:
+            def term(*index: Dim) -> Expr:
+                try:
+                    value = cast(object, element(index, *map(_Elements, buffers)))
+                except AssertionError as error:  # Arithmetic asserts that its operands are alike.
+                    raise TypeError(f"the formula mixes element types: {error}") from error
+                if not isinstance(value, Expr):
+                    self.fail(f"the formula must compute on its inputs, but gives {value!r}")
+                return value
+
+            (k.reduce if over else k.block)(out, term, over=self._node.sizes(over, "the extents"))
+
+        result = Tensor(tuple(self._node.sizes(shape, "the dimensions")), dtype_of(inputs[0]))
+        return self._node.kernel([result], define, *inputs)[0]
+
+
+def register_operator(domain: str, op_type: str, *, opset: int = 21) -> Callable[[_F], _F]:
+    """A decorator for `function(builder, *inputs)`, which returns the node's output or outputs.
+
+    It runs when a model is compiled. `opset` is the version of the operators that it calls.
+    """
+    if not all(isinstance(cast(object, x), str) for x in (domain, op_type)) or "." in op_type:
+        raise Error("register_operator takes a domain and a name, as in ('com.example', 'Swish')")
+    name = op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
+    # Since none can be replaced, whatever the cache holds is right whichever are registered.
+    if name in OPERATORS and name not in _REGISTERED:
+        raise Error(f"{name} is built in, and cannot be replaced; give yours a domain of its own")
+    if opset not in range(7, onnx.defs.onnx_opset_version() + 1):
+        raise Error(f"opset must be from 7 to {onnx.defs.onnx_opset_version()}, not {opset!r}")
+
+    def register(function: _F) -> _F:
+        if not callable(cast(object, function)):
+            raise Error(f"an operator must be a function, not {function!r}")
+
+        @wraps(function)  # The importer checks a node's inputs against this signature.
+        def convert(node: Node, *inputs: Value | None) -> Sequence[Value]:
+            cache.keep_out()
+            returned: Any = function(OperatorBuilder(node, opset), *inputs)
+            results: list[Any] = [*returned] if isinstance(returned, list | tuple) else [returned]  # pyright: ignore[reportUnknownArgumentType]
+            if not all(isinstance(x, Value) for x in results):
+                node.fail(
+                    f"its function must return what `call` or `compute` gave, not {returned!r}"
+                )
+            return results
+
+        OPERATORS[name] = convert
+        _REGISTERED.add(name)
+        return function
+
+    return register
