@@ -167,7 +167,9 @@ def test_a_client_that_vanishes_leaves_nothing(server, counter, how):
 def frequent_pings(monkeypatch):
     for option in transport.KEEPALIVE:
         if option.endswith("_ms"):
-            monkeypatch.setitem(transport.KEEPALIVE, option, 1000 if option.endswith("_time_ms") else 5000)
+            monkeypatch.setitem(
+                transport.KEEPALIVE, option, 1000 if option.endswith("_time_ms") else 5000
+            )
 
 
 @pytest.mark.slow

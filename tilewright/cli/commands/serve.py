@@ -57,7 +57,7 @@ def command(
         logging.basicConfig(format="%(asctime)s %(message)s")
         LOG.setLevel(logging.INFO)
         stopped = threading.Event()
-        signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+        signal.signal(signal.SIGTERM, lambda _number, _frame: stopped.set())
         address = address_of(host, listener.port)
         print(f"serving on {address}{' with TLS' if certificate else ''}", flush=True)
         if token is None:
