@@ -16,7 +16,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from tilewright.backends.program import write_program
 from tilewright.backends.work import describe_work
 from tilewright.dialects import relax, tir, vm
-from tilewright.dialects.tir.convert import remembering_trees
+from tilewright.dialects.tir.convert import keeping_trees, with_bodies
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
 from tilewright.passes.custom import Pipeline, choose_passes
@@ -82,7 +82,8 @@ def run_passes(
             with _ir_errors(f"invalid IR after {name}"):
                 module.verify()
         elif VERIFY_EACH_PASS:
-            module.verify()
+            with with_bodies(module):
+                module.verify()
         if after_pass:
             after_pass(name, module)
 
@@ -103,8 +104,9 @@ def compile_model(
     after_pass: AfterPass | None = None,
 ) -> Artifact:
     passes = choose_passes(pipeline, target, opt_level)
-    # Someone else's pass may edit a kernel in place, which would leave a remembered tree stale.
-    with remembering_trees() if all(map(_is_own, passes)) else nullcontext():
+    # Someone else's pass or callback expects to find the operations in each kernel.
+    unobserved = all(map(_is_own, passes)) and after_pass is None
+    with keeping_trees() if unobserved else nullcontext():
         lowered = write_program(
             run_passes(model, passes, input_shapes, keep_params_as_input, after_pass)
         )

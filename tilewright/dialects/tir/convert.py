@@ -3,6 +3,8 @@
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 from xdsl import ir
@@ -114,12 +116,26 @@ class _Writer:
                 return ops.BarrierOp.make()
 
 
-_trees: ContextVar[dict[ops.FuncOp, Kernel] | None] = ContextVar("trees", default=None)
+@dataclass
+class _Kept:
+    kernel: Kernel
+
+    @cached_property
+    def operations(self) -> ir.Block:
+        region = _Writer().region(self.kernel.body, self.kernel.params)
+        return region.detach_block(0)
+
+
+_trees: ContextVar[dict[ops.FuncOp, _Kept] | None] = ContextVar("trees", default=None)
 
 
 @contextmanager
-def remembering_trees() -> Generator[None]:
-    """Skip reading back what was just written. That is sound while no pass edits a function."""
+def keeping_trees() -> Generator[None]:
+    """Functions that are written meanwhile have no body, and `read_kernel` gives back their trees.
+
+    That saves making operations that the next pass would only throw away. It is sound while no
+    pass looks at a kernel in any other way.
+    """
     token = _trees.set({})
     try:
         yield
@@ -127,11 +143,26 @@ def remembering_trees() -> Generator[None]:
         _trees.reset(token)
 
 
+@contextmanager
+def with_bodies(module: builtin.ModuleOp) -> Generator[None]:
+    """For as long as a module is verified or shown, its kept trees are operations too."""
+    trees = _trees.get() or {}
+    kept = [op for op in module.ops if isinstance(op, ops.FuncOp) and op in trees]
+    for func in kept:
+        func.body.add_block(trees[func].operations)
+    try:
+        yield
+    finally:
+        for func in kept:
+            func.body.detach_block(0)
+
+
 def write_kernel(kernel: Kernel) -> ops.FuncOp:
-    body = _Writer().region(kernel.body, kernel.params)
+    trees = _trees.get()
+    body = _Writer().region(kernel.body, kernel.params) if trees is None else Region()
     func = ops.FuncOp.make(regions=[body], sym_name=kernel.name)
-    if (trees := _trees.get()) is not None:
-        trees[func] = kernel
+    if trees is not None:
+        trees[func] = _Kept(kernel)
     return func
 
 
@@ -212,7 +243,7 @@ class _Reader:
 
 def read_kernel(func: ops.FuncOp) -> Kernel:
     if (trees := _trees.get()) and func in trees:
-        return trees[func]
+        return trees[func].kernel
     reader = _Reader()
     params = tuple(map(reader.declare, func.body.block.args))
     return Kernel(func.sym_name.data, params, reader.body(func.body))

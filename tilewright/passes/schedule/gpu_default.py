@@ -111,21 +111,8 @@ class _KernelPattern(RewritePattern):
     change: Callable[[Kernel], Kernel]
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if (
-            isinstance(op, tir.FuncOp)
-            and _may_be_unbound(op)
-            and self.applies(kernel := tir.read_kernel(op))
-        ):
+        if isinstance(op, tir.FuncOp) and self.applies(kernel := tir.read_kernel(op)):
             rewriter.replace(op, tir.write_kernel(self.change(kernel)))
-
-
-def _may_be_unbound(func: tir.FuncOp) -> bool:
-    bound = (
-        isinstance(op, tir.ops.AllocOp)
-        or (isinstance(op, tir.ops.ForOp) and op.kind.data == "blocks")
-        for op in func.body.ops
-    )
-    return not all(bound) or any(isinstance(op, tir.ops.BlockOp) for op in func.walk())
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -22,18 +22,17 @@ from tilewright.target import parse_target
 
 
 def rewrite_kernels(
-    module: ModuleOp, change: Callable[[Kernel], Kernel], having: type[Operation] = Operation
+    module: ModuleOp, change: Callable[[Kernel], Kernel], *, with_blocks: bool = False
 ) -> None:
-    """Replace the body of each kernel that has an operation of some kind."""
+    """Replace the body of each kernel, or of each that still has blocks."""
     # A rewrite may add or drop a dimension, so calls must not list them by position.
     with relax.KernelTable(module) as kernels:
         for call in (call for call in kernels.calls() if call.dims.data):
             kernels.redirect(call, kernels.kernel_of(call))
     for func in [op for op in module.ops if isinstance(op, tir.FuncOp)]:
-        if any(isinstance(op, having) for op in func.walk()):
-            kernel = tir.read_kernel(func)
-            if (changed := change(kernel)) != kernel:
-                Rewriter.replace_op(func, tir.write_kernel(changed))
+        kernel = tir.read_kernel(func)
+        if (kernel.blocks or not with_blocks) and (changed := change(kernel)) != kernel:
+            Rewriter.replace_op(func, tir.write_kernel(changed))
 
 
 def _with_constants(kernel: Kernel, constant: tuple[bool, ...]) -> Kernel:
@@ -81,7 +80,7 @@ class ScheduleForCpu(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rule = partial(schedule_for_cpu, target=parse_target(self.target))
-        rewrite_kernels(op, partial(apply_rule, rule=rule), tir.ops.BlockOp)
+        rewrite_kernels(op, partial(apply_rule, rule=rule), with_blocks=True)
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class ScheduleForGpu(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rule = partial(schedule_for_gpu, target=parse_target(self.target))
-        rewrite_kernels(op, partial(apply_rule, rule=rule), tir.ops.BlockOp)
+        rewrite_kernels(op, partial(apply_rule, rule=rule), with_blocks=True)
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ class LowerBlocks(ModulePass):
     name = "tir-lower-blocks"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite_kernels(op, partial(apply_rule, rule=lambda _: ()), tir.ops.BlockOp)
+        rewrite_kernels(op, partial(apply_rule, rule=lambda _: ()), with_blocks=True)
 
 
 def _split_packing(
