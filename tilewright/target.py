@@ -28,6 +28,31 @@ MAX_THREADS, MAX_BLOCKS, MAX_SHARED_BYTES, MAX_LOCAL_BYTES = 1024, 2**31 - 1, 48
 
 
 @dataclass(frozen=True)
+class DotProduct:
+    """An instruction that adds `terms` products of `dtype` and int8 to each 32-bit lane."""
+
+    dtype: str
+    terms: int
+    fused: bool
+    """Whether it takes no second instruction, and so no register, to add to the sums."""
+    saturates: bool = False
+    """Whether each pair of products is clamped to 16 bits."""
+
+    def is_exact(self, bound: int) -> bool:
+        """For int8 operands of at most this magnitude."""
+        return not self.saturates or 2 * 255 * bound < 1 << 15
+
+
+_DOT_PRODUCTS = {
+    "avx512vnni": DotProduct("uint8", 4, fused=True),
+    "avxvnni": DotProduct("uint8", 4, fused=True),
+    "dotprod": DotProduct("int8", 4, fused=True),
+    "ssse3": DotProduct("uint8", 4, fused=False, saturates=True),
+    "sse2": DotProduct("int16", 2, fused=False),
+}
+
+
+@dataclass(frozen=True)
 class Target:
     text: str
     triple: str
@@ -46,6 +71,11 @@ class Target:
     @property
     def architecture(self) -> str:
         return self.triple.partition("-")[0]
+
+    @property
+    def dot_products(self) -> list[DotProduct]:
+        """The fastest first."""
+        return [dot for feature, dot in _DOT_PRODUCTS.items() if feature in self.features]
 
     def lanes(self, dtype: str) -> int:
         """Elements in a vector register. Narrow types keep float32's count, to mix with it."""

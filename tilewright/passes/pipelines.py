@@ -6,6 +6,7 @@ from xdsl.passes import ModulePass
 
 from tilewright.passes.graph import (
     attention,
+    byte_products,
     cleanup,
     fold_constants,
     fold_scales,
@@ -28,6 +29,7 @@ PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
         attention.RecognizeAttention,
+        byte_products.ByteProducts,
         cleanup.EliminateCommonSubexpressions,
         cleanup.EliminateDeadCode,
         cleanup.InlineFunctions,
@@ -72,6 +74,7 @@ _PIPELINE = (
     ("relax-recognize-attention", 2),
     ("relax-fold-scales", 2),
     ("relax-merge-products", 3),
+    ("relax-byte-products", 2),
     ("relax-channels-last", 2),
     ("relax-fold-constants", 1),
     ("relax-cse", 1),
@@ -98,7 +101,7 @@ _PIPELINE = (
     ("vm-lower", 0),
     ("vm-plan-memory", 0),
 )
-_CPU_ONLY = {"tir-schedule-cpu", "tir-winograd"}
+_CPU_ONLY = {"relax-byte-products", "tir-schedule-cpu", "tir-winograd"}
 _GPU_ONLY = {"tir-schedule-gpu", "tir-default-gpu-schedule", "tir-verify-memory"}
 
 

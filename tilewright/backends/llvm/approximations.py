@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from tilewright.dialects.tir import Apply, Expr, expr
-from tilewright.dialects.tir.expr import apply, bitcast, cast, select
+from tilewright.dialects.tir.expr import apply, bitcast, cast, clamp, select
 
 # exp(r) for |r| <= ln(2) / 2.
 _EXP = (1.0, 0.999999707, 0.499991483, 0.166676376, 0.0418980983, 0.00829028357)
@@ -33,15 +33,11 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return result
 
 
-def _clamp(x: Expr, low: float, high: float) -> Expr:
-    return apply("min", apply("max", x, low), high)
-
-
 def _exp(x: Expr) -> Expr:
     """2 ** (n - 1) * 2 * exp(r). Results below 1.7e-38 become 0, so that none is subnormal."""
     # Adding this rounds to an integer, and leaves the biased exponent n - 1 in the lowest bits.
     rounder = 1.5 * 2**23 + 126
-    x = _clamp(x, -87.4, 88.8)
+    x = clamp(x, -87.4, 88.8)
     shifted = apply("fma", x, 1 / math.log(2), rounder)
     n = shifted - rounder
     r = apply("fma", n, -_LN2[1], apply("fma", n, -_LN2[0], x))
@@ -52,8 +48,8 @@ def _exp(x: Expr) -> Expr:
 def _odd_ratio(x: Expr, limit: float, fit: tuple[Sequence[float], Sequence[float]]) -> Expr:
     """An odd function that levels off at exactly 1."""
     square = x * x
-    ratio = _clamp(x * _polynomial(square, fit[0]) / _polynomial(square, fit[1]), -1, 1)
-    return select(square >= limit * limit, _clamp(x, -1, 1), ratio)
+    ratio = clamp(x * _polynomial(square, fit[0]) / _polynomial(square, fit[1]), -1, 1)
+    return select(square >= limit * limit, clamp(x, -1, 1), ratio)
 
 
 def _bits(x: Expr) -> Expr:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from llvmlite import ir
 
 from tilewright import dtypes
@@ -27,6 +28,16 @@ _INTRINSICS = {
 _CONTRACT = ("contract",)
 
 
+def _saturated(b: Builder, x: ir.Value, source: str, target: str) -> ir.Value:
+    """Within a narrow integer's range. LLVM's own saturating cast goes lane by lane on x86."""
+    limits, lanes = np.iinfo(target), lanes_of(x)
+    low, high, zero = (constant(float(n), source, lanes) for n in (limits.min, limits.max, 0))
+    if limits.min:
+        x = b.select(b.fcmp_ordered("ord", x, x), x, zero)
+    x = b.select(b.fcmp_ordered(">", x, low), x, low)
+    return b.select(b.fcmp_ordered("<", x, high), x, high)
+
+
 def _cast(b: Builder, x: ir.Value, source: str, target: str) -> ir.Value:
     lanes = lanes_of(x)
     kind, signed = value_type(target, lanes), source in dtypes.SIGNED
@@ -37,6 +48,8 @@ def _cast(b: Builder, x: ir.Value, source: str, target: str) -> ir.Value:
             if source == "float16"
             else b.bitcast(b.fptrunc(x, half), kind)
         )
+    if source in dtypes.FLOATS and dtypes.itemsize(target) <= 2:
+        return b.trunc(b.fptosi(_saturated(b, x, source, target), value_type("int32", lanes)), kind)
     if source in dtypes.FLOATS and target not in dtypes.FLOATS:
         name = "fptosi.sat" if target in dtypes.SIGNED else "fptoui.sat"
         return intrinsic(b, name, x, result=kind, overloads=(kind, type_of(x)))

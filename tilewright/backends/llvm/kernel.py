@@ -39,9 +39,7 @@ class _Emitter:
             )
         for buffer, offset in plan.scratch.items():
             self.pointers[buffer] = t.element_pointer(b, scratch, self.indices.scalar(offset), t.I8)
-        self.values = Values(
-            self.indices, self.pointers, bool({"f16c", "neon"} & set(target.features))
-        )
+        self.values = Values(self.indices, self.pointers, target)
 
     def region(self, name: str, body: Callable[[t.Builder], None]) -> tuple[ir.Block, t.Builder]:
         """Emit into new blocks. Returns the first, and a builder at the end of the last."""

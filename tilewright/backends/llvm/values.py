@@ -10,6 +10,7 @@ from functools import lru_cache, reduce
 from llvmlite import ir
 
 from tilewright import dtypes
+from tilewright.backends.llvm import dot_products
 from tilewright.backends.llvm import types as t
 from tilewright.backends.llvm.approximations import expand
 from tilewright.backends.llvm.arithmetic import emit_arithmetic, emit_horizontal
@@ -18,6 +19,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Buffer, Const, Expr, Index, Load, Store, Test, expr
 from tilewright.errors import Error
+from tilewright.target import Target
 
 MAX_VECTOR_BYTES = 1024
 
@@ -39,9 +41,10 @@ def _order(root: Expr) -> tuple[Expr, ...]:
 
 class Values:
     def __init__(
-        self, indices: Indices, pointers: Mapping[Buffer, ir.Value], converts_float16: bool
+        self, indices: Indices, pointers: Mapping[Buffer, ir.Value], target: Target
     ) -> None:
-        self.indices, self.pointers, self.converts_float16 = indices, pointers, converts_float16
+        self.indices, self.pointers, self.target = indices, pointers, target
+        self.converts_float16 = bool({"f16c", "neon"} & set(target.features))
         self.lanes = Lanes()
         self.loaded: dict[Buffer, dict[object, ir.Value]] = {}
         """What the present basic block has read, and has not written since."""
@@ -272,13 +275,35 @@ class Values:
         node = Apply(store.combiner or "", store.buffer.dtype, (store.target, store.value))
         return emit_arithmetic(b, node, [old, new])
 
+    def _whole(self, first: Load, kind: ir.Type) -> ir.Value:
+        """The memory from an element on, as another type."""
+        offset = sym.substitute(self.indices.fixed(first.offset), {self.lanes.name: 0})
+        known = self.loaded.setdefault(first.buffer, {})
+        if (offset, kind) not in known:
+            address = self.indices.address(self.pointers[first.buffer], first.dtype, offset)
+            known[offset, kind] = self.indices.builder.load(address, typ=kind, align=1)
+        return known[offset, kind]
+
+    def _dot_product(self, store: Store) -> ir.Value | None:
+        """The new sums, if one instruction gives them."""
+        count = self.lanes.count
+        if count < 4 or count & count - 1 or self.lanes.active:
+            return None
+        if not (found := dot_products.match(store, self.lanes.name, self.target)):
+            return None
+        words = self._wide(self._whole(found.a, t.I32), count)
+        weights = self._whole(found.b, t.value_type("int8", count * found.instruction.terms))
+        operands = (self.load(store.target), words, weights)
+        return dot_products.emit(self.indices.builder, found.instruction, operands, self.target)
+
     def store(self, store: Store) -> None:
         b, lanes, buffer, target = self.indices.builder, self.lanes, store.buffer, store.target
         if store.combiner and buffer.dtype in expr.HALVES:
             return self.store(
                 Store(buffer, store.indices, expr.apply(store.combiner, target, store.value))
             )
-        value = self.value(store.value)
+        summed = self._dot_product(store)
+        value = summed or self.value(store.value)
         pointer, count = self._locate(
             buffer, self.indices.fixed(target.offset), self._computed(target), lanes
         )
@@ -296,7 +321,7 @@ class Values:
                 b, store.combiner, buffer.dtype, b.select(mask, value, neutral) if mask else value
             )
             mask = None
-        if store.combiner:
+        if store.combiner and not summed:
             value = self._combine(store, self.load(target), value)
         value, align = self._wide(value, count), dtypes.itemsize(buffer.dtype)
         kind = t.memory_type(buffer.dtype, count)

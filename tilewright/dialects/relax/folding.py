@@ -53,7 +53,7 @@ def fold(
         return None
     points = [(sym.bounds(sym.product(b.ranges.values()))[1], b) for b in kernel.blocks]
     sums = (n / (_PRODUCTS if is_float_product(b) else 1) for n, b in points if b.store.combiner)
-    if any(count > _REDUCTION_POINTS for count in sums):
+    if any(count > max([_REDUCTION_POINTS, *(x.size for x in inputs)]) for count in sums):
         return None
     symbolic = kernel.symbols or any(x.dtype == object for x in inputs)
     if symbolic and any(count > SYMBOLIC_LIMIT for count, _ in points):

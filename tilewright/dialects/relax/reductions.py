@@ -12,10 +12,10 @@ from tilewright.dialects.relax.elementwise import broadcast_index, broadcast_sha
 from tilewright.dialects.relax.tensor import (
     Tensor,
     TensorOp,
+    product_dtype,
     require,
     require_axis,
     require_float,
-    same_dtype,
 )
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Element, Expr, KernelBuilder, expr
@@ -23,23 +23,32 @@ from tilewright.dialects.tir import Buffer, Element, Expr, KernelBuilder, expr
 
 @irdl_op_definition
 class MatmulOp(TensorOp):
-    """Both operands have rank 2 or more. Their leading axes broadcast."""
+    """Both operands have rank 2 or more. Their leading axes broadcast.
+
+    Integers of any types are multiplied and summed as `dtype`, if that is given. A `bound` clamps
+    the magnitudes of an int8 right operand, which tells a schedule how large a product can be.
+    """
 
     name = "relax.matmul"
+    dtype = prop_def(StringAttr, default_value=StringAttr(""))
+    bound = prop_def(DimAttr, default_value=DimAttr(0))
 
     @staticmethod
-    def infer(a: Tensor, b: Tensor) -> Tensor:
+    def infer(a: Tensor, b: Tensor, *, dtype: str, bound: int) -> Tensor:
         if min(a.rank, b.rank) < 2 or a.shape[-1] != b.shape[-2] or a.dtype == "bool":
             require(False, f"cannot multiply <{a}> by <{b}>")
         batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
-        return Tensor((*batch, a.shape[-2], b.shape[-1]), same_dtype(a, b))
+        return Tensor((*batch, a.shape[-2], b.shape[-1]), product_dtype(a, b, dtype, bound))
 
     @staticmethod
-    def define(k: KernelBuilder, out: Buffer, a: Buffer, b: Buffer) -> None:
+    def define(
+        k: KernelBuilder, out: Buffer, a: Buffer, b: Buffer, *, dtype: str, bound: int
+    ) -> None:
         def term(*i: Dim) -> Expr:
             *batch, row, column, inner = i
             left = a[(*broadcast_index(a.shape[:-2], batch), row, inner)]
-            return left * b[(*broadcast_index(b.shape[:-2], batch), inner, column)]
+            right = b[(*broadcast_index(b.shape[:-2], batch), inner, column)]
+            return expr.product(left, right, dtype, bound)
 
         k.reduce(out, term, over=a.shape[-1:])
 

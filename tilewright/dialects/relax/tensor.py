@@ -94,6 +94,16 @@ def same_dtype(*tensors: Tensor) -> str:
     return found[0]
 
 
+def product_dtype(a: Tensor, b: Tensor, dtype: str, bound: int) -> str:
+    """The type of a sum of products. Integers of any types are first cast to a given `dtype`."""
+    require(bound in range(128 if b.dtype == "int8" else 1), f"cannot bound {b.dtype} by {bound}")
+    if not dtype:
+        return same_dtype(a, b)
+    integers = {a.dtype, b.dtype, dtype} <= set(dtypes.INTEGERS)
+    require(integers, f"cannot sum products of {a.dtype} and {b.dtype} as {dtype}")
+    return dtype
+
+
 def replaced(items: Sequence[Any], axis: int, item: Any) -> tuple[Any, ...]:
     return (*items[:axis], item, *items[axis + 1 :])
 

@@ -11,7 +11,7 @@ from xdsl.irdl import irdl_op_definition, prop_def
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import DimAttr, DimsAttr
 from tilewright.dialects.relax.movement import padded_load
-from tilewright.dialects.relax.tensor import Tensor, TensorOp, require, same_dtype
+from tilewright.dialects.relax.tensor import Tensor, TensorOp, product_dtype, require
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 
@@ -70,23 +70,38 @@ class WindowOp(TensorOp, ABC):
 
 @irdl_op_definition
 class ConvOp(WindowOp):
-    """In either layout the weight is [output channels, input channels of a group, *window]."""
+    """In either layout the weight is [output channels, input channels of a group, *window].
+
+    `dtype` and `bound` are as for `relax.matmul`.
+    """
 
     name = "relax.conv"
     groups = prop_def(DimAttr, default_value=DimAttr(1))
+    dtype = prop_def(StringAttr, default_value=StringAttr(""))
+    bound = prop_def(DimAttr, default_value=DimAttr(0))
 
     @staticmethod
-    def infer(x: Tensor, w: Tensor, *, groups: int, **options: Any) -> Tensor:
+    def infer(
+        x: Tensor, w: Tensor, *, groups: int, dtype: str, bound: int, **options: Any
+    ) -> Tensor:
         window = Window(**options)
         spatial = window.output(x, w.shape[2:])
         batch, channels, _ = window.split(x.shape)
         if groups < 1 or channels != w.shape[1] * groups or w.shape[0] % groups != 0:
             require(False, f"weight <{w}> does not suit {channels} channels in {groups} groups")
-        return Tensor(window.join(batch, w.shape[0], spatial), same_dtype(x, w))
+        return Tensor(window.join(batch, w.shape[0], spatial), product_dtype(x, w, dtype, bound))
 
     @staticmethod
     def define(
-        k: KernelBuilder, out: Buffer, x: Buffer, w: Buffer, *, groups: int, **options: Any
+        k: KernelBuilder,
+        out: Buffer,
+        x: Buffer,
+        w: Buffer,
+        *,
+        groups: int,
+        dtype: str,
+        bound: int,
+        **options: Any,
     ) -> None:
         window = Window(**options)
         batch, channels, spatial = window.split(x.shape)
@@ -106,7 +121,7 @@ class ConvOp(WindowOp):
         def term(n: Dim, *i: Dim) -> Expr:
             place, (g, f, *tap, c) = i[:rank], i[rank:]
             pixel = window.join(n, g * depth + c, window.position(place, tap))
-            return source[pixel] * w[(g * filters + f, c, *tap)]
+            return expr.product(source[pixel], w[(g * filters + f, c, *tap)], dtype, bound)
 
         def at(n: Dim, *i: Dim) -> Sequence[Dim]:
             return window.join(n, i[-2] * filters + i[-1], i[:-2])

@@ -243,6 +243,24 @@ def cast(x: Expr, dtype: str) -> Expr:
     return Apply("cast", dtype, (x,))
 
 
+def clamp(x: Expr, low: float, high: float) -> Expr:
+    return apply("min", apply("max", x, low), high)
+
+
+def product(a: Expr, b: Expr, dtype: str = "", bound: int = 0) -> Expr:
+    """In `dtype`, and with `b` clamped to a magnitude of `bound`, where those are given."""
+    b = clamp(b, -bound, bound) if bound else b
+    return cast(a, dtype) * cast(b, dtype) if dtype else a * b
+
+
+def total(terms: Sequence[Expr], saturating: bool = False) -> Expr:
+    """A sum. A saturating one clamps each pair of its terms to 16 bits, as some instructions do."""
+    if saturating:
+        pairs = zip(terms[::2], terms[1::2], strict=True)
+        terms = [clamp(a + b, -(1 << 15), (1 << 15) - 1) for a, b in pairs]
+    return sum(terms[1:], terms[0])
+
+
 def uncast(x: Expr) -> Expr:
     while isinstance(x, Apply) and x.op == "cast":
         x = x.args[0]
@@ -345,6 +363,19 @@ def substitute(root: Expr, values: Mapping[str, Dim], ranges: Ranges = sym.NO_RA
 
 def replace_loads(root: Expr, replace: Callable[[Load], Expr]) -> Expr:
     return rewrite(root, lambda node: replace(node) if isinstance(node, Load) else node)
+
+
+def replace_nodes(root: Expr, new: Mapping[Expr, Expr]) -> Expr:
+    """Replace whole subexpressions, other than those in indices."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(root):
+        same = (
+            Apply(node.op, node.dtype, tuple(map(done.get, node.args)))
+            if isinstance(node, Apply)
+            else node
+        )
+        done[node] = new.get(node, same)
+    return done[root]
 
 
 def element_of(target: Load, value: Expr, load: Load, ranges: Ranges) -> Expr:

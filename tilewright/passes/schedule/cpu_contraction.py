@@ -23,12 +23,13 @@ from tilewright.passes.schedule.patterns import Contraction, match_contraction, 
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.spans import Span
 from tilewright.passes.schedule.stages import Loop, Stage
-from tilewright.target import Target
+from tilewright.target import DotProduct, Target
 
 # An epilogue of more instructions than this loops over the tile's rows instead of being unrolled.
 _LIGHT_EPILOGUE = 12
 # So does one after a deeper reduction than this, beside which unrolling saves nothing.
 _SHALLOW = 512
+_CACHE_LINE = 64
 
 
 def _contiguous_tail(load: Load, axes: Sequence[Axis]) -> int:
@@ -47,17 +48,38 @@ def _size(s: Schedule, axes: Sequence[Axis]) -> Dim:
     return sym.product(Span.whole(axis.extent, s.ranges).bound for axis in axes)
 
 
-def describe(s: Schedule, stage: Stage, c: Contraction) -> Problem:
+def _dot_product(stage: Stage, c: Contraction, target: Target) -> DotProduct | None:
+    """The instruction that takes several of a sum's terms at once."""
+    last = stage.reduced[-1]
+    if (c.vector.dtype, stage.buffer.dtype) != (
+        "int8",
+        "int32",
+    ) or c.vector.buffer.scope == "local":
+        return None
+    fitting = (
+        dot
+        for dot in target.dot_products
+        if dot.dtype == c.scalar.dtype
+        and dot.is_exact(c.bound or 128)
+        and last.extent % dot.terms == 0
+    )
+    return next(fitting, None) if sym.stride(c.scalar.offset, last.name) == 1 else None
+
+
+def describe(s: Schedule, stage: Stage, c: Contraction, dot: DotProduct | None) -> Problem:
+    terms = dot.terms if dot else 1
     return Problem(
         batch=_size(s, c.batch),
         rows=_size(s, c.rows),
         columns=c.column.extent,
-        depth=_size(s, stage.reduced),
+        depth=_size(s, stage.reduced) // terms,
         dtype=stage.buffer.dtype,
-        scalar_size=c.scalar.buffer.size,
+        scalar_bytes=c.scalar.buffer.size * c.scalar.buffer.itemsize,
         packed=c.vector.buffer.scope != "local",
-        vector_size=c.vector.buffer.size,
+        vector_bytes=c.vector.buffer.size * c.vector.buffer.itemsize,
         in_task=bool(s.ranges),
+        step_bytes=c.vector.buffer.itemsize * terms,
+        dot=dot,
     )
 
 
@@ -103,10 +125,11 @@ def _prefetch_next_block(
         ],
         extents,
     )
-    width, steps = packed.buffer.shape[-1], sym.product(extents)
+    steps = sym.product(extents)
     here = next(x for x in stage.loads if x.buffer == packed.buffer).offset
+    width = sym.stride(here, inner[-1].axis) or 0
     passes = sym.maximum(sym.ceildiv(rows, tiles.rows), 1)
-    share = sym.minimum(sym.ceildiv(width, passes), 16)
+    share = sym.minimum(sym.ceildiv(width, passes), _CACHE_LINE // packed.buffer.itemsize)
     ahead = ((row // tiles.rows) * steps + within) * share
     s.prefetch(inner[-1], packed.buffer, here + (steps - within) * width + ahead)
 
@@ -117,16 +140,25 @@ def schedule_contraction(
     """Schedule a contraction and `out`, its epilogue. Returns the packing stage, if any."""
     c = match_contraction(stage)
     assert c is not None
-    problem = describe(s, stage, c)
+    dot = _dot_product(stage, c, target)
+    problem = describe(s, stage, c, dot)
     tiles = tiles or choose_tiles(problem, target)
     lanes = target.lanes(problem.dtype)
     width = tiles.vectors * lanes
-    packed = None
+    packed = term = None
+    if dot:
+        term = s.factor(stage, stage.reduced[-1], dot.terms)
+        c = match_contraction(stage)
+        assert c is not None
     if problem.packed:
         sizes = sym.variables(*(axis.extent for axis in stage.axes if axis not in c.rows))
         lift = problem.in_task and c.vector.buffer.scope == "constant" and not sizes
-        packed = s.cache_read(stage, c.vector, c.column, width, lift=lift)
+        packed = s.cache_read(stage, c.vector, c.column, width, innermost=term, lift=lift)
         s.round_up(stage, c.column, width)
+        if c.bound:
+            s.clamp_early(stage, packed, c.bound)
+    if dot and term:
+        s.spell_out(stage, term, dot.saturates)
 
     twin = twin_axes(stage, out)
     batch = [out.loop(twin[axis.name]) for axis in c.batch]

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Expr, expr
 from tilewright.dialects.tir.arithmetic import FLOAT_FUNCTIONS
-from tilewright.target import Target
+from tilewright.target import DotProduct, Target
 
 # Each cycle, current cores do two FMAs and nearly two vector loads, and an FMA takes four cycles.
 _PORTS, _LOADS, _LATENCY = 2, 1.7, 4
@@ -44,14 +43,17 @@ class Problem:
     columns: Dim
     depth: Dim
     dtype: str
-    scalar_size: Dim
-    """Elements in the operand that the rows come from."""
+    scalar_bytes: Dim
+    """The size of the operand that the rows come from."""
     packed: bool
     """False if the other operand is a local tile, which is read as it is."""
-    vector_size: Dim = 0
-    """Elements in the other operand, of which a task may use only a part."""
+    vector_bytes: Dim = 0
+    """The size of the other operand, of which a task may use only a part."""
     in_task: bool = False
     """Whether one thread does all of it, as its share of something larger."""
+    step_bytes: int = 4
+    """What a column reads of the other operand in one step along `depth`."""
+    dot: DotProduct | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def typical(e: Dim) -> int:
 
 def _step_cycles(rows: int, vectors: int, problem: Problem) -> float:
     """One step along the reduction, for a tile."""
-    stream = vectors / _L2_VECTORS if problem.packed else 0
+    stream = vectors * min(problem.step_bytes, 4) / 4 / _L2_VECTORS if problem.packed else 0
     arithmetic, loads = rows * vectors / _PORTS, (rows + vectors) / _LOADS
     # Loads and loop overhead are never hidden entirely, which favours large square tiles.
     return max(arithmetic, loads, stream, _LATENCY) + 0.1 * loads + 0.15 * stream + 0.2
@@ -86,7 +88,7 @@ def _step_cycles(rows: int, vectors: int, problem: Problem) -> float:
 
 def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tuple[float, Tiles]:
     batch, m, n, k = map(typical, (problem.batch, problem.rows, problem.columns, problem.depth))
-    size, width = dtypes.itemsize(problem.dtype), vectors * target.lanes(problem.dtype)
+    size, width = problem.step_bytes, vectors * target.lanes(problem.dtype)
     panels, row_tiles = -(-n // width), -(-m // rows)
     cycles = m // rows * _step_cycles(rows, vectors, problem)
     cycles += _step_cycles(m % rows, vectors, problem) if m % rows else 0
@@ -97,11 +99,11 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
     cores = 1 if problem.in_task else target.cores
     weights = panels * width * k * size
     if problem.in_task:
-        weights = max(weights, sym.estimate(problem.vector_size) * size)
+        weights = max(weights, sym.estimate(problem.vector_bytes))
     depth = max(64, target.l2_bytes // 4 // (width * size))
     resident = weights <= target.l2_bytes // 3
     rows_first = row_tiles >= 4 * cores and (
-        resident or weights < sym.estimate(problem.scalar_size, 1) * size
+        resident or weights < sym.estimate(problem.scalar_bytes, 1)
     )
     if rows_first and resident:
         block = 1  # Every panel is in cache, so write each row from end to end.
@@ -135,7 +137,8 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
 def best_tiles(problem: Problem, target: Target) -> tuple[float, Tiles]:
     """The tiles to use, after the cycles of arithmetic that they take on the busiest thread."""
     # Without FMA a product needs a register of its own.
-    spare = 1 if {"fma", "neon"} & set(target.features) else 2
+    fused = problem.dot.fused if problem.dot else {"fma", "neon"} & set(target.features)
+    spare = 1 if fused else 3 if problem.dot and problem.dot.saturates else 2
     lanes = target.lanes(problem.dtype)
     candidates = [
         _tiles_for(rows, vectors, problem, target)

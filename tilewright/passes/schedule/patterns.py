@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.tir import Apply, Axis, Expr, Load, expr
+from tilewright.dialects.tir import Apply, Axis, Const, Expr, Load, expr
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Stage
 
@@ -18,11 +18,19 @@ class Contraction:
     batch: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     column: Axis
+    bound: int = 0
+    """If not 0, the magnitude that `vector` is clamped to."""
 
 
-def _operand(factor: Expr) -> Load | None:
+def _operand(factor: Expr) -> tuple[Load | None, int]:
+    """A plain load under any casts, and the magnitude that it is clamped to, or 0."""
     factor = expr.uncast(factor)
-    return factor if isinstance(factor, Load) and not factor.children else None
+    match factor:
+        case Apply("min", "int8", (Apply(args=(Load() as x, _)), Const(value=int(bound)))):
+            found = x if bound > 0 and factor is expr.clamp(x, -bound, bound) else None
+        case _:
+            found, bound = factor if isinstance(factor, Load) else None, 0
+    return None if found is None or found.children else found, bound
 
 
 def _mentions(load: Load, axis: Axis) -> bool:
@@ -33,8 +41,8 @@ def match_contraction(stage: Stage) -> Contraction | None:
     value = stage.store.value
     if stage.store.combiner != "add" or not (isinstance(value, Apply) and value.op == "mul"):
         return None
-    a, b = map(_operand, value.args)
-    if a is None or b is None or not stage.spatial:
+    (a, clamped), (b, bound) = map(_operand, value.args)
+    if a is None or b is None or clamped or not stage.spatial:
         return None
     column = stage.spatial[-1]
     if _mentions(a, column) == _mentions(b, column):
@@ -45,7 +53,7 @@ def match_contraction(stage: Stage) -> Contraction | None:
     if not rows and vector.buffer.scope != "constant":
         return None
     batch = tuple(axis for axis in stage.spatial[:-1] if axis not in rows)
-    return Contraction(scalar, vector, batch, rows, column)
+    return Contraction(scalar, vector, batch, rows, column, bound if vector is b else 0)
 
 
 def epilogue_of(s: Schedule, stage: Stage) -> Stage | None:

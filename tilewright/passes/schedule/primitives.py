@@ -376,6 +376,43 @@ class Schedule:
         stage.store = replace(stage.store, value=value)
         stage.axes[stage.axes.index(axis)] = replace(axis, extent=extent)
 
+    def factor(self, stage: Stage, axis: Axis, size: int) -> Axis:
+        """Make a reduction's axis count groups of `size` terms. Returns the axis inside a group."""
+        groups = sym.exact_quotient(axis.extent, size)
+        _check(axis.reduce and groups is not None, "factor", stage, f"{size} does not divide it")
+        _check(stage.loop(axis).step == 1, "factor", stage, "it is already split")
+        assert groups is not None
+        inner = Axis(Names(self.ranges_of(stage)).fresh("%term"), size, reduce=True)
+        position = stage.axes.index(axis)
+        stage.axes[position : position + 1] = [replace(axis, extent=groups), inner]
+        stage.loops.append(Loop(stage, inner.name))
+        values = {axis.name: axis.var * size + inner.var}
+        value = expr.substitute(stage.store.value, values, self.ranges_of(stage))
+        stage.store = replace(stage.store, value=value)
+        return inner
+
+    def clamp_early(self, stage: Stage, source: Stage, bound: int) -> None:
+        """Make the stage that fills a buffer do the clamping that its only reader does."""
+        read = next(x for x in stage.loads if x.buffer == source.buffer)
+        value = expr.replace_nodes(stage.store.value, {expr.clamp(read, -bound, bound): read})
+        again = expr.replace_nodes(value, {read: expr.clamp(read, -bound, bound)})
+        _check(again is stage.store.value, "clamp for", stage, "it also reads unclamped values")
+        stage.store = replace(stage.store, value=value)
+        source.store = replace(source.store, value=expr.clamp(source.store.value, -bound, bound))
+
+    def spell_out(self, stage: Stage, axis: Axis, saturating: bool = False) -> None:
+        """Write all the terms along a short axis of a sum as one expression.
+
+        That no pair of a `saturating` sum's terms exceeds 16 bits is for the caller to know.
+        """
+        plain = stage.store.combiner == "add" and axis.reduce and isinstance(axis.extent, int)
+        _check(plain and axis.extent, "spell out", stage, f"{axis.name} is no sum of fixed length")
+        ranges, count = self.ranges_of(stage), sym.constant_term(axis.extent)
+        terms = [expr.substitute(stage.store.value, {axis.name: n}, ranges) for n in range(count)]
+        stage.store = replace(stage.store, value=expr.total(terms, saturating))
+        stage.axes.remove(axis)
+        stage.loops = [loop for loop in stage.loops if loop.axis != axis.name]
+
     def rfactor(self, stage: Stage, axis: Axis, parts: int) -> Stage:
         """Cut a reduction into equal parts along a new first axis. Returns what joins them."""
         length = sym.exact_quotient(axis.extent, parts)
@@ -415,8 +452,8 @@ class Schedule:
         for x in stage.loads:
             for index, extent in zip(x.indices, x.buffer.shape, strict=True):
                 if not isinstance(index, Expr) and axis.name in sym.variables(index):
-                    width = x.buffer.shape[-1]
-                    panel = index == axis.var // width and width % multiple == 0
+                    widths = (n for n in x.buffer.shape[-2:] if n != 0 and n % multiple == 0)
+                    panel = any(index == axis.var // width for width in widths)
                     inside = panel or sym.nonnegative(extent - 1 - index, ranges)
                     _check(
                         inside,

@@ -54,7 +54,7 @@ def _cycles(layer: Layer, tiles: WinogradTiles, target: Target) -> float:
     blocks, panels = -(-count // tiles.rows), -(-layer.filters // tiles.columns)
     weights = points * layer.channels * layer.filters
     product = Problem(
-        points, tiles.rows, tiles.columns, layer.channels, "float32", 0, True, weights, True
+        points, tiles.rows, tiles.columns, layer.channels, "float32", 0, True, 4 * weights, True
     )
     inputs = 4 * points * tiles.rows * layer.channels
     held = 4 * points * tiles.rows * tiles.columns + inputs * tiles.rows_first
@@ -84,7 +84,7 @@ def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
 def choose_tiles(layer: Layer, target: Target) -> WinogradTiles | None:
     """None if the plain sum of products is about as fast."""
     pixels, depth = layer.typical_tiles(1), 9 * layer.channels
-    direct = Problem(1, pixels, layer.filters, depth, "float32", pixels * layer.channels, True)
+    direct = Problem(1, pixels, layer.filters, depth, "float32", 4 * pixels * layer.channels, True)
     plain = _with_weights(best_tiles(direct, target)[0], depth * layer.filters)
     best = min(candidates(layer, target), key=lambda tiles: _cycles(layer, tiles, target))
     return best if _cycles(layer, best, target) < _WORTHWHILE * plain else None
