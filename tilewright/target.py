@@ -73,6 +73,10 @@ class Target:
         return self.triple.partition("-")[0]
 
     @property
+    def converts_float16(self) -> bool:
+        return bool({"f16c", "neon"} & set(self.features))
+
+    @property
     def dot_products(self) -> list[DotProduct]:
         """The fastest first."""
         return [dot for feature, dot in _DOT_PRODUCTS.items() if feature in self.features]

@@ -22,7 +22,7 @@ from tilewright.passes.graph import (
     unify_dims,
 )
 from tilewright.passes.lower import plan_memory, threads, to_vm, verify_gpu
-from tilewright.passes.schedule import gpu_default, kernels, winograd
+from tilewright.passes.schedule import gpu_default, kernels, narrowing, winograd
 from tilewright.target import Target
 
 PASSES: dict[str, type[ModulePass]] = {
@@ -50,6 +50,7 @@ PASSES: dict[str, type[ModulePass]] = {
         legalize.Legalize,
         lift_params.LiftTransformParams,
         merge_products.MergeProducts,
+        narrowing.NarrowWeights,
         online_softmax.OnlineSoftmax,
         plan_memory.PlanMemory,
         recognize.RecognizeLayers,
@@ -86,6 +87,7 @@ _PIPELINE = (
     ("tir-mark-constants", 0),
     ("tir-winograd", 3),
     ("relax-fold-constants", 3),
+    ("tir-narrow-weights", 3),
     ("tir-schedule-cpu", 0),
     ("tir-schedule-gpu", 0),
     ("tir-hoist-constants", 1),
@@ -101,7 +103,7 @@ _PIPELINE = (
     ("vm-lower", 0),
     ("vm-plan-memory", 0),
 )
-_CPU_ONLY = {"relax-byte-products", "tir-schedule-cpu", "tir-winograd"}
+_CPU_ONLY = {"relax-byte-products", "tir-schedule-cpu", "tir-winograd", "tir-narrow-weights"}
 _GPU_ONLY = {"tir-schedule-gpu", "tir-default-gpu-schedule", "tir-verify-memory"}
 
 

@@ -89,7 +89,6 @@ _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "tanh": lambda x: _odd_ratio(x, 8.7, _TANH),
 }
 _CONVERSIONS: dict[tuple[str, str], Callable[[Expr], Expr]] = {
-    ("bfloat16", "float32"): lambda x: bitcast(apply("shl", _bits(x), 16), "float32"),
     ("float32", "bfloat16"): _to_bfloat16,
     ("float16", "float32"): _from_float16,
     ("float32", "float16"): _to_float16,

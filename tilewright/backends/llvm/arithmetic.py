@@ -16,8 +16,10 @@ from tilewright.backends.llvm.types import (
     lanes_of,
     type_of,
     value_type,
+    vector_of,
 )
 from tilewright.dialects.tir import Apply, Const
+from tilewright.target import Target
 
 _PREDICATES = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _INTRINSICS = {
@@ -36,6 +38,22 @@ def _saturated(b: Builder, x: ir.Value, source: str, target: str) -> ir.Value:
         x = b.select(b.fcmp_ordered("ord", x, x), x, zero)
     x = b.select(b.fcmp_ordered(">", x, low), x, low)
     return b.select(b.fcmp_ordered("<", x, high), x, high)
+
+
+def _from_bfloat16(b: Builder, x: ir.Value, target: Target) -> ir.Value:
+    """One shuffle where there is one. LLVM would widen and shift, which holds up the FMAs."""
+    lanes = lanes_of(x)
+    if lanes == 8 and "avx2" in target.features:
+        twice = b.shuffle_vector(x, x, vector_of(tuple(range(8)) * 2))
+        twice = b.bitcast(twice, value_type("int8", 32))
+        places = vector_of(tuple(y for n in range(8) for y in (-1, -1, 2 * n, 2 * n + 1)), "int8")
+        bits = call(b, "llvm.x86.avx2.pshuf.b", type_of(twice), twice, places)
+    elif lanes:
+        places = vector_of(tuple(y for n in range(lanes) for y in (lanes, n)))
+        bits = b.shuffle_vector(x, constant(0, "int16", lanes), places)
+    else:
+        bits = b.shl(b.zext(x, I32), constant(16, "int32"))
+    return b.bitcast(bits, value_type("float32", lanes))
 
 
 def _cast(b: Builder, x: ir.Value, source: str, target: str) -> ir.Value:
@@ -125,13 +143,15 @@ def _integer(b: Builder, op: str, dtype: str, args: Sequence[ir.Value]) -> ir.Va
     return getattr(b, {"and": "and_", "or": "or_"}.get(op, op))(x, y)
 
 
-def emit_arithmetic(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
+def emit_arithmetic(b: Builder, node: Apply, args: Sequence[ir.Value], target: Target) -> ir.Value:
     """`args` all have the same number of lanes."""
     source = node.args[0].dtype
     if node.op == "select":
         return b.select(*args)
     if node.op == "bitcast":
         return b.bitcast(args[0], value_type(node.dtype, lanes_of(args[0])))
+    if node.op == "cast" and source == "bfloat16":
+        return _from_bfloat16(b, args[0], target)
     if node.op == "cast":
         return _cast(b, args[0], source, node.dtype)
     return _float(b, node, args) if source in dtypes.FLOATS else _integer(b, node.op, source, args)

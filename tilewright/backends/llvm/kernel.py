@@ -75,7 +75,7 @@ class _Emitter:
             head.instructions[0],
         )
         following = last.add(counter, t.int64(1), flags=("nuw", "nsw"))
-        last.cbranch(last.icmp_signed("<", following, end), head, after)
+        last.cbranch(last.icmp_signed("!=", following, end), head, after)
         counter.add_incoming(first, b.block)
         counter.add_incoming(following, last.block)
         b.cbranch(b.icmp_signed("<", first, end), head, after)

@@ -44,7 +44,6 @@ class Values:
         self, indices: Indices, pointers: Mapping[Buffer, ir.Value], target: Target
     ) -> None:
         self.indices, self.pointers, self.target = indices, pointers, target
-        self.converts_float16 = bool({"f16c", "neon"} & set(target.features))
         self.lanes = Lanes()
         self.loaded: dict[Buffer, dict[object, ir.Value]] = {}
         """What the present basic block has read, and has not written since."""
@@ -76,13 +75,16 @@ class Values:
 
     def value(self, root: Expr) -> ir.Value:
         done: dict[Expr, ir.Value] = {} if self.shared is None else self.shared
-        for node in _order(root := expand(root, self.converts_float16)):
+        for node in _order(root := expand(root, self.target.converts_float16)):
             match node:
                 case _ if node in done:
                     pass
                 case Apply():
                     done[node] = emit_arithmetic(
-                        self.indices.builder, node, self._alike([done[x] for x in node.args])
+                        self.indices.builder,
+                        node,
+                        self._alike([done[x] for x in node.args]),
+                        self.target,
                     )
                 case Const():
                     done[node] = t.constant(node.value, node.dtype)
@@ -273,7 +275,7 @@ class Values:
         if store.combiner == "maxnum":  # The running value is never NaN, so one instruction does.
             return b.select(b.fcmp_ordered(">", new, old), new, old)
         node = Apply(store.combiner or "", store.buffer.dtype, (store.target, store.value))
-        return emit_arithmetic(b, node, [old, new])
+        return emit_arithmetic(b, node, [old, new], self.target)
 
     def _whole(self, first: Load, kind: ir.Type) -> ir.Value:
         """The memory from an element on, as another type."""

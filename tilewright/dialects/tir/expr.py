@@ -366,15 +366,15 @@ def replace_loads(root: Expr, replace: Callable[[Load], Expr]) -> Expr:
 
 
 def replace_nodes(root: Expr, new: Mapping[Expr, Expr]) -> Expr:
-    """Replace whole subexpressions, other than those in indices."""
+    """Replace whole subexpressions."""
     done: dict[Expr, Expr] = {}
     for node in walk(root):
-        same = (
-            Apply(node.op, node.dtype, tuple(map(done.get, node.args)))
-            if isinstance(node, Apply)
-            else node
-        )
-        done[node] = new.get(node, same)
+        done[node] = new.get(node, node)
+        if node not in new and isinstance(node, Apply):
+            done[node] = Apply(node.op, node.dtype, tuple(done[arg] for arg in node.args))
+        elif node not in new and isinstance(node, Load) and node.children:
+            indices = tuple(done[i] if isinstance(i, Expr) else i for i in node.indices)
+            done[node] = Load(node.buffer, indices, node.where)
     return done[root]
 
 

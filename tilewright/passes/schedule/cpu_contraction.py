@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Axis, Load
@@ -51,7 +52,7 @@ def _size(s: Schedule, axes: Sequence[Axis]) -> Dim:
 def _dot_product(stage: Stage, c: Contraction, target: Target) -> DotProduct | None:
     """The instruction that takes several of a sum's terms at once."""
     last = stage.reduced[-1]
-    if (c.vector.dtype, stage.buffer.dtype) != (
+    if (c.element.dtype, stage.buffer.dtype) != (
         "int8",
         "int32",
     ) or c.vector.buffer.scope == "local":
@@ -59,9 +60,7 @@ def _dot_product(stage: Stage, c: Contraction, target: Target) -> DotProduct | N
     fitting = (
         dot
         for dot in target.dot_products
-        if dot.dtype == c.scalar.dtype
-        and dot.is_exact(c.bound or 128)
-        and last.extent % dot.terms == 0
+        if dot.dtype == c.scalar.dtype and dot.is_exact(c.bound) and last.extent % dot.terms == 0
     )
     return next(fitting, None) if sym.stride(c.scalar.offset, last.name) == 1 else None
 
@@ -76,9 +75,9 @@ def describe(s: Schedule, stage: Stage, c: Contraction, dot: DotProduct | None) 
         dtype=stage.buffer.dtype,
         scalar_bytes=c.scalar.buffer.size * c.scalar.buffer.itemsize,
         packed=c.vector.buffer.scope != "local",
-        vector_bytes=c.vector.buffer.size * c.vector.buffer.itemsize,
+        vector_bytes=c.vector.buffer.size * dtypes.itemsize(c.element.dtype),
         in_task=bool(s.ranges),
-        step_bytes=c.vector.buffer.itemsize * terms,
+        step_bytes=dtypes.itemsize(c.element.dtype) * terms,
         dot=dot,
     )
 
@@ -153,10 +152,10 @@ def schedule_contraction(
     if problem.packed:
         sizes = sym.variables(*(axis.extent for axis in stage.axes if axis not in c.rows))
         lift = problem.in_task and c.vector.buffer.scope == "constant" and not sizes
-        packed = s.cache_read(stage, c.vector, c.column, width, innermost=term, lift=lift)
+        packed = s.cache_read(
+            stage, c.vector, c.column, width, element=c.element, innermost=term, lift=lift
+        )
         s.round_up(stage, c.column, width)
-        if c.bound:
-            s.clamp_early(stage, packed, c.bound)
     if dot and term:
         s.spell_out(stage, term, dot.saturates)
 

@@ -14,6 +14,8 @@ from tilewright.target import DotProduct, Target
 _PORTS, _LOADS, _LATENCY = 2, 1.7, 4
 # Bytes that the second-level cache sustains in a cycle, as a share of a vector.
 _L2_VECTORS = 0.45
+# Cycles that widening a vector of narrow weights takes from the arithmetic.
+_WIDENING = 0.3
 # Each row may take a general register for its address and, if rows are a multiple of 4 KiB apart,
 # one of the ways of a first-level cache set. Taller tiles measure no faster in any case.
 _MAX_ROWS = 8
@@ -82,6 +84,7 @@ def _step_cycles(rows: int, vectors: int, problem: Problem) -> float:
     """One step along the reduction, for a tile."""
     stream = vectors * min(problem.step_bytes, 4) / 4 / _L2_VECTORS if problem.packed else 0
     arithmetic, loads = rows * vectors / _PORTS, (rows + vectors) / _LOADS
+    arithmetic += _WIDENING * vectors * (problem.step_bytes < 4)
     # Loads and loop overhead are never hidden entirely, which favours large square tiles.
     return max(arithmetic, loads, stream, _LATENCY) + 0.1 * loads + 0.15 * stream + 0.2
 

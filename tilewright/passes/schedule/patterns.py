@@ -18,19 +18,31 @@ class Contraction:
     batch: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     column: Axis
-    bound: int = 0
-    """If not 0, the magnitude that `vector` is clamped to."""
+    element: Expr
+    """`vector`, clamped or rounded to 16 bits if the sum says so: what there is to pack."""
+
+    @property
+    def bound(self) -> int:
+        """For int8, the greatest magnitude of `element`."""
+        return _bound(self.element) or 128
 
 
-def _operand(factor: Expr) -> tuple[Load | None, int]:
-    """A plain load under any casts, and the magnitude that it is clamped to, or 0."""
-    factor = expr.uncast(factor)
-    match factor:
+def _bound(element: Expr) -> int | None:
+    match element:
         case Apply("min", "int8", (Apply(args=(Load() as x, _)), Const(value=int(bound)))):
-            found = x if bound > 0 and factor is expr.clamp(x, -bound, bound) else None
+            return bound if bound > 0 and element is expr.clamp(x, -bound, bound) else None
         case _:
-            found, bound = factor if isinstance(factor, Load) else None, 0
-    return None if found is None or found.children else found, bound
+            return None
+
+
+def _operand(factor: Expr) -> tuple[Load, Expr] | None:
+    """The plain load under a factor's casts, and the narrowest value on the way."""
+    element = expr.uncast(factor)
+    if not (isinstance(element, Load) or _bound(element)):
+        return None
+    load = expr.loads(element)[-1]
+    rounded = [x for x in expr.walk(factor) if x.dtype in expr.HALVES and x.children == (load,)]
+    return None if load.children else (load, rounded[0] if rounded else element)
 
 
 def _mentions(load: Load, axis: Axis) -> bool:
@@ -41,19 +53,19 @@ def match_contraction(stage: Stage) -> Contraction | None:
     value = stage.store.value
     if stage.store.combiner != "add" or not (isinstance(value, Apply) and value.op == "mul"):
         return None
-    (a, clamped), (b, bound) = map(_operand, value.args)
-    if a is None or b is None or clamped or not stage.spatial:
+    a, b = map(_operand, value.args)
+    if a is None or b is None or not stage.spatial:
         return None
     column = stage.spatial[-1]
-    if _mentions(a, column) == _mentions(b, column):
+    if _mentions(a[0], column) == _mentions(b[0], column):
         return None
-    scalar, vector = (b, a) if _mentions(a, column) else (a, b)
+    (scalar, _), (vector, element) = (b, a) if _mentions(a[0], column) else (a, b)
     rows = tuple(axis for axis in stage.spatial if not _mentions(vector, axis))
     # With a single row nothing is reused, so packing pays only if it is done at compile time.
     if not rows and vector.buffer.scope != "constant":
         return None
     batch = tuple(axis for axis in stage.spatial[:-1] if axis not in rows)
-    return Contraction(scalar, vector, batch, rows, column, bound if vector is b else 0)
+    return Contraction(scalar, vector, batch, rows, column, element)
 
 
 def epilogue_of(s: Schedule, stage: Stage) -> Stage | None:

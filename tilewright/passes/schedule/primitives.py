@@ -307,6 +307,7 @@ class Schedule:
         axis: Axis,
         width: int,
         *,
+        element: Expr | None = None,
         innermost: Axis | None = None,
         lift: bool = False,
     ) -> Stage:
@@ -314,10 +315,13 @@ class Schedule:
 
         Within a panel the other axes come in the stage's order, so the reads become one stream.
         The last panel is filled up with zeros. An `innermost` axis goes inside the lanes.
+        An `element` is a function of the load alone, which is packed in its place.
         With `lift`, a constant is packed for every turn of the loops around, and before them.
         """
         _check(load in stage.loads and not load.children, "pack for", stage, "no such plain load")
         _check(load.buffer != stage.buffer, "pack for", stage, "it updates that buffer")
+        element = element or load
+        _check(expr.loads(element) == [load], "pack for", stage, "its element reads more")
         used = sym.variables(*expr.dims_of(load))
         others = [a for a in stage.axes if a.name in used and a not in (axis, innermost)]
         outer, inner = [a for a in others if not a.reduce], [a for a in others if a.reduce]
@@ -332,9 +336,10 @@ class Schedule:
         lane = Axis(fresh("%lane"), width)
         axes = [replace(a, reduce=False) for a in (*outer, panel, *inner, lane, *last)]
         ranges = {**self.ranges, **{a.name: a.extent for a in axes}}
-        buffer = self._new_buffer("packed", load.dtype, (a.extent for a in axes), lift)
+        buffer = self._new_buffer("packed", element.dtype, (a.extent for a in axes), lift)
         guarded = Load(load.buffer, load.indices, (*load.where, axis.extent - 1 - axis.var))
-        value = expr.substitute(guarded, {axis.name: panel.var * width + lane.var}, ranges)
+        value = expr.replace_nodes(element, {load: guarded})
+        value = expr.substitute(value, {axis.name: panel.var * width + lane.var}, ranges)
         store = Store(buffer, tuple(a.var for a in axes), value)
         pack = Stage(Block(buffer.name, tuple(axes), store))
         indices = (
@@ -344,8 +349,7 @@ class Schedule:
             axis.var % width,
             *(a.var for a in last),
         )
-        packed = Load(buffer, indices, ())
-        value = expr.replace_loads(stage.store.value, lambda x: packed if x is load else x)
+        value = expr.replace_nodes(stage.store.value, {element: Load(buffer, indices, ())})
         stage.store = replace(stage.store, value=value)
         if lift:
             self.lifted.append(pack)
@@ -390,15 +394,6 @@ class Schedule:
         value = expr.substitute(stage.store.value, values, self.ranges_of(stage))
         stage.store = replace(stage.store, value=value)
         return inner
-
-    def clamp_early(self, stage: Stage, source: Stage, bound: int) -> None:
-        """Make the stage that fills a buffer do the clamping that its only reader does."""
-        read = next(x for x in stage.loads if x.buffer == source.buffer)
-        value = expr.replace_nodes(stage.store.value, {expr.clamp(read, -bound, bound): read})
-        again = expr.replace_nodes(value, {read: expr.clamp(read, -bound, bound)})
-        _check(again is stage.store.value, "clamp for", stage, "it also reads unclamped values")
-        stage.store = replace(stage.store, value=value)
-        source.store = replace(source.store, value=expr.clamp(source.store.value, -bound, bound))
 
     def spell_out(self, stage: Stage, axis: Axis, saturating: bool = False) -> None:
         """Write all the terms along a short axis of a sum as one expression.
