@@ -22,7 +22,7 @@ from tilewright.passes.graph import (
     unify_dims,
 )
 from tilewright.passes.lower import plan_memory, threads, to_vm, verify_gpu
-from tilewright.passes.schedule import gpu_default, kernels, narrowing, winograd
+from tilewright.passes.schedule import gpu_default, kernels, low_bit, narrowing, winograd
 from tilewright.target import Target
 
 PASSES: dict[str, type[ModulePass]] = {
@@ -49,6 +49,7 @@ PASSES: dict[str, type[ModulePass]] = {
         legalize.FindViews,
         legalize.Legalize,
         lift_params.LiftTransformParams,
+        low_bit.UnpackInRegisters,
         merge_products.MergeProducts,
         narrowing.NarrowWeights,
         online_softmax.OnlineSoftmax,
@@ -85,8 +86,9 @@ _PIPELINE = (
     ("relax-fuse", 1),
     ("relax-find-views", 0),
     ("tir-mark-constants", 0),
+    ("tir-unpack-in-registers", 2),
     ("tir-winograd", 3),
-    ("relax-fold-constants", 3),
+    ("relax-fold-constants", 2),
     ("tir-narrow-weights", 3),
     ("tir-schedule-cpu", 0),
     ("tir-schedule-gpu", 0),
@@ -103,7 +105,13 @@ _PIPELINE = (
     ("vm-lower", 0),
     ("vm-plan-memory", 0),
 )
-_CPU_ONLY = {"relax-byte-products", "tir-schedule-cpu", "tir-winograd", "tir-narrow-weights"}
+_CPU_ONLY = {
+    "relax-byte-products",
+    "tir-schedule-cpu",
+    "tir-winograd",
+    "tir-narrow-weights",
+    "tir-unpack-in-registers",
+}
 _GPU_ONLY = {"tir-schedule-gpu", "tir-default-gpu-schedule", "tir-verify-memory"}
 
 

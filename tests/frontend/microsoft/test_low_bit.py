@@ -29,7 +29,9 @@ def test_products(check):
 def test_weights_are_not_stored_as_floats():
     g = Microsoft(x=("n", 256))
     n_bits(g, "x", 256, 128, 32, 4)
-    assert sum(x.nbytes for x in g.compile().artifact.weights) < 256 * 128
+    lib = g.compile()
+    assert sum(x.nbytes for x in lib.artifact.weights) < 256 * 128
+    assert "matmul_4bit" in lib.get_graph_json()
 
 
 def test_gathering(check):

@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from tests.conftest import require_tool
-from tests.models import assert_close, reference
+from tests.models import assert_close, make_model, node, normal, reference
 from tests.runtime.deployed import classifier, dynamic
 from tilewright.runtime import capi
 from tilewright.runtime.features import host_architecture
@@ -88,6 +88,22 @@ def test_an_older_arm_cpu(tmp_path):
     host = Host(tmp_path, dynamic(), f"{ARM} -mcpu=neoverse-n1", "aarch64-linux-gnu-gcc")
     host.assert_right(*qemu_arm("-cpu", "neoverse-n1"))
     host.assert_refused("dotprod", *qemu_arm("-cpu", "cortex-a53"))
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["neoverse-n1", "cortex-a53"])
+def test_arm_integer_products(tmp_path, cpu):
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "bytes scale zero"),
+        node("MatMulInteger", "bytes w zero", "sums"),
+        node("Cast", "sums", "y", to=1),
+    ]
+    w = np.random.default_rng(0).integers(-64, 64, (20, 19), np.int8)
+    case = make_model(nodes, {"x": ("n", 20)}, {"w": w}), [{"x": normal(11, 20)}]
+    host = Host(tmp_path, case, f"{ARM} -mcpu={cpu}", "aarch64-linux-gnu-gcc")
+    assert ("sdot" in host.lib.get_source()) == (cpu == "neoverse-n1")
+    host.assert_right(*qemu_arm("-cpu", cpu))
 
 
 @on_x86

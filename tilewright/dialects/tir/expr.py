@@ -365,6 +365,11 @@ def replace_loads(root: Expr, replace: Callable[[Load], Expr]) -> Expr:
     return rewrite(root, lambda node: replace(node) if isinstance(node, Load) else node)
 
 
+def guarded(root: Expr, conditions: Sequence[Dim]) -> Expr:
+    """An expression whose loads give 0 unless each of the conditions is at least 0."""
+    return replace_loads(root, lambda x: Load(x.buffer, x.indices, (*x.where, *conditions)))
+
+
 def replace_nodes(root: Expr, new: Mapping[Expr, Expr]) -> Expr:
     """Replace whole subexpressions."""
     done: dict[Expr, Expr] = {}
@@ -384,5 +389,5 @@ def element_of(target: Load, value: Expr, load: Load, ranges: Ranges) -> Expr:
     value = substitute(value, {name: i for axis, i in pairs if (name := sym.name_of(axis))}, ranges)
     if not load.where:
         return value
-    guarded = replace_loads(value, lambda x: Load(x.buffer, x.indices, (*x.where, *load.where)))
-    return guarded if isinstance(guarded, Load) else select(Test(load.where), guarded, 0)
+    value = guarded(value, load.where)
+    return value if isinstance(value, Load) else select(Test(load.where), value, 0)

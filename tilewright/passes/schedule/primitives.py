@@ -337,8 +337,7 @@ class Schedule:
         axes = [replace(a, reduce=False) for a in (*outer, panel, *inner, lane, *last)]
         ranges = {**self.ranges, **{a.name: a.extent for a in axes}}
         buffer = self._new_buffer("packed", element.dtype, (a.extent for a in axes), lift)
-        guarded = Load(load.buffer, load.indices, (*load.where, axis.extent - 1 - axis.var))
-        value = expr.replace_nodes(element, {load: guarded})
+        value = expr.guarded(element, [axis.extent - 1 - axis.var])
         value = expr.substitute(value, {axis.name: panel.var * width + lane.var}, ranges)
         store = Store(buffer, tuple(a.var for a in axes), value)
         pack = Stage(Block(buffer.name, tuple(axes), store))
@@ -376,7 +375,7 @@ class Schedule:
             stage,
             "it is no sum of products",
         )
-        value = expr.replace_loads(value, lambda x: Load(x.buffer, x.indices, (*x.where, inside)))
+        value = expr.guarded(value, [inside])
         stage.store = replace(stage.store, value=value)
         stage.axes[stage.axes.index(axis)] = replace(axis, extent=extent)
 

@@ -10,8 +10,8 @@ from functools import cache, partial
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
@@ -29,12 +29,12 @@ from tilewright.dialects.tir import (
     Stmt,
     Store,
     expr,
-    stmt,
 )
 from tilewright.passes.graph.merging import with_parameters
+from tilewright.passes.schedule.algorithms import NewKernel, Replacement, only_reader, point_of
 from tilewright.passes.schedule.patterns import is_dense, match_contraction
 from tilewright.passes.schedule.stages import Stage
-from tilewright.passes.schedule.winograd.costs import Layer, WinogradTiles, choose_tiles
+from tilewright.passes.schedule.winograd.costs import Layer, choose_tiles
 from tilewright.passes.schedule.winograd.loops import Writer
 from tilewright.passes.schedule.winograd.transforms import filter_matrix
 from tilewright.target import Target, parse_target
@@ -60,8 +60,7 @@ class Convolution:
         return Layer(images, self.plane[0].extent, self.plane[1].extent, *sizes)
 
     def point(self, image: Dim, row: Dim, column: Dim) -> dict[str, Dim]:
-        indices = (*sym.unflatten(image, [axis.extent for axis in self.images]), row, column)
-        return {a.name: i for a, i in zip((*self.images, *self.plane), indices, strict=True)}
+        return point_of(self.images, image) | {self.plane[0].name: row, self.plane[1].name: column}
 
 
 def match_convolution(block: Block) -> Convolution | None:
@@ -101,22 +100,14 @@ def _weight_transform(conv: Convolution, size: int) -> Kernel:
     return with_parameters("winograd_weights", [conv.weight.buffer, matrix], [out], k.body)
 
 
-def _only_reader(body: Sequence[Stmt], buffer: Buffer) -> Block | None:
-    """The block that alone reads a temporary, if one block alone writes it."""
-    readers = [x for x in body if any(load.buffer == buffer for load in stmt.reads([x]))]
-    writers = [x for x in body if buffer in stmt.writes([x])]
-    single = Alloc(buffer) in body and len(readers) == len(writers) == 1
-    return readers[0] if single and isinstance(readers[0], Block) else None
-
-
 def _input(body: Sequence[Stmt], conv: Convolution) -> tuple[Expr, list[Stmt]]:
     """An element of the padded input, and the statements that reading it so makes needless."""
     buffer = conv.pixel.buffer
-    source = body[body.index(conv.block) - 1]
+    source = [None, *(x for x in body[: body.index(conv.block)] if not isinstance(x, Alloc))][-1]
     if (
         isinstance(source, Block)
         and source.store.buffer == buffer
-        and _only_reader(body, buffer) is conv.block
+        and only_reader(body, buffer) is conv.block
         and Stage(source).indexed_by_axes
         and isinstance(source.store.value, Load)
     ):
@@ -126,60 +117,10 @@ def _input(body: Sequence[Stmt], conv: Convolution) -> tuple[Expr, list[Stmt]]:
     return conv.pixel, []
 
 
-def _output(body: Sequence[Stmt], conv: Convolution) -> tuple[Store, list[Stmt]]:
-    """What becomes of each sum, and the statements that doing it at once makes needless."""
-    sums = conv.block.store.target
-    after = _only_reader(body, sums.buffer)
-    if (
-        after is not None
-        and body.index(after) == body.index(conv.block) + 1
-        and after.axes == conv.block.spatial
-        and all(x is sums for x in stmt.reads([after]) if x.buffer == sums.buffer)
-    ):
-        return after.store, [Alloc(sums.buffer), after]
-    return Store(sums.buffer, sums.indices, sums), []
-
-
-def _loops(
-    kernel: Kernel, conv: Convolution, weights: Buffer, tiles: WinogradTiles, target: Target
-) -> list[Stmt]:
-    (element, before), (store, after) = _input(kernel.body, conv), _output(kernel.body, conv)
-    taken = [x.buffer for x in stmt.walk(kernel.body) if isinstance(x, Alloc)]
-    k, layer = KernelBuilder([*kernel.params, *taken, weights]), conv.layer
-    ends = [axis.extent + 1 - axis.var for axis in conv.plane]
-    ends.append(layer.channels - 1 - conv.channel.var)
-    inside = expr.replace_loads(element, lambda x: Load(x.buffer, x.indices, (*x.where, *ends)))
-
-    def pixel(image: Dim, row: Dim, column: Dim, channel: Dim) -> Expr:
-        at = conv.point(image, row, column) | {tap.name: 0 for tap in conv.taps}
-        return expr.substitute(inside, at | {conv.channel.name: channel}, k.ranges)
-
-    def finish(image: Dim, row: Dim, column: Dim, f: Dim, total: Expr) -> Store:
-        at = conv.point(image, row, column) | {conv.filter.name: f}
-        value = expr.replace_loads(
-            expr.substitute(store.value, at),
-            lambda x: total if x.buffer == conv.block.store.buffer else x,
-        )
-        indices = tuple(sym.substitute(i, at) for i in expr.dims_of(store.target))
-        return Store(store.buffer, indices, value)
-
-    Writer(k, layer, tiles, target.lanes("float32"), pixel, weights, finish).write()
-    kept = (x for x in kernel.body if x not in before and x not in after)
-    return [y for x in kept for y in (k.body if x is conv.block else [x])]
-
-
-@dataclass(frozen=True)
-class _Rewritten:
-    size: int
-    transform: Kernel
-    weight: int
-    """The position of the input that `transform` takes."""
-    kernel: Kernel
-    kept: list[int]
-    """The positions of the inputs that `kernel` takes, before the transformed weights."""
-
-
-def _rewrite(kernel: Kernel, inputs: int, target: Target) -> _Rewritten | None:
+def _rewrite(
+    kernel: Kernel, inputs: int, target: Target
+) -> tuple[int, int, Kernel, NewKernel] | None:
+    """The size of a tile, the weight's position, its transform, and the kernel that takes that."""
     blocks = (x for x in kernel.body if isinstance(x, Block))
     conv = next(filter(None, map(match_convolution, blocks)), None)
     if conv is None or conv.weight.buffer not in kernel.params[:inputs]:
@@ -188,15 +129,29 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> _Rewritten | None:
         return None
     transform = _weight_transform(conv, tiles.size)
     weights = replace(transform.params[-1], name="transformed", scope="constant")
-    body = _loops(kernel, conv, weights, tiles, target)
-    read = {load.buffer for load in stmt.reads(body)}
-    kept = [n for n in range(inputs) if kernel.params[n] in read]
+    new = Replacement(kernel, conv.block, [weights])
+    element, needless = _input(kernel.body, conv)
+    new.needless += needless
+    ends = [axis.extent + 1 - axis.var for axis in conv.plane]
+    element = expr.guarded(element, [*ends, conv.channel.extent - 1 - conv.channel.var])
+
+    def pixel(image: Dim, row: Dim, column: Dim, channel: Dim) -> Expr:
+        at = conv.point(image, row, column) | {tap.name: 0 for tap in conv.taps}
+        return expr.substitute(element, at | {conv.channel.name: channel}, new.k.ranges)
+
+    def finish(image: Dim, row: Dim, column: Dim, f: Dim, total: Expr) -> Store:
+        return new.finish(conv.point(image, row, column) | {conv.filter.name: f}, total)
+
+    Writer(new.k, conv.layer, tiles, target.lanes("float32"), pixel, weights, finish).write()
     name = stem(kernel.name).replace("conv", "winograd", 1)
-    params = [*(kernel.params[n] for n in kept), weights]
-    rewritten = with_parameters(name, params, kernel.params[inputs:], body)
-    return _Rewritten(
-        tiles.size, transform, kernel.params.index(conv.weight.buffer), rewritten, kept
-    )
+    return tiles.size, kernel.params.index(conv.weight.buffer), transform, new.done(name, inputs)
+
+
+def _transformed(
+    kernels: relax.KernelTable, transform: Kernel, size: int, weight: SSAValue, b: relax.Builder
+) -> Sequence[SSAValue]:
+    matrix = relax.ConstantOp.of(filter_matrix(size).astype(np.float32), f"winograd.{size}")
+    return b.add_op(kernels.call(transform, [weight, b.add_op(matrix).result])).outputs
 
 
 @dataclass(frozen=True)
@@ -212,13 +167,7 @@ class Winograd(ModulePass):
         rewrite = cache(partial(_rewrite, target=target))
         with relax.KernelTable(op) as kernels:
             for call in kernels.calls():
-                if (new := rewrite(kernels.kernel_of(call), len(call.inputs))) is None:
-                    continue
-                insert = partial(Rewriter.insert_op, insertion_point=InsertPoint.before(call))
-                b = relax.Builder(insert, call.location)
-                matrix = filter_matrix(new.size).astype(np.float32)
-                table = b.add_op(relax.ConstantOp.of(matrix, f"winograd.{new.size}")).result
-                weights = b.add_op(kernels.call(new.transform, [call.inputs[new.weight], table]))
-                operands = [*(call.inputs[n] for n in new.kept), *weights.outputs]
-                results = b.add_op(kernels.call(new.kernel, operands)).outputs
-                Rewriter.replace_op(call, [], results)
+                if made := rewrite(kernels.kernel_of(call), len(call.inputs)):
+                    size, position, transform, new = made
+                    weights = partial(_transformed, kernels, transform, size, call.inputs[position])
+                    new.replace(call, kernels, weights)

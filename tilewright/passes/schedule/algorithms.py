@@ -1,0 +1,104 @@
+"""What the passes share that replace a sum of products by the loops of another algorithm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import (
+    Alloc,
+    Axis,
+    Block,
+    Buffer,
+    Expr,
+    Kernel,
+    KernelBuilder,
+    Stmt,
+    Store,
+    expr,
+    stmt,
+)
+from tilewright.passes.graph.merging import with_parameters
+
+
+def only_reader(body: Sequence[Stmt], buffer: Buffer) -> Block | None:
+    """The block that alone reads a temporary, if one statement alone writes it."""
+    readers = [x for x in body if any(load.buffer == buffer for load in stmt.reads([x]))]
+    writers = [x for x in body if buffer in stmt.writes([x])]
+    single = Alloc(buffer) in body and len(readers) == len(writers) == 1
+    return readers[0] if single and isinstance(readers[0], Block) else None
+
+
+def point_of(axes: Sequence[Axis], flat: Dim) -> dict[str, Dim]:
+    indices = sym.unflatten(flat, [axis.extent for axis in axes])
+    return {axis.name: index for axis, index in zip(axes, indices, strict=True)}
+
+
+class Replacement:
+    """A kernel in which one reduction, with its epilogue, gives way to what `k` has built."""
+
+    def __init__(self, kernel: Kernel, block: Block, added: Sequence[Buffer]) -> None:
+        self.kernel, self.block, self.added = kernel, block, added
+        taken = [x.buffer for x in stmt.walk(kernel.body) if isinstance(x, Alloc)]
+        self.k = KernelBuilder([*kernel.params, *taken, *added])
+        sums = block.store.target
+        self._store = Store(sums.buffer, sums.indices, sums)
+        self.needless: list[Stmt] = []
+        while after := self._epilogue(self.needless[-1] if self.needless else block):
+            value = expr.replace_nodes(after.store.value, {self._store.target: self._store.value})
+            self.needless += [Alloc(self._store.buffer), after]
+            self._store = Store(after.store.buffer, after.store.indices, value)
+
+    def _epilogue(self, last: Stmt) -> Block | None:
+        body, written = self.kernel.body, self._store.target
+        after = only_reader(body, written.buffer)
+        if after is None or after.axes != self.block.spatial:
+            return None
+        between = body[body.index(last) + 1 : body.index(after)]
+        reads = (x for x in stmt.reads([after]) if x.buffer == written.buffer)
+        follows = all(isinstance(x, Alloc) for x in between)
+        return after if follows and all(x is written for x in reads) else None
+
+    def finish(self, at: dict[str, Dim], total: Expr) -> Store:
+        """What becomes of the sum at a point of the block's spatial axes."""
+        value = expr.replace_loads(
+            expr.substitute(self._store.value, at),
+            lambda x: total if x.buffer == self.block.store.buffer else x,
+        )
+        indices = tuple(sym.substitute(i, at) for i in expr.dims_of(self._store.target))
+        return Store(self._store.buffer, indices, value)
+
+    def done(self, name: str, inputs: int) -> "NewKernel":
+        kept = [x for x in self.kernel.body if x not in self.needless]
+        later = kept[kept.index(self.block) + 1 :]
+        # What an epilogue stores to may have been declared after the block.
+        declared = [x for x in later if isinstance(x, Alloc)]
+        body = [*kept[: kept.index(self.block)], *declared, *self.k.body]
+        body += [x for x in later if x not in declared]
+        read = {load.buffer for load in stmt.reads(body)}
+        used = [n for n in range(inputs) if self.kernel.params[n] in read]
+        params = [*(self.kernel.params[n] for n in used), *self.added]
+        return NewKernel(with_parameters(name, params, self.kernel.params[inputs:], body), used)
+
+
+@dataclass(frozen=True)
+class NewKernel:
+    kernel: Kernel
+    kept: list[int]
+    """The positions of the old inputs that it takes, before those that were added."""
+
+    def replace(
+        self,
+        call: relax.CallTirOp,
+        kernels: relax.KernelTable,
+        added: Callable[[relax.Builder], Sequence[SSAValue]],
+    ) -> None:
+        insert = partial(Rewriter.insert_op, insertion_point=InsertPoint.before(call))
+        b = relax.Builder(insert, call.location)
+        operands = [*(call.inputs[n] for n in self.kept), *added(b)]
+        Rewriter.replace_op(call, [], b.add_op(kernels.call(self.kernel, operands)).outputs)
