@@ -29,7 +29,7 @@ __all__ = ["build", "compile"]
 
 
 @contextmanager
-def _collector_paused() -> Generator[None]:
+def collector_paused() -> Generator[None]:
     """IR is millions of small objects that all stay live, which Python would scan over and over."""
     enabled = gc.isenabled()
     gc.disable()
@@ -101,7 +101,7 @@ def compile(
     machine, shapes = parse_target(str(target)), _checked_shapes(input_shapes)
     keep_params_as_input = flag(keep_params_as_input, "keep_params_as_input")
 
-    @_collector_paused()
+    @collector_paused()
     def run() -> Artifact:
         from tilewright.compiler import compile_model
 

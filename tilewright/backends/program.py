@@ -309,7 +309,7 @@ def write_program(module: ModuleOp) -> Lowered:
     writer = _Writer(module)
     entries = [op for op in module.ops if isinstance(op, vm.FuncOp)]
     if not entries:
-        raise Error("the module has no function to compile")
+        raise Error("the module has no function to compile; a pipeline must run vm-lower")
     functions = tuple(writer.function(op, f"tw_entry_{n}") for n, op in enumerate(entries))
     kernels = tuple(kernel for _, kernel, _ in writer.kernels.values())
     table = tuple(

@@ -10,9 +10,14 @@ from tilewright.errors import Error
 
 Shapes = dict[str, tuple[int | None, ...]]
 
-Model = Annotated[Path, typer.Argument(help="An ONNX model.", show_default=False)]
+Model = Annotated[
+    Path, typer.Argument(help="An ONNX model, or IR in a .mlir file.", show_default=False)
+]
 ModelOrLibrary = Annotated[
-    Path, typer.Argument(help="An ONNX model, or an exported .so or .tar.", show_default=False)
+    Path,
+    typer.Argument(
+        help="An ONNX model, a .mlir file, or an exported .so or .tar.", show_default=False
+    ),
 ]
 Target = Annotated[
     str | None,

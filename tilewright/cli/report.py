@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self, TextIO, cast
 
 import numpy as np
 
@@ -36,7 +36,8 @@ def _finite(value: Any) -> Any:
 class Report:
     """Give it every fact twice: to `say` as text, and to `add` as data."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, stream: TextIO | None = None) -> None:
+        self._stream = stream
         self._as_json = as_json
         self._fields: dict[str, Any] = {}
 
@@ -52,7 +53,7 @@ class Report:
 
     def say(self, line: str = "") -> None:
         if not self._as_json:
-            print(printable(line), flush=True)
+            print(printable(line), file=self._stream, flush=True)
 
     def table(self, alignments: str, rows: Sequence[Sequence[str]]) -> None:
         """`alignments` has a `<` or a `>` for each column."""

@@ -1,31 +1,124 @@
 """`tilewright compile`"""
 
+import sys
+from contextlib import nullcontext
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import tilewright as tw
 from tilewright.cli import options
 from tilewright.cli.models import is_library, open_model, require_model
+from tilewright.cli.pass_log import PassLog
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report
-from tilewright.errors import Error
+from tilewright.dtypes import Array
+
+_PANEL = "Looking inside the compiler"
+
+
+class Stage(StrEnum):
+    RELAX = "relax"
+    TIR = "tir"
+    VM = "vm"
+    LLVM = "llvm"
+    ASM = "asm"
+    CUDA = "cuda"
 
 
 def command(
     model: options.Model,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The .so or .tar to write.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The .so or .tar to write, or the file for --emit."),
+    ] = None,
     target: options.Target = None,
     opt_level: options.OptLevel = None,
     input_shape: options.InputShapes = None,
     as_json: options.Json = False,
+    emit: Annotated[
+        Stage | None,
+        typer.Option(help="Give one stage as text, not a library.", rich_help_panel=_PANEL),
+    ] = None,
+    pipeline: Annotated[
+        str | None,
+        typer.Option(metavar="PASS,PASS", help="Run these passes.", rich_help_panel=_PANEL),
+    ] = None,
+    dump_ir: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Save the IR after each pass.", rich_help_panel=_PANEL),
+    ] = None,
+    time_passes: Annotated[
+        bool, typer.Option("--time-passes", help="Time each pass.", rich_help_panel=_PANEL)
+    ] = False,
 ) -> None:
     """Compile a model to a library, weights included."""
-    require_model(model)
-    if not is_library(output):
-        raise Error(f"cannot export to {output}: the name must end in .so or .tar")
-    with Report(as_json) as report:
-        lib = open_model(model, target, opt_level, options.parse_shapes(input_shape), report)
-        with working(f"writing {output}"):
-            lib.export_library(output)
-        report.wrote(output)
+    is_ir = emit in (Stage.RELAX, Stage.TIR, Stage.VM)
+    if emit is None or is_ir or pipeline is not None or dump_ir or time_passes:
+        require_model(model)
+    _check_output(output, emit)
+    shapes = options.parse_shapes(input_shape)
+    log = PassLog(dump_ir) if dump_ir or time_passes else None
+    printing = output is None and not as_json
+    # When the text is all of standard output, only the times that were asked for are reported.
+    report = Report(as_json or printing)
+    with nullcontext() if printing else report:
+        lib, text, weights = None, "", dict[str, Array]()
+        if emit and is_ir:
+            from tilewright.cli.stages import ir_text
+
+            with working(f"compiling {model}"):
+                text, weights = ir_text(
+                    model, emit, target, opt_level, shapes, pipeline, log, output
+                )
+        else:
+            lib = open_model(
+                model, target, opt_level, shapes, report, pipeline=pipeline, after_pass=log
+            )
+            if log:
+                log.record("codegen")
+            text = _code_text(lib, emit) if emit else ""
+        if log and time_passes:
+            log.show(Report(False, sys.stderr) if printing else report)
+
+        if output is None:
+            report.add(text=text)
+            print(text if printing else "", end="")
+        elif lib is None or emit:
+            from tilewright.ir_files import write_text
+
+            for path in write_text(output, text, weights):
+                report.wrote(path)
+        else:
+            with working(f"writing {output}"):
+                lib.export_library(output)
+            report.wrote(output)
+
+
+def _check_output(output: Path | None, emit: Stage | None) -> None:
+    """Before the compile, which may be long."""
+    if output is None:
+        if emit is None:
+            raise tw.Error("name the library with -o model.so, or print a stage with --emit")
+    elif emit is None and not is_library(output):
+        raise tw.Error(f"cannot export to {output}: the name must end in .so or .tar")
+    elif emit and (is_library(output) or output.suffix.lower() == ".onnx"):
+        raise tw.Error(f"--emit writes text, which {output} is no name for; choose another")
+
+
+def _code_text(lib: tw.Module, stage: Stage) -> str:
+    """For a GPU, the assembly is PTX."""
+    machine = lib.artifact.machine
+    if stage == (Stage.CUDA if machine.gpu else Stage.LLVM):
+        return lib.get_source()
+    if stage != Stage.ASM:
+        remedy = "--emit cuda" if machine.gpu else "--emit llvm, or --target 'cuda -arch=sm_90'"
+        raise tw.Error(f"the target '{machine.target}' has no {stage} code; use {remedy}")
+    if machine.gpu:
+        return lib.artifact.support.rstrip(b"\0").decode()
+    from tilewright.backends.llvm.assembly import assembly
+
+    with working("generating assembly"):
+        return assembly(lib.artifact)

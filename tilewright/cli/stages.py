@@ -1,0 +1,35 @@
+"""A model's IR at one of the stages that `tilewright compile --emit` names."""
+
+from itertools import takewhile
+from pathlib import Path
+
+from tilewright import driver
+from tilewright.cli.options import Shapes
+from tilewright.compiler import AfterPass, run_passes
+from tilewright.dtypes import Array
+from tilewright.ir_files import name_weights
+from tilewright.passes.custom import choose_passes
+from tilewright.target import parse_target
+
+_TOO_FAR = {"relax": ("relax-legalize", "tir-", "vm-"), "tir": ("vm-",), "vm": ()}
+"""Each stage ends before the first pass whose name starts with one of these."""
+
+
+@driver.collector_paused()
+def ir_text(
+    model: Path,
+    stage: str,
+    target: str | None,
+    opt_level: int | None,
+    shapes: Shapes,
+    pipeline: str | None,
+    after_pass: AfterPass | None,
+    output: Path | None,
+) -> tuple[str, dict[str, Array]]:
+    """The text, and if it is for the file `output`, the weights that go beside it."""
+    level = 3 if opt_level is None else opt_level
+    passes = choose_passes(pipeline, parse_target(target or "llvm"), level)
+    passes = list(takewhile(lambda step: not step.name.startswith(_TOO_FAR[stage]), passes))
+    module = run_passes(driver.read_if_ir(model), passes, shapes, after_pass=after_pass)
+    weights = name_weights(module, output) if output else {}
+    return f"{module!s}\n", weights
