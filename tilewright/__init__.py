@@ -17,9 +17,10 @@ from tilewright.runtime.threads import num_threads
 from tilewright.runtime.vm import VirtualMachine
 
 if TYPE_CHECKING:
-    from tilewright import rpc
+    from tilewright import ort, rpc
     from tilewright.custom_operators import register_operator
     from tilewright.driver import build, compile
+    from tilewright.ort import InferenceSession
 
 __all__ = [
     "CudaGraphModule",
@@ -27,6 +28,7 @@ __all__ = [
     "Device",
     "Error",
     "GraphModule",
+    "InferenceSession",
     "Module",
     "Tensor",
     "VirtualMachine",
@@ -43,6 +45,7 @@ __all__ = [
     "load_module",
     "load_param_dict",
     "num_threads",
+    "ort",
     "register_func",
     "register_operator",
     "rpc",
@@ -51,17 +54,20 @@ __all__ = [
     "tensor_cache",
 ]
 
+_IMPORTED_LATE = {
+    "InferenceSession": "ort",
+    "build": "driver",
+    "compile": "driver",
+    "register_operator": "custom_operators",
+}
+
 
 def __getattr__(name: str) -> object:
     """Import the compiler on first use, so that a deployed process never pays for xDSL or ONNX."""
-    if name in ("build", "compile"):
-        from tilewright import driver
-
-        return getattr(driver, name)
-    if name == "register_operator":
-        return importlib.import_module("tilewright.custom_operators").register_operator
-    if name == "rpc":
-        return importlib.import_module("tilewright.rpc")
+    if name in ("ort", "rpc"):
+        return importlib.import_module(f"tilewright.{name}")
+    if name in _IMPORTED_LATE:
+        return getattr(importlib.import_module(f"tilewright.{_IMPORTED_LATE[name]}"), name)
     raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tilewright.cli.commands import bench, c_flags, compile, profile, run, serve
+from tilewright.cli.commands import bench, c_flags, check, compile, inspect, profile, run, serve
 from tilewright.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -16,6 +16,8 @@ for _module in (
     run,
     bench,
     profile,
+    check,
+    inspect,
     serve,
     c_flags,
 ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,15 +12,10 @@ from tilewright.cli.progress import working
 from tilewright.cli.remote import target_on
 from tilewright.cli.report import Report
 from tilewright.runtime.files.load import read_module
+from tilewright.runtime.files.paths import is_library
 
 if TYPE_CHECKING:
     from tilewright.runtime.rpc.proxies import RemoteModule
-
-_LIBRARY_NAME = re.compile(r"\.(tar|so(\.\d+)*)$", re.IGNORECASE)
-
-
-def is_library(path: Path) -> bool:
-    return _LIBRARY_NAME.search(path.name) is not None
 
 
 def require_model(path: Path) -> None:

@@ -52,7 +52,7 @@ Dims = Annotated[
     typer.Option(
         "--dim",
         metavar="NAME=SIZE",
-        help="The size of an open dimension in random inputs. Repeatable.",
+        help="The size of an open dimension, as for random inputs. Repeatable.",
     ),
 ]
 Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of random inputs.")]

@@ -20,7 +20,7 @@ def random_inputs(
     inputs: Sequence[TensorInfo], shapes: Shapes, dims: Mapping[str, int], seed: int
 ) -> dict[str, Array]:
     """`shapes` and `dims` choose the sizes of open dimensions, by input and by name."""
-    sizes = _open_sizes(inputs, shapes, dims)
+    sizes = open_sizes(inputs, shapes, dims)
     random = np.random.default_rng(seed)
     feeds: dict[str, Array] = {}
     for info in inputs:
@@ -45,7 +45,7 @@ def _values(info: TensorInfo, shape: tuple[int, ...], random: np.random.Generato
     return random.integers(0, 128 if info.dtype in ("int8", "uint8") else 2, shape)
 
 
-def _open_sizes(
+def open_sizes(
     inputs: Sequence[TensorInfo], shapes: Shapes, dims: Mapping[str, int]
 ) -> dict[str, int]:
     sizes: dict[str, int] = {}

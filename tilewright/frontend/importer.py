@@ -45,6 +45,11 @@ def _missing(source: Source, graph: onnx.GraphProto) -> Iterator[str]:
             yield from _missing(source, inner)
 
 
+def unsupported_operators(source: Source) -> Counter[str]:
+    """Of the nodes that the outputs depend on, in subgraphs and functions too."""
+    return Counter(_missing(source, source.model.graph))
+
+
 def _is_unchanged_since(graph: onnx.GraphProto | onnx.FunctionProto, version: int) -> bool:
     """Whether each node means under an old opset what it does under the oldest supported one."""
     return all(
@@ -165,12 +170,12 @@ def _params_function(session: Session, weights: dict[str, Array]) -> relax.FuncO
 
 
 def import_model(
-    model: Model, input_shapes: InputShapes, keep_params_as_input: bool = False
+    model: Model | Source, input_shapes: InputShapes, keep_params_as_input: bool = False
 ) -> ModuleOp:
     """A module whose function `main` is the model."""
     source = load(model)
     graph = source.model.graph
-    if missing := Counter(_missing(source, graph)):
+    if missing := unsupported_operators(source):
         listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(missing.items()))
         raise Error(f"the model uses operators that are not supported: {listed}")
     constants = initializer_names(graph)

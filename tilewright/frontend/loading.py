@@ -146,7 +146,9 @@ class Source:
         yield from ((x.values.name, self.dense(x)) for x in sparse)
 
 
-def load(model: Model) -> Source:
+def load(model: Model | Source) -> Source:
+    if isinstance(model, Source):
+        return model
     if isinstance(model, onnx.ModelProto):
         source, label = Source(model, None), "the model"
     elif isinstance(model, bytes | bytearray | memoryview):

@@ -22,6 +22,8 @@ class Runner:
         self.code = code
         self.weights = weights
         self.signatures = {f.name: Signature(f) for f in code.program.functions}
+        self.threads = 0
+        """For the contexts that it makes from now on. 0 stands for `num_threads()`."""
         self._stepping = stepping
         # `pop` and `append` are atomic, so there is no lock to wait for, or for a fork to catch.
         self._idle: list[tuple[Context, dict[Signature, Entry]]] = []
@@ -65,4 +67,6 @@ class Runner:
 
     def _new_context(self) -> tuple[Context, dict[Signature, Entry]]:
         self.weights.require_all()
-        return Context(self.code, self.weights), {}
+        context = Context(self.code, self.weights)
+        context.native.threads = self.threads or context.native.threads
+        return context, {}

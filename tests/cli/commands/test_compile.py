@@ -68,7 +68,9 @@ def test_emit_for_a_gpu(tilewright):
             "relax-fold-scales,relax-channels-last,relax-fold-constants",
         ),
         (one_product, "tir", 3, "vm-lower"),
-        (transformer_block, "relax", 3, "relax-legalize,relax-fuse"),
+        pytest.param(
+            transformer_block, "relax", 3, "relax-legalize,relax-fuse", marks=pytest.mark.slow
+        ),
         (one_product, "vm", 3, "relax-dce"),
     ],
 )

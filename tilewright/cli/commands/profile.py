@@ -10,7 +10,8 @@ import typer
 
 from tilewright.cli import options, remote
 from tilewright.cli.feeds import choose_feeds
-from tilewright.cli.models import is_library, load_on, open_model
+from tilewright.runtime.files.paths import is_library
+from tilewright.cli.models import load_on, open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error

@@ -1,10 +1,13 @@
 """File names as callers give them."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from tilewright.errors import Error
+
+_LIBRARY_NAME = re.compile(r"\.(tar|so(\.\d+)*)$", re.IGNORECASE)
 
 
 def as_path(path: Any) -> Path:
@@ -15,3 +18,8 @@ def as_path(path: Any) -> Path:
     if "\0" in name:
         raise Error(f"{name[:40]!r} is not a file's name: it has a null character")
     return Path(name)
+
+
+def is_library(path: Path) -> bool:
+    """Whether it is named as `export_library`'s files are."""
+    return _LIBRARY_NAME.search(path.name) is not None

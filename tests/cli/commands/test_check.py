@@ -1,0 +1,85 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.models import make_model, node, normal
+from tilewright import compiler
+from tilewright.dialects import relax
+from tilewright.frontend.node import OPERATORS
+
+BRANCHES = make_model(
+    [
+        node("MatMul", "x w", "a"),
+        node("SplitToSequence", "a", "rows"),
+        node("Tanh", "a", "b"),
+        node("ConcatFromSequence", "rows", "c", axis=0),
+        node("Sigmoid", "c", "d"),
+        node("Neg", "b", "e"),
+        node("Add", "d e", "y"),
+    ],
+    {"x": (2, 64)},
+    {"w": normal(64, 16, scale=0.1)},
+)
+
+
+@pytest.fixture
+def branches(tilewright):
+    Path("folder").mkdir()
+    model = onnx.ModelProto.FromString(BRANCHES.SerializeToString())
+    onnx.save(model, "folder/net.onnx", save_as_external_data=True, location="net.data")
+    return "folder/net.onnx"
+
+
+def test_agreement(tilewright):
+    printed = tilewright("check model.onnx -i x.npy")
+    assert "output y agrees: relative error" in printed
+    assert "agrees with ONNX Runtime" in printed
+
+
+@pytest.mark.parametrize(("broken", "position"), [("Tanh", 2), ("Sigmoid", 4)])
+def test_a_wrong_operator_is_named(tilewright, branches, monkeypatch, broken, position):
+    monkeypatch.setitem(OPERATORS, broken, lambda n, x: n.apply("erf", x))
+    report = json.loads(tilewright(f"check {branches} --json", status=3))
+    found = report["divergence"]
+    assert not report["agrees"]
+    assert (found["node"].split()[0], found["position"]) == (broken, position)
+    assert found["error_before"] < 1e-5 < found["differences"][0]["error"]
+
+
+def test_a_fault_that_shows_only_while_a_value_is_no_output(tilewright, monkeypatch):
+    """As a wrong fusion does: it drops a Relu whose operand nothing else needs."""
+    imported = compiler.import_model
+
+    def import_wrongly(*arguments):
+        module = imported(*arguments)
+        for op in list(module.walk()):
+            if isinstance(op, relax.ELEMENTWISE["relu"]) and op.inputs[0].has_one_use():
+                op.result.replace_all_uses_with(op.inputs[0])
+        return module
+
+    monkeypatch.setattr(compiler, "import_model", import_wrongly)
+    printed = tilewright("check model.onnx -i x.npy", status=3)
+    assert "first diverges at Relu node 'Relu_y', number 2 of 2" in printed
+
+
+def test_a_library_of_other_weights(tilewright):
+    tilewright("compile model.onnx -o model.tar")
+    assert "agrees with" in tilewright("check model.onnx --library model.tar")
+    model = onnx.load("model.onnx")
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(normal(6, 5, seed=1), "w"))
+    onnx.save(model, "model.onnx")
+    assert "compiled afresh" in tilewright("check model.onnx --library model.tar", status=3)
+    assert "--library model.tar" in tilewright("check model.tar", status=1)
+
+
+def test_without_a_reference(tilewright, monkeypatch):
+    model = onnx.load("model.onnx")
+    model.ir_version = 99
+    onnx.save(model, "new.onnx")
+    assert "ONNX Runtime cannot run" in tilewright("check new.onnx", status=1)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    assert "pip install 'tilewright[check]'" in tilewright("check model.onnx", status=1)

@@ -1,0 +1,95 @@
+"""`tilewright check`"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilewright.cli import options
+from tilewright.cli.feeds import choose_feeds
+from tilewright.runtime.files.paths import is_library
+from tilewright.cli.models import open_model
+from tilewright.cli.progress import working
+from tilewright.cli.report import Report
+from tilewright.errors import Error
+
+if TYPE_CHECKING:
+    from tilewright.checking.bisection import Trial
+    from tilewright.frontend.loading import Source
+
+_MISMATCH = 3
+
+
+def command(
+    model: Annotated[Path, typer.Argument(help="An ONNX model.", show_default=False)],
+    inputs: options.Inputs = None,
+    library: Annotated[
+        Path | None, typer.Option(help="Check this .so, .tar or .mlir, which came from the model.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(min=0, help="The relative error to allow.", show_default="1e-4 for float32"),
+    ] = None,
+    target: options.Target = None,
+    opt_level: options.OptLevel = None,
+    input_shape: options.InputShapes = None,
+    dim: options.Dims = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Compare with ONNX Runtime, and name the first node that diverges."""
+    from tilewright.checking.bisection import Trial
+    from tilewright.checking.differences import default_tolerance, differences
+    from tilewright.checking.reference import onnx_runtime, reference_outputs
+    from tilewright.frontend.loading import load
+
+    if is_library(model) or model.suffix.lower() == ".mlir":
+        raise Error(f"ONNX Runtime cannot run {model}; pass the model, and --library {model}")
+    version = onnx_runtime().__version__
+    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
+    with Report(as_json) as report:
+        lib = open_model(library or model, target, opt_level, shapes, report)
+        feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
+        source = load(model)
+        tolerance = default_tolerance(source.model.graph) if tolerance is None else tolerance
+        with working("running both"):
+            got = {info.name: array for info, array in zip(lib.outputs, lib.run(feeds))}
+            found = differences(got, reference_outputs(source, feeds), tolerance)
+        agrees = all(x.agrees for x in found)
+        report.add(agrees=agrees, tolerance=tolerance, onnxruntime=version, divergence=None)
+        report.add(outputs=list(map(asdict, found)))
+        for x in found:
+            report.say(f"output {x.name} {'agrees' if x.agrees else 'DIFFERS'}: {x.detail}")
+        verb = "agrees with" if agrees else "differs from"
+        report.say(f"{verb} ONNX Runtime {version}, at a tolerance of {tolerance:g}")
+        if not agrees:
+            level = 3 if opt_level is None else opt_level
+            _locate(
+                source, Trial(lib.artifact.machine.target, shapes, level, feeds, tolerance), report
+            )
+    if not agrees:
+        raise typer.Exit(_MISMATCH)
+
+
+def _locate(source: Source, trial: Trial, report: Report) -> None:
+    from tilewright.checking.bisection import first_divergence
+
+    try:
+        with working("looking for the first difference") as show:
+            found = first_divergence(source, trial, show)
+    except Error as error:
+        report.say(f"cannot tell which node diverges, since a part of the model failed: {error}")
+        return
+    if found is None:
+        report.say(
+            "the model agrees when it is compiled afresh; was the library made from another?"
+        )
+        return
+    report.add(divergence=asdict(found))
+    report.say(f"first diverges at {found.node}, number {found.position + 1} of {found.nodes}")
+    for x in found.differences:
+        report.say(f"  {x.name}: {x.detail}")
+    report.say(f"  before that node, the greatest relative error is {found.error_before:.2g}")

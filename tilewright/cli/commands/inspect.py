@@ -1,0 +1,104 @@
+"""`tilewright inspect`"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from tilewright.cli import options
+from tilewright.runtime.files.paths import is_library
+from tilewright.cli.models import open_model
+from tilewright.cli.progress import working
+from tilewright.cli.random_inputs import open_sizes
+from tilewright.cli.report import Report, size_text
+from tilewright.errors import Error
+from tilewright.inspection.library import LibraryFacts, inspect_library, main_function
+from tilewright.inspection.tensors import Described
+from tilewright.runtime.files.load import read_module
+from tilewright.runtime.listing import format_type
+
+if TYPE_CHECKING:
+    from tilewright.inspection.model import ModelFacts
+
+
+def command(
+    model: options.ModelOrLibrary,
+    target: options.Target = None,
+    opt_level: options.OptLevel = None,
+    input_shape: options.InputShapes = None,
+    dim: options.Dims = None,
+    as_json: options.Json = False,
+) -> None:
+    """Describe a model or a library. With --target or --opt-level, describe the compiled model."""
+    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
+    with Report(as_json) as report:
+        report.add(model=str(model))
+        if target is not None or opt_level is not None or model.suffix.lower() == ".mlir":
+            artifact = open_model(model, target, opt_level, shapes, report).artifact
+        elif is_library(model):
+            artifact = read_module(model).artifact  # It may be for another machine.
+        elif dims:
+            raise Error("--dim sizes a compiled model's arena; add --target llvm to compile it")
+        else:
+            from tilewright.inspection.model import inspect_model
+
+            with working(f"reading {model}"):
+                facts = inspect_model(model, shapes)
+            _show_model(facts, report)
+            return
+        sizes = open_sizes(main_function(artifact.program).inputs, shapes, dims)
+        _show_library(inspect_library(artifact, sizes), report)
+
+
+def _type(tensor: Described) -> str:
+    return tensor.dtype if tensor.shape is None else format_type(tensor.dtype, tensor.shape)
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} ({count}×)" for name, count in counts.items()) or "none"
+
+
+def _show_tensors(facts: ModelFacts | LibraryFacts, report: Report) -> None:
+    report.add(**asdict(facts))
+    for role, tensors in (("input", facts.inputs), ("output", facts.outputs)):
+        for tensor in tensors:
+            report.say(f"{role} {tensor.name}: {_type(tensor)}")
+    report.say(f"open dimensions: {', '.join(facts.open_dimensions) or 'none'}")
+    weights = facts.weights
+    parts = (f"{size_text(size)} of {dtype}" for dtype, size in weights.bytes_by_dtype.items())
+    counts = f"{weights.elements:,} elements in {weights.tensors} tensors"
+    report.say(f"weights: {', '.join([counts, *parts])}")
+    report.table("<><<", [("", size_text(x.bytes), _type(x), x.name) for x in weights.largest])
+
+
+def _show_model(facts: ModelFacts, report: Report) -> None:
+    opsets = ", ".join(f"{domain} {version}" for domain, version in facts.opsets.items())
+    report.say(f"opsets: {opsets}")
+    report.say(f"producer: {facts.producer or 'not named'}")
+    _show_tensors(facts, report)
+    report.say(f"operators: {_counts(facts.operators)}")
+    report.say(f"unsupported operators: {_counts(facts.unsupported)}")
+    if facts.problem and not facts.unsupported:
+        report.say(f"cannot be compiled: {facts.problem}")
+
+
+def _show_library(facts: LibraryFacts, report: Report) -> None:
+    report.say(f"target: {facts.target} ({facts.triple})")
+    report.say(f"needs: {facts.gpu or ', '.join(facts.features)}")
+    report.say(f"functions: {', '.join(facts.functions)}")
+    _show_tensors(facts, report)
+    if not facts.has_weights:
+        report.say("the weights' values are not in this library")
+    arena = facts.arena
+    sizes = ", ".join(f"{name}={size}" for name, size in arena.dims.items())
+    at = f", at {sizes}" if sizes else ""
+    report.say(
+        f"arena: {'' if arena.exact else 'at least '}{size_text(arena.bytes)}, and "
+        f"{size_text(arena.scratch_bytes_per_thread)} for each thread{at}"
+    )
+    report.say(f"kernels: {len(facts.kernels)}, in {size_text(facts.code_bytes)} of code")
+    rows = [
+        ("", f"{x.calls}×", "parallel" if x.parallel else "serial", x.name) for x in facts.kernels
+    ]
+    report.table("<><<", rows)

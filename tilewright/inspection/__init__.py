@@ -1,0 +1,1 @@
+"""What is in a model or in a library, found without running either."""
