@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -117,7 +117,7 @@ def _breaks_a_tie(inputs: Sequence[TensorInfo], feeds: Mapping[str, Any]) -> boo
         isinstance(dim, str) and sizes.setdefault(dim, size) != size
         for info in inputs
         if isinstance(feed := feeds.get(info.name), np.ndarray)
-        for dim, size in zip(info.shape, feed.shape)
+        for dim, size in zip(info.shape, cast(Array, feed).shape)
     )
 
 

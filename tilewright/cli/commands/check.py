@@ -10,11 +10,11 @@ import typer
 
 from tilewright.cli import options
 from tilewright.cli.feeds import choose_feeds
-from tilewright.runtime.files.paths import is_library
 from tilewright.cli.models import open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report
 from tilewright.errors import Error
+from tilewright.runtime.files.paths import is_library
 
 if TYPE_CHECKING:
     from tilewright.checking.bisection import Trial

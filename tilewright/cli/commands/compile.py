@@ -10,12 +10,12 @@ import typer
 
 import tilewright as tw
 from tilewright.cli import options
-from tilewright.runtime.files.paths import is_library
 from tilewright.cli.models import open_model, require_model
 from tilewright.cli.pass_log import PassLog
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report
 from tilewright.dtypes import Array
+from tilewright.runtime.files.paths import is_library
 
 _PANEL = "Looking inside the compiler"
 

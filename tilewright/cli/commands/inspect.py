@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from tilewright.cli import options
-from tilewright.runtime.files.paths import is_library
 from tilewright.cli.models import open_model
 from tilewright.cli.progress import working
 from tilewright.cli.random_inputs import open_sizes
@@ -16,6 +15,7 @@ from tilewright.errors import Error
 from tilewright.inspection.library import LibraryFacts, inspect_library, main_function
 from tilewright.inspection.tensors import Described
 from tilewright.runtime.files.load import read_module
+from tilewright.runtime.files.paths import is_library
 from tilewright.runtime.listing import format_type
 
 if TYPE_CHECKING:

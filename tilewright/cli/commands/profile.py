@@ -10,12 +10,12 @@ import typer
 
 from tilewright.cli import options, remote
 from tilewright.cli.feeds import choose_feeds
-from tilewright.runtime.files.paths import is_library
 from tilewright.cli.models import load_on, open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error
 from tilewright.runtime.files.atomic import writing
+from tilewright.runtime.files.paths import is_library
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
