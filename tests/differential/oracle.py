@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from tests.differential.graph import model_of
@@ -25,6 +26,12 @@ _REFUSALS = (
 )
 # In these, whether ONNX Runtime keeps a NaN depends on its position. Tilewright always does.
 _EXTREMA = {"ReduceMax": 1, "ReduceMin": -1, "MaxPool": 1, "GlobalMaxPool": 1}
+
+# For these operands ONNX Runtime departs from the specification, so `onnx.reference` answers.
+_DEPARTURES: dict[str, Callable[..., bool]] = {
+    # It multiplies the scale into the input and the mean before it subtracts them: inf - inf.
+    "InstanceNormalization": lambda x, scale, bias: np.isinf(scale).any(),
+}
 
 
 class Unfit(Exception):
@@ -82,9 +89,11 @@ def evaluator(node: onnx.NodeProto, example: Mapping[str, Array], opset: int) ->
 
     def run(feed: Mapping[str, Array]) -> list[Array]:
         try:
-            results = session.run(None, _widened(feed))
+            results = session.run(None, feed := _widened(feed))
         except _REFUSALS as error:
             raise Unfit from error
+        if (departs := _DEPARTURES.get(node.op_type)) and departs(*map(feed.get, node.input)):
+            results = ReferenceEvaluator(_model(node, feed, opset)).run(None, feed)
         return [
             x.astype(_BFLOAT16) if kind == TensorProto.BFLOAT16 else x
             for x, kind in zip(results, types, strict=True)
