@@ -80,6 +80,7 @@ def test_profile(tilewright: Command, remote: str, more: str) -> None:
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 def test_the_servers_gpu(tilewright: Command, monkeypatch) -> None:
     require_module("grpc")
     with listening() as server:

@@ -87,6 +87,7 @@ def test_a_client_cannot_outwait_the_servers_limit():
             remote.get_function("test.sleep")(600)
 
 
+@pytest.mark.slow
 def test_a_worker_that_was_killed_between_calls_is_reported(server):
     victim = connect(server)
     traces = Traces.of(victim)
@@ -96,6 +97,7 @@ def test_a_worker_that_was_killed_between_calls_is_reported(server):
     traces.assert_gone()
 
 
+@pytest.mark.slow
 def test_closing_or_dropping_a_session_frees_all(server):
     threads = threading.active_count()
     with connect(server) as closed:
@@ -114,7 +116,8 @@ def test_closing_or_dropping_a_session_frees_all(server):
     wait_until(lambda: threading.active_count() <= threads)
 
 
-@pytest.mark.parametrize("how", ["close", slow("interrupt")])
+@pytest.mark.parametrize("how", ["close", "interrupt"])
+@pytest.mark.slow
 def test_a_call_can_be_abandoned(server, counter, how):
     victim = connect(server)
     traces, lib = Traces.of(victim), loaded(victim, counter)
@@ -266,6 +269,7 @@ print(tensor.numpy())
 """
 
 
+@pytest.mark.slow
 def test_a_forked_child_may_connect_unless_a_session_was_open():
     with python(FORKING) as process:
         before, use, again, _, parent = process.communicate(timeout=60)[0].splitlines()

@@ -161,6 +161,7 @@ def test_a_full_server_admits_a_client_when_one_leaves():
             assert remote.cpu().exist
 
 
+@pytest.mark.slow
 def test_a_failed_import_is_reported():
     server = tw.rpc.Server(imports=["absent_module"])
     with server, pytest.raises(tw.Error, match="cannot import absent_module"):

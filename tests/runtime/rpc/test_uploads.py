@@ -67,6 +67,7 @@ def peak_bytes(pid):
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) << 10
 
 
+@pytest.mark.slow
 def test_a_large_file_streams(server, tmp_path):
     data = np.random.default_rng(0).bytes(100_000_001)
     (tmp_path / "large").write_bytes(data)

@@ -30,7 +30,7 @@ def start_python(
             env=os.environ | {"PYTHONPATH": search_path} | environment,
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
-            start_new_session=True,
+            process_group=0,  # Not a new session, which Linux schedules with no regard to `nice`.
         )
 
 
