@@ -6,9 +6,7 @@ from dataclasses import replace
 from typing import TypeAlias, cast
 
 from xdsl.context import Context
-from xdsl.dialects.arith import Arith
 from xdsl.dialects.builtin import Builtin, ModuleOp
-from xdsl.dialects.math import Math
 from xdsl.parser import Parser
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException, ParseError
@@ -32,6 +30,9 @@ VERIFY_EACH_PASS = False
 
 
 def _context() -> Context:
+    from xdsl.dialects.arith import Arith  # Most compiles parse nothing, and do without these.
+    from xdsl.dialects.math import Math
+
     context = Context()
     for dialect in (Builtin, Arith, Math, relax.RELAX, tir.TIR, vm.VM):
         context.load_dialect(dialect)
@@ -75,7 +76,8 @@ def run_passes(
     after_pass: AfterPass | None = None,
 ) -> ModuleOp:
     """Import a model, or copy a module, and apply passes to it."""
-    module, context = _imported(model, input_shapes, keep_params_as_input), _context()
+    module = _imported(model, input_shapes, keep_params_as_input)
+    context = Context() if all(map(_is_own, passes)) else _context()
 
     def finish(name: str, trusted: bool) -> None:
         if not trusted:

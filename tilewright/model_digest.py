@@ -5,15 +5,15 @@ from __future__ import annotations
 import hashlib
 import mmap
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tilewright.wire_format import Data, fields
 
 if TYPE_CHECKING:
     import onnx
 
 Model: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
-_Data: TypeAlias = bytes | mmap.mmap
 
 # For each message of onnx.proto, the numbers and types of the fields that lead to external data.
 _WAYS_TO_DATA = {
@@ -32,8 +32,6 @@ _WAYS_TO_DATA = {
     "SparseTensorProto": {1: "TensorProto", 2: "TensorProto"},
     "TensorProto": {13: "StringStringEntryProto"},
 }
-_VARINT, _DELIMITED = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
 
 
 class ModelDigest:
@@ -97,13 +95,13 @@ class ModelDigest:
                 for item in [value] if hasattr(value, "ListFields") else value:
                     self._add_serialized(field.message_type.name, item.SerializeToString())
 
-    def _find_locations(self, kind: str, data: _Data, start: int, end: int) -> None:
+    def _find_locations(self, kind: str, data: Data, start: int, end: int) -> None:
         ways = _WAYS_TO_DATA.get(kind)
         if ways is None:
             return
-        for number, first, last in _fields(data, start, end):
+        for number, _, first, last in fields(data, start, end):
             if ways.get(number) == "StringStringEntryProto":
-                entry = {part: data[a:b] for part, a, b in _fields(data, first, last)}
+                entry = {part: data[a:b] for part, _, a, b in fields(data, first, last)}
                 if entry.get(1) == b"location":
                     self._locations.add(entry.get(2, b"").decode())
             elif number in ways:
@@ -113,31 +111,3 @@ class ModelDigest:
 def _stamp(path: Path) -> tuple[int, ...]:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _fields(data: _Data, at: int, end: int) -> Iterator[tuple[int, int, int]]:
-    """The number, start and end of each length-delimited field of a protobuf message."""
-    while at < end:
-        tag, at = _varint(data, at, end)
-        wire_type = tag & 7
-        if not tag >> 3:
-            raise ValueError("not a protobuf message")
-        if wire_type == _VARINT:
-            _, at = _varint(data, at, end)
-        elif wire_type == _DELIMITED:
-            size, at = _varint(data, at, end)
-            yield tag >> 3, at, min(at + size, end)
-            at += size
-        elif wire_type in _FIXED_SIZES:
-            at += _FIXED_SIZES[wire_type]
-        else:
-            raise ValueError("not a protobuf message")
-
-
-def _varint(data: _Data, at: int, end: int) -> tuple[int, int]:
-    value = 0
-    for index in range(at, min(at + 10, end)):
-        value |= (data[index] & 0x7F) << 7 * (index - at)
-        if data[index] < 0x80:
-            return value, index + 1
-    raise ValueError("not a protobuf message")

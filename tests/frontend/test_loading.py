@@ -1,8 +1,11 @@
+import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
+from tilewright.frontend.loading import load
 
 FEED = {"x": normal(2, 40)}
 
@@ -40,3 +43,42 @@ def test_a_module_outlives_its_external_data(path):
 def test_external_data_needs_the_path(path):
     with pytest.raises(tw.Error, match=r"'layer.data'; pass the model's path"):
         tw.compile(path.read_bytes())
+
+
+def heavy_layers():
+    """Initializers above and below the size from which they are left in the file."""
+    weights = {"w": normal(40, 500), "b": normal(500), "v": normal(500, 41), "c": normal(41)}
+    nodes = [node("Gemm", "x w b", "h"), node("Gemm", "h v c", "y")]
+    return make_model(nodes, FEED, weights)
+
+
+@pytest.mark.parametrize("shift", range(4))
+def test_large_initializers_are_read_in_place_at_any_alignment(tmp_path, shift):
+    model, path = heavy_layers(), tmp_path / "heavy.onnx"
+    model.producer_name = "p" * (1 + shift)
+    onnx.save(model, path)
+    for given in (path, path.read_bytes()):
+        source = load(given)
+        kept = source.model.graph.initializer
+        assert [(x.name, bool(x.raw_data)) for x in kept] == list(zip("wbvc", [False, True] * 2))
+        for ours, theirs in zip(kept, model.graph.initializer):
+            np.testing.assert_array_equal(source.array(ours), numpy_helper.to_array(theirs))
+        assert source.model.graph.node == model.graph.node
+        assert source.model.graph.output == model.graph.output
+
+
+@pytest.mark.parametrize("opt_level", [0, 3])
+def test_a_module_outlives_its_file(tmp_path, opt_level):
+    onnx.save(heavy_layers(), path := tmp_path / "heavy.onnx")
+    lib = tw.compile(path, opt_level=opt_level)
+    path.write_bytes(b"")
+    assert_close(lib.run(FEED), reference(heavy_layers(), FEED))
+
+
+def test_a_large_initializer_that_is_cut_or_of_the_wrong_size():
+    model = heavy_layers()
+    with pytest.raises(tw.Error, match="truncated"):
+        tw.compile(model.SerializeToString()[:100_000])
+    model.graph.initializer[0].raw_data += bytes(4)
+    with pytest.raises(tw.Error, match=r"'w' does not match .* needs 80000 bytes, but is given"):
+        tw.compile(model.SerializeToString())

@@ -1,7 +1,7 @@
 """Reading a model and its tensors. External data is mapped, so that only what is used is read."""
 
-import io
 import math
+import mmap
 import os
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -20,7 +20,10 @@ from tilewright.errors import Error
 from tilewright.frontend.formats import HEAD_BYTES, LFS_POINTER, other_format
 from tilewright.frontend.limits import check_graph, check_shape
 from tilewright.frontend.names import with_text_names
+from tilewright.frontend.parsing import OWN_FILE, parse
 from tilewright.runtime.files.paths import as_path
+from tilewright.runtime.memory import aligned_copy
+from tilewright.wire_format import Data
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -59,6 +62,8 @@ class Source:
         return self._functions.get((node.domain, node.op_type, node.overload))
 
     def _file(self, location: str, owner: str) -> Array:
+        if location in self._files:
+            return self._files[location]
         if not location:
             raise Error(f"{owner} has external data, but does not say which file it is in")
         if self.folder is None:
@@ -71,18 +76,17 @@ class Source:
             raise Error(
                 f"{owner} has its data in {location!r}, which is outside the model's folder"
             )
-        if location not in self._files:
-            path = self.folder / location
-            try:
-                mapped = (
-                    np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
-                )
-            except (OSError, ValueError) as error:
-                reason = getattr(error, "strerror", error)
-                raise Error(f"cannot read {str(path)!r}, the data of {owner}: {reason}") from error
-            if other_format(mapped[:HEAD_BYTES].tobytes()) == LFS_POINTER:
-                raise Error(f"{str(path)!r}, the data of {owner}, is {LFS_POINTER}")
-            self._files[location] = np.asarray(mapped)
+        path = self.folder / location
+        try:
+            mapped = (
+                np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
+            )
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", error)
+            raise Error(f"cannot read {str(path)!r}, the data of {owner}: {reason}") from error
+        if other_format(mapped[:HEAD_BYTES].tobytes()) == LFS_POINTER:
+            raise Error(f"{str(path)!r}, the data of {owner}, is {LFS_POINTER}")
+        self._files[location] = np.asarray(mapped)
         return self._files[location]
 
     def _external(self, tensor: TensorProto, size: int, owner: str) -> Array:
@@ -108,6 +112,8 @@ class Source:
                 array = numpy_helper.to_array(tensor)
             else:
                 data = self._external(tensor, math.prod(shape) * dtype.itemsize, owner)
+                # NumPy is several times slower on elements that are not aligned.
+                data = data if data.view(dtype).flags.aligned else aligned_copy(data)
                 array = data.view(dtype).reshape(shape)
         except ValueError as error:
             reason = error.__cause__ or error  # onnx adds a long guess at what went wrong.
@@ -152,12 +158,12 @@ def load(model: Model | Source) -> Source:
     if isinstance(model, onnx.ModelProto):
         source, label = Source(model, None), "the model"
     elif isinstance(model, bytes | bytearray | memoryview):
-        source, label = Source(_parse(io.BytesIO(model), "the model"), None), "the model"
+        source, label = _parsed(bytes(model), None, "the model"), "the model"
     elif isinstance(model, str | os.PathLike):  # pyright: ignore[reportUnnecessaryIsInstance]
         path, label = as_path(model), repr(os.fspath(model))
         try:
-            with path.open("rb", buffering=0) as file:
-                source = Source(_parse(file, label, os.fstat(file.fileno()).st_size), path.parent)
+            with path.open("rb") as file:
+                source = _parsed(_contents(file), path.parent, label)
         except OSError as error:
             raise Error(f"cannot read the model {label}: {error.strerror}") from error
     else:
@@ -174,24 +180,22 @@ def load(model: Model | Source) -> Source:
     return source
 
 
-def _parse(file: BinaryIO, label: str, size: int = 0) -> onnx.ModelProto:
-    head = file.read(HEAD_BYTES)
-    if what := other_format(head):
+def _contents(file: BinaryIO) -> Data:
+    try:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError):  # It is a pipe, or empty.
+        return file.read()
+
+
+def _parsed(data: Data, folder: Path | None, label: str) -> Source:
+    if what := other_format(data[:HEAD_BYTES]):
         raise Error(f"{label} is {what}")
-    if size > _LARGEST_FILE:
+    if len(data) > _LARGEST_FILE:
         raise Error(
             f"{label} has more than the 2 GB that an ONNX file can; if it is a model's external "
             "data, pass the .onnx file beside it"
         )
     try:
-        return onnx.ModelProto.FromString(_whole(file, head))
-    except DecodeError as error:
+        return Source(parse(data), folder, _files={OWN_FILE: np.frombuffer(data, np.uint8)})
+    except (DecodeError, ValueError) as error:
         raise Error(f"{label} is not an ONNX model, or is truncated") from error
-
-
-def _whole(file: BinaryIO, head: bytes) -> bytes:
-    """All of a file whose head has been read, with no second copy unless it is a pipe."""
-    if not file.seekable():
-        return head + file.read()
-    file.seek(0)
-    return file.read()

@@ -19,8 +19,7 @@ from tilewright.dialects.attributes import DTypeAttr
 from tilewright.dialects.relax.tensor import Tensor, TensorOp, require, same_dtype
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
-from tilewright.dialects.tir.arithmetic import FLOAT_FUNCTIONS
-from tilewright.dialects.tir.expr import apply, select
+from tilewright.dialects.tir.expr import FLOAT_FUNCTIONS, apply, select
 
 
 def broadcast_shape(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:

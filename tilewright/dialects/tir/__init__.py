@@ -1,10 +1,8 @@
 """The loop-level dialect: functions over buffers."""
 
-from xdsl.ir import Dialect
+from typing import TYPE_CHECKING
 
-from tilewright.dialects.attributes import ATTRIBUTES
 from tilewright.dialects.tir import expr, ops, stmt
-from tilewright.dialects.tir.arithmetic import RemfOp
 from tilewright.dialects.tir.builder import Element, KernelBuilder, Names
 from tilewright.dialects.tir.convert import read_kernel, write_kernel
 from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load, Subscript, Test
@@ -24,12 +22,21 @@ from tilewright.dialects.tir.stmt import (
     Store,
 )
 
-TIR = Dialect("tir", [*ops.OPERATIONS, RemfOp], [ops.BufferType, *ATTRIBUTES])
+if TYPE_CHECKING:
+    from tilewright.dialects.tir.dialect import TIR
 
 __all__ = [
     "TIR", "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const",
     "Element", "Expr",
     "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load", "LoopKind", "Names",
-    "Prefetch", "Stmt", "Store", "Subscript", "Test", "expr", "read_kernel", "stmt",
-    "write_kernel",
+    "Prefetch", "Stmt", "Store", "Subscript", "Test", "expr", "ops", "read_kernel",
+    "stmt", "write_kernel",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> object:
+    if name == "TIR":
+        from tilewright.dialects.tir.dialect import TIR
+
+        return TIR
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,14 +12,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright import dtypes
 from tilewright.dialects.tir import expr
-from tilewright.dialects.tir.expr import Apply, Const, Expr
+from tilewright.dialects.tir.expr import FLOAT_FUNCTIONS, Apply, Const, Expr
 from tilewright.dialects.tir.ops import VALUE_TYPES
-
-FLOAT_FUNCTIONS = (
-    *("exp", "expm1", "log", "log1p", "sqrt", "erf", "floor", "ceil", "roundeven"),
-    *("sin", "cos", "tan", "asin", "acos", "atan"),
-    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-)
 
 # For floats, signed integers and unsigned integers.
 _SPELLINGS: dict[str, tuple[str | None, str | None, str | None]] = {

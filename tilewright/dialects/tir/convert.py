@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import arithmetic, expr, ops
+from tilewright.dialects.tir import expr, ops
 from tilewright.dialects.tir.builder import Names
 from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load, Subscript, Test
 from tilewright.dialects.tir.stmt import (
@@ -61,6 +61,8 @@ class _Writer:
         return Region(block)
 
     def value(self, node: Expr, done: dict[Expr, SSAValue]) -> Operation | None:
+        from tilewright.dialects.tir import arithmetic  # A compile that keeps trees never needs it.
+
         match node:
             case Const():
                 return arithmetic.write_constant(node)
@@ -222,6 +224,8 @@ class _Reader:
             case ops.TestOp():
                 value = Test(op.conditions.data)
             case _:
+                from tilewright.dialects.tir import arithmetic
+
                 value = arithmetic.read_arithmetic(
                     op, [self.values[x] for x in op.operands if x in self.values]
                 )

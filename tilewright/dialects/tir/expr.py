@@ -25,6 +25,11 @@ Scope: TypeAlias = Literal["global", "constant", "shared", "local"]
 block of threads, and `local` to one thread."""
 
 COMPARISONS = ("eq", "ne", "lt", "le")
+FLOAT_FUNCTIONS = (
+    *("exp", "expm1", "log", "log1p", "sqrt", "erf", "floor", "ceil", "roundeven"),
+    *("sin", "cos", "tan", "asin", "acos", "atan"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Expr, expr
-from tilewright.dialects.tir.arithmetic import FLOAT_FUNCTIONS
+from tilewright.dialects.tir.expr import FLOAT_FUNCTIONS
 from tilewright.target import DotProduct, Target
 
 # Each cycle, current cores do two FMAs and nearly two vector loads, and an FMA takes four cycles.

@@ -1,0 +1,9 @@
+"""The dialect, for a parser. It brings in xDSL's `arith` and `math`, which are slow to import."""
+
+from xdsl.ir import Dialect
+
+from tilewright.dialects.attributes import ATTRIBUTES
+from tilewright.dialects.tir import ops
+from tilewright.dialects.tir.arithmetic import RemfOp
+
+TIR = Dialect("tir", [*ops.OPERATIONS, RemfOp], [ops.BufferType, *ATTRIBUTES])

@@ -1,0 +1,45 @@
+"""Finds the parts of a protobuf message without parsing them, or copying any."""
+
+import mmap
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+Data: TypeAlias = bytes | mmap.mmap
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+class Field(NamedTuple):
+    number: int
+    tag: int
+    """Where it begins. Its contents lie from `start` to `end`."""
+    start: int
+    end: int
+
+
+def fields(data: Data, at: int, end: int) -> Iterator[Field]:
+    """The length-delimited fields of a message. Raises `ValueError` if it is not one."""
+    while at < end:
+        key, start = _varint(data, tag := at, end)
+        number, wire_type = divmod(key, 8)
+        if wire_type == _VARINT:
+            _, at = _varint(data, start, end)
+        elif wire_type == _DELIMITED:
+            size, start = _varint(data, start, end)
+            at = start + size
+        elif wire_type in _FIXED_SIZES:
+            at = start + _FIXED_SIZES[wire_type]
+        if not number or not tag < at <= end:
+            raise ValueError("not a protobuf message")
+        if wire_type == _DELIMITED:
+            yield Field(number, tag, start, at)
+
+
+def _varint(data: Data, at: int, end: int) -> tuple[int, int]:
+    value = 0
+    for index in range(at, min(at + 10, end)):
+        value |= (data[index] & 0x7F) << 7 * (index - at)
+        if data[index] < 0x80:
+            return value, index + 1
+    raise ValueError("not a protobuf message")
