@@ -74,6 +74,27 @@ def test_each_tile_size_and_split_reductions(cores):
     check(tw.compile(module_of(workloads), f"cuda -num-cores={cores}"), workloads, Sizes(""), 1)
 
 
+@pytest.mark.cuda
+def test_a_few_long_rows_are_each_shared_among_blocks():
+    nodes = [
+        node("ReduceMax", "x", "largest"),
+        node("ReduceSumSquare", "x last", "squares"),
+        node("Softmax", "x", "shares"),
+        node("LayerNormalization", "x one", "normal", axis=0),
+    ]
+    shape, names = (2, 9 << 14), [x.output[0] for x in nodes]
+    model = make_model(nodes, {"x": shape}, {"last": [-1], "one": np.float32([1])}, names)
+    lib, x = tw.compile(model, "cuda"), normal(*shape).astype(np.float64)
+    assert all(len(kernel.threads) > 1 for kernel in lib.artifact.program.kernels)
+    wanted = [
+        x.max(keepdims=True),
+        np.square(x).sum(-1, keepdims=True),
+        np.exp(x) / np.exp(x).sum(-1, keepdims=True),
+        (x - x.mean()) / np.sqrt(x.var() + 1e-5),
+    ]
+    assert_close(lib.run({"x": normal(*shape)}), [y.astype(np.float32) for y in wanted])
+
+
 def half_model():
     nodes = [
         node("MatMul", "x w", "y"),

@@ -3,7 +3,12 @@
 from tilewright.dialects import symbolic as sym
 from tilewright.passes.schedule import patterns
 from tilewright.passes.schedule.gpu_contraction import schedule_contraction, split_reduction
-from tilewright.passes.schedule.gpu_tiles import THREADS, schedule_tiles, spread_over_threads
+from tilewright.passes.schedule.gpu_tiles import (
+    THREADS,
+    schedule_tiles,
+    split_long_rows,
+    spread_over_threads,
+)
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Stage
 from tilewright.target import Target
@@ -57,6 +62,9 @@ def schedule_for_gpu(s: Schedule, target: Target) -> list[Stage]:
                 c.column,
                 THREADS * _LANES,
             )
+            schedule_tiles(s, stage, [])
+            done.add(stage)
+        elif not patterns.is_constant(stage) and split_long_rows(s, stage, target.cores):
             schedule_tiles(s, stage, [])
             done.add(stage)
         else:

@@ -18,10 +18,16 @@ THREADS = 128
 _UNROLLED_TAPS = 9
 # Fewer results than this leave most of a GPU idle if each gets only one thread.
 _FEW_RESULTS = 1024
+# A part of a row must be worth a block, and the parts together worth the launch that joins them.
+_SHORTEST_PART, _FEWEST_PARTS = 1 << 14, 8
 
 
 def _size(axes: Sequence[Axis]) -> int:
     return sym.estimate(sym.product(axis.extent for axis in axes))
+
+
+def _is_along_rows(stage: Stage) -> bool:
+    return any(sym.stride(x.offset, stage.reduced[-1].name) == 1 for x in stage.loads)
 
 
 def _lanes(stage: Stage, axis: Axis) -> int:
@@ -108,6 +114,18 @@ def _block_for_each_row(
             spread_over_threads(s, columns)
 
 
+def split_long_rows(s: Schedule, stage: Stage, cores: int) -> bool:
+    """Cut rows that are too few to fill the GPU into parts, which a new stage joins."""
+    if not stage.reduced or not _is_along_rows(stage):
+        return False
+    length = sym.product(axis.extent for axis in stage.reduced)
+    most = min(4 * cores // max(1, _size(stage.spatial)), _size(stage.reduced) // _SHORTEST_PART)
+    counts = range(most, _FEWEST_PARTS - 1, -1)
+    if parts := next((n for n in counts if sym.exact_quotient(length, n) is not None), 0):
+        s.rfactor(stage, stage.axis(s.fuse(*map(stage.loop, stage.reduced)).axis), parts)
+    return parts > 0
+
+
 def schedule_tiles(s: Schedule, out: Stage, producers: list[Stage]) -> list[Stage]:
     """Schedule `out` with `producers` inside it. Returns the stages that no rule here suits."""
     same = patterns.shared_axes(s, out, producers)
@@ -126,10 +144,9 @@ def schedule_tiles(s: Schedule, out: Stage, producers: list[Stage]) -> list[Stag
     reductions = [stage for stage in (*producers, out) if stage.reduced]
     if reductions:
         first = reductions[0]
-        along = any(sym.stride(x.offset, first.reduced[-1].name) == 1 for x in first.loads)
         across = shared and all(patterns.is_dense(x, first.spatial[-1]) for x in first.loads)
         if (length := _size(first.reduced)) >= WARP and (
-            (along and not across) or _size(shared) < _FEW_RESULTS // 8
+            (_is_along_rows(first) and not across) or _size(shared) < _FEW_RESULTS // 8
         ):
             _block_for_each_row(s, out, producers, shared, length)
             return []
