@@ -60,7 +60,7 @@ def test_local_functions_are_inlined():
         ([node("Softmax", "x x", "y")], "Softmax node 'Softmax_y': it cannot have 2 inputs"),
         ([node("Relu", "x", "y z")], "only its first 1 outputs are supported"),
         ([node("Softmax", "x", "y", axis=0.5)], "the attribute 'axis' has the wrong type"),
-        ([node("Constant", "", "y", value_string="a")], "strings and sparse tensors"),
+        ([node("Constant", "", "y", value_string="a")], "strings are not supported"),
         ([node("Cast", "x", "y")], "Cast node 'Cast_y': the attribute 'to' is missing"),
         ([node("Cast", "x", "y", to=TensorProto.STRING)], "'Cast_y' has the element type STRING"),
         ([node("Transpose", "x", "y", perm=[0, 0])], "'Transpose_y': .* not a permutation"),
