@@ -189,6 +189,8 @@ def branch(*nodes: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
         ([node("Neg", "h", "x"), node("Neg", "x", "y")], "'x', which is an input or an init"),
         ([node("Softmax", "h", "y", axis=2)], "'Softmax_y': axis 2 is out of range for rank 2"),
         ([node("Concat", "h h", "y", axis=-(1 << 63))], "'Concat_y': axis .* is out of range"),
+        ([node("ArgMax", "h", "y", keepdims=2)], "'ArgMax_y': .*'keepdims' is 2, but must be 0 or"),
+        ([node("Conv", "h h", "y", kernel_shape=[-3])], "'Conv_y': .*'kernel_shape' has -3, but"),
         ([node("Softmax", "h", "y", axis="last")], "'Softmax_y': the attribute 'axis' has the"),
     ],
 )

@@ -4,7 +4,6 @@ import inspect
 from collections import Counter
 from collections.abc import Iterator, MutableMapping
 from functools import cache
-from typing import Any
 
 import onnx
 from xdsl.dialects.builtin import ModuleOp
@@ -15,6 +14,7 @@ from tilewright.dialects import relax
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.frontend import functions
+from tilewright.frontend.attribute_checks import check_attributes
 from tilewright.frontend.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
 from tilewright.frontend.limits import check_shape
 from tilewright.frontend.loading import FLOAT_CODES, Model, Source, load
@@ -76,21 +76,10 @@ def _opset(owner: onnx.ModelProto | onnx.FunctionProto, default: int = 0) -> int
     return version
 
 
-@cache
-def _attribute_types(op_type: str, opset: int) -> dict[str, Any]:
-    if not onnx.defs.has(op_type, opset):
-        return {}
-    attributes = onnx.defs.get_schema(op_type, opset).attributes
-    return {name: attribute.type for name, attribute in attributes.items()}
-
-
 def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
     if (function := node.session.source.function_of(node.proto)) is not None:
         return functions.call(node, function, _opset(function, node.opset), inputs)
-    declared = _attribute_types(operator_name(node.proto), node.opset)
-    for attribute in node.proto.attribute:
-        if int(declared.get(attribute.name, attribute.type)) != attribute.type:
-            node.fail(f"the attribute {attribute.name!r} has the wrong type")
+    check_attributes(node, operator_name(node.proto))
     convert = OPERATORS[operator_name(node.proto)]
     while inputs and inputs[-1] is None:
         inputs.pop()
