@@ -36,13 +36,13 @@ def test_quantizing_and_dequantizing():
     g.check(g.feed(n=3), g.feed(n=1), tolerance=0)
 
 
-def test_blocks_may_leave_a_shorter_last_one():
+def test_blocks_may_leave_a_shorter_last_one(check):
     g = Graph(21, x=(6, 10))
     for axis, block, shape in ((1, 5, (6, 2)), (1, 4, (6, 3)), (0, 4, (2, 10))):
         pair = scales(*shape), integers("int8", *shape)
         g.outputs += [q := g("QuantizeLinear", "x", *pair, axis=axis, block_size=block)]
         g.outputs += [g("DequantizeLinear", q, *pair, axis=axis, block_size=block)]
-    g.check(tolerance=0)
+    check(g, tolerance=0)
 
 
 def test_ties_round_to_even_and_extremes_saturate():
@@ -52,16 +52,15 @@ def test_ties_round_to_even_and_extremes_saturate():
     assert got.tolist() == [-128, -128, -128, -1, 1, 1, 3, 3, 127, 127, 127]
 
 
-def test_dynamic_quantization():
+def test_dynamic_quantization(check):
     g = Graph(x=("n", 37))
     g("DynamicQuantizeLinear", "x", results=3)
     x = normal(5, 37)
-    g.check(*({"x": v} for v in (x, np.abs(x), -np.abs(x), 0 * x, x[:1])), tolerance=0)
+    check(g, *({"x": v} for v in (x, np.abs(x), -np.abs(x), 0 * x, x[:1])), tolerance=0)
 
 
-@pytest.mark.parametrize("rows", [5, "n"])
-def test_integer_products(rows):
-    g = Graph(21, a=("uint8", (2, rows, 40)), s=("int8", (rows, 40)), b=("int8", (2, 40, 19)))
+def test_integer_products(check):
+    g = Graph(21, a=("uint8", (2, "n", 40)), s=("int8", (5, 40)), b=("int8", (2, 40, 19)))
     w, u = integers("int8", 40, 19), integers("uint8", 40, 19)
     g("MatMulInteger", "a", w)
     g("MatMulInteger", "a", w, scalar(131, "uint8"), integers("int8", 19))
@@ -72,7 +71,7 @@ def test_integer_products(rows):
     g("QLinearMatMul", "a", *left, u, 0.03, scalar(130, "uint8"), *result)
     # Without VNNI, ONNX Runtime's sums of two products saturate at 16 bits.
     feed = {"a": integers("uint8", 2, 5, 40) // 2, "s": integers("int8", 5, 40)}
-    g.check(feed | {"b": integers("int8", 2, 40, 19) // 2})
+    check(g, feed | {"b": integers("int8", 2, 40, 19) // 2})
 
 
 def test_zero_points_and_scales_for_each_row():
@@ -90,7 +89,7 @@ def test_zero_points_and_scales_for_each_row():
     np.testing.assert_array_equal(got[2], np.rint(want[0, :, 0] * row_scales / 64).clip(-128, 127))
 
 
-def test_integer_convolutions():
+def test_integer_convolutions(check):
     g = Graph(x=("uint8", ("n", 4, "h", 9)))
     zero, bias = scalar(101, "uint8"), np.arange(-3, 3, dtype=np.int32) * 900
     g("ConvInteger", "x", integers("uint8", 6, 4, 3, 3), zero, scalar(9, "uint8"), pads=[1] * 4)
@@ -101,7 +100,7 @@ def test_integer_convolutions():
     ):
         weight = w, scales(6), np.zeros(6, np.int8)
         g("QLinearConv", "x", 0.02, zero, *weight, 0.4, scalar(128, "uint8"), bias, **options)
-    g.check({"x": integers("uint8", 2, 4, 7, 9)}, {"x": integers("uint8", 1, 4, 3, 9)})
+    check(g, {"x": integers("uint8", 2, 4, 7, 9)}, {"x": integers("uint8", 1, 4, 3, 9)})
 
 
 def test_a_zero_point_for_each_filter():

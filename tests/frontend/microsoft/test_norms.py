@@ -1,7 +1,8 @@
 import numpy as np
 
-from tests.frontend.graphs import fails_and_recovers
+from tests.frontend.graphs import fails_and_recovers, scalar
 from tests.frontend.microsoft.graphs import Microsoft, i32
+from tests.frontend.test_quantized import integers, scales
 from tests.models import normal
 
 GAMMA, BETA, BIAS = (normal(20, seed=seed) for seed in range(3))
@@ -59,3 +60,11 @@ def test_embedding_norm(check):
         longer = {name: np.tile(x, 2) for name, x in good.items()}
         fails_and_recovers(lib, good, "index 11 is out of range", ids=good["ids"] + 1)
         fails_and_recovers(lib, good, "6 tokens exceed the 4 places", **longer)
+
+
+def test_quantized_embedding_norm():
+    g = Microsoft(ids=i32([3, 10, 0], [7, 1, 1]), mask=i32([1, 1, 1], [1, 0, 0]))
+    tables = [integers("uint8", *shape, 20) for shape in ([11], [4], [2], [], [])]
+    parameters = [*map(scalar, scales(5).tolist()), *map(np.array, integers("uint8", 5))]
+    g("QEmbedLayerNormalization", "ids", "mask", *tables, "mask", *parameters, results=2)
+    g.check()

@@ -23,9 +23,6 @@ from tilewright.frontend.microsoft.positions import (
 )
 from tilewright.frontend.node import Node, Value, operator
 
-_LAST_POSITIONS, _TOTAL, _POSITIONS = 5, 6, 9
-"""The places of some inputs."""
-
 
 def _updated(n: Node, past: Value | None, new: Value, starts: Value, length: Dim) -> Value:
     """A cache in which the new rows follow each sequence's own, and zeros follow them."""
@@ -123,12 +120,12 @@ def group_query_attention(
 
     lasts = required(n, last_positions, "seqlens_k")
     given = required(n, total_length, "total_sequence_length")
-    (total,) = read_once(n, _TOTAL, "length", lambda: [n.size(n.dim(given, "the total length"))])
+    (total,) = read_once(n, given, "length", lambda: [n.size(n.dim(given, "the total length"))])
     held = shape_of(past_key)[2] if past_key else 0
     n.check(sym.equal(tensor_of(lasts).size, batch), "seqlens_k must have ", batch, " elements")
     fits = sym.at_least(queries, 1) * sym.at_least(total, queries)
     n.check(fits, "it needs from 1 to ", total, " new positions, not ", queries)
-    low, high = extremes(n, _LAST_POSITIONS)
+    low, high = extremes(n, lasts)
     limit = sym.minimum(total, held + queries)
     for last, fits in ((low, sym.at_least(low, 0)), (high, sym.at_least(limit - 1, high))):
         n.check(fits, "seqlens_k holds ", last, ", but there are ", limit, " positions")
@@ -143,7 +140,7 @@ def group_query_attention(
             "interleaved": n.attr("rotary_interleaved", 0),
         }
         if positions:
-            least, greatest = extremes(n, _POSITIONS)
+            least, greatest = extremes(n, positions)
             check_positions(n, least, greatest, tables[0])
             positions = n.broadcastable(positions, (batch, queries), "the positions")
         else:

@@ -7,6 +7,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import shape_of
 from tilewright.frontend.delegation import posing_as, required
 from tilewright.frontend.indexing import check_indices
+from tilewright.frontend.microsoft.quantized import as_floats
 from tilewright.frontend.node import Node, Value, operator
 from tilewright.frontend.reductions import layer_norm, rms_norm
 
@@ -107,3 +108,36 @@ def embed_layer_norm(
     ones = n.cast(n.apply("eq", mask, 1), "int32")
     counts = n.emit(relax.ReduceOp, ones, axes=[1], combiner="add")
     return [y, n.reshape(counts, shape[:1]), total]
+
+
+@operator("com.microsoft.QEmbedLayerNormalization")
+def quantized_embed_layer_norm(
+    n: Node,
+    ids: Value,
+    segment_ids: Value | None = None,
+    words: Value | None = None,
+    places: Value | None = None,
+    segments: Value | None = None,
+    gamma: Value | None = None,
+    beta: Value | None = None,
+    mask: Value | None = None,
+    word_scale: Value | None = None,
+    place_scale: Value | None = None,
+    segment_scale: Value | None = None,
+    gamma_scale: Value | None = None,
+    beta_scale: Value | None = None,
+    word_zero: Value | None = None,
+    place_zero: Value | None = None,
+    segment_zero: Value | None = None,
+    gamma_zero: Value | None = None,
+    beta_zero: Value | None = None,
+) -> list[Value]:
+    triples = (
+        (words, word_scale, word_zero),
+        (places, place_scale, place_zero),
+        (segments, segment_scale, segment_zero),
+        (gamma, gamma_scale, gamma_zero),
+        (beta, beta_scale, beta_zero),
+    )
+    tables = (x and as_floats(n, x, scale, zero) for x, scale, zero in triples)
+    return embed_layer_norm(n, ids, segment_ids, *tables, mask)[:2]

@@ -12,28 +12,27 @@ from tilewright.frontend.delegation import posing_as
 from tilewright.frontend.node import HUGE, Node, Value, operator
 
 
-def read_once(n: Node, position: int, what: str, read: Callable[[], Sequence[Dim]]) -> list[Dim]:
-    """Integers that follow from one of the node's inputs, shared with later nodes that have it.
+def read_once(n: Node, x: Value, what: str, read: Callable[[], Sequence[Dim]]) -> list[Dim]:
+    """Integers that follow from an input of the node, shared with later nodes that have it.
 
     Every layer of a model asks the same, and each reading would make the host wait for kernels.
     """
-    key = f"\0{what} of {n.proto.input[position]}"
+    key = f"\0{what} of {id(x)}"
     if key not in n.scope:
         n.scope[key] = n.emit(relax.ShapeTensorOp, values=read())
     return n.dims(n.scope[key])
 
 
-def extremes(n: Node, position: int) -> list[Dim]:
-    """The least and the greatest element of one of the node's inputs."""
-    x = n.cast(n.scope[n.proto.input[position]], "int64")
+def extremes(n: Node, x: Value) -> list[Dim]:
+    """The least and the greatest element of an input of the node."""
 
     def read() -> list[Dim]:
-        axes = list(range(len(shape_of(x))))
-        both = (n.emit(relax.ReduceOp, x, axes=axes, combiner=how) for how in ("min", "max"))
+        axes, wide = list(range(len(shape_of(x)))), n.cast(x, "int64")
+        both = (n.emit(relax.ReduceOp, wide, axes=axes, combiner=how) for how in ("min", "max"))
         pair = n.emit(relax.ConcatOp, *(n.reshape(y, [1]) for y in both), axis=0)
         return [sym.clamp(end, -HUGE, HUGE) for end in n.dims(pair)]
 
-    return read_once(n, position, "extremes", read)
+    return read_once(n, x, "extremes", read)
 
 
 def check_positions(n: Node, low: Dim, high: Dim, table: Value) -> None:
@@ -77,7 +76,7 @@ def rotary(n: Node, x: Value, positions: Value, cos: Value, sin: Value) -> Value
         n.fail("it needs an input of rank 3 or 4 and known width, without packed batching")
     width = n.attr("rotary_embedding_dim", 0) or (shape[-1] if len(shape) == 4 else 2 * pairs)
     n.check(int(width <= 2 * pairs), f"cannot rotate {width} elements by {pairs} angles")
-    low, high = extremes(n, 1)
+    low, high = extremes(n, positions)
     if len(shape_of(positions)) < 2:
         n.check(sym.equal(tensor_of(positions).size, 1), "the first position must be one number")
         positions, high = (

@@ -71,7 +71,7 @@ def quantized_gemm(
     return n.apply("mul", n.cast(sums, dtype_of(scale)), scale)
 
 
-def _floats(n: Node, x: Value | None, scale: Value | None, zero: Value | None) -> Value:
+def as_floats(n: Node, x: Value | None, scale: Value | None, zero: Value | None) -> Value:
     scale = single(n, required(n, scale, "scale"), "a scale")
     zero = zero and single(n, zero, "a zero point")
     return quantized.dequantized(n, required(n, x, "operand"), scale, zero)
@@ -96,7 +96,7 @@ def binary(
     y_zero: Value | None = None,
 ) -> Value:
     name = n.proto.op_type.removeprefix("QLinear").lower()
-    y = n.apply(name, _floats(n, a, a_scale, a_zero), _floats(n, b, b_scale, b_zero))
+    y = n.apply(name, as_floats(n, a, a_scale, a_zero), as_floats(n, b, b_scale, b_zero))
     return _integers(n, y, y_scale, y_zero, a)
 
 
@@ -130,7 +130,7 @@ def unary(
     y_scale: Value | None = None,
     y_zero: Value | None = None,
 ) -> Value:
-    y = _UNARY[n.proto.op_type](n, _floats(n, x, x_scale, x_zero))
+    y = _UNARY[n.proto.op_type](n, as_floats(n, x, x_scale, x_zero))
     return _integers(n, y, y_scale, y_zero, x)
 
 
@@ -138,7 +138,7 @@ def unary(
 def quantized_concat(n: Node, y_scale: Value, y_zero: Value, *triples: Value) -> Value:
     if not triples or len(triples) % 3:
         n.fail("each tensor needs a scale and a zero point")
-    each = (_floats(n, *triples[k : k + 3]) for k in range(0, len(triples), 3))
+    each = (as_floats(n, *triples[k : k + 3]) for k in range(0, len(triples), 3))
     return concat(n, *(_integers(n, x, y_scale, y_zero, y_zero) for x in each))
 
 
@@ -155,5 +155,7 @@ def quantized_where(
     y_scale: Value,
     y_zero: Value,
 ) -> Value:
-    y = n.apply("where", condition, _floats(n, a, a_scale, a_zero), _floats(n, b, b_scale, b_zero))
+    y = n.apply(
+        "where", condition, as_floats(n, a, a_scale, a_zero), as_floats(n, b, b_scale, b_zero)
+    )
     return _integers(n, y, y_scale, y_zero, a)
