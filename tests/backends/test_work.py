@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tests.models import make_model, node
 from tilewright.backends.work import describe_work
 from tilewright.compiler import parse_module
 from tilewright.dialects import tir
@@ -60,3 +61,12 @@ def test_a_scheduled_product_counts_its_tails_once():
         }
         (call,) = lib["time_kernels"](inputs, 0).calls
         assert call.operations["float32"] == 2 * m * k * 32
+
+
+@pytest.mark.parametrize("weight", [1, 127])
+def test_an_integer_product_counts_alike_on_any_instruction(weight):
+    inputs = {"x": np.ones((24, 256), np.uint8)}
+    weights = {"w": np.full((256, 64), weight, np.int8)}
+    lib = tw.compile(make_model([node("MatMulInteger", "x w", "y")], inputs, weights))
+    counted = sum(call.operations["integer"] for call in lib["time_kernels"](inputs, 0).calls)
+    assert counted == pytest.approx(2 * 24 * 256 * 64, rel=0.05)

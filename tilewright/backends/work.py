@@ -21,10 +21,16 @@ def _kind(dtype: str) -> Arithmetic:
     return "float64" if dtype == "float64" else "float32" if dtype in dtypes.FLOATS else "integer"
 
 
+def _operations(node: Apply) -> int:
+    # Clamping an integer to fixed limits is saturation, which comes free with the instruction.
+    clamps = node.op in ("min", "max") and any(isinstance(x, expr.Const) for x in node.args)
+    return 0 if clamps and node.dtype not in dtypes.FLOATS else _OPERATIONS.get(node.op, 1)
+
+
 def _tally(x: Stmt, counts: _Counts) -> None:
     for node in expr.walk(*stmt.values(x)):
         if isinstance(node, Apply):
-            counts[_kind(node.dtype)] += _OPERATIONS.get(node.op, 1)
+            counts[_kind(node.dtype)] += _operations(node)
         elif isinstance(node, Load):
             counts[node.buffer] += 1
     if isinstance(x, stmt.Store):

@@ -10,7 +10,7 @@ from typing import Any
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.arguments import text
+from tilewright.runtime.arguments import finite, text
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.code import Code, Symbols
 from tilewright.runtime.cuda.code import CudaCode
@@ -161,7 +161,7 @@ class Module(FunctionSet):
         return CudaGraphExecutor(main, weights, entry, device)
 
     def _time_kernels(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Timeline:
-        device = self.checked_device(None)
+        device, seconds = self.checked_device(None), finite(seconds, "seconds")
         return time_kernels(self.runner, self._main, self.artifact.work, device, inputs, seconds)
 
     def _time_runs(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Latencies:
