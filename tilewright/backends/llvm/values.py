@@ -33,6 +33,12 @@ class Lanes:
     active: tuple[Dim, ...] = ()
     """The condition for a lane to be inside the loop, unless all of them are."""
 
+    @property
+    def filled(self) -> int | None:
+        """How many lanes are active, if that is a constant and not all of them."""
+        last = self.active[0] + sym.var(self.name) if self.active else None
+        return last + 1 if isinstance(last, int) else None
+
 
 @lru_cache(maxsize=1024)
 def _order(root: Expr) -> tuple[Expr, ...]:
@@ -158,6 +164,21 @@ class Values:
             t.constant_global(module, "tw_zeros", zeros)
         return module.globals["tw_zeros"]
 
+    def _lane_by_lane(
+        self, buffer: Buffer, offset: Dim, where: Sequence[Dim], lanes: Lanes
+    ) -> ir.Value:
+        """Each lane's index simplifies on its own, where a gather would compute them all."""
+        ranges = self.indices.ranges
+        result: ir.Value = ir.Constant(t.memory_type(buffer.dtype, lanes.count), None)
+        for n in range(lanes.count):
+            place, *conditions = (
+                sym.substitute(e, {lanes.name: n}, ranges) for e in (offset, *where)
+            )
+            if (left := expr.undecided(conditions, ranges)) is not None:
+                element = self._read(buffer, place, left, None, Lanes())
+                result = self.indices.builder.insert_element(result, element, ir.Constant(t.I32, n))
+        return result
+
     def _read(
         self,
         buffer: Buffer,
@@ -167,6 +188,8 @@ class Values:
         lanes: Lanes,
     ) -> ir.Value:
         b, align = self.indices.builder, dtypes.itemsize(buffer.dtype)
+        if computed is None and sym.stride(offset, lanes.name) not in (0, 1):
+            return self._lane_by_lane(buffer, offset, [*where, *lanes.active], lanes)
         pointer, count = self._locate(buffer, offset, computed, lanes)
         varying = [c for c in where if lanes.name in sym.variables(c)]
         if not count and varying:
@@ -332,6 +355,9 @@ class Values:
         if mask and buffer.scope == "local" and not t.lanes_of(pointer):
             # A masked store would keep the buffer out of registers.
             value, mask = b.select(mask, value, b.load(pointer, typ=kind, align=align)), None
+        if mask and not t.lanes_of(pointer) and (filled := lanes.filled):
+            # Shorter stores are many times faster than a masked one, on some CPUs.
+            value, mask = b.shuffle_vector(value, value, t.vector_of(tuple(range(filled)))), None
         if mask or t.lanes_of(pointer):
             name, mask = (
                 "masked.scatter" if t.lanes_of(pointer) else "masked.store",

@@ -5,17 +5,24 @@ does not care about the order of axes, until it meets its inverse.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from xdsl.ir import SSAValue
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Builder, shape_of
+from tilewright.dialects.relax.folding import kernel_behind
 from tilewright.dialects.relax.movement import inverse
+from tilewright.dialects.tir import Block, Kernel, Load, Store, expr, stmt
 from tilewright.passes.graph.fold_constants import FoldingBuilder
-from tilewright.passes.graph.rewriting import TablePass, TablePattern, producer
+from tilewright.passes.graph.merging import injective_block
+from tilewright.passes.graph.rewriting import Rewrite, TablePattern, apply_pattern, producer
 from tilewright.passes.graph.simplify import VIEW_REWRITES
 
 
@@ -87,23 +94,55 @@ def _sink_through_reshape(b: Builder, op: relax.ReshapeOp) -> SSAValue | None:
     return b.transpose(b.reshape(source.inputs[0], [shape[axis] for axis in axes]), inverse(axes))
 
 
+def _sink_through_kernel(kernels: relax.KernelTable, b: Builder, op: Operation) -> SSAValue | None:
+    """A kernel that treats all channels alike, as a resize does, can have them last as well."""
+    source = producer(op.operands[0], relax.TransposeOp) if op.operands else None
+    kernel = source and len(op.results) == 1 and kernel_behind(op, kernels)
+    if not source or not kernel or not (block := injective_block(kernel)):
+        return None
+    order, (x, *others, out) = inverse(source.options["perm"]), kernel.params
+    if len(out.shape) != len(order) or order[-1] == len(order) - 1:
+        return None
+    channel = block.store.indices[order[-1]]
+    if channel == 0 or any(
+        y.indices[order[-1]] != channel for y in stmt.reads([block]) if y.buffer == x
+    ):
+        return None
+
+    def moved(load: Load) -> Load:
+        if load.buffer not in (x, out):
+            return load
+        buffer = replace(load.buffer, shape=tuple(load.buffer.shape[axis] for axis in order))
+        return Load(buffer, tuple(load.indices[axis] for axis in order), load.where)
+
+    target, first = moved(block.store.target), moved(Load(x, x.shape, ())).buffer
+    axes = tuple(axis for index in target.indices for axis in block.axes if axis.var == index)
+    store = Store(target.buffer, target.indices, expr.replace_loads(block.store.value, moved))
+    new = Kernel(kernel.name, (first, *others, target.buffer), (Block(block.name, axes, store),))
+    (result,) = b.add_op(kernels.call(new, [source.inputs[0], *op.operands[1:]])).outputs
+    return b.transpose(result, source.options["perm"])
+
+
 _INDIFFERENT = (
-    *(relax.ElementwiseOp, relax.ConcatOp, relax.PadOp, relax.SliceOp),
+    *(relax.ElementwiseOp, relax.BroadcastToOp, relax.ConcatOp, relax.PadOp, relax.SliceOp),
     *(relax.ReduceOp, relax.SoftmaxOp, relax.LogSoftmaxOp, relax.LayerNormOp, relax.RmsNormOp),
 )
 
 
 @dataclass(frozen=True)
-class ChannelsLast(TablePass):
+class ChannelsLast(ModulePass):
     """Puts convolutions and poolings in channels-last layout, and carries it between them."""
 
     name = "relax-channels-last"
-    pattern = TablePattern(
-        [
-            (relax.WindowOp, _channels_last),
-            *VIEW_REWRITES,
-            (relax.ReshapeOp, _sink_through_reshape),
-            *((kind, _sink_transpose) for kind in _INDIFFERENT),
-        ],
-        FoldingBuilder,
-    )
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with relax.KernelTable(op) as kernels:
+            through_kernel = partial(_sink_through_kernel, kernels)
+            table: list[tuple[type[Operation], Rewrite]] = [
+                (relax.WindowOp, _channels_last),
+                *VIEW_REWRITES,
+                (relax.ReshapeOp, _sink_through_reshape),
+                *((kind, _sink_transpose) for kind in _INDIFFERENT),
+                *((kind, through_kernel) for kind in (relax.TakeOp, relax.CallTirOp)),
+            ]
+            apply_pattern(op, TablePattern(table, FoldingBuilder))

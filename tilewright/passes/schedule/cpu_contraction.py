@@ -31,6 +31,8 @@ _LIGHT_EPILOGUE = 12
 # So does one after a deeper reduction than this, beside which unrolling saves nothing.
 _SHALLOW = 512
 _CACHE_LINE = 64
+# Bytes between elements beyond which they share few cache sets, and no prefetcher follows them.
+_FAR = 2048
 
 
 def _contiguous_tail(load: Load, axes: Sequence[Axis]) -> int:
@@ -47,6 +49,15 @@ def _contiguous_tail(load: Load, axes: Sequence[Axis]) -> int:
 def _size(s: Schedule, axes: Sequence[Axis]) -> Dim:
     """How many points some axes have, at most, if that varies with the loops around them."""
     return sym.product(Span.whole(axis.extent, s.ranges).bound for axis in axes)
+
+
+def _is_scattered(s: Schedule, stage: Stage, c: Contraction) -> bool:
+    """Whether each step of the sum reads another page of the rows, over and over for each panel."""
+    term, *others = stage.reduced
+    step = sym.stride(c.scalar.offset, term.name)
+    far = step is None or sym.estimate(step) * c.scalar.buffer.itemsize >= _FAR
+    long = isinstance(term.extent, int) and min(term.extent, sym.estimate(c.column.extent)) >= 64
+    return far and long and bool(c.rows) and not (others or s.ranges)
 
 
 def _dot_product(stage: Stage, c: Contraction, target: Target) -> DotProduct | None:
@@ -79,6 +90,8 @@ def describe(s: Schedule, stage: Stage, c: Contraction, dot: DotProduct | None) 
         in_task=bool(s.ranges),
         step_bytes=dtypes.itemsize(c.element.dtype) * terms,
         dot=dot,
+        interleaved=bool(c.rows)
+        and all(stage.axes.index(x) > stage.axes.index(c.rows[-1]) for x in c.batch),
     )
 
 
@@ -139,6 +152,11 @@ def schedule_contraction(
     """Schedule a contraction and `out`, its epilogue. Returns the packing stage, if any."""
     c = match_contraction(stage)
     assert c is not None
+    if _is_scattered(s, stage, c):
+        (term,) = stage.reduced
+        s.cache_read(stage, c.scalar, term, sym.constant_term(term.extent))
+        c = match_contraction(stage)
+        assert c is not None
     dot = _dot_product(stage, c, target)
     problem = describe(s, stage, c, dot)
     tiles = tiles or choose_tiles(problem, target)
@@ -176,6 +194,8 @@ def schedule_contraction(
         out_rows = [out_tile, out_row]
 
     tasks = [*batch, *blocks, panels] if tiles.rows_first else [*batch, panels, *blocks]
+    if tiles.rows_first and problem.interleaved:
+        tasks = [*blocks, *batch, panels]
     s.reorder(*tasks, *out_rows, out_vectors, out_lanes)
     s.reorder(*map(stage.loop, c.batch), *outer, *rows[:1], *inner, *rows[1:], vectors, lane)
     if not s.ranges and worth_threads(
@@ -193,6 +213,8 @@ def schedule_contraction(
     s.vectorize(out_lanes)
     if c.column.extent % width == 0:
         s.unroll(out_vectors)
+    elif c.column.extent % lanes != 0:
+        s.peel(out_vectors)
     if at_once:
         s.peel(out_rows[0])
         shallow = sym.estimate(problem.depth) <= _SHALLOW

@@ -56,6 +56,8 @@ class Problem:
     step_bytes: int = 4
     """What a column reads of the other operand in one step along `depth`."""
     dot: DotProduct | None = None
+    interleaved: bool = False
+    """Whether the batch lies inside each row in memory, as a convolution's groups do."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
         return cycles, Tiles(rows, vectors, 1 << 30, 0, True, False)
 
     cores = 1 if problem.in_task else target.cores
-    weights = panels * width * k * size
+    weights = panels * width * k * size * (batch if problem.interleaved else 1)
     if problem.in_task:
         weights = max(weights, sym.estimate(problem.vector_bytes))
     depth = max(64, target.l2_bytes // 4 // (width * size))

@@ -152,12 +152,25 @@ def twin_axes(stage: Stage, out: Stage) -> dict[str, Axis]:
     return {str(mine): out.axis(str(its)) for mine, its in pairs if mine != 0}
 
 
+def _is_regathered(stage: Stage, reader: Stage) -> bool:
+    """Whether inlining would make each tap of a window pick a vector's lanes one by one."""
+    if not (reader.reduced and reader.spatial and stage.spatial):
+        return False
+    reads = [x for x in reader.loads if x.buffer == stage.buffer]
+    return all(is_dense(x, reader.spatial[-1]) for x in reads) and not all(
+        is_dense(x, stage.spatial[-1]) for x in stage.loads
+    )
+
+
 def inline_gathers(s: Schedule, keep_for_contractions: bool) -> None:
     """Inline each stage that only copies, such as a convolution's padding."""
     for stage in list(s.stages):
         readers = s.readers(stage)
         gathers = isinstance(stage.store.value, Load) and not stage.reduced and s.movable(stage)
-        kept = keep_for_contractions and any(map(match_contraction, readers))
+        kept = keep_for_contractions and any(
+            match_contraction(reader) or (gathers and _is_regathered(stage, reader))
+            for reader in readers
+        )
         computed = any(x.children for r in readers for x in r.loads if x.buffer == stage.buffer)
         if gathers and not (kept or computed or s.ranges):
             s.compute_inline(stage)
