@@ -22,13 +22,22 @@ from tilewright.passes.graph import (
     unify_dims,
 )
 from tilewright.passes.lower import plan_memory, threads, to_vm, verify_gpu
-from tilewright.passes.schedule import gpu_default, kernels, low_bit, narrowing, winograd
+from tilewright.passes.schedule import (
+    bands,
+    gpu_default,
+    in_place,
+    kernels,
+    low_bit,
+    narrowing,
+    winograd,
+)
 from tilewright.target import Target
 
 PASSES: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
         attention.RecognizeAttention,
+        bands.FuseBands,
         byte_products.ByteProducts,
         cleanup.EliminateCommonSubexpressions,
         cleanup.EliminateDeadCode,
@@ -37,6 +46,7 @@ PASSES: dict[str, type[ModulePass]] = {
         fold_scales.FoldScales,
         fuse.Fuse,
         integer_products.IntegerProducts,
+        in_place.JoinInPlace,
         kernels.HoistConstants,
         kernels.LowerBlocks,
         kernels.MarkConstants,
@@ -90,6 +100,8 @@ _PIPELINE = (
     ("tir-winograd", 3),
     ("relax-fold-constants", 2),
     ("tir-narrow-weights", 3),
+    ("tir-fuse-bands", 3),
+    ("tir-join-in-place", 3),
     ("tir-schedule-cpu", 0),
     ("tir-schedule-gpu", 0),
     ("tir-hoist-constants", 1),
@@ -109,6 +121,8 @@ _CPU_ONLY = {
     "relax-byte-products",
     "tir-schedule-cpu",
     "tir-winograd",
+    "tir-join-in-place",
+    "tir-fuse-bands",
     "tir-narrow-weights",
     "tir-unpack-in-registers",
 }

@@ -232,6 +232,23 @@ def map_values(
     return tuple(map(one, body))
 
 
+def map_stores(body: Sequence[Stmt], change: Callable[[Store], Store]) -> tuple[Stmt, ...]:
+    def one(stmt: Stmt) -> Stmt:
+        match stmt:
+            case Store():
+                return change(stmt)
+            case Block():
+                return replace(stmt, store=change(stmt.store))
+            case For():
+                return replace(stmt, body=map_stores(stmt.body, change))
+            case If():
+                return If(stmt.condition, *(map_stores(x, change) for x in bodies(stmt)))
+            case _:
+                return stmt
+
+    return tuple(map(one, body))
+
+
 def rename(
     body: Sequence[Stmt], buffers: Mapping[Buffer, Buffer], dims: Mapping[str, Dim] = sym.NO_RANGES
 ) -> tuple[Stmt, ...]:

@@ -150,7 +150,7 @@ def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, R
     return True
 
 
-def _fused_name(first: Kernel, second: Kernel) -> str:
+def fused_name(first: Kernel, second: Kernel) -> str:
     head, tail = (stem(kernel.name).removeprefix("fused_").split("_") for kernel in (first, second))
     # A reader may take in a dozen reshapes and slices, which need naming only once.
     if (block := injective_block(first)) and only_moves(block):
@@ -190,7 +190,7 @@ def inline_producer(
 
     body = stmt.map_values(consumer.body, inlined)
     return (
-        with_parameters(_fused_name(producer, consumer), inputs, outputs, body)
+        with_parameters(fused_name(producer, consumer), inputs, outputs, body)
         if _is_small(body)
         else None
     )
@@ -235,4 +235,4 @@ def attach_epilogue(
     block = Block(epilogue.name, last.spatial, Store(out, tuple(indices), value))
     if not all(_is_affine(load, block) for load in expr.loads(value)) or not _is_small([block]):
         return None
-    return with_parameters(_fused_name(producer, consumer), inputs, outputs, [*body, block])
+    return with_parameters(fused_name(producer, consumer), inputs, outputs, [*body, block])

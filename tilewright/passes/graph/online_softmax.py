@@ -32,6 +32,8 @@ from tilewright.target import MAX_SHARED_BYTES, Target, parse_target
 _KEYS = 96
 # Queries in a tile, as vectors. Each block of keys and values is read once for all of them.
 _VECTORS = 4
+# From this many queries on, the keys are likely to outgrow the cache. Then tiles are twice as wide.
+_LONG = 512
 _GPU_THREADS = 128
 
 
@@ -46,6 +48,7 @@ def _query_tile(
     scale: float,
     fill: float,
     guard: int,
+    keys_at_once: int = _KEYS,
 ) -> None:
     out, query, key, value, *masks = buffers
     queries, keys, depth, dtype = (
@@ -69,16 +72,18 @@ def _query_tile(
     # A finite start keeps `score - peak` from being NaN while every key so far is masked.
     peak = state("peak", [width], float(np.finfo(dtype).min))
     total, sums = state("total", [width], 0), state("sums", (depth, width), 0)
-    with k.loop("keys", sym.ceildiv(keys, _KEYS)) as block:
-        start = block * _KEYS
-        count = sym.minimum(_KEYS, keys - start, k.ranges)
+    with k.loop("keys", sym.ceildiv(keys, keys_at_once)) as block:
+        start = block * keys_at_once
+        count = sym.minimum(keys_at_once, keys - start, k.ranges)
 
         def score(t: Dim, q: Dim) -> Expr:
             places = ((m, broadcast_index(m.shape, (b, h, start + t, first + q))) for m in masks)
             entries = [m.load(at, real(q) if at and at[-1] != 0 else ()) for m, at in places]
             return masked(dots[t, q], entries, fill)
 
-        dots, weights = (k.alloc(name, dtype, (_KEYS, width)) for name in ("dots", "weights"))
+        dots, weights = (
+            k.alloc(name, dtype, (keys_at_once, width)) for name in ("dots", "weights")
+        )
         k.block(
             dots,
             lambda t, q, d: key[b, start + t, h, d] * tile[d, q],
@@ -139,11 +144,12 @@ def _gpu_width(depth: Dim, value_depth: Dim) -> int:
 def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
     batch, queries, heads, _ = buffers[0].shape
     lanes = target.lanes(buffers[0].dtype)
-    width = lanes * _VECTORS
+    wider = 2 if sym.nonnegative(queries - _LONG) else 1
+    width = lanes * _VECTORS * wider
     # The queries left over go in tiles of one vector, or in one tile if their number is known.
     whole, rest = queries // width, queries % width
     narrow = max(lanes, rest + -rest % lanes) if isinstance(rest, int) else lanes
-    tile = partial(_query_tile, k, buffers, **options)  # pyright: ignore[reportArgumentType]
+    tile = partial(_query_tile, k, buffers, keys_at_once=_KEYS // wider, **options)  # pyright: ignore[reportArgumentType]
     for first, count, size in (
         (0, whole, width),
         (whole * width, sym.ceildiv(rest, narrow), narrow),

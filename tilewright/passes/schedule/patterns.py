@@ -132,7 +132,7 @@ def merge_axes(s: Schedule, stage: Stage) -> None:
 
 def pack_strided_constants(s: Schedule, stage: Stage, lanes: int) -> list[Stage]:
     """Lay a reduction's weights out along the axis that its other accesses are dense on."""
-    if not stage.reduced or not stage.spatial or s.ranges:
+    if not stage.reduced or not stage.spatial:
         return []
     axis = stage.spatial[-1]
     strided = [
@@ -142,7 +142,10 @@ def pack_strided_constants(s: Schedule, stage: Stage, lanes: int) -> list[Stage]
         stage.loads
     ):
         return []
-    return [s.cache_read(stage, load, axis, lanes) for load in strided]
+    used = sym.variables(*(dim for load in strided for dim in expr.dims_of(load)))
+    if s.ranges and sym.variables(*(a.extent for a in stage.axes if a.name in used)):
+        return []
+    return [s.cache_read(stage, load, axis, lanes, lift=bool(s.ranges)) for load in strided]
 
 
 def twin_axes(stage: Stage, out: Stage) -> dict[str, Axis]:

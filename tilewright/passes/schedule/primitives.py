@@ -19,6 +19,7 @@ from tilewright.dialects.tir import (
     Store,
     expr,
 )
+from tilewright.passes.schedule.spans import Span
 from tilewright.passes.schedule.stages import Loop, ScheduleError, Stage
 
 
@@ -291,8 +292,7 @@ class Schedule:
         """Make a stage fill a private buffer, and return a new stage that copies it out."""
         indices = tuple(axis.var for axis in stage.spatial)
         _check(all(x.step == 1 for x in stage.loops), "cache", stage, "it is already split")
-        extents = [axis.extent for axis in stage.spatial]
-        _check(sym.variables(*extents).isdisjoint(self.ranges), "cache", stage, "its size varies")
+        extents = [Span.whole(axis.extent, self.ranges).bound for axis in stage.spatial]
         buffer = self._new_buffer("tile", stage.buffer.dtype, extents)
         store = Store(stage.buffer, stage.store.indices, Load(buffer, indices, ()))
         copy = Stage(Block(stage.name, tuple(stage.spatial), store))
