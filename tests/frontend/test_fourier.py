@@ -57,7 +57,7 @@ def test_length_and_axis_at_run_time(build):
 
 @on_each_build
 def test_spectrograms(build):
-    g = Graph(17, x=("b", "samples", 1), z=("b", "samples", 2), step=scalar(3))
+    g = Graph(17, x=("b", "samples"), z=("b", "samples", 2), step=scalar(3))
     g("STFT", "x", scalar(16), g("HannWindow", scalar(40)))
     g("STFT", "z", "step", None, scalar(8), onesided=0)
     lib = compare(g, build, g.feed(b=2, samples=205), g.feed(b=1, samples=40), tolerance=1e-4)

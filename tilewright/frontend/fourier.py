@@ -93,23 +93,32 @@ def _by_factors(n: Node, x: Value, sign: int, factor: int) -> Value:
     )
 
 
+def _power_of_two(n: Node, exponent: Dim) -> Dim:
+    return n.named(1 + sym.total(sym.at_least(exponent, bit + 1) * (1 << bit) for bit in range(48)))
+
+
 def _by_halves(n: Node, x: Value, sign: int, levels: Dim) -> Value:
-    """Stockham's radix-2 algorithm, for a length of 2^levels that is known only at run time."""
-    shape, half = shape_of(x), shape_of(x)[1] // 2
-    roots = _roots(n, shape[1], shape[1], sign, dtype_of(x))
+    """Stockham's radix-2 algorithm, for a length of 2^levels that is known only at run time.
+
+    Rows go last, so that ever longer runs of neighbours share a root of unity.
+    """
+    rows, length, _ = shape_of(x)
+    roots = _roots(n, length, length, sign, dtype_of(x))
 
     def turn(n: Node, level: Dim, carried: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
+        run, pairs = _power_of_two(n, level), _power_of_two(n, levels - 1 - level)
+
         def element(i: Sequence[Dim], x: Buffer, roots: Buffer) -> Expr:
-            row, place, shift = i[0], expr.index(i[1]), expr.index(level)
-            run = expr.apply("shl", 1, shift)
-            source = expr.apply("shr", place & (run * -2), 1) | (place & (run - 1))
-            power = expr.apply("shl", place & (run * 2 - 1), expr.index(levels - 1 - level))
-            odd = _times(_load(x, row, source + expr.index(half)), _load(roots, power))
-            return x[row, source, i[2]] + _part(odd, i[2])
+            part, pair, odd, place = i
+            side = real(1 - 2 * odd, x.dtype)
+            re, im = (x[p, 0, pair, place] + x[p, 1, pair, place] * side for p in (0, 1))
+            return _part(_times((re, im), _load(roots, pair * run * odd)), part)
 
-        return 1, [n.compute(shape, dtype_of(x), element, carried[0], roots)]
+        halves = n.reshape(carried[0], (2, 2, pairs, run * rows))
+        y = n.compute((2, pairs, 2, run * rows), dtype_of(x), element, halves, roots)
+        return 1, [n.reshape(y, (2, length, rows))]
 
-    return repeat_turns(n, levels, [x], turn)[0]
+    return n.transpose(repeat_turns(n, levels, [n.transpose(x, (2, 1, 0))], turn)[0], (2, 1, 0))
 
 
 def _by_convolution(n: Node, x: Value, sign: int, bins: Dim, parts: int) -> Value:
@@ -119,7 +128,7 @@ def _by_convolution(n: Node, x: Value, sign: int, bins: Dim, parts: int) -> Valu
     """
     (rows, length, _), wide = shape_of(x), "float64"
     levels = doublings(n, 2 * length - 1)
-    size = n.named(1 + sym.total(sym.at_least(levels, bit + 1) * (1 << bit) for bit in range(48)))
+    size = _power_of_two(n, levels)
 
     def transform(z: Value, sign: int) -> Value:
         known = isinstance(size, int)
@@ -224,6 +233,8 @@ def stft(
     window: Value | None = None,
     frame_length: Value | None = None,
 ) -> Value:
+    if len(shape_of(x)) == 2:  # PyTorch exports a real signal without its last axis.
+        x = n.reshape(x, (*shape_of(x), 1))
     (batch, samples, _), given = dims_of_rank(n, x, 3, "the signal"), _parts(n, x)
     dtype, onesided = float_dtype(n, x, "the signal"), n.attr("onesided", 1)
     step = size_from(n, frame_step, 1, "frame_step")

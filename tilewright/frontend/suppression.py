@@ -1,7 +1,7 @@
 """Non-maximum suppression.
 
-Nothing is sorted. Each pick is a pass of vector operations over a class's candidates, which finds
-the best that is left and strikes out those that overlap it.
+Nothing is sorted. A tournament gives out a class's candidates, the best first, until enough are
+kept. Each is compared with those kept so far, a vector at a time.
 """
 
 import math
@@ -13,9 +13,12 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Tensor, shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
-from tilewright.frontend.arguments import dims_of_rank, extreme, one_number
-from tilewright.frontend.node import HUGE, Node, Value, operator
+from tilewright.frontend.arguments import dims_of_rank, doublings, extreme, one_number
+from tilewright.frontend.node import Node, Value, operator
 from tilewright.frontend.selection import nonzero
+
+_BOXES_TOGETHER = 32
+_NOBODY, _POSITION = expr.identity("max", "int64"), (1 << 32) - 1
 
 
 def _edges(box: Sequence[Expr], centered: bool) -> list[Expr]:
@@ -35,9 +38,47 @@ def _overlap_exceeds(a: Sequence[Expr], b: Sequence[Expr], threshold: Expr) -> E
     return (height > 0) & (width > 0) & (common / union > threshold)
 
 
+class _Tournament:
+    """A binary tree of maxima. A leaf's key holds its score, and below that its position."""
+
+    def __init__(self, k: KernelBuilder, leaves: Dim, levels: Dim) -> None:
+        self.k, self.leaves, self.levels = k, leaves, levels
+        self.keys = k.alloc("keys", "int64", [2 * leaves + 2])
+        k.block(self.keys, lambda *_: _NOBODY)
+
+    def enter(self, leaf: Expr, score: Expr) -> None:
+        bits = expr.bitcast(score, "int32")
+        ordered = expr.cast(expr.select(bits < 0, -(bits & 0x7FFFFFFF), bits), "int64")
+        key = expr.apply("shl", ordered, 32) | (_POSITION - leaf)
+        self.k.store(self.keys, [leaf + expr.index(self.leaves)], key)
+
+    def _play(self, node: Expr) -> None:
+        self.k.store(
+            self.keys, [node], expr.apply("max", self.keys[node * 2], self.keys[node * 2 + 1])
+        )
+
+    def start(self) -> None:
+        with self.k.loop("node", sym.maximum(self.leaves - 1, 0)) as step:
+            self._play(expr.index(self.leaves - 1 - step))
+
+    @property
+    def is_open(self) -> Expr:
+        return self.keys[1] > _NOBODY
+
+    def take(self) -> Expr:
+        """Remove the winner, and return its leaf."""
+        k, leaf = self.k, self.k.alloc("leaf", "int64", ())
+        k.store(leaf, (), _POSITION - (self.keys[1] & _POSITION))
+        k.store(self.keys, [node := leaf[()] + expr.index(self.leaves)], _NOBODY)
+        with k.loop("level", self.levels) as level:
+            self._play(expr.apply("shr", node, expr.index(level + 1)))  # Node 0 is a spare.
+        return leaf[()]
+
+
 def _pick(
     centered: bool,
     most: Dim,
+    levels: Dim,
     k: KernelBuilder,
     picks: Buffer,
     boxes: Buffer,
@@ -46,42 +87,43 @@ def _pick(
     threshold: Buffer,
 ) -> None:
     """Each class's boxes in the order that they are kept, and then -1. It has `most` candidates."""
-    batch, classes, count = scores.shape
+    (batch, classes, count), limit = scores.shape, picks.shape[2]
+    groups = sym.ceildiv(limit, _BOXES_TOGETHER)
     k.block(picks, lambda *_: expr.index(-1))
     with k.loop("class", batch * classes, "parallel") as task:
         b, c = sym.unflatten(task, (batch, classes), k.ranges)
-        # A candidate that is struck out has the score NaN.
-        left, edges = k.alloc("left", "float32", [most]), k.alloc("edges", "float32", (4, most))
-        origins, best = k.alloc("origins", "int64", [most]), k.alloc("best", "int64", ())
-        found, peak = k.alloc("found", "int64", ()), k.alloc("peak", "float32", ())
-        winner, nan = k.alloc("winner", "float32", [4]), expr.const(math.nan, "float32")
-        k.block(left, lambda *_: nan)
-        k.block(edges, lambda *_: nan)
+        found, kept = (k.alloc(name, "int64", ()) for name in ("found", "kept"))
+        origins, hit = k.alloc("origins", "int64", [most]), k.alloc("hit", "int32", ())
+        edges = k.alloc("edges", "float32", (4, groups * _BOXES_TOGETHER))
+        own, tournament = k.alloc("own", "float32", [4]), _Tournament(k, most, levels)
+        k.block(edges, lambda *_: expr.const(math.nan, "float32"))  # These overlap nothing.
         k.store(found, (), expr.index(0))
+        k.store(kept, (), expr.index(0))
         with k.loop("box", count) as box, k.when(eligible[b, c, box]):
-            for side, edge in enumerate(_edges([boxes[b, box, j] for j in range(4)], centered)):
-                k.store(edges, (side, found[()]), edge)
-            k.store(left, [found[()]], scores[b, c, box])
+            tournament.enter(found[()], scores[b, c, box])
             k.store(origins, [found[()]], expr.index(box))
             k.store(found, (), found[()] + 1)
+        tournament.start()
 
-        def place_of_peak(j: Dim) -> Expr:
-            return expr.select(expr.apply("eq", left[j], peak[()]), expr.index(j), HUGE)
+        with k.loop("turn", most), k.when(tournament.is_open & (kept[()] < expr.index(limit))):
+            best = origins[tournament.take()]
+            for side, edge in enumerate(_edges([boxes[b, best, j] for j in range(4)], centered)):
+                k.store(own, [side], edge)
+            k.store(hit, (), expr.index(0))
+            with k.loop("group", groups) as group:
+                first = group * _BOXES_TOGETHER
 
-        def surviving(j: Dim) -> Expr:
-            pair = [edges[side, j] for side in range(4)], [winner[side] for side in range(4)]
-            return expr.select(_overlap_exceeds(*pair, threshold[()]), nan, left[j])
+                def overlaps(j: Dim) -> Expr:
+                    pair = [edges[side, first + j] for side in range(4)], [own[s] for s in range(4)]
+                    return _overlap_exceeds(*pair, threshold[()])
 
-        k.store(best, (), expr.select(found[()] > 0, expr.index(0), HUGE))
-        with k.loop("pick", picks.shape[2]) as turn, k.when(best[()] < HUGE):
-            k.block(peak, lambda *j: left[j], over=[most], combiner="maxnum")
-            k.block(best, place_of_peak, over=[most], combiner="min")
-            with k.when(best[()] < HUGE):
-                k.store(picks, (b, c, turn), origins[best[()]])
-                k.store(left, [best[()]], nan)
+                with k.when((hit[()] < 1) & (expr.index(first) < kept[()])):
+                    k.block(hit, overlaps, over=[_BOXES_TOGETHER], combiner="max")
+            with k.when(hit[()] < 1):
                 for side in range(4):
-                    k.store(winner, [side], edges[side, best[()]])
-                k.block(left, surviving)
+                    k.store(edges, (side, kept[()]), own[side])
+                k.store(picks, (b, c, kept[()]), best)
+                k.store(kept, (), kept[()] + 1)
 
 
 @operator("NonMaxSuppression")
@@ -111,7 +153,7 @@ def non_max_suppression(
     most = n.size(n.dim(extreme(n, candidates, "max"), ""))
     kept = n.size(sym.clamp(n.dim(limit, "max_output_boxes_per_class"), 0, most)) if limit else 0
 
-    define = partial(_pick, bool(n.attr("center_point_box", 0)), most)
+    define = partial(_pick, bool(n.attr("center_point_box", 0)), most, doublings(n, most))
     result = Tensor((batch, classes, kept), "int64")
     (picks,) = n.kernel([result], define, boxes, scores, eligible, overlap)
     places = nonzero(n, n.apply("le", 0, picks))
