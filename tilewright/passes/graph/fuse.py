@@ -61,6 +61,7 @@ class FusePattern(RewritePattern):
                 and len(source.outputs) == 1
                 and source.parent is op.parent
                 and self._is_free(source, op)
+                and not (self.merge is _chain_elementwise and self._are_two_epilogues(source, op))
             ):
                 operands = list(
                     dict.fromkeys(
@@ -82,6 +83,16 @@ class FusePattern(RewritePattern):
             return True
         block = merging.injective_block(self.kernels.kernel_of(source))
         return block is not None and merging.only_moves(block)
+
+    def _are_two_epilogues(self, *calls: relax.CallTirOp) -> bool:
+        """Whether each follows a reduction of its own. Left apart, more layers come out alike."""
+
+        def sums(call: relax.CallTirOp) -> set[relax.CallTirOp]:
+            sources = (producer(x, relax.CallTirOp) for x in call.inputs if x.has_one_use())
+            last = ((x, self.kernels.kernel_of(x).blocks[-1:]) for x in sources if x)
+            return {x for x, blocks in last if blocks and merging.is_contraction(blocks[0])}
+
+        return all(map(sums, calls))
 
     def _fuse(
         self, source: relax.CallTirOp, user: relax.CallTirOp, operands: list[SSAValue]

@@ -110,7 +110,7 @@ def _index_size(index: Dim | Expr) -> int:
     return sum(1 + sum(map(_index_size, atom.args)) for atom in sym.atoms(index))
 
 
-def _is_contraction(block: Block) -> bool:
+def is_contraction(block: Block) -> bool:
     value = block.store.value
     return (
         block.store.combiner == "add"
@@ -130,7 +130,7 @@ def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, R
             sym.estimate(sym.product(ranges.values())) > 2 * sym.estimate(size) or len(readers) > 1
         )
         if not only_moves(source) and (
-            reused or (block.store.combiner == "add" and _is_contraction(block))
+            reused or (block.store.combiner == "add" and is_contraction(block))
         ):
             return False
         for new in expr.loads(
@@ -142,7 +142,7 @@ def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, R
                 return False
             if (
                 reused
-                and not _is_contraction(block)
+                and not is_contraction(block)
                 and _is_dense(load, block)
                 and not _is_dense(new, block)
             ):
