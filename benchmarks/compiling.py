@@ -3,10 +3,11 @@
 import compileall
 import importlib.util
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from benchmarks.engines import TILEWRIGHT, TVM, Engine
 from benchmarks.measure import Options
@@ -16,26 +17,33 @@ from benchmarks.worker import Failure
 from benchmarks.zoo import Model
 
 
+class _Sample(NamedTuple):
+    seconds: float
+    imports: float
+    peak: float
+
+
 def cold(model: Model, options: Options) -> Iterator[Row]:
     """Cold compile time and peak memory; for static models, against apache-tvm untuned."""
     ours, theirs, failure = [], [], None
     _write_bytecode()
-    # Both compilers read the model with onnx, so neither is charged for importing that package.
-    tilewright = replace(TILEWRIGHT, imports=(*TILEWRIGHT.imports, "onnx"))
+    compiler = ("onnx", "tilewright.compiler", "tilewright.backends.llvm.codegen")
+    tilewright = replace(TILEWRIGHT, imports=compiler)
     for _ in range(options.rounds):
         ours.append(_compile(tilewright, model, options))
         if not model.is_dynamic and not failure:
             try:
-                theirs.append(_compile(TVM, model, options)[0])
+                theirs.append(_compile(TVM, model, options))
             except Failure as error:
                 failure = f"apache-tvm: {error}"
-    seconds = statistics.median(time for time, _ in ours)
-    peer = statistics.median(theirs) if theirs else None
+    seconds, whole = _medians(ours)
+    peer, peer_whole = _medians(theirs) if theirs else (None, None)
     row = {
         "tilewright_s": seconds,
         "apache-tvm_s": peer,
         "ratio": peer and seconds / peer,
-        "peak_MB": max(peak for _, peak in ours),
+        "ratio_with_imports": peer_whole and whole / peer_whole,
+        "peak_MB": max(sample.peak for sample in ours),
         "weights_MB": model.megabytes,
     }
     yield row | {"failure": failure} if failure else row
@@ -45,9 +53,9 @@ def cache(model: Model, options: Options) -> Iterator[Row]:
     """`tw.compile` from a warm cache against a compile with the cache off."""
     with TemporaryDirectory() as folder:
         cached = replace(TILEWRIGHT, options={"cache": folder})
-        filling, _ = _compile(cached, model, options)
+        filling = _compile(cached, model, options).seconds
         rounds = [
-            [_compile(engine, model, options)[0] for engine in (TILEWRIGHT, cached)]
+            [_compile(engine, model, options).seconds for engine in (TILEWRIGHT, cached)]
             for _ in range(options.rounds)
         ]
     off, warm = map(statistics.median, zip(*rounds))
@@ -60,6 +68,14 @@ def _write_bytecode() -> None:
     compileall.compile_dir(Path(spec.origin).parent, quiet=2)
 
 
-def _compile(engine: Engine, model: Model, options: Options) -> tuple[float, float]:
+def _medians(samples: Sequence[_Sample]) -> tuple[float, float]:
+    """The compile alone, and with the import of the compiler's Python modules."""
+    return (
+        statistics.median(x.seconds for x in samples),
+        statistics.median(x.seconds + x.imports for x in samples),
+    )
+
+
+def _compile(engine: Engine, model: Model, options: Options) -> _Sample:
     with start(engine, model.path, options.threads) as worker:
-        return worker.call("load_seconds"), worker.call("peak_megabytes")
+        return _Sample(*map(worker.call, ("load_seconds", "import_seconds", "peak_megabytes")))

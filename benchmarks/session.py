@@ -13,12 +13,17 @@ from benchmarks.zoo import Array, Feeds, Shapes, Workload
 
 class Session:
     def __init__(self, engine: Engine, path: Path, threads: int, shapes: Shapes | None) -> None:
+        begin = time.perf_counter()
         for name in engine.imports:
             importlib.import_module(name)
         start = time.perf_counter()
         self._run = engine.load(path, threads, shapes, **engine.options)
         self._load_seconds = time.perf_counter() - start
+        self._import_seconds = start - begin
         self._feeds: Feeds = {}
+
+    def import_seconds(self) -> float:
+        return self._import_seconds
 
     def load_seconds(self) -> float:
         return self._load_seconds

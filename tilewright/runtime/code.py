@@ -77,6 +77,16 @@ class Code:
                 _supports.append(Support(self._link(self._support_object)))
         return _supports[0]
 
+    def link_and_shrink(self) -> None:
+        """Link everything now, and give back the memory that LLVM took to do it."""
+        from tilewright.runtime import jit
+
+        self.support()
+        for function in self.program.functions:
+            self.address(function.symbol)
+            self.address(function.shapes_symbol)
+        jit.release_pages()
+
     def _link(self, code: bytes) -> Symbols:
         check_machine(self._machine)
         if self._library is not None:

@@ -4,7 +4,11 @@
 # pyright: reportUnknownArgumentType=false, reportUnknownMemberType=false
 # pyright: reportUnknownVariableType=false
 
+import contextlib
+import ctypes
+import mmap
 from collections.abc import Callable
+from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -44,6 +48,16 @@ class _McJit:
 
 
 _JITS = {"orcjit": _Orc, "mcjit": _McJit}
+
+
+def release_pages() -> None:
+    """Drop LLVM's 30 MB of code from this process. The pages come back if they are needed."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            if line.endswith(b"/libllvmlite.so") and line.split()[1] == b"r-xp":
+                start, end = (int(x, 16) for x in line.split()[0].split(b"-"))
+                where = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
+                ctypes.CDLL(None).madvise(*where, mmap.MADV_DONTNEED)
 
 
 def link(code: bytes, jit: str) -> Callable[[str], int]:

@@ -10,7 +10,7 @@ import re
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BufferedReader
 from typing import BinaryIO
 
@@ -129,6 +129,19 @@ class Reader:
             raise Damaged(f"its machine.json is malformed: {error}") from None
 
     def artifact(self) -> Artifact:
+        artifact = self.code()
+        return replace(artifact, weights=self.weights(artifact.program.weights))
+
+    def check_weights(self) -> None:
+        """Without holding them in memory."""
+        if _WEIGHTS in self._checksums:
+            size, crc = self._seek(_WEIGHTS), 0
+            for start in range(0, size, _CHUNK):
+                crc = zlib.crc32(self._file.read(min(_CHUNK, size - start)), crc)
+            self._check(_WEIGHTS, crc)
+
+    def code(self) -> Artifact:
+        """All but the weights."""
         try:
             program = plain.loads(Program, self._checked("program.json"))
             validate(program)
@@ -139,7 +152,7 @@ class Reader:
             machine=self.machine(),
             code=self._checked("code.o"),
             support=self._checked("support.o"),
-            weights=self._weights(program.weights) if _WEIGHTS in self._checksums else (),
+            weights=(),
             source=self._checked("source.txt").decode(errors="replace"),
             work=self._work(len(program.kernels)) if _WORK in self._checksums else (),
         )
@@ -207,16 +220,19 @@ class Reader:
         if crc != self._checksums.get(name):
             raise Damaged(f"it was altered: the checksum of {name} does not match")
 
-    def _weights(self, infos: Sequence[WeightInfo]) -> tuple[Array, ...]:
+    def weights(self, infos: Sequence[WeightInfo], checked: bool = False) -> tuple[Array, ...]:
         """Read, not mapped: this gets huge pages, and no bus error if the file later shrinks."""
+        if _WEIGHTS not in self._checksums:
+            return ()
         *offsets, total = weight_offsets(infos)
         if self._seek(_WEIGHTS) != total:
             raise Damaged(f"its {_WEIGHTS} does not have the {total} bytes that the program needs")
         block, crc = aligned_empty((total,), np.uint8, shared=False), 0
         for chunk in _chunks(block):
             self._file.readinto(chunk)
-            crc = zlib.crc32(chunk, crc)
-        self._check(_WEIGHTS, crc)
+            crc = crc if checked else zlib.crc32(chunk, crc)
+        if not checked:
+            self._check(_WEIGHTS, crc)
         return tuple(
             block[at : at + _size(info)].view(dtypes.to_numpy(info.dtype)).reshape(info.shape)
             for at, info in zip(offsets, infos)

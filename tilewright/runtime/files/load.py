@@ -2,11 +2,13 @@
 
 import ctypes
 import os
+from dataclasses import replace
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
 
 from tilewright.errors import Error
+from tilewright.runtime.code import Code
 from tilewright.runtime.features import check_machine
 from tilewright.runtime.files import archive
 from tilewright.runtime.files.library import ELF_MAGIC, SealedLibrary
@@ -60,8 +62,15 @@ def _load(file: BufferedReader, to_run: bool) -> Module:
     if machine.gpu or not to_run:
         return Module.from_artifact(reader.artifact())
     check_machine(machine)
-    artifact = reader.artifact()
-    return Module.from_artifact(artifact, partial(_address, library.load()) if library else None)
+    if library:
+        artifact = reader.artifact()
+        return Module.from_artifact(artifact, partial(_address, library.load()))
+    # Linking comes first, so that LLVM and the weights are never in memory together.
+    code = Code(artifact := reader.code())
+    reader.check_weights()
+    code.link_and_shrink()
+    weights = reader.weights(artifact.program.weights, checked=True)
+    return Module(replace(artifact, weights=weights), code)
 
 
 def _address(library: ctypes.CDLL, symbol: str) -> int:

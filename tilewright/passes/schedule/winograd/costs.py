@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from heapq import nsmallest
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
@@ -14,6 +16,11 @@ _TRANSFORM, _SHARED_CACHE = 4.0, 0.04
 # Transformed weights are larger and round more, so a small gain is not worth having.
 _WORTHWHILE = 0.85
 _MOST_TILES = 64
+# F(4×4) makes weights four times as large. Where few tiles share them, that is much memory for
+# little time, and F(2×2) is taken instead.
+_FEW_TILES, _LARGE_WEIGHTS = 24, 8 << 20
+# Choosing register tiles for every candidate would take longer than all the rest of the pass.
+_FINALISTS = 16
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ def _with_weights(arithmetic: float, weights: int) -> float:
     return max(arithmetic, memory) + 0.3 * min(arithmetic, memory)
 
 
-def _cycles(layer: Layer, tiles: WinogradTiles, target: Target) -> float:
+def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = False) -> float:
     points, count = (tiles.size + 2) ** 2, layer.typical_tiles(tiles.size)
     blocks, panels = -(-count // tiles.rows), -(-layer.filters // tiles.columns)
     weights = points * layer.channels * layer.filters
@@ -60,7 +67,8 @@ def _cycles(layer: Layer, tiles: WinogradTiles, target: Target) -> float:
     held = 4 * points * tiles.rows * tiles.columns + inputs * tiles.rows_first
     fetched = 4 * weights / panels + inputs * (not tiles.rows_first)
     fetched += 4 * held * max(0, min(1, 2 * held / target.l2_bytes - 1))
-    task = best_tiles(product, target)[0] + fetched * _SHARED_CACHE
+    ideal = points * tiles.rows * tiles.columns * layer.channels / (2 * target.lanes("float32"))
+    task = (1.2 * ideal if roughly else best_tiles(product, target)[0]) + fetched * _SHARED_CACHE
     vectors = points * tiles.rows * (tiles.columns + layer.channels / panels)
     task += _TRANSFORM * vectors / target.lanes("float32")
     if tiles.rows_first:
@@ -81,10 +89,15 @@ def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
                 yield WinogradTiles(size, rows, columns, False)
 
 
+@lru_cache(maxsize=256)
 def choose_tiles(layer: Layer, target: Target) -> WinogradTiles | None:
     """None if the plain sum of products is about as fast."""
     pixels, depth = layer.typical_tiles(1), 9 * layer.channels
     direct = Problem(1, pixels, layer.filters, depth, "float32", 4 * pixels * layer.channels, True)
     plain = _with_weights(best_tiles(direct, target)[0], depth * layer.filters)
-    best = min(candidates(layer, target), key=lambda tiles: _cycles(layer, tiles, target))
+    cycles = partial(_cycles, layer, target=target)
+    frugal = layer.typical_tiles(4) < _FEW_TILES and 4 * 4 * depth * layer.filters > _LARGE_WEIGHTS
+    allowed = (tiles for tiles in candidates(layer, target) if tiles.size == 2 or not frugal)
+    likely = nsmallest(_FINALISTS, allowed, key=partial(cycles, roughly=True))
+    best = min(likely, key=cycles)
     return best if _cycles(layer, best, target) < _WORTHWHILE * plain else None
