@@ -1,5 +1,6 @@
 """The way from a model to an artifact: import, the target's pipeline, the backend."""
 
+import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -24,6 +25,9 @@ from tilewright.target import Target
 
 AfterPass: TypeAlias = Callable[[str, ModuleOp], object]
 """Gets `"import"` and then each pass's name, with the module, which it must not change."""
+
+LOG = logging.getLogger(__name__)
+"""Says at the level DEBUG when each step has finished."""
 
 VERIFY_EACH_PASS = False
 """Tests turn this on. It doubles the time that a compile takes."""
@@ -86,6 +90,7 @@ def run_passes(
         elif VERIFY_EACH_PASS:
             with with_bodies(module):
                 module.verify()
+        LOG.debug("finished %s", name)
         if after_pass:
             after_pass(name, module)
 
@@ -116,4 +121,6 @@ def compile_model(
         from tilewright.backends.cuda.codegen import generate
     else:
         from tilewright.backends.llvm.codegen import generate
-    return replace(generate(lowered, target), work=tuple(map(describe_work, lowered.kernels)))
+    artifact = replace(generate(lowered, target), work=tuple(map(describe_work, lowered.kernels)))
+    LOG.debug("finished codegen")
+    return artifact

@@ -1,7 +1,10 @@
 """Watches a compile: times each pass, and saves the IR that it leaves."""
 
 import importlib
+import logging
 import time
+from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tilewright.cli.report import Report
@@ -9,29 +12,43 @@ from tilewright.errors import Error
 from tilewright.runtime.files.atomic import writing
 
 
-class PassLog:
-    """Pass it as `after_pass`. The time that it takes itself is not counted."""
+class PassLog(logging.Handler):
+    """It takes its times from the compiler's log, since an `after_pass` slows a compile down."""
 
     def __init__(self, folder: Path | None) -> None:
-        try:
-            if folder:
-                folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise Error(f"cannot make the folder {folder}: {error.strerror}") from None
-        importlib.import_module("tilewright.compiler")  # Or that would count as the model's import.
+        super().__init__()
         self._folder = folder
         self._times: list[tuple[str, float]] = []
-        self._mark = time.perf_counter()
+        self._mark = 0.0
+        self.after_pass = self._save if folder else None
 
-    def __call__(self, name: str, module: object) -> None:
-        self.record(name)
-        if self._folder:
-            with writing(self._folder / f"{len(self._times) - 1:02}-{name}.mlir") as staged:
-                staged.write_text(f"{module!s}\n", encoding="utf-8")
+    @contextmanager
+    def listening(self) -> Generator[None]:
+        try:
+            if self._folder:
+                self._folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Error(f"cannot make the folder {self._folder}: {error.strerror}") from None
+        logger: logging.Logger = importlib.import_module("tilewright.compiler").LOG
+        level = logger.level
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(self)
         self._mark = time.perf_counter()
+        try:
+            yield
+        finally:
+            logger.removeHandler(self)
+            logger.setLevel(level)
 
-    def record(self, name: str) -> None:
-        self._times.append((name, time.perf_counter() - self._mark))
+    def emit(self, record: logging.LogRecord) -> None:
+        then, self._mark = self._mark, time.perf_counter()
+        self._times.append((record.getMessage().removeprefix("finished "), self._mark - then))
+
+    def _save(self, name: str, module: object) -> None:
+        assert self._folder is not None
+        with writing(self._folder / f"{len(self._times) - 1:02}-{name}.mlir") as staged:
+            staged.write_text(f"{module!s}\n", encoding="utf-8")
+        self._mark = time.perf_counter()
 
     def show(self, report: Report) -> None:
         report.add(passes=[{"name": name, "seconds": seconds} for name, seconds in self._times])

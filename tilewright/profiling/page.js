@@ -132,19 +132,19 @@ function drawRoofline() {
     const start = Math.max(x.ticks[0], y.ticks[0] / rate);
     line(kind, x.at(start), y.at(start * rate), x.at(top / rate), y.at(top));
   }
-  for (const [kind, rate] of peaks) {
+  for (const [, rate] of peaks) {
     const start = x.at(Math.max(x.ticks[0], rate / cache));
     line(rate === top ? "" : "lower", start, y.at(rate), FRAME.right, y.at(rate));
-    add(svg, "text", { x: start, y: y.at(rate) - 5 }, `${kind} peak ${brief(rate)}`);
   }
   const legend = [
     ["compute", "● compute-bound"],
     ["memory", "● memory-bound"],
+    ...peaks.map(([kind, rate]) => ["", `${rate === top ? "―" : "╌"} ${kind}, ${brief(rate)} GFLOP/s`]),
     ["", `― cache, ${brief(cache)} GB/s`],
     ["", `╌ memory, ${brief(memory)} GB/s`],
   ];
   legend.forEach(([kind, text], n) => {
-    add(svg, "text", { class: kind, x: FRAME.right - 135, y: FRAME.bottom - 56 + 15 * n }, text);
+    add(svg, "text", { class: kind, x: FRAME.right - 150, y: FRAME.bottom + 15 * (n - legend.length) }, text);
   });
   for (const row of kernels) {
     const place = { cx: x.at(intensity(row)), cy: y.at(speed(row)), r: Math.max(3, 26 * Math.sqrt(row.share)) };
@@ -187,7 +187,7 @@ function showTable() {
   ];
   const { tHead, tBodies: [body] } = byId("kernels");
   const rows = profile.kernels.map((row) => {
-    const line = standFor(add(body, "tr", { tabindex: 0, title: row.name }), row.name);
+    const line = standFor(add(body, "tr", { tabindex: 0 }), row.name);
     line.addEventListener("keydown", (event) => event.key === "Enter" && choose(row.name));
     for (const [, value, text] of columns) add(line, "td", {}, text(value(row)));
     return [row, line];

@@ -120,6 +120,11 @@ def test_dump_and_time_a_pipeline(tilewright):
     assert_close(tw.load_module("m.tar").run(FEEDS), reference(MODEL, FEEDS))
 
 
+def test_passes_are_timed_though_the_cache_has_the_model(tilewright):
+    tilewright("compile model.onnx -o m.tar")
+    assert "relax-fuse" in tilewright("compile model.onnx -o m.tar --time-passes")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import nullcontext
+from copy import copy
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -61,27 +62,27 @@ def command(
         require_model(model)
     _check_output(output, emit)
     shapes = options.parse_shapes(input_shape)
-    log = PassLog(dump_ir) if dump_ir or time_passes else None
+    log, watched = PassLog(dump_ir), bool(dump_ir or time_passes)
     printing = output is None and not as_json
     # When the text is all of standard output, only the times that were asked for are reported.
     report = Report(as_json or printing)
-    with nullcontext() if printing else report:
+    with nullcontext() if printing else report, log.listening() if watched else nullcontext():
         lib, text, weights = None, "", dict[str, Array]()
         if emit and is_ir:
             from tilewright.cli.stages import ir_text
 
             with working(f"compiling {model}"):
                 text, weights = ir_text(
-                    model, emit, target, opt_level, shapes, pipeline, log, output
+                    model, emit, target, opt_level, shapes, pipeline, log.after_pass, output
                 )
         else:
+            # A pipeline, even a mere copy of the default one, goes around the cache.
+            passes = copy if watched and pipeline is None else pipeline
             lib = open_model(
-                model, target, opt_level, shapes, report, pipeline=pipeline, after_pass=log
+                model, target, opt_level, shapes, report, pipeline=passes, after_pass=log.after_pass
             )
-            if log:
-                log.record("codegen")
             text = _code_text(lib, emit) if emit else ""
-        if log and time_passes:
+        if time_passes:
             log.show(Report(False, sys.stderr) if printing else report)
 
         if output is None:
