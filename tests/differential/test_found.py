@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.frontend.graphs import Graph, i64
+from tests.frontend.graphs import Graph, f32, i64
 
 
 def test_attention_with_no_heads():
@@ -15,4 +15,10 @@ def test_attention_with_no_heads():
 def test_an_epilogue_with_two_empty_axes():
     g = Graph(x=(3, 2, 1, 1))
     g("Add", g("Slice", "x", i64(1, 1), i64(0, 2), i64(2, 3), i64(-1, 1)), "x")
+    g.check()
+
+
+def test_an_infinite_exponential_is_infinite_inside_a_sum():
+    g = Graph(x=f32(np.inf, 1, 100), y=f32(np.inf, 2, 3e38))
+    g("Sub", "y", g("Exp", "x"))
     g.check()

@@ -37,7 +37,9 @@ def _exp(x: Expr) -> Expr:
     """2 ** (n - 1) * 2 * exp(r). Results below 1.7e-38 become 0, so that none is subnormal."""
     # Adding this rounds to an integer, and leaves the biased exponent n - 1 in the lowest bits.
     rounder = 1.5 * 2**23 + 126
-    x = clamp(x, -87.4, 88.8)
+    # At the upper limit `scale` itself is infinite: a product that only overflows would not, once
+    # it is part of an FMA.
+    x = clamp(x, -87.4, 89.5)
     shifted = apply("fma", x, 1 / math.log(2), rounder)
     n = shifted - rounder
     r = apply("fma", n, -_LN2[1], apply("fma", n, -_LN2[0], x))
