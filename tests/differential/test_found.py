@@ -22,3 +22,11 @@ def test_an_infinite_exponential_is_infinite_inside_a_sum():
     g = Graph(x=f32(np.inf, 1, 100), y=f32(np.inf, 2, 3e38))
     g("Sub", "y", g("Exp", "x"))
     g.check()
+
+
+def test_a_concatenation_is_joined_in_place_a_second_time():
+    """What is remembered of a kernel from one compile must hold for its equal in the next."""
+    for op in ("Softmax", "LogSoftmax"):
+        g = Graph(x=(96, 96), y=(96, 96))
+        g("Concat", g(op, "x"), g("Neg", "y"), axis=1)
+        g.check()

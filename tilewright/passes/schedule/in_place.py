@@ -71,7 +71,7 @@ def _merged(source: Kernel, joiner: Kernel, position: int) -> Kernel | None:
     names = Names(x.name for x in buffers(joiner))
     renamed = {x: replace(x, name=names.fresh(x.name, "_")) for x in dict.fromkeys(buffers(source))}
     moved = stmt.map_stores(stmt.rename(source.body, renamed), placed)
-    body = [y for x in joiner.body for y in (moved if x is copy else [x])]
+    body = [y for x in joiner.body for y in (moved if x == copy else [x])]
     *inputs, out = joiner.params
     inputs[position : position + 1] = [renamed[x] for x in source.params[:-1]]
     return with_parameters(fused_name(source, joiner), inputs, [out], body)
