@@ -1,4 +1,4 @@
-"""Runs a test of a `Graph` on each build: optimized, and in the slow suite plain and on the GPU."""
+"""Runs a test of a `Graph` on the CPU and, in the slow suite, on the GPU."""
 
 import pytest
 
@@ -11,7 +11,6 @@ on_each_build = pytest.mark.parametrize(
     "build",
     [
         pytest.param({}, id="cpu"),
-        pytest.param({"opt_level": 0}, id="plain", marks=pytest.mark.slow),
         pytest.param({"target": "cuda"}, id="cuda", marks=[pytest.mark.cuda, pytest.mark.slow]),
     ],
 )

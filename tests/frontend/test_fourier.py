@@ -61,6 +61,7 @@ def test_spectrograms(build):
     g("STFT", "x", scalar(16), g("HannWindow", scalar(40)))
     g("STFT", "z", "step", None, scalar(8), onesided=0)
     lib = compare(g, build, g.feed(b=2, samples=205), g.feed(b=1, samples=40), tolerance=1e-4)
+    assert not lib.run(g.feed(b=1, samples=99))[0][:, :, [0, -1], 1].any()
     with pytest.raises(tw.Error, match="a frame of 40 samples does not fit a signal of 39"):
         lib.run(g.feed(b=1, samples=39))
     with pytest.raises(tw.Error, match="frame_step must be at least 1, not 0"):

@@ -42,7 +42,9 @@ def _root(power: Expr, order: Dim, sign: int) -> _Complex:
     """A power of a root of unity. The angle is reduced exactly, as an integer."""
     turns = expr.cast(expr.apply("rem", power, expr.index(order)), "float64")
     angle = turns / real(order, "float64") * (sign * math.tau)
-    return expr.apply("cos", angle), expr.apply("sin", angle)
+    # The sine of a rounded π is not 0, and its sign would decide the phase of a real bin.
+    is_real = expr.apply("eq", turns * 2, real(order, "float64"))
+    return expr.apply("cos", angle), expr.select(is_real, 0, expr.apply("sin", angle))
 
 
 def _roots(n: Node, count: Dim, order: Dim, sign: int, dtype: str) -> Value:
