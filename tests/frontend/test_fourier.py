@@ -15,6 +15,7 @@ def transformed(x, length=None, axis=1, inverse=0, onesided=0):
 
 
 @on_each_build
+@pytest.mark.slow
 def test_fixed_lengths(build):
     """One product, two factors, three, and a prime; cropped, padded, and both odd and even."""
     g = Graph(17, real=("n", 700, 2, 1), complex=("n", 300, 2))
@@ -36,6 +37,7 @@ def test_fixed_lengths(build):
 
 
 @on_each_build
+@pytest.mark.slow
 def test_length_and_axis_at_run_time(build):
     g = Graph(20, x=("a", "b", 3, 1), length=scalar(1), axis=scalar(0))
     g("DFT", "x", "length", "axis", onesided=1)

@@ -1,12 +1,14 @@
 from itertools import product
 
 import numpy as np
+import pytest
 
 from tests.frontend.builds import compare, on_each_build
 from tests.frontend.graphs import Graph, i64
 
 
 @on_each_build
+@pytest.mark.slow
 def test_counts_and_weights(build):
     rng = np.random.default_rng(0)
     grams = [rng.permutation([*product(range(-1, 4), repeat=n)])[: 3 * n * n] for n in (1, 2, 3)]

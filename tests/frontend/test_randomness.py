@@ -89,6 +89,7 @@ def test_a_seed_fixes_the_series_of_runs(build, tmp_path):
         assert not np.array_equal(a[:, 1], other[:, 1])
 
 
+@pytest.mark.slow
 def test_the_interpreter_and_a_shared_library_draw_alike(tmp_path):
     lib = sources().compile()
     lib.export_library(tmp_path / "model.so")

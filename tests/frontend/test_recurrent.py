@@ -42,6 +42,7 @@ def test_sequences_of_different_lengths(build):
 
 
 @on_each_build
+@pytest.mark.slow
 def test_activations_and_other_attributes(build):
     g = Graph(14, x=(4, 2, FEATURES))
     layer(g, "LSTM", clip=0.7, input_forget=1)
@@ -54,6 +55,7 @@ def test_activations_and_other_attributes(build):
     compare(g, build)
 
 
+@pytest.mark.slow
 def test_batch_first_layout_in_float16():
     """ONNX Runtime has only the other layout, so its answer is transposed."""
     x, h = normal(3, 2, FEATURES), normal(2, 2, HIDDEN)

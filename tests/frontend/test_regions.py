@@ -38,6 +38,7 @@ def test_align_and_pool(build):
         lib.run(feed | {"images": np.full(7, 2)})
 
 
+@pytest.mark.slow
 def test_opset_10_does_not_shift_by_half_a_pixel():
     g = graph(10)
     g("RoiAlign", "x", "boxes", "images", output_height=2, output_width=2)

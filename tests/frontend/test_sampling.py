@@ -1,6 +1,7 @@
 from itertools import product
 
 import numpy as np
+import pytest
 
 from tests.frontend.builds import compare, on_each_build, run_guarded
 from tests.frontend.graphs import Graph, i64
@@ -11,6 +12,7 @@ WILD = np.array([np.nan, np.inf, -np.inf, 1e30, -1e30, 3e9], np.float32)
 
 
 @on_each_build
+@pytest.mark.slow
 def test_grid_sample_in_every_mode(build):
     g = Graph(20, x=("n", 11, "h", "w"), grid=("n", "p", 5, 2))
     for number, (mode, padding) in enumerate(product(("linear", "nearest", "cubic"), PADDINGS)):
@@ -23,6 +25,7 @@ def test_grid_sample_in_every_mode(build):
 
 
 @on_each_build
+@pytest.mark.slow
 def test_volumes_and_affine_grids(build):
     g = Graph(20, x=(2, 3, 4, 5, 6), theta=(2, 3, 4), size=i64(2, 3, 3, 2, 7), flat=(2, 2, 3))
     grid = g("AffineGrid", "theta", "size")

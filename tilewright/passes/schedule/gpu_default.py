@@ -26,6 +26,7 @@ from tilewright.passes.schedule.rules import apply_rule
 from tilewright.passes.schedule.stages import Stage
 
 # Every resident thread has its own copy of a local buffer, so a large one goes in global memory.
+# So does one of an open size, however small, since a local array has a fixed one.
 _LOCAL_BYTES = 4096
 
 
@@ -45,7 +46,9 @@ def _for_one_thread(
 ) -> tuple[Stmt, ...]:
     """Statements with nothing left in them that needs other threads, or too much local memory."""
     allocated = [x.buffer for x in stmt.walk(body) if isinstance(x, Alloc)]
-    large = [x for x in allocated if sym.bounds(x.size * x.itemsize)[1] > _LOCAL_BYTES]
+    large = [
+        x for x in allocated if not isinstance(x.size, int) or x.size * x.itemsize > _LOCAL_BYTES
+    ]
     moved = {x: Buffer(x.name, x.dtype, (tasks, *x.shape)) for x in large}
     workspace += map(Alloc, moved.values())
 
