@@ -18,6 +18,7 @@ _CPU_OPTIONS = (
     "vector-width",
     "l2-cache-kb",
     "winograd",
+    "strassen",
 )
 _OPTIONS = {"llvm": _CPU_OPTIONS, "cpu": _CPU_OPTIONS, "cuda": ("arch", "host", "num-cores")}
 # The multiprocessors of a typical GPU of an architecture, for telling when a grid is too small.
@@ -67,6 +68,7 @@ class Target:
     gpu: str = ""
     """A CUDA architecture such as `sm_90`. Then `triple` is the host's, and the rest is unused."""
     winograd: bool = True
+    strassen: bool = True
 
     @property
     def architecture(self) -> str:
@@ -104,6 +106,10 @@ def _choice(text: str, option: str, value: str, allowed: tuple[str, ...]) -> str
     if value not in allowed:
         raise Error(f"{option} {value!r} in target {text!r} is not one of {', '.join(allowed)}")
     return value
+
+
+def _switch(text: str, options: dict[str, str], name: str) -> bool:
+    return _choice(text, f"-{name}", options.get(name, "on"), ("on", "off")) == "on"
 
 
 def _edit_features(text: str, architecture: str, features: set[str], edits: str) -> None:
@@ -175,5 +181,6 @@ def parse_target(text: str) -> Target:
         registers=32 if architecture == "aarch64" or bits == "512" else 16,
         l2_bytes=_positive(text, options, "l2-cache-kb", l2_bytes >> 10) << 10,
         cores=_positive(text, options, "num-cores", num_threads() if native else 4),
-        winograd=_choice(text, "-winograd", options.get("winograd", "on"), ("on", "off")) == "on",
+        winograd=_switch(text, options, "winograd"),
+        strassen=_switch(text, options, "strassen"),
     )

@@ -29,6 +29,7 @@ from tilewright.passes.schedule import (
     kernels,
     low_bit,
     narrowing,
+    strassen,
     winograd,
 )
 from tilewright.target import Target
@@ -71,6 +72,7 @@ PASSES: dict[str, type[ModulePass]] = {
         to_vm.ExposeKernels,
         to_vm.LowerToVm,
         winograd.Winograd,
+        strassen.Strassen,
     )
 }
 
@@ -98,6 +100,7 @@ _PIPELINE = (
     ("tir-mark-constants", 0),
     ("tir-unpack-in-registers", 2),
     ("tir-winograd", 3),
+    ("tir-strassen", 3),
     ("relax-fold-constants", 2),
     ("tir-narrow-weights", 3),
     ("tir-fuse-bands", 3),
@@ -121,6 +124,7 @@ _CPU_ONLY = {
     "relax-byte-products",
     "tir-schedule-cpu",
     "tir-winograd",
+    "tir-strassen",
     "tir-join-in-place",
     "tir-fuse-bands",
     "tir-narrow-weights",

@@ -1,9 +1,11 @@
 """What the passes share that replace a sum of products by the loops of another algorithm."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -18,11 +20,13 @@ from tilewright.dialects.tir import (
     Expr,
     Kernel,
     KernelBuilder,
+    LoopKind,
     Stmt,
     Store,
     expr,
     stmt,
 )
+from tilewright.dtypes import Array
 from tilewright.passes.graph.merging import with_parameters
 
 
@@ -37,6 +41,40 @@ def only_reader(body: Sequence[Stmt], buffer: Buffer) -> Block | None:
 def point_of(axes: Sequence[Axis], flat: Dim) -> dict[str, Dim]:
     indices = sym.unflatten(flat, [axis.extent for axis in axes])
     return {axis.name: index for axis, index in zip(axes, indices, strict=True)}
+
+
+def weighted_sum(terms: Iterable[tuple[float, Expr]]) -> Expr:
+    """A sum of multiples. Those with a factor of 1 go first, so that each of the rest is an FMA."""
+    (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda t: t[0] != 1)
+    total = total if factor == 1 else total * factor
+    for factor, x in rest:
+        total = total + x if factor == 1 else total - x if factor == -1 else total + x * factor
+    return total
+
+
+@contextmanager
+def each_lane(
+    k: KernelBuilder, count: Dim, lanes: int, kind: LoopKind = "serial"
+) -> Generator[Dim]:
+    """Every index below a multiple of `lanes`, a vector at a time."""
+    with (
+        k.loop("vector", count // lanes, kind) as vector,
+        k.loop("lane", lanes, "vectorized", lanes) as lane,
+    ):
+        yield vector * lanes + lane
+
+
+def transformed(
+    kernels: relax.KernelTable,
+    transform: Kernel,
+    weight: SSAValue,
+    matrix: Array,
+    name: str,
+    b: relax.Builder,
+) -> Sequence[SSAValue]:
+    """The results of a kernel that multiplies a weight by a named matrix, for folding to run."""
+    table = b.add_op(relax.ConstantOp.of(np.ascontiguousarray(matrix, np.float32), name))
+    return b.add_op(kernels.call(transform, [weight, table.result])).outputs
 
 
 class Replacement:

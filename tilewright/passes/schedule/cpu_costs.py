@@ -12,8 +12,8 @@ from tilewright.target import DotProduct, Target
 
 # Each cycle, current cores do two FMAs and nearly two vector loads, and an FMA takes four cycles.
 _PORTS, _LOADS, _LATENCY = 2, 1.7, 4
-# Bytes that the second-level cache sustains in a cycle, as a share of a vector.
-_L2_VECTORS = 0.45
+# Bytes that the second-level cache sustains in a cycle.
+_L2_BYTES = 29
 # Cycles that widening a vector of narrow weights takes from the arithmetic.
 _WIDENING = 0.3
 # Each row may take a general register for its address and, if rows are a multiple of 4 KiB apart,
@@ -82,21 +82,21 @@ def typical(e: Dim) -> int:
     )
 
 
-def _step_cycles(rows: int, vectors: int, problem: Problem) -> float:
+def _step_cycles(rows: int, vectors: int, problem: Problem, lanes: int) -> float:
     """One step along the reduction, for a tile."""
-    stream = vectors * min(problem.step_bytes, 4) / 4 / _L2_VECTORS if problem.packed else 0
+    stream = vectors * lanes * problem.step_bytes / _L2_BYTES if problem.packed else 0
     arithmetic, loads = rows * vectors / _PORTS, (rows + vectors) / _LOADS
     arithmetic += _WIDENING * vectors * (problem.step_bytes < 4)
     # Loads and loop overhead are never hidden entirely, which favours large square tiles.
-    return max(arithmetic, loads, stream, _LATENCY) + 0.1 * loads + 0.15 * stream + 0.2
+    return max(arithmetic, loads, stream, _LATENCY) + 0.2 * loads + 0.15 * stream + 0.2
 
 
 def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tuple[float, Tiles]:
     batch, m, n, k = map(typical, (problem.batch, problem.rows, problem.columns, problem.depth))
     size, width = problem.step_bytes, vectors * target.lanes(problem.dtype)
     panels, row_tiles = -(-n // width), -(-m // rows)
-    cycles = m // rows * _step_cycles(rows, vectors, problem)
-    cycles += _step_cycles(m % rows, vectors, problem) if m % rows else 0
+    cycles = m // rows * _step_cycles(rows, vectors, problem, width // vectors)
+    cycles += _step_cycles(m % rows, vectors, problem, width // vectors) if m % rows else 0
     cycles = batch * panels * (cycles * k + m * vectors + 20 * row_tiles)
     if not problem.packed:
         return cycles, Tiles(rows, vectors, 1 << 30, 0, True, False)

@@ -33,7 +33,7 @@ from tilewright.dialects.tir import (
 )
 from tilewright.passes.graph.merging import injective_block, with_parameters
 from tilewright.passes.graph.rewriting import erase_dead, producer
-from tilewright.passes.schedule.algorithms import NewKernel, Replacement, point_of
+from tilewright.passes.schedule.algorithms import NewKernel, Replacement, each_lane, point_of
 from tilewright.passes.schedule.cpu_costs import Problem, choose_tiles
 from tilewright.passes.schedule.patterns import Contraction, match_contraction
 from tilewright.passes.schedule.stages import Stage
@@ -179,10 +179,8 @@ class _Writer:
                 part = k.compute("part", [width], lambda _: expr.const(0, "float32"))
                 with (
                     k.loop("word", count) as n,
-                    k.loop("vector", width // self.lanes, "unrolled") as vector,
-                    k.loop("lane", self.lanes, "vectorized", self.lanes) as lane,
+                    each_lane(k, width, self.lanes, "unrolled") as column,
                 ):
-                    column = vector * self.lanes + lane
                     k.store(part, [column], terms(column, n), "add")
                 k.block(sums, added)
             k.stores([self.columns(panel)], lambda n: self.finish(row, panel * width + n, sums[n]))
@@ -192,12 +190,8 @@ class _Writer:
         (panels, length, width), count = words.shape, w.block // w.per_word
         with k.loop("panel", panels, "parallel") as panel:
             floats = k.alloc("floats", "float32", (length * w.per_word, width))
-            with (
-                k.loop("word", length) as word,
-                k.loop("vector", width // self.lanes) as vector,
-                k.loop("lane", self.lanes, "vectorized", self.lanes) as lane,
-            ):
-                own = (panel, word // count, column := vector * self.lanes + lane)
+            with k.loop("word", length) as word, each_lane(k, width, self.lanes) as column:
+                own = (panel, word // count, column)
                 for n in range(w.per_word):
                     code = self.code(words[panel, word, column], n, shifted=True)
                     value = (code - self.zero(*own)) * scales[own]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, Store
+from tilewright.passes.schedule.algorithms import each_lane
 from tilewright.passes.schedule.winograd.costs import Layer, WinogradTiles
 from tilewright.passes.schedule.winograd.transforms import transform_input, transform_output
 
@@ -51,10 +52,9 @@ class Writer:
         """Each of a tile's rows or columns, and each channel of some vectors."""
         with (
             self.k.loop("line", count) as line,
-            self.k.loop("vector", vectors) as vector,
-            self.k.loop("lane", self.lanes, "vectorized", self.lanes) as lane,
+            each_lane(self.k, vectors * self.lanes, self.lanes) as c,
         ):
-            yield line, vector * self.lanes + lane
+            yield line, c
 
     def input_tile(self, tile: Dim, into: Buffer, block: Sequence[Dim], row: Dim) -> None:
         """Rows past the last tile repeat it, which keeps every block of products whole."""

@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from tilewright.dialects import relax
@@ -31,7 +29,13 @@ from tilewright.dialects.tir import (
     expr,
 )
 from tilewright.passes.graph.merging import with_parameters
-from tilewright.passes.schedule.algorithms import NewKernel, Replacement, only_reader, point_of
+from tilewright.passes.schedule.algorithms import (
+    NewKernel,
+    Replacement,
+    only_reader,
+    point_of,
+    transformed,
+)
 from tilewright.passes.schedule.patterns import is_dense, match_contraction
 from tilewright.passes.schedule.stages import Stage
 from tilewright.passes.schedule.winograd.costs import Layer, choose_tiles
@@ -147,13 +151,6 @@ def _rewrite(
     return tiles.size, kernel.params.index(conv.weight.buffer), transform, new.done(name, inputs)
 
 
-def _transformed(
-    kernels: relax.KernelTable, transform: Kernel, size: int, weight: SSAValue, b: relax.Builder
-) -> Sequence[SSAValue]:
-    matrix = relax.ConstantOp.of(filter_matrix(size).astype(np.float32), f"winograd.{size}")
-    return b.add_op(kernels.call(transform, [weight, b.add_op(matrix).result])).outputs
-
-
 @dataclass(frozen=True)
 class Winograd(ModulePass):
     """Makes 3 × 3 convolutions F(4×4, 3×3) or F(2×2, 3×3), where the cost model says so."""
@@ -169,5 +166,8 @@ class Winograd(ModulePass):
             for call in kernels.calls():
                 if made := rewrite(kernels.kernel_of(call), len(call.inputs)):
                     size, position, transform, new = made
-                    weights = partial(_transformed, kernels, transform, size, call.inputs[position])
+                    table = filter_matrix(size), f"winograd.{size}"
+                    weights = partial(
+                        transformed, kernels, transform, call.inputs[position], *table
+                    )
                     new.replace(call, kernels, weights)

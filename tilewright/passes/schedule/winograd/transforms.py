@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewright.dialects.tir import Expr
 from tilewright.dtypes import Array
+from tilewright.passes.schedule.algorithms import weighted_sum
 
 # Besides 0, the points are these and their negatives, which lets two rows share their sums.
 # Points near 1 on either side keep the rounding error at a third of that of the usual 1 and 2.
@@ -19,15 +20,6 @@ SIZES = tuple(_POINTS)
 
 def _points(size: int) -> list[float]:
     return [0.0, *(sign * point for point in _POINTS[size] for sign in (1, -1))]
-
-
-def _weighted(terms: Iterable[tuple[float, Expr]]) -> Expr:
-    """A sum of multiples. Those with a factor of 1 go first, so that each of the rest is an FMA."""
-    (factor, total), *rest = sorted((t for t in terms if t[0]), key=lambda t: t[0] != 1)
-    total = total if factor == 1 else total * factor
-    for factor, x in rest:
-        total = total + x if factor == 1 else total - x if factor == -1 else total + x * factor
-    return total
 
 
 def filter_matrix(size: int) -> Array:
@@ -44,13 +36,13 @@ def transform_input(size: int, d: Sequence[Expr]) -> list[Expr]:
     def with_roots(squares: Iterable[float], first: int) -> Expr:
         """The product of `x * x - square` for each, with `d[first + n]` for the nth power of x."""
         factors = np.atleast_1d(np.poly(list(squares)))[::-1].tolist()
-        return _weighted(zip(factors, d[first::2], strict=False))
+        return weighted_sum(zip(factors, d[first::2], strict=False))
 
     squares = [point * point for point in _POINTS[size]]
     rows = [with_roots(squares, 0)]
     for point in _points(size)[1:]:
         others = [square for square in squares if square != point * point]
-        rows.append(_weighted([(1, with_roots(others, 2)), (point, with_roots(others, 1))]))
+        rows.append(weighted_sum([(1, with_roots(others, 2)), (point, with_roots(others, 1))]))
     return [*rows, with_roots(squares, 1)]
 
 
@@ -58,7 +50,7 @@ def transform_output(size: int, m: Sequence[Expr]) -> list[Expr]:
     """Output n sums each point's product times the nth power of the point."""
     pairs = list(zip(_POINTS[size], m[1::2], m[2::2], strict=False))
     return [
-        _weighted(
+        weighted_sum(
             [
                 (n == 0, m[0]),
                 (n == size - 1, m[-1]),

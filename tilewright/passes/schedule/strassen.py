@@ -1,0 +1,222 @@
+"""One level of Strassen's algorithm: a large product as seven of half the size, and not eight.
+
+The weights' sums are taken at compile time. The halves of the rows are the even and the odd ones,
+so a row is mixed only with its neighbour, and never with another item of a batch.
+"""
+
+# Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
+# pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax.kernels import stem
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Block, Buffer, Expr, Kernel, KernelBuilder, expr
+from tilewright.passes.graph.merging import with_parameters
+from tilewright.passes.schedule.algorithms import (
+    NewKernel,
+    Replacement,
+    each_lane,
+    point_of,
+    transformed,
+    weighted_sum,
+)
+from tilewright.passes.schedule.cpu_costs import Problem, best_tiles
+from tilewright.passes.schedule.patterns import Contraction, is_dense, match_contraction
+from tilewright.passes.schedule.stages import Stage
+from tilewright.target import Target, parse_target
+
+# What each product takes of the four quarters of either operand, and what each quarter of the
+# result takes of the seven products.
+_LEFT = (
+    (1, 0, 0, 1),
+    (0, 0, 1, 1),
+    (1, 0, 0, 0),
+    (0, 0, 0, 1),
+    (1, 1, 0, 0),
+    (-1, 0, 1, 0),
+    (0, 1, 0, -1),
+)
+_RIGHT = (
+    (1, 0, 0, 1),
+    (1, 0, 0, 0),
+    (0, 1, 0, -1),
+    (-1, 0, 1, 0),
+    (0, 0, 0, 1),
+    (1, 1, 0, 0),
+    (0, 0, 1, 1),
+)
+_RESULT = (
+    (1, 0, 0, 1, -1, 0, 1),
+    (0, 0, 1, 0, 1, 0, 0),
+    (0, 1, 0, 1, 0, 0, 0),
+    (1, -1, 1, 0, 0, 1, 0),
+)
+
+# With a shorter side the sums cost what the eighth product did. So do the larger weights, unless
+# there are this many rows for each element of a vector.
+_LEAST_SIDE, _ROWS_PER_LANE = 640, 12
+_MOST_PAIRS, _MOST_COLUMNS = 128, 96
+# The weights grow by three quarters, which a model that is large already may have no room for.
+_MOST_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class _Product:
+    block: Block
+    c: Contraction
+    depth: int
+    columns: int
+    """Half of each."""
+
+    @property
+    def term(self) -> str:
+        return Stage(self.block).reduced[0].name
+
+    @property
+    def pairs(self) -> tuple[Dim, Dim]:
+        """How many runs of rows there are, and how many pairs of rows in each."""
+        *outer, last = (axis.extent for axis in self.c.rows)
+        return sym.product(outer), sym.ceildiv(last, 2)
+
+    def point(self, run: Dim, row: Dim) -> dict[str, Dim]:
+        return point_of(self.c.rows[:-1], run) | {self.c.rows[-1].name: row}
+
+
+def _match(kernel: Kernel, target: Target) -> _Product | None:
+    lanes = target.lanes("float32")
+    for block in (x for x in kernel.body if isinstance(x, Block)):
+        c = match_contraction(stage := Stage(block))
+        if not c or c.batch or not c.rows or c.vector.buffer.scope != "constant":
+            continue
+        (term, *others), last = stage.reduced, c.rows[-1].extent
+        rows = sym.estimate(sym.product(axis.extent for axis in c.rows), 1)
+        if (
+            {x.dtype for x in expr.walk(block.store.value)} == {"float32"}
+            and not others
+            and is_dense(c.scalar, term)
+            and isinstance(last, int)
+            and (last % 2 == 0 or last > 64)
+            and rows >= _ROWS_PER_LANE * lanes
+            and all(
+                isinstance(n, int) and n >= _LEAST_SIDE and n % (2 * lanes) == 0
+                for n in (term.extent, c.column.extent)
+            )
+        ):
+            return _Product(block, c, *(sym.estimate(a.extent) // 2 for a in (term, c.column)))
+    return None
+
+
+def _weight_sums(p: _Product) -> Kernel:
+    matrix = Buffer("matrix", "float32", (2, 2, 7))
+    out, k = Buffer("weights", "float32", (7, p.depth, p.columns)), KernelBuilder([])
+
+    def term(row: Dim, column: Dim, product: Dim, i: Dim, j: Dim) -> Expr:
+        at = {p.term: row + i * p.depth, p.c.column.name: column + j * p.columns}
+        return expr.substitute(p.c.vector, at) * matrix[i, j, product]
+
+    k.block(out, term, over=(2, 2), shape=(p.depth, p.columns, 7), at=lambda r, c, n: (n, r, c))
+    return with_parameters("strassen_weights", [p.c.vector.buffer, matrix], [out], k.body)
+
+
+def _task_size(p: _Product, target: Target) -> tuple[int, int]:
+    """The pairs of rows and the columns whose seven products are held at once."""
+    pairs, lanes = sym.estimate(sym.product(p.pairs), 1), target.lanes("float32")
+    rows = -(-pairs // -(-pairs // _MOST_PAIRS))
+
+    def cycles(width: int) -> float:
+        problem = Problem(7, rows, width, p.depth, "float32", 0, True, 28 * p.depth * width, True)
+        # The rows are read again for each run of columns.
+        again = 1 + lanes / width / 2
+        return best_tiles(problem, target)[0] * -(-p.columns // (width * target.cores)) * again
+
+    return rows, min(range(2 * lanes, _MOST_COLUMNS + 1, lanes), key=cycles)
+
+
+def _write(new: Replacement, p: _Product, weights: Buffer, target: Target) -> None:
+    k, lanes, (rows, width) = new.k, target.lanes("float32"), _task_size(p, target)
+    count, length = sym.product(p.pairs), p.c.rows[-1].extent
+    blocks = sym.ceildiv(count, rows)
+    inputs = k.alloc("inputs", "float32", (blocks, 7, rows, p.depth))
+    with k.loop("pair", blocks * rows, "parallel") as index, each_lane(k, p.depth, lanes) as n:
+        # Rows past the end repeat the last, which keeps every block of products whole.
+        run, pair = sym.unflatten(sym.minimum(index, count - 1, k.ranges), p.pairs, k.ranges)
+        quarters = [
+            expr.substitute(p.c.scalar, p.point(run, row) | {p.term: n + j * p.depth})
+            for row in (2 * pair, sym.minimum(2 * pair + 1, length - 1))
+            for j in (0, 1)
+        ]
+        for product, factors in enumerate(_LEFT):
+            value = weighted_sum(zip(factors, quarters, strict=True))
+            k.store(inputs, (index // rows, product, index % rows, n), value)
+
+    with (
+        k.loop("columns", -(-p.columns // width), "parallel") as panel,
+        k.loop("block", blocks) as b,
+    ):
+        first = panel * width
+
+        def term(product: Dim, row: Dim, column: Dim, n: Dim) -> Expr:
+            weight = weights.load((product, n, first + column), [p.columns - 1 - first - column])
+            return inputs[b, product, row, n] * weight
+
+        products = k.compute("products", (7, rows, width), term, over=[p.depth])
+        with k.loop("pair", sym.minimum(rows, count - b * rows, k.ranges)) as row:
+            sums = k.alloc("outputs", "float32", (2, 2, width))
+            with each_lane(k, width, lanes) as n:
+                for quarter, factors in enumerate(_RESULT):
+                    terms = ((factor, products[m, row, n]) for m, factor in enumerate(factors))
+                    k.store(sums, (quarter // 2, quarter % 2, n), weighted_sum(terms))
+            run, pair = sym.unflatten(b * rows + row, p.pairs, k.ranges)
+            with k.loop("half", sym.minimum(2, length - 2 * pair, k.ranges)) as i:
+                at, column = p.point(run, 2 * pair + i), p.c.column.name
+                k.stores(
+                    (2, sym.minimum(width, p.columns - first, k.ranges)),
+                    lambda j, n: new.finish(
+                        at | {column: j * p.columns + first + n}, sums[i, j, n]
+                    ),
+                )
+
+
+def _rewrite(kernel: Kernel, inputs: int, target: Target) -> tuple[int, Kernel, NewKernel] | None:
+    """The weight's position, the kernel that takes its sums, and the one that takes those."""
+    if not (p := _match(kernel, target)) or p.c.vector.buffer not in kernel.params[:inputs]:
+        return None
+    sums = _weight_sums(p)
+    weights = replace(sums.params[-1], name="transformed", scope="constant")
+    _write(new := Replacement(kernel, p.block, [weights]), p, weights, target)
+    name = f"{stem(kernel.name)}_strassen"
+    return kernel.params.index(p.c.vector.buffer), sums, new.done(name, inputs)
+
+
+@dataclass(frozen=True)
+class Strassen(ModulePass):
+    """Saves an eighth of the arithmetic in products of many rows with large constant matrices."""
+
+    name = "tir-strassen"
+    target: str = "llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = parse_target(self.target)
+        constants = (x.result for x in op.walk() if isinstance(x, relax.ConstantOp))
+        size = sym.estimate(sym.total(relax.tensor_of(x).nbytes for x in constants))
+        if not target.strassen or size > _MOST_BYTES:
+            return
+        rewrite = cache(partial(_rewrite, target=target))
+        matrix = np.array(_RIGHT).T.reshape(2, 2, 7)
+        with relax.KernelTable(op) as kernels:
+            for call in kernels.calls():
+                if made := rewrite(kernels.kernel_of(call), len(call.inputs)):
+                    position, sums, new = made
+                    weights = partial(
+                        transformed, kernels, sums, call.inputs[position], matrix, "strassen"
+                    )
+                    new.replace(call, kernels, weights)
