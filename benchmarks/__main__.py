@@ -29,6 +29,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "latency": latency.latency,
     "scaling": latency.scaling,
     "dynamic": latency.dynamic,
+    "quantized": latency.quantized,
     "compile": compiling.cold,
     "cache": compiling.cache,
     "sweep": sequences.sweep,

@@ -124,6 +124,23 @@ def scaling(model: Model, options: Options) -> Iterator[Row]:
             }
 
 
+def quantized(model: Model, options: Options) -> Iterator[Row]:
+    """How far NAME-int8's outputs are from those of NAME, for Tilewright and ONNX Runtime."""
+    original = model.path.parent.with_name(model.name.removesuffix("-int8")) / model.path.name
+    if original == model.path or not original.exists():
+        return
+    runs = [(ONNXRUNTIME, original), (TILEWRIGHT, model.path), (ONNXRUNTIME, model.path)]
+    with ExitStack() as stack:
+        workers = [stack.enter_context(start(*run, options.threads)) for run in runs]
+        for workload in model.workloads:
+            for worker in workers:
+                worker.call("select", workload)
+            want, *got = (worker.call("outputs") for worker in workers)
+            ours, theirs = (error(outputs, want) for outputs in got)
+            distances = {"tilewright_distance": ours, "onnxruntime_distance": theirs}
+            yield {"workload": workload.name, **distances, "ratio": ours / theirs}
+
+
 def dynamic(model: Model, options: Options) -> Iterator[Row]:
     """One compile with open dimensions against one specialized to each workload."""
     if not model.is_dynamic:

@@ -5,12 +5,14 @@ import math
 import os
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import onnx
 import pytest
 
 from benchmarks.__main__ import main
+from benchmarks.chart import chart
 from benchmarks.measure import error
 from benchmarks.worker import Failure, Worker
 from tests.models import make_model, node, normal
@@ -25,6 +27,16 @@ def test_error_is_that_of_the_worst_output() -> None:
 @pytest.mark.parametrize("got", [[[1, np.inf]], [np.nan, np.inf], [1, 2]])
 def test_a_wrong_shape_or_special_value_is_an_infinite_error(got: list) -> None:
     assert error([np.float32(got)], [np.float32([1, np.inf])]) == math.inf
+
+
+def test_the_chart_has_a_bar_for_each_ratio_and_names_stay_text() -> None:
+    rows = [
+        {"model": "<a>", "workload": "b&c", "ratio": r, "engines": []} for r in (0.5, 1.5, None)
+    ]
+    svg = ElementTree.fromstring(chart(rows))
+    short, long = (int(x.get("width")) for x in svg.findall("{*}rect")[1:])
+    assert long == 3 * short
+    assert "<a> b&c" in [x.text for x in svg.findall("{*}text")]
 
 
 class Patient:
@@ -130,6 +142,18 @@ def test_other_benchmarks(zoo: Path, line: str, count: int, column: str) -> None
         assert "failure" not in row
         assert row[column] > 0
         assert row.get("error", 0) < 1e-5
+
+
+@pytest.mark.slow
+def test_a_quantized_model_is_judged_by_its_distance_from_the_float_one(tmp_path: Path) -> None:
+    nodes = [node("QuantizeLinear", "x step", "q"), node("DequantizeLinear", "q step", "y")]
+    for name, steps in [("m", [node("Identity", "x", "y")]), ("m-int8", nodes)]:
+        (tmp_path / name).mkdir()
+        model = make_model(steps, {"x": (1,)}, {"step": np.float32(1)})
+        onnx.save(model, tmp_path / name / "model.onnx")
+        np.savez(tmp_path / name / "one", x=np.float32([1.25]))
+    (row,) = measure(tmp_path, "quantized")
+    assert row["tilewright_distance"] == row["onnxruntime_distance"] == pytest.approx(0.2)
 
 
 @pytest.mark.slow

@@ -61,17 +61,19 @@ def optimize(source: str, machine: binding.TargetMachine) -> binding.ModuleRef:
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
     # NumPy and LLVM both release the GIL, so the weights are packed while the code is made.
-    with ThreadPoolExecutor(1) as background:
+    with ThreadPoolExecutor(2) as background:
         support = background.submit(support_object, target.triple)
         weights = background.submit(place_weights, lowered)
         source = emit_module(lowered, target)
         machine = target_machine(target.triple, target.features)
-        # The IR is garbage by now, and collecting it also fits in the time that LLVM takes.
-        background.submit(gc.collect, 1)
+        code = background.submit(lambda: machine.emit_object(optimize(source, machine)))
+        # The IR is garbage by now, and collecting it also fits in the time that LLVM takes. It
+        # happens on this thread, since some finalizers need the CUDA context that it has.
+        gc.collect(1)
         return Artifact(
             program=lowered.program,
             machine=Machine(target.text, target.triple, target.features, target.jit),
-            code=machine.emit_object(optimize(source, machine)),
+            code=code.result(),
             support=support.result(),
             weights=weights.result(),
             source=source,

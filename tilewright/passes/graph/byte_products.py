@@ -51,17 +51,17 @@ class _Centered:
 
 
 def _match(value: SSAValue, summed: Callable[[int], bool]) -> _Centered | None:
-    """The zero point must be a byte, and the same along the summed axes, counted from the end."""
+    """The zero point must fit the type, and not vary along the summed axes (from the end)."""
     x, *zero = operands(value, "sub") or [value]
     cast = producer(x, relax.CastOp)
     if not cast or x.type != value.type or dtype_of(x) != "int32":
         return None
-    if dtype_of(cast.inputs[0]) not in ("int8", "uint8"):
+    if (dtype := dtype_of(cast.inputs[0])) not in ("int8", "uint8"):
         return None
     for z in zero:
         array, source, shape = relax.array_of(z), producer(z, relax.CastOp), shape_of(z)
-        small = array is not None and ((array >= -128) & (array <= 255)).all()
-        if not (small or (source and dtype_of(source.inputs[0]) in ("int8", "uint8"))):
+        fits = array is not None and (array.astype(dtype) == array).all()
+        if not (fits or (source and dtype_of(source.inputs[0]) == dtype)):
             return None
         if any(dim != 1 for axis, dim in enumerate(shape, -len(shape)) if summed(axis)):
             return None
