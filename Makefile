@@ -26,7 +26,7 @@ test: $(TEST_NEEDS)
 	$(BIN)/pytest -m "not slow" --numprocesses auto
 	$(BIN)/lit --succinct --verbose lit_tests
 
-test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-browser $(VENV)/.has-examples
+test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-browser $(VENV)/.has-examples $(VENV)/.has-ray
 	$(BIN)/pytest -m slow
 
 test-all: test test-slow
@@ -68,6 +68,6 @@ $(VENV)/.has-cuda: $(VENV)/.has-nvrtc
 	$(BIN)/python -m tests.cuda_sim.pycuda_wheel
 	@touch $@
 
-$(addprefix $(VENV)/.has-,nvrtc rpc test lint browser examples): $(VENV)/.has-%: $(VENV)/.has-base
+$(addprefix $(VENV)/.has-,nvrtc ray rpc test lint browser examples): $(VENV)/.has-%: $(VENV)/.has-base
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

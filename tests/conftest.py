@@ -16,6 +16,7 @@ compiler.VERIFY_EACH_PASS = True
 
 # Fixtures wider than one test compile before `private_compile_cache` applies.
 os.environ["TILEWRIGHT_CACHE_DIR"] = "off"
+os.environ.pop("TILEWRIGHT_TUNING_LOG", None)
 
 pytest.register_assert_rewrite("tests.models")
 

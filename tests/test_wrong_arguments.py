@@ -25,7 +25,7 @@ def made():
 
 
 CALLS = {
-    "compile": lambda m: (tw.compile, MODEL, "llvm", {"x": (2, 20)}, 0),
+    "compile": lambda m: (tw.compile, MODEL, "llvm", {"x": (2, 20)}, 0, ""),
     "keep_params": lambda m: (lambda x: tw.compile(MODEL, keep_params_as_input=x), False),
     "pipeline": lambda m: (lambda x: tw.compile(MODEL, pipeline=x), None),
     "after_pass": lambda m: (lambda x: tw.compile(MODEL, after_pass=x), None),

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tilewright.custom_operators import register_operator
     from tilewright.driver import build, compile
     from tilewright.ort import InferenceSession
+    from tilewright.tuning import tune
 
 __all__ = [
     "CudaGraphModule",
@@ -52,6 +53,7 @@ __all__ = [
     "save_param_dict",
     "tensor",
     "tensor_cache",
+    "tune",
 ]
 
 _IMPORTED_LATE = {
@@ -59,6 +61,7 @@ _IMPORTED_LATE = {
     "build": "driver",
     "compile": "driver",
     "register_operator": "custom_operators",
+    "tune": "tuning",
 }
 
 

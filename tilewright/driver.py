@@ -5,18 +5,19 @@ from __future__ import annotations
 import gc
 import os
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, cast
 
-from tilewright.cache import cached
+from tilewright.cache import cached, keep_out
 from tilewright.errors import Error
 from tilewright.runtime.arguments import flag
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.module import Module
 from tilewright.target import parse_target
+from tilewright.tuning_log import Config, to_apply, warn
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
     from tilewright.compiler import AfterPass
     from tilewright.passes.custom import Pipeline
+    from tilewright.passes.schedule.choices import Choices
 
 __all__ = ["build", "compile"]
 
@@ -40,7 +42,20 @@ def collector_paused() -> Generator[None]:
             gc.enable()
 
 
-def _checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]]:
+@contextmanager
+def applying(records: Mapping[str, Sequence[Config]]) -> Generator[Choices]:
+    """Schedules within it follow the records of a tuning log."""
+    from tilewright.passes.schedule.choices import Choices
+
+    choices = Choices(records)
+    with choices.in_force():
+        yield choices
+    for problem in choices.stale:
+        keep_out()  # So that the next compile says it too.
+        warn(f"skipped a stale tuning record for {problem}; tune the model again")
+
+
+def checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]]:
     if input_shapes is None or (isinstance(input_shapes, list | tuple) and not input_shapes):
         return {}
     if not isinstance(input_shapes, Mapping):
@@ -64,6 +79,12 @@ def _checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]
     return shapes
 
 
+def checked_level(opt_level: Any) -> int:
+    if not isinstance(opt_level, Real) or opt_level not in (0, 1, 2, 3):
+        raise Error(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
+    return int(float(opt_level))
+
+
 def read_if_ir(model: Any) -> Any:
     """The module in a `.mlir` file, with its weights. Any other model is returned as it is."""
     if not isinstance(model, str | os.PathLike):
@@ -80,6 +101,7 @@ def compile(
     target: str = "llvm",
     input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     opt_level: int = 3,
+    tuning_log: str | os.PathLike[str] | None = None,
     *,
     keep_params_as_input: bool = False,
     pipeline: Pipeline | None = None,
@@ -89,33 +111,36 @@ def compile(
 
     `input_shapes` fixes dimensions. There, a name ties dimensions together and `None` leaves one
     open on its own. `opt_level` goes from 0, with no graph optimization, to 3.
+    `tuning_log` is a log of `tw.tune`: by default `$TILEWRIGHT_TUNING_LOG`, and with `""` none.
 
     `pipeline` is the passes to run, or a function that makes them from the default list.
     `after_pass(name, module)` sees the IR on the way. With either, the cache is not used.
     """
-    if not isinstance(cast(object, opt_level), Real) or opt_level not in (0, 1, 2, 3):
-        raise Error(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
+    opt_level = checked_level(opt_level)
     if after_pass is not None and not callable(cast(object, after_pass)):
         raise Error(f"after_pass must be a function of a name and a module, not {after_pass!r}")
     model = read_if_ir(model)
-    machine, shapes = parse_target(str(target)), _checked_shapes(input_shapes)
+    machine, shapes = parse_target(str(target)), checked_shapes(input_shapes)
     keep_params_as_input = flag(keep_params_as_input, "keep_params_as_input")
+    records = to_apply(tuning_log, machine)
 
     @collector_paused()
     def run() -> Artifact:
         from tilewright.compiler import compile_model
 
-        return compile_model(
-            model, machine, shapes, opt_level, keep_params_as_input, pipeline, after_pass
-        )
+        with applying(records) if records else nullcontext():
+            return compile_model(
+                model, machine, shapes, opt_level, keep_params_as_input, pipeline, after_pass
+            )
 
     if type(model).__module__.startswith("xdsl") or pipeline is not None or after_pass:
         return Module.from_artifact(run())
     options = {
         "target": asdict(machine),
         "shapes": shapes,
-        "level": int(opt_level),
+        "level": opt_level,
         "keep": keep_params_as_input,
+        "tuning": records,
     }
     return cached(cast(Any, model), options, run)
 

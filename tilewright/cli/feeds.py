@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.cli.arrays import read_inputs
 from tilewright.cli.options import Shapes
-from tilewright.cli.random_inputs import random_inputs
 from tilewright.cli.report import Report
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.random_inputs import random_inputs
 from tilewright.runtime.program import TensorInfo
 
 

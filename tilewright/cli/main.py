@@ -1,12 +1,24 @@
 """The `tilewright` command. Each subcommand is a file in `commands/`."""
 
 import sys
+import warnings
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from tilewright.cli.commands import bench, c_flags, check, compile, inspect, profile, run, serve
+from tilewright.cli.commands import (
+    bench,
+    c_flags,
+    check,
+    compile,
+    inspect,
+    profile,
+    run,
+    serve,
+    tune,
+)
+from tilewright.cli.report import printable
 from tilewright.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -16,6 +28,7 @@ for _module in (
     run,
     bench,
     profile,
+    tune,
     check,
     inspect,
     serve,
@@ -39,9 +52,15 @@ def root(
     """Compile ONNX models to native code, and run them."""
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"warning: {printable(str(message))}", file=sys.stderr)
+
+
 def main() -> None:
     try:
-        app()
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app()
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(1)

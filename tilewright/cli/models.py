@@ -37,6 +37,8 @@ def open_model(
     if is_library(path):
         if target is not None or opt_level is not None:
             raise tw.Error(f"{path} is compiled already; leave out --target and --opt-level")
+        if more.get("tuning_log"):
+            raise tw.Error(f"{path} is compiled already; give --tuning-log when compiling it")
         with working(f"loading {path}"):
             lib, verb = (read_module if session else tw.load_module)(path), "loaded"
     else:

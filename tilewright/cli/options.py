@@ -29,6 +29,15 @@ OptLevel = Annotated[
     int | None,
     typer.Option("--opt-level", min=0, max=3, help="0 turns graph passes off.", show_default="3"),
 ]
+TuningLog = Annotated[
+    str | None,
+    typer.Option(
+        "--tuning-log",
+        metavar="FILE",
+        help="Apply a log of `tilewright tune`; '' applies none.",
+        show_default="$TILEWRIGHT_TUNING_LOG",
+    ),
+]
 InputShapes = Annotated[
     list[str] | None,
     typer.Option(

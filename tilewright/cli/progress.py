@@ -36,15 +36,24 @@ def working(label: str) -> Generator[Callable[[str], None]]:
 
 
 @contextmanager
-def measuring(label: str) -> Generator[Callable[[float, float], None]]:
-    """A bar, drawn only when the yielded `show(done, total)` is called, so as to disturb no run."""
+def measuring(label: str) -> Generator[Callable[..., None]]:
+    """A bar, drawn only when the yielded `show(done, total)` is called, so as to disturb no run.
+
+    A third argument is a new label.
+    """
     with _display(counted=True) as progress:
         task, due = progress.add_task(printable(label)), 0.0
 
-        def show(done: float, total: float) -> None:
+        def show(done: float, total: float, text: str = label) -> None:
             nonlocal due
             if (now := time.monotonic()) >= due:
                 due = now + _REDRAW_SECONDS
-                progress.update(task, completed=done, total=total or 1, refresh=True)
+                progress.update(
+                    task,
+                    completed=done,
+                    total=total or 1,
+                    description=printable(text),
+                    refresh=True,
+                )
 
         yield show

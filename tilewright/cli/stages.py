@@ -10,6 +10,7 @@ from tilewright.dtypes import Array
 from tilewright.ir_files import name_weights
 from tilewright.passes.custom import choose_passes
 from tilewright.target import parse_target
+from tilewright.tuning_log import to_apply
 
 _TOO_FAR = {"relax": ("relax-legalize", "tir-", "vm-"), "tir": ("vm-",), "vm": ()}
 """Each stage ends before the first pass whose name starts with one of these."""
@@ -21,6 +22,7 @@ def ir_text(
     stage: str,
     target: str | None,
     opt_level: int | None,
+    tuning_log: str | None,
     shapes: Shapes,
     pipeline: str | None,
     after_pass: AfterPass | None,
@@ -28,8 +30,10 @@ def ir_text(
 ) -> tuple[str, dict[str, Array]]:
     """The text, and if it is for the file `output`, the weights that go beside it."""
     level = 3 if opt_level is None else opt_level
-    passes = choose_passes(pipeline, parse_target(target or "llvm"), level)
+    machine = parse_target(target or "llvm")
+    passes = choose_passes(pipeline, machine, level)
     passes = list(takewhile(lambda step: not step.name.startswith(_TOO_FAR[stage]), passes))
-    module = run_passes(driver.read_if_ir(model), passes, shapes, after_pass=after_pass)
+    with driver.applying(to_apply(tuning_log, machine)):
+        module = run_passes(driver.read_if_ir(model), passes, shapes, after_pass=after_pass)
     weights = name_weights(module, output) if output else {}
     return f"{module!s}\n", weights

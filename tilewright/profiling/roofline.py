@@ -51,11 +51,15 @@ def _peak(target: str, kind: Arithmetic, place: Place) -> float:
     if kind == "integer":
         # No one instruction is the limit on every CPU, so this is the compiler's own best case.
         x = np.ones((_INTEGER_ROWS_PER_CORE * machine.cores, _INTEGER_SIZE), np.uint8)
-        probe = place(driver.compile(probes.integer_product(_INTEGER_SIZE), target, {"x": x.shape}))
+        probe = place(
+            driver.compile(probes.integer_product(_INTEGER_SIZE), target, {"x": x.shape}, 3, "")
+        )
         calls = probe["time_kernels"]({"x": x}, _PEAK_SECONDS).calls
         call = max(calls, key=lambda call: call.operations[kind])
     else:
-        probe = place(driver.compile(probes.multiply_adds(machine, kind), target, opt_level=0))
+        probe = place(
+            driver.compile(probes.multiply_adds(machine, kind), target, opt_level=0, tuning_log="")
+        )
         call = _timed(probe, 1, _MULTIPLY_ADD_ROWS, _PEAK_SECONDS)
     return (call.operations or {})[kind] / call.least_seconds
 
@@ -66,7 +70,7 @@ def measure_roofline(
     """Peaks for some kinds of arithmetic, and bandwidths, one of them for `footprint` bytes."""
     machine = parse_target(target)
     module, row_bytes = probes.reads(machine)
-    probe = place(driver.compile(module, target, opt_level=0))
+    probe = place(driver.compile(module, target, opt_level=0, tuning_log=""))
     sizes = (*_WORKING_SETS, min(max(footprint, _WORKING_SETS[0]), _WORKING_SETS[-1]))
     bandwidths: list[tuple[int, float]] = []
     for rows in sorted({max(1, size // row_bytes) for size in sizes}):

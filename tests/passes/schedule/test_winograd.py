@@ -6,7 +6,7 @@ import pytest
 import tilewright as tw
 from tests.guard_pages import guarded
 from tests.models import assert_close, check, make_model, node, normal, reference
-from tilewright.passes.schedule.winograd import rewrite
+from tilewright.passes.schedule.winograd import costs
 from tilewright.passes.schedule.winograd.costs import Layer, WinogradTiles, choose_tiles
 from tilewright.target import parse_target
 
@@ -35,7 +35,7 @@ def _layer(shape, channels, filters, residual=False, **attributes):
 )
 def test_tiles_keep_the_meaning(monkeypatch, tiles, shape, channels, filters, pads, bits):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
-    monkeypatch.setattr(rewrite, "choose_tiles", lambda *_: tiles)
+    monkeypatch.setattr(costs, "choose_tiles", lambda *_: tiles)
     model = _layer(shape, channels, filters, channels == filters, pads=pads)
     lib = tw.compile(model, f"llvm -vector-width={bits}")
     assert "winograd" in lib.get_graph_json()

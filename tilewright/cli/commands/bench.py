@@ -1,17 +1,25 @@
 """`tilewright bench`"""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Annotated
 
+import typer
+
+import tilewright as tw
 from tilewright.cli import options, remote
 from tilewright.cli.feeds import choose_feeds
 from tilewright.cli.models import load_on, open_model
 from tilewright.cli.progress import measuring
 from tilewright.cli.report import Report
 from tilewright.dtypes import Array
+from tilewright.runtime.files.paths import is_library
 from tilewright.runtime.functions import FunctionSet
 from tilewright.runtime.latency import Latencies
 from tilewright.runtime.timing import BenchmarkResult
+from tilewright.target import parse_target
+from tilewright.tuning_log import named, to_apply
 
 _SLICE_SECONDS = 0.25
 
@@ -22,6 +30,10 @@ def command(
     seconds: options.Seconds = 2.0,
     target: options.Target = None,
     opt_level: options.OptLevel = None,
+    tuning_log: options.TuningLog = None,
+    compare: Annotated[
+        bool, typer.Option("--compare", help="Also time it without the tuning log, in turns.")
+    ] = False,
     input_shape: options.InputShapes = None,
     dim: options.Dims = None,
     seed: options.Seed = 0,
@@ -33,11 +45,25 @@ def command(
 ) -> None:
     """Measure a model's latency."""
     shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
+    logged = not is_library(model) and named(tuning_log) is not None
+    if compare and not logged:
+        raise tw.Error("--compare needs a model to compile, and --tuning-log FILE")
     with (
         Report(as_json) as report,
         remote.connected(address, token, certificate, insecure, report) as session,
     ):
-        lib = load_on(session, open_model(model, target, opt_level, shapes, report, session), model)
+        open_ = partial(open_model, model, target, opt_level, shapes, session=session)
+        if logged:
+            machine = remote.target_on(session, target or "llvm")
+            opened, covered = _open_tuned(open_, tuning_log, machine, report)
+            label = "Tuned" if covered else "Baseline"
+        else:  # A library does not say how it was scheduled.
+            opened = open_(report, tuning_log=tuning_log)
+            label = "Library" if is_library(model) else "Baseline"
+        report.add(label=label)
+        libs = {label: (lib := load_on(session, opened, model))}
+        if compare and label == "Tuned":
+            libs["Baseline"] = load_on(session, open_(Report(True), tuning_log=""), model)
         feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
         first: Latencies = lib["time_runs"](feeds, 0)  # It grows the arena.
         if first.gpu:
@@ -52,21 +78,58 @@ def command(
         else:
             report.add(threads=first.threads)
             setting = f"threads {first.threads}"
-        timing = _time(lib, feeds, seconds)
-        names = ("median", "mean", "std", "min", "max")
-        report.add(runs=len(timing.results), seconds={x: getattr(timing, x) for x in names})
+        timings = dict(zip(libs, _time(list(libs.values()), feeds, seconds)))
+        timing = timings[label]
+        report.add(runs=len(timing.results), seconds=_figures(timing))
         report.say(
             f"latency {timing.median * 1e3:.3f} ms (median of {len(timing.results)} runs, "
             f"min {timing.min * 1e3:.3f}, max {timing.max * 1e3:.3f}), {setting}"
         )
+        for name, x in timings.items():
+            report.say(
+                f"{name + ':':9} mean {x.mean * 1e3:.3f} ms, median {x.median * 1e3:.3f} ms, "
+                f"standard deviation {x.std * 1e3:.3f} ms"
+            )
+        if len(timings) > 1:
+            ratio = timing.median / timings["Baseline"].median
+            report.add(baseline_seconds=_figures(timings["Baseline"]), ratio=ratio)
+            report.say(f"the tuned model takes {ratio:.3f} of the baseline's time")
 
 
-def _time(lib: FunctionSet, feeds: Mapping[str, Array], seconds: float) -> BenchmarkResult:
-    """Single runs until the time is up, and at least three. The clock is where the module is."""
-    times: list[float] = []
+def _open_tuned(
+    open_: Callable[..., tw.Module], log: str | None, target: str, report: Report
+) -> tuple[tw.Module, int]:
+    """The model, and how many kernels the log covered. Only a real compile can tell."""
+    from tilewright.driver import applying
+
+    with applying(to_apply(log, parse_target(target))) as choices:
+        lib = open_(report, tuning_log="", pipeline=list)
+    covered, tunable = len(choices.applied), len(choices.decisions)
+    report.add(tuning_log=str(named(log)), covered_kernels=covered, tunable_kernels=tunable)
+    report.say(f"{named(log)} covers {covered} of the {tunable} kernels that can be tuned")
+    return lib, covered
+
+
+def _figures(timing: BenchmarkResult) -> dict[str, float]:
+    return {x: getattr(timing, x) for x in ("median", "mean", "std", "min", "max")}
+
+
+def _time(
+    libs: Sequence[FunctionSet], feeds: Mapping[str, Array], seconds: float
+) -> list[BenchmarkResult]:
+    """Single runs until the time is up, and at least three. The clock is where the module is.
+
+    Several modules take turns, and each gets all of `seconds`.
+    """
+    times: list[list[float]] = [[] for _ in libs]
     with measuring("measuring") as show:
         start = time.perf_counter()
-        while (spent := time.perf_counter() - start) < seconds or len(times) < 3:
+        while (spent := (time.perf_counter() - start) / len(libs)) < seconds or min(
+            map(len, times)
+        ) < 3:
             show(spent, seconds)
-            times += lib["time_runs"](feeds, min(_SLICE_SECONDS, seconds - spent)).seconds
-    return BenchmarkResult(tuple(times))
+            for lib, own in zip(libs, times):
+                if libs[1:]:
+                    lib["time_runs"](feeds, 0)  # To win the caches back from the other.
+                own += lib["time_runs"](feeds, min(_SLICE_SECONDS, seconds - spent)).seconds
+    return [BenchmarkResult(tuple(own)) for own in times]

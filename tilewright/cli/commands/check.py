@@ -35,6 +35,7 @@ def command(
     ] = None,
     target: options.Target = None,
     opt_level: options.OptLevel = None,
+    tuning_log: options.TuningLog = None,
     input_shape: options.InputShapes = None,
     dim: options.Dims = None,
     seed: options.Seed = 0,
@@ -51,7 +52,7 @@ def command(
     version = onnx_runtime().__version__
     shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
     with Report(as_json) as report:
-        lib = open_model(library or model, target, opt_level, shapes, report)
+        lib = open_model(library or model, target, opt_level, shapes, report, tuning_log=tuning_log)
         feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
         source = load(model)
         tolerance = default_tolerance(source.model.graph) if tolerance is None else tolerance

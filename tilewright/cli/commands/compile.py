@@ -38,6 +38,7 @@ def command(
     ] = None,
     target: options.Target = None,
     opt_level: options.OptLevel = None,
+    tuning_log: options.TuningLog = None,
     input_shape: options.InputShapes = None,
     as_json: options.Json = False,
     emit: Annotated[
@@ -73,13 +74,28 @@ def command(
 
             with working(f"compiling {model}"):
                 text, weights = ir_text(
-                    model, emit, target, opt_level, shapes, pipeline, log.after_pass, output
+                    model,
+                    emit,
+                    target,
+                    opt_level,
+                    tuning_log,
+                    shapes,
+                    pipeline,
+                    log.after_pass,
+                    output,
                 )
         else:
             # A pipeline, even a mere copy of the default one, goes around the cache.
             passes = copy if watched and pipeline is None else pipeline
             lib = open_model(
-                model, target, opt_level, shapes, report, pipeline=passes, after_pass=log.after_pass
+                model,
+                target,
+                opt_level,
+                shapes,
+                report,
+                tuning_log=tuning_log,
+                pipeline=passes,
+                after_pass=log.after_pass,
             )
             text = _code_text(lib, emit) if emit else ""
         if time_passes:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from tilewright.cli import options
 from tilewright.cli.models import open_model
 from tilewright.cli.progress import working
-from tilewright.cli.random_inputs import open_sizes
 from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error
 from tilewright.inspection.library import LibraryFacts, inspect_library, main_function
 from tilewright.inspection.tensors import Described
+from tilewright.random_inputs import open_sizes
 from tilewright.runtime.files.load import read_module
 from tilewright.runtime.files.paths import is_library
 from tilewright.runtime.listing import format_type

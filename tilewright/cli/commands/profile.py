@@ -39,6 +39,7 @@ def command(
     trace: Annotated[Path | None, typer.Option(help="Also write a Chrome trace.")] = None,
     target: options.Target = None,
     opt_level: options.OptLevel = None,
+    tuning_log: options.TuningLog = None,
     input_shape: options.InputShapes = None,
     dim: options.Dims = None,
     seed: options.Seed = 0,
@@ -62,7 +63,16 @@ def command(
         # Only the page needs the IR, and asking for it goes around the compile cache.
         seen: dict[str, ModuleOp] = {}
         keep = seen.__setitem__ if html and not is_library(model) else None
-        lib = open_model(model, target, opt_level, shapes, report, session, after_pass=keep)
+        lib = open_model(
+            model,
+            target,
+            opt_level,
+            shapes,
+            report,
+            session,
+            tuning_log=tuning_log,
+            after_pass=keep,
+        )
         feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
         machine = remote.target_on(session, "cuda" if lib.device.kind == "cuda" else "llvm")
         placed = load_on(session, lib, model)

@@ -21,6 +21,7 @@ def command(
     ] = None,
     target: options.Target = None,
     opt_level: options.OptLevel = None,
+    tuning_log: options.TuningLog = None,
     input_shape: options.InputShapes = None,
     dim: options.Dims = None,
     seed: options.Seed = 0,
@@ -36,7 +37,10 @@ def command(
         Report(as_json) as report,
         remote.connected(address, token, certificate, insecure, report) as session,
     ):
-        lib = load_on(session, open_model(model, target, opt_level, shapes, report, session), model)
+        opened = open_model(
+            model, target, opt_level, shapes, report, session, tuning_log=tuning_log
+        )
+        lib = load_on(session, opened, model)
         feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
         with working("running"):
             outputs = {info.name: array for info, array in zip(lib.outputs, lib.run(feeds))}

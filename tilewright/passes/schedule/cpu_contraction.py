@@ -13,11 +13,12 @@ from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Axis, Load
+from tilewright.passes.schedule.choices import choose
 from tilewright.passes.schedule.cpu_costs import (
     Problem,
     Tiles,
+    TileSpace,
     arithmetic_cost,
-    choose_tiles,
     worth_threads,
 )
 from tilewright.passes.schedule.patterns import Contraction, match_contraction, twin_axes
@@ -159,7 +160,7 @@ def schedule_contraction(
         assert c is not None
     dot = _dot_product(stage, c, target)
     problem = describe(s, stage, c, dot)
-    tiles = tiles or choose_tiles(problem, target)
+    tiles = tiles or choose(TileSpace(problem, target))
     lanes = target.lanes(problem.dtype)
     width = tiles.vectors * lanes
     packed = term = None

@@ -1,6 +1,7 @@
 """The cost model that fills in a CPU schedule's free choices."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
 
@@ -8,6 +9,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Expr, expr
 from tilewright.dialects.tir.expr import FLOAT_FUNCTIONS
+from tilewright.passes.schedule.choices import Space
 from tilewright.target import DotProduct, Target
 
 # Each cycle, current cores do two FMAs and nearly two vector loads, and an FMA takes four cycles.
@@ -22,6 +24,8 @@ _MAX_ROWS = 8
 # Below this many elements, waking the other threads costs more than they save.
 _PARALLEL_WORK = 8192
 _BLOCK_ROWS = 384
+# What a record may ask for. A task's sums have to fit in a thread's scratch space.
+_TALLEST, _WIDEST, _MOST_BLOCK_ROWS, _SHALLOWEST, _WHOLE = 14, 6, 2048, 16, 1 << 30
 MEMORY_BYTES = 10
 """What memory delivers to all the cores in a cycle."""
 
@@ -99,7 +103,7 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
     cycles += _step_cycles(m % rows, vectors, problem, width // vectors) if m % rows else 0
     cycles = batch * panels * (cycles * k + m * vectors + 20 * row_tiles)
     if not problem.packed:
-        return cycles, Tiles(rows, vectors, 1 << 30, 0, True, False)
+        return cycles, Tiles(rows, vectors, _WHOLE, 0, True, False)
 
     cores = 1 if problem.in_task else target.cores
     weights = panels * width * k * size * (batch if problem.interleaved else 1)
@@ -138,22 +142,70 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
     )
 
 
-@lru_cache(maxsize=4096)
-def best_tiles(problem: Problem, target: Target) -> tuple[float, Tiles]:
-    """The tiles to use, after the cycles of arithmetic that they take on the busiest thread."""
+def _fits(rows: int, vectors: int, problem: Problem, target: Target) -> bool:
     # Without FMA a product needs a register of its own.
     fused = problem.dot.fused if problem.dot else {"fma", "neon"} & set(target.features)
     spare = 1 if fused else 3 if problem.dot and problem.dot.saturates else 2
-    lanes = target.lanes(problem.dtype)
+    whole = problem.packed or problem.columns % (vectors * target.lanes(problem.dtype)) == 0
+    return whole and (rows + 1) * vectors + spare <= target.registers
+
+
+@lru_cache(maxsize=4096)
+def best_tiles(problem: Problem, target: Target) -> tuple[float, Tiles]:
+    """The tiles to use, after the cycles of arithmetic that they take on the busiest thread."""
     candidates = [
         _tiles_for(rows, vectors, problem, target)
         for vectors in range(1, 5)
-        if problem.packed or problem.columns % (vectors * lanes) == 0
         for rows in range(1, min(_MAX_ROWS, typical(problem.rows)) + 1)
-        if (rows + 1) * vectors + spare <= target.registers
+        if _fits(rows, vectors, problem, target)
     ]
     return min(candidates, key=lambda candidate: candidate[0])
 
 
 def choose_tiles(problem: Problem, target: Target) -> Tiles:
     return best_tiles(problem, target)[1]
+
+
+@dataclass(frozen=True)
+class TileSpace(Space[Tiles]):
+    name = "tiles"
+    kind = Tiles
+    problem: Problem
+    target: Target
+
+    def default(self) -> Tiles:
+        return choose_tiles(self.problem, self.target)
+
+    def allows(self, value: Tiles) -> bool:
+        rows, vectors = value.rows, value.vectors
+        if not (0 < rows <= _TALLEST and 0 < vectors <= _WIDEST):
+            return False
+        if not _fits(rows, vectors, self.problem, self.target):
+            return False
+        usual = self._filled(rows, vectors)
+        if not self.problem.packed or value == usual:
+            return value == usual
+        return _SHALLOWEST <= value.depth <= _WHOLE and 0 < value.block * rows <= _MOST_BLOCK_ROWS
+
+    def cost(self, value: Tiles) -> float:
+        return _tiles_for(value.rows, value.vectors, self.problem, self.target)[0]
+
+    def steps(self, value: Tiles) -> Iterator[Tiles]:
+        """The blocking follows from the register tile, so a new tile gets the cost model's."""
+        rows, depth = typical(self.problem.rows), typical(self.problem.depth)
+        heights = range(1, min(rows, _TALLEST) + 1)
+        yield from (self._filled(n, value.vectors) for n in heights)
+        for vectors in range(1, _WIDEST + 1):
+            fitting = (n for n in heights if _fits(n, vectors, self.problem, self.target))
+            tallest = max(fitting, default=1)
+            yield from (self._filled(n, vectors) for n in {min(tallest, value.rows), tallest})
+        now, tiles = min(value.depth, depth), -(-rows // value.rows)
+        depths = {now // 4, now // 2, min(2 * now, depth), depth} - {now}
+        yield from (replace(value, depth=n) for n in sorted(depths))
+        blocks = {1, value.block // 2, 2 * value.block, -(-tiles // self.target.cores), tiles}
+        yield from (replace(value, block=n) for n in sorted(blocks) if n <= tiles)
+        yield replace(value, rows_first=not value.rows_first)
+        yield replace(value, prefetch=not value.prefetch)
+
+    def _filled(self, rows: int, vectors: int) -> Tiles:
+        return _tiles_for(rows, vectors, self.problem, self.target)[1]

@@ -5,17 +5,19 @@ few steps the threads together copy both operands' slices to shared memory, gath
 as they go. Then each thread updates its own small tile, or each warp its tensor-core fragments.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Axis, Load, expr
 from tilewright.dialects.tir.stmt import WARP
 from tilewright.passes.schedule import patterns
+from tilewright.passes.schedule.choices import Space, choose
 from tilewright.passes.schedule.gpu_tiles import VECTOR_BYTES, spread_over_threads
 from tilewright.passes.schedule.patterns import Contraction
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
-from tilewright.target import Target
+from tilewright.target import MAX_SHARED_BYTES, MAX_THREADS, Target
 
 _FRAGMENT = 16
 # A part of a split reduction should be worth the write and the read of its partial sums.
@@ -67,6 +69,48 @@ def choose_tiles(c: Contraction, target: Target) -> GpuTiles:
     )
 
 
+@dataclass(frozen=True)
+class GpuSpace(Space[GpuTiles]):
+    name = "gpu_tiles"
+    kind = GpuTiles
+    c: Contraction
+    target: Target
+
+    def default(self) -> GpuTiles:
+        return choose_tiles(self.c, self.target)
+
+    def allows(self, value: GpuTiles) -> bool:
+        if value.tensor_cores != self.default().tensor_cores:
+            return False
+        if any(getattr(value, name) not in sizes for name, sizes in _sizes(value).items()):
+            return False
+        if value.inner_rows > value.rows or value.inner_columns > value.columns:
+            return False
+        itemsize = max(4, self.c.scalar.buffer.itemsize, self.c.vector.buffer.itemsize)
+        shared = (value.rows + value.columns) * value.depth * itemsize
+        shared += 4 * value.rows * value.columns * value.tensor_cores
+        # A block of the most threads would leave each too few registers for its tile.
+        return WARP <= value.threads <= MAX_THREADS // 2 and shared <= MAX_SHARED_BYTES
+
+    def cost(self, value: GpuTiles) -> float:
+        """Waves of blocks, each with its arithmetic and its loads from shared and global memory."""
+        waves = -(-_blocks(self.c, value.rows, value.columns) // self.target.cores)
+        each = 1 + 1 / value.inner_rows + 1 / value.inner_columns + 2 / value.depth
+        return waves * (value.rows * value.columns * each + 16 * (value.rows + value.columns))
+
+    def steps(self, value: GpuTiles) -> Iterator[GpuTiles]:
+        for name, sizes in _sizes(value).items():
+            yield from (replace(value, **{name: size}) for size in sizes)
+
+
+def _sizes(tiles: GpuTiles) -> dict[str, tuple[int, ...]]:
+    sides, fragments = (16, 32, 64, 128), (16, 32, 64)
+    block: dict[str, tuple[int, ...]] = {"rows": sides, "columns": sides}
+    if tiles.tensor_cores:
+        return block | {"depth": fragments, "inner_rows": fragments, "inner_columns": fragments}
+    return block | {"depth": (8, 16, 32), "inner_rows": (1, 2, 4, 8), "inner_columns": (2, 4)}
+
+
 def split_reduction(
     s: Schedule, stage: Stage, blocks: int, step: int, target: Target
 ) -> Stage | None:
@@ -103,7 +147,7 @@ def schedule_contraction(
     """Schedule a contraction that has rows, and its epilogue. Returns the stages that are done."""
     c = patterns.match_contraction(stage)
     assert c is not None
-    tiles, before = tiles or choose_tiles(c, target), set(s.stages)
+    tiles, before = tiles or choose(GpuSpace(c, target)), set(s.stages)
     join = split_reduction(s, stage, _blocks(c, tiles.rows, tiles.columns), tiles.depth, target)
     batch = [axis for axis in stage.spatial if axis not in (*c.rows, c.column)]
     out = (None if join else patterns.epilogue_of(s, stage)) or s.cache_write(stage)

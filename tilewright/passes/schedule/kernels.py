@@ -15,9 +15,10 @@ from tilewright.dialects.tir import Alloc, Block, Kernel, stmt
 from tilewright.passes.graph.lift_params import unchanging_values
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.graph.rewriting import functions
+from tilewright.passes.schedule.choices import with_choices
 from tilewright.passes.schedule.cpu import schedule_for_cpu
 from tilewright.passes.schedule.gpu import schedule_for_gpu
-from tilewright.passes.schedule.rules import apply_rule
+from tilewright.passes.schedule.rules import Rule, apply_rule
 from tilewright.target import parse_target
 
 
@@ -33,6 +34,10 @@ def rewrite_kernels(
         kernel = tir.read_kernel(func)
         if (kernel.blocks or not with_blocks) and (changed := change(kernel)) != kernel:
             Rewriter.replace_op(func, tir.write_kernel(changed))
+
+
+def _scheduled(kernel: Kernel, rule: Rule) -> Kernel:
+    return with_choices(kernel, partial(apply_rule, kernel, rule))
 
 
 def _with_constants(kernel: Kernel, constant: tuple[bool, ...]) -> Kernel:
@@ -80,7 +85,7 @@ class ScheduleForCpu(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rule = partial(schedule_for_cpu, target=parse_target(self.target))
-        rewrite_kernels(op, partial(apply_rule, rule=rule), with_blocks=True)
+        rewrite_kernels(op, partial(_scheduled, rule=rule), with_blocks=True)
 
 
 @dataclass(frozen=True)
@@ -92,7 +97,7 @@ class ScheduleForGpu(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rule = partial(schedule_for_gpu, target=parse_target(self.target))
-        rewrite_kernels(op, partial(apply_rule, rule=rule), with_blocks=True)
+        rewrite_kernels(op, partial(_scheduled, rule=rule), with_blocks=True)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class Session(ABC):
 
     timeout: float | None = None
     """The seconds that one call may take, if that is to be less than the server allows."""
+    reconnect: "Callable[[], Session] | None" = None
+    """Opens a new session with the same server. Another process can be given it."""
 
     def __init__(self) -> None:
         self._uploading = threading.RLock()
@@ -209,6 +211,9 @@ def connect(
     roots = None if certificate is None else transport.read_certificate(certificate)
     session = _RemoteSession(Client(Connection(address, transport.token_bytes(token), roots)))
     session.timeout = seconds
+    session.reconnect = partial(
+        connect, host, port, token, timeout=timeout, certificate=certificate, insecure=insecure
+    )
     return session
 
 

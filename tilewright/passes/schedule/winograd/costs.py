@@ -1,12 +1,13 @@
 """Whether Winograd's algorithm pays for a convolution, and in what tiles."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from heapq import nsmallest
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
+from tilewright.passes.schedule.choices import ALGORITHM, Space
 from tilewright.passes.schedule.cpu_costs import MEMORY_BYTES, Problem, best_tiles
 from tilewright.passes.schedule.winograd.transforms import SIZES
 from tilewright.target import Target
@@ -89,15 +90,48 @@ def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
                 yield WinogradTiles(size, rows, columns, False)
 
 
+def _plain_cycles(layer: Layer, target: Target) -> float:
+    pixels, depth = layer.typical_tiles(1), 9 * layer.channels
+    direct = Problem(1, pixels, layer.filters, depth, "float32", 4 * pixels * layer.channels, True)
+    return _with_weights(best_tiles(direct, target)[0], depth * layer.filters)
+
+
 @lru_cache(maxsize=256)
 def choose_tiles(layer: Layer, target: Target) -> WinogradTiles | None:
     """None if the plain sum of products is about as fast."""
-    pixels, depth = layer.typical_tiles(1), 9 * layer.channels
-    direct = Problem(1, pixels, layer.filters, depth, "float32", 4 * pixels * layer.channels, True)
-    plain = _with_weights(best_tiles(direct, target)[0], depth * layer.filters)
+    plain, depth = _plain_cycles(layer, target), 9 * layer.channels
     cycles = partial(_cycles, layer, target=target)
     frugal = layer.typical_tiles(4) < _FEW_TILES and 4 * 4 * depth * layer.filters > _LARGE_WEIGHTS
     allowed = (tiles for tiles in candidates(layer, target) if tiles.size == 2 or not frugal)
     likely = nsmallest(_FINALISTS, allowed, key=partial(cycles, roughly=True))
     best = min(likely, key=cycles)
     return best if _cycles(layer, best, target) < _WORTHWHILE * plain else None
+
+
+@dataclass(frozen=True)
+class WinogradSpace(Space[WinogradTiles | None]):
+    name = ALGORITHM
+    kind = WinogradTiles
+    layer: Layer
+    target: Target
+
+    def default(self) -> WinogradTiles | None:
+        return choose_tiles(self.layer, self.target)
+
+    def allows(self, value: WinogradTiles | None) -> bool:
+        return value is None or value in candidates(self.layer, self.target)
+
+    def cost(self, value: WinogradTiles | None) -> float:
+        if value is None:
+            return _plain_cycles(self.layer, self.target)
+        return _cycles(self.layer, value, self.target)
+
+    def steps(self, value: WinogradTiles | None) -> Iterator[WinogradTiles | None]:
+        every = list(candidates(self.layer, self.target))
+        yield None
+        for size in SIZES:
+            yield min((x for x in every if x.size == size), key=self.cost)
+        if value:
+            yield replace(value, rows_first=not value.rows_first)
+            yield from (x for x in every if replace(x, rows=value.rows) == value)
+            yield from (x for x in every if replace(x, columns=value.columns) == value)

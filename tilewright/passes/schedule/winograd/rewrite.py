@@ -36,9 +36,10 @@ from tilewright.passes.schedule.algorithms import (
     point_of,
     transformed,
 )
+from tilewright.passes.schedule.choices import choose, replaces, with_choices
 from tilewright.passes.schedule.patterns import is_dense, match_contraction
 from tilewright.passes.schedule.stages import Stage
-from tilewright.passes.schedule.winograd.costs import Layer, choose_tiles
+from tilewright.passes.schedule.winograd.costs import Layer, WinogradSpace
 from tilewright.passes.schedule.winograd.loops import Writer
 from tilewright.passes.schedule.winograd.transforms import filter_matrix
 from tilewright.target import Target, parse_target
@@ -129,7 +130,8 @@ def _rewrite(
     conv = next(filter(None, map(match_convolution, blocks)), None)
     if conv is None or conv.weight.buffer not in kernel.params[:inputs]:
         return None
-    if (tiles := choose_tiles(conv.layer, target)) is None:
+    space = WinogradSpace(conv.layer, target)
+    if (tiles := with_choices(kernel, partial(choose, space), algorithm=True)) is None:
         return None
     transform = _weight_transform(conv, tiles.size)
     weights = replace(transform.params[-1], name="transformed", scope="constant")
@@ -148,7 +150,9 @@ def _rewrite(
 
     Writer(new.k, conv.layer, tiles, target.lanes("float32"), pixel, weights, finish).write()
     name = stem(kernel.name).replace("conv", "winograd", 1)
-    return tiles.size, kernel.params.index(conv.weight.buffer), transform, new.done(name, inputs)
+    made = new.done(name, inputs)
+    replaces(kernel, made.kernel)
+    return tiles.size, kernel.params.index(conv.weight.buffer), transform, made
 
 
 @dataclass(frozen=True)

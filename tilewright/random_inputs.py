@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilewright import dtypes
-from tilewright.cli.options import Shapes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.program import TensorInfo
 from tilewright.runtime.signature import check_shape
+
+Shapes = Mapping[str, Sequence[int | None]]
 
 _BATCH = 1
 _LENGTH = 32

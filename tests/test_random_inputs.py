@@ -3,7 +3,7 @@ import pytest
 
 import tilewright as tw
 from tilewright import dtypes
-from tilewright.cli.random_inputs import random_inputs
+from tilewright.random_inputs import random_inputs
 from tilewright.runtime.program import TensorInfo
 
 TEXT = [

@@ -1,0 +1,107 @@
+"""`tilewright tune`"""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import tilewright as tw
+from tilewright.cli import options, remote
+from tilewright.cli.feeds import choose_feeds
+from tilewright.cli.models import require_model
+from tilewright.cli.progress import measuring
+from tilewright.cli.report import Report, printable
+
+if TYPE_CHECKING:
+    from tilewright.tuning import TuningResult
+
+_LINE_SECONDS = 10
+
+
+def command(
+    model: options.Model,
+    log: Annotated[
+        Path,
+        typer.Option(
+            "--log", metavar="FILE", help="The log to append to and resume.", show_default=False
+        ),
+    ],
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long to take.")] = 300,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long one candidate may take.")
+    ] = 60,
+    inputs: options.Inputs = None,
+    target: options.Target = None,
+    opt_level: options.OptLevel = None,
+    input_shape: options.InputShapes = None,
+    dim: options.Dims = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster's nodes.")
+    ] = None,
+    address: remote.Address = None,
+    token: remote.Token = None,
+    certificate: remote.Certificate = None,
+    insecure: remote.Insecure = False,
+) -> None:
+    """Search for faster schedules by measuring them, and write them to a log."""
+    require_model(model)
+    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
+    with (
+        Report(as_json) as report,
+        remote.connected(address, token, certificate, insecure, report) as session,
+    ):
+        target = remote.target_on(session, target or "llvm")
+        with _progress() as show:
+            result = tw.tune(
+                model,
+                log,
+                budget,
+                target,
+                shapes,
+                3 if opt_level is None else opt_level,
+                inputs=lambda declared: choose_feeds(declared, inputs, shapes, dims, seed, report),
+                remote=session,
+                ray=ray,
+                timeout=timeout,
+                progress=show,
+            )
+        report.add(model=str(model), target=target, trials=result.trials, **asdict(result))
+        _describe(result, report)
+        report.wrote(log)
+
+
+@contextmanager
+def _progress() -> Generator[Callable[[float, str], None]]:
+    """A bar on a terminal. Elsewhere, since this takes minutes, a line now and then."""
+    with measuring("tuning") as bar:
+        due = 0.0
+
+        def show(done: float, text: str) -> None:
+            nonlocal due
+            bar(done, 1, text)
+            if not sys.stderr.isatty() and time.monotonic() >= due:
+                due = time.monotonic() + _LINE_SECONDS
+                print(f"{done:4.0%} {printable(text)}", file=sys.stderr, flush=True)
+
+        yield show
+
+
+def _describe(result: TuningResult, report: Report) -> None:
+    rows = [("kernel", "calls", "share", "trials", "time / default")]
+    for x in result.kernels:
+        share = "" if result.simulated else f"{x.share:.1%}"
+        rows.append(
+            (x.name, str(x.calls), share, str(x.trials), f"{x.ratio:.3f}" if x.ratio else "")
+        )
+    if result.kernels:
+        report.table("<>>>>", rows)
+    report.say(str(result))

@@ -1,0 +1,78 @@
+"""Finds a model's distinct kernels that have a choice, by watching it being compiled."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright.compiler import compile_model
+from tilewright.dialects import relax, tir
+from tilewright.dialects.attributes import located_at
+from tilewright.dialects.tir.convert import keeping_trees
+from tilewright.driver import collector_paused
+from tilewright.frontend import InputShapes
+from tilewright.passes.pipelines import default_pipeline
+from tilewright.passes.schedule.choices import ALGORITHM, Choices, digest
+from tilewright.runtime.artifact import Artifact
+from tilewright.target import Target
+from tilewright.tuning_log import Config
+
+
+@dataclass(frozen=True)
+class Task:
+    """A kernel as plain data, which a worker on any machine can build."""
+
+    key: str
+    name: str
+    text: str
+    inputs: int
+    """How many of its parameters are."""
+    symbols: tuple[str, ...]
+    calls: int
+    start: Config
+    """The choices that a candidate has to beat."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    artifact: Artifact
+    """Its calls name their task's key, in place of the model's nodes."""
+    tasks: tuple[Task, ...]
+    choices: Choices
+
+
+@collector_paused()
+def survey(
+    model: object,
+    target: Target,
+    shapes: InputShapes,
+    opt_level: int,
+    records: Mapping[str, Sequence[Config]],
+) -> Survey:
+    names = [step.name for step in default_pipeline(target, opt_level)]
+    scheduling = next(n for n, name in enumerate(names) if name.startswith("tir-schedule"))
+    choices, upcoming, calls = Choices(records), iter(range(len(names) + 1)), Counter[str]()
+    found: dict[str, tuple[tir.Kernel, int]] = {}
+
+    def watch(_: str, module: ModuleOp) -> None:
+        position = next(upcoming)
+        if position != scheduling and names[position : position + 1] != [f"tir-{ALGORITHM}"]:
+            return
+        kernels = relax.KernelTable(module)
+        for call in kernels.calls():
+            kernel = kernels.kernel_of(call)
+            found[digest(kernel)] = kernel, len(call.inputs)
+            if position == scheduling:
+                calls[choices.key(kernel)] += 1
+                call.location = located_at([choices.key(kernel)])
+
+    with keeping_trees(), choices.in_force():
+        artifact = compile_model(model, target, shapes, opt_level, after_pass=watch)
+
+    def task(key: str) -> Task:
+        kernel, inputs = found[key]
+        text = str(ModuleOp([tir.write_kernel(kernel)]))
+        return Task(key, kernel.name, text, inputs, kernel.symbols, calls[key], choices.config(key))
+
+    return Survey(artifact, tuple(task(key) for key in calls if key in choices.decisions), choices)

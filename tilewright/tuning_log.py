@@ -1,0 +1,169 @@
+"""The tuning log: JSON Lines that say which schedule choices were tried and which to apply.
+
+It lies below the compiler, because the compile cache needs its contents and nothing heavier.
+"""
+
+import json
+import math
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from time import time as now
+from typing import Any, Literal, TypeAlias, cast, get_args
+
+from tilewright.errors import Error
+from tilewright.runtime.files.paths import as_path
+from tilewright.target import Target
+
+VARIABLE = "TILEWRIGHT_TUNING_LOG"
+VERSION = 1
+_MARK = "tilewright_tuning"
+
+Config: TypeAlias = dict[str, Any]
+"""All of one kernel's choices, by name, as JSON."""
+Status: TypeAlias = Literal["timed", "checked", "failed", "kept", "dropped"]
+
+
+@dataclass(frozen=True)
+class Record:
+    kernel: str
+    """A digest of its structure."""
+    target: dict[str, Any]
+    choices: Config
+    status: Status
+    ratio: float | None = None
+    """Its time over the default's, measured side by side."""
+    seconds: float | None = None
+    name: str = ""
+    dims: dict[str, int] = field(default_factory=dict[str, int])
+    note: str = ""
+    time: float = field(default_factory=now)
+
+
+def identity(target: Target) -> dict[str, Any]:
+    """What a schedule depends on, however the target was spelled."""
+    if target.gpu:
+        return {"gpu": target.gpu, "cores": target.cores}
+    fields = {name: x for name, x in asdict(target).items() if name not in ("text", "jit", "gpu")}
+    return fields | {"features": ",".join(target.features)}
+
+
+def config_key(config: Config) -> str:
+    return json.dumps(config, sort_keys=True)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
+
+
+def _record(value: object) -> Record:
+    """Fields that it does not know are ignored, so that a version can gain some."""
+    fields = cast(dict[str, Any], value) if isinstance(value, dict) else {}
+    if _MARK not in fields:
+        raise ValueError("it is no record")
+    if fields[_MARK] != VERSION:
+        raise ValueError(f"it has version {fields[_MARK]!r}, not {VERSION}")
+    ratio = fields.get("ratio")
+    sound = {
+        "kernel": isinstance(fields.get("kernel"), str),
+        "target": isinstance(fields.get("target"), dict),
+        "choices": isinstance(fields.get("choices"), dict),
+        "status": fields.get("status") in get_args(Status),
+        "ratio": _is_number(ratio) or (not ratio and fields.get("status") not in ("timed", "kept")),
+        "time": _is_number(fields.get("time")),
+    }
+    for name in (name for name in sound if not sound[name]):
+        raise ValueError(f"its {name!r} is missing or invalid")
+    return Record(**{name: fields[name] for name in Record.__annotations__ if name in fields})
+
+
+def _pieces(line: str) -> Iterator[str]:
+    """Concatenating a log that lacks its last newline puts two records on one line."""
+    start = f'{{"{_MARK}"'
+    first, *others = line.replace("\ufeff", "").replace("\0", "").split(start)
+    return filter(None, (piece.strip() for piece in (first, *(start + x for x in others))))
+
+
+def read(path: Path) -> list[Record]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise Error(
+            f"cannot read the tuning log {path}: {error.strerror}; `tilewright tune` writes one"
+        ) from None
+    text = data.decode("utf-8-sig", "replace")
+    if text.lstrip()[:1] not in ("", "{") and f'"{_MARK}"' not in text:
+        raise Error(f"{path} is not a tuning log, which is JSON Lines in UTF-8; name another file")
+    records: list[Record] = []
+    problems: list[str] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        for piece in _pieces(line):
+            try:
+                records.append(_record(json.loads(piece)))
+            except (json.JSONDecodeError, RecursionError):
+                # A writer that was killed leaves the start of a record.
+                if not piece.startswith(f'{{"{_MARK}"'[: len(piece)]):
+                    problems.append(f"line {number}: it is not JSON")
+            except ValueError as error:
+                problems.append(f"line {number}: {error}")
+    if problems and not records and f'"{_MARK}"' not in text:
+        raise Error(f"{path} is not a tuning log ({problems[0]}); name another file")
+    if problems:
+        more = f", and {len(problems) - 1} more" if problems[1:] else ""
+        warn(f"skipped part of the tuning log {path}: {problems[0]}{more}")
+    return records
+
+
+def append(path: Path, records: Iterable[Record]) -> None:
+    """In one write, so that several processes can share a log."""
+    text = "".join(json.dumps({_MARK: VERSION} | asdict(record)) + "\n" for record in records)
+    try:
+        with path.open("a+b", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            torn = bool(text) and size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            file.write(b"\n" * torn + text.encode())
+    except OSError as error:
+        raise Error(
+            f"cannot write the tuning log {path}: {error.strerror}; name another file"
+        ) from None
+
+
+def winners(records: Iterable[Record], target: Target) -> dict[str, list[Config]]:
+    """For each kernel, the choices whose latest verdict is to keep them, the fastest first."""
+    machine = identity(target)
+    verdicts = (x for x in records if x.status in ("kept", "dropped") and x.target == machine)
+    latest = {(x.kernel, config_key(x.choices)): x for x in sorted(verdicts, key=lambda x: x.time)}
+    ranked: dict[str, list[Config]] = {}
+    for key, record in sorted(latest.items(), key=lambda item: (item[1].ratio or 0, item[0])):
+        if record.status == "kept":
+            ranked.setdefault(key[0], []).append(record.choices)
+    return ranked
+
+
+def named(log: str | os.PathLike[str] | None) -> Path | None:
+    """The log that an argument stands for: `None` is the environment's, and `""` is none."""
+    chosen = os.environ.get(VARIABLE, "").strip() if log is None else log
+    return None if isinstance(chosen, str) and not chosen else as_path(chosen)
+
+
+def to_apply(log: str | os.PathLike[str] | None, target: Target) -> dict[str, list[Config]]:
+    if (path := named(log)) is None:
+        return {}
+    try:
+        records = read(path)
+    except Error as error:
+        raise Error(f"{error}. {VARIABLE} names it" if log is None else str(error)) from None
+    machine = identity(target)
+    if records and all(record.target != machine for record in records):
+        other = records[-1].target
+        differences = (
+            f"{x} {other.get(x)}, not {y}" for x, y in machine.items() if other.get(x) != y
+        )
+        warn(f"the tuning log {path} is for another target, with {'; '.join(differences)}")
+    return winners(records, target)
