@@ -27,7 +27,7 @@ def _tables(n: Node, total: int) -> list[Array]:
             n.fail("ngram_counts does not suit pool_int64s and ngram_indexes")
         if count and length in wanted:
             table = np.column_stack(
-                [pool[start:end].reshape(count, length), seen + np.arange(count)]
+                [pool[start:end].reshape(count, length), np.arange(total)[seen:][:count]]
             )
             tables.append(table[np.lexsort(table.T[::-1])])
         seen += count

@@ -57,8 +57,11 @@ def _draws(
     return n.reshape(n.compute([sym.product(shape)], dtype, drawn, _key(n)), shape)
 
 
-def _units(n: Node, shape: Sequence[Dim], dtype: str) -> Value:
-    return _draws(n, shape, dtype, lambda unit: unit)
+def _uniform(n: Node, shape: Sequence[Dim], dtype: str, low: float = 0, high: float = 1) -> Value:
+    def scaled(unit: Expr) -> Expr:
+        return unit * (high - low) + low
+
+    return _draws(n, shape, dtype, scaled)
 
 
 def _result_dtype(n: Node, default: str) -> str:
@@ -70,8 +73,7 @@ def _distributed(n: Node, shape: Sequence[Dim], default: str) -> Value:
     if (dtype := _result_dtype(n, default)) not in dtypes.FLOATS:
         n.fail(f"its result must hold floats, not {dtype}; set the attribute 'dtype'")
     if "Uniform" in n.proto.op_type:
-        low, high = n.attr("low", 0.0), n.attr("high", 1.0)
-        return _draws(n, shape, dtype, lambda unit: unit * (high - low) + low)
+        return _uniform(n, shape, dtype, n.attr("low", 0.0), n.attr("high", 1.0))
 
     def box_muller(u: Expr, v: Expr) -> Expr:
         radius = expr.apply("sqrt", expr.apply("log", 1 - u) * -2)
@@ -92,7 +94,7 @@ def random_like(n: Node, x: Value) -> Value:
 
 @operator("Bernoulli")
 def bernoulli(n: Node, p: Value) -> Value:
-    units = _units(n, shape_of(p), expr.compute_dtype(float_dtype(n, p, "the input")))
+    units = _uniform(n, shape_of(p), expr.compute_dtype(float_dtype(n, p, "the input")))
     return n.cast(n.apply("lt", units, n.widen(p)), _result_dtype(n, dtype_of(p)))
 
 
@@ -127,7 +129,7 @@ def multinomial(n: Node, logits: Value) -> Value:
 
     shares, units = (
         n.emit(relax.SoftmaxOp, n.widen(logits), axis=1),
-        _units(n, (batch, samples), "float64"),
+        _uniform(n, (batch, samples), "float64"),
     )
     return n.kernel([Tensor((batch, samples), dtype)], define, shares, units)[0]
 
@@ -144,6 +146,6 @@ def dropout(
     ratio = n.apply("where", one_number(n, training, "bool", "training_mode"), ratio, 0)
     valid = n.apply("and", n.apply("le", 0, ratio), n.apply("lt", ratio, 1))
     n.check(n.dim(valid, ""), "the ratio must be at least 0 and less than 1")
-    kept = n.apply("le", ratio, _units(n, shape_of(x), dtype))
+    kept = n.apply("le", ratio, _uniform(n, shape_of(x), dtype))
     factors = n.apply("div", n.cast(kept, dtype), n.apply("sub", 1, ratio))
     return [n.cast(n.apply("mul", n.widen(x), factors), dtype_of(x)), kept]
