@@ -18,7 +18,9 @@ from tilewright.dtypes import Array
 
 # Without FMA and F16C the same formulas round differently, and conversions take another path.
 TARGETS = ["llvm", *["llvm -mcpu=x86-64"] * (platform.machine() == "x86_64")]
-SPECIAL = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 88.72, 88.73, -87.3, 3.9, 8.7], np.float32)
+SPECIAL = np.array(
+    [0.0, -0.0, np.inf, -np.inf, np.nan, 88.72, 88.73, -87.3, 3.9, 8.7, -1], np.float32
+)
 FLUSHED = 2e-38
 """Results below this may be 0, so their error is absolute."""
 
@@ -37,6 +39,10 @@ FUNCTIONS: dict[str, tuple[Callable[[Array], Array], float]] = {
     "erf": (_erf, 5e-7),
     "tanh": (np.tanh, 5e-7),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 3e-7),
+    "log": (np.log, 3e-7),
+    "log1p": (np.log1p, 4e-7),
+    "sin": (np.sin, 3e-7),
+    "cos": (np.cos, 3e-7),
 }
 
 

@@ -6,7 +6,7 @@ the error of each function over the whole range of float32.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from tilewright.dialects.tir import Apply, Expr, expr
 from tilewright.dialects.tir.expr import apply, bitcast, cast, clamp, select
@@ -24,6 +24,9 @@ _TANH = (
 )
 # ln(2) in two parts. The first has so few bits that its multiples are exact.
 _LN2 = (355 / 512, math.log(2) - 355 / 512)
+# Likewise for float64. The second part includes what `math.pi` itself lacks.
+_PI = (3373259426 / 2**30, math.pi - 3373259426 / 2**30 + math.sin(math.pi))
+SINE_REACH = 2.0**17
 
 
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -52,6 +55,42 @@ def _odd_ratio(x: Expr, limit: float, fit: tuple[Sequence[float], Sequence[float
     square = x * x
     ratio = clamp(x * _polynomial(square, fit[0]) / _polynomial(square, fit[1]), -1, 1)
     return select(square >= limit * limit, clamp(x, -1, 1), ratio)
+
+
+def _log(x: Expr) -> Expr:
+    """`n * ln(2) + 2 * atanh(s)`, where `x` is `2 ** n * (1 + s) / (1 - s)` for a small `s`."""
+    subnormal, root = x < 2.0**-126, 0x3F3504F3  # The bits of the square root of a half.
+    bits = bitcast(select(subnormal, x * 2.0**23, x), "int32") - root
+    n = cast(apply("shr", bits, 23), "float32") - select(subnormal, expr.const(23, "float32"), 0)
+    m = bitcast((bits & 0x7FFFFF) + root, "float32")
+    s = (m - 1) / (m + 1)
+    rest = apply("fma", s * s * s, _polynomial(s * s, [2 / k for k in (3, 5, 7, 9)]), n * _LN2[1])
+    y = apply("fma", n, _LN2[0], s + s + rest)
+    beyond = select(apply("eq", x, 0), -math.inf, select(x < 0, math.nan, x))
+    return select((x > 0) & (x < math.inf), y, beyond)
+
+
+def _log1p(x: Expr) -> Expr:
+    """The logarithm of the rounded sum, put right by what the rounding lost."""
+    rounded = 1 + x
+    y = _log(rounded)
+    corrected = select((x > -1) & (x < 1), y + (x - (rounded - 1)) / rounded, y)
+    return select(apply("eq", rounded, 1), x, corrected)
+
+
+def _sine(op: str, x: Expr) -> Expr:
+    """The distance to the nearest zero is taken in float64, where it does not cancel.
+
+    That holds up to `SINE_REACH`. The result keeps `x` beside it, for the backend to go beyond.
+    """
+    wide, rounder, shift = cast(x, "float64"), 1.5 * 2**23, 0.5 * (op == "cos")
+    shifted = (x * (1 / math.pi) + shift if shift else x * (1 / math.pi)) + rounder
+    turns = cast(shifted - rounder - shift, "float64")
+    r = cast(wide - turns * _PI[0] - turns * _PI[1], "float32")
+    taylor = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+    sign = apply("shl", bitcast(shifted, "int32"), 31)
+    near = bitcast(r * _polynomial(r * r, taylor), "int32")
+    return Apply(op, "float32", (x, bitcast(apply("xor", near, sign), "float32")))
 
 
 def _bits(x: Expr) -> Expr:
@@ -87,6 +126,9 @@ def _to_float16(x: Expr) -> Expr:
 
 _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "exp": _exp,
+    "log": _log,
+    "log1p": _log1p,
+    **{op: partial(_sine, op) for op in ("sin", "cos")},
     "erf": lambda x: _odd_ratio(x, 3.9, _ERF),
     "tanh": lambda x: _odd_ratio(x, 8.7, _TANH),
 }

@@ -6,6 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from tilewright import dtypes
+from tilewright.backends.llvm.approximations import SINE_REACH
 from tilewright.backends.llvm.types import (
     I1,
     I32,
@@ -90,6 +91,19 @@ def _library_call(b: Builder, op: str, dtype: str, args: Sequence[ir.Value]) -> 
     return result
 
 
+def _near_or_far(b: Builder, op: str, x: ir.Value, near: ir.Value) -> ir.Value:
+    """A sine's polynomial, but for the lanes beyond its reach, which call the C library."""
+    far = b.fcmp_ordered(">", intrinsic(b, "fabs", x), constant(SINE_REACH, "float32", lanes_of(x)))
+    needed = intrinsic(b, "vector.reduce.or", far, result=I1) if lanes_of(x) else far
+    before = b.block
+    with b.if_then(needed, likely=False):
+        exact, end = b.select(far, _library_call(b, op, "float32", [x]), near), b.block
+    result = b.phi(type_of(x))
+    result.add_incoming(near, before)
+    result.add_incoming(exact, end)
+    return result
+
+
 def _float(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
     op, x, y = node.op, args[0], args[-1]
     if op in ("add", "sub", "mul", "div", "rem"):
@@ -104,6 +118,8 @@ def _float(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
         return best if any(known) else b.select(b.fcmp_unordered("uno", y, y), y, best)
     if op == "neg":
         return b.fneg(x)
+    if op in ("sin", "cos") and len(args) == 2:
+        return _near_or_far(b, op, x, y)
     if op in _INTRINSICS:
         return intrinsic(b, _INTRINSICS[op], *args)
     return _library_call(b, op, node.dtype, args)
