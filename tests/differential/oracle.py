@@ -76,6 +76,16 @@ def _keeping_nan(run: Evaluate, node: onnx.NodeProto) -> Evaluate:
     return evaluate
 
 
+def _with_nan_of(narrow: Evaluate, run: Evaluate) -> Evaluate:
+    """In float64, ONNX Runtime's log-probabilities beside a NaN are numbers, and positive ones."""
+
+    def evaluate(feed: Mapping[str, Array]) -> list[Array]:
+        (mask,) = narrow({name: x.astype("float32") for name, x in feed.items()})
+        return [np.where(np.isnan(mask), np.nan, run(feed)[0])]
+
+    return evaluate
+
+
 def evaluator(node: onnx.NodeProto, example: Mapping[str, Array], opset: int) -> Evaluate:
     """ONNX Runtime has few bfloat16 kernels, so its float32 ones run, and the result is rounded."""
     try:
@@ -99,4 +109,7 @@ def evaluator(node: onnx.NodeProto, example: Mapping[str, Array], opset: int) ->
             for x, kind in zip(results, types, strict=True)
         ]
 
+    if node.op_type == "LogSoftmax" and types[0] == TensorProto.DOUBLE:
+        narrow = {name: x.astype("float32") for name, x in example.items()}
+        return _with_nan_of(evaluator(node, narrow, opset), run)
     return _keeping_nan(run, node) if node.op_type in _EXTREMA else run

@@ -1,6 +1,7 @@
 """Shrunk forms of random graphs that once failed."""
 
 import numpy as np
+import pytest
 
 from tests.frontend.graphs import Graph, f32, i64
 
@@ -30,3 +31,12 @@ def test_a_concatenation_is_joined_in_place_a_second_time():
         g = Graph(x=(96, 96), y=(96, 96))
         g("Concat", g(op, "x"), g("Neg", "y"), axis=1)
         g.check()
+
+
+@pytest.mark.slow
+def test_indices_of_hundreds_of_terms():
+    """Strides are products of the padded sizes, which are sums."""
+    g = Graph(x=(2, 3, 2, 3, 2), pads=i64(0, 1, -1, 0, 2, 1, 0, 0, -1, 1), y=tuple("abcdefghi"))
+    g("Neg", g("Pad", "x", "pads"))
+    g("Pad", "y", i64(*[1] * 9, *[0] * 9))
+    g.check(g.feed(**dict(zip("abcdefghi", [1, 2] * 5))))

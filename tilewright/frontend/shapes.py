@@ -258,6 +258,8 @@ def pad(
         n.check(sym.at_least(dim, 0), "the pads ", amounts, " crop more than there is of ", own)
     if (mode := n.choice("mode", "constant", "reflect", "edge", "wrap")) == "constant":
         value = n.reshape(fill, ()) if fill else n.scalar(n.attr("value", 0), dtype_of(x))
+        # Sizes from data get names, or the result's strides would be products of sums.
+        after = [n.size(total) - a - dim for total, a, dim in zip(shape, before, own, strict=True)]
         return n.emit(relax.PadOp, x, value, before=before, after=after)
 
     # What is cropped is gone before the rest is repeated.

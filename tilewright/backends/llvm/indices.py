@@ -24,6 +24,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 
 _NO_WRAP = ("nsw",)
+_LONG_SUM = 32
 
 
 @dataclass
@@ -106,9 +107,12 @@ class Indices:
         def depth(atom: sym.Atom) -> int:
             return self._depth(atom.variables)
 
-        last = max(e.terms, key=lambda monomial: (max(map(depth, monomial), default=-1), monomial))
-        if len(e.terms) > 1:
-            term = sym.from_terms({last: e.terms[last]})
+        order = sorted(e.terms, key=lambda m: (max(map(depth, m), default=-1), m))
+        last = order[-1]
+        if len(order) > 1:
+            # A long sum is halved, since a term at a time would exhaust Python's stack.
+            tail = order[len(order) // 2 :] if len(order) > _LONG_SUM else [last]
+            term = sym.from_terms({m: e.terms[m] for m in tail})
             return b.add(self.scalar(e - term), self.scalar(term), flags=_NO_WRAP)
         *rest, atom = sorted(last, key=depth)
         factor = sym.from_terms({tuple(sorted(rest)): e.terms[last]})
