@@ -1,5 +1,6 @@
 """The way from a model to an artifact: import, the target's pipeline, the backend."""
 
+import errno
 import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -101,6 +102,20 @@ def run_passes(
     return module
 
 
+@contextmanager
+def _memory_errors() -> Generator[None]:
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.ENOMEM:
+            raise
+        raise Error(
+            f"there is not enough memory to compile the model ({error}); it can take twice the "
+            "size of the weights"
+        ) from None
+
+
+@_memory_errors()
 def compile_model(
     model: object,
     target: Target,

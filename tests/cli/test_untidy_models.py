@@ -138,6 +138,15 @@ def test_a_model_from_a_pipe(tmp_path):
     writer.join()
 
 
+def test_names_in_a_function_that_are_not_utf8():
+    model = make_model([node("Neg", "x", "y")], {"x": (1,)})
+    body = helper.make_function("", "Outer", ["x~"], ["x~"], [], model.opset_import)
+    model.functions.append(body)
+    model.graph.node[0].op_type = "Outer"
+    lib = tw.compile(model.SerializeToString().replace(b"~", b"\xe9"))
+    assert lib.run({"x": [2.0]})[0].tolist() == [2]
+
+
 def test_names_that_are_not_utf8(runs):
     nodes = [node("MatMul", "x~ w~", "h~"), node("Add", "h~ b", "s"), node("Relu", "s", "y~")]
     weights = {"w~": np.zeros_like(W), "b": np.zeros_like(B)}

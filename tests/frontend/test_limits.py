@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import tilewright as tw
 from benchmarks.long_graphs import FEED_SHAPE, FORMS
@@ -130,6 +130,35 @@ def test_a_concat_of_more_parts_than_a_kernel_takes():
     g = Graph(x=(2, "n"), y=(2, 1))
     g("Concat", *["x", "y", "x", "x"] * 33, axis=1)
     check(g.model(), g.feed(n=3), opt_levels=[3])
+
+
+def test_a_host_program_too_long_to_optimize():
+    g = Graph(x=("n", 2))
+    for _ in range(150):
+        g("Add", g("Concat", "x", "x", axis=0), normal(2, seed=len(g.nodes)))
+    lib = g.compile()
+    assert "optnone" in lib.get_source()
+    for feed in (g.feed(n=0), g.feed(n=3)):
+        assert_close(lib.run(feed), reference(g.model(), feed))
+
+
+def test_a_vector_too_long_for_llvm():
+    text = """tir.func @copy(%x: !tir.buffer<[n], f32>, %y: !tir.buffer<[n], f32>) {
+      tir.for %lane < min(n, 70000) vectorized(70000) {
+        %v = tir.load %x[%lane]
+        tir.store %v, %y[%lane]
+      }
+    }"""
+    with pytest.raises(tw.Error, match="more than 1024 lanes"):
+        tw.build(text)
+
+
+def test_a_compile_that_runs_out_of_memory():
+    model = make_model([node("Add", "x w", "y")], {"x": (1,)})
+    parts = numpy_helper.from_array(f32(1), "w"), numpy_helper.from_array(i64(0))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [1 << 48]))
+    with pytest.raises(tw.Error, match="not enough memory to compile"):
+        tw.compile(model)
 
 
 @pytest.mark.parametrize("form", FORMS)

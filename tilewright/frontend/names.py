@@ -17,6 +17,8 @@ def _has_bytes(graph: onnx.GraphProto | onnx.FunctionProto) -> bool:
     if isinstance(graph, onnx.GraphProto):
         names += [x.name for x in (*graph.input, *graph.output, *graph.initializer)]
         names += [dim.dim_param for x in graph.input for dim in x.type.tensor_type.shape.dim]
+    else:
+        names += [graph.name, graph.domain, *graph.input, *graph.output]
     for node in graph.node:
         names += [node.name, node.op_type, node.domain, *node.input, *node.output]
         names += [attribute.name for attribute in node.attribute]

@@ -19,6 +19,8 @@ _CALL_TYPE = ir.LiteralStructType([t.POINTER, t.POINTER, t.I64, t.I64])
 _TENSOR_WORDS, _STORAGE_WORDS = 3, 2
 _DATA, _SHAPE, _CAPACITY = range(3)
 _LARGEST = (1 << 63) - 1
+# LLVM's optimizations take time that is quadratic in a function's length, and gain little here.
+_LONGEST_OPTIMIZED = 4000
 
 
 class _Emitter:
@@ -265,3 +267,6 @@ def emit_host(module: ir.Module, program: p.Program, kernels: Sequence[ir.Functi
             emitter.block((*function.prologue, *(body or ())))
             emitter.b.ret(ir.Constant(t.I32, 0))
             emitter.entry.branch(emitter.start)
+            native = emitter.start.parent
+            if sum(len(block.instructions) for block in native.blocks) > _LONGEST_OPTIMIZED:
+                native.attributes.update(("noinline", "optnone"))

@@ -26,6 +26,8 @@ from tilewright.dialects.tir.stmt import (
 
 # Every turn of an unrolled loop is emitted, so a long one would stall the compiler.
 _UNROLLED = 1024
+# LLVM stalls on vectors that are much longer, and aborts on the longest.
+_LANES = 1024
 
 
 def verify_function(func: ops.FuncOp) -> None:
@@ -141,6 +143,8 @@ def _check_parallel(loop: For) -> None:
 
 
 def _check_vectorized(loop: For, ranges: Ranges) -> None:
+    if loop.lanes > _LANES:
+        raise VerifyException(f"loop {loop.name} has more than {_LANES} lanes; split it")
     if loop.lanes < 1 or not sym.nonnegative(loop.lanes - loop.extent, ranges):
         raise VerifyException(f"loop {loop.name} may be longer than its {loop.lanes} lanes")
     stores = [stmt for stmt in loop.body if isinstance(stmt, Store)]
