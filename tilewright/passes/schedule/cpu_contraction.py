@@ -32,6 +32,9 @@ _LIGHT_EPILOGUE = 12
 # So does one after a deeper reduction than this, beside which unrolling saves nothing.
 _SHALLOW = 512
 _CACHE_LINE = 64
+# Steps of a reduction in one turn of its loop, for a kernel of so many products that the longer
+# code is worth compiling. A core that is shared with another thread gains the most from it.
+_UNROLL, _HEAVY = 4, 1 << 27
 # Bytes between elements beyond which they share few cache sets, and no prefetcher follows them.
 _FAR = 2048
 
@@ -108,25 +111,37 @@ def _block_reduction(
         extent = _size(s, [stage.axis(outer[-1].axis)])
         if isinstance(extent, sym.Sym) or extent > depth:
             even = depth if isinstance(extent, sym.Sym) else -(-extent // -(-extent // depth))
-            outer[-1], within = s.split(outer[-1], even)
+            outer[-1], within = s.split(outer[-1], even + -even % _UNROLL)
             return outer, [within, *inner]
         inner.insert(0, outer.pop())
         depth //= max(extent, 1)
     return outer, inner
 
 
-def _prefetch_next_block(
-    s: Schedule,
+def _unroll_reduction(s: Schedule, stage: Stage, loop: Loop, problem: Problem) -> Loop:
+    """Returns the innermost reduction loop that is left."""
+    work = problem.batch * problem.rows * problem.columns * problem.depth
+    heavy = sym.bounds(work * sym.product(s.ranges.values()), s.ranges)[1] >= _HEAVY
+    whole = Span.whole(stage.axis(loop.axis).extent, s.ranges).remainders(_UNROLL) == set()
+    # LLVM reorders unrolled integer sums, until they no longer fit in the registers.
+    if heavy and whole and problem.dtype in dtypes.FLOATS:
+        loop, steps = s.split(loop, _UNROLL)
+        s.unroll(steps)
+    return loop
+
+
+def _next_block(
     stage: Stage,
     packed: Stage,
     inner: Sequence[Loop],
     tiles: Tiles,
     row: Dim,
     rows: Dim,
-) -> None:
+) -> tuple[Dim, Dim]:
     """While the tiles of rows pass over one block of a panel, fetch the next block by shares.
 
     A block's first pass would otherwise wait for memory, while the rest leave memory idle.
+    Returns where a step's share starts, and its length.
     """
     loops = [loop for loop in stage.loops if loop.reduces]
     sizes = {loop.axis: loop.step for loop in loops if loop not in inner}
@@ -144,7 +159,7 @@ def _prefetch_next_block(
     passes = sym.maximum(sym.ceildiv(rows, tiles.rows), 1)
     share = sym.minimum(sym.ceildiv(width, passes), _CACHE_LINE // packed.buffer.itemsize)
     ahead = ((row // tiles.rows) * steps + within) * share
-    s.prefetch(inner[-1], packed.buffer, here + (steps - within) * width + ahead)
+    return here + (steps - within) * width + ahead, share
 
 
 def schedule_contraction(
@@ -221,15 +236,16 @@ def schedule_contraction(
         shallow = sym.estimate(problem.depth) <= _SHALLOW
         if shallow and arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:
             s.unroll(out_rows[1])
-    if packed and rows and inner and tiles.prefetch:
-        block = tiles.block * tiles.rows
-        _prefetch_next_block(
-            s,
-            stage,
-            packed,
-            inner,
-            tiles,
-            sym.var(rows[0].axis) % block,
-            sym.minimum(problem.rows, block),
-        )
+    if not rows or not inner:
+        return packed
+    block = tiles.block * tiles.rows
+    place = sym.var(rows[0].axis) % max(block, 1), sym.minimum(problem.rows, block)
+    ahead = packed and tiles.prefetch and _next_block(stage, packed, inner, tiles, *place)
+    loop = _unroll_reduction(s, stage, inner[-1], problem)
+    if packed and ahead:
+        (start, share), line = ahead, _CACHE_LINE // packed.buffer.itemsize
+        # With an open number of rows, two lines in a turn serve all but the fewest.
+        count = sym.ceildiv(share * loop.step, line) if isinstance(share, int) else loop.step // 2
+        for n in range(count := max(sym.constant_term(count), 1)):
+            s.prefetch(loop, packed.buffer, start + share * (n * loop.step // count))
     return packed
