@@ -16,6 +16,10 @@ PYTHON_H = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('inc
 CAN_BUILD_PYCUDA := $(and $(shell command -v g++),$(wildcard $(PYTHON_H)))
 TEST_NEEDS := $(VENV)/.has-test $(VENV)/.has-rpc $(VENV)/.has-nvrtc $(if $(CAN_BUILD_PYCUDA),$(VENV)/.has-cuda)
 
+# The package is also tested on the newest Python that it claims. micromamba can supply that one.
+NEWEST := 3.15
+NEEDS_NEWEST := $(if $(shell command -v python$(NEWEST)),,$(if $(shell command -v micromamba),$(VENV)/newest))
+
 .PHONY: demo test test-slow test-all test-gpu cuda-sim lint bench
 
 # make demo [MODEL=x.onnx]
@@ -26,8 +30,8 @@ test: $(TEST_NEEDS)
 	$(BIN)/pytest -m "not slow" --numprocesses auto
 	$(BIN)/lit --succinct --verbose lit_tests
 
-test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-browser $(VENV)/.has-examples $(VENV)/.has-ray
-	$(BIN)/pytest -m slow
+test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-browser $(VENV)/.has-examples $(VENV)/.has-ray $(NEEDS_NEWEST)
+	PATH="$$PATH:$(abspath $(VENV))/newest/bin" $(BIN)/pytest -m slow
 
 test-all: test test-slow
 
@@ -52,6 +56,9 @@ bench: $(VENV)/.has-bench $(VENV)/.has-rpc
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/newest: | $(BIN)/python
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge python=$(NEWEST)
 
 $(VENV)/.has-base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .

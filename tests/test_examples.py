@@ -73,3 +73,22 @@ def test_generate_text(tmp_path: Path) -> None:
     want = list(islice(example.greedy(lambda feeds: session.run(None, feeds), prompt), 32))
     assert output.strip() == tokenizer.decode(want).strip()
     assert "City of Light" in output
+
+
+@pytest.mark.slow
+def test_pytorch_resnet(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys) -> None:
+    transformers = require_module("transformers")
+    transformers.set_seed(0)
+    config = transformers.ResNetConfig(
+        embedding_size=8, hidden_sizes=[16], depths=[1], layer_type="basic", num_labels=10
+    )
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path)
+    arguments = [f"--model={tmp_path}", f"--folder={tmp_path}", "--budget=1"]
+    monkeypatch.setattr(sys, "argv", ["pytorch_resnet.py", *arguments])
+
+    load("pytorch_resnet.py").main()
+
+    output = capsys.readouterr().out
+    assert re.search(r"[1-9]\d* weights are detached", output)
+    assert float(re.findall(r"relative error of (\S+)", output)[0]) < 1e-4
+    assert (tmp_path / "tuning.jsonl").read_text()

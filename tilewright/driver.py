@@ -17,6 +17,7 @@ from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.module import Module
 from tilewright.target import parse_target
+from tilewright.torch_export import ExportedProgram, onnx_if_pytorch
 from tilewright.tuning_log import Config, to_apply, warn
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def read_if_ir(model: Any) -> Any:
 
 
 def compile(
-    model: str | os.PathLike[str] | bytes | ModelProto | ModuleOp,
+    model: str | os.PathLike[str] | bytes | ModelProto | ModuleOp | ExportedProgram,
     target: str = "llvm",
     input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     opt_level: int = 3,
@@ -107,7 +108,7 @@ def compile(
     pipeline: Pipeline | None = None,
     after_pass: AfterPass | None = None,
 ) -> Module:
-    """Compile an ONNX model, or IR as an xDSL module or a `.mlir` file.
+    """Compile an ONNX model, a `torch.export` program, or IR as an xDSL module or a `.mlir` file.
 
     `input_shapes` fixes dimensions. There, a name ties dimensions together and `None` leaves one
     open on its own. `opt_level` goes from 0, with no graph optimization, to 3.
@@ -119,7 +120,7 @@ def compile(
     opt_level = checked_level(opt_level)
     if after_pass is not None and not callable(cast(object, after_pass)):
         raise Error(f"after_pass must be a function of a name and a module, not {after_pass!r}")
-    model = read_if_ir(model)
+    model = onnx_if_pytorch(read_if_ir(model))
     machine, shapes = parse_target(str(target)), checked_shapes(input_shapes)
     keep_params_as_input = flag(keep_params_as_input, "keep_params_as_input")
     records = to_apply(tuning_log, machine)

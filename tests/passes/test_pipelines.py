@@ -10,6 +10,7 @@ import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
 from tests.passes.ir import stages, text_of
 from tests.passes.networks import residual_network, transformer_block
+from tests.passes.pass_table import PAGE, current_page
 from tilewright.compiler import parse_module
 from tilewright.dialects import relax
 from tilewright.dtypes import Array
@@ -51,10 +52,12 @@ def test_a_weight_of_the_wrong_shape_is_refused() -> None:
         relax.attach_weights(parsed, {"größe\\重み": normal(7, 5)})
 
 
-def test_every_pass_has_a_lit_test_and_is_documented() -> None:
+def test_every_pass_has_a_lit_test() -> None:
     root = Path(__file__).parents[2]
     tests = "\n".join(path.read_text() for path in (root / "lit_tests").rglob("*.mlir"))
     tested = set(re.findall(r"[\w-]+", " ".join(re.findall(r"RUN: tilewright-opt .*", tests))))
-    documented = set(re.findall(r"[\w-]+", (root / "docs" / "dialects.md").read_text()))
     assert PASSES.keys() - tested == set()
-    assert PASSES.keys() - documented == set()
+
+
+def test_the_page_of_passes_is_current() -> None:
+    assert PAGE.read_text() == current_page(), "run python -m tests.passes.pass_table"

@@ -1,21 +1,16 @@
 """ONNX Runtime, as a second opinion. Nothing that Tilewright compiles depends on it."""
 
-import importlib
 from collections.abc import Mapping
 from typing import Any
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.extras import import_extra
 from tilewright.frontend.loading import Source
 
 
 def onnx_runtime() -> Any:
-    try:
-        return importlib.import_module("onnxruntime")
-    except ImportError:
-        raise Error(
-            "checking a model needs ONNX Runtime; install it with pip install 'tilewright[check]'"
-        ) from None
+    return import_extra("onnxruntime", "check", "checking a model needs ONNX Runtime")
 
 
 def reference_outputs(source: Source, feeds: Mapping[str, Array]) -> dict[str, object]:

@@ -168,8 +168,8 @@ def load(model: Model | Source) -> Source:
             raise Error(f"cannot read the model {label}: {error.strerror}") from error
     else:
         raise Error(
-            "a model is a path, bytes, an onnx.ModelProto or an xDSL module, "
-            f"not {type(model).__name__}"
+            "a model is a path, bytes, an onnx.ModelProto, a torch.export program "
+            f"or an xDSL module, not {type(model).__name__}"
         )
     if not source.model.graph.output:
         raise Error(f"{label} is empty or truncated: it has no graph with outputs")

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tilewright.errors import Error
+from tilewright.extras import import_extra
 from tilewright.target import parse_target
 from tilewright.tuning.bench import Setup
 from tilewright.tuning.crew import Failure, Job, LocalWorker
@@ -90,10 +91,7 @@ def _mismatch(node: _Node, wanted: dict[str, Any]) -> str:
 @contextmanager
 def ray_workers(address: str, setup: Setup) -> Generator[list[_Node]]:
     """A connection that this process already has is used, and left open."""
-    try:
-        ray: Any = importlib.import_module("ray")
-    except ImportError:
-        raise Error("tuning on a cluster needs Ray: pip install 'tilewright[ray]'") from None
+    ray = import_extra("ray", "ray", "tuning on a cluster needs Ray")
     target = parse_target(setup.target)
     with ExitStack() as stack:
         if not ray.is_initialized():

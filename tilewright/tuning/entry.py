@@ -20,6 +20,7 @@ from tilewright.runtime.module import Module
 from tilewright.runtime.program import TensorInfo
 from tilewright.runtime.rpc.session import Session
 from tilewright.target import parse_target
+from tilewright.torch_export import onnx_if_pytorch
 from tilewright.tuning.bench import Setup
 from tilewright.tuning.cluster import ray_workers
 from tilewright.tuning.crew import Crew, LocalWorker
@@ -70,7 +71,7 @@ def tune(
     report = progress or _silent
     machine = parse_target(str((remote.target if remote else "llvm") if target is None else target))
     shapes, opt_level = driver.checked_shapes(input_shapes), driver.checked_level(opt_level)
-    model, starts = driver.read_if_ir(model), dict(start or {})
+    model, starts = onnx_if_pytorch(driver.read_if_ir(model)), dict(start or {})
 
     def records(winners: Mapping[str, Config]) -> dict[str, list[Config]]:
         return {key: [config] for key, config in {**starts, **winners}.items()}

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.errors import Error
-
-_INSTALL = 'install the nvrtc extra, with `pip install ".[nvrtc]"` in Tilewright\'s folder'
+from tilewright.extras import missing_extra
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def compile_cuda(source: str, architecture: str) -> Compiled:
         nvrtc: Any = importlib.import_module("cuda.bindings.nvrtc")
         _, known = nvrtc.nvrtcGetSupportedArchs()
     except (ImportError, RuntimeError, OSError) as error:
-        raise Error(f"compiling for CUDA needs NVRTC ({error}); {_INSTALL}") from error
+        raise missing_extra("nvrtc", "compiling for CUDA needs NVRTC", error) from error
     if int(architecture[3:]) not in known:
         listed = ", ".join(f"sm_{number}" for number in known)
         raise Error(f"NVRTC cannot compile for {architecture}; use one of {listed}")
@@ -63,8 +62,10 @@ def compile_cuda(source: str, architecture: str) -> Compiled:
         )
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            hint = f"; {_INSTALL}" if "cannot open source file" in log else ""
-            raise Error(f"NVRTC could not compile the kernels{hint}\n{log[:4000]}")
+            if "cannot open source file" in log:
+                reason = log.strip().splitlines()[0]
+                raise missing_extra("nvrtc", "compiling for CUDA needs its headers", reason)
+            raise Error(f"NVRTC could not compile the kernels\n{log[:4000]}")
         return Compiled(fetch("CUBIN"), fetch("PTX").rstrip(b"\0"), log)
     finally:
         nvrtc.nvrtcDestroyProgram(program)

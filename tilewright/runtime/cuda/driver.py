@@ -7,7 +7,6 @@ no binding for. Neither has type annotations, so their objects are `Any` here.
 import atexit
 import contextlib
 import ctypes
-import importlib
 import threading
 import time
 import weakref
@@ -18,6 +17,7 @@ from types import TracebackType
 from typing import Any
 
 from tilewright.errors import Error
+from tilewright.extras import import_extra
 
 __all__ = ["Gpu", "architecture", "bindings", "checked", "open_gpu", "pycuda", "require_device"]
 
@@ -26,13 +26,7 @@ _EXIT_PATIENCE_SECONDS = 10
 
 
 def _import(module: str, package: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise Error(
-            f"running on a GPU needs {package} ({error}); install the cuda extra, with "
-            '`pip install ".[cuda]"` in Tilewright\'s folder'
-        ) from None
+    return import_extra(module, "cuda", f"running on a GPU needs {package}")
 
 
 @cache

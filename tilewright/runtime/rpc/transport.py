@@ -1,6 +1,5 @@
 """What a server and its clients agree on about gRPC. It has no annotations, so it is `Any` here."""
 
-import importlib
 import ipaddress
 import os
 import re
@@ -9,6 +8,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from tilewright.errors import Error
+from tilewright.extras import import_extra
 from tilewright.runtime.files.paths import as_path
 
 SERVICE, METHOD = "tilewright.rpc.v1.Sessions", "Open"
@@ -29,13 +29,7 @@ KEEPALIVE = {
 
 def import_grpc() -> Any:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # Or it reports every goodbye on stderr.
-    try:
-        return importlib.import_module("grpc")
-    except ImportError as error:
-        raise Error(
-            f"a server and its clients need grpcio ({error}); install the rpc extra, with "
-            '`pip install ".[rpc]"` in Tilewright\'s folder'
-        ) from None
+    return import_extra("grpc", "rpc", "a server and its clients need grpcio")
 
 
 def address_of(host: object, port: object) -> str:

@@ -1,0 +1,180 @@
+"""`torch.compile(model, backend="tilewright")`, through the `torch_dynamo_backends` entry point.
+
+Dynamo hands over a graph whose arguments are the inputs, the weights and the open sizes, and calls
+it with those of any module of the same class. Folding and packing need the weights' values, so the
+graph is compiled when it is called, once for each set of weights.
+"""
+
+import importlib
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright import driver
+from tilewright.errors import Error
+from tilewright.runtime.arguments import flag
+from tilewright.runtime.module import Module
+from tilewright.torch_export import exporting
+
+__all__ = ["backend"]
+
+torch: Any = importlib.import_module("torch")
+
+_OPTIONS = ("freeze", "opt_level", "target", "tuning_log")
+# A weight that has been written to this often is an input from then on.
+_RESTLESS = 2
+
+
+def backend(
+    graph: Any,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., list[Any]]:
+    """`mode` chooses among the settings of PyTorch's own compiler, and has no effect here."""
+    return _Graph(graph, dict(options or {}))
+
+
+def _stamp(weight: Any) -> tuple[int, int]:
+    return weight.data_ptr(), weight._version
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """The graph as compiled for some weights. Arguments are known by their positions."""
+
+    lib: Module
+    inputs: list[int]
+    weights: dict[int, tuple[Callable[[], Any], tuple[int, int]]]
+    """A weak reference to each, and its stamp when it was read."""
+    numbers: dict[int, Any]
+    sizes: list[tuple[int, int, int]]
+    """The position, axis and size of each dimension that Dynamo left open and the export fixed."""
+
+    def is_for(self, args: Sequence[Any]) -> bool:
+        return (
+            all(weight() is args[at] for at, (weight, _) in self.weights.items())
+            and all(args[at] == number for at, number in self.numbers.items())
+            and all(args[at].shape[axis] == size for at, axis, size in self.sizes)
+        )
+
+    def changed(self, args: Sequence[Any]) -> list[int]:
+        return [at for at, (_, stamp) in self.weights.items() if _stamp(args[at]) != stamp]
+
+    @property
+    def alive(self) -> bool:
+        return all(weight() is not None for weight, _ in self.weights.values())
+
+
+class _Graph:
+    def __init__(self, graph: Any, options: dict[str, Any]) -> None:
+        self._graph, self._options = graph, options
+        self._variants: list[_Variant] = []
+        self._changes, self._lock = Counter[int](), threading.Lock()
+        nodes = graph.graph.find_nodes(op="placeholder")
+        examples = [node.meta["example_value"] for node in nodes]
+        self._weights = [
+            at
+            for at, node in enumerate(nodes)
+            if isinstance(examples[at], torch.nn.Parameter)
+            or node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+        ]
+        self._open = {
+            (at, axis): str(size)
+            for at, example in enumerate(examples)
+            for axis, size in enumerate(getattr(example, "shape", ()))
+            if isinstance(size, torch.SymInt)
+        }
+        places = {size: place for place, size in self._open.items()}
+        self._sizes = {
+            at: places[str(example)]
+            for at, example in enumerate(examples)
+            if isinstance(example, torch.SymInt) and str(example) in places
+        }
+        """For each argument that is the size of another, that one's position and axis."""
+        (results,) = graph.graph.output_node().args
+        values = [getattr(node, "meta", {}).get("example_value") for node in results]
+        self._is_tensor = [isinstance(value, torch.Tensor) for value in values]
+        self._has_gradient = torch.is_grad_enabled() and any(
+            getattr(value, "requires_grad", False) for value in values
+        )
+
+    def __call__(self, *args: Any) -> list[Any]:
+        with self._lock:
+            variant = self._variant(args)
+        outputs = variant.lib["main"](*(args[at].detach() for at in variant.inputs))
+        tensors = map(torch.from_dlpack, outputs)
+        return [x if is_tensor else x.item() for x, is_tensor in zip(tensors, self._is_tensor)]
+
+    def _variant(self, args: Sequence[Any]) -> _Variant:
+        found = next((x for x in self._variants if x.is_for(args)), None)
+        changed = found.changed(args) if found else []
+        if found and not changed:
+            return found
+        self._changes.update(changed)
+        self._variants = [x for x in self._variants if x is not found and x.alive]
+        self._variants.append(self._compile(args))
+        return self._variants[-1]
+
+    def _compile(self, args: Sequence[Any]) -> _Variant:
+        options = dict(self._options)
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise Error(f"there is no option {unknown[0]!r}; use {', '.join(_OPTIONS)}")
+        if self._has_gradient:
+            raise Error(
+                "Tilewright computes no gradients; call the model under torch.no_grad() or "
+                "torch.inference_mode()"
+            )
+        tensors = [at for at, x in enumerate(args) if isinstance(x, torch.Tensor)]
+        frozen = self._weights if flag(options.pop("freeze", True), "freeze") else []
+        # A tensor that was made in inference mode does not count the writes to it.
+        frozen = [x for x in frozen if self._changes[x] < _RESTLESS and not args[x].is_inference()]
+        inputs = [at for at in tensors if at not in frozen]
+        options.setdefault("target", "cuda" if any(args[at].is_cuda for at in tensors) else "llvm")
+        lib = driver.compile(self._export(args, inputs, frozen), **options)
+        shapes = {at: info.shape for at, info in zip(inputs, lib.inputs, strict=True)}
+        sizes = ((at, axis, shapes[at][axis]) for at, axis in self._open if at in shapes)
+        return _Variant(
+            lib,
+            inputs,
+            {at: (weakref.ref(args[at]), _stamp(args[at])) for at in frozen},
+            {at: x for at, x in enumerate(args) if at not in tensors and at not in self._sizes},
+            [(at, axis, size) for at, axis, size in sizes if isinstance(size, int)],
+        )
+
+    def _export(self, args: Sequence[Any], inputs: list[int], frozen: list[int]) -> Any:
+        """The graph as a program of its inputs alone, which returns only tensors."""
+        graph, sizes = self._graph, self._sizes
+        names = [str(node.target) for node in graph.graph.find_nodes(op="placeholder")]
+
+        class Bound(torch.nn.Module):
+            def forward(self: Any, tensors: list[Any]) -> list[Any]:
+                given = {at: getattr(self, names[at]) for at in frozen} | dict(zip(inputs, tensors))
+                values = [given.get(at, x) for at, x in enumerate(args)]
+                for at, (owner, axis) in sizes.items():
+                    values[at] = values[owner].shape[axis]
+                return [_as_tensor(x) for x in graph(*values)]
+
+        module: Any = Bound()
+        for at in frozen:
+            module.register_buffer(names[at], args[at].detach())
+        examples = [args[at].detach() for at in inputs]
+        shapes = [
+            {axis: torch.export.Dim.AUTO for owner, axis in self._open if owner == at}
+            for at in inputs
+        ]
+        with exporting():
+            return torch.export.export(module, (examples,), dynamic_shapes=(shapes,))
+
+
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, bool | torch.SymBool):
+        return torch.scalar_tensor(value, dtype=torch.bool)
+    whole = isinstance(value, int | torch.SymInt)
+    return torch.scalar_tensor(value, dtype=torch.int64 if whole else torch.float64)

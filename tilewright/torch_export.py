@@ -1,0 +1,75 @@
+"""A `torch.export` program as an ONNX model, through PyTorch's own exporter."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Generator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from tilewright.errors import Error
+from tilewright.extras import import_extra
+
+_LARGEST_MODEL = (1 << 31) - (1 << 24)
+_MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
+
+
+class ExportedProgram(Protocol):
+    """Stands for `torch.export.ExportedProgram` in annotations, which must not need PyTorch."""
+
+    @property
+    def graph_signature(self) -> object: ...
+
+
+def onnx_if_pytorch(model: Any) -> Any:
+    """The `onnx.ModelProto` of an exported program. Any other model is returned as it is."""
+    torch: Any = sys.modules.get("torch")  # Whoever holds one of its objects has imported it.
+    if torch is None:
+        return model
+    if isinstance(model, torch.nn.Module):
+        raise Error(
+            f"{type(model).__name__} is a PyTorch module; pass torch.export.export(module, "
+            'example_inputs), or use torch.compile(module, backend="tilewright")'
+        )
+    return _to_onnx(torch, model) if isinstance(model, torch.export.ExportedProgram) else model
+
+
+def _to_onnx(torch: Any, program: Any) -> Any:
+    import_extra("onnxscript", "torch", "PyTorch's exporter needs ONNX Script")
+    weights = [*program.state_dict.values(), *program.constants.values()]
+    if sum(x.nbytes for x in weights if isinstance(x, torch.Tensor)) > _LARGEST_MODEL:
+        raise Error(
+            "the program has more than the 2 GB of weights that an ONNX model in memory can; "
+            'write it with torch.onnx.export(program, f="model.onnx"), and compile that file'
+        )
+    with exporting():
+        converted = torch.onnx.export(program, verbose=False)
+    # The exporter turns a write to a buffer or an input into a value, and then drops it.
+    for output in converted.exported_program.graph_signature.output_specs:
+        if output.kind.name in _MUTATIONS:
+            raise Error(
+                f"the program changes {output.target!r} in place, and a compiled model has no "
+                "state; call eval() on the module first, or return the new value"
+            )
+    return converted.model_proto
+
+
+@contextmanager
+def exporting() -> Generator[None]:
+    """Keeps the exporter's remarks on its own affairs quiet, and makes its failures an `Error`."""
+    logger = logging.getLogger("torch.onnx._internal.exporter._registration")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            warnings.simplefilter("ignore", DeprecationWarning)
+            yield
+    except Exception as error:  # Its errors have no common base class.
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        reason = str(cause).strip().partition("\n")[0]
+        raise Error(f"PyTorch cannot export the model to ONNX: {reason}") from error
+    finally:
+        logger.setLevel(level)
