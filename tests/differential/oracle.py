@@ -31,6 +31,8 @@ _EXTREMA = {"ReduceMax": 1, "ReduceMin": -1, "MaxPool": 1, "GlobalMaxPool": 1}
 _DEPARTURES: dict[str, Callable[..., bool]] = {
     # It multiplies the scale into the input and the mean before it subtracts them: inf - inf.
     "InstanceNormalization": lambda x, scale, bias: np.isinf(scale).any(),
+    # Its running mean is rounded, so an element equal to the mean gives inf and not 0 * inf.
+    "LayerNormalization": lambda x, scale, bias: np.isinf(scale).any(),
 }
 
 
