@@ -126,6 +126,7 @@ def test_a_dimension_does_not_double_with_each_node():
     check(g.model(), *(g.feed(n=n) for n in (0, 1, 9)), opt_levels=[3])
 
 
+@pytest.mark.slow
 def test_a_concat_of_more_parts_than_a_kernel_takes():
     g = Graph(x=(2, "n"), y=(2, 1))
     g("Concat", *["x", "y", "x", "x"] * 33, axis=1)
@@ -161,6 +162,7 @@ def test_a_compile_that_runs_out_of_memory():
         tw.compile(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_the_forms_of_long_graph_give_the_right_answer(form):
     model, feed = FORMS[form](40), {"x": normal(*FEED_SHAPE)}

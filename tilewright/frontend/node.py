@@ -17,9 +17,10 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import located_at
 from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.constants import LITERAL_LIMIT
-from tilewright.dialects.relax.folding import LONGEST_DIM, fold
+from tilewright.dialects.relax.folding import fold
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, KernelBuilder, expr
+from tilewright.dialects.tir.evaluate import LONGEST_DIM
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.frontend.loading import Source

@@ -23,8 +23,6 @@ _REDUCTION_POINTS = 1 << 25
 _PRODUCTS = 128  # It is this many times quicker at matrix products.
 SYMBOLIC_LIMIT = 64
 """The most elements of a tensor that is tracked as symbolic integers."""
-LONGEST_DIM = 24
-"""A symbolic integer of more atoms is not tracked further: proofs about it would take too long."""
 
 
 def kernel_behind(op: Operation, kernels: KernelTable | None) -> Kernel | None:
@@ -60,8 +58,6 @@ def fold(
         return None
     try:
         view = None if symbolic else as_view(kernel, inputs)
-        results = evaluate(kernel, inputs, allocate) if view is None else [view]
+        return evaluate(kernel, inputs, allocate) if view is None else [view]
     except NotConstant:
         return None
-    dims = (x for array in results if array.dtype == object for x in array.flat)
-    return None if any(sym.length(x) > LONGEST_DIM for x in dims) else results

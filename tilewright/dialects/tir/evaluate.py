@@ -21,6 +21,8 @@ from tilewright.dtypes import Array
 
 # Points evaluated at once, which bounds the temporaries when a large weight is packed.
 _CHUNK = 1 << 20
+LONGEST_DIM = 24
+"""A symbolic integer of more atoms is not tracked further: proofs about it would take too long."""
 
 
 class NotConstant(Exception):
@@ -95,10 +97,17 @@ def symbolic_array(values: Sequence[Dim], shape: Sequence[int]) -> Array:
     return array.reshape(shape)
 
 
+def _short(dim: Dim) -> Dim:
+    if sym.length(dim) > LONGEST_DIM:
+        raise NotConstant
+    return dim
+
+
 def _symbolic(function: Callable[..., Dim], args: Sequence[Array]) -> Array:
     arrays = np.broadcast_arrays(*args)
     columns = [[x if isinstance(x, sym.Sym) else int(x) for x in array.flat] for array in arrays]
-    return symbolic_array([function(*row) for row in zip(*columns, strict=True)], arrays[0].shape)
+    values = [_short(function(*row)) for row in zip(*columns, strict=True)]
+    return symbolic_array(values, arrays[0].shape)
 
 
 def settle(array: Array, dtype: str) -> Array:
@@ -260,7 +269,8 @@ def _run_box(block: Block, box: Mapping[str, int], first: int, arrays: dict[Buff
         start = expr.identity(store.combiner, store.buffer.dtype).value
         combine: Any = _NUMERIC[store.combiner]
         if value.dtype == object:
-            combine = np.frompyfunc(_SYMBOLIC[store.combiner], 2, 1)
+            step: Callable[[Dim, Dim], Dim] = _SYMBOLIC[store.combiner]
+            combine = np.frompyfunc(lambda a, b: _short(step(a, b)), 2, 1)  # pyright: ignore[reportUnknownLambdaType, reportUnknownArgumentType]
         for axis in reduced:
             value = combine.reduce(value, axis, value.dtype, keepdims=True, initial=start)
     if value.dtype == object:
