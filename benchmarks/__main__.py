@@ -16,6 +16,7 @@ from benchmarks import (
     report,
     sequences,
     sizes,
+    tuning,
 )
 from benchmarks.measure import Options
 from benchmarks.overhead import overhead
@@ -37,6 +38,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "exported": deployment.exported,
     "load": deployment.load,
     "rpc": remote.rpc,
+    "tune": tuning.tune,
+    "tune-poor": tuning.tune_poor,
     "gpu": gpu.gpu,
     "cuda-resources": cuda_code.resources,
     "cuda-answers": cuda_code.answers,
@@ -74,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--nodes", nargs="+", type=_positive, default=Options.nodes, help="growth: graph sizes")
     add("--gigabytes", type=float, default=Options.gigabytes, help="heavy: the weights' size")
     add("--calls", type=_positive, default=Options.calls, help="rpc-clients: those of each client")
+    add("--budget", type=float, default=Options.budget, help="tune: seconds for each workload")
     add("--json", type=Path, metavar="FILE", help="also write the results here, with every round")
     return parser
 
@@ -108,6 +112,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         tuple(args.nodes),
         args.gigabytes,
         args.calls,
+        args.budget,
     )
     facts = report.machine()
     if args.benchmark == "gpu":

@@ -23,6 +23,7 @@ class Options:
     nodes: tuple[int, ...] = (1000, 10000)
     gigabytes: float = 2.5
     calls: int = 1000
+    budget: float = 300
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ def tune(
         raise Error("remote must be a session, as tw.rpc.connect gives")
     if not (progress is None or callable(cast(object, progress))):
         raise Error("progress must be a function of the share that is done and a text")
+    if not isinstance(cast(object, start), Mapping | None):
+        raise Error("start must map kernels' keys to choices, as in a KernelResult")
     if remote and ray is not None:
         raise Error("tuning runs on a server or on a Ray cluster; name only one")
     if inputs is not None and dims:

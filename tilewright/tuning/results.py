@@ -68,6 +68,7 @@ class KernelResult:
     ratio: float | None
     """The kept schedule's time over the default's, or `None` if the default stays."""
     choices: Config | None
+    default: Config
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,7 @@ class Tuner:
                 x.trials,
                 x.winner and x.winner.ratio,
                 x.winner and x.winner.config,
+                x.task.start,
             )
             for x in kernels
         )

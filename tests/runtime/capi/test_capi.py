@@ -132,6 +132,12 @@ def test_failed_compiles_say_why_and_leave_nothing(check, tmp_path, monkeypatch)
     assert os.listdir(tmp_path) == []
 
 
+def test_a_compile_reads_the_tuning_log_of_the_environment(check, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_COMMAND", str(COMMAND))
+    monkeypatch.setenv("TILEWRIGHT_TUNING_LOG", str(tmp_path / "absent.jsonl"))
+    check("compile_fails", "cannot read the tuning log")
+
+
 def test_the_example(build, tmp_path, monkeypatch):
     model, _ = dynamic()
     onnx.save(model, tmp_path / "m.onnx")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import partial
 from typing import Annotated
 
@@ -103,7 +104,7 @@ def _open_tuned(
     from tilewright.driver import applying
 
     with applying(to_apply(log, parse_target(target))) as choices:
-        lib = open_(report, tuning_log="", pipeline=list)
+        lib = open_(report, tuning_log="", pipeline=copy)  # Any pipeline goes around the cache.
     covered, tunable = len(choices.applied), len(choices.decisions)
     report.add(tuning_log=str(named(log)), covered_kernels=covered, tunable_kernels=tunable)
     report.say(f"{named(log)} covers {covered} of the {tunable} kernels that can be tuned")
