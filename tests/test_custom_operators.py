@@ -43,6 +43,7 @@ def test_the_example(capsys):
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 def test_the_example_on_a_gpu():
     lib = tw.compile(onnx.parser.parse_model(runpy.run_path(EXAMPLE)["MODEL"]), "cuda")
     assert_close(lib.run({"x": (x := normal(3, 70))}), [lagged(x)])

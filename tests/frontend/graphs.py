@@ -21,6 +21,10 @@ from tilewright.runtime import program
 
 Feed = Mapping[str, Array]
 
+on_both_targets = pytest.mark.parametrize(
+    "target", ["llvm", pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.slow])]
+)
+
 
 def i64(*values: int) -> Array:
     return np.array(values, np.int64)

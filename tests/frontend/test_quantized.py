@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from tests.frontend.graphs import Graph, f32, scalar
+from tests.frontend.graphs import Graph, f32, on_both_targets, scalar
 from tests.models import normal
 
 
@@ -16,7 +16,7 @@ def scales(*shape, size=0.05):
     return np.asarray((np.abs(normal(*shape)) + np.float32(0.2)) * np.float32(size))
 
 
-def test_quantizing_and_dequantizing():
+def test_quantizing_and_dequantizing(check):
     g = Graph(21, x=("n", 6, 10))
     granularities = [
         ((), {}),
@@ -33,7 +33,7 @@ def test_quantizing_and_dequantizing():
         g("QuantizeLinear", "x", 0.01, output_dtype=TensorProto.INT8),
         g("DequantizeLinear", np.arange(-3, 3, dtype=np.int32) * 100_000, scales(6), axis=0),
     ]
-    g.check(g.feed(n=3), g.feed(n=1), tolerance=0)
+    check(g, g.feed(n=3), g.feed(n=1), tolerance=0)
 
 
 def test_blocks_may_leave_a_shorter_last_one(check):
@@ -52,6 +52,7 @@ def test_ties_round_to_even_and_extremes_saturate():
     assert got.tolist() == [-128, -128, -128, -1, 1, 1, 3, 3, 127, 127, 127]
 
 
+@on_both_targets
 def test_dynamic_quantization(check):
     g = Graph(x=("n", 37))
     g("DynamicQuantizeLinear", "x", results=3)
@@ -59,6 +60,7 @@ def test_dynamic_quantization(check):
     check(g, *({"x": v} for v in (x, np.abs(x), -np.abs(x), 0 * x, x[:1])), tolerance=0)
 
 
+@on_both_targets
 def test_integer_products(check):
     g = Graph(21, a=("uint8", (2, "n", 40)), s=("int8", (5, 40)), b=("int8", (2, 40, 19)))
     w, u = integers("int8", 40, 19), integers("uint8", 40, 19)
@@ -89,6 +91,7 @@ def test_zero_points_and_scales_for_each_row():
     np.testing.assert_array_equal(got[2], np.rint(want[0, :, 0] * row_scales / 64).clip(-128, 127))
 
 
+@pytest.mark.slow
 def test_integer_convolutions(check):
     g = Graph(x=("uint8", ("n", 4, "h", 9)))
     zero, bias = scalar(101, "uint8"), np.arange(-3, 3, dtype=np.int32) * 900

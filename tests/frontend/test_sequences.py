@@ -1,10 +1,18 @@
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import tilewright as tw
 from tests import models
-from tests.frontend.graphs import Graph, fails_and_recovers, i64, instructions, kernels, scalar
+from tests.frontend.graphs import (
+    Graph,
+    fails_and_recovers,
+    i64,
+    instructions,
+    kernels,
+    on_both_targets,
+    scalar,
+)
 from tests.models import normal
 from tilewright.runtime import program
 
@@ -37,11 +45,13 @@ def test_lists_leave_nothing_in_the_program():
     assert not instructions(lib, program.ReadElement)
 
 
+@pytest.mark.slow
 def test_splitting_and_joining(check):
     g = Graph(x=(2, "n", 3), at=INDEX, step=INDEX, widths=("int64", ("k",)), two=("int64", (2,)))
     for given, options in (
         (None, {"keepdims": 0}),
         (None, {}),
+        (1, {"keepdims": 0}),
         (2, {}),
         ("step", {}),
         ("widths", {}),
@@ -55,14 +65,14 @@ def test_splitting_and_joining(check):
     g("ConcatFromSequence", g("SequenceErase", columns), axis=1)
     given = {"step": scalar(3), "widths": i64(1, 0, 4), "two": i64(2, 3)}
     lib = check(g, *(g.feed(n=5) | given | {"at": scalar(at)} for at in (1, -1, -2)))
-    if not lib.artifact.machine.gpu:
-        good = g.feed(n=5) | given | {"at": scalar(0)}
-        fails_and_recovers(lib, good, "position 2 is out of range for .* length 2", at=scalar(2))
-        fails_and_recovers(lib, good, "must be positive, not 0", step=scalar(0))
-        for widths in (i64(1, 1), i64(6, -1), i64(*[1 << 62] * 4, 5)):
-            fails_and_recovers(lib, good, "must add up to 5", widths=widths)
+    good = g.feed(n=5) | given | {"at": scalar(0)}
+    fails_and_recovers(lib, good, "position 2 is out of range for .* length 2", at=scalar(2))
+    fails_and_recovers(lib, good, "must be positive, not 0", step=scalar(0))
+    for widths in (i64(1, 1), i64(6, -1), i64(*[1 << 62] * 4, 5)):
+        fails_and_recovers(lib, good, "must add up to 5", widths=widths)
 
 
+@pytest.mark.slow
 def test_inserting_and_erasing_at_run_time(check):
     g = Graph(x=("n", 3), row=(1, 3), rows=(4, 3), at=INDEX)
     for s in (g("SplitToSequence", "x"), g("SequenceConstruct", "x", "row", "rows")):
@@ -80,6 +90,7 @@ def test_elements_that_may_differ_are_stacked_if_they_do_not():
     fails_and_recovers(lib, good, "differ along axis 0", widths=i64(1, 2, 3))
 
 
+@on_both_targets
 def test_sequences_grown_in_loops(check):
     g = Graph(x=("n", 3), count=INDEX)
     empty, started = g("SequenceEmpty"), g("SequenceConstruct", "x")
@@ -101,6 +112,24 @@ def test_sequences_grown_in_loops(check):
     check(g, *(g.feed(n=n) | {"count": scalar(count)} for n, count in ((2, 4), (1, 1))))
 
 
+def test_loops_that_erase_or_append_in_some_turns(check):
+    g = Graph(x=(6, 3), count=INDEX)
+
+    def in_even_turns(body, index, s):
+        a, b = body.inner(), body.inner()
+        then = a.returning(a("SequenceInsert", s, a("Mul", "x", a("Cast", index, to=1))))
+        even = body("Equal", body("Mod", index, 2), 0)
+        return body("If", even, then_branch=then, else_branch=b.returning(s))
+
+    g("SequenceLength", loop(g, "count", g("SequenceEmpty"), in_even_turns))
+    g("ConcatFromSequence", loop(g, "count", g("SequenceConstruct", "x"), in_even_turns), axis=1)
+    rest = loop(
+        g, "count", g("SplitToSequence", "x"), lambda body, _, s: body("SequenceErase", s, 0)
+    )
+    g("ConcatFromSequence", rest, axis=0)
+    check(g, *(g.feed() | {"count": scalar(count)} for count in (0, 1, 5)))
+
+
 def test_appending_does_not_copy_the_sequence():
     g = Graph(x=(3,), count=INDEX)
     s = loop(g, "count", g("SequenceEmpty"), lambda body, _, s: body("SequenceInsert", s, "x"))
@@ -113,7 +142,8 @@ def test_appending_does_not_copy_the_sequence():
 @pytest.mark.slow
 def test_repeat_interleave_as_pytorch_exports_it():
     g = Graph(x=(2, "n"), repeats=("int64", ("n",)))
-    columns, counts = g("SplitToSequence", "x", axis=1), g("SplitToSequence", "repeats")
+    ones = g("ConstantOfShape", g("Shape", "repeats"), value=numpy_helper.from_array(i64(1)))
+    columns, counts = g("SplitToSequence", "x", ones, axis=1), g("SplitToSequence", "repeats", ones)
 
     def turn(body, index, s):
         shape = body("Concat", i64(2), body("SequenceAt", counts, index), axis=0)

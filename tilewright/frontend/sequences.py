@@ -111,11 +111,18 @@ def _edges_from_data(n: Node, widths: Value, extent: Dim) -> Value:
     return edges
 
 
+def _repeated(x: Value) -> int | None:
+    """The constant that fills a tensor of any length, if one does."""
+    return relax.scalar_of(x.owner.inputs[0]) if isinstance(x.owner, relax.BroadcastToOp) else None
+
+
 @operator("SplitToSequence")
 def split(n: Node, x: Value, given: Value | None = None) -> Value:
     shape = shape_of(x)
     extent = shape[axis := n.axis(n.attr("axis", 0), len(shape))]
-    if given is None and not n.attr("keepdims", 1):
+    # ONNX says that a length overrides keepdims, but PyTorch writes `unbind` with a length of 1.
+    singly = given is None or (not shape_of(given) and n.known(given) == [1])
+    if singly and not n.attr("keepdims", 1):
         return Stacked(n.transpose(x, (axis, *range(axis), *range(axis + 1, len(shape)))))
     if given is None or not shape_of(given):
         step = n.dim(given, "the length") if given else 1
@@ -126,6 +133,10 @@ def split(n: Node, x: Value, given: Value | None = None) -> Value:
             return chunks(n, x, axis, count, step)
         return Ragged(x, even_edges(n, count, step, extent), axis, step)
     (count,) = shape_of(given)
+    if (width := _repeated(given)) is not None and width > 0:
+        fits = sym.equal(count * width, extent)
+        n.check(fits, count, f" lengths of {width} do not add up to ", extent)
+        return chunks(n, x, axis, count, width)
     if isinstance(count, sym.Sym) or (count > _FEW and n.known(given) is None):
         return Ragged(x, _edges_from_data(n, given, extent), axis)
     widths = n.sizes(n.dims(given), "the lengths")

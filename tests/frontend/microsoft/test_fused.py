@@ -1,3 +1,5 @@
+import pytest
+
 from tests.frontend.microsoft.graphs import Microsoft
 from tests.models import normal
 
@@ -13,6 +15,7 @@ def test_activations(check):
     check(g, g.feed(n=3), tolerance=1e-5)
 
 
+@pytest.mark.slow
 def test_fused_products(check):
     g = Microsoft(a=(2, 3, "n", 5), rows_first=(4, 2, 3, 5), m=("n", 5), image=(1, 3, "n", 6))
     g("FusedMatMul", "a", "a", transB=1, alpha=0.3)

@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from tests.frontend.graphs import fails_and_recovers, kernels, scalar
+from tests.frontend.graphs import fails_and_recovers, kernels, on_both_targets, scalar
 from tests.frontend.microsoft.graphs import Microsoft, i32
 from tests.models import normal
 
@@ -25,6 +26,8 @@ def steps(g):
     return step(g, 5, 0, 5, 5), step(g, 3, 4, 7), step(g, 1, 6, 7, 3), step(g, 1, 10, 4, 6)
 
 
+@pytest.mark.slow
+@on_both_targets
 def test_prompts_and_tokens(check):
     g = graph(packed=("b", "s", 128), bias=(1, 4, "s", "t"))
     g("GroupQueryAttention", "q", "k", "v", *CACHE, *TABLES, **HEADS, do_rotary=1, results=3)
@@ -36,6 +39,7 @@ def test_prompts_and_tokens(check):
     assert sum("min_reduce" in name for name in names) == 1
 
 
+@pytest.mark.slow
 def test_caps_sinks_and_given_positions(check):
     g = graph(positions=("int64", ("b", "s")))
     inputs = "q", "k", "v", *CACHE
@@ -47,12 +51,12 @@ def test_caps_sinks_and_given_positions(check):
     check(g, *(feed | {"positions": x} for feed, x in zip(steps(g)[1:3], positions)))
 
 
-def test_a_padded_prompt_and_lengths_out_of_range():
+def test_a_padded_prompt_and_lengths_out_of_range(check):
     g = graph()
     g.outputs = g(
         "GroupQueryAttention", "q", "k", "v", *CACHE, *TABLES, **HEADS, do_rotary=1, results=3
     )
-    lib, padded = g.compile(), step(g, 5, 0, 5, 3)
+    lib, padded = check(g, *steps(g)), step(g, 5, 0, 5, 3)
     alone = step(g, 3, 0, 3) | {name: padded[name][1:, :3] for name in "qkv"}
     np.testing.assert_allclose(lib.run(padded)[0][1:, :3], lib.run(alone)[0], atol=1e-5)
     good = step(g, 1, 6, 7, 3)
@@ -61,6 +65,7 @@ def test_a_padded_prompt_and_lengths_out_of_range():
     fails_and_recovers(lib, good, "position 12 is out of range", **step(g, 1, 12, 13, 3))
 
 
+@pytest.mark.slow
 def test_head_norms_equal_norms_before_it():
     g = graph()
     weights = normal(16), normal(16, seed=1)
@@ -72,4 +77,5 @@ def test_head_norms_equal_norms_before_it():
 
     g("GroupQueryAttention", "q", "k", "v", *CACHE, *[None] * 7, *weights, **HEADS)
     g("GroupQueryAttention", *map(normed, "qk", weights), "v", *CACHE, **HEADS)
-    np.testing.assert_allclose(*g.compile().run(step(g, 3, 4, 7)), atol=1e-5)
+    g.inputs = step(g, 3, 4, 7)
+    np.testing.assert_allclose(*g.compile().run(g.inputs), atol=1e-5)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.frontend.graphs import i64
+from tests.frontend.graphs import i64, on_both_targets
 from tests.frontend.microsoft.graphs import Microsoft
 from tests.frontend.test_quantized import integers, scales
 from tests.models import normal
@@ -14,6 +14,8 @@ def n_bits(g, x, depth, width, block, bits, *others):
     return g("MatMulNBits", x, *weight, *others, **sizes)
 
 
+@pytest.mark.slow
+@on_both_targets
 def test_products(check):
     g = Microsoft(x=(2, "n", 96), short=("n", 40))
     n_bits(g, "x", 96, 19, 32, 4)

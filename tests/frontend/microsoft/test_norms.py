@@ -1,6 +1,7 @@
 import numpy as np
+import pytest
 
-from tests.frontend.graphs import fails_and_recovers, scalar
+from tests.frontend.graphs import fails_and_recovers, on_both_targets, scalar
 from tests.frontend.microsoft.graphs import Microsoft, i32
 from tests.frontend.test_quantized import integers, scales
 from tests.models import normal
@@ -8,6 +9,7 @@ from tests.models import normal
 GAMMA, BETA, BIAS = (normal(20, seed=seed) for seed in range(3))
 
 
+@on_both_targets
 def test_skip_and_simplified_norms(check):
     g = Microsoft(x=(2, "s", 20), skip=(2, "s", 20), shared=("s", 20))
     g.outputs = [
@@ -56,15 +58,15 @@ def test_embedding_norm(check):
         "at": i32([3, 0, 1]),
     }
     lib = check(g, good)
-    if not lib.artifact.machine.gpu:
-        longer = {name: np.tile(x, 2) for name, x in good.items()}
-        fails_and_recovers(lib, good, "index 11 is out of range", ids=good["ids"] + 1)
-        fails_and_recovers(lib, good, "6 tokens exceed the 4 places", **longer)
+    longer = {name: np.tile(x, 2) for name, x in good.items()}
+    fails_and_recovers(lib, good, "index 11 is out of range", ids=good["ids"] + 1)
+    fails_and_recovers(lib, good, "6 tokens exceed the 4 places", **longer)
 
 
-def test_quantized_embedding_norm():
+@pytest.mark.slow
+def test_quantized_embedding_norm(check):
     g = Microsoft(ids=i32([3, 10, 0], [7, 1, 1]), mask=i32([1, 1, 1], [1, 0, 0]))
     tables = [integers("uint8", *shape, 20) for shape in ([11], [4], [2], [], [])]
     parameters = [*map(scalar, scales(5).tolist()), *map(np.array, integers("uint8", 5))]
     g("QEmbedLayerNormalization", "ids", "mask", *tables, "mask", *parameters, results=2)
-    g.check()
+    check(g)

@@ -15,6 +15,5 @@ def test_rotary_embedding(check):
     g("RotaryEmbedding", "split", "first", *part, num_heads=3, rotary_embedding_dim=4)
     good = g.feed(s=3) | {"at": i64([8, 0, 2], [1, 1, 5])}
     lib = check(g, good, g.feed(s=1) | {"at": i64([3], [0])})
-    if not lib.artifact.machine.gpu:
-        fails_and_recovers(lib, good, "position 9 is out of range", first=i64(7))
-        fails_and_recovers(lib, good, "position -1 is out of range", at=good["at"] - 1)
+    fails_and_recovers(lib, good, "position 9 is out of range", first=i64(7))
+    fails_and_recovers(lib, good, "position -1 is out of range", at=good["at"] - 1)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from tests.frontend.graphs import scalar
 from tests.frontend.microsoft.graphs import Microsoft
@@ -8,6 +9,7 @@ from tests.models import normal, reference
 ZERO = scalar(120, "uint8")
 
 
+@pytest.mark.slow
 def test_products_with_float_results(check):
     g = Microsoft(x=(2, "n", 24), a=("uint8", ("n", 24)))
     # Without VNNI, ONNX Runtime's sums of two larger products would saturate at 16 bits.

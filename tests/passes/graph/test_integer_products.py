@@ -25,7 +25,7 @@ def weight(g, *shape, axis=None, dtype="int8"):
 
 
 def test_products_of_dequantized_tensors():
-    g = Graph(a=("uint8", ("n", 24)), image=("int8", ("n", 4, 6, 5)))
+    g = Graph(a=("uint8", (3, 24)), image=("int8", (1, 4, 6, 5)), rows=("uint8", ("n", 4)))
     a = g("DequantizeLinear", "a", 0.03, scalar(100, "uint8"))
     image = g("DequantizeLinear", "image", 0.02, scalar(-7, "int8"))
     bias = g("DequantizeLinear", np.arange(6, dtype=np.int32) * 99, 0.001)
@@ -38,10 +38,11 @@ def test_products_of_dequantized_tensors():
     # These scales vary along the sum, and a sum of open length could overflow.
     g("MatMul", a, weight(g, 24, 6, axis=0))
     g("Conv", image, weight(g, 6, 4, 1, 1, axis=1))
-    g("MatMul", g("Transpose", a), a)
+    g("MatMul", g("Transpose", rows := g("DequantizeLinear", "rows", 0.1)), rows)
     found = types_after_the_pass(g.model(), relax.MatmulOp, relax.ConvOp)
     assert found == ["int32"] * 6 + ["float32"] * 3
-    g.check({"a": integers("uint8", 3, 24), "image": integers("int8", 3, 4, 6, 5)})
+    feed = {"a": integers("uint8", 3, 24), "image": integers("int8", 1, 4, 6, 5)}
+    models.check(g.model(), feed | {"rows": integers("uint8", 3, 4)}, opt_levels=[3])
 
 
 @pytest.mark.parametrize(("scale", "pooled"), [(0.03, "uint8"), (-0.03, "float32")])
@@ -56,6 +57,7 @@ def test_pooling_and_views_between_pairs_stay_bytes(scale, pooled):
     g.check()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_network_from_the_static_quantizer(form, tmp_path):
     from onnxruntime import quantization

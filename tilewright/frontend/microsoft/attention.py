@@ -86,11 +86,11 @@ def _attend(
     if mask:
         scores = n.apply("add", scores, n.apply("where", _kept(n, mask, shape), 0, filtered))
     if n.attr("unidirectional", 0):
-        # A lone query sees every key, even if it came with several.
-        ahead = shape[3] - new + (0 if new == queries else sym.equal(queries, 1) * new)
 
         def earlier(i: Sequence[Dim]) -> Expr:
-            return expr.test([i[0] + ahead - i[1]])
+            # As in ONNX Runtime, the last query sees every key, even if there are more of those.
+            extra = 0 if new == queries else sym.at_least(i[0], queries - 1) * new
+            return expr.test([i[0] + shape[3] - new + extra - i[1]])
 
         scores = n.apply("where", n.compute(shape[2:], "bool", earlier), scores, -math.inf)
     y = n.emit(relax.MatmulOp, n.emit(relax.SoftmaxOp, scores, axis=3), v)
