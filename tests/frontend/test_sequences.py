@@ -141,13 +141,15 @@ def test_appending_does_not_copy_the_sequence():
 
 @pytest.mark.slow
 def test_repeat_interleave_as_pytorch_exports_it():
-    g = Graph(x=(2, "n"), repeats=("int64", ("n",)))
+    g = Graph(x=("b", "n"), repeats=("int64", ("n",)))
     ones = g("ConstantOfShape", g("Shape", "repeats"), value=numpy_helper.from_array(i64(1)))
     columns, counts = g("SplitToSequence", "x", ones, axis=1), g("SplitToSequence", "repeats", ones)
 
     def turn(body, index, s):
-        shape = body("Concat", i64(2), body("SequenceAt", counts, index), axis=0)
-        return body("SequenceInsert", s, body("Expand", body("SequenceAt", columns, index), shape))
+        shape = body("Concat", i64(-1, 1), body("SequenceAt", counts, index), axis=0)
+        shape = body("Where", body("Equal", shape, -1), 1, shape)
+        column = body("Unsqueeze", body("SequenceAt", columns, index), i64(2))
+        return body("SequenceInsert", s, body("Reshape", body("Expand", column, shape), i64(0, -1)))
 
     g("ConcatFromSequence", loop(g, g("SequenceLength", counts), g("SequenceEmpty"), turn), axis=1)
     x, repeats = normal(2, 4), i64(2, 0, 1, 3)

@@ -23,6 +23,7 @@ from tilewright.frontend.axes import (
 )
 from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import HUGE, Node, Value, is_from_data, operator
+from tilewright.frontend.partly_known import finer_dims
 
 
 @operator("Constant")
@@ -55,7 +56,7 @@ def constant_of_shape(n: Node, shape: Value) -> Value:
 
 @operator("Expand")
 def expand(n: Node, x: Value, shape: Value) -> Value:
-    wanted = n.broadcast_shape(shape_of(x), n.sizes(n.dims(shape), "the shape"))
+    wanted = n.broadcast_shape(shape_of(x), n.sizes(finer_dims(n, shape), "the shape"))
     return n.emit(relax.BroadcastToOp, x, shape=wanted)
 
 

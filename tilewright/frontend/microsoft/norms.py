@@ -139,5 +139,5 @@ def quantized_embed_layer_norm(
         (gamma, gamma_scale, gamma_zero),
         (beta, beta_scale, beta_zero),
     )
-    tables = (x and as_floats(n, x, scale, zero) for x, scale, zero in triples)
-    return embed_layer_norm(n, ids, segment_ids, *tables, mask)[:2]
+    words, places, segments, gamma, beta = (x and as_floats(n, x, *rest) for x, *rest in triples)
+    return embed_layer_norm(n, ids, segment_ids, words, places, segments, gamma, beta, mask)[:2]
