@@ -17,6 +17,8 @@ compiler.VERIFY_EACH_PASS = True
 # Fixtures wider than one test compile before `private_compile_cache` applies.
 os.environ["TILEWRIGHT_CACHE_DIR"] = "off"
 os.environ.pop("TILEWRIGHT_TUNING_LOG", None)
+# Otherwise importing ONNX Runtime reports to its makers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 pytest.register_assert_rewrite("tests.models")
 

@@ -1,5 +1,6 @@
 """ONNX Runtime, as a second opinion. Nothing that Tilewright compiles depends on it."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from tilewright.frontend.loading import Source
 
 
 def onnx_runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # A check needs no network.
     return import_extra("onnxruntime", "check", "checking a model needs ONNX Runtime")
 
 
