@@ -82,6 +82,13 @@ def test_only_small_weights_take_the_saturating_instruction():
         assert ("pmadd.ub.sw" in source) == (bound == 64)
 
 
+@x86
+def test_an_image_in_planes_is_interleaved_for_the_instruction():
+    weights = {"w": _bytes("int8", 8, 3, 3, 3)}
+    model = make_model([node("ConvInteger", "x w", "y")], {"x": ("uint8", (1, 3, 9, 9))}, weights)
+    assert "pmadd.wd" in tw.compile(model, "llvm -mcpu=x86-64").get_source()
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_the_operands_of_other_machines_instructions(monkeypatch, dtype):
     """In plain arithmetic, so that any host can run what the schedule makes for them."""

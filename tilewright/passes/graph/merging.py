@@ -120,6 +120,19 @@ def is_contraction(block: Block) -> bool:
     )
 
 
+def _needs_runs(load: Load, block: Block) -> bool:
+    """Whether a product reads neighbouring terms of a row, and would be far slower otherwise.
+
+    Integer instructions take several at once, and a window would read each scattered one often.
+    """
+    terms = [axis for axis in block.axes if axis.reduce]
+    if not (is_contraction(block) and terms and block.spatial):
+        return False
+    column, step = (sym.stride(load.offset, axis.name) for axis in (block.spatial[-1], terms[-1]))
+    deep = len(terms) > 1 and sym.estimate(terms[-1].extent) >= 16
+    return column == 0 and step == 1 and (deep or load.dtype in ("uint8", "int8", "int16"))
+
+
 def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, Ranges]]) -> bool:
     size = source.store.buffer.size
     for load, block, ranges in readers:
@@ -139,6 +152,8 @@ def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, R
             if sum(map(_index_size, new.indices)) > _MAX_INDEX_SIZE:
                 return False
             if _is_affine(load, block) and not _is_affine(new, block):
+                return False
+            if _needs_runs(load, block) and not _needs_runs(new, block):
                 return False
             if (
                 reused
