@@ -41,7 +41,7 @@ def main() -> None:
     log = args.folder / "tuning.jsonl"
     log.touch()
     if args.budget:
-        print(tw.tune(program, log, args.budget, args.target))
+        print(tw.tune(program, log, args.budget, args.target, keep_params_as_input=True))
 
     whole = tw.compile(program, args.target, tuning_log=log, keep_params_as_input=True)
     lib, params = tw.detach_params(whole)

@@ -51,7 +51,7 @@ def run_python(page):
     for text in texts:
         if "set_output_zero_copy" in text:
             names["y"] = np.empty((3, 5), np.float32)
-        exec(compile(text, page, "exec"), names)
+        exec(compile(text.replace("budget=300", "budget=1"), page, "exec"), names)
     return names
 
 
@@ -77,6 +77,7 @@ def folder(tmp_path, monkeypatch):
         ("docs/dialects.md", "lib.run({'x': x})[0]"),
         ("docs/from-tvm.md", "y.numpy()"),
         slow("docs/rpc.md", "outputs[0]"),
+        slow("docs/tuning.md", "lib.run({'x': x})[0]"),
     ],
 )
 def test_a_page_computes_the_model(page, result):

@@ -12,8 +12,11 @@ import numpy as np
 import onnxruntime
 import pytest
 
+import tilewright as tw
 from tests.conftest import require_module
 from tests.models import reference
+from tilewright import tuning_log
+from tilewright.passes.schedule.choices import Choices
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -86,9 +89,19 @@ def test_pytorch_resnet(tmp_path: Path, monkeypatch: pytest.MonkeyPatch, capsys)
     arguments = [f"--model={tmp_path}", f"--folder={tmp_path}", "--budget=1"]
     monkeypatch.setattr(sys, "argv", ["pytorch_resnet.py", *arguments])
 
+    choices, compile = Choices(), tw.compile
+
+    def watched(*args, **options):
+        with choices.in_force():
+            return compile(*args, **options | {"tuning_log": ""})
+
+    monkeypatch.setattr(tw, "compile", watched, raising=False)
+
     load("pytorch_resnet.py").main()
 
     output = capsys.readouterr().out
     assert re.search(r"[1-9]\d* weights are detached", output)
     assert float(re.findall(r"relative error of (\S+)", output)[0]) < 1e-4
-    assert (tmp_path / "tuning.jsonl").read_text()
+    tuned = {record.kernel for record in tuning_log.read(tmp_path / "tuning.jsonl")}
+    assert tuned
+    assert tuned <= choices.decisions.keys(), "the log is for other kernels than were compiled"

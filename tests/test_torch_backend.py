@@ -84,6 +84,19 @@ def test_open_sizes_numbers_and_a_break_in_the_graph(torch, compiles):
             assert len(compiles) <= 3
 
 
+def test_a_graph_with_no_inputs(torch):
+    compare(torch, lambda: torch.arange(4) * 2)
+
+
+def test_a_transformer_layer_works_by_the_advice_of_its_error(torch, monkeypatch):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    x = torch.tensor(normal(2, 3, 8))
+    with pytest.raises(tw.Error, match=r"set_fastpath_enabled\(False\)"):
+        compare(torch, layer, x)
+    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
+    compare(torch, layer, x)
+
+
 def test_mistakes(torch):
     net, x = torch.nn.Linear(4, 3), torch.ones(2, 4)
     with torch.enable_grad(), pytest.raises(tw.Error, match=r"no gradients.*torch\.no_grad"):

@@ -152,7 +152,7 @@ class _Graph:
         names = [str(node.target) for node in graph.graph.find_nodes(op="placeholder")]
 
         class Bound(torch.nn.Module):
-            def forward(self: Any, tensors: list[Any]) -> list[Any]:
+            def forward(self: Any, *tensors: Any) -> list[Any]:
                 given = {at: getattr(self, names[at]) for at in frozen} | dict(zip(inputs, tensors))
                 values = [given.get(at, x) for at, x in enumerate(args)]
                 for at, (owner, axis) in sizes.items():
@@ -162,13 +162,14 @@ class _Graph:
         module: Any = Bound()
         for at in frozen:
             module.register_buffer(names[at], args[at].detach())
-        examples = [args[at].detach() for at in inputs]
+        examples = tuple(args[at].detach() for at in inputs)
         shapes = [
             {axis: torch.export.Dim.AUTO for owner, axis in self._open if owner == at}
             for at in inputs
         ]
+        dynamic = (tuple(shapes),) if any(shapes) else None
         with exporting():
-            return torch.export.export(module, (examples,), dynamic_shapes=(shapes,))
+            return torch.export.export(module, examples, dynamic_shapes=dynamic)
 
 
 def _as_tensor(value: Any) -> Any:

@@ -11,6 +11,7 @@ from tilewright.errors import Error
 from tilewright.extras import import_extra
 
 _LARGEST_MODEL = (1 << 31) - (1 << 24)
+_FAST_PATHS = ("_transformer_encoder_layer_fwd", "_native_multi_head_attention")
 _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
 
 
@@ -70,6 +71,8 @@ def exporting() -> Generator[None]:
         while cause.__cause__ is not None:
             cause = cause.__cause__
         reason = str(cause).strip().partition("\n")[0]
+        if any(name in reason for name in _FAST_PATHS):
+            reason += "; call torch.backends.mha.set_fastpath_enabled(False) first"
         raise Error(f"PyTorch cannot export the model to ONNX: {reason}") from error
     finally:
         logger.setLevel(level)

@@ -13,8 +13,9 @@ from tilewright import driver, tuning_log
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.random_inputs import random_inputs
-from tilewright.runtime.arguments import finite, text
+from tilewright.runtime.arguments import finite, flag, text
 from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.detach import detach_params
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.module import Module
 from tilewright.runtime.program import TensorInfo
@@ -41,6 +42,7 @@ def tune(
     input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     opt_level: int = 3,
     *,
+    keep_params_as_input: bool = False,
     inputs: Inputs | None = None,
     dims: Mapping[str, int] | None = None,
     remote: Session | None = None,
@@ -51,7 +53,8 @@ def tune(
 ) -> TuningResult:
     """Search a model's schedules for about `budget` seconds, and append what is found to `log`.
 
-    `model`, `target`, `input_shapes` and `opt_level` are as for `tw.compile`. The model runs on
+    `model`, `target`, `input_shapes`, `opt_level` and `keep_params_as_input` are as for
+    `tw.compile`, and must be those of the compile that will use the log. The model runs on
     `inputs`, or on random ones whose open dimensions `dims` sizes. It runs here, on the server of
     the session `remote`, or on the Ray cluster at the address `ray`. A candidate gets `timeout`
     seconds. `start` has choices, by kernel, that take the place of the cost model's.
@@ -74,17 +77,21 @@ def tune(
     machine = parse_target(str((remote.target if remote else "llvm") if target is None else target))
     shapes, opt_level = driver.checked_shapes(input_shapes), driver.checked_level(opt_level)
     model, starts = onnx_if_pytorch(driver.read_if_ir(model)), dict(start or {})
+    keep = flag(keep_params_as_input, "keep_params_as_input")
 
     def records(winners: Mapping[str, Config]) -> dict[str, list[Config]]:
         return {key: [config] for key, config in {**starts, **winners}.items()}
 
     def compile(winners: Mapping[str, Config]) -> Artifact:
-        return survey(model, machine, shapes, opt_level, records(winners)).artifact
+        return survey(model, machine, shapes, opt_level, records(winners), keep).artifact
 
     report(0, "compiling the model")
-    found = survey(model, machine, shapes, opt_level, records({}))
-    declared = Module.from_artifact(found.artifact).inputs
-    feeds = _feeds(declared, inputs, dims)
+    found = survey(model, machine, shapes, opt_level, records({}), keep)
+    lib = Module.from_artifact(found.artifact)
+    params = detach_params(lib)[1]["main"] if keep else []
+    declared = lib.inputs[: len(lib.inputs) - len(params)]
+    feeds = {x.name: param.numpy() for x, param in zip(lib.inputs[len(declared) :], params)}
+    feeds |= _feeds(declared, inputs, dims)
     tuning_log.append(path, [])  # It has to be writable, and to exist even if it stays empty.
     setup = Setup(machine.text, opt_level, remote and remote.reconnect)
     with ExitStack() as stack:

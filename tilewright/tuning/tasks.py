@@ -49,6 +49,7 @@ def survey(
     shapes: InputShapes,
     opt_level: int,
     records: Mapping[str, Sequence[Config]],
+    keep_params: bool = False,
 ) -> Survey:
     names = [step.name for step in default_pipeline(target, opt_level)]
     scheduling = next(n for n, name in enumerate(names) if name.startswith("tir-schedule"))
@@ -68,7 +69,7 @@ def survey(
                 call.location = located_at([choices.key(kernel)])
 
     with keeping_trees(), choices.in_force():
-        artifact = compile_model(model, target, shapes, opt_level, after_pass=watch)
+        artifact = compile_model(model, target, shapes, opt_level, keep_params, after_pass=watch)
 
     def task(key: str) -> Task:
         kernel, inputs = found[key]
