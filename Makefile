@@ -11,6 +11,9 @@ BENCH ?= latency
 ARGS ?=
 CMD ?=
 
+# ONNX Runtime would otherwise look up its telemetry host when it is imported.
+export ORT_DISABLE_TELEMETRY := 1
+
 # pycuda is built from source. Without g++ and Python.h, the tests that run CUDA code are skipped.
 PYTHON_H = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))")/Python.h
 CAN_BUILD_PYCUDA := $(and $(shell command -v g++),$(wildcard $(PYTHON_H)))
