@@ -1,5 +1,7 @@
 """`tw.tune` with real workers. Nothing here judges a time."""
 
+import os
+
 import pytest
 
 import tilewright as tw
@@ -39,7 +41,10 @@ def test_on_a_server(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.cuda
-def test_on_a_gpu(tmp_path):
+def test_on_a_gpu(tmp_path, monkeypatch):
+    # A worker's search path is this one's, and the simulator has to see it compile.
+    for folder in filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)):
+        monkeypatch.syspath_prepend(folder)
     result = tw.tune(PRODUCTS, tmp_path / "log", 6, "cuda", dims={"rows": 13})
     records = check_log(tmp_path / "log", result, "cuda")
     assert all("gpu_tiles.0" in x.choices for x in records)

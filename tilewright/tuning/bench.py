@@ -22,7 +22,7 @@ from tilewright.runtime.tensor import tensor
 from tilewright.runtime.timeline import Timeline
 from tilewright.target import parse_target
 from tilewright.tuning.harness import FILLER, Harness, config_of, filler_shape, moves_from
-from tilewright.tuning.results import Profile, Race, Trial
+from tilewright.tuning.results import Move, Profile, Race, Trial
 from tilewright.tuning.tasks import Task
 from tilewright.tuning_log import Config, identity
 
@@ -57,6 +57,7 @@ class _Baseline:
     lib: _Loaded
     feeds: dict[str, object]
     outputs: list[Array]
+    moves: tuple[Move, ...]
 
 
 def _seconds(timeline: Timeline) -> dict[str, float]:
@@ -110,6 +111,8 @@ class Bench:
     ) -> Trial:
         """It stops early once the ratio is over `cutoff`."""
         baseline = self._baseline(task, conditions)
+        if config == task.start and not rounds:
+            return Trial(config, moves=baseline.moves)
         try:
             artifact, decisions = baseline.harness.build(config, self._target, self._opt_level)
         except Error as error:
@@ -174,8 +177,9 @@ class Bench:
             if self._filler is None:  # Not zeros, whose pages would all be the same one.
                 self._filler = tensor(np.ones(filler_shape(conditions.footprint), np.float32), host)
             harness = Harness(task, conditions.dims, conditions.footprint)
-            lib = self._load(harness.build(task.start, self._target, self._opt_level)[0])
+            artifact, decisions = harness.build(task.start, self._target, self._opt_level)
+            lib, moves = self._load(artifact), tuple(moves_from(decisions))
             feeds: dict[str, object] = {name: tensor(x, host) for name, x in harness.feeds.items()}
             feeds[FILLER] = self._filler
-            self._baselines[task.key] = _Baseline(harness, lib, feeds, lib.run(feeds)[:-1])
+            self._baselines[task.key] = _Baseline(harness, lib, feeds, lib.run(feeds)[:-1], moves)
         return self._baselines[task.key]

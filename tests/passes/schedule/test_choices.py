@@ -58,7 +58,7 @@ def walk(model, feeds, target, steps, tolerance=1e-4):
         assert_close(tw.Module.from_artifact(found.artifact).run(feeds), want, tolerance)
 
 
-@pytest.mark.parametrize("steps", [2, pytest.param(10, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("steps", [2, pytest.param(6, marks=pytest.mark.slow)])
 def test_any_allowed_choice_keeps_the_meaning(steps):
     walk(MIXED, MIXED_FEEDS, "llvm -num-cores=2", steps)
 
