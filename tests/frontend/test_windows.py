@@ -93,7 +93,7 @@ def test_max_pool_gives_the_first_of_equal_maxima():
     [
         ("Conv", (2, 4, 3, 3), {}, r"the input has the shape \[1, 3, 5, 5\], but needs \[1, 4,"),
         ("Conv", (2, 3, 3), {}, "does not suit an input of rank 4"),
-        ("Conv", (2, 3, 3, 3), {"strides": [0, 1]}, "must be positive"),
+        ("Conv", (2, 3, 3, 3), {"strides": [0, 1]}, "must be at least 1"),
         ("Conv", (2, 3, 3, 3), {"auto_pad": "SAME"}, "auto_pad='SAME' is not supported"),
         ("ConvTranspose", (3, 1, 2, 2), {"pads": [4] * 4}, "must not be negative"),
         ("ConvTranspose", (3, 1, 2, 2), {"group": 2}, "cannot split 3 channels"),
