@@ -20,11 +20,12 @@ def _is_used(lib):
 
 
 @pytest.mark.parametrize(
-    ("shape", "columns", "bits"), [(("n", 197, 640), 736, 512), ((3, 90, 656), 688, 128)]
+    ("shape", "columns", "bits"),
+    [(("n", 197, 640), 736, 512), ((3, 90, 656), 688, 128), ((3, 345, 384), 400, 256)],
 )
 def test_seven_products_keep_the_meaning(shape, columns, bits):
     model, weights = _layer(shape, columns)
-    lib = tw.compile(model, f"llvm -vector-width={bits}")
+    lib = tw.compile(model, f"llvm -vector-width={bits} -num-cores=2 -l2-cache-kb=512")
     assert _is_used(lib)
     x = normal(3, *shape[1:])
     want = (x.astype(np.float64) @ weights["w"] + weights["b"]).astype(np.float32)

@@ -64,7 +64,9 @@ _RESULT = (
 # With a shorter side the sums cost what the eighth product did. So do the larger weights, unless
 # there are this many rows for each element of a vector.
 _LEAST_SIDE, _ROWS_PER_LANE = 640, 12
-_MOST_PAIRS, _MOST_COLUMNS = 128, 96
+# From this many rows on a shorter side will do, since each thread keeps its rows' sums in cache.
+_MANY_ROWS, _LEAST_SIDE_THEN = 1024, 384
+_LEAST_PAIRS, _MOST_PAIRS, _MOST_COLUMNS = 24, 128, 96
 # The weights grow by three quarters, which a model that is large already may have no room for.
 _MOST_BYTES = 1 << 30
 
@@ -99,6 +101,7 @@ def _match(kernel: Kernel, target: Target) -> _Product | None:
             continue
         (term, *others), last = stage.reduced, c.rows[-1].extent
         rows = sym.estimate(sym.product(axis.extent for axis in c.rows), 1)
+        side = _LEAST_SIDE_THEN if rows >= _MANY_ROWS else _LEAST_SIDE
         if (
             {x.dtype for x in expr.walk(block.store.value)} == {"float32"}
             and not others
@@ -107,7 +110,7 @@ def _match(kernel: Kernel, target: Target) -> _Product | None:
             and (last % 2 == 0 or last > 64)
             and rows >= _ROWS_PER_LANE * lanes
             and all(
-                isinstance(n, int) and n >= _LEAST_SIDE and n % (2 * lanes) == 0
+                isinstance(n, int) and n >= side and n % (2 * lanes) == 0
                 for n in (term.extent, c.column.extent)
             )
         ):
@@ -127,63 +130,99 @@ def _weight_sums(p: _Product) -> Kernel:
     return with_parameters("strassen_weights", [p.c.vector.buffer, matrix], [out], k.body)
 
 
-def _task_size(p: _Product, target: Target) -> tuple[int, int]:
-    """The pairs of rows and the columns whose seven products are held at once."""
-    pairs, lanes = sym.estimate(sym.product(p.pairs), 1), target.lanes("float32")
-    rows = -(-pairs // -(-pairs // _MOST_PAIRS))
+def _own_rows(p: _Product, target: Target) -> int | None:
+    """How many pairs of rows a thread takes through all the columns, if their sums fit in cache."""
+    pairs = sym.estimate(sym.product(p.pairs), 1)
+    fitting = range(_LEAST_PAIRS, target.l2_bytes // 2 // (28 * p.depth) + 1, 6)
+    rows = min(reversed(fitting), key=lambda n: -(-pairs // (n * target.cores)) * n, default=None)
+    return rows if rows and pairs >= 4 * target.cores * rows else None
+
+
+def _columns(p: _Product, rows: int, threads: int, target: Target) -> int:
+    """The columns whose seven products are held at once."""
+    lanes = target.lanes("float32")
 
     def cycles(width: int) -> float:
         problem = Problem(7, rows, width, p.depth, "float32", 0, True, 28 * p.depth * width, True)
         # The rows are read again for each run of columns.
         again = 1 + lanes / width / 2
-        return best_tiles(problem, target)[0] * -(-p.columns // (width * target.cores)) * again
+        return best_tiles(problem, target)[0] * -(-p.columns // (width * threads)) * again
 
-    return rows, min(range(2 * lanes, _MOST_COLUMNS + 1, lanes), key=cycles)
+    return min(range(2 * lanes, _MOST_COLUMNS + 1, lanes), key=cycles)
 
 
-def _write(new: Replacement, p: _Product, weights: Buffer, target: Target) -> None:
-    k, lanes, (rows, width) = new.k, target.lanes("float32"), _task_size(p, target)
-    count, length = sym.product(p.pairs), p.c.rows[-1].extent
-    blocks = sym.ceildiv(count, rows)
-    inputs = k.alloc("inputs", "float32", (blocks, 7, rows, p.depth))
-    with k.loop("pair", blocks * rows, "parallel") as index, each_lane(k, p.depth, lanes) as n:
-        # Rows past the end repeat the last, which keeps every block of products whole.
-        run, pair = sym.unflatten(sym.minimum(index, count - 1, k.ranges), p.pairs, k.ranges)
-        quarters = [
-            expr.substitute(p.c.scalar, p.point(run, row) | {p.term: n + j * p.depth})
-            for row in (2 * pair, sym.minimum(2 * pair + 1, length - 1))
-            for j in (0, 1)
-        ]
-        for product, factors in enumerate(_LEFT):
-            value = weighted_sum(zip(factors, quarters, strict=True))
-            k.store(inputs, (index // rows, product, index % rows, n), value)
+@dataclass(frozen=True)
+class _Writer:
+    new: Replacement
+    p: _Product
+    weights: Buffer
+    lanes: int
+    rows: int
+    width: int
 
-    with (
-        k.loop("columns", -(-p.columns // width), "parallel") as panel,
-        k.loop("block", blocks) as b,
-    ):
-        first = panel * width
+    def sum_rows(self, index: Dim, inputs: Buffer, block: Dim, row: Dim) -> None:
+        """Pairs past the end repeat the last, which keeps every block of products whole."""
+        k, p = self.new.k, self.p
+        index = sym.minimum(index, sym.product(p.pairs) - 1, k.ranges)
+        run, pair = sym.unflatten(index, p.pairs, k.ranges)
+        with each_lane(k, p.depth, self.lanes) as n:
+            quarters = [
+                expr.substitute(p.c.scalar, p.point(run, i) | {p.term: n + j * p.depth})
+                for i in (2 * pair, sym.minimum(2 * pair + 1, p.c.rows[-1].extent - 1))
+                for j in (0, 1)
+            ]
+            for product, factors in enumerate(_LEFT):
+                value = weighted_sum(zip(factors, quarters, strict=True))
+                k.store(inputs, (block, product, row, n), value)
+
+    def multiply(self, inputs: Buffer, held: Dim, block: Dim, panel: Dim) -> None:
+        k, p, rows, width = self.new.k, self.p, self.rows, self.width
+        first, left = panel * width, sym.product(p.pairs) - block * rows
 
         def term(product: Dim, row: Dim, column: Dim, n: Dim) -> Expr:
-            weight = weights.load((product, n, first + column), [p.columns - 1 - first - column])
-            return inputs[b, product, row, n] * weight
+            inside = [p.columns - 1 - first - column]
+            return inputs[held, product, row, n] * self.weights.load(
+                (product, n, first + column), inside
+            )
 
         products = k.compute("products", (7, rows, width), term, over=[p.depth])
-        with k.loop("pair", sym.minimum(rows, count - b * rows, k.ranges)) as row:
+        with k.loop("pair", sym.minimum(rows, left, k.ranges)) as row:
             sums = k.alloc("outputs", "float32", (2, 2, width))
-            with each_lane(k, width, lanes) as n:
+            with each_lane(k, width, self.lanes) as n:
                 for quarter, factors in enumerate(_RESULT):
                     terms = ((factor, products[m, row, n]) for m, factor in enumerate(factors))
                     k.store(sums, (quarter // 2, quarter % 2, n), weighted_sum(terms))
-            run, pair = sym.unflatten(b * rows + row, p.pairs, k.ranges)
-            with k.loop("half", sym.minimum(2, length - 2 * pair, k.ranges)) as i:
+            run, pair = sym.unflatten(block * rows + row, p.pairs, k.ranges)
+            with k.loop("half", sym.minimum(2, p.c.rows[-1].extent - 2 * pair, k.ranges)) as i:
                 at, column = p.point(run, 2 * pair + i), p.c.column.name
                 k.stores(
                     (2, sym.minimum(width, p.columns - first, k.ranges)),
-                    lambda j, n: new.finish(
+                    lambda j, n: self.new.finish(
                         at | {column: j * p.columns + first + n}, sums[i, j, n]
                     ),
                 )
+
+
+def _write(new: Replacement, p: _Product, weights: Buffer, target: Target) -> None:
+    """Threads divide the rows if they can. If not, they share the rows' sums."""
+    k, own, pairs = new.k, _own_rows(p, target), sym.estimate(sym.product(p.pairs), 1)
+    rows = own or -(-pairs // -(-pairs // _MOST_PAIRS))
+    width = _columns(p, rows, 1 if own else target.cores, target)
+    blocks, panels = sym.ceildiv(sym.product(p.pairs), rows), -(-p.columns // width)
+    writer = _Writer(new, p, weights, target.lanes("float32"), rows, width)
+    if own:
+        with k.loop("block", blocks, "parallel") as block:
+            inputs = k.alloc("inputs", "float32", (1, 7, rows, p.depth))
+            with k.loop("pair", rows) as row:
+                writer.sum_rows(block * rows + row, inputs, 0, row)
+            with k.loop("columns", panels) as panel:
+                writer.multiply(inputs, 0, block, panel)
+        return
+    inputs = k.alloc("inputs", "float32", (blocks, 7, rows, p.depth))
+    with k.loop("pair", blocks * rows, "parallel") as index:
+        writer.sum_rows(index, inputs, index // rows, index % rows)
+    with k.loop("columns", panels, "parallel") as panel, k.loop("block", blocks) as block:
+        writer.multiply(inputs, block, block, panel)
 
 
 def _rewrite(kernel: Kernel, inputs: int, target: Target) -> tuple[int, Kernel, NewKernel] | None:
