@@ -18,6 +18,7 @@ from tests.models import assert_close, make_model, node, normal, reference
 from tilewright.cli.main import main
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MODEL = make_model(
     [node("MatMul", "x w", "product"), node("Relu", "product", "y")],
     {"x": ("sequence", 6)},
@@ -146,6 +147,22 @@ def prose(page):
 def links(page):
     text = re.sub(r"`[^`\n]*`", "", prose(page))
     return [x for x in re.findall(r"\]\(([^)\s]+)\)", text) if "://" not in x]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        for link in links(page):
+            file, _, anchor = link.partition("#")
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {link}")
+    assert broken == []
 
 
 def test_the_readme_lists_every_page():
