@@ -164,6 +164,10 @@ class Values:
             t.constant_global(module, "tw_zeros", zeros)
         return module.globals["tw_zeros"]
 
+    def _is_split(self, size: int) -> bool:
+        """Whether a masked load of so many bytes becomes several of AVX's."""
+        return size > 32 and "avx" in self.target.features and "avx512f" not in self.target.features
+
     def _lane_by_lane(
         self, buffer: Buffer, offset: Dim, where: Sequence[Dim], lanes: Lanes
     ) -> ir.Value:
@@ -198,6 +202,12 @@ class Values:
         # A local buffer is padded, so lanes past the end of a loop may read it freely.
         active = lanes.active if scattered or (count and buffer.scope != "local") else ()
         if scattered or varying or active:
+            if not scattered and len(varying) < len(where) and self._is_split(count * align):
+                # LLVM 22 aborts, or drops the mask, where it splits a load whose mask is a
+                # broadcast bit in one half and false in the other.
+                uniform = [c for c in where if c not in varying]
+                pointer = b.select(self._all(uniform, lanes), pointer, self._zeros())
+                where = varying
             conditions = [*where, *active]
             mask = self._wide(
                 self._all(conditions, lanes) if conditions else t.constant(1, "bool"), count
