@@ -3,7 +3,10 @@
 `test_cluster.py` runs this with the environment that keeps Ray on loopback.
 """
 
+import contextlib
 import json
+import os
+import signal
 import sys
 from collections import Counter
 
@@ -32,7 +35,11 @@ def main(log):
                 if trials[name] == 1:
                     ray.kill(node._actor)
                 else:
+                    # An actor outlives its raylet for a while, which it would not a lost machine.
+                    pid = ray.get(node._actor.__ray_call__.remote(lambda _: os.getpid()))
                     cluster.remove_node(second, allow_graceful=False)
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
             result = run(node, job)
             trials[name] += job.method == "trial"
             return result
