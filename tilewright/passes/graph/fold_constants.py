@@ -22,42 +22,48 @@ from tilewright.passes.graph.rewriting import erase_dead, functions, producer
 from tilewright.runtime.memory import aligned_empty
 
 
+def _label(node: tir.Expr) -> object:
+    """What tells a node apart, besides its type, its index expressions and its children."""
+    if isinstance(node, tir.Load):
+        computed = [axis for axis, index in enumerate(node.indices) if isinstance(index, tir.Expr)]
+        return (node.buffer.name, computed) if computed else node.buffer.name
+    return node.op if isinstance(node, tir.Apply) else node
+
+
 @lru_cache(maxsize=256)
 def _describe(kernel: tir.Kernel) -> str:
     """What a kernel computes, as text that is the same in every process."""
     parts: list[object] = [[(param.dtype, param.shape) for param in kernel.params]]
     for block in kernel.blocks:
-        nodes = {
-            node: n for n, node in enumerate(tir.expr.walk(block.store.value, block.store.target))
-        }
+        nodes = list(tir.expr.walk(block.store.value, block.store.target))
+        numbers = {node: n for n, node in enumerate(nodes)}
         parts += [block.axes, block.store.combiner]
-        for node in nodes:
-            own = (
-                node.op
-                if isinstance(node, tir.Apply)
-                else node.buffer.name
-                if isinstance(node, tir.Load)
-                else node
-            )
-            parts.append(
-                (own, node.dtype, tir.expr.dims_of(node), [nodes[x] for x in node.children])
-            )
+        parts += [
+            (_label(node), node.dtype, tir.expr.dims_of(node), [numbers[x] for x in node.children])
+            for node in nodes
+        ]
     return repr(parts)
 
 
 def _constants(
-    op: Operation, arrays: Sequence[Array], kernel: tir.Kernel
+    op: Operation, kernel: tir.Kernel, inputs: Sequence[Array], arrays: Sequence[Array]
 ) -> list[relax.ConstantOp]:
-    """A derived weight is named after its source and a digest of how it was made from it."""
-    sources = [
-        x.value.data for operand in op.operands if (x := producer(operand, relax.ConstantOp))
-    ]
-    recipe = repr([_describe(kernel), *(source.name or source.literal for source in sources)])
-    named = [
-        s.name.removesuffix(f".{s.derivation}") if s.derivation else s.name
-        for s in sources
-        if s.name
-    ]
+    """A derived weight is named after its source and a digest of how it was made from it.
+
+    Weights of one name count as the same, so the digest has to cover all that decides the values.
+    """
+    origins: list[object] = []
+    named: list[str] = []
+    for operand, elements in zip(op.operands, inputs, strict=True):
+        if (constant := producer(operand, relax.ConstantOp)) is None:
+            origins.append(elements.tolist())  # They are symbolic integers.
+            continue
+        weight = constant.value.data
+        origins.append(weight.name or weight.literal)
+        if weight.name:
+            suffix = f".{weight.derivation}" if weight.derivation else ""
+            named.append(weight.name.removesuffix(suffix))
+    recipe = repr([_describe(kernel), *origins])
     constants: list[relax.ConstantOp] = []
     for index, array in enumerate(arrays):
         digest = hashlib.blake2b(f"{index}{recipe}".encode(), digest_size=6).hexdigest()
@@ -92,7 +98,7 @@ class FoldingBuilder(relax.Builder):
         inputs = [array for x in operands if (array := relax.array_of(x)) is not None]
         foldable = len(inputs) == len(operands) and not _unpacks_weight(op)
         if foldable and (arrays := fold(op, inputs, None)):
-            (constant,) = _constants(op, arrays, relax.definition_of(op))
+            (constant,) = _constants(op, relax.definition_of(op), inputs, arrays)
             op.drop_all_references()
             return self.add_op(constant).result
         return self.add_op(op).result
@@ -116,7 +122,7 @@ def _fold_function(function: relax.FuncOp, kernels: relax.KernelTable) -> None:
         if all(array.dtype != object for array in arrays):
             kernel = kernel_behind(op, kernels)
             assert kernel is not None
-            values = [b.add_op(constant).result for constant in _constants(op, arrays, kernel)]
+            values = [b.add_op(x).result for x in _constants(op, kernel, inputs, arrays)]
         elif len(arrays) == 1 and op.operands and relax.dtype_of(op.results[0]) == "int64":
             dims = [x if isinstance(x, sym.Sym) else int(x) for x in arrays[0].flat]
             values = [b.reshape(b.emit(relax.ShapeTensorOp, values=dims), arrays[0].shape)]
