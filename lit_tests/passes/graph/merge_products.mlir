@@ -32,3 +32,17 @@ relax.func @gate(%x: !t) {
   %y = relax.mul(%a, %b) : !t
   relax.return(%y)
 }
+
+// The operands of these are already of the types that an instruction takes.
+// CHECK-LABEL: relax.func @bytes
+// CHECK: relax.matmul(%x, %wq) {dtype = "int32"}
+// CHECK: relax.matmul(%x, %wk) {dtype = "int32"}
+relax.func @bytes(%x: !relax.tensor<[n, 2], ui8>) {
+  %wq = relax.constant {value = [1, 2, 3, 4]} : !relax.tensor<[2, 2], i8>
+  %q = relax.matmul(%x, %wq) {dtype = "int32"} : !relax.tensor<[n, 2], i32>
+  %wk = relax.constant {value = [5, 6, 7, 8]} : !relax.tensor<[2, 2], i8>
+  %k = relax.matmul(%x, %wk) {dtype = "int32"} : !relax.tensor<[n, 2], i32>
+  %q_heads = relax.reshape(%q) {shape = [n, 2, 1]} : !relax.tensor<[n, 2, 1], i32>
+  %k_heads = relax.reshape(%k) {shape = [n, 2, 1]} : !relax.tensor<[n, 2, 1], i32>
+  relax.return(%q_heads, %k_heads)
+}

@@ -35,7 +35,10 @@ def _projection(op: Operation) -> _Projection | None:
 
     Any other product is better left alone, to take what follows it as its epilogue.
     """
-    if not isinstance(op, relax.MatmulOp) or relax.array_of(weight := op.inputs[1]) is None:
+    # With a `dtype` of their own, siblings may differ in their weights' types and in their bounds.
+    if not isinstance(op, relax.MatmulOp) or op.dtype.data or op.bound.data:
+        return None
+    if relax.array_of(weight := op.inputs[1]) is None or len(shape_of(weight)) != 2:
         return None
     found = _Projection(op, weight, None)
     if isinstance(user := op.result.get_user_of_unique_use(), relax.TensorOp):
@@ -48,9 +51,7 @@ def _projection(op: Operation) -> _Projection | None:
                 found = _Projection(user, weight, bias)
     users = [use.operation for use in found.last.result.uses]
     split = users and all(isinstance(user, relax.ReshapeOp) for user in users)
-    return (
-        found if split and len(shape_of(weight)) == 2 and found.last.parent is op.parent else None
-    )
+    return found if split and found.last.parent is op.parent else None
 
 
 class _Merge(RewritePattern):
