@@ -18,23 +18,14 @@ from tilewright.cli.commands import (
     serve,
     tune,
 )
+from tilewright.cli.groups import with_groups
 from tilewright.cli.report import printable
 from tilewright.errors import Error
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-for _module in (
-    compile,
-    run,
-    bench,
-    profile,
-    tune,
-    check,
-    inspect,
-    serve,
-    c_flags,
-):
-    app.command(_module.__name__.rpartition(".")[2].replace("_", "-"))(_module.command)
+for _module in (compile, run, bench, profile, tune, check, inspect, serve, c_flags):
+    app.command(_module.__name__.rpartition(".")[2].replace("_", "-"))(with_groups(_module.command))
 
 
 def _show_version(wanted: bool) -> None:

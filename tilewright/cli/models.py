@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tilewright as tw
-from tilewright.cli.options import Shapes
+from tilewright.cli.options import CompileOptions
 from tilewright.cli.progress import working
 from tilewright.cli.remote import target_on
 from tilewright.cli.report import Report
@@ -15,7 +15,13 @@ from tilewright.runtime.files.load import read_module
 from tilewright.runtime.files.paths import is_library
 
 if TYPE_CHECKING:
+    from tilewright.compiler import AfterPass
+    from tilewright.passes.custom import Pipeline
     from tilewright.runtime.rpc.proxies import RemoteModule
+
+
+def is_ir(path: Path) -> bool:
+    return path.suffix.lower() == ".mlir"
 
 
 def require_model(path: Path) -> None:
@@ -25,33 +31,35 @@ def require_model(path: Path) -> None:
 
 def open_model(
     path: Path,
-    target: str | None,
-    opt_level: int | None,
-    shapes: Shapes,
+    compiling: CompileOptions,
     report: Report,
     session: tw.rpc.Session | None = None,
-    **more: Any,
+    *,
+    pipeline: Pipeline | None = None,
+    after_pass: AfterPass | None = None,
 ) -> tw.Module:
-    """With `session`, it is for that server's machine. `more` goes to `tw.compile`."""
+    """With `session`, it is for that server's machine."""
     start = time.perf_counter()
     if is_library(path):
-        if target is not None or opt_level is not None:
+        if compiling.asks_to_compile:
             raise tw.Error(f"{path} is compiled already; leave out --target and --opt-level")
-        if more.get("tuning_log"):
+        if compiling.tuning_log:
             raise tw.Error(f"{path} is compiled already; give --tuning-log when compiling it")
         with working(f"loading {path}"):
-            lib, verb = (read_module if session else tw.load_module)(path), "loaded"
+            lib = (read_module if session else tw.load_module)(path)
     else:
         with working(f"compiling {path}"):
-            level = 3 if opt_level is None else opt_level
-            lib, verb = (
-                tw.compile(
-                    path, target_on(session, target or "llvm"), shapes or None, level, **more
-                ),
-                "compiled",
+            lib = tw.compile(
+                path,
+                target_on(session, compiling.target),
+                compiling.shapes,
+                compiling.level,
+                compiling.tuning_log,
+                pipeline=pipeline,
+                after_pass=after_pass,
             )
     seconds = time.perf_counter() - start
-    report.say(f"{verb} {path} in {seconds:.2f} s")
+    report.say(f"{'loaded' if is_library(path) else 'compiled'} {path} in {seconds:.2f} s")
     report.add(model=str(path), target=lib.artifact.machine.target, open_seconds=seconds)
     return lib
 

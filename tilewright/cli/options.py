@@ -1,6 +1,7 @@
 """The arguments that the subcommands share, and their syntax."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,8 @@ import typer
 from tilewright.errors import Error
 
 Shapes = dict[str, tuple[int | None, ...]]
+
+_COMPILING, INPUTS = "Compiling", "Inputs"
 
 Model = Annotated[
     Path, typer.Argument(help="An ONNX model, or IR in a .mlir file.", show_default=False)
@@ -19,57 +22,77 @@ ModelOrLibrary = Annotated[
         help="An ONNX model, a .mlir file, or an exported .so or .tar.", show_default=False
     ),
 ]
-Target = Annotated[
-    str | None,
-    typer.Option(
-        "--target", help="What to compile for, as in 'llvm -mcpu=x86-64-v3'.", show_default="llvm"
-    ),
-]
-OptLevel = Annotated[
-    int | None,
-    typer.Option("--opt-level", min=0, max=3, help="0 turns graph passes off.", show_default="3"),
-]
-TuningLog = Annotated[
-    str | None,
-    typer.Option(
-        "--tuning-log",
-        metavar="FILE",
-        help="Apply a log of `tilewright tune`; '' applies none.",
-        show_default="$TILEWRIGHT_TUNING_LOG",
-    ),
-]
-InputShapes = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--input-shape",
-        metavar="NAME=1,3,224,224",
-        help="Fix an input's shape; ? leaves a dimension open. Repeatable.",
-    ),
-]
-Inputs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--input",
-        "-i",
-        metavar="FILE",
-        help="FILE.npz, [NAME=]FILE.npy, [NAME=]FILE.pb or a folder of input_N.pb. Repeatable.",
-        show_default="seeded random",
-    ),
-]
 Dims = Annotated[
     list[str] | None,
     typer.Option(
         "--dim",
         metavar="NAME=SIZE",
         help="The size of an open dimension, as for random inputs. Repeatable.",
+        rich_help_panel=INPUTS,
     ),
 ]
-Seed = Annotated[int, typer.Option("--seed", min=0, help="The seed of random inputs.")]
 Seconds = Annotated[float, typer.Option("--seconds", min=0, help="How long to measure.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the report as one JSON object.")]
 
 
-def parse_shapes(texts: Sequence[str] | None) -> Shapes:
+@dataclass
+class TargetOptions:
+    """What a model is compiled for. `None` is an option that was not given."""
+
+    target: Annotated[
+        str | None,
+        typer.Option(
+            help="What to compile for, as in 'llvm -mcpu=x86-64-v3'.",
+            show_default="llvm",
+            rich_help_panel=_COMPILING,
+        ),
+    ] = None
+    opt_level: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=3,
+            help="0 turns graph passes off.",
+            show_default="3",
+            rich_help_panel=_COMPILING,
+        ),
+    ] = None
+    input_shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=1,3,224,224",
+            help="Fix an input's shape; ? leaves a dimension open. Repeatable.",
+            rich_help_panel=_COMPILING,
+        ),
+    ] = None
+    shapes: Shapes = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.shapes = _parse_shapes(self.input_shape)
+
+    @property
+    def level(self) -> int:
+        return 3 if self.opt_level is None else self.opt_level
+
+    @property
+    def asks_to_compile(self) -> bool:
+        return self.target is not None or self.opt_level is not None
+
+
+@dataclass
+class CompileOptions(TargetOptions):
+    tuning_log: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Apply a log of `tilewright tune`; '' applies none.",
+            show_default="$TILEWRIGHT_TUNING_LOG",
+            rich_help_panel=_COMPILING,
+        ),
+    ] = None
+
+
+def _parse_shapes(texts: Sequence[str] | None) -> Shapes:
     shapes: Shapes = {}
     for text in texts or ():
         name, _, sizes = text.rpartition("=")  # A name may hold any character.

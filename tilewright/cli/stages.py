@@ -4,7 +4,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from tilewright import driver
-from tilewright.cli.options import Shapes
+from tilewright.cli.options import CompileOptions
 from tilewright.compiler import AfterPass, run_passes
 from tilewright.dtypes import Array
 from tilewright.ir_files import name_weights
@@ -20,20 +20,18 @@ _TOO_FAR = {"relax": ("relax-legalize", "tir-", "vm-"), "tir": ("vm-",), "vm": (
 def ir_text(
     model: Path,
     stage: str,
-    target: str | None,
-    opt_level: int | None,
-    tuning_log: str | None,
-    shapes: Shapes,
+    compiling: CompileOptions,
     pipeline: str | None,
     after_pass: AfterPass | None,
     output: Path | None,
 ) -> tuple[str, dict[str, Array]]:
     """The text, and if it is for the file `output`, the weights that go beside it."""
-    level = 3 if opt_level is None else opt_level
-    machine = parse_target(target or "llvm")
-    passes = choose_passes(pipeline, machine, level)
+    machine = parse_target(compiling.target or "llvm")
+    passes = choose_passes(pipeline, machine, compiling.level)
     passes = list(takewhile(lambda step: not step.name.startswith(_TOO_FAR[stage]), passes))
-    with driver.applying(to_apply(tuning_log, machine)):
-        module = run_passes(driver.read_if_ir(model), passes, shapes, after_pass=after_pass)
+    with driver.applying(to_apply(compiling.tuning_log, machine)):
+        module = run_passes(
+            driver.read_if_ir(model), passes, compiling.shapes, after_pass=after_pass
+        )
     weights = name_weights(module, output) if output else {}
     return f"{module!s}\n", weights

@@ -1,18 +1,22 @@
 """`tilewright bench`"""
 
+from __future__ import annotations
+
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
-from functools import partial
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import tilewright as tw
-from tilewright.cli import options, remote
-from tilewright.cli.feeds import choose_feeds
+from tilewright.cli import options
+from tilewright.cli.feeds import InputOptions
 from tilewright.cli.models import load_on, open_model
 from tilewright.cli.progress import measuring
+from tilewright.cli.remote import ServerOptions, target_on
 from tilewright.cli.report import Report
 from tilewright.dtypes import Array
 from tilewright.runtime.files.paths import is_library
@@ -27,45 +31,32 @@ _SLICE_SECONDS = 0.25
 
 def command(
     model: options.ModelOrLibrary,
-    inputs: options.Inputs = None,
+    compiling: options.CompileOptions,
+    inputs: InputOptions,
+    server: ServerOptions,
     seconds: options.Seconds = 2.0,
-    target: options.Target = None,
-    opt_level: options.OptLevel = None,
-    tuning_log: options.TuningLog = None,
     compare: Annotated[
         bool, typer.Option("--compare", help="Also time it without the tuning log, in turns.")
     ] = False,
-    input_shape: options.InputShapes = None,
-    dim: options.Dims = None,
-    seed: options.Seed = 0,
     as_json: options.Json = False,
-    address: remote.Address = None,
-    token: remote.Token = None,
-    certificate: remote.Certificate = None,
-    insecure: remote.Insecure = False,
 ) -> None:
     """Measure a model's latency."""
-    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
-    logged = not is_library(model) and named(tuning_log) is not None
+    logged = not is_library(model) and named(compiling.tuning_log) is not None
     if compare and not logged:
         raise tw.Error("--compare needs a model to compile, and --tuning-log FILE")
-    with (
-        Report(as_json) as report,
-        remote.connected(address, token, certificate, insecure, report) as session,
-    ):
-        open_ = partial(open_model, model, target, opt_level, shapes, session=session)
+    with Report(as_json) as report, server.connected(report) as session:
         if logged:
-            machine = remote.target_on(session, target or "llvm")
-            opened, covered = _open_tuned(open_, tuning_log, machine, report)
+            opened, covered = _open_tuned(model, compiling, report, session)
             label = "Tuned" if covered else "Baseline"
         else:  # A library does not say how it was scheduled.
-            opened = open_(report, tuning_log=tuning_log)
+            opened = open_model(model, compiling, report, session)
             label = "Library" if is_library(model) else "Baseline"
         report.add(label=label)
         libs = {label: (lib := load_on(session, opened, model))}
         if compare and label == "Tuned":
-            libs["Baseline"] = load_on(session, open_(Report(True), tuning_log=""), model)
-        feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
+            untuned = open_model(model, replace(compiling, tuning_log=""), Report(True), session)
+            libs["Baseline"] = load_on(session, untuned, model)
+        feeds = inputs.feeds(lib.inputs, compiling.shapes, report)
         first: Latencies = lib["time_runs"](feeds, 0)  # It grows the arena.
         if first.gpu:
             report.add(gpu=first.gpu, simulated=first.simulated)
@@ -79,32 +70,37 @@ def command(
         else:
             report.add(threads=first.threads)
             setting = f"threads {first.threads}"
-        timings = dict(zip(libs, _time(list(libs.values()), feeds, seconds)))
-        timing = timings[label]
-        report.add(runs=len(timing.results), seconds=_figures(timing))
+        _show(dict(zip(libs, _time(list(libs.values()), feeds, seconds))), setting, report)
+
+
+def _show(timings: Mapping[str, BenchmarkResult], setting: str, report: Report) -> None:
+    """The first is what was asked for, and a second its baseline."""
+    timing, *others = timings.values()
+    report.add(runs=len(timing.results), seconds=_figures(timing))
+    report.say(
+        f"latency {timing.median * 1e3:.3f} ms (median of {len(timing.results)} runs, "
+        f"min {timing.min * 1e3:.3f}, max {timing.max * 1e3:.3f}), {setting}"
+    )
+    for name, x in timings.items():
         report.say(
-            f"latency {timing.median * 1e3:.3f} ms (median of {len(timing.results)} runs, "
-            f"min {timing.min * 1e3:.3f}, max {timing.max * 1e3:.3f}), {setting}"
+            f"{name + ':':9} mean {x.mean * 1e3:.3f} ms, median {x.median * 1e3:.3f} ms, "
+            f"standard deviation {x.std * 1e3:.3f} ms"
         )
-        for name, x in timings.items():
-            report.say(
-                f"{name + ':':9} mean {x.mean * 1e3:.3f} ms, median {x.median * 1e3:.3f} ms, "
-                f"standard deviation {x.std * 1e3:.3f} ms"
-            )
-        if len(timings) > 1:
-            ratio = timing.median / timings["Baseline"].median
-            report.add(baseline_seconds=_figures(timings["Baseline"]), ratio=ratio)
-            report.say(f"the tuned model takes {ratio:.3f} of the baseline's time")
+    for baseline in others:
+        ratio = timing.median / baseline.median
+        report.add(baseline_seconds=_figures(baseline), ratio=ratio)
+        report.say(f"the tuned model takes {ratio:.3f} of the baseline's time")
 
 
 def _open_tuned(
-    open_: Callable[..., tw.Module], log: str | None, target: str, report: Report
+    model: Path, compiling: options.CompileOptions, report: Report, session: tw.rpc.Session | None
 ) -> tuple[tw.Module, int]:
     """The model, and how many kernels the log covered. Only a real compile can tell."""
     from tilewright.driver import applying
 
-    with applying(to_apply(log, parse_target(target))) as choices:
-        lib = open_(report, tuning_log="", pipeline=copy)  # Any pipeline goes around the cache.
+    log, machine = compiling.tuning_log, parse_target(target_on(session, compiling.target))
+    with applying(to_apply(log, machine)) as choices:  # Any pipeline goes around the cache.
+        lib = open_model(model, replace(compiling, tuning_log=""), report, session, pipeline=copy)
     covered, tunable = len(choices.applied), len(choices.decisions)
     report.add(tuning_log=str(named(log)), covered_kernels=covered, tunable_kernels=tunable)
     report.say(f"{named(log)} covers {covered} of the {tunable} kernels that can be tuned")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilewright.cli import options
-from tilewright.cli.feeds import choose_feeds
-from tilewright.cli.models import open_model
+from tilewright.cli.feeds import InputOptions
+from tilewright.cli.models import is_ir, open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report
 from tilewright.errors import Error
@@ -25,7 +25,8 @@ _MISMATCH = 3
 
 def command(
     model: Annotated[Path, typer.Argument(help="An ONNX model.", show_default=False)],
-    inputs: options.Inputs = None,
+    compiling: options.CompileOptions,
+    inputs: InputOptions,
     library: Annotated[
         Path | None, typer.Option(help="Check this .so, .tar or .mlir, which came from the model.")
     ] = None,
@@ -33,12 +34,6 @@ def command(
         float | None,
         typer.Option(min=0, help="The relative error to allow.", show_default="1e-4 for float32"),
     ] = None,
-    target: options.Target = None,
-    opt_level: options.OptLevel = None,
-    tuning_log: options.TuningLog = None,
-    input_shape: options.InputShapes = None,
-    dim: options.Dims = None,
-    seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
     """Compare with ONNX Runtime, and name the first node that diverges."""
@@ -47,13 +42,12 @@ def command(
     from tilewright.checking.reference import onnx_runtime, reference_outputs
     from tilewright.frontend.loading import load
 
-    if is_library(model) or model.suffix.lower() == ".mlir":
+    if is_library(model) or is_ir(model):
         raise Error(f"ONNX Runtime cannot run {model}; pass the model, and --library {model}")
     version = onnx_runtime().__version__
-    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
     with Report(as_json) as report:
-        lib = open_model(library or model, target, opt_level, shapes, report, tuning_log=tuning_log)
-        feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
+        lib = open_model(library or model, compiling, report)
+        feeds = inputs.feeds(lib.inputs, compiling.shapes, report)
         source = load(model)
         tolerance = default_tolerance(source.model.graph) if tolerance is None else tolerance
         with working("running both"):
@@ -67,10 +61,9 @@ def command(
         verb = "agrees with" if agrees else "differs from"
         report.say(f"{verb} ONNX Runtime {version}, at a tolerance of {tolerance:g}")
         if not agrees:
-            level = 3 if opt_level is None else opt_level
-            _locate(
-                source, Trial(lib.artifact.machine.target, shapes, level, feeds, tolerance), report
-            )
+            target = lib.artifact.machine.target
+            trial = Trial(target, compiling.shapes, compiling.level, feeds, tolerance)
+            _locate(source, trial, report)
     if not agrees:
         raise typer.Exit(_MISMATCH)
 

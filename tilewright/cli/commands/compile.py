@@ -32,14 +32,11 @@ class Stage(StrEnum):
 
 def command(
     model: options.Model,
+    compiling: options.CompileOptions,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="The .so or .tar to write, or the file for --emit."),
     ] = None,
-    target: options.Target = None,
-    opt_level: options.OptLevel = None,
-    tuning_log: options.TuningLog = None,
-    input_shape: options.InputShapes = None,
     as_json: options.Json = False,
     emit: Annotated[
         Stage | None,
@@ -58,45 +55,25 @@ def command(
     ] = False,
 ) -> None:
     """Compile a model to a library, weights included."""
-    is_ir = emit in (Stage.RELAX, Stage.TIR, Stage.VM)
-    if emit is None or is_ir or pipeline is not None or dump_ir or time_passes:
+    emits_ir = emit in (Stage.RELAX, Stage.TIR, Stage.VM)
+    if emit is None or emits_ir or pipeline is not None or dump_ir or time_passes:
         require_model(model)
     _check_output(output, emit)
-    shapes = options.parse_shapes(input_shape)
     log, watched = PassLog(dump_ir), bool(dump_ir or time_passes)
     printing = output is None and not as_json
     # When the text is all of standard output, only the times that were asked for are reported.
     report = Report(as_json or printing)
     with nullcontext() if printing else report, log.listening() if watched else nullcontext():
         lib, text, weights = None, "", dict[str, Array]()
-        if emit and is_ir:
+        if emit and emits_ir:
             from tilewright.cli.stages import ir_text
 
             with working(f"compiling {model}"):
-                text, weights = ir_text(
-                    model,
-                    emit,
-                    target,
-                    opt_level,
-                    tuning_log,
-                    shapes,
-                    pipeline,
-                    log.after_pass,
-                    output,
-                )
+                text, weights = ir_text(model, emit, compiling, pipeline, log.after_pass, output)
         else:
             # A pipeline, even a mere copy of the default one, goes around the cache.
             passes = copy if watched and pipeline is None else pipeline
-            lib = open_model(
-                model,
-                target,
-                opt_level,
-                shapes,
-                report,
-                tuning_log=tuning_log,
-                pipeline=passes,
-                after_pass=log.after_pass,
-            )
+            lib = open_model(model, compiling, report, pipeline=passes, after_pass=log.after_pass)
             text = _code_text(lib, emit) if emit else ""
         if time_passes:
             log.show(Report(False, sys.stderr) if printing else report)

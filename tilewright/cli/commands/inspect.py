@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from tilewright.cli import options
-from tilewright.cli.models import open_model
+from tilewright.cli.models import is_ir, open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error
@@ -24,18 +24,16 @@ if TYPE_CHECKING:
 
 def command(
     model: options.ModelOrLibrary,
-    target: options.Target = None,
-    opt_level: options.OptLevel = None,
-    input_shape: options.InputShapes = None,
+    compiling: options.CompileOptions,
     dim: options.Dims = None,
     as_json: options.Json = False,
 ) -> None:
     """Describe a model or a library. With --target or --opt-level, describe the compiled model."""
-    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
+    shapes, dims = compiling.shapes, options.parse_dims(dim)
     with Report(as_json) as report:
         report.add(model=str(model))
-        if target is not None or opt_level is not None or model.suffix.lower() == ".mlir":
-            artifact = open_model(model, target, opt_level, shapes, report).artifact
+        if compiling.asks_to_compile or compiling.tuning_log or is_ir(model):
+            artifact = open_model(model, compiling, report).artifact
         elif is_library(model):
             artifact = read_module(model).artifact  # It may be for another machine.
         elif dims:

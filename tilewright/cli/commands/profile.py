@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tilewright.cli import options, remote
-from tilewright.cli.feeds import choose_feeds
+from tilewright.cli import options
+from tilewright.cli.feeds import InputOptions
 from tilewright.cli.models import load_on, open_model
 from tilewright.cli.progress import working
+from tilewright.cli.remote import ServerOptions, target_on
 from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error
 from tilewright.runtime.files.atomic import writing
-from tilewright.runtime.files.paths import is_library
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -29,7 +29,9 @@ _HEADINGS = ("ms", "share", "calls", "GFLOP/s", "GB/s", "roof", "bound", "kernel
 
 def command(
     model: options.ModelOrLibrary,
-    inputs: options.Inputs = None,
+    compiling: options.CompileOptions,
+    inputs: InputOptions,
+    server: ServerOptions,
     seconds: options.Seconds = 2.0,
     calls: Annotated[
         bool, typer.Option("--calls", help="A row for each call in order, not for each kernel.")
@@ -37,17 +39,7 @@ def command(
     roofline: Annotated[bool, typer.Option(help="Measure this machine's limits.")] = True,
     html: Annotated[Path | None, typer.Option(help="Also write a self-contained page.")] = None,
     trace: Annotated[Path | None, typer.Option(help="Also write a Chrome trace.")] = None,
-    target: options.Target = None,
-    opt_level: options.OptLevel = None,
-    tuning_log: options.TuningLog = None,
-    input_shape: options.InputShapes = None,
-    dim: options.Dims = None,
-    seed: options.Seed = 0,
     as_json: options.Json = False,
-    address: remote.Address = None,
-    token: remote.Token = None,
-    certificate: remote.Certificate = None,
-    insecure: remote.Insecure = False,
 ) -> None:
     """Time each kernel, and compare it with this machine's roofline."""
     from tilewright.profiling.listings import kernel_listings
@@ -55,26 +47,14 @@ def command(
     from tilewright.profiling.profile import profile
     from tilewright.profiling.trace import chrome_trace
 
-    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
-    with (
-        Report(as_json) as report,
-        remote.connected(address, token, certificate, insecure, report) as session,
-    ):
+    with Report(as_json) as report, server.connected(report) as session:
         # Only the page needs the IR, and asking for it goes around the compile cache.
+        # Passes change the module in place, so the one that was imported ends up scheduled.
         seen: dict[str, ModuleOp] = {}
-        keep = seen.__setitem__ if html and not is_library(model) else None
-        lib = open_model(
-            model,
-            target,
-            opt_level,
-            shapes,
-            report,
-            session,
-            tuning_log=tuning_log,
-            after_pass=keep,
-        )
-        feeds = choose_feeds(lib.inputs, inputs, shapes, dims, seed, report)
-        machine = remote.target_on(session, "cuda" if lib.device.kind == "cuda" else "llvm")
+        keep = seen.__setitem__ if html else None
+        lib = open_model(model, compiling, report, session, after_pass=keep)
+        feeds = inputs.feeds(lib.inputs, compiling.shapes, report)
+        machine = target_on(session, "cuda" if lib.device.kind == "cuda" else "llvm")
         placed = load_on(session, lib, model)
         place: Place = session.load_module if session else lambda probe: probe
         with working("measuring"):

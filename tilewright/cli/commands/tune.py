@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import tilewright as tw
-from tilewright.cli import options, remote
-from tilewright.cli.feeds import choose_feeds
+from tilewright.cli import options
+from tilewright.cli.feeds import InputOptions
 from tilewright.cli.models import require_model
 from tilewright.cli.progress import measuring
+from tilewright.cli.remote import ServerOptions, target_on
 from tilewright.cli.report import Report, printable
 
 if TYPE_CHECKING:
@@ -27,6 +28,9 @@ _LINE_SECONDS = 10
 
 def command(
     model: options.Model,
+    compiling: options.TargetOptions,
+    inputs: InputOptions,
+    server: ServerOptions,
     log: Annotated[
         Path,
         typer.Option(
@@ -37,38 +41,24 @@ def command(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long one candidate may take.")
     ] = 60,
-    inputs: options.Inputs = None,
-    target: options.Target = None,
-    opt_level: options.OptLevel = None,
-    input_shape: options.InputShapes = None,
-    dim: options.Dims = None,
-    seed: options.Seed = 0,
     as_json: options.Json = False,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Use this Ray cluster's nodes.")
     ] = None,
-    address: remote.Address = None,
-    token: remote.Token = None,
-    certificate: remote.Certificate = None,
-    insecure: remote.Insecure = False,
 ) -> None:
     """Search for faster schedules by measuring them, and write them to a log."""
     require_model(model)
-    shapes, dims = options.parse_shapes(input_shape), options.parse_dims(dim)
-    with (
-        Report(as_json) as report,
-        remote.connected(address, token, certificate, insecure, report) as session,
-    ):
-        target = remote.target_on(session, target or "llvm")
+    with Report(as_json) as report, server.connected(report) as session:
+        target = target_on(session, compiling.target)
         with _progress() as show:
             result = tw.tune(
                 model,
                 log,
                 budget,
                 target,
-                shapes,
-                3 if opt_level is None else opt_level,
-                inputs=lambda declared: choose_feeds(declared, inputs, shapes, dims, seed, report),
+                compiling.shapes,
+                compiling.level,
+                inputs=lambda declared: inputs.feeds(declared, compiling.shapes, report),
                 remote=session,
                 ray=ray,
                 timeout=timeout,
