@@ -189,6 +189,29 @@ def test_weights_in_another_layout_are_refused(target: str) -> None:
             graph.load_params(tw.save_param_dict({foreign: packed}))
 
 
+def test_the_weights_of_other_builds_are_refused_as_such() -> None:
+    plain, packed = samples.network(opt_level=0), samples.network()
+    narrow = tw.compile(samples.network_model(), "llvm -vector-width=128 -num-cores=1")
+    for lib, other in ((packed, plain), (plain, packed), (packed, narrow)):
+        foreign = {k: v for k, v in other.get_params().items() if k.startswith("dense")}
+        with pytest.raises(tw.Error, match=r"weight 'dense.* is not laid out .* needs 'dense"):
+            executor(lib).load_params(foreign)
+
+
+def test_weights_that_go_with_other_scalars_are_refused() -> None:
+    def model(seed: int, scale: float):
+        nodes = [node("MatMul", "x w", "p"), node("Tanh", "p", "t"), node("Mul", "t scale", "y")]
+        weights = {"w": normal(24, 32, seed=seed), "scale": np.float32(scale)}
+        return make_model(nodes, {"x": (8, 24)}, weights)
+
+    graph, feed = executor(tw.compile(model(0, 2))), {"x": normal(8, 24)}
+    with pytest.raises(tw.Error, match="use get_params of the same build"):
+        graph.load_params(tw.compile(model(1, 3)).get_params())
+    graph.load_params(tw.compile(model(1, 2)).get_params())
+    graph.run(**feed)
+    assert_close(outputs(graph), reference(model(1, 2), feed))
+
+
 def test_missing_weights_are_named_until_they_are_loaded(target: str) -> None:
     params = samples.network(target=target).get_params()
     first, *rest = params

@@ -45,7 +45,10 @@ class WeightInfo:
     dtype: str
     shape: tuple[int, ...]
     layout: str = ""
-    """A digest of how the compiler derived it. Empty for a weight that is the model's own."""
+    """A digest of how the compiler derived it, and of the scalar weights that are in the code.
+
+    Empty for a weight that is the model's own.
+    """
 
 
 @dataclass(frozen=True)

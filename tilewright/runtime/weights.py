@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 from collections.abc import Iterable, Sequence
 
 from tilewright import dtypes
@@ -32,6 +33,11 @@ def some_of(names: Sequence[str]) -> str:
     """A list for a message, cut short if it is long."""
     more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
     return (", ".join(f"'{name}'" for name in names[:_SHOWN]) or "none") + more
+
+
+def _source(key: str) -> str:
+    """The model's name for a weight. The compiler makes `SOURCE.DIGEST@FINGERPRINT` of it."""
+    return re.sub(r"(\.[0-9a-f]{12})?(@[0-9a-f]+)?$", "", key)
 
 
 class Weights:
@@ -87,10 +93,10 @@ class Weights:
         self._store(self._indices[key], private)
 
     def refuse_other_layout(self, key: str) -> None:
-        """Raise if `key` names one of these weights, but as another build laid it out."""
-        names = (key, key.rpartition("@")[0])
+        """Raise if `key` names one of these weights, but as the model or another build has it."""
+        source = _source(key)
         for own, info in zip(self._indices, self._infos):
-            if info.name in names:
+            if _source(info.name) == source:
                 raise Error(
                     f"weight '{key}' is not laid out for this code, which needs '{own}'; use "
                     "get_params of the same build, or compile with keep_params_as_input=True to "
