@@ -5,8 +5,10 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from types import ModuleType
 from typing import TypeAlias
 
+from tilewright.errors import Error
 from tilewright.runtime import abi
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.features import check_machine
@@ -52,6 +54,17 @@ os.register_at_fork(
 )
 
 
+def _jit() -> ModuleType:
+    """A process that loads only libraries needs no LLVM."""
+    try:
+        from tilewright.runtime import jit
+    except ImportError as error:
+        raise Error(
+            f"code that is not from a .so needs llvmlite ({error}); install it, or export a .so"
+        ) from None
+    return jit
+
+
 class Code:
     """It holds no weights, so modules with and without them can share it."""
 
@@ -61,7 +74,7 @@ class Code:
         self._machine = artifact.machine
         self._object = artifact.code
         self._support_object = artifact.support
-        self._library = symbols
+        self.library = symbols
         self._linked: Symbols | None = None
 
     def address(self, symbol: str) -> int:
@@ -79,18 +92,12 @@ class Code:
 
     def link_and_shrink(self) -> None:
         """Link everything now, and give back the memory that LLVM took to do it."""
-        from tilewright.runtime import jit
-
         self.support()
         for function in self.program.functions:
             self.address(function.symbol)
             self.address(function.shapes_symbol)
-        jit.release_pages()
+        _jit().release_pages()
 
     def _link(self, code: bytes) -> Symbols:
         check_machine(self._machine)
-        if self._library is not None:
-            return self._library
-        from tilewright.runtime import jit  # A process that loads only libraries needs no LLVM.
-
-        return jit.link(code, self._machine.jit)
+        return self.library or _jit().link(code, self._machine.jit)

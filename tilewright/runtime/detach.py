@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import cast
 
 from tilewright.errors import Error
+from tilewright.runtime.code import Code
 from tilewright.runtime.module import Module
 from tilewright.runtime.program import MODEL_PARAMS, Copy, Function, Output
 from tilewright.runtime.tensor import Tensor, tensor
@@ -26,7 +27,8 @@ def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
     values = _returned(lib, last)
     program = replace(program, functions=tuple(functions), weights=program.weights[:kept])
     artifact = replace(lib.artifact, program=program, weights=lib.artifact.weights[:kept])
-    return Module.from_artifact(artifact), {"main": values}
+    library = code.library if isinstance(code := lib.runner.code, Code) else None
+    return Module.from_artifact(artifact, library), {"main": values}
 
 
 def _returned(lib: Module, function: Function) -> list[Tensor]:

@@ -69,6 +69,30 @@ def test_a_fresh_process_needs_no_compiler(target, exported, tmp_path):
     assert_close([np.load(data)], reference(MODEL, FEEDS[0]))
 
 
+WITHOUT_LLVM = """
+import sys
+sys.modules["llvmlite"] = None
+import numpy, tilewright as tw
+lib, params = tw.detach_params(tw.load_module("m.so"))
+numpy.save("y.npy", lib["main"](numpy.ones(20, "float32"), *params["main"])[0])
+try:
+    tw.load_module("m.tar")
+except tw.Error as error:
+    print(error)
+"""
+
+
+def test_only_an_archive_needs_llvm(tmp_path):
+    require_tool("cc")
+    model = make_model([node("Add", "x w", "y")], {"x": (20,)}, {"w": normal(20)})
+    lib = tw.compile(model, keep_params_as_input=True)
+    for name in ("m.so", "m.tar"):
+        lib.export_library(tmp_path / name)
+    said = subprocess.check_output([sys.executable, "-c", WITHOUT_LLVM], cwd=tmp_path, text=True)
+    assert re.search(r"m\.tar: .* needs llvmlite.* export a \.so", said)
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), 1 + normal(20))
+
+
 def test_exporting_again_gives_the_new_model(exported, tmp_path):
     path = tmp_path / exported.name
     path.write_bytes(exported.read_bytes())
