@@ -55,6 +55,7 @@ CALLS = {
     "import_module": lambda m: (m.lib.remove_params().import_module, m.lib),
     "time_evaluator": lambda m: (lambda *x: m.lib.time_evaluator(*x)(X), "main", "cpu", 1, 1, 0),
     "time_kernels": lambda m: (m.lib["time_kernels"], {"x": X}, 0),
+    "time_runs": lambda m: (m.lib["time_runs"], {"x": X}, 0),
     "default": lambda m: (m.lib["default"], tw.cpu()),
     "debug_create": lambda m: (m.lib["debug_create"], "default", tw.cpu()),
     "VirtualMachine": lambda m: (tw.VirtualMachine, m.lib, tw.cpu()),

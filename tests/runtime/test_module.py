@@ -95,6 +95,17 @@ def test_an_output_too_large_for_memory_is_an_error() -> None:
     assert lib.run({"a": [[1]], "b": [[2, 3]]})[0].tolist() == [[3, 4]]
 
 
+def test_an_input_too_large_to_copy_is_an_error() -> None:
+    lib, huge = samples.arithmetic(), np.broadcast_to(np.float32(1), (1 << 56, 4))
+    for copy in (
+        lambda: lib.run({"a": huge, "b": huge}),
+        lambda: samples.executor(lib).set_input(a=huge),
+        lambda: tw.tensor(huge),
+    ):
+        with pytest.raises(tw.Error, match=rf"no memory for a copy of float32\[{1 << 56}, 4\]"):
+            copy()
+
+
 def test_threads_run_one_module_at_once() -> None:
     lib = samples.network()
     feeds = [{"image": normal(*samples.IMAGE, seed=seed)} for seed in range(4)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from tilewright.dtypes import Array
+from tilewright.errors import Error
 from tilewright.runtime.cuda.array import DeviceArray
 from tilewright.runtime.cuda.driver import open_gpu
 from tilewright.runtime.device import CPU, Device, cuda
@@ -33,7 +34,13 @@ def on_host(array: Buffer) -> Array:
 def copy_to(array: Buffer, device: Device) -> Buffer:
     """A row-major copy in native byte order."""
     if device.kind == "cpu":
-        return aligned_copy(on_host(array), shared=False)
+        try:
+            return aligned_copy(on_host(array), shared=False)
+        except (MemoryError, OSError):
+            raise Error(
+                f"there is no memory for a copy of {array.dtype.name}{list(array.shape)}; pass a "
+                "smaller tensor"
+            ) from None
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     return DeviceArray.empty(open_gpu(device.index), array.shape, dtype).copy_from(array)
 

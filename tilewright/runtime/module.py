@@ -165,7 +165,8 @@ class Module(FunctionSet):
         return time_kernels(self.runner, self._main, self.artifact.work, device, inputs, seconds)
 
     def _time_runs(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Latencies:
-        return time_runs(partial(self.run, inputs), self.checked_device(None), seconds)
+        device, seconds = self.checked_device(None), finite(seconds, "seconds")
+        return time_runs(partial(self.run, inputs), device, seconds)
 
     def _new_weights(self) -> Weights:
         """A table of its own over the same arrays, so that `load_params` changes nothing else."""

@@ -8,11 +8,10 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.buffers import Buffer, device_of, is_writeable, on_host
+from tilewright.runtime.buffers import Buffer, copy_to, device_of, is_writeable, on_host
 from tilewright.runtime.cuda.array import DeviceArray
 from tilewright.runtime.device import CPU, Device
 from tilewright.runtime.listing import format_type
-from tilewright.runtime.memory import aligned_copy
 from tilewright.runtime.program import PACKED, Function, TensorInfo
 from tilewright.runtime.tensor import Tensor, as_array, own_array, shared_array
 from tilewright.runtime.weights import some_of
@@ -159,7 +158,7 @@ class Signature:
 
     def _convert(self, info: TensorInfo, value: object) -> Array:
         array = on_host(typed(info, value))
-        return array if _is_ready(array) else aligned_copy(array, shared=False)
+        return array if _is_ready(array) else on_host(copy_to(array, CPU))
 
     def _wrong_names(self, inputs: Mapping[str, object]) -> Error:
         missing = [name for name in self._names if name not in inputs]

@@ -12,7 +12,6 @@ import numpy as np
 
 from tilewright import dtypes
 from tilewright.runtime import program as vm
-from tilewright.runtime.arguments import finite
 from tilewright.runtime.buffers import Buffer
 from tilewright.runtime.context import Context
 from tilewright.runtime.cuda.driver import open_gpu
@@ -153,7 +152,7 @@ def time_kernels(
     gpu = open_gpu(device.index) if device.kind == "cuda" else None
     simulated = gpu is not None and gpu.simulated
     runs = [recorder.seconds] if simulated else []
-    deadline = time.perf_counter() + finite(seconds, "seconds")
+    deadline = time.perf_counter() + seconds
     while not simulated and (len(runs) < 3 or time.perf_counter() < deadline):
         runs.append(timer())
 

@@ -174,6 +174,9 @@ def test_bad_requests(lib, tmp_path):
         lib.export_library(tmp_path / "absent" / "m.tar")
     with pytest.raises(tw.Error, match=r"could not link it[\s\S]*no-such-flag"):
         lib.export_library(tmp_path / "m.so", cc=f"{require_tool('cc')} --no-such-flag")
+    for command in (" ", 'cc "-O1'):
+        with pytest.raises(tw.Error, match="blank or has an open quote"):
+            lib.export_library(tmp_path / "m.so", cc=command)
     importer = lib.remove_params()
     importer.import_module(lib)
     with pytest.raises(tw.Error, match="imports others"):

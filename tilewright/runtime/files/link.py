@@ -84,7 +84,12 @@ def _find_compiler(triple: str, cc: str | None) -> list[str]:
     else:
         candidates = ["cc", "gcc", "clang"]
     for candidate in candidates:
-        program, *flags = shlex.split(candidate)
+        try:
+            program, *flags = shlex.split(candidate)
+        except ValueError:
+            raise Error(
+                f"the C compiler {candidate!r} is blank or has an open quote; correct cc= or $CC"
+            ) from None
         if found := shutil.which(program):
             return [os.path.abspath(found), *flags]
     raise Error(
