@@ -122,6 +122,11 @@ static void refusals(char **argv) {
   FAILS(tw_run(NULL, &in, 1, &out, 1), TW_ERROR_ARGUMENT, "tw_run: an argument is NULL");
   FAILS(tw_set_num_threads(instance, -1), TW_ERROR_ARGUMENT, "-1 threads");
   CHECK(run_large(instance, 1, tw_run) == 21);
+  OK(tw_set_num_threads(instance, 5000));
+  CHECK(tw_num_threads(instance) == 1024);
+  setenv("TILEWRIGHT_NUM_THREADS", "5000", 1);
+  OK(tw_set_num_threads(instance, 0));
+  CHECK(tw_num_threads(instance) == 1024);
   tw_destroy(instance);
   tw_model_close(model);
   FAILS(tw_model_linked(&model), TW_ERROR_FILE, "linked to no model");

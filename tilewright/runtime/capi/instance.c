@@ -131,7 +131,7 @@ tw_status tw_set_num_threads(tw_instance *instance, int threads) {
   if (!instance) return null_argument(__func__);
   if (threads < 0)
     return twi_fail(TW_ERROR_ARGUMENT, "cannot use %d threads; pass 0 for the default", threads);
-  instance->context.threads = threads ? threads : twi_default_threads();
+  instance->context.threads = threads ? twi_within_pool(threads) : twi_default_threads();
   return TW_OK;
 }
 

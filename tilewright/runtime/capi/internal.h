@@ -122,6 +122,7 @@ const struct twi_tables *twi_linked_tables(void);
 
 /* threads.c. twi_pool returns the pool in use, which is `offer` if there was none. */
 const struct tw_pool *twi_pool(const struct tw_pool *offer);
+int twi_within_pool(long threads);
 int twi_default_threads(void);
 
 /* tensor.c */

@@ -9,6 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { MAX_THREADS = 1024 }; /* The seats of the pool. */
+
 static _Atomic(const struct tw_pool *) current;
 
 /* Workers never exit, so the library that holds their code must never be unloaded. */
@@ -38,11 +40,13 @@ tw_status tw_use_pool(const tw_pool *pool) {
   return TW_OK;
 }
 
+int twi_within_pool(long threads) { return threads < MAX_THREADS ? (int)threads : MAX_THREADS; }
+
 /* 0 unless it starts with a positive number. OpenMP's variable may hold a list. */
 static int from_environment(const char *name) {
   const char *text = getenv(name);
   long count = text ? strtol(text, NULL, 10) : 0;
-  return count > 0 && count <= INT_MAX ? (int)count : 0;
+  return count > 0 ? twi_within_pool(count) : 0;
 }
 
 /* The numbers at the start of a file. Those that it lacks keep their values. */
@@ -89,5 +93,5 @@ int twi_default_threads(void) {
   cpu_set_t allowed;
   long cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
-  return (int)within_cgroups(cpus);
+  return twi_within_pool(within_cgroups(cpus));
 }
