@@ -86,6 +86,11 @@ def checked_level(opt_level: Any) -> int:
     return int(float(opt_level))
 
 
+def _is_module(model: object) -> bool:
+    """Whether it is xDSL's, found without importing xDSL."""
+    return type(model).__module__.startswith("xdsl")
+
+
 def read_if_ir(model: Any) -> Any:
     """The module in a `.mlir` file, with its weights. Any other model is returned as it is."""
     if not isinstance(model, str | os.PathLike):
@@ -134,7 +139,7 @@ def compile(
                 model, machine, shapes, opt_level, keep_params_as_input, pipeline, after_pass
             )
 
-    if type(model).__module__.startswith("xdsl") or pipeline is not None or after_pass:
+    if _is_module(model) or pipeline is not None or after_pass:
         return Module.from_artifact(run())
     options = {
         "target": asdict(machine),
@@ -150,6 +155,6 @@ def build(functions: str | ModuleOp, target: str = "llvm") -> Module:
     """Compile IR, as text or as a module. A bare `tir.func` is called on all of its buffers."""
     from tilewright.compiler import parse_module
 
-    if not isinstance(functions, str) and not type(functions).__module__.startswith("xdsl"):
+    if not isinstance(functions, str) and not _is_module(functions):
         raise Error(f"tw.build takes IR, as text or a module, not {type(functions).__name__}")
     return compile(parse_module(functions) if isinstance(functions, str) else functions, target)

@@ -54,8 +54,8 @@ def open_sizes(
         for axis, dim in enumerate(info.shape):
             if isinstance(dim, str):
                 sizes.setdefault(dim, _LENGTH if axis else _BATCH)
-    for name in dims.keys() - sizes.keys():
-        raise Error(f"--dim names '{name}', but the open dimensions are {list(sizes)}")
+    if unknown := dims.keys() - sizes.keys():
+        raise Error(f"--dim names '{min(unknown)}', but the open dimensions are {list(sizes)}")
     chosen = dict(dims)
     declared = {info.name: info for info in inputs}
     for name, shape in shapes.items():

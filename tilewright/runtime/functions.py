@@ -82,6 +82,7 @@ class FunctionSet(ABC):
     ) -> Callable[..., BenchmarkResult]:
         """A function that takes the same arguments as `self[name]`, and times it."""
         device = usable(self.device if device is None else device)
+        # A GPU's work is timed by its own clock, even if the caller names the CPU.
         device = device if device.kind == "cuda" else usable(self.device)
         function = self[name]
 

@@ -9,7 +9,8 @@ import posixpath
 import re
 import tarfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from io import BufferedReader
 from typing import BinaryIO
@@ -123,10 +124,8 @@ class Reader:
         self._checked(_MANIFEST)
 
     def machine(self) -> Machine:
-        try:
-            return plain.loads(Machine, self._checked("machine.json"))
-        except ValueError as error:
-            raise Damaged(f"its machine.json is malformed: {error}") from None
+        with self._parsing("machine.json") as data:
+            return plain.loads(Machine, data)
 
     def artifact(self) -> Artifact:
         artifact = self.code()
@@ -142,11 +141,9 @@ class Reader:
 
     def code(self) -> Artifact:
         """All but the weights."""
-        try:
-            program = plain.loads(Program, self._checked("program.json"))
+        with self._parsing("program.json") as data:
+            program = plain.loads(Program, data)
             validate(program)
-        except ValueError as error:
-            raise Damaged(f"its program.json is malformed: {error}") from None
         return Artifact(
             program=program,
             machine=self.machine(),
@@ -158,13 +155,18 @@ class Reader:
         )
 
     def _work(self, kernels: int) -> tuple[Work, ...]:
-        try:
-            work = plain.loads(tuple[Work, ...], self._checked(_WORK))
+        with self._parsing(_WORK) as data:
+            work = plain.loads(tuple[Work, ...], data)
             if len(work) not in (0, kernels):
                 raise ValueError(f"it describes {len(work)} kernels, not {kernels}")
-        except ValueError as error:
-            raise Damaged(f"its {_WORK} is malformed: {error}") from None
         return work
+
+    @contextmanager
+    def _parsing(self, name: str) -> Generator[bytes]:
+        try:
+            yield self._checked(name)
+        except ValueError as error:
+            raise Damaged(f"its {name} is malformed: {error}") from None
 
     def _list(self, start: int) -> dict[str, tarfile.TarInfo]:
         self._file.seek(start)
