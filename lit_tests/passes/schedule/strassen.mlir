@@ -3,6 +3,7 @@
 // CHECK-LABEL: tir.func @matmul_strassen
 // CHECK-SAME: !tir.buffer<[7, 384, 384], f32, constant>
 // CHECK: tir.block "products" spatial(%i0 < 7, %i1 < 128, {{.*}}) reduce(%k0 < 384)
+// CHECK: tir.prefetch(%out)
 
 // CHECK-LABEL: relax.func @main
 // CHECK: %[[SUMS:.*]] = relax.call_tir @strassen_weights(%square,

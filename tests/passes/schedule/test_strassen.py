@@ -43,3 +43,13 @@ def test_seven_products_keep_the_meaning(shape, columns, bits):
 )
 def test_it_can_be_turned_off_and_needs_many_rows(shape, target):
     assert not _is_used(tw.compile(_layer(shape, 640)[0], target))
+
+
+def test_its_result_may_be_joined_in_place():
+    w, x = normal(640, 640), normal(200, 640)
+    nodes = [node("MatMul", "x w", "sums"), node("Concat", "x sums", "y", axis=1)]
+    lib = tw.compile(make_model(nodes, {"x": x.shape}, {"w": w}))
+    assert _is_used(lib)
+    assert len(kernels(lib)) == 1
+    want = np.concatenate([x, x.astype(np.float64) @ w], axis=1).astype(np.float32)
+    assert_close(lib.run({"x": x}), [want], 2e-6)

@@ -232,21 +232,28 @@ def map_values(
     return tuple(map(one, body))
 
 
-def map_stores(body: Sequence[Stmt], change: Callable[[Store], Store]) -> tuple[Stmt, ...]:
+def move_stores(
+    body: Sequence[Stmt], buffer: Buffer, move: Callable[[Store], Store]
+) -> tuple[Stmt, ...]:
+    """Have the stores to a buffer go elsewhere. Its prefetches are dropped."""
+
+    def store(old: Store) -> Store:
+        return move(old) if old.buffer == buffer else old
+
     def one(stmt: Stmt) -> Stmt:
         match stmt:
             case Store():
-                return change(stmt)
+                return store(stmt)
             case Block():
-                return replace(stmt, store=change(stmt.store))
+                return replace(stmt, store=store(stmt.store))
             case For():
-                return replace(stmt, body=map_stores(stmt.body, change))
+                return replace(stmt, body=move_stores(stmt.body, buffer, move))
             case If():
-                return If(stmt.condition, *(map_stores(x, change) for x in bodies(stmt)))
+                return If(stmt.condition, *(move_stores(x, buffer, move) for x in bodies(stmt)))
             case _:
                 return stmt
 
-    return tuple(map(one, body))
+    return tuple(one(x) for x in body if not (isinstance(x, Prefetch) and x.buffer == buffer))
 
 
 def rename(

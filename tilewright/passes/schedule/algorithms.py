@@ -21,6 +21,7 @@ from tilewright.dialects.tir import (
     Kernel,
     KernelBuilder,
     LoopKind,
+    Prefetch,
     Stmt,
     Store,
     expr,
@@ -28,6 +29,7 @@ from tilewright.dialects.tir import (
 )
 from tilewright.dtypes import Array
 from tilewright.passes.graph.merging import with_parameters
+from tilewright.passes.schedule.cpu_costs import CACHE_LINE
 
 
 def only_reader(body: Sequence[Stmt], buffer: Buffer) -> Block | None:
@@ -62,6 +64,18 @@ def each_lane(
         k.loop("lane", lanes, "vectorized", lanes) as lane,
     ):
         yield vector * lanes + lane
+
+
+def fetch_for(k: KernelBuilder, count: int, store: Callable[[Dim], Store]) -> None:
+    """Prefetch the activations that a later run of `count` stores will read and write.
+
+    A short run in each row is a pattern that no hardware prefetcher follows.
+    """
+    sample = store(sym.var("%ahead"))
+    for x in (sample.target, *expr.loads(sample.value)):
+        if x.buffer.scope == "global" and not x.children and sym.stride(x.offset, "%ahead") == 1:
+            for n in range(0, count, CACHE_LINE // x.buffer.itemsize):
+                k.body.append(Prefetch(x.buffer, sym.substitute(x.offset, {"%ahead": n}, k.ranges)))
 
 
 def transformed(

@@ -15,6 +15,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Axis, Load
 from tilewright.passes.schedule.choices import choose
 from tilewright.passes.schedule.cpu_costs import (
+    CACHE_LINE,
     Problem,
     Tiles,
     TileSpace,
@@ -31,7 +32,6 @@ from tilewright.target import DotProduct, Target
 _LIGHT_EPILOGUE = 12
 # So does one after a deeper reduction than this, beside which unrolling saves nothing.
 _SHALLOW = 512
-_CACHE_LINE = 64
 # Steps of a reduction in one turn of its loop, for a kernel of so many products that the longer
 # code is worth compiling. A core that is shared with another thread gains the most from it.
 _UNROLL, _HEAVY = 4, 1 << 27
@@ -157,7 +157,7 @@ def _next_block(
     here = next(x for x in stage.loads if x.buffer == packed.buffer).offset
     width = sym.stride(here, inner[-1].axis) or 0
     passes = sym.maximum(sym.ceildiv(rows, tiles.rows), 1)
-    share = sym.minimum(sym.ceildiv(width, passes), _CACHE_LINE // packed.buffer.itemsize)
+    share = sym.minimum(sym.ceildiv(width, passes), CACHE_LINE // packed.buffer.itemsize)
     ahead = ((row // tiles.rows) * steps + within) * share
     return here + (steps - within) * width + ahead, share
 
@@ -243,7 +243,7 @@ def schedule_contraction(
     ahead = packed and tiles.prefetch and _next_block(stage, packed, inner, tiles, *place)
     loop = _unroll_reduction(s, stage, inner[-1], problem)
     if packed and ahead:
-        (start, share), line = ahead, _CACHE_LINE // packed.buffer.itemsize
+        (start, share), line = ahead, CACHE_LINE // packed.buffer.itemsize
         # With an open number of rows, two lines in a turn serve all but the fewest.
         count = sym.ceildiv(share * loop.step, line) if isinstance(share, int) else loop.step // 2
         for n in range(count := max(sym.constant_term(count), 1)):

@@ -26,6 +26,7 @@ _PARALLEL_WORK = 8192
 _BLOCK_ROWS = 384
 # What a record may ask for. A task's sums have to fit in a thread's scratch space.
 _TALLEST, _WIDEST, _MOST_BLOCK_ROWS, _SHALLOWEST, _WHOLE = 14, 6, 2048, 16, 1 << 30
+CACHE_LINE = 64
 MEMORY_BYTES = 10
 """What memory delivers to all the cores in a cycle."""
 

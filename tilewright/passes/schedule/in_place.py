@@ -63,14 +63,12 @@ def _merged(source: Kernel, joiner: Kernel, position: int) -> Kernel | None:
         return [*kernel.params, *(x.buffer for x in stmt.walk(kernel.body) if isinstance(x, Alloc))]
 
     def placed(store: Store) -> Store:
-        if store.buffer != renamed[link]:
-            return store
         indices = (i + n for i, n in zip(expr.dims_of(store.target), _shift(copy), strict=True))
         return replace(store, buffer=copy.store.buffer, indices=tuple(indices))
 
     names = Names(x.name for x in buffers(joiner))
     renamed = {x: replace(x, name=names.fresh(x.name, "_")) for x in dict.fromkeys(buffers(source))}
-    moved = stmt.map_stores(stmt.rename(source.body, renamed), placed)
+    moved = stmt.move_stores(stmt.rename(source.body, renamed), renamed[link], placed)
     body = [y for x in joiner.body for y in (moved if x == copy else [x])]
     *inputs, out = joiner.params
     inputs[position : position + 1] = [renamed[x] for x in source.params[:-1]]

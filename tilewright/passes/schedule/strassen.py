@@ -19,12 +19,13 @@ from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax.kernels import stem
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Block, Buffer, Expr, Kernel, KernelBuilder, expr
+from tilewright.dialects.tir import Block, Buffer, Expr, Kernel, KernelBuilder, Store, expr
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.schedule.algorithms import (
     NewKernel,
     Replacement,
     each_lane,
+    fetch_for,
     point_of,
     transformed,
     weighted_sum,
@@ -194,13 +195,14 @@ class _Writer:
                     k.store(sums, (quarter // 2, quarter % 2, n), weighted_sum(terms))
             run, pair = sym.unflatten(block * rows + row, p.pairs, k.ranges)
             with k.loop("half", sym.minimum(2, p.c.rows[-1].extent - 2 * pair, k.ranges)) as i:
-                at, column = p.point(run, 2 * pair + i), p.c.column.name
-                k.stores(
-                    (2, sym.minimum(width, p.columns - first, k.ranges)),
-                    lambda j, n: self.new.finish(
-                        at | {column: j * p.columns + first + n}, sums[i, j, n]
-                    ),
-                )
+
+                def finish(j: Dim, n: Dim) -> Store:
+                    column = {p.c.column.name: j * p.columns + first + n}
+                    return self.new.finish(p.point(run, 2 * pair + i) | column, sums[i, j, n])
+
+                for j in (0, 1):
+                    fetch_for(k, width, lambda n, j=j: finish(j, width + n))
+                k.stores((2, sym.minimum(width, p.columns - first, k.ranges)), finish)
 
 
 def _write(new: Replacement, p: _Product, weights: Buffer, target: Target) -> None:
