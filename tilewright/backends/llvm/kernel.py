@@ -8,7 +8,8 @@ from llvmlite import ir
 
 from tilewright.backends.llvm import types as t
 from tilewright.backends.llvm.indices import Indices
-from tilewright.backends.llvm.values import MAX_VECTOR_BYTES, Lanes, Values
+from tilewright.backends.llvm.memory import MAX_VECTOR_BYTES, Lanes, Memory
+from tilewright.backends.llvm.values import Values
 from tilewright.backends.locals import plan_locals
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Barrier, Buffer, For, If, Kernel, Prefetch, Stmt, Store, stmt
@@ -39,15 +40,16 @@ class _Emitter:
             )
         for buffer, offset in plan.scratch.items():
             self.pointers[buffer] = t.element_pointer(b, scratch, self.indices.scalar(offset), t.I8)
-        self.values = Values(self.indices, self.pointers, target)
+        self.memory = Memory(self.indices, self.pointers, target)
+        self.values = Values(self.memory)
 
     def region(self, name: str, body: Callable[[t.Builder], None]) -> tuple[ir.Block, t.Builder]:
         """Emit into new blocks. Returns the first, and a builder at the end of the last."""
         block = self.function.append_basic_block(name)
-        self.values.forget()
+        self.memory.forget()
         with self.indices.nested(block) as b:
             body(b)
-        self.values.forget()
+        self.memory.forget()
         return block, b
 
     def branch(
@@ -146,7 +148,7 @@ class _Emitter:
                         "a barrier inside a parallel loop would not be reached by every thread"
                     )
                 b.call(b.load(self.team, typ=_BARRIER_TYPE.as_pointer()), [self.team])
-                self.values.forget()
+                self.memory.forget()
             case _:
                 pass
 
