@@ -3,9 +3,10 @@
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -78,19 +79,6 @@ def fetch_for(k: KernelBuilder, count: int, store: Callable[[Dim], Store]) -> No
                 k.body.append(Prefetch(x.buffer, sym.substitute(x.offset, {"%ahead": n}, k.ranges)))
 
 
-def transformed(
-    kernels: relax.KernelTable,
-    transform: Kernel,
-    weight: SSAValue,
-    matrix: Array,
-    name: str,
-    b: relax.Builder,
-) -> Sequence[SSAValue]:
-    """The results of a kernel that multiplies a weight by a named matrix, for folding to run."""
-    table = b.add_op(relax.ConstantOp.of(np.ascontiguousarray(matrix, np.float32), name))
-    return b.add_op(kernels.call(transform, [weight, table.result])).outputs
-
-
 class Replacement:
     """A kernel in which one reduction, with its epilogue, gives way to what `k` has built."""
 
@@ -154,3 +142,35 @@ class NewKernel:
         b = relax.Builder(insert, call.location)
         operands = [*(call.inputs[n] for n in self.kept), *added(b)]
         Rewriter.replace_op(call, [], b.add_op(kernels.call(self.kernel, operands)).outputs)
+
+
+@dataclass(frozen=True)
+class Transformed:
+    """A new kernel that takes one of the old one's weights multiplied by a fixed matrix."""
+
+    new: NewKernel
+    position: int
+    """Of the weight, among the old inputs."""
+    transform: Kernel
+    matrix: Array
+    name: str
+    """Of the matrix."""
+
+    def replace(self, call: relax.CallTirOp, kernels: relax.KernelTable) -> None:
+        """The transform becomes a call of its own, for folding to run."""
+
+        def weights(b: relax.Builder) -> Sequence[SSAValue]:
+            matrix = relax.ConstantOp.of(np.ascontiguousarray(self.matrix, np.float32), self.name)
+            operands = [call.inputs[self.position], b.add_op(matrix).result]
+            return b.add_op(kernels.call(self.transform, operands)).outputs
+
+        self.new.replace(call, kernels, weights)
+
+
+def transform_calls(module: ModuleOp, rewrite: Callable[[Kernel, int], Transformed | None]) -> None:
+    """`rewrite` sees each distinct kernel once, with the number of its inputs."""
+    rewritten = cache(rewrite)
+    with relax.KernelTable(module) as kernels:
+        for call in kernels.calls():
+            if made := rewritten(kernels.kernel_of(call), len(call.inputs)):
+                made.replace(call, kernels)

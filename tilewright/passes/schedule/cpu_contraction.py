@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Axis, Load
+from tilewright.dialects.tir import Axis, Buffer, Load
 from tilewright.passes.schedule.choices import choose
 from tilewright.passes.schedule.cpu_costs import (
     CACHE_LINE,
@@ -80,7 +80,7 @@ def _dot_product(stage: Stage, c: Contraction, target: Target) -> DotProduct | N
     return next(fitting, None) if sym.stride(c.scalar.offset, last.name) == 1 else None
 
 
-def describe(s: Schedule, stage: Stage, c: Contraction, dot: DotProduct | None) -> Problem:
+def _describe(s: Schedule, stage: Stage, c: Contraction, dot: DotProduct | None) -> Problem:
     terms = dot.terms if dot else 1
     return Problem(
         batch=_size(s, c.batch),
@@ -131,12 +131,7 @@ def _unroll_reduction(s: Schedule, stage: Stage, loop: Loop, problem: Problem) -
 
 
 def _next_block(
-    stage: Stage,
-    packed: Stage,
-    inner: Sequence[Loop],
-    tiles: Tiles,
-    row: Dim,
-    rows: Dim,
+    stage: Stage, packed: Stage, inner: Sequence[Loop], rows: Loop, tiles: Tiles, problem: Problem
 ) -> tuple[Dim, Dim]:
     """While the tiles of rows pass over one block of a panel, fetch the next block by shares.
 
@@ -153,36 +148,37 @@ def _next_block(
         ],
         extents,
     )
-    steps = sym.product(extents)
+    steps, block = sym.product(extents), tiles.block * tiles.rows
     here = next(x for x in stage.loads if x.buffer == packed.buffer).offset
     width = sym.stride(here, inner[-1].axis) or 0
-    passes = sym.maximum(sym.ceildiv(rows, tiles.rows), 1)
+    passes = sym.maximum(sym.ceildiv(sym.minimum(problem.rows, block), tiles.rows), 1)
     share = sym.minimum(sym.ceildiv(width, passes), CACHE_LINE // packed.buffer.itemsize)
-    ahead = ((row // tiles.rows) * steps + within) * share
+    ahead = (sym.var(rows.axis) % max(block, 1) // tiles.rows * steps + within) * share
     return here + (steps - within) * width + ahead, share
 
 
-def schedule_contraction(
-    s: Schedule, stage: Stage, out: Stage, target: Target, tiles: Tiles | None = None
-) -> Stage | None:
-    """Schedule a contraction and `out`, its epilogue. Returns the packing stage, if any."""
+def _prefetch(s: Schedule, loop: Loop, panels: Buffer, start: Dim, share: Dim) -> None:
+    """The cache lines of the shares of as many steps as a turn of the loop takes."""
+    line = CACHE_LINE // panels.itemsize
+    # With an open number of rows, two lines in a turn serve all but the fewest.
+    lines = sym.ceildiv(share * loop.step, line) if isinstance(share, int) else loop.step // 2
+    for n in range(count := max(sym.constant_term(lines), 1)):
+        s.prefetch(loop, panels, start + share * (n * loop.step // count))
+
+
+def _contraction(stage: Stage) -> Contraction:
     c = match_contraction(stage)
     assert c is not None
-    if _is_scattered(s, stage, c):
-        (term,) = stage.reduced
-        s.cache_read(stage, c.scalar, term, sym.constant_term(term.extent))
-        c = match_contraction(stage)
-        assert c is not None
-    dot = _dot_product(stage, c, target)
-    problem = describe(s, stage, c, dot)
-    tiles = tiles or choose(TileSpace(problem, target))
-    lanes = target.lanes(problem.dtype)
-    width = tiles.vectors * lanes
-    packed = term = None
-    if dot:
-        term = s.factor(stage, stage.reduced[-1], dot.terms)
-        c = match_contraction(stage)
-        assert c is not None
+    return c
+
+
+def _pack(
+    s: Schedule, stage: Stage, problem: Problem, width: int
+) -> tuple[Contraction, Stage | None]:
+    """Lay the vector operand out in panels, with a dot product's terms side by side."""
+    dot, packed = problem.dot, None
+    term = s.factor(stage, stage.reduced[-1], dot.terms) if dot else None
+    c = _contraction(stage)
     if problem.packed:
         sizes = sym.variables(*(axis.extent for axis in stage.axes if axis not in c.rows))
         lift = problem.in_task and c.vector.buffer.scope == "constant" and not sizes
@@ -192,6 +188,18 @@ def schedule_contraction(
         s.round_up(stage, c.column, width)
     if dot and term:
         s.spell_out(stage, term, dot.saturates)
+    return c, packed
+
+
+def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) -> Stage | None:
+    """Schedule a contraction and `out`, its epilogue. Returns the packing stage, if any."""
+    if _is_scattered(s, stage, c := _contraction(stage)):
+        (term,) = stage.reduced
+        s.cache_read(stage, c.scalar, term, sym.constant_term(term.extent))
+        c = _contraction(stage)
+    problem = _describe(s, stage, c, _dot_product(stage, c, target))
+    tiles, lanes = choose(TileSpace(problem, target)), target.lanes(problem.dtype)
+    c, packed = _pack(s, stage, problem, width := tiles.vectors * lanes)
 
     twin = twin_axes(stage, out)
     batch = [out.loop(twin[axis.name]) for axis in c.batch]
@@ -236,16 +244,10 @@ def schedule_contraction(
         shallow = sym.estimate(problem.depth) <= _SHALLOW
         if shallow and arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:
             s.unroll(out_rows[1])
-    if not rows or not inner:
-        return packed
-    block = tiles.block * tiles.rows
-    place = sym.var(rows[0].axis) % max(block, 1), sym.minimum(problem.rows, block)
-    ahead = packed and tiles.prefetch and _next_block(stage, packed, inner, tiles, *place)
-    loop = _unroll_reduction(s, stage, inner[-1], problem)
-    if packed and ahead:
-        (start, share), line = ahead, CACHE_LINE // packed.buffer.itemsize
-        # With an open number of rows, two lines in a turn serve all but the fewest.
-        count = sym.ceildiv(share * loop.step, line) if isinstance(share, int) else loop.step // 2
-        for n in range(count := max(sym.constant_term(count), 1)):
-            s.prefetch(loop, packed.buffer, start + share * (n * loop.step // count))
+    if rows and inner:
+        fetched = packed if tiles.prefetch else None
+        ahead = fetched and _next_block(stage, fetched, inner, rows[0], tiles, problem)
+        loop = _unroll_reduction(s, stage, inner[-1], problem)
+        if fetched and ahead:
+            _prefetch(s, loop, fetched.buffer, *ahead)
     return packed

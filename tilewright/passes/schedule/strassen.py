@@ -8,7 +8,7 @@ so a row is mixed only with its neighbour, and never with another item of a batc
 # pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -22,12 +22,12 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Block, Buffer, Expr, Kernel, KernelBuilder, Store, expr
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.schedule.algorithms import (
-    NewKernel,
     Replacement,
+    Transformed,
     each_lane,
     fetch_for,
     point_of,
-    transformed,
+    transform_calls,
     weighted_sum,
 )
 from tilewright.passes.schedule.cpu_costs import Problem, best_tiles
@@ -227,15 +227,15 @@ def _write(new: Replacement, p: _Product, weights: Buffer, target: Target) -> No
         writer.multiply(inputs, block, block, panel)
 
 
-def _rewrite(kernel: Kernel, inputs: int, target: Target) -> tuple[int, Kernel, NewKernel] | None:
-    """The weight's position, the kernel that takes its sums, and the one that takes those."""
+def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
     if not (p := _match(kernel, target)) or p.c.vector.buffer not in kernel.params[:inputs]:
         return None
     sums = _weight_sums(p)
     weights = replace(sums.params[-1], name="transformed", scope="constant")
     _write(new := Replacement(kernel, p.block, [weights]), p, weights, target)
-    name = f"{stem(kernel.name)}_strassen"
-    return kernel.params.index(p.c.vector.buffer), sums, new.done(name, inputs)
+    made = new.done(f"{stem(kernel.name)}_strassen", inputs)
+    matrix = np.array(_RIGHT).T.reshape(2, 2, 7)
+    return Transformed(made, kernel.params.index(p.c.vector.buffer), sums, matrix, "strassen")
 
 
 @dataclass(frozen=True)
@@ -251,13 +251,4 @@ class Strassen(ModulePass):
         size = sym.estimate(sym.total(relax.tensor_of(x).nbytes for x in constants))
         if not target.strassen or size > _MOST_BYTES:
             return
-        rewrite = cache(partial(_rewrite, target=target))
-        matrix = np.array(_RIGHT).T.reshape(2, 2, 7)
-        with relax.KernelTable(op) as kernels:
-            for call in kernels.calls():
-                if made := rewrite(kernels.kernel_of(call), len(call.inputs)):
-                    position, sums, new = made
-                    weights = partial(
-                        transformed, kernels, sums, call.inputs[position], matrix, "strassen"
-                    )
-                    new.replace(call, kernels, weights)
+        transform_calls(op, partial(_rewrite, target=target))

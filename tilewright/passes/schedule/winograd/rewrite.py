@@ -5,13 +5,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax.kernels import stem
 from tilewright.dialects.symbolic import Dim
@@ -30,11 +29,11 @@ from tilewright.dialects.tir import (
 )
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.schedule.algorithms import (
-    NewKernel,
     Replacement,
+    Transformed,
     only_reader,
     point_of,
-    transformed,
+    transform_calls,
 )
 from tilewright.passes.schedule.choices import choose, replaces, with_choices
 from tilewright.passes.schedule.patterns import is_dense, match_contraction
@@ -122,10 +121,7 @@ def _input(body: Sequence[Stmt], conv: Convolution) -> tuple[Expr, list[Stmt]]:
     return conv.pixel, []
 
 
-def _rewrite(
-    kernel: Kernel, inputs: int, target: Target
-) -> tuple[int, int, Kernel, NewKernel] | None:
-    """The size of a tile, the weight's position, its transform, and the kernel that takes that."""
+def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
     blocks = (x for x in kernel.body if isinstance(x, Block))
     conv = next(filter(None, map(match_convolution, blocks)), None)
     if conv is None or conv.weight.buffer not in kernel.params[:inputs]:
@@ -152,7 +148,8 @@ def _rewrite(
     name = stem(kernel.name).replace("conv", "winograd", 1)
     made = new.done(name, inputs)
     replaces(kernel, made.kernel)
-    return tiles.size, kernel.params.index(conv.weight.buffer), transform, made
+    position, matrix = kernel.params.index(conv.weight.buffer), filter_matrix(tiles.size)
+    return Transformed(made, position, transform, matrix, f"winograd.{tiles.size}")
 
 
 @dataclass(frozen=True)
@@ -165,13 +162,4 @@ class Winograd(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not (target := parse_target(self.target)).winograd:
             return
-        rewrite = cache(partial(_rewrite, target=target))
-        with relax.KernelTable(op) as kernels:
-            for call in kernels.calls():
-                if made := rewrite(kernels.kernel_of(call), len(call.inputs)):
-                    size, position, transform, new = made
-                    table = filter_matrix(size), f"winograd.{size}"
-                    weights = partial(
-                        transformed, kernels, transform, call.inputs[position], *table
-                    )
-                    new.replace(call, kernels, weights)
+        transform_calls(op, partial(_rewrite, target=target))
