@@ -7,12 +7,12 @@ of each row. The rows are read where they lie, so a convolution needs no im2col 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Axis, Buffer, Load
+from tilewright.dialects.tir import Axis, Load
 from tilewright.passes.schedule.choices import choose
 from tilewright.passes.schedule.cpu_costs import (
     CACHE_LINE,
@@ -132,11 +132,11 @@ def _unroll_reduction(s: Schedule, stage: Stage, loop: Loop, problem: Problem) -
 
 def _next_block(
     stage: Stage, packed: Stage, inner: Sequence[Loop], rows: Loop, tiles: Tiles, problem: Problem
-) -> tuple[Dim, Dim]:
+) -> Callable[[int], list[Dim]]:
     """While the tiles of rows pass over one block of a panel, fetch the next block by shares.
 
     A block's first pass would otherwise wait for memory, while the rest leave memory idle.
-    Returns where a step's share starts, and its length.
+    The result gives the places to fetch in a turn of so many steps.
     """
     loops = [loop for loop in stage.loops if loop.reduces]
     sizes = {loop.axis: loop.step for loop in loops if loop not in inner}
@@ -152,18 +152,17 @@ def _next_block(
     here = next(x for x in stage.loads if x.buffer == packed.buffer).offset
     width = sym.stride(here, inner[-1].axis) or 0
     passes = sym.maximum(sym.ceildiv(sym.minimum(problem.rows, block), tiles.rows), 1)
-    share = sym.minimum(sym.ceildiv(width, passes), CACHE_LINE // packed.buffer.itemsize)
+    share = sym.ceildiv(width, passes)
     ahead = (sym.var(rows.axis) % max(block, 1) // tiles.rows * steps + within) * share
-    return here + (steps - within) * width + ahead, share
+    start = here + (steps - within) * width + ahead
+    # With an open number of rows, enough for two passes. A single pass asks for every other line.
+    most = share if isinstance(share, int) else sym.ceildiv(sym.estimate(width), 2)
 
+    def places(turn: int) -> list[Dim]:
+        count = max(sym.estimate(sym.ceildiv(most * turn * packed.buffer.itemsize, CACHE_LINE)), 1)
+        return [start + n * sym.ceildiv(share * turn, count) for n in range(count)]
 
-def _prefetch(s: Schedule, loop: Loop, panels: Buffer, start: Dim, share: Dim) -> None:
-    """The cache lines of the shares of as many steps as a turn of the loop takes."""
-    line = CACHE_LINE // panels.itemsize
-    # With an open number of rows, two lines in a turn serve all but the fewest.
-    lines = sym.ceildiv(share * loop.step, line) if isinstance(share, int) else loop.step // 2
-    for n in range(count := max(sym.constant_term(lines), 1)):
-        s.prefetch(loop, panels, start + share * (n * loop.step // count))
+    return places
 
 
 def _contraction(stage: Stage) -> Contraction:
@@ -249,5 +248,6 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
         ahead = fetched and _next_block(stage, fetched, inner, rows[0], tiles, problem)
         loop = _unroll_reduction(s, stage, inner[-1], problem)
         if fetched and ahead:
-            _prefetch(s, loop, fetched.buffer, *ahead)
+            for place in ahead(loop.step):
+                s.prefetch(loop, fetched.buffer, place)
     return packed
