@@ -19,6 +19,7 @@ from tilewright import dtypes
 from tilewright.runtime.rpc.connection import Connection
 
 FEEDS = {"image": normal(*IMAGE)}
+EXCHANGE = Connection.exchange
 
 
 @pytest.fixture(scope="module")
@@ -235,6 +236,64 @@ def test_a_small_result_comes_along_but_is_never_stale(remote):
     total = graph.get_output("sum")
     graph.run(b=-x)
     assert not total.numpy().any()
+
+
+@pytest.mark.parametrize("convert", [np.array, tw.tensor])
+def test_an_inference_like_the_last_is_one_exchange(remote, convert):
+    graph = tw.GraphModule(remote.load_module(arithmetic())["default"]())
+
+    def infer(x):
+        graph.set_input("a", given := convert(x))
+        np.asarray(given)[:] = 0  # It has been copied.
+        graph["set_input"](1, convert(2 * x))
+        graph.run()
+        got = [graph.get_output("sum").numpy(), graph.get_output(1, np.empty_like(x)).numpy()]
+        assert_close(got, [x + 2 * x, x * (2 * x)], 0)
+
+    infer(normal(3, 4))
+    with mock.patch.object(Connection, "exchange", autospec=True) as exchange:
+        exchange.side_effect = EXCHANGE
+        for seed in range(3):
+            infer(normal(3, 4, seed=seed + 1))
+    assert exchange.call_count == 3
+    for rows in (5, 5, 150_000, 150_000):  # The last are too large to be held back together.
+        infer(normal(rows, 4))
+
+
+def test_an_input_that_is_held_back_is_as_good_as_set(remote):
+    graph, x = tw.GraphModule(remote.load_module(arithmetic())["default"]()), normal(3, 4)
+    graph.run(a=x, b=x)
+    graph.set_input(0, x)
+    bound = graph.get_input("a")
+    graph.set_input("a", -x)
+    np.testing.assert_array_equal(bound.numpy(), -x)
+    for key, value, text in [
+        ("a", x.astype("f8"), "must be float32"),
+        ("a", x.T, "has size 3 on axis 1"),
+        ("c", x, "no input 'c'"),
+        (0.0, x, "no input 0.0"),
+    ] * 2:
+        with pytest.raises(tw.Error, match=text):
+            graph["set_input"](key, value)
+    graph.set_input("b", 3 * x)
+    graph.module.time_evaluator("run", number=1)()
+    np.testing.assert_array_equal(graph.get_output("sum").numpy(), 3 * x - x)
+
+
+def test_an_output_that_came_with_a_run_is_never_stale(server):
+    with connect(server) as remote:
+        graph = tw.GraphModule(remote.load_module(lookup())["default"]())
+        for run in (graph.run, graph.module.time_evaluator("run", number=1)):
+            graph.run(ids=np.int64([1]))
+            assert graph.get_output(0).numpy().argmax() == 1
+            graph.run(ids=np.int64([2]))
+            graph.set_input("ids", np.int64([9]))
+            with pytest.raises(tw.Error):
+                run()
+            with pytest.raises(tw.Error, match="call run first"):
+                graph.get_output(0)
+    with pytest.raises(tw.Error, match="has ended"):
+        graph.set_input("ids", np.int64([1]))
 
 
 def test_tensors_of_every_type_travel_between_devices(far):

@@ -15,13 +15,15 @@ from tilewright.runtime.timing import BenchmarkResult
 
 def read(message: bytes):
     stream = io.BytesIO(message)
-    value = wire.unpack(stream.readinto, lambda *items: ("resolved", *items))
+    values = wire.unpack(stream.readinto, lambda *items: ("resolved", *items))
     assert stream.tell() == len(message) == wire.HEADER.size + wire.HEADER.unpack_from(message)[0]
-    return value
+    return values
 
 
 def sent(value):
-    return read(b"".join(wire.pack(value, lambda x: wire.Reference(type(x).__name__))))
+    packed = wire.pack(value, lambda x: wire.Reference(type(x).__name__))
+    _, arrived = read(b"".join(wire.message([packed, packed])))
+    return arrived
 
 
 LEAVES = st.one_of(
@@ -78,7 +80,7 @@ def test_what_cannot_be_sent_is_refused():
 def test_a_message_makes_no_other_type(content):
     text = json.dumps(content).encode()
     with pytest.raises((ValueError, KeyError), match=r"object|eval|Popen"):
-        read(wire.HEADER.pack(len(text), len(text), 0) + text)
+        read(b"".join(wire.message([[len(text).to_bytes(8, "little"), text]])))
 
 
 @pytest.mark.parametrize("sizes", [[3], [8], [3, 5, 0, 1], [30, 2], [7, 17]])

@@ -4,7 +4,7 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any
 
@@ -12,6 +12,9 @@ from tilewright.errors import Error
 from tilewright.runtime.rpc import transport, wire
 
 _Outbox = SimpleQueue[Sequence[wire.Piece] | None]
+
+_MOST_POSTPONED = 4 * wire.CHUNK
+"""Beside more bytes than these, an exchange of their own costs little."""
 
 _open: dict[_Outbox, int] = {}
 """For each connection that has not ended, the process that made it."""
@@ -48,23 +51,40 @@ class Connection:
         self._lock = threading.Lock()
         self._pid = os.getpid()
         self._ended = ""
-        self.exchanges = 0
+        self._postponed = list[bytes]()
+        self._postponed_bytes = 0
+        self.requests = 0
+        """How many were made. Nothing else changes anything on the far side."""
         _open[self._outbox] = self._pid
 
+    def postpone(self, request: wire.Packed) -> bool:
+        """Keep a copy, which is to go ahead of the next request. False if there is no room."""
+        size = sum(map(len, request))
+        with self._turn():
+            if self._postponed_bytes + size > _MOST_POSTPONED:
+                return False
+            self._postponed.append(b"".join(request))
+            self._postponed_bytes += size
+            self.requests += 1
+            return True
+
     def exchange(
-        self, what: str, request: Sequence[wire.Piece] | None, resolve: Callable[..., object]
+        self,
+        what: str,
+        request: wire.Packed | None,
+        resolve: Callable[..., object],
+        seconds: float = 0,
     ) -> Any:
-        """Send a message, if any, and read one. `what` names it in errors."""
-        if os.getpid() != self._pid:
-            raise Error("a forked child cannot use its parent's session; connect after the fork")
-        with self._lock:
-            if self._ended:
-                raise Error(f"the session with {self.address} has ended: {self._ended}")
-            self.exchanges += 1
+        """Send a request, if any, and read the reply. `what` names it in errors."""
+        with self._turn():
+            self.requests += 1
             try:
                 if request is not None:
-                    self._outbox.put(request)
-                return wire.unpack(self._fill, resolve)
+                    values = [*([x] for x in self._postponed), request]
+                    self._postponed, self._postponed_bytes = [], 0
+                    self._outbox.put(wire.message(values, seconds))
+                (reply,) = wire.unpack(self._fill, resolve)
+                return reply
             except (self._grpc.RpcError, StopIteration):
                 self._end(f"{what} failed: {self._reason(connected=request is not None)}")
                 raise Error(f"{self.address}: {self._ended}") from None
@@ -85,6 +105,15 @@ class Connection:
             finally:
                 self._lock.release()
         self._end("it was closed; connect again")
+
+    @contextlib.contextmanager
+    def _turn(self) -> Generator[None]:
+        if os.getpid() != self._pid:
+            raise Error("a forked child cannot use its parent's session; connect after the fork")
+        with self._lock:
+            if self._ended:
+                raise Error(f"the session with {self.address} has ended: {self._ended}")
+            yield
 
     def _end(self, reason: str) -> None:
         self._ended = self._ended or reason

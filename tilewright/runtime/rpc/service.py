@@ -8,6 +8,7 @@ from tilewright.runtime import tensor_cache
 from tilewright.runtime.cpus import host_target
 from tilewright.runtime.cuda.driver import architecture
 from tilewright.runtime.device import Device, usable
+from tilewright.runtime.executor import Executor, Key
 from tilewright.runtime.features import host_architecture
 from tilewright.runtime.files.load import load_module
 from tilewright.runtime.functions import Function, FunctionSet
@@ -35,6 +36,7 @@ class Service:
             "numpy": _numpy,
             "copyfrom": _copyfrom,
             "call": _call,
+            "run_executor": _run_executor,
             "time_evaluator": FunctionSet.time_evaluator,
             "inputs": _inputs,
             "outputs": _outputs,
@@ -76,6 +78,11 @@ def _copyfrom(target: Tensor, source: object) -> None:
 
 def _call(function: Function, arguments: Sequence[object], keywords: Mapping[str, object]) -> Any:
     return function(*arguments, **keywords)
+
+
+def _run_executor(executor: Executor, outputs: Sequence[Key]) -> dict[Key, Tensor]:
+    executor.run()
+    return {key: executor.get_output(key) for key in outputs}
 
 
 def _inputs(lib: Module) -> object:

@@ -19,8 +19,9 @@ from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.functions import Function
 from tilewright.runtime.module import Module
 from tilewright.runtime.rpc import transport
+from tilewright.runtime.rpc.client import Client
 from tilewright.runtime.rpc.connection import Connection
-from tilewright.runtime.rpc.proxies import Client, RemoteModule
+from tilewright.runtime.rpc.proxies import RemoteModule
 from tilewright.runtime.rpc.service import Service
 
 _UPLOAD_STEP = 8 << 20

@@ -11,7 +11,7 @@ from tilewright.errors import Error
 from tilewright.extras import import_extra
 from tilewright.runtime.files.paths import as_path
 
-SERVICE, METHOD = "tilewright.rpc.v1.Sessions", "Open"
+SERVICE, METHOD = "tilewright.rpc.v2.Sessions", "Open"
 """One stream in both directions, which lasts as long as the session. `wire` has its content."""
 
 TOKEN_KEY = "tilewright-token-bin"

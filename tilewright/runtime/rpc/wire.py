@@ -1,7 +1,8 @@
-"""The messages between a client and its worker: a header, JSON, and then the bytes of arrays.
+"""The messages between a client and its worker: a header, and then one or more packed values.
 
-In the JSON, every list starts with a tag that says what it stands for. Reading makes only the types
-that are named here. All else stays in the worker, and crosses as a reference.
+A packed value is JSON and then the bytes of its arrays. In the JSON, every list starts with a tag
+that says what it stands for. Reading makes only the types that are named here. All else stays in
+the worker, and crosses as a reference.
 """
 
 import dataclasses
@@ -24,7 +25,9 @@ from tilewright.runtime.timeline import Argument, TimedCall, Timeline
 from tilewright.runtime.timing import BenchmarkResult
 
 HEADER = struct.Struct("<QQd")
-"""The bytes that follow, how many of them are JSON, and the seconds that a reply may take, or 0."""
+"""The bytes that follow, how many values they are, and the seconds that a reply may take, or 0."""
+
+_JSON_SIZE = struct.Struct("<Q")
 
 CHUNK = 1 << 20
 """The most that travels in one gRPC message, and so the most that a server holds for a client."""
@@ -35,10 +38,11 @@ _RECORDS = {
 }
 
 Piece: TypeAlias = bytes | memoryview
+Packed: TypeAlias = Sequence[Piece]
 
 
-def pack(value: object, refer: Callable[[Any], object], seconds: float = 0) -> list[Piece]:
-    """A message, in pieces that share the arrays' memory.
+def pack(value: object, refer: Callable[[Any], object]) -> Packed:
+    """A value, in pieces that share the arrays' memory.
 
     `refer` gets whatever is not plain data. It returns a `Reference` or plain data, or raises.
     """
@@ -50,17 +54,29 @@ def pack(value: object, refer: Callable[[Any], object], seconds: float = 0) -> l
     types = [(array.dtype.name, array.shape) for array in packer.arrays]
     text = json.dumps([tree, types], separators=(",", ":")).encode()
     data = [_bytes_of(array) for array in packer.arrays if array.size]
-    size = len(text) + sum(map(len, data))
-    return [HEADER.pack(size, len(text), seconds) + text, *data]
+    return [_JSON_SIZE.pack(len(text)) + text, *data]
 
 
-def unpack(fill: Callable[[memoryview], object], resolve: Callable[..., object]) -> Any:
-    """Read one message. `fill` fills a buffer or raises, and `resolve` gets a reference's items."""
-    header = bytearray(HEADER.size)
-    fill(memoryview(header))
-    text = bytearray(HEADER.unpack(header)[1])
-    fill(memoryview(text))
-    tree, types = json.loads(text)
+def message(values: Sequence[Packed], seconds: float = 0) -> list[Piece]:
+    pieces = [piece for value in values for piece in value]
+    return [HEADER.pack(sum(map(len, pieces)), len(values), seconds), *pieces]
+
+
+def unpack(fill: Callable[[memoryview], object], resolve: Callable[..., object]) -> list[Any]:
+    """A message's values. `fill` fills a buffer or raises; `resolve` gets a reference's items."""
+    _, count, _ = HEADER.unpack(_read(fill, HEADER.size))
+    return [_unpack_value(fill, resolve) for _ in range(count)]
+
+
+def _read(fill: Callable[[memoryview], object], size: int) -> bytearray:
+    data = bytearray(size)
+    fill(memoryview(data))
+    return data
+
+
+def _unpack_value(fill: Callable[[memoryview], object], resolve: Callable[..., object]) -> Any:
+    (size,) = _JSON_SIZE.unpack(_read(fill, _JSON_SIZE.size))
+    tree, types = json.loads(_read(fill, size))
     arrays: list[Array] = []
     for dtype, shape in types:
         if dtype not in dtypes.ALL:  # An array of objects would be filled with wild pointers.

@@ -33,7 +33,10 @@ _SENT_ALONG = 64 << 10
 
 
 class _Worker:
-    """Requests are `(released, operation, arguments)`, and replies are `(error, result)`."""
+    """Requests are `(released, operation, arguments)`, and replies are `(error, result)`.
+
+    A message's requests run in order until one fails, and the last that ran gives its one reply.
+    """
 
     def __init__(self, server: socket.socket, service: Service) -> None:
         self._server = server
@@ -46,25 +49,28 @@ class _Worker:
         self._room = 0
 
     def serve_one(self) -> None:
-        released, operation, arguments = wire.unpack(self._fill, self._resolve)
-        for handle in released:
-            del self._objects[handle]
-        _make_read_only(arguments)
-        self._room = _SENT_ALONG if operation == "call" else 0
+        requests = wire.unpack(self._fill, self._resolve)
+        for released, _, _ in requests:
+            for handle in released:
+                del self._objects[handle]
         try:
-            result = self._service.operations[operation](*arguments)
-            message = wire.pack((None, result), self._refer)
+            result = None
+            for _, operation, arguments in requests:
+                _make_read_only(arguments)
+                self._room = _SENT_ALONG if operation in ("call", "run_executor") else 0
+                result = self._service.operations[operation](*arguments)
+            reply = wire.pack((None, result), self._refer)
             self._objects |= self._new
         except Exception as error:
-            message = wire.pack((_explain(error), None), self._refer)
+            reply = wire.pack((_explain(error), None), self._refer)
         self._new.clear()
-        self._send(message)
+        self._send(reply)
 
     def greet(self, error: str | None) -> None:
         self._send(wire.pack((error, None), self._refer))
 
-    def _send(self, message: Sequence[wire.Piece]) -> None:
-        for chunk in wire.chunks(message):
+    def _send(self, reply: wire.Packed) -> None:
+        for chunk in wire.chunks(wire.message([reply])):
             self._server.sendall(chunk)
 
     def _fill(self, buffer: memoryview) -> None:
