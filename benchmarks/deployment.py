@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.engines import ONNXRUNTIME, TILEWRIGHT, Engine, Run, import_tilewright
-from benchmarks.measure import Options, compare, error
+from benchmarks.measure import Options, side_by_side
 from benchmarks.report import Row
 from benchmarks.session import start
 from benchmarks.worker import Worker
@@ -54,16 +54,9 @@ def exported(model: Model, options: Options) -> Iterator[Row]:
         for path in paths:
             with start(EXPORTED, path, options.threads) as loaded:
                 for workload in model.workloads:
-                    file, memory = compare([loaded, compiled], workload, options)
-                    yield {
-                        "workload": workload.name,
-                        "format": path.suffix,
-                        "exported_ms": file.ms,
-                        "in_process_ms": memory.ms,
-                        "ratio": file.ms / memory.ms,
-                        "spread": max(file.spread, memory.spread),
-                        "error": error(loaded.call("outputs"), compiled.call("outputs")),
-                    }
+                    sides = {"exported": loaded, "in_process": compiled}
+                    row = {"workload": workload.name, "format": path.suffix}
+                    yield row | side_by_side(sides, workload, options)
 
 
 def load(model: Model, options: Options) -> Iterator[Row]:

@@ -58,6 +58,19 @@ def compare(workers: Sequence[Worker], workload: Workload, options: Options) -> 
     return alternate(workers, options)
 
 
+def side_by_side(
+    workers: dict[str, Worker], workload: Workload, options: Options
+) -> dict[str, float]:
+    """The columns that set one named worker against a second, in time and in outputs."""
+    first, second = workers.values()
+    ours, theirs = timings = compare([first, second], workload, options)
+    return {f"{name}_ms": timing.ms for name, timing in zip(workers, timings)} | {
+        "ratio": ours.ms / theirs.ms,
+        "spread": max(ours.spread, theirs.spread),
+        "error": error(first.call("outputs"), second.call("outputs")),
+    }
+
+
 def error(got: Sequence[Array], want: Sequence[Array]) -> float:
     """The worst output's ‖got − want‖ / ‖want‖; infinite if shapes, NaNs or infinities differ."""
     if [x.shape for x in got] != [x.shape for x in want]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.deployment import EXPORTED, libraries
 from benchmarks.engines import Engine, Run, import_tilewright
-from benchmarks.measure import Options, compare, error
+from benchmarks.measure import Options, error, side_by_side
 from benchmarks.report import Row
 from benchmarks.session import start, status_megabytes
 from benchmarks.zoo import Array, Feeds, Model, Shapes
@@ -48,16 +48,8 @@ def rpc(model: Model, options: Options) -> Iterator[Row]:
         for engine in _REMOTE:
             with start(engine, path, options.threads) as remote:
                 for workload in model.workloads:
-                    far, near = compare([remote, local], workload, options)
-                    yield {
-                        "workload": workload.name,
-                        "call": engine.setting,
-                        "remote_ms": far.ms,
-                        "local_ms": near.ms,
-                        "ratio": far.ms / near.ms,
-                        "spread": max(far.spread, near.spread),
-                        "error": error(remote.call("outputs"), local.call("outputs")),
-                    }
+                    row = {"workload": workload.name, "call": engine.setting}
+                    yield row | side_by_side({"remote": remote, "local": local}, workload, options)
 
 
 def _client(pipe: Connection, port: int, token: str, library: Path, seed: int) -> None:

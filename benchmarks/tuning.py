@@ -7,9 +7,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from benchmarks.engines import Engine, Run, import_tilewright
-from benchmarks.measure import Options, compare, error
+from benchmarks.measure import Options, compare, side_by_side
 from benchmarks.report import Row
 from benchmarks.session import start
+from benchmarks.worker import Worker
 from benchmarks.zoo import Model, Shapes
 
 Configs = dict[str, dict[str, Any]]
@@ -19,7 +20,7 @@ def _load(path: Path, threads: int, shapes: Shapes | None, log: Path | str) -> R
     return import_tilewright(threads).compile(path, tuning_log=log).run
 
 
-def _started(model: Model, options: Options, log: Path | str):
+def _started(model: Model, options: Options, log: Path | str) -> Worker:
     engine = Engine("tilewright", str(log), _load, (), options={"log": log})
     return start(engine, model.path, options.threads)
 
@@ -76,15 +77,8 @@ def _rows(model: Model, options: Options, poor: Configs) -> Iterator[Row]:
                         before, usual = compare([bad, default], workload, options)
                     row["starting_ratio"] = before.ms / usual.ms
                 with _started(model, options, log) as tuned:
-                    after, usual = compare([tuned, default], workload, options)
-                    yield row | {
-                        "default_ms": usual.ms,
-                        "tuned_ms": after.ms,
-                        "ratio": after.ms / usual.ms,
-                        "spread": max(after.spread, usual.spread),
-                        "error": error(tuned.call("outputs"), default.call("outputs")),
-                        "kernels": [asdict(x) for x in result.kernels],
-                    }
+                    row |= side_by_side({"tuned": tuned, "default": default}, workload, options)
+            yield row | {"kernels": [asdict(x) for x in result.kernels]}
 
 
 def tune(model: Model, options: Options) -> Iterator[Row]:
