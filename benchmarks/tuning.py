@@ -28,7 +28,8 @@ def _started(model: Model, options: Options, log: Path | str) -> Worker:
 def _worst(space: Any, value: Any) -> Any:
     """Two steps, each to what the cost model thinks worst, within the same algorithm."""
     for _ in range(2 if value else 0):
-        value = max((x for x in space.steps(value) if x and space.allows(x)), key=space.cost)
+        steps = (x for x in space.steps(value) if x and space.allows(x))
+        value = max(steps, key=space.cost, default=value)
     return value
 
 

@@ -130,6 +130,8 @@ def test_latency_goes_on_past_a_refused_model(zoo: Path, capsys) -> None:
         ("exported -m dense", 2, "ratio"),
         ("load -m dense", 3, "peak_MB"),
         ("rpc -m dense", 2, "ratio"),
+        ("tune -m dense --budget 0.1", 1, "trials"),
+        ("tune-poor -m dense --budget 0.1", 1, "starting_ratio"),
         ("overhead", 4, "microseconds"),
         ("growth --nodes 30", 4, "ms_a_node"),
         ("heavy --gigabytes 0.01", 8, "peak_MB"),
