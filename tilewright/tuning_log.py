@@ -78,8 +78,8 @@ def _record(value: object) -> Record:
         "ratio": _is_number(ratio) or (not ratio and fields.get("status") not in ("timed", "kept")),
         "time": _is_number(fields.get("time")),
     }
-    for name in (name for name in sound if not sound[name]):
-        raise ValueError(f"its {name!r} is missing or invalid")
+    if unsound := [name for name in sound if not sound[name]]:
+        raise ValueError(f"its {unsound[0]!r} is missing or invalid")
     return Record(**{name: fields[name] for name in Record.__annotations__ if name in fields})
 
 

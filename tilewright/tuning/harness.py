@@ -32,7 +32,7 @@ from tilewright.passes.schedule.choices import ALGORITHM, Choices, Decision, dig
 from tilewright.runtime.artifact import Artifact
 from tilewright.target import Target
 from tilewright.tuning.results import Move
-from tilewright.tuning.tasks import Task
+from tilewright.tuning.tasks import Task, scheduling_pass
 from tilewright.tuning_log import Config
 
 FILLER = "filler"
@@ -65,15 +65,14 @@ class Harness:
     ) -> tuple[Artifact, dict[str, Decision]]:
         """The last output is the filler's. The kernel's calls name the task's key."""
         passes = default_pipeline(target, opt_level)
-        first = next(n for n, step in enumerate(passes) if step.name.startswith("tir-schedule"))
         rewrites = [x for x in passes if x.name == f"tir-{ALGORITHM}" and ALGORITHM in config]
         folding = [x for x in passes if x.name == "relax-fold-constants" and rewrites][:1]
         choices = Choices({(key := digest(self._kernel)): [config]})
         with choices.in_force():
-            pipeline = [*rewrites, *folding, *passes[first:]]
+            pipeline = [*rewrites, *folding, *passes[scheduling_pass(passes) :]]
             artifact = compile_model(self._module(), target, {}, opt_level, pipeline=pipeline)
-        for problem in choices.stale:
-            raise Error(f"it is stale for {problem}")
+        if choices.stale:
+            raise Error(f"it is stale for {choices.stale[0]}")
         return artifact, choices.decisions[key]
 
     def _module(self) -> ModuleOp:

@@ -11,7 +11,7 @@ from tilewright.tuning_log import Config, Record, config_key
 # The share of a difference that the cost model predicts which is expected to be real.
 _TRUST = 0.6
 _PROMISING = 0.99
-_FINALISTS = 2
+FINALISTS = 2
 
 
 class Experience:
@@ -54,7 +54,7 @@ class Search:
         return min(self._ratios.values())
 
     def finalists(self) -> list[Config]:
-        ranked = sorted(self._ratios, key=self._ratios.__getitem__)[:_FINALISTS]
+        ranked = sorted(self._ratios, key=self._ratios.__getitem__)[:FINALISTS]
         return [self._configs[key] for key in ranked if self._ratios[key] < _PROMISING]
 
     def propose(self) -> Proposal | None:

@@ -1,10 +1,12 @@
 """Finds a model's distinct kernels that have a choice, by watching it being compiled."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from tilewright.compiler import compile_model
 from tilewright.dialects import relax, tir
@@ -42,6 +44,11 @@ class Survey:
     choices: Choices
 
 
+def scheduling_pass(passes: Sequence[ModulePass]) -> int:
+    """Where in a pipeline the kernels are scheduled."""
+    return next(n for n, step in enumerate(passes) if step.name.startswith("tir-schedule"))
+
+
 @collector_paused()
 def survey(
     model: object,
@@ -51,14 +58,14 @@ def survey(
     records: Mapping[str, Sequence[Config]],
     keep_params: bool = False,
 ) -> Survey:
-    names = [step.name for step in default_pipeline(target, opt_level)]
-    scheduling = next(n for n, name in enumerate(names) if name.startswith("tir-schedule"))
-    choices, upcoming, calls = Choices(records), iter(range(len(names) + 1)), Counter[str]()
+    passes = default_pipeline(target, opt_level)
+    scheduling = scheduling_pass(passes)
+    choosing = {scheduling, *(n for n, x in enumerate(passes) if x.name == f"tir-{ALGORITHM}")}
+    choices, upcoming, calls = Choices(records), itertools.count(), Counter[str]()
     found: dict[str, tuple[tir.Kernel, int]] = {}
 
     def watch(_: str, module: ModuleOp) -> None:
-        position = next(upcoming)
-        if position != scheduling and names[position : position + 1] != [f"tir-{ALGORITHM}"]:
+        if (position := next(upcoming)) not in choosing:
             return
         kernels = relax.KernelTable(module)
         for call in kernels.calls():

@@ -16,7 +16,7 @@ from tilewright.target import Target
 from tilewright.tuning.bench import Conditions
 from tilewright.tuning.crew import Crew, Failure, Job
 from tilewright.tuning.results import KernelResult, Profile, Race, Trial, TuningResult
-from tilewright.tuning.search import Experience, Proposal, Search
+from tilewright.tuning.search import FINALISTS, Experience, Proposal, Search
 from tilewright.tuning.tasks import Task
 from tilewright.tuning_log import Config, Record, Status
 
@@ -157,7 +157,7 @@ class Tuner:
         ranked = sorted(kernels, key=lambda x: x.share * (x.search.best - 1))
         due = [(x, config) for x in ranked for config in x.kept]
         required = len(due) or 1
-        for place in range(2):
+        for place in range(FINALISTS):
             finalists = ((x, c) for x in ranked for c in x.search.finalists()[place : place + 1])
             due += [(x, config) for x, config in finalists if config not in x.kept]
         done = 0
