@@ -65,6 +65,15 @@ def test_a_bad_record_is_skipped_with_a_warning(log, field, value):
         assert tuning_log.read(log) == RECORDS
 
 
+@pytest.mark.parametrize(
+    ("old", "new"), [('"rows": 1', '"rows": 1,'), ('"rows": 1', "rows: 1"), ("}\n", "},\n")]
+)
+def test_a_bad_edit_is_not_taken_for_a_torn_line(log, old, new):
+    log.write_text(log.read_text().replace(old, new, 1))
+    with pytest.warns(UserWarning, match="line 1: it is not JSON"):
+        assert tuning_log.read(log) == RECORDS[1:]
+
+
 def test_the_latest_verdict_counts_in_any_order():
     records = [
         record(rows=1, ratio=0.5),

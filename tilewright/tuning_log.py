@@ -20,6 +20,7 @@ from tilewright.target import Target
 VARIABLE = "TILEWRIGHT_TUNING_LOG"
 VERSION = 1
 _MARK = "tilewright_tuning"
+_START = f'{{"{_MARK}"'
 
 Config: TypeAlias = dict[str, Any]
 """All of one kernel's choices, by name, as JSON."""
@@ -85,9 +86,13 @@ def _record(value: object) -> Record:
 
 def _pieces(line: str) -> Iterator[str]:
     """Concatenating a log that lacks its last newline puts two records on one line."""
-    start = f'{{"{_MARK}"'
-    first, *others = line.replace("\ufeff", "").replace("\0", "").split(start)
-    return filter(None, (piece.strip() for piece in (first, *(start + x for x in others))))
+    first, *others = line.replace("\ufeff", "").replace("\0", "").split(_START)
+    return filter(None, (piece.strip() for piece in (first, *(_START + x for x in others))))
+
+
+def _is_torn(piece: str) -> bool:
+    """A writer that was killed leaves the start of a record, and a bad edit all of one."""
+    return piece.startswith(_START[: len(piece)]) and piece.count("{") > piece.count("}")
 
 
 def read(path: Path) -> list[Record]:
@@ -107,8 +112,7 @@ def read(path: Path) -> list[Record]:
             try:
                 records.append(_record(json.loads(piece)))
             except (json.JSONDecodeError, RecursionError):
-                # A writer that was killed leaves the start of a record.
-                if not piece.startswith(f'{{"{_MARK}"'[: len(piece)]):
+                if not _is_torn(piece):
                     problems.append(f"line {number}: it is not JSON")
             except ValueError as error:
                 problems.append(f"line {number}: {error}")
