@@ -75,8 +75,8 @@ def test_weights_that_are_arguments_are_transformed_once():
         (Layer(1, 224, 224, 3, 16), None),  # The transforms would cost more than the products.
     ],
 )
-def test_the_size_is_chosen_by_cost(layer, size):
-    tiles = choose_tiles(
-        layer, parse_target("llvm -mcpu=znver3 -mtriple=x86_64-linux -num-cores=2")
-    )
+@pytest.mark.parametrize("cpu", ["znver3", "znver5 -l2-cache-kb=1024"])
+def test_the_size_is_chosen_by_cost(layer, size, cpu):
+    target = parse_target(f"llvm -mcpu={cpu} -mtriple=x86_64-linux -num-cores=2")
+    tiles = choose_tiles(layer, target)
     assert (tiles and tiles.size) == size

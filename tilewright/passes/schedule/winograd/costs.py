@@ -15,7 +15,7 @@ from tilewright.target import Target
 # Cycles to transform one vector of a tile, and to fetch a byte from the last-level cache.
 _TRANSFORM, _SHARED_CACHE = 4.0, 0.04
 # Transformed weights are larger and round more, so a small gain is not worth having.
-_WORTHWHILE = 0.85
+_WORTHWHILE = 0.9
 _MOST_TILES = 64
 # F(4×4) makes weights four times as large. Where few tiles share them, that is much memory for
 # little time, and F(2×2) is taken instead.
