@@ -59,6 +59,8 @@ def test_options_are_kept() -> None:
         (f"{X86} -mattr=-sse2", "turns off sse2"),
         ("llvm -mtriple=riscv64-linux-gnu", "architecture 'riscv64'"),
         ("llvm -mtriple=aarch64-apple-darwin", "not Linux"),
+        ("llvm -mtriple=x86_64-alpine-linux-musl", "with glibc"),
+        ("llvm -mtriple=aarch64-linux-android", "with glibc"),
         ("llvm -jit=lazy", "JIT 'lazy'.*orcjit, mcjit"),
         ("llvm -vector-width=64", "vector width '64'"),
         ("llvm -l2-cache-kb=1M", "-l2-cache-kb .* positive integer"),

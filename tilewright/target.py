@@ -126,8 +126,9 @@ def _edit_features(text: str, architecture: str, features: set[str], edits: str)
 def _architecture(text: str, options: dict[str, str], option: str) -> str:
     triple = options.get(option, f"{host_architecture()}-linux-gnu")
     architecture = _choice(text, "architecture", triple.partition("-")[0], tuple(CPUS))
-    if "linux" not in triple.split("-"):
-        raise Error(f"target {text!r} is not Linux; use -{option}={architecture}-linux-gnu")
+    if not re.search(r"-linux(-gnu)?$", triple):
+        remedy = f"use -{option}={architecture}-linux-gnu"
+        raise Error(f"target {text!r} is not Linux with glibc; {remedy}")
     return architecture
 
 
