@@ -1,6 +1,5 @@
 """Watches a compile: times each pass, and saves the IR that it leaves."""
 
-import importlib
 import logging
 import time
 from collections.abc import Generator
@@ -24,21 +23,22 @@ class PassLog(logging.Handler):
 
     @contextmanager
     def listening(self) -> Generator[None]:
+        from tilewright.compiler import LOG
+
         try:
             if self._folder:
                 self._folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Error(f"cannot make the folder {self._folder}: {error.strerror}") from None
-        logger: logging.Logger = importlib.import_module("tilewright.compiler").LOG
-        level = logger.level
-        logger.setLevel(logging.DEBUG)
-        logger.addHandler(self)
+        level = LOG.level
+        LOG.setLevel(logging.DEBUG)
+        LOG.addHandler(self)
         self._mark = time.perf_counter()
         try:
             yield
         finally:
-            logger.removeHandler(self)
-            logger.setLevel(level)
+            LOG.removeHandler(self)
+            LOG.setLevel(level)
 
     def emit(self, record: logging.LogRecord) -> None:
         then, self._mark = self._mark, time.perf_counter()

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tilewright.profiling.arena import Tenant, arena_bytes, tenants
@@ -84,39 +84,52 @@ def _limits(call: TimedCall, roofline: Roofline, footprint: int) -> tuple[float,
     )
 
 
+def _counted(name: str, calls: Sequence[TimedCall]) -> Row:
+    counts = [sum(call.operations.values()) for call in calls if call.operations]
+    results = (x for call in calls[:1] for x in call.arguments if x.role == "write")
+    return Row(
+        name,
+        calls=len(calls),
+        parallel=any(call.parallel for call in calls),
+        writes=tuple(format_type(x.dtype, x.shape) for x in results),
+        nodes=tuple(dict.fromkeys(node for call in calls for node in call.nodes)),
+        operations=sum(counts) if len(counts) == len(calls) else None,
+        bytes=sum(x.touched for call in calls for x in call.arguments),
+    )
+
+
+def _with_times(row: Row, calls: Sequence[TimedCall], whole: float) -> Row:
+    if not (seconds := sum(call.seconds for call in calls)):
+        return replace(row, seconds=seconds)
+    return replace(
+        row,
+        seconds=seconds,
+        least_seconds=sum(call.least_seconds for call in calls),
+        share=seconds / whole,
+        operations_per_second=None if row.operations is None else row.operations / seconds,
+        bytes_per_second=row.bytes / seconds,
+    )
+
+
+def _with_floor(row: Row, calls: Sequence[TimedCall], roofline: Roofline, footprint: int) -> Row:
+    if not row.seconds or row.operations is None:
+        return row
+    limits = [_limits(call, roofline, footprint) for call in calls]
+    floor, (compute, memory) = sum(map(max, limits)), map(sum, zip(*limits))
+    bound = "compute" if compute > memory else "memory"
+    return replace(row, floor_seconds=floor, bound=bound, of_roofline=floor / row.seconds)
+
+
 def summarize(timeline: Timeline, roofline: Roofline | None) -> Profile:
     found = tenants(timeline.calls)
     footprint = _footprint(timeline.calls, arena_bytes(found))
     whole = sum(call.seconds for call in timeline.calls)
 
-    def row(name: str, calls: Sequence[TimedCall], *, detailed: bool = True) -> Row:
-        counted = [sum(call.operations.values()) for call in calls if call.operations]
-        operations = sum(counted) if len(counted) == len(calls) else None
-        size = sum(x.touched for call in calls for x in call.arguments)
-        results = [x for x in calls[0].arguments if x.role == "write"] if detailed else []
-        nodes = dict.fromkeys(node for call in calls for node in call.nodes if detailed)
-        facts = (
-            name,
-            len(calls),
-            any(call.parallel for call in calls),
-            tuple(format_type(x.dtype, x.shape) for x in results),
-            tuple(nodes),
-            operations,
-            size,
-        )
+    def row(name: str, calls: Sequence[TimedCall]) -> Row:
         if timeline.simulated:
-            return Row(*facts)
-        seconds = sum(call.seconds for call in calls)
-        if not seconds:
-            return Row(*facts, seconds)
-        least = sum(call.least_seconds for call in calls)
-        rate = None if operations is None else operations / seconds
-        timed = (*facts, seconds, least, seconds / whole, rate, size / seconds)
-        if roofline is None or operations is None:
-            return Row(*timed)
-        limits = [_limits(call, roofline, footprint) for call in calls]
-        floor, (compute, memory) = sum(map(max, limits)), map(sum, zip(*limits))
-        return Row(*timed, floor, "compute" if compute > memory else "memory", floor / seconds)
+            return _counted(name, calls)
+        timed = _with_times(_counted(name, calls), calls, whole)
+        return _with_floor(timed, calls, roofline, footprint) if roofline else timed
 
     by_kernel: dict[str, list[TimedCall]] = defaultdict(list)
     for call in timeline.calls:
@@ -130,7 +143,7 @@ def summarize(timeline: Timeline, roofline: Roofline | None) -> Profile:
         roofline,
         footprint,
         arena_bytes(found),
-        row("total", timeline.calls, detailed=False),
+        replace(row("total", timeline.calls), writes=(), nodes=()),
         tuple(sorted(kernels, key=lambda x: (x.seconds or 0, x.operations or 0), reverse=True)),
         tuple(row(call.kernel, [call]) for call in timeline.calls),
         tuple(found),
