@@ -1,21 +1,33 @@
 """The manual's snippets run, on a small model, and its links lead somewhere.
 
-tests/test_extending.py runs the tutorial, and tests/test_build.py the IR.
+tests/test_extending.py runs the tutorial, and tests/test_build.py the IR. A command that needs
+another machine, or that runs tests or benchmarks, is only checked to exist.
 """
 
+import importlib.util
+import os
 import re
+import runpy
 import shlex
+import subprocess
 import sys
+import sysconfig
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import onnx
 import pytest
+import typer
 
 import tilewright as tw
 from tests.conftest import require_module, require_tool
 from tests.models import assert_close, make_model, node, normal, reference
-from tilewright.cli.main import main
+from tests.test_custom_operators import EXAMPLE, lagged
+from tilewright.cli import opt
+from tilewright.cli.main import app, main
+from tilewright.frontend import node as frontend
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,13 +37,11 @@ MODEL = make_model(
     {"w": normal(6, 5)},
 )
 X = normal(3, 6)
-# A snippet with one of these in it cannot run here.
-UNRUNNABLE = (
-    "tw.rpc.connect(host, port,",  # A signature.
-    "torch_tensor",  # PyTorch cannot use the simulated GPU.
-    "remote.cuda()",  # Nor can a server that the snippet starts.
-    "-mtriple=aarch64",  # tests/runtime cross-compiles.
-)
+# Python that is no program: a signature, and the outline of a test.
+NOT_PROGRAMS = ("tw.rpc.connect(host, port,", "def test_without_races")
+# These need more than their page gives them, and have tests of their own.
+ON_A_GPU, ON_A_SERVERS_GPU = "torch_tensor", "remote.cuda()"
+ELSEWHERE = {"serve", "--remote", "--ray"}
 
 
 def slow(*values):
@@ -41,19 +51,32 @@ def slow(*values):
 def snippets(page, language):
     pattern = rf"^```{language}\n(.*?)^```"
     found = re.findall(pattern, (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-    return [text for text in found if not any(mark in text for mark in UNRUNNABLE)]
+    return [re.sub(r"(budget[= ])300", r"\g<1>1", text) for text in found]
 
 
-def run_python(page):
+def run_python(page, **given):
     """In order, with the names that the pages take as given. Returns all names at the end."""
     names = {"tw": tw, "np": np, "Path": Path, "model": MODEL, "x": X.copy(), "batches": [X]}
-    texts = snippets(page, "python")
+    names |= given
+    apart = (*NOT_PROGRAMS, ON_A_GPU, ON_A_SERVERS_GPU)
+    texts = [text for text in snippets(page, "python") if not any(x in text for x in apart)]
     assert texts
     for text in texts:
         if "set_output_zero_copy" in text:
             names["y"] = np.empty((3, 5), np.float32)
-        exec(compile(text.replace("budget=300", "budget=1"), page, "exec"), names)
+        exec(compile(text, page, "exec"), names)
     return names
+
+
+def run_marked(page, mark, **given):
+    (text,) = (text for text in snippets(page, "python") if mark in text)
+    exec(compile(text, page, "exec"), names := {"tw": tw, "x": X} | given)
+    return names
+
+
+def commands(page):
+    lines = "".join(snippets(page, "sh")).replace("\\\n", "").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
 @pytest.fixture
@@ -64,7 +87,8 @@ def folder(tmp_path, monkeypatch):
     Path("checkpoint").mkdir()
     weights = dict.fromkeys(["embed.weight", "head.weight"], X)
     Path("checkpoint/model.safetensors").write_bytes(tw.save_param_dict(weights))
-    yield
+    with mock.patch.dict(frontend.OPERATORS):
+        yield
     tw.tensor_cache.clear()
 
 
@@ -101,6 +125,67 @@ def test_compiling_for_cuda(capsys):
     assert "__global__" in capsys.readouterr().out
 
 
+@pytest.mark.cuda
+@pytest.mark.slow
+@pytest.mark.usefixtures("folder")
+def test_running_on_a_gpu():
+    """PyTorch cannot use the simulated GPU, so Tilewright's tensors stand in for its own."""
+    torch = SimpleNamespace(from_dlpack=tw.from_dlpack)
+    names = run_marked("docs/cuda.md", ON_A_GPU, torch=torch, torch_tensor=tw.tensor(X, tw.cuda()))
+    assert_close([names["outputs"][0], names["y"].numpy()], reference(MODEL, {"x": X}) * 2)
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+@pytest.mark.usefixtures("folder")
+def test_a_checkpoint_on_a_servers_gpu():
+    model = make_model([node("Mul", "x w", "y")], {"x": X.shape, "w": X.shape})
+    remote = tw.rpc.LocalSession()
+    lib = remote.load_module(tw.compile(model, "cuda"))
+    names = run_marked(
+        "docs/rpc.md", ON_A_SERVERS_GPU, remote=remote, lib=lib, names=["head.weight"]
+    )
+    assert_close([names["y"].numpy()], [X * X])
+
+
+@pytest.mark.usefixtures("folder")
+def test_custom_operators():
+    model = onnx.parser.parse_model(runpy.run_path(EXAMPLE)["MODEL"])
+    del frontend.OPERATORS["com.example.Snake"], frontend.OPERATORS["com.example.Autocorrelation"]
+    run_python("docs/custom-operators.md")
+    assert_close(tw.compile(model).run({"x": X}), [lagged(X)])
+
+
+@pytest.mark.usefixtures("folder")
+def test_operators():
+    nodes = [node("Softsign", "ids", "y"), node("Neg", "mask", "z")]
+    model = make_model(nodes, dict.fromkeys(["ids", "mask"], ("batch", "length")), {}, ["y", "z"])
+    feeds = {"ids": X, "mask": X}
+    names = run_python("docs/operators.md", model=model, **vars(frontend))
+    assert frontend.OPERATORS["Softsign"] is names["softsign"]
+    assert_close(tw.compile(model, opt_level=0).run(feeds), reference(model, feeds))
+
+
+def test_the_onnx_backend():
+    model = make_model([node("Softmax", "x", "logits")], {"x": X.shape})
+    outputs = run_python("docs/onnx-backend.md", model=model)["outputs"]
+    assert_close([outputs["logits"]], reference(model, {"x": X}))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("folder")
+def test_the_c_api(monkeypatch):
+    require_tool("cc")
+    nodes = [node("GlobalAveragePool", "input", "mean"), node("Cos", "mean", "y")]
+    onnx.save(make_model(nodes, {"input": ("batch", 3, 224, 224)}), "model.onnx")
+    Path("main.c").write_text(snippets("docs/c-api.md", "c")[0])
+    Path("examples").symlink_to(ROOT / "examples")
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    printed = subprocess.check_output(["sh", "-ec", "".join(snippets("docs/c-api.md", "sh"))])
+    assert b"output y [1, 3, 1, 1]" in printed
+    assert float(subprocess.check_output("./main")) == pytest.approx(np.cos(0))
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
 def test_pytorch(monkeypatch):
@@ -122,6 +207,8 @@ def test_pytorch(monkeypatch):
         ["docs/contributing.md"],
         slow(["README.md", "docs/command-line.md", "docs/profiling.md"]),
         slow(["docs/getting-started.md"]),
+        slow(["docs/tuning.md"]),
+        slow(["docs/deployment.md"]),
     ],
     ids=lambda pages: Path(pages[-1]).stem,
 )
@@ -130,14 +217,50 @@ def test_commands(pages, monkeypatch, capsys):
     for page in pages:
         if "getting-started" in page:
             run_python(page)
-        lines = [shlex.split(x, comments=True) for x in "".join(snippets(page, "sh")).splitlines()]
-        commands = [words for words in lines if words[:1] == ["tilewright"]]
-        assert commands
-        for words in commands:
+        if "deployment" in page:
+            require_tool("aarch64-linux-gnu-gcc")
+        here = [x for x in commands(page) if x[0] == "tilewright" and not ELSEWHERE & set(x)]
+        assert here
+        for words in here:
             monkeypatch.setattr(sys, "argv", words)
             with pytest.raises(SystemExit) as exit_:
                 main()
             assert exit_.value.code == 0, (words, capsys.readouterr())
+
+
+@pytest.mark.usefixtures("folder")
+def test_tilewright_opt(monkeypatch, capsys):
+    Path("model.mlir").write_text(snippets("docs/dialects.md", "mlir")[0])
+    lines = commands("docs/dialects.md")
+    assert lines
+    for words in lines:
+        monkeypatch.setattr(sys, "argv", words)
+        opt.main()
+        assert "tir.func" in capsys.readouterr().out
+
+
+def test_every_command_exists():
+    """With its options, if it is one of `tilewright`. None is run."""
+    root, makefile = typer.main.get_command(app), (ROOT / "Makefile").read_text()
+    for words in (words for page in PAGES for words in commands(page)):
+        program, *arguments = words[1:] if "=" in words[0] else words
+        if program == "tilewright":
+            root.commands[arguments[0]].make_context(arguments[0], arguments[1:])
+        elif program == "make":
+            assert f"\n{arguments[0]}:" in makefile, words
+        elif program.endswith("python") and arguments[0] == "-m":
+            assert importlib.util.find_spec(arguments[1]), words
+
+
+def test_every_page_with_a_program_is_tested():
+    tested = re.findall(r'[/"]([\w-]+\.md)"', Path(__file__).read_text())
+    programs = {
+        page.name
+        for page in PAGES
+        for text in snippets(page, "python")
+        if not any(mark in text for mark in NOT_PROGRAMS)
+    }
+    assert programs - {*tested, "extending.md"} == set()
 
 
 def prose(page):
