@@ -1,6 +1,7 @@
 """IR in a file. Its large weights are in a safetensors file beside it, which the module names."""
 
 import codecs
+import io
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def decode(data: bytes, name: str) -> str:
     """Text as any editor or shell saves it."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig").replace("\r\n", "\n")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-16" if wide else "utf-8-sig").read()
     except UnicodeDecodeError:
         raise Error(f"{name} is not IR text; save it as UTF-8") from None
 
@@ -46,7 +47,9 @@ def read_module(path: Path) -> ModuleOp:
         data = path.read_bytes()
     except OSError as error:
         raise Error(f"cannot read the IR {path}: {error.strerror}") from None
-    module = parse_module(decode(data, str(path)), str(path))
+    if not (text := decode(data, str(path))).strip():
+        raise Error(f"{path} is empty; `tilewright compile --emit` writes IR")
+    module = parse_module(text, str(path))
     load_weights(module, path.parent)
     return module
 

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -32,6 +33,16 @@ def test_compile_and_run_a_library(tilewright: Command, library: str) -> None:
     tilewright(f"run {library} -i x=x.npy -o y.npz")
     assert_right_outputs("y.npz")
     assert "output y: float32[7, 5]" in tilewright(f"run {library} --input-shape x=7,?")
+
+
+def test_outputs_to_a_device(tilewright: Command) -> None:
+    assert "wrote /dev/null" in tilewright("run model.onnx -o /dev/null")
+    reading, writing = os.pipe()
+    tilewright(f"run model.onnx -i x.npy -o /dev/fd/{writing}")
+    os.close(writing)
+    with open(reading, "rb") as pipe:
+        Path("y.npz").write_bytes(pipe.read())
+    assert_right_outputs("y.npz")
 
 
 def test_options_reach_the_compiler(tilewright: Command) -> None:
@@ -86,6 +97,10 @@ def test_a_simulated_gpu_gives_outputs_but_no_latency(tilewright: Command, simul
         ("run model.onnx --input-shape x=3x6", "write NAME=1,3,224,224"),
         ("run model.onnx --input-shape z=3,6", "'z'"),
         ("run model.onnx --input-shape x=2,6 -i x.npy", "size 3 on axis 0, not 2"),
+        ("run model.onnx -i x.npy -o x.npy", "x.npy is no name for"),
+        ("run model.tar -o model.tar", "model.tar is no name for"),
+        ("profile model.onnx --html model.onnx", "model.onnx is no name for"),
+        ("profile absent.onnx --trace absent/t.json", "there is no folder absent"),
         ("bench model.onnx --dim rows", "write NAME=SIZE"),
         ("bench model.onnx --dim rows=2 -i x.npy", "leave it out"),
         ("compile model.onnx -o model.zip", "must end in .so or .tar"),

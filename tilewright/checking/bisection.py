@@ -14,13 +14,14 @@ import onnx
 from tilewright.checking.differences import Difference, differences
 from tilewright.checking.reference import reference_outputs
 from tilewright.compiler import compile_model
-from tilewright.driver import collector_paused
+from tilewright.driver import applying, collector_paused
 from tilewright.dtypes import Array
 from tilewright.frontend import InputShapes
 from tilewright.frontend.loading import Source
 from tilewright.frontend.ordering import label, needed_nodes, reads
 from tilewright.runtime.module import Module
-from tilewright.target import parse_target
+from tilewright.target import Target
+from tilewright.tuning_log import Config
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,11 @@ class Divergence:
 class Trial:
     """How to compile, run and compare."""
 
-    target: str
+    target: Target
     input_shapes: InputShapes
     opt_level: int
+    records: Mapping[str, Sequence[Config]]
+    """Of a tuning log."""
     feeds: Mapping[str, Array]
     tolerance: float
 
@@ -68,10 +71,9 @@ def _compare(cut: Source, trial: Trial) -> list[Difference]:
         return []
     del graph.output[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in want)
-    with collector_paused():  # Not through the cache, which these would only fill.
-        artifact = compile_model(
-            cut, parse_target(trial.target), trial.input_shapes, trial.opt_level
-        )
+    # Not through the cache, which these would only fill.
+    with collector_paused(), applying(trial.records):
+        artifact = compile_model(cut, trial.target, trial.input_shapes, trial.opt_level)
     got = Module.from_artifact(artifact).run(trial.feeds)
     return differences(dict(zip(want, got)), want, trial.tolerance)
 

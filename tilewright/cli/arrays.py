@@ -3,6 +3,7 @@
 Neither of NumPy's formats has bfloat16, so float32 stands in for it both ways.
 """
 
+import io
 import re
 import zipfile
 import zlib
@@ -99,8 +100,17 @@ def _read_numpy(path: Path) -> Array | dict[str, Array]:
 
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
+    with writing(path) as staged:
+        if staged == path:  # A device, in which a zip file could not go back to its headers.
+            _write_archive(buffer := io.BytesIO(), outputs)
+            path.write_bytes(buffer.getbuffer())
+        else:
+            _write_archive(staged, outputs)
+
+
+def _write_archive(file: Path | io.BytesIO, outputs: Mapping[str, Array]) -> None:
     # numpy.savez takes the names as keywords, and would mistake an output called "file".
-    with writing(path) as staged, zipfile.ZipFile(staged, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, array in outputs.items():
             stored = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

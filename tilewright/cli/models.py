@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import tilewright as tw
-from tilewright.cli.options import CompileOptions
+from tilewright.cli.options import CompileOptions, Shapes, TargetOptions
 from tilewright.cli.progress import working
 from tilewright.cli.remote import target_on
 from tilewright.cli.report import Report
@@ -22,6 +22,15 @@ if TYPE_CHECKING:
 
 def is_ir(path: Path) -> bool:
     return path.suffix.lower() == ".mlir"
+
+
+def is_onnx(path: Path) -> bool:
+    return not is_library(path) and not is_ir(path)
+
+
+def shapes_to_fix(path: Path, compiling: TargetOptions) -> Shapes:
+    """IR is past that step, as a library is, so `--input-shape` only sizes its random inputs."""
+    return compiling.shapes if is_onnx(path) else {}
 
 
 def require_model(path: Path) -> None:
@@ -52,7 +61,7 @@ def open_model(
             lib = tw.compile(
                 path,
                 target_on(session, compiling.target),
-                compiling.shapes,
+                shapes_to_fix(path, compiling),
                 compiling.level,
                 compiling.tuning_log,
                 pipeline=pipeline,

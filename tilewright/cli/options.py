@@ -1,5 +1,6 @@
 """The arguments that the subcommands share, and their syntax."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import Annotated
 import typer
 
 from tilewright.errors import Error
+from tilewright.runtime.files.paths import is_library
 
 Shapes = dict[str, tuple[int | None, ...]]
 
 _COMPILING, INPUTS = "Compiling", "Inputs"
+_FORMATS = (".mlir", ".npy", ".npz", ".onnx", ".pb")
 
 Model = Annotated[
     Path, typer.Argument(help="An ONNX model, or IR in a .mlir file.", show_default=False)
@@ -90,6 +93,22 @@ class CompileOptions(TargetOptions):
             rich_help_panel=_COMPILING,
         ),
     ] = None
+
+
+def check_folder(output: Path) -> None:
+    """Call it before the work, which may be long."""
+    if not os.path.isdir(output.parent):
+        raise Error(f"cannot write {output}: there is no folder {output.parent}; make it first")
+
+
+def check_output(output: Path | None, writes: str, own_format: str = "") -> None:
+    """As `check_folder`. A name of another format would mislead, and is likely to be an input's."""
+    if output is None:
+        return
+    suffix = output.suffix.lower()
+    if is_library(output) or (suffix in _FORMATS and suffix != own_format):
+        raise Error(f"{writes}, which {output} is no name for; choose another")
+    check_folder(output)
 
 
 def _parse_shapes(texts: Sequence[str] | None) -> Shapes:

@@ -88,16 +88,30 @@ def test_printed_ir_goes_through_opt(tilewright, tilewright_opt, make, stage, le
         assert_close(tw.compile(path).run(feeds), reference(model, feeds))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_ir_as_windows_saves_it(tilewright, tilewright_opt, encoding):
+@pytest.mark.parametrize(
+    ("encoding", "newline"),
+    [("utf-8", "\r\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")],
+)
+def test_ir_as_other_systems_save_it(tilewright, tilewright_opt, encoding, newline):
     tilewright("compile model.onnx --emit relax -o a.mlir")
     path = Path("a.mlir")
     text = path.read_text()
-    path.write_text(f"// A comment.\n{text}", encoding, newline="\r\n")
+    path.write_text(f"// A comment.\n{text}", encoding, newline=newline)
     assert tilewright_opt("a.mlir").out.strip() == text.strip()
     tilewright("run a.mlir -i x.npy -o y.npz")
     with np.load("y.npz") as outputs:
         assert_close([outputs["y"]], reference(MODEL, FEEDS))
+
+
+def test_an_input_shape_sizes_the_random_inputs_of_ir(tilewright):
+    tilewright("compile model.onnx --emit relax -o a.mlir")
+    printed = tilewright("check model.onnx --library a.mlir --input-shape x=7,6")
+    assert "random input x: float32[7, 6]" in printed
+
+
+def test_an_empty_file_of_ir(tilewright):
+    Path("a.mlir").write_text("\n")
+    assert "a.mlir is empty" in tilewright("run a.mlir", status=1)
 
 
 def test_a_failed_opt_leaves_its_output_alone(tilewright, tilewright_opt):
@@ -132,6 +146,8 @@ def test_passes_are_timed_though_the_cache_has_the_model(tilewright):
         ("compile model.onnx --emit tir -o model.so", "--emit writes text"),
         ("compile model.onnx --emit tir -o model.onnx", "--emit writes text"),
         ("compile model.onnx --emit tir -o absent/a.mlir", "cannot write absent/a.mlir"),
+        ("compile absent.onnx -o absent/m.tar", "there is no folder absent"),
+        ("compile a.mlir -o m.tar --input-shape x=2,6", "has its shapes already"),
         ("compile model.onnx --emit cuda", "has no cuda code"),
         ("compile model.tar --emit tir", "compiled already"),
         ("compile model.onnx --emit vm --dump-ir x.npy", "cannot make the folder x.npy"),

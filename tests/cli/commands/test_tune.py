@@ -1,7 +1,9 @@
 """`tilewright tune`, and what the other commands do with its log. Nothing here judges a time."""
 
+import io
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ import tilewright as tw
 from tests.cli.conftest import MODEL
 from tests.tuning.subjects import surveyed, wander, write_log
 from tilewright import tuning_log
+from tilewright.checking import bisection, differences
 
 
 @pytest.fixture
@@ -25,6 +28,30 @@ def test_each_run_goes_on_from_the_last(tilewright):
     assert {x.kernel for x in records} == {report["kernels"][0]["key"]}
     assert len({str(x.choices) for x in records}) == 2
     assert all(x.dims == {"rows": 7} and x.ratio for x in records)
+
+
+def test_it_is_quiet_in_a_pipe(tilewright, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stderr := io.StringIO())
+    tilewright("tune model.onnx --log log --budget 0.1 --dim rows=7")
+    assert stderr.getvalue() == ""
+
+
+def test_check_looks_for_a_difference_under_the_log(tilewright, log, monkeypatch):
+    sources, compile_model = [], bisection.compile_model
+
+    def watched(*arguments):
+        sources.append((artifact := compile_model(*arguments)).source)
+        return artifact
+
+    monkeypatch.setattr(bisection, "compile_model", watched)
+    monkeypatch.setattr(differences, "_relative_error", lambda got, want: float(want.min() >= 0))
+    assert "diverges at Relu" in tilewright(f"check model.onnx --tuning-log {log}", status=3)
+    assert sources[-1] == tw.compile(MODEL, tuning_log=log).get_source()
+
+
+def test_inspect_applies_a_log(tilewright, log):
+    facts = json.loads(tilewright(f"inspect model.onnx --tuning-log {log} --json"))
+    assert facts["code_bytes"] == len(tw.compile(MODEL, tuning_log=log).artifact.code)
 
 
 def test_compile_applies_a_log(tilewright, log):

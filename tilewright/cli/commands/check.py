@@ -10,11 +10,12 @@ import typer
 
 from tilewright.cli import options
 from tilewright.cli.feeds import InputOptions
-from tilewright.cli.models import is_ir, open_model
+from tilewright.cli.models import is_onnx, open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report
 from tilewright.errors import Error
-from tilewright.runtime.files.paths import is_library
+from tilewright.target import parse_target
+from tilewright.tuning_log import to_apply
 
 if TYPE_CHECKING:
     from tilewright.checking.bisection import Trial
@@ -42,7 +43,7 @@ def command(
     from tilewright.checking.reference import onnx_runtime, reference_outputs
     from tilewright.frontend.loading import load
 
-    if is_library(model) or is_ir(model):
+    if not is_onnx(model):
         raise Error(f"ONNX Runtime cannot run {model}; pass the model, and --library {model}")
     version = onnx_runtime().__version__
     with Report(as_json) as report:
@@ -61,8 +62,9 @@ def command(
         verb = "agrees with" if agrees else "differs from"
         report.say(f"{verb} ONNX Runtime {version}, at a tolerance of {tolerance:g}")
         if not agrees:
-            target = lib.artifact.machine.target
-            trial = Trial(target, compiling.shapes, compiling.level, feeds, tolerance)
+            target = parse_target(lib.artifact.machine.target)
+            records = to_apply(compiling.tuning_log, target)
+            trial = Trial(target, compiling.shapes, compiling.level, records, feeds, tolerance)
             _locate(source, trial, report)
     if not agrees:
         raise typer.Exit(_MISMATCH)

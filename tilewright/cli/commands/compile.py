@@ -11,7 +11,7 @@ import typer
 
 import tilewright as tw
 from tilewright.cli import options
-from tilewright.cli.models import open_model, require_model
+from tilewright.cli.models import is_onnx, open_model, require_model
 from tilewright.cli.pass_log import PassLog
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report
@@ -58,6 +58,8 @@ def command(
     emits_ir = emit in (Stage.RELAX, Stage.TIR, Stage.VM)
     if emit is None or emits_ir or pipeline is not None or dump_ir or time_passes:
         require_model(model)
+    if compiling.shapes and not is_onnx(model):
+        raise tw.Error(f"{model} has its shapes already; give --input-shape with the ONNX model")
     _check_output(output, emit)
     log, watched = PassLog(dump_ir), bool(dump_ir or time_passes)
     printing = output is None and not as_json
@@ -93,14 +95,14 @@ def command(
 
 
 def _check_output(output: Path | None, emit: Stage | None) -> None:
-    """Before the compile, which may be long."""
-    if output is None:
-        if emit is None:
-            raise tw.Error("name the library with -o model.so, or print a stage with --emit")
-    elif emit is None and not is_library(output):
+    if emit:
+        options.check_output(output, "--emit writes text", ".mlir")
+    elif output is None:
+        raise tw.Error("name the library with -o model.so, or print a stage with --emit")
+    elif is_library(output):
+        options.check_folder(output)
+    else:
         raise tw.Error(f"cannot export to {output}: the name must end in .so or .tar")
-    elif emit and (is_library(output) or output.suffix.lower() == ".onnx"):
-        raise tw.Error(f"--emit writes text, which {output} is no name for; choose another")
 
 
 def _code_text(lib: tw.Module, stage: Stage) -> str:

@@ -47,6 +47,8 @@ def command(
     from tilewright.profiling.profile import profile
     from tilewright.profiling.trace import chrome_trace
 
+    options.check_output(html, "--html writes a page")
+    options.check_output(trace, "--trace writes JSON")
     with Report(as_json) as report, server.connected(report) as session:
         # Only the page needs the IR, and asking for it goes around the compile cache.
         # Passes change the module in place, so the one that was imported ends up scheduled.

@@ -25,6 +25,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Run a model once, and summarize its outputs."""
+    options.check_output(output, "-o writes a .npz file", ".npz")
     with Report(as_json) as report, server.connected(report) as session:
         lib = load_on(session, open_model(model, compiling, report, session), model)
         feeds = inputs.feeds(lib.inputs, compiling.shapes, report)

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import time
-from collections.abc import Callable, Generator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,15 +11,13 @@ import typer
 import tilewright as tw
 from tilewright.cli import options
 from tilewright.cli.feeds import InputOptions
-from tilewright.cli.models import require_model
+from tilewright.cli.models import require_model, shapes_to_fix
 from tilewright.cli.progress import measuring
 from tilewright.cli.remote import ServerOptions, target_on
-from tilewright.cli.report import Report, printable
+from tilewright.cli.report import Report
 
 if TYPE_CHECKING:
     from tilewright.tuning import TuningResult
-
-_LINE_SECONDS = 10
 
 
 def command(
@@ -50,39 +44,23 @@ def command(
     require_model(model)
     with Report(as_json) as report, server.connected(report) as session:
         target = target_on(session, compiling.target)
-        with _progress() as show:
+        with measuring("tuning") as show:
             result = tw.tune(
                 model,
                 log,
                 budget,
                 target,
-                compiling.shapes,
+                shapes_to_fix(model, compiling),
                 compiling.level,
                 inputs=lambda declared: inputs.feeds(declared, compiling.shapes, report),
                 remote=session,
                 ray=ray,
                 timeout=timeout,
-                progress=show,
+                progress=lambda done, text: show(done, 1, text),
             )
         report.add(model=str(model), target=target, trials=result.trials, **asdict(result))
         _describe(result, report)
         report.wrote(log)
-
-
-@contextmanager
-def _progress() -> Generator[Callable[[float, str], None]]:
-    """A bar on a terminal. Elsewhere, since this takes minutes, a line now and then."""
-    with measuring("tuning") as bar:
-        due = 0.0
-
-        def show(done: float, text: str) -> None:
-            nonlocal due
-            bar(done, 1, text)
-            if not sys.stderr.isatty() and time.monotonic() >= due:
-                due = time.monotonic() + _LINE_SECONDS
-                print(f"{done:4.0%} {printable(text)}", file=sys.stderr, flush=True)
-
-        yield show
 
 
 def _describe(result: TuningResult, report: Report) -> None:
