@@ -41,8 +41,9 @@ def _definition(
     kind: type[TensorOp], tensors: tuple[Tensor, ...], properties: tuple[tuple[str, Data[Any]], ...]
 ) -> Kernel:
     options = {name: value.data for name, value in properties}
-    name = options.get("combiner", "").replace("add", "sum") + "_" * ("combiner" in options)
-    name += kind.name.removeprefix("relax.")
+    name = kind.name.removeprefix("relax.")
+    if combiner := options.get("combiner"):
+        name = f"{'sum' if combiner == 'add' else combiner}_{name}"
     return define_kernel(
         name, tensors[:-1], tensors[-1:], lambda *args: kind.define(*args, **options)
     )

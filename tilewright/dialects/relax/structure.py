@@ -130,9 +130,20 @@ def mentioned_symbols(op: Operation) -> frozenset[str]:
     for attribute in (*op.properties.values(), *op.result_types):
         if isinstance(attribute, DimAttr):
             dims.append(attribute.data)
-        elif isinstance(attribute, DimsAttr | TensorType):
-            dims += attribute.data.shape if isinstance(attribute, TensorType) else attribute.data
+        elif isinstance(attribute, DimsAttr):
+            dims += attribute.data
+        elif isinstance(attribute, TensorType):
+            dims += attribute.data.shape
     return sym.variables(*dims)
+
+
+def all_symbols(outer: Operation) -> set[str]:
+    """The dimensions anywhere in an operation or its regions, which a new name must differ from."""
+    symbols: set[str] = set()
+    for op in outer.walk():
+        symbols |= mentioned_symbols(op)
+        symbols.update(name for region in op.regions for name in bare_symbols(region.block.args))
+    return symbols
 
 
 def bound_symbols(op: Operation) -> list[str]:
@@ -142,7 +153,7 @@ def bound_symbols(op: Operation) -> list[str]:
     return bare_symbols(op.results) if isinstance(op, IfOp | LoopOp | CallOp) else []
 
 
-def _verify_scope(block: Block, outer: set[str]) -> set[str]:
+def _verify_scope(block: Block, outer: set[str]) -> None:
     scope = outer | set(bare_symbols(block.args))
     unbound = set(sym.variables(*(dim for x in block.args for dim in shape_of(x))) - scope)
     for op in block.ops:
@@ -154,7 +165,6 @@ def _verify_scope(block: Block, outer: set[str]) -> set[str]:
         scope.update(bound_symbols(op))
         unbound |= mentioned_symbols(op) - scope - set(own)
     require(not unbound, f"nothing binds the dimension {min(unbound, default='')}")
-    return scope
 
 
 @irdl_op_definition

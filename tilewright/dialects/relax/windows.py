@@ -67,6 +67,10 @@ class WindowOp(TensorOp, ABC):
     pads = prop_def(DimsAttr)
     layout = prop_def(StringAttr, default_value=StringAttr("channels_first"))
 
+    @property
+    def window(self) -> Window:
+        return Window(*(self.options[name] for name in ("strides", "dilations", "pads", "layout")))
+
 
 @irdl_op_definition
 class ConvOp(WindowOp):

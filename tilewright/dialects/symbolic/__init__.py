@@ -21,6 +21,7 @@ from tilewright.dialects.symbolic.polynomial import (
     product,
     quoted,
     refold,
+    sides,
     stride,
     terms_of,
     total,
@@ -56,6 +57,6 @@ __all__ = [
     "constant_term", "dims_text", "equal", "estimate", "exact_quotient", "flatten", "floordiv",
     "from_terms", "length", "matching_axes", "maximum", "minimum", "name_of", "nonnegative",
     "parse_dim", "parse_dims", "parse_loop_variable", "parse_optional_text", "parse_text",
-    "product", "quoted", "refold", "reindex", "select", "stride", "strides", "substitute",
-    "terms_of", "total", "unflatten", "var", "variables",
+    "product", "quoted", "refold", "reindex", "select", "sides", "stride", "strides",
+    "substitute", "terms_of", "total", "unflatten", "var", "variables",
 ]  # fmt: skip

@@ -277,6 +277,13 @@ def refold(e: Dim) -> Dim:
     return e
 
 
+def sides(e: Dim) -> tuple[Dim, Dim]:
+    """`e >= 0` as it is written: `left >= right`, with the negative terms moved to the right."""
+    e = refold(e)
+    left = from_terms({monomial: c for monomial, c in terms_of(e).items() if c > 0})
+    return left, left - e
+
+
 def _text(e: Dim) -> str:
     text = ""
     for monomial, c in sorted(terms_of(e).items(), key=lambda t: (not t[0], t[1] < 0, t[0])):

@@ -230,14 +230,13 @@ def _static(dims: Sequence[Dim]) -> tuple[int, ...]:
 
 def is_float_product(block: Block) -> bool:
     """Whether a block sums products of floats, which takes no array of all the products."""
-    value = block.store.value
+    factors = block.store.factors
     return (
-        block.store.combiner == "add"
-        and isinstance(value, Apply)
-        and (value.op, value.dtype) in (("mul", "float32"), ("mul", "float64"))
-        and all(isinstance(x, Load) and not x.children and not x.where for x in value.args)
+        bool(factors)
+        and factors[0].dtype in ("float32", "float64")
         and all(
-            sym.stride(x.offset, a.name) is not None for x in expr.loads(value) for a in block.axes
+            isinstance(x, Load) and not (x.children or x.where) and block.is_affine(x)
+            for x in factors
         )
     )
 
@@ -311,9 +310,8 @@ def as_view(kernel: Kernel, inputs: Sequence[Array]) -> Array | None:
             extents = _static([axis.extent for axis in axes])
             if plain and 0 < math.prod(extents) == math.prod(shape):
                 box = dict(zip((axis.name for axis in axes), extents, strict=True))
-                view = _Grid(box, dict(zip(kernel.params, inputs, strict=False))).window(
-                    store.value
-                )
+                arrays = dict(zip(kernel.params, inputs, strict=False))
+                view = _Grid(box, arrays).window(store.value)
                 return None if view is None else np.broadcast_to(view, extents).reshape(shape)
         case _:
             pass

@@ -98,13 +98,8 @@ def _verify_variables(variables: Sequence[Dim]) -> None:
 
 
 def _conditions_text(conditions: Sequence[Dim]) -> str:
-    """Each `e >= 0`, with the negative terms moved to the right."""
-    sides: list[str] = []
-    for e in conditions:
-        terms = sym.terms_of(sym.refold(e))
-        left = sym.from_terms({monomial: c for monomial, c in terms.items() if c > 0})
-        sides.append(f"{left} >= {left - sym.refold(e)}")
-    return f"({', '.join(sides)})"
+    comparisons = (f"{left} >= {right}" for left, right in map(sym.sides, conditions))
+    return f"({', '.join(comparisons)})"
 
 
 def _parse_conditions(parser: Parser) -> list[Dim]:
@@ -378,9 +373,8 @@ class _Access(PlainOp):
         if len(self.indices.data) != len(shape):
             raise VerifyException(f"{len(self.indices.data)} indices for rank {len(shape)}")
         axes = self.computed_axes.data
-        if list(axes) != [n for n in range(len(shape)) if n in axes] or len(axes) != len(
-            self.computed
-        ):
+        ordered = list(axes) == [n for n in range(len(shape)) if n in axes]
+        if not ordered or len(axes) != len(self.computed):
             raise VerifyException("each computed index needs an axis of its own, in order")
         if value.type != VALUE_TYPES[dtype]:
             raise VerifyException(f"a value of type {value.type} for a buffer of {dtype}")

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import expr
-from tilewright.dialects.tir.expr import Buffer, Expr, Load, Subscript
+from tilewright.dialects.tir.expr import Apply, Buffer, Expr, Load, Subscript
 
 LoopKind: TypeAlias = Literal[
     "serial", "parallel", "vectorized", "unrolled", "blocks", "threads", "warps", "matrix"
@@ -40,6 +40,13 @@ class Store:
     @property
     def target(self) -> Load:
         return Load(self.buffer, self.indices, ())
+
+    @property
+    def factors(self) -> tuple[Expr, ...]:
+        """The two operands, if this adds up products, and otherwise none."""
+        value = self.value
+        is_product = isinstance(value, Apply) and value.op == "mul"
+        return value.children if is_product and self.combiner == "add" else ()
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,10 @@ class Block:
     @property
     def spatial(self) -> tuple[Axis, ...]:
         return tuple(axis for axis in self.axes if not axis.reduce)
+
+    def is_affine(self, access: Load) -> bool:
+        """Whether each axis moves an access by a uniform step."""
+        return all(sym.stride(access.offset, axis.name) is not None for axis in self.axes)
 
 
 @dataclass(frozen=True)
@@ -135,9 +146,7 @@ class Kernel:
     def symbols(self) -> tuple[str, ...]:
         """The dimensions that it takes as arguments."""
         dims = [dim for param in self.params for dim in param.shape]
-        for stmt in walk(self.body):
-            dims += dims_of(stmt)
-            dims += [dim for node in expr.walk(*values(stmt)) for dim in expr.dims_of(node)]
+        dims += [dim for stmt in walk(self.body) for dim in dims_of(stmt)]
         return tuple(sorted(name for name in sym.variables(*dims) if not name.startswith("%")))
 
     @cached_property
@@ -174,8 +183,7 @@ def values(stmt: Stmt) -> tuple[Expr, ...]:
     return (stmt.condition,) if isinstance(stmt, If) else ()
 
 
-def dims_of(stmt: Stmt) -> Sequence[Dim]:
-    """The index expressions in one statement, apart from those in its values and children."""
+def _own_dims(stmt: Stmt) -> Sequence[Dim]:
     match stmt:
         case Store():
             return expr.dims_of(stmt.target)
@@ -189,6 +197,16 @@ def dims_of(stmt: Stmt) -> Sequence[Dim]:
             return [stmt.offset]
         case _:
             return []
+
+
+def dims_of(stmt: Stmt) -> list[Dim]:
+    """The index expressions in one statement and its values, apart from those of its children."""
+    nodes = expr.walk(*values(stmt))
+    return [*_own_dims(stmt), *(dim for node in nodes for dim in expr.dims_of(node))]
+
+
+def allocations(body: Sequence[Stmt]) -> list[Buffer]:
+    return [stmt.buffer for stmt in walk(body) if isinstance(stmt, Alloc)]
 
 
 def reads(body: Sequence[Stmt]) -> list[Load]:

@@ -16,11 +16,11 @@ from tilewright.dialects.tir.stmt import (
     For,
     Stmt,
     Store,
+    allocations,
     bodies,
     dims_of,
     is_parallel,
     reads,
-    values,
     walk,
 )
 
@@ -68,7 +68,6 @@ def _check_bound(dims: Sequence[Dim], ranges: Ranges) -> None:
 def _check_body(body: Sequence[Stmt], ranges: Ranges, top: bool = False) -> None:
     for stmt in body:
         _check_bound(dims_of(stmt), ranges)
-        _check_bound([d for node in expr.walk(*values(stmt)) for d in expr.dims_of(node)], ranges)
         own: Ranges = {}
         if isinstance(stmt, Alloc):
             if stmt.buffer.scope not in ("local", "shared") and not top:
@@ -121,7 +120,7 @@ def _check_parallel(loop: For) -> None:
     inside = list(walk(loop.body))
     if any(isinstance(stmt, Barrier) for stmt in inside):
         raise VerifyException(f"parallel loop {loop.name} contains a barrier")
-    own = {stmt.buffer for stmt in inside if isinstance(stmt, Alloc)}
+    own = set(allocations(loop.body))
     targets = [x.target for x in inside if isinstance(x, Store) and x.buffer not in own]
     accesses = [x for x in (*targets, *reads(loop.body)) if not x.children]
     for target in targets:
