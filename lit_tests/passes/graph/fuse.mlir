@@ -35,3 +35,16 @@ relax.func @repeated_work(%x: !t) {
   %y = relax.relu(%product) : !t
   relax.return(%product, %y)
 }
+
+// Each product keeps an epilogue of its own, though the two could be one chain.
+// CHECK-LABEL: relax.func @two_epilogues
+// CHECK-NEXT: relax.call_tir @fused_matmul_relu
+// CHECK-NEXT: relax.call_tir @fused_matmul_mul
+// CHECK-NEXT: relax.return
+relax.func @two_epilogues(%x: !t, %w: !t, %v: !t) {
+  %gate = relax.matmul(%x, %w) : !t
+  %active = relax.relu(%gate) : !t
+  %up = relax.matmul(%x, %v) : !t
+  %y = relax.mul(%up, %active) : !t
+  relax.return(%y)
+}

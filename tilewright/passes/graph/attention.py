@@ -62,18 +62,11 @@ def _match_scores(value: SSAValue, masks_left: int = _MAX_MASKS) -> _Scores | No
 
 def _unguarded(weights: SSAValue) -> SSAValue | None:
     """`p`, if the value is `where(isnan(p), 0, p)`."""
-    choice = operands(weights, "where")
-    if (
-        choice
-        and relax.scalar_of(choice[1]) == 0
-        and tuple(operands(choice[0], "isnan")) == (choice[2],)
-    ):
-        return (
-            choice[2]
-            if choice[2].uses.get_length() == 2 and choice[2].type == weights.type
-            else None
-        )
-    return None
+    if not (choice := operands(weights, "where")):
+        return None
+    condition, fill, p = choice
+    guards = relax.scalar_of(fill) == 0 and tuple(operands(condition, "isnan")) == (p,)
+    return p if guards and p.uses.get_length() == 2 and p.type == weights.type else None
 
 
 def _uncast(value: SSAValue) -> SSAValue:

@@ -20,7 +20,13 @@ from tilewright.dialects.relax import Builder, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.passes.graph.fold_constants import FoldingBuilder
-from tilewright.passes.graph.rewriting import TablePattern, apply_pattern, operands, producer
+from tilewright.passes.graph.rewriting import (
+    TablePattern,
+    apply_pattern,
+    is_uniform,
+    operands,
+    producer,
+)
 from tilewright.target import Target, parse_target
 
 _GROUP = 4
@@ -59,11 +65,11 @@ def _match(value: SSAValue, summed: Callable[[int], bool]) -> _Centered | None:
     if (dtype := dtype_of(cast.inputs[0])) not in ("int8", "uint8"):
         return None
     for z in zero:
-        array, source, shape = relax.array_of(z), producer(z, relax.CastOp), shape_of(z)
+        array, source = relax.array_of(z), producer(z, relax.CastOp)
         fits = array is not None and (array.astype(dtype) == array).all()
         if not (fits or (source and dtype_of(source.inputs[0]) == dtype)):
             return None
-        if any(dim != 1 for axis, dim in enumerate(shape, -len(shape)) if summed(axis)):
+        if not is_uniform(z, summed):
             return None
     return _Centered(cast.inputs[0], zero[0] if zero else None)
 

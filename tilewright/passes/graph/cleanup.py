@@ -16,7 +16,7 @@ from xdsl.traits import Pure
 from tilewright.dialects import relax, tir
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import DimAttr, DimsAttr
-from tilewright.dialects.relax.structure import bare_symbols, bound_symbols, mentioned_symbols
+from tilewright.dialects.relax.structure import all_symbols, bare_symbols, bound_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
 from tilewright.passes.graph.rewriting import functions
@@ -84,10 +84,7 @@ def _inline(
     call: relax.CallOp, callee: relax.FuncOp, names: tir.Names, kernels: relax.KernelTable
 ) -> None:
     body = callee.body.clone().block
-    own = {name for op in body.walk() for name in mentioned_symbols(op)}
-    own.update(
-        name for op in body.walk() for r in op.regions for name in bare_symbols(r.block.args)
-    )
+    own = {name for op in body.ops for name in all_symbols(op)}
     dims: dict[str, Dim] = {name: sym.var(names.fresh(name)) for name in sorted(own)}
     pairs = [
         pair
@@ -148,8 +145,7 @@ class InlineFunctions(ModulePass):
 
         def flatten(function: relax.FuncOp, callers: tuple[str, ...]) -> None:
             if calls := [call for call in function.walk() if isinstance(call, relax.CallOp)]:
-                taken = {name for inner in function.walk() for name in mentioned_symbols(inner)}
-                names = tir.Names([*taken, *bare_symbols(function.body.block.args)])
+                names = tir.Names(all_symbols(function))
                 for call in calls:
                     if (name := call.callee.data) in callers:
                         raise Error(f"@{name} calls itself; use relax.loop instead of recursion")

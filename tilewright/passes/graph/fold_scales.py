@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from tilewright.dialects import relax
 from tilewright.dialects.relax import ELEMENTWISE, Builder, shape_of
 from tilewright.passes.graph.fold_constants import FoldingBuilder
-from tilewright.passes.graph.rewriting import TablePass, TablePattern, commuted
+from tilewright.passes.graph.rewriting import TablePass, TablePattern, commuted, is_uniform
 
 
 def _with_constant(value: SSAValue, name: str) -> tuple[SSAValue, SSAValue] | None:
@@ -33,10 +33,10 @@ def _scale(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     x, bias = _with_constant(x, "add") or (x, None)
     if not (layer := _weighted(x)):
         return None
-    weight, shape = layer.inputs[1], shape_of(scale)
+    weight = layer.inputs[1]
     first = isinstance(layer, relax.ConvOp) and layer.layout.data == "channels_first"
     channel = 1 - len(shape_of(x)) if first else -1
-    if any(dim != 1 for axis, dim in enumerate(shape, -len(shape)) if axis != channel):
+    if not is_uniform(scale, lambda axis: axis != channel):
         return None
     trailing = len(shape_of(weight)) - 1 if isinstance(layer, relax.ConvOp) else 0
     factors = b.reshape(scale, (relax.tensor_of(scale).size, *[1] * trailing))

@@ -56,43 +56,26 @@ class FusePattern(RewritePattern):
             return
         for link in dict.fromkeys(op.inputs):
             source = producer(link, relax.CallTirOp)
-            if (
-                source
-                and len(source.outputs) == 1
-                and source.parent is op.parent
-                and self._is_free(source, op)
-                and not (self.merge is _chain_elementwise and self._are_two_epilogues(source, op))
-            ):
-                operands = list(
-                    dict.fromkeys(
-                        y for x in op.inputs for y in (source.inputs if x is link else [x])
-                    )
-                )
-                if len(operands) <= merging.MAX_INPUTS and (
-                    kernel := self._fuse(source, op, operands)
-                ):
-                    call = self.kernels.call(kernel, operands)
-                    call.location = located_at(nodes_of(source, op))
-                    rewriter.replace(op, call)
-                    erase_dead(source, rewriter.erase)
-                    return
+            if not source or not self.may_fuse(source, op):
+                continue
+            spliced = (y for x in op.inputs for y in (source.inputs if x is link else [x]))
+            if len(operands := list(dict.fromkeys(spliced))) > merging.MAX_INPUTS:
+                continue
+            if kernel := self._fuse(source, op, operands):
+                call = self.kernels.call(kernel, operands)
+                call.location = located_at(nodes_of(source, op))
+                rewriter.replace(op, call)
+                erase_dead(source, rewriter.erase)
+                return
 
-    def _is_free(self, source: relax.CallTirOp, user: Operation) -> bool:
-        """Whether fusing repeats no work: the result has no other user, or costs only an index."""
+    def may_fuse(self, source: relax.CallTirOp, user: relax.CallTirOp) -> bool:
+        """Fusing must repeat no work: the result has no other user, or costs only an index."""
+        if len(source.outputs) != 1 or source.parent is not user.parent:
+            return False
         if all(use.operation is user for use in source.outputs[0].uses):
             return True
         block = merging.injective_block(self.kernels.kernel_of(source))
         return block is not None and merging.only_moves(block)
-
-    def _are_two_epilogues(self, *calls: relax.CallTirOp) -> bool:
-        """Whether each follows a reduction of its own. Left apart, more layers come out alike."""
-
-        def sums(call: relax.CallTirOp) -> set[relax.CallTirOp]:
-            sources = (producer(x, relax.CallTirOp) for x in call.inputs if x.has_one_use())
-            last = ((x, self.kernels.kernel_of(x).blocks[-1:]) for x in sources if x)
-            return {x for x, blocks in last if blocks and merging.is_contraction(blocks[0])}
-
-        return all(map(sums, calls))
 
     def _fuse(
         self, source: relax.CallTirOp, user: relax.CallTirOp, operands: list[SSAValue]
@@ -118,6 +101,18 @@ class FusePattern(RewritePattern):
         return self.seen[key]
 
 
+class ChainPattern(FusePattern):
+    """Leaves apart two calls that each follow a contraction, so that more layers come out alike."""
+
+    def may_fuse(self, source: relax.CallTirOp, user: relax.CallTirOp) -> bool:
+        return super().may_fuse(source, user) and not all(map(self._is_epilogue, (source, user)))
+
+    def _is_epilogue(self, call: relax.CallTirOp) -> bool:
+        sources = (producer(x, relax.CallTirOp) for x in call.inputs if x.has_one_use())
+        last = (block for x in sources if x for block in self.kernels.kernel_of(x).blocks[-1:])
+        return any(map(merging.is_contraction, last))
+
+
 @dataclass(frozen=True)
 class Fuse(ModulePass):
     """Fuses elementwise chains, makes them epilogues, and inlines what is left into its readers."""
@@ -127,5 +122,6 @@ class Fuse(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
             # Consumers go first, so that both arms of a diamond are in one kernel by its top.
-            for merge in (_chain_elementwise, merging.attach_epilogue, merging.inline_producer):
+            apply_pattern(op, ChainPattern(kernels, _chain_elementwise), reverse=True)
+            for merge in (merging.attach_epilogue, merging.inline_producer):
                 apply_pattern(op, FusePattern(kernels, merge), reverse=True)

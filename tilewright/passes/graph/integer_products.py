@@ -4,7 +4,6 @@ Dequantizing sinks through whatever only picks elements, until it meets a produc
 quantizing that undoes it. This runs before folding, which would turn the weights into floats.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
@@ -13,7 +12,13 @@ from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Builder, dtype_of, shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
-from tilewright.passes.graph.rewriting import TablePass, TablePattern, operands, producer
+from tilewright.passes.graph.rewriting import (
+    TablePass,
+    TablePattern,
+    is_uniform,
+    operands,
+    producer,
+)
 
 # A longer sum of products of differences of bytes could overflow int32.
 _MAX_DEPTH = (2**31 - 1) // 255**2
@@ -106,12 +111,6 @@ def _round_trip(b: Builder, op: relax.CastOp) -> SSAValue | None:
     return q.integers if same and _number(zero) is not None else None
 
 
-def _is_uniform(scale: SSAValue, along: Callable[[int], bool]) -> bool:
-    """Whether a scale is the same along some axes, which are counted from the end."""
-    shape = shape_of(scale)
-    return all(dim == 1 for axis, dim in enumerate(shape, -len(shape)) if along(axis))
-
-
 def _operands(op: relax.TensorOp, depth: Dim) -> tuple[_Quantized, _Quantized] | None:
     left, right = map(_match, op.inputs)
     return (left, right) if left and right and sym.bounds(depth)[1] <= _MAX_DEPTH else None
@@ -126,7 +125,7 @@ def _matmul(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
     if not (pair := _operands(op, shape_of(op.inputs[0])[-1])):
         return None
     left, right = pair
-    if _is_uniform(left.scale, lambda a: a == -1) and _is_uniform(right.scale, lambda a: a == -2):
+    if is_uniform(left.scale, lambda a: a == -1) and is_uniform(right.scale, lambda a: a == -2):
         return _product(b, op, left, right)
     return None
 
@@ -136,7 +135,7 @@ def _conv(b: Builder, op: relax.ConvOp) -> SSAValue | None:
     if not (pair := _operands(op, sym.product(window))):
         return None
     x, w = pair
-    if shape_of(x.scale) or not _is_uniform(w.scale, lambda a: a >= -len(window)):
+    if shape_of(x.scale) or not is_uniform(w.scale, lambda a: a >= -len(window)):
         return None
     if shape_of(w.scale):
         spatial = len(window) - 1 if op.layout.data == "channels_first" else 0

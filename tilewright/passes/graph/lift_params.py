@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -43,9 +43,8 @@ def _lift(function: relax.FuncOp, kernels: relax.KernelTable) -> list[relax.Func
     ]
     # A call of `main` goes to `main_packed` by the number of its arguments, which so must differ.
     if len(results) == len(weights):
-        body.insert_op_before(
-            marker := relax.ConstantOp.of(np.zeros(0, np.uint8)), next(iter(body.ops))
-        )
+        marker = relax.ConstantOp.of(np.zeros(0, np.uint8))
+        Rewriter.insert_op(marker, InsertPoint.at_start(body))
         steps, results = [*steps, marker], [*results, marker.result]
     names = tuple(f"packed.{n}" for n in range(len(results)))
 
@@ -89,11 +88,8 @@ class LiftTransformParams(ModulePass):
         taken = {function.sym_name.data for function in functions(op)}
         with relax.KernelTable(op) as kernels:
             for function in (x for x in functions(op) if _weights(x)):
-                made: list[Operation] = []
-                for new in _lift(function, kernels):
-                    if new.sym_name.data in taken:
-                        raise Error(
-                            f"the name @{new.sym_name.data} is needed for a generated function"
-                        )
-                    made.append(new)
+                made = _lift(function, kernels)
+                for name in (new.sym_name.data for new in made):
+                    if name in taken:
+                        raise Error(f"the name @{name} is needed for a generated function")
                 Rewriter.insert_op(made, InsertPoint.after(function))

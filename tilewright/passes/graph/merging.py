@@ -10,7 +10,6 @@ from tilewright.dialects.relax.tensor import Tensor
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import (
     Alloc,
-    Apply,
     Block,
     Buffer,
     Expr,
@@ -96,10 +95,6 @@ def _readers(
             )
 
 
-def _is_affine(load: Load, block: Block) -> bool:
-    return all(sym.stride(load.offset, axis.name) is not None for axis in block.axes)
-
-
 def _is_dense(load: Load, block: Block) -> bool:
     return not block.spatial or sym.stride(load.offset, block.spatial[-1].name) in (0, 1)
 
@@ -111,13 +106,7 @@ def _index_size(index: Dim | Expr) -> int:
 
 
 def is_contraction(block: Block) -> bool:
-    value = block.store.value
-    return (
-        block.store.combiner == "add"
-        and isinstance(value, Apply)
-        and value.op == "mul"
-        and len(expr.loads(value)) == 2
-    )
+    return bool(block.store.factors) and len(expr.loads(block.store.value)) == 2
 
 
 def _needs_runs(load: Load, block: Block) -> bool:
@@ -133,35 +122,31 @@ def _needs_runs(load: Load, block: Block) -> bool:
     return column == 0 and step == 1 and (deep or load.dtype in ("uint8", "int8", "int16"))
 
 
+def _is_slower(new: Load, old: Load, block: Block, reused: bool) -> bool:
+    """Whether a block would be slower to run or to compile, with `new` in the place of `old`."""
+    # A contraction packs its operands, and any other block would gather at each reuse.
+    needs_density = reused and not is_contraction(block) and _is_dense(old, block)
+    return (
+        sum(map(_index_size, new.indices)) > _MAX_INDEX_SIZE
+        or (block.is_affine(old) and not block.is_affine(new))
+        or (_needs_runs(old, block) and not _needs_runs(new, block))
+        or (needs_density and not _is_dense(new, block))
+    )
+
+
 def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, Ranges]]) -> bool:
-    size = source.store.buffer.size
+    store = source.store
     for load, block, ranges in readers:
         if block is None or load.children:
             return False
         # Padding makes a reader a little larger than what it reads, which is not reuse.
-        reused = (
-            sym.estimate(sym.product(ranges.values())) > 2 * sym.estimate(size) or len(readers) > 1
-        )
-        if not only_moves(source) and (
-            reused or (block.store.combiner == "add" and is_contraction(block))
-        ):
+        points = sym.estimate(sym.product(ranges.values()))
+        reused = points > 2 * sym.estimate(store.buffer.size) or len(readers) > 1
+        if not only_moves(source) and (reused or is_contraction(block)):
             return False
-        for new in expr.loads(
-            expr.element_of(source.store.target, source.store.value, load, ranges)
-        ):
-            if sum(map(_index_size, new.indices)) > _MAX_INDEX_SIZE:
-                return False
-            if _is_affine(load, block) and not _is_affine(new, block):
-                return False
-            if _needs_runs(load, block) and not _needs_runs(new, block):
-                return False
-            if (
-                reused
-                and not is_contraction(block)
-                and _is_dense(load, block)
-                and not _is_dense(new, block)
-            ):
-                return False
+        inlined = expr.element_of(store.target, store.value, load, ranges)
+        if any(_is_slower(new, load, block, reused) for new in expr.loads(inlined)):
+            return False
     return True
 
 
@@ -216,17 +201,16 @@ def attach_epilogue(
 ) -> Kernel | None:
     """One kernel that applies an elementwise consumer to each element once it is produced."""
     link, epilogue = producer.params[-1], injective_block(consumer)
-    *before, last = producer.body or [None]
+    body, last = list(producer.body[:-1]), producer.body[-1] if producer.body else None
     if epilogue is None or only_moves(epilogue) or not is_elementwise_on(consumer, link):
         return None
-    if not isinstance(last, Block) or link in stmt.writes(producer.body[:-1]):
+    if not isinstance(last, Block) or link in stmt.writes(body):
         return None
     if sym.product(axis.extent for axis in last.spatial) != link.size:
         return None
-    body: list[Stmt] = list(producer.body[: len(before)])
     element = last.store.value
     if last.store.combiner:
-        taken = Names(x.buffer.name for x in stmt.walk(body) if isinstance(x, Alloc))
+        taken = Names(buffer.name for buffer in stmt.allocations(body))
         sums = Buffer(
             taken.fresh("reduced"), link.dtype, tuple(axis.extent for axis in last.spatial)
         )
@@ -248,6 +232,6 @@ def attach_epilogue(
     )
     value = expr.replace_loads(value, lambda x: element if x.buffer == link else x)
     block = Block(epilogue.name, last.spatial, Store(out, tuple(indices), value))
-    if not all(_is_affine(load, block) for load in expr.loads(value)) or not _is_small([block]):
+    if not all(map(block.is_affine, expr.loads(value))) or not _is_small([block]):
         return None
     return with_parameters(fused_name(producer, consumer), inputs, outputs, [*body, block])

@@ -51,12 +51,8 @@ def _query_tile(
     keys_at_once: int = _KEYS,
 ) -> None:
     out, query, key, value, *masks = buffers
-    queries, keys, depth, dtype = (
-        query.shape[1],
-        key.shape[1],
-        value.shape[3],
-        expr.compute_dtype(out.dtype),
-    )
+    queries, keys, depth = query.shape[1], key.shape[1], value.shape[3]
+    dtype = expr.compute_dtype(out.dtype)
 
     def real(q: Dim) -> list[Dim]:
         return [queries - 1 - first - q]

@@ -151,9 +151,9 @@ def _is_rotated(value: SSAValue, x: SSAValue) -> bool:
 
 
 def _rotary(b: Builder, op: relax.TensorOp) -> SSAValue | None:
-    for straight, turned in (
-        commuted(op.result, "add") if relax.dtype_of(op.result) in dtypes.FLOATS else ()
-    ):
+    if relax.dtype_of(op.result) not in dtypes.FLOATS:
+        return None
+    for straight, turned in commuted(op.result, "add"):
         for x, cos in commuted(straight, "mul"):
             for rotated, sin in commuted(turned, "mul"):
                 if x.type == op.result.type and _is_rotated(rotated, x):

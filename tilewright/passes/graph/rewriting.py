@@ -98,6 +98,12 @@ def commuted(value: SSAValue, name: str) -> Iterator[tuple[SSAValue, SSAValue]]:
         yield pair[1], pair[0]
 
 
+def is_uniform(value: SSAValue, along: Callable[[int], bool]) -> bool:
+    """Whether a value broadcasts along some axes, which are counted from the end."""
+    shape = relax.shape_of(value)
+    return all(dim == 1 for axis, dim in enumerate(shape, -len(shape)) if along(axis))
+
+
 def scalar_operand(value: SSAValue, name: str) -> tuple[SSAValue, float] | None:
     """`x` and `c`, if the value is `x name c` for a scalar that leaves the shape of `x` alone."""
     pairs = list(commuted(value, name))[: 1 if name in ("sub", "div", "pow") else 2]

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import ELEMENTWISE, Builder, shape_of
-from tilewright.dialects.relax.windows import Window
+from tilewright.dialects.tir.expr import HALVES
 from tilewright.passes.graph.rewriting import (
     TablePass,
     TablePattern,
@@ -87,7 +86,7 @@ def _small_power(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     match scalar_operand(op.result, "pow"):
         case (x, 2):
             return b.apply("mul", x, x)
-        case (x, 3) if relax.dtype_of(x) in dtypes.FLOATS[2:]:
+        case (x, 3) if relax.dtype_of(x) not in HALVES:
             return b.apply("mul", b.apply("mul", x, x), x)
         case _:
             return None
@@ -96,8 +95,7 @@ def _small_power(b: Builder, op: relax.TensorOp) -> SSAValue | None:
 def _padded_conv(b: Builder, op: relax.ConvOp) -> SSAValue | None:
     if not (pad := producer(op.inputs[0], relax.PadOp)) or relax.scalar_of(pad.inputs[1]) != 0:
         return None
-    window = Window((), (), (), op.layout.data)
-    before, after = window.split(pad.before.data), window.split(pad.after.data)
+    before, after = op.window.split(pad.before.data), op.window.split(pad.after.data)
     amounts = [*before[2], *after[2]]
     if {*before[:2], *after[:2]} != {0} or not all(map(sym.nonnegative, amounts)):
         return None
@@ -107,8 +105,7 @@ def _padded_conv(b: Builder, op: relax.ConvOp) -> SSAValue | None:
 
 def _overhanging_window(b: Builder, op: relax.PoolOp) -> SSAValue | None:
     """Some models ask for a global pooling by a window that is far larger than the input."""
-    window = Window((), (), (), op.layout.data)
-    extents, results = (window.split(shape_of(x))[2] for x in (op.inputs[0], op.result))
+    extents, results = (op.window.split(shape_of(x))[2] for x in (op.inputs[0], op.result))
     size, pads = list(op.size.data), list(op.pads.data)
     for axis, dilation in enumerate(op.dilations.data):
         useful = sym.ceildiv(pads[axis] + extents[axis], dilation)
