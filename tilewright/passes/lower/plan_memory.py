@@ -21,7 +21,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir, vm
 from tilewright.dialects.relax import tensor_of
-from tilewright.dialects.relax.structure import bare_symbols, bound_symbols, mentioned_symbols
+from tilewright.dialects.relax.structure import (
+    all_symbols,
+    bare_symbols,
+    bound_symbols,
+    mentioned_symbols,
+)
 from tilewright.dialects.symbolic import Dim
 from tilewright.runtime.memory import ALIGNMENT
 
@@ -129,11 +134,7 @@ class _Planner:
     def __init__(self, function: vm.FuncOp, slots: Iterator[int]) -> None:
         self.function, self.slots = function, slots
         self.lifetimes = _lifetimes(function)
-        self.names = tir.Names(
-            set(bare_symbols(function.body.block.args)).union(
-                *map(mentioned_symbols, function.walk())
-            )
-        )
+        self.names = tir.Names(all_symbols(function))
         self.assignments = Counter(bare_symbols(function.body.block.args))
         self.assignments.update(name for op in function.walk() for name in bound_symbols(op))
         self.groups: dict[Operation | Block, list[_Lifetime]] = defaultdict(list)
@@ -190,12 +191,10 @@ class _Planner:
             for op in ops:
                 op.detach()
             ops += self.arena(self.groups[anchor]) if self.groups[anchor] else []
-            Rewriter.insert_op(
-                ops,
-                InsertPoint.at_start(anchor)
-                if isinstance(anchor, Block)
-                else InsertPoint.after(anchor),
-            )
+            if isinstance(anchor, Block):
+                Rewriter.insert_op(ops, InsertPoint.at_start(anchor))
+            else:
+                Rewriter.insert_op(ops, InsertPoint.after(anchor))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,12 @@ def _conflict(earlier: Sequence[Stmt], later: Stmt) -> bool:
     return any(buffer.scope != "local" for buffer in (wrote & (reads | writes)) | (read & writes))
 
 
+def _branch(choice: If, body: tuple[Stmt, ...]) -> tuple[Stmt, ...]:
+    """No thread may write what a condition loads, until all of them have loaded it."""
+    waits = tir.expr.loads(choice.condition) and body[:1] != (Barrier(),)
+    return (Barrier(), *body) if waits else body
+
+
 def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, ...]:
     result: list[Stmt] = []
     since: list[Stmt] = []
@@ -36,21 +42,11 @@ def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, 
         if isinstance(x, For) and stmt.is_parallel(x.body):
             x = replace(x, body=_with_barriers(x.body, repeated=x.kind in ("serial", "unrolled")))
         elif isinstance(x, If) and stmt.is_parallel([x]):
-            x = If(
-                x.condition,
-                *(
-                    _with_barriers(
-                        (Barrier(), *b)
-                        if tir.expr.loads(x.condition) and b[:1] != (Barrier(),)
-                        else b
-                    )
-                    for b in stmt.bodies(x)
-                ),
-            )
+            x = If(x.condition, *(_with_barriers(_branch(x, body)) for body in stmt.bodies(x)))
         result.append(x)
-    return (
-        (*result, Barrier()) if repeated and not isinstance(result[-1], Barrier) else tuple(result)
-    )
+    if repeated and not isinstance(result[-1], Barrier):
+        result.append(Barrier())
+    return tuple(result)
 
 
 @dataclass(frozen=True)

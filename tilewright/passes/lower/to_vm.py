@@ -1,7 +1,7 @@
 """From a graph of kernel calls to a host program whose tensors are memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, TypeVar
 
@@ -15,12 +15,7 @@ from tilewright.dialects import relax, tir, vm
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import PlainOp, nodes_of
 from tilewright.dialects.relax import Tensor, TensorType, shape_of, tensor_of
-from tilewright.dialects.relax.structure import (
-    bare_symbols,
-    bound_symbols,
-    mentioned_symbols,
-    yielded,
-)
+from tilewright.dialects.relax.structure import all_symbols, bare_symbols, bound_symbols, yielded
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
 from tilewright.passes.graph.rewriting import functions, producer
@@ -52,7 +47,7 @@ class _Lowering:
         )
         self.location = UNKNOWN_LOC
         self.bound = set(bare_symbols(self.block.args))
-        self.names = tir.Names(self.bound.union(*map(mentioned_symbols, function.walk())))
+        self.names = tir.Names(all_symbols(function))
         self.outputs: dict[int, SSAValue] = {}
         # A kernel writes straight into an output that is its result, or a view of all of it.
         self.direct = {
@@ -92,6 +87,11 @@ class _Lowering:
 
     def save(self, value: SSAValue, slot: int) -> None:
         self.add(vm.CopyOp, [value, self.in_slot(slot, tensor_of(value), keep=False)])
+
+    def restore(self, values: Sequence[SSAValue], slots: Sequence[int]) -> list[SSAValue]:
+        """What has been saved in some slots, under the types of `values`."""
+        pairs = zip(values, slots, strict=True)
+        return [self.in_slot(slot, tensor_of(value), keep=True) for value, slot in pairs]
 
     def output(self, index: int) -> SSAValue:
         self.outputs[index] = self.add(
@@ -152,10 +152,7 @@ class _Lowering:
                 self.let(shape_of(result), shape_of(value))
         self.block = outer
         self.add(vm.IfOp, regions=regions, condition=op.condition.data)
-        return [
-            self.in_slot(slot, tensor_of(x), keep=True)
-            for slot, x in zip(slots, op.outputs, strict=True)
-        ]
+        return self.restore(op.outputs, slots)
 
     def stack(self, value: SSAValue, result: SSAValue, slot: int, index: Dim, node: str) -> None:
         """Append one turn's value to a loop's stacked result."""
@@ -190,8 +187,7 @@ class _Lowering:
         self.bound.update(sym.variables(index, *dims))
 
         outer, self.block = self.block, Block()
-        for argument, slot in zip(body.args, slots, strict=False):
-            self.values[argument] = self.in_slot(slot, tensor_of(argument), keep=True)
+        self.values.update(zip(body.args, self.restore(body.args, slots[:carried]), strict=True))
         values = self.lower(body)
         self.location = op.location
         for value, result, slot in list(zip(values, op.outputs, slots, strict=True))[carried:]:
@@ -223,10 +219,7 @@ class _Lowering:
             [*(d for x in op.outputs[:carried] for d in shape_of(x)), *lengths],
             [*dims, *[index] * len(lengths)],
         )
-        return [
-            self.in_slot(slot, tensor_of(x), keep=True)
-            for slot, x in zip(slots, op.outputs, strict=True)
-        ]
+        return self.restore(op.outputs, slots)
 
     def run(self) -> vm.FuncOp:
         values = self.lower(self.function.body.block)
@@ -267,11 +260,7 @@ class ExposeKernels(ModulePass):
             x for x in op.ops if isinstance(x, tir.FuncOp) and x.sym_name.data not in called
         ]:
             kernel = tir.read_kernel(func)
-            inner = tir.write_kernel(
-                whole := lifted(
-                    tir.Kernel(names.fresh(f"{kernel.name}_kernel"), kernel.params, kernel.body)
-                )
-            )
+            whole = lifted(replace(kernel, name=names.fresh(f"{kernel.name}_kernel")))
             types = [TensorType(Tensor(param.shape, param.dtype)) for param in whole.params]
             block = Block(arg_types=types[: len(kernel.params)])
             if unknown := set(kernel.symbols) - set(bare_symbols(block.args)):
@@ -285,4 +274,4 @@ class ExposeKernels(ModulePass):
             entry = vm.FuncOp.make(
                 regions=[Region(block)], sym_name=kernel.name, input_names=labels
             )
-            Rewriter.replace_op(func, [inner, entry])
+            Rewriter.replace_op(func, [tir.write_kernel(whole), entry])

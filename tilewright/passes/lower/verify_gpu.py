@@ -22,10 +22,9 @@ def _fail(kernel: Kernel, reason: str) -> NoReturn:
 
 def _check_host_code(kernel: Kernel, x: Stmt) -> None:
     touched = [*stmt.writes([x]), *(load.buffer for load in stmt.reads([x]))]
-    if names := [buffer.name for buffer in touched if buffer.scope != "local"] or [
-        b.name for b in touched
-    ]:
-        reason = f"host code touches the device buffer '{min(names)}': a thread binding is missing"
+    if touched:
+        name = min(touched, key=lambda buffer: (buffer.scope == "local", buffer.name)).name
+        reason = f"host code touches the device buffer '{name}': a thread binding is missing"
         _fail(kernel, f"{reason}; the pass tir-default-gpu-schedule adds one")
     if not isinstance(x, Alloc) or x.buffer.scope in ("local", "shared"):
         _fail(kernel, "only launches and global buffers may be outside a `blocks` loop")
@@ -36,9 +35,8 @@ def _check_meetings(kernel: Kernel, body: Sequence[Stmt], threads: int) -> None:
     for x in body:
         if isinstance(x, For) and x.kind in ("blocks", "parallel"):
             _fail(kernel, f"the {x.kind} loop {x.name} is inside a launch")
-        if (
-            isinstance(x, AllReduce) or (isinstance(x, For) and x.kind == "warps")
-        ) and threads % WARP:
+        by_warps = isinstance(x, AllReduce) or (isinstance(x, For) and x.kind == "warps")
+        if by_warps and threads % WARP:
             _fail(kernel, f"a block of {threads} threads is not whole warps")
         if isinstance(x, For) and x.kind in ("threads", "warps"):
             meets = stmt.is_parallel(x.body) or any(
@@ -61,7 +59,7 @@ def _check_launch(kernel: Kernel, launch: For) -> None:
         )
     if sym.bounds(launch.extent)[0] > MAX_BLOCKS:
         _fail(kernel, f"{launch.name} has {launch.extent} blocks, and the limit is {MAX_BLOCKS}")
-    buffers = [x.buffer for x in stmt.walk(launch.body) if isinstance(x, Alloc)]
+    buffers = stmt.allocations(launch.body)
     for scope, limit in (("shared", MAX_SHARED_BYTES), ("local", MAX_LOCAL_BYTES)):
         size = sym.total(
             buffer.size * buffer.itemsize for buffer in buffers if buffer.scope == scope

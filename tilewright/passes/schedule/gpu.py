@@ -51,17 +51,13 @@ def schedule_for_gpu(s: Schedule, target: Target) -> list[Stage]:
         if (c := patterns.match_contraction(stage)) and c.rows:
             if patterns.epilogue_of(s, stage) in done:
                 s.cache_write(stage)
-            done |= schedule_contraction(s, stage, target)
+            done |= schedule_contraction(s, stage, c, target)
         elif c:
             # One row reuses nothing, so threads stream the columns straight from memory.
             columns = sym.estimate(sym.product(axis.extent for axis in stage.spatial))
             split_reduction(s, stage, max(1, columns // (THREADS * _LANES)), 1, target)
-            s.cache_read(
-                stage,
-                next(x for x in stage.loads if x.buffer == c.vector.buffer),
-                c.column,
-                THREADS * _LANES,
-            )
+            weight = next(x for x in stage.loads if x.buffer == c.vector.buffer)
+            s.cache_read(stage, weight, c.column, THREADS * _LANES)
             schedule_tiles(s, stage, [])
             done.add(stage)
         elif not patterns.is_constant(stage) and split_long_rows(s, stage, target.cores):

@@ -141,13 +141,9 @@ def _stage_in_shared_memory(s: Schedule, stage: Stage, axis: Axis, width: int, l
     s.vectorize(element)
 
 
-def schedule_contraction(
-    s: Schedule, stage: Stage, target: Target, tiles: GpuTiles | None = None
-) -> set[Stage]:
+def schedule_contraction(s: Schedule, stage: Stage, c: Contraction, target: Target) -> set[Stage]:
     """Schedule a contraction that has rows, and its epilogue. Returns the stages that are done."""
-    c = patterns.match_contraction(stage)
-    assert c is not None
-    tiles, before = tiles or choose(GpuSpace(c, target)), set(s.stages)
+    tiles, before = choose(GpuSpace(c, target)), set(s.stages)
     join = split_reduction(s, stage, _blocks(c, tiles.rows, tiles.columns), tiles.depth, target)
     batch = [axis for axis in stage.spatial if axis not in (*c.rows, c.column)]
     out = (None if join else patterns.epilogue_of(s, stage)) or s.cache_write(stage)
@@ -175,21 +171,11 @@ def schedule_contraction(
         rows = s.split(stage.loop(row), tiles.inner_rows // _FRAGMENT, _FRAGMENT)
         columns = s.split(stage.loop(c.column), tiles.inner_columns // _FRAGMENT, _FRAGMENT)
         steps = s.split(step, _FRAGMENT)
-        s.reorder(
-            *outer,
-            rows[0],
-            columns[0],
-            k,
-            steps[0],
-            rows[1],
-            columns[1],
-            rows[2],
-            columns[2],
-            steps[1],
-        )
-        s.bind("warps", rows[0], columns[0])
-        s.unroll(steps[0], rows[1], columns[1])
-        s.tensorize(rows[2], columns[2], steps[1])
+        warps, fragments, elements = zip(rows, columns, strict=True)
+        s.reorder(*outer, *warps, k, steps[0], *fragments, *elements, steps[1])
+        s.bind("warps", *warps)
+        s.unroll(steps[0], *fragments)
+        s.tensorize(*elements, steps[1])
         spread_over_threads(s, [*out_m, *out_n])
     else:
         thread_m, each_m = s.split(out_m[0], tiles.inner_rows)

@@ -45,7 +45,7 @@ def _for_one_thread(
     body: Sequence[Stmt], task: Dim, tasks: Dim, workspace: list[Stmt]
 ) -> tuple[Stmt, ...]:
     """Statements with nothing left in them that needs other threads, or too much local memory."""
-    allocated = [x.buffer for x in stmt.walk(body) if isinstance(x, Alloc)]
+    allocated = stmt.allocations(body)
     large = [
         x for x in allocated if not isinstance(x.size, int) or x.size * x.itemsize > _LOCAL_BYTES
     ]
@@ -91,17 +91,14 @@ def _bind_loops(kernel: Kernel) -> Kernel:
     def is_launch(x: Stmt) -> bool:
         return _is_bound(x) or (isinstance(x, For) and x.kind == "parallel")
 
-    for separate, group in groupby(
-        (x for x in statements if not isinstance(x, Alloc | Barrier)), is_launch
-    ):
-        run = list(group)
+    work = (x for x in statements if not isinstance(x, Alloc | Barrier))
+    for separate, group in groupby(work, is_launch):
         if not separate:
-            launches.append(
-                For("%only", 1, "blocks", _for_one_thread(run, 0, 1, workspace), lanes=1)
-            )
-        for x in run if separate else ():
-            assert isinstance(x, For)
-            if x.kind == "parallel":
+            body = _for_one_thread(list(group), 0, 1, workspace)
+            launches.append(For("%only", 1, "blocks", body, lanes=1))
+            continue
+        for x in group:
+            if isinstance(x, For) and x.kind == "parallel":
                 body = _for_one_thread(x.body, sym.var(x.name), x.extent, workspace)
                 x = grid_loops(x.name, x.extent, THREADS, body)
             launches.append(x)

@@ -81,7 +81,7 @@ def _thread_for_each_result(
             s.reorder(*(x for x in stage.loops if x is not loop), loop)
             s.vectorize(loop)
         _unroll_taps(s, stage)
-    flat, *lane = s.split(out.loop(last), *[lanes][: lanes - 1])
+    flat, *lane = s.split(out.loop(last), *([lanes] if lanes > 1 else []))
     s.reorder(
         *map(out.loop, shared[:-1]),
         flat,
@@ -130,16 +130,16 @@ def schedule_tiles(s: Schedule, out: Stage, producers: list[Stage]) -> list[Stag
     """Schedule `out` with `producers` inside it. Returns the stages that no rule here suits."""
     same = patterns.shared_axes(s, out, producers)
     shared = [axis for axis in out.spatial if all(axis in its.values() for its in same.values())]
+
+    def spans_a_row(stage: Stage) -> bool:
+        return any(same[stage].get(axis.name) not in shared for axis in stage.spatial)
+
     # A thread cannot hold a whole row, so what has a row's length is computed where it is read.
     for stage in list(producers):
-        if not stage.reduced and any(
-            same[stage].get(axis.name) not in shared for axis in stage.spatial
-        ):
+        if not stage.reduced and spans_a_row(stage):
             s.compute_inline(stage)
             producers.remove(stage)
-    if any(
-        same[stage].get(axis.name) not in shared for stage in producers for axis in stage.spatial
-    ):
+    if any(map(spans_a_row, producers)):
         return [left for stage in (out, *producers) for left in schedule_tiles(s, stage, [])]
     reductions = [stage for stage in (*producers, out) if stage.reduced]
     if reductions:
