@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Alloc, Buffer, Kernel, Stmt, stmt
@@ -27,7 +26,7 @@ class Locals:
     def place(self, body: Sequence[Stmt], top: Dim) -> None:
         for x in body:
             if isinstance(x, Alloc):
-                count, itemsize = x.buffer.size + self.padding, dtypes.itemsize(x.buffer.dtype)
+                count, itemsize = x.buffer.size + self.padding, x.buffer.itemsize
                 if isinstance(count, int) and x.buffer.size * itemsize in range(_STACK_BYTES + 1):
                     self.stack[x.buffer] = count
                 else:

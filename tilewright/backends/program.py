@@ -1,10 +1,10 @@
 """Writes a lowered module's host functions out as the runtime's plain `Program`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import takewhile
-from typing import cast
+from typing import Literal, TypeAlias, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -14,11 +14,14 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir, vm
 from tilewright.dialects.attributes import nodes_of
 from tilewright.dialects.relax import Tensor, tensor_of
+from tilewright.dialects.relax.structure import bound_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime import program as p
 from tilewright.runtime.memory import ALIGNMENT, address, aligned_copy
+
+_Space: TypeAlias = Literal["input", "weight", "register"]
 
 
 @lru_cache(maxsize=4096)
@@ -66,11 +69,37 @@ def place_weights(lowered: Lowered) -> tuple[Array, ...]:
     return tuple(map(place, lowered.program.weights, lowered.weights))
 
 
+@dataclass
+class _Callee:
+    """A kernel that the program calls."""
+
+    index: int
+    kernel: tir.Kernel
+    scratch: Dim
+    written: set[int]
+    """The positions of the parameters that it writes."""
+    unread: set[int]
+    """The positions at which every call so far passes a tensor that nothing else uses."""
+
+    def role(self, position: int) -> p.Role:
+        if position not in self.written:
+            return "read"
+        return "workspace" if position in self.unread else "write"
+
+    def entry(self) -> p.Kernel:
+        return p.Kernel(
+            self.kernel.name,
+            f"tw_kernel_{self.index}",
+            tuple(self.role(n) for n in range(len(self.kernel.params))),
+            tir.stmt.is_parallel(self.kernel.body),
+            tuple(launch.lanes for launch in tir.stmt.launches(self.kernel)),
+        )
+
+
 class _Writer:
     def __init__(self, module: ModuleOp) -> None:
         self.funcs = {op.sym_name.data: op for op in module.ops if isinstance(op, tir.FuncOp)}
-        self.kernels: dict[str, tuple[int, tir.Kernel, Dim]] = {}
-        self.unread: dict[str, set[int]] = {}
+        self.callees: dict[str, _Callee] = {}
         self.weights: dict[object, tuple[int, p.WeightInfo, Array]] = {}
         self.weight_names = tir.Names()
         self.errors: dict[tuple[str, ...], int] = {}
@@ -79,6 +108,7 @@ class _Writer:
         slots = (op.options["slot"] for op in module.walk() if isinstance(op, vm.AllocStorageOp))
         self.storages: int = max(slots, default=-1) + 1
         self.output_names: Sequence[str] = ()
+        self.written_inputs: set[int | str] = set()
         self.draw_slot: int | None = None
 
     def error(self, *pieces: str) -> int:
@@ -87,9 +117,13 @@ class _Writer:
     def register(self, value: SSAValue) -> str:
         return self.registers.setdefault(value, f"%{len(self.registers)}")
 
-    def place(self, value: SSAValue, view: p.View) -> None:
+    def new_slot(self) -> int:
+        self.storages += 1
+        return self.storages - 1
+
+    def place(self, value: SSAValue, space: _Space, base: int | str, offset: p.Expr = 0) -> None:
         tensor = tensor_of(value)
-        self.views[value] = replace(view, dtype=tensor.dtype, shape=_exprs(tensor.shape))
+        self.views[value] = p.View(space, base, offset, tensor.dtype, _exprs(tensor.shape))
 
     def weight(self, op: vm.ConstantOp) -> int:
         handle, tensor = op.value.data, tensor_of(op.result)
@@ -103,32 +137,31 @@ class _Writer:
             self.weights[key] = len(self.weights), info, array
         return self.weights[key][0]
 
-    def call(self, op: vm.CallOp) -> p.Call:
-        name = op.callee.data
-        if name not in self.kernels:
+    def callee(self, name: str) -> _Callee:
+        if name not in self.callees:
             kernel = tir.read_kernel(self.funcs[name])
             if kernel.blocks:
                 raise Error(f"@{name} still has blocks; run tir-schedule-cpu or tir-lower-blocks")
             scratch = 0 if tir.stmt.launches(kernel) else plan_locals(kernel).scratch_bytes
-            self.kernels[name] = len(self.kernels), kernel, scratch
-        index, kernel, scratch = self.kernels[name]
-        unread = {
+            positions, writes = range(len(kernel.params)), tir.stmt.writes(kernel.body)
+            written = {n for n in positions if kernel.params[n] in writes}
+            self.callees[name] = _Callee(len(self.callees), kernel, scratch, written, {*positions})
+        return self.callees[name]
+
+    def call(self, op: vm.CallOp) -> p.Call:
+        callee, views = self.callee(op.callee.data), tuple(self.views[x] for x in op.tensors)
+        callee.unread &= {
             n
             for n, x in enumerate(op.tensors)
             if isinstance(x.owner, vm.ViewStorageOp) and x.has_one_use()
         }
-        self.unread[name] = self.unread.get(name, unread) & unread
+        self.written_inputs |= {views[n].base for n in callee.written if views[n].space == "input"}
+        kernel = callee.kernel
         dims = op.dims.data or [sym.var(symbol) for symbol in kernel.symbols]
         bound = dict(zip(kernel.symbols, dims, strict=True))
+        scratch = plain_expr(sym.substitute(callee.scratch, bound))
         grids = [sym.substitute(launch.extent, bound) for launch in tir.stmt.launches(kernel)]
-        return p.Call(
-            index,
-            tuple(self.views[x] for x in op.tensors),
-            _exprs(dims),
-            plain_expr(sym.substitute(scratch, bound)),
-            nodes_of(op),
-            _exprs(grids),
-        )
+        return p.Call(callee.index, views, _exprs(dims), scratch, nodes_of(op), _exprs(grids))
 
     def assign(self, symbols: Sequence[str], values: Sequence[Dim]) -> list[p.Instruction]:
         if not any(name in sym.variables(*values[n + 1 :]) for n, name in enumerate(symbols)):
@@ -143,85 +176,49 @@ class _Writer:
         node = "".join(f"{name}: " for name in nodes_of(op)[-1:])
         match op:
             case vm.ConstantOp():
-                self.place(op.result, p.View("weight", self.weight(op), 0, "", ()))
+                self.place(op.result, "weight", self.weight(op))
             case vm.ViewStorageOp():
-                self.place(
-                    op.result,
-                    p.View(
-                        "register", self.register(op.storage), plain_expr(op.offset.data), "", ()
-                    ),
-                )
+                offset = plain_expr(op.offset.data)
+                self.place(op.result, "register", self.register(op.storage), offset)
             case vm.ReshapeTensorOp():
-                self.place(op.result, self.views[op.source])
+                source = self.views[op.source]
+                self.place(op.result, source.space, source.base, source.offset)
             case vm.AllocStorageOp():
                 error = self.error(
                     f"{node}cannot allocate ", " bytes; check the sizes that the inputs ask for"
                 )
-                return [
-                    p.Reserve(
-                        self.register(op.result),
-                        op.options["slot"],
-                        plain_expr(op.size.data),
-                        bool(op.keep.data),
-                        error,
-                    )
-                ]
+                register, size = self.register(op.result), plain_expr(op.size.data)
+                return [p.Reserve(register, op.options["slot"], size, bool(op.keep.data), error)]
             case vm.AllocOutputOp():
                 tensor, index = tensor_of(op.result), op.options["index"]
-                self.place(op.result, p.View("register", self.register(op.result), 0, "", ()))
+                self.place(op.result, "register", register := self.register(op.result))
                 error = self.error(
                     f"{node}there is no room for the ",
                     f" bytes of output {self.output_names[index]!r}",
                 )
-                self.storages += 1
-                return [
-                    p.Output(
-                        self.register(op.result),
-                        index,
-                        _exprs(tensor.shape),
-                        plain_expr(tensor.nbytes),
-                        self.storages - 1,
-                        error,
-                    )
-                ]
+                shape, size = _exprs(tensor.shape), plain_expr(tensor.nbytes)
+                return [p.Output(register, index, shape, size, self.new_slot(), error)]
             case vm.CheckOp():
-                return [
-                    p.Check(
-                        plain_expr(op.condition.data),
-                        self.error(*op.message.data),
-                        _exprs(op.values.data),
-                    )
-                ]
+                error = self.error(*op.message.data)
+                return [p.Check(plain_expr(op.condition.data), error, _exprs(op.values.data))]
             case vm.LetOp():
-                return self.assign([sym.name_of(x) or "" for x in op.symbols.data], op.values.data)
+                return self.assign(bound_symbols(op), op.values.data)
             case vm.MatchCastOp():
-                return [
-                    p.ReadElement(sym.name_of(x) or "", self.views[op.source], n)
-                    for n, x in enumerate(op.symbols.data)
-                ]
+                source = self.views[op.source]
+                return [p.ReadElement(name, source, n) for n, name in enumerate(bound_symbols(op))]
             case vm.CopyOp():
-                return [
-                    p.Copy(
-                        self.views[op.target],
-                        self.views[op.source],
-                        plain_expr(tensor_of(op.source).nbytes),
-                    )
-                ]
+                size = plain_expr(tensor_of(op.source).nbytes)
+                return [p.Copy(self.views[op.target], self.views[op.source], size)]
             case vm.DrawOp():
                 if self.draw_slot is None:
-                    self.draw_slot, self.storages = self.storages, self.storages + 1
+                    self.draw_slot = self.new_slot()
                 error = self.error(f"{node}cannot allocate ", " bytes to count random draws")
                 return [p.Draw(self.views[op.target], self.draw_slot, error)]
             case vm.CallOp():
                 return [self.call(op)]
             case vm.IfOp():
-                return [
-                    p.If(
-                        plain_expr(op.condition.data),
-                        self.block(op.then.block),
-                        self.block(op.otherwise.block),
-                    )
-                ]
+                then, otherwise = self.block(op.then.block), self.block(op.otherwise.block)
+                return [p.If(plain_expr(op.condition.data), then, otherwise)]
             case vm.WhileOp():
                 return [p.While(plain_expr(op.condition.data), self.block(op.body.block))]
             case vm.ReturnOp():
@@ -268,24 +265,16 @@ class _Writer:
         names = op.input_names.data or [f"input{n}" for n in range(len(arguments))]
         self.output_names = op.output_names.data or [f"output{n}" for n in range(len(op.returned))]
         for index, argument in enumerate(arguments):
-            self.place(argument, p.View("input", index, 0, "", ()))
+            self.place(argument, "input", index)
+        self.written_inputs = set()
         body = self.block(op.body.block)
         head = tuple(takewhile(lambda x: isinstance(x, p.Assign | p.Check | p.Output), body))
-        written = {
-            view.base
-            for call in p.walk(body)
-            if isinstance(call, p.Call) and any(view.space == "input" for view in call.tensors)
-            for view, role in zip(
-                call.tensors, self.roles(list(self.kernels)[call.kernel]), strict=True
-            )
-            if view.space == "input" and role != "read"
-        }
         inputs, outputs = list(map(tensor_of, arguments)), map(tensor_of, op.returned)
         return p.Function(
             op.sym_name.data,
             symbol,
             tuple(
-                p.TensorInfo(n, t.dtype, _exprs(t.shape), i in written)
+                p.TensorInfo(n, t.dtype, _exprs(t.shape), i in self.written_inputs)
                 for i, (n, t) in enumerate(zip(names, inputs, strict=True))
             ),
             tuple(
@@ -296,14 +285,6 @@ class _Writer:
             body[len(head) :],
         )
 
-    def roles(self, name: str) -> tuple[p.Role, ...]:
-        kernel = self.kernels[name][1]
-        written, unread = tir.stmt.writes(kernel.body), self.unread[name]
-        return tuple(
-            "read" if x not in written else "workspace" if n in unread else "write"
-            for n, x in enumerate(kernel.params)
-        )
-
 
 def write_program(module: ModuleOp) -> Lowered:
     writer = _Writer(module)
@@ -311,17 +292,8 @@ def write_program(module: ModuleOp) -> Lowered:
     if not entries:
         raise Error("the module has no function to compile; a pipeline must run vm-lower")
     functions = tuple(writer.function(op, f"tw_entry_{n}") for n, op in enumerate(entries))
-    kernels = tuple(kernel for _, kernel, _ in writer.kernels.values())
-    table = tuple(
-        p.Kernel(
-            kernel.name,
-            f"tw_kernel_{n}",
-            writer.roles(kernel.name),
-            tir.stmt.is_parallel(kernel.body),
-            tuple(launch.lanes for launch in tir.stmt.launches(kernel)),
-        )
-        for n, kernel in enumerate(kernels)
-    )
+    kernels = tuple(callee.kernel for callee in writer.callees.values())
+    table = tuple(callee.entry() for callee in writer.callees.values())
     infos = tuple(info for _, info, _ in writer.weights.values())
     program = p.Program(functions, table, infos, tuple(writer.errors), writer.storages)
     return Lowered(program, kernels, tuple(array for _, _, array in writer.weights.values()))

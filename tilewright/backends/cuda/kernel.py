@@ -37,16 +37,9 @@ _SMALL = 1 << 29
 
 def _index_type(kernel: Kernel) -> str:
     dims = [buffer.size for buffer in kernel.params]
-    for x in stmt.walk(kernel.body):
-        dims += [
-            *stmt.dims_of(x),
-            *(d for node in expr.walk(*stmt.values(x)) for d in expr.dims_of(node)),
-        ]
-    indices = any(
-        isinstance(node, Index)
-        for x in stmt.walk(kernel.body)
-        for node in expr.walk(*stmt.values(x))
-    )
+    dims += [dim for x in stmt.walk(kernel.body) for dim in stmt.dims_of(x)]
+    values = (value for x in stmt.walk(kernel.body) for value in stmt.values(x))
+    indices = any(isinstance(node, Index) for node in expr.walk(*values))
     small = all(abs(c) < _SMALL for dim in dims for c in sym.terms_of(dim).values())
     return "int" if small and not indices and not kernel.symbols else "long long"
 
@@ -75,15 +68,10 @@ class _Emitter:
     def load(self, node: Load) -> str:
         if node in self.staged:
             return self.staged[node]
-        filled = (
-            n - 1
-            for n, i in zip(node.buffer.shape, node.indices, strict=True)
-            if isinstance(i, Expr)
-        )
-        condition, zero = (
-            self.source.condition([*node.where, *filled]),
-            constant(expr.const(0, node.dtype)),
-        )
+        axes = zip(node.buffer.shape, node.indices, strict=True)
+        filled = (extent - 1 for extent, index in axes if isinstance(index, Expr))
+        condition = self.source.condition([*node.where, *filled])
+        zero = constant(expr.const(0, node.dtype))
         if condition in ("true", "false"):
             return self.element(node) if condition == "true" else zero
         return f"({bare(condition)} ? {self.element(node)} : {zero})"
@@ -133,22 +121,19 @@ class _Emitter:
         self.source.lines.append(line if alone else f"if (threadIdx.x == 0) {line}")
 
     @contextmanager
-    def counting(self, loop: For, head: str, first: str = "0", step: int = 1) -> Generator[str]:
+    def counting(self, loop: For, first: str = "0", step: int = 1) -> Generator[str]:
         """A C loop, or just a variable if there is sure to be one turn."""
         source, name = self.source, self.source.name(loop.name)
         extent, kind = bare(source.index(loop.extent)), source.index_type
-        increment = f"++{name}" if step == 1 else f"{name} += {step}"
-        once = first != "0" and (loop.extent == step or loop.kind == "blocks")
-        with (
-            nullcontext()
-            if once
-            else source.block(
-                *head.splitlines(), f"for ({kind} {name} = {first}; {name} < {extent}; {increment})"
-            )
-        ):
-            source.lines.extend([f"const {kind} {name} = {first};"] * once)
-            with source.counter(loop.name, name, loop.extent):
-                yield name
+        if first != "0" and (loop.extent == step or loop.kind == "blocks"):
+            source.lines.append(f"const {kind} {name} = {first};")
+            scope = nullcontext()
+        else:
+            increment = f"++{name}" if step == 1 else f"{name} += {step}"
+            head = f"for ({kind} {name} = {first}; {name} < {extent}; {increment})"
+            scope = source.block(*["#pragma unroll"] * (loop.kind == "unrolled"), head)
+        with scope, source.counter(loop.name, name, loop.extent):
+            yield name
 
     def _whole_vector(self, access: Load, loop: For, active: Sequence[Dim]) -> list[Dim] | None:
         """The conditions for all of an access's lanes, if it is one aligned vector of 16 bytes."""
@@ -177,13 +162,7 @@ class _Emitter:
         source.lines.append(f"__align__(16) {C_TYPES[access.dtype]} {array}[{loop.lanes}]{zeroed};")
         self.staged[access] = array
         move = f"tw_copy16({array}, {memory});" if is_load else f"tw_copy16({memory}, {array});"
-        return (
-            move
-            if condition == "true"
-            else f"if {condition} {move}"
-            if condition != "false"
-            else ""
-        )
+        return {"true": move, "false": ""}.get(condition, f"if {condition} {move}")
 
     def vectorized(self, loop: For) -> None:
         source, written = self.source, stmt.writes(loop.body)
@@ -202,7 +181,7 @@ class _Emitter:
             for access in stores:
                 if (conditions := self._whole_vector(access, loop, active)) is not None:
                     after.append(self._stage(access, loop, conditions, is_load=False))
-        with self.counting(For(loop.name, loop.lanes, "unrolled", ()), "#pragma unroll") as lane:
+        with self.counting(For(loop.name, loop.lanes, "unrolled", ())) as lane:
             self.staged = {access: f"{array}[{lane}]" for access, array in self.staged.items()}
             self.statement(If(expr.test(active, source.ranges), loop.body))
         self.staged = {}
@@ -220,9 +199,7 @@ class _Emitter:
         }
         outside = self.in_thread_loop
         self.in_thread_loop |= loop.kind in ("threads", "warps")
-        with self.counting(
-            loop, "#pragma unroll" * (loop.kind == "unrolled"), *starts.get(loop.kind, ("0", 1))
-        ):
+        with self.counting(loop, *starts.get(loop.kind, ("0", 1))):
             self.body(loop.body)
         self.in_thread_loop = outside
         return None
@@ -237,40 +214,41 @@ class _Emitter:
                 f"{shared}{C_TYPES[buffer.dtype]} {name}[{sym.maximum(buffer.size, 1)}];"
             )
 
+    def branch(self, x: If) -> None:
+        if (condition := bare(self.value(x.condition))) in ("true", "false"):
+            self.body(x.then if condition == "true" else x.otherwise)
+            return
+        with self.source.block(f"if ({condition})"):
+            self.body(x.then)
+        if x.otherwise:
+            with self.source.block("else"):
+                self.body(x.otherwise)
+
+    def all_reduce(self, x: AllReduce) -> None:
+        kind, combined = C_TYPES[x.buffer.dtype], operation(x.combiner, x.buffer.dtype, ["a", "b"])
+        combine = f"[]({kind} a, {kind} b) {{ return {bare(combined)}; }}"
+        for n in range(sym.constant_term(x.buffer.size)):
+            element = f"{self.names[x.buffer]}[{n}]"
+            self.source.lines.append(
+                f"{element} = tw_all_reduce<{self.threads}>({element}, {combine});"
+            )
+
     def statement(self, x: Stmt) -> None:
-        source = self.source
         match x:
             case Store():
                 self.store(x)
             case For():
                 self.loop(x)
             case If():
-                if (condition := bare(self.value(x.condition))) in ("true", "false"):
-                    return self.body(x.then if condition == "true" else x.otherwise)
-                for head, body in ((f"if ({condition})", x.then), ("else", x.otherwise))[
-                    : 1 + bool(x.otherwise)
-                ]:
-                    with source.block(head):
-                        self.body(body)
+                self.branch(x)
             case Alloc():
                 self.alloc(x.buffer)
             case Barrier():
-                source.lines.append("__syncthreads();")
+                self.source.lines.append("__syncthreads();")
             case AllReduce():
-                kind, combined = (
-                    C_TYPES[x.buffer.dtype],
-                    operation(x.combiner, x.buffer.dtype, ["a", "b"]),
-                )
-                combine = f"[]({kind} a, {kind} b) {{ return {bare(combined)}; }}"
-                for element in (
-                    f"{self.names[x.buffer]}[{n}]" for n in range(sym.constant_term(x.buffer.size))
-                ):
-                    source.lines.append(
-                        f"{element} = tw_all_reduce<{self.threads}>({element}, {combine});"
-                    )
-            case _:
+                self.all_reduce(x)
+            case _:  # A prefetch is only a hint.
                 pass
-        return None
 
     def body(self, body: Sequence[Stmt]) -> None:
         for x in body:

@@ -109,14 +109,8 @@ class Source:
         pending, split = list(conditions), list[Dim]()
         while pending:
             c = pending.pop(0)
-            minimum = next(
-                (
-                    m[0]
-                    for m, k in sym.terms_of(c).items()
-                    if k == 1 and len(m) == 1 and m[0].kind == "min"
-                ),
-                None,
-            )
+            alone = (m[0] for m, k in sym.terms_of(c).items() if k == 1 and len(m) == 1)
+            minimum = next((atom for atom in alone if atom.kind == "min"), None)
             if minimum is None:
                 split.append(c)
             else:
@@ -125,9 +119,7 @@ class Source:
 
     def condition(self, conditions: Sequence[Dim]) -> str:
         def one(c: Dim) -> str:
-            terms = sym.terms_of(c := sym.refold(c))
-            left = sym.from_terms({m: k for m, k in terms.items() if k > 0})
-            return f"{bare(self.index(left))} >= {bare(self.index(left - c))}"
+            return " >= ".join(bare(self.index(side)) for side in sym.sides(c))
 
         left = self.undecided(conditions)
         return f"({' && '.join(map(one, left))})" if left else "false" if left is None else "true"

@@ -10,7 +10,7 @@ from typing import NoReturn
 from tilewright.backends.cuda.arithmetic import constant
 from tilewright.backends.cuda.source import Source, bare
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.tir import Apply, Buffer, Const, For, Load, Stmt, Store, expr, stmt
+from tilewright.dialects.tir import Buffer, Const, For, Load, Stmt, Store, expr, stmt
 from tilewright.errors import Error
 
 _SIDE = 16
@@ -82,15 +82,10 @@ def emit_instruction(
         address, leading = place.rsplit(", ", 1)
         arguments = f"{address}, {fragment(x.value)}, {leading}, wmma::mem_{layout}"
         source.lines.append(f"wmma::store_matrix_sync({arguments});")
-    elif (
-        x.combiner == "add"
-        and isinstance(x.value, Apply)
-        and x.value.op == "mul"
-        and len(axes) == 3
-    ):
+    elif len(axes) == 3 and x.factors:
         m, n, k = axes
         a, b = sorted(
-            map(expr.uncast, x.value.args), key=lambda e: n in sym.variables(*expr.dims_of(e))
+            map(expr.uncast, x.factors), key=lambda e: n in sym.variables(*expr.dims_of(e))
         )
         with source.block(""):
             for role, (place, layout) in (("a", tile(a, m, k)), ("b", tile(b, k, n))):
