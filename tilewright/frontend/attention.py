@@ -10,17 +10,34 @@ from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
+from tilewright.frontend.arguments import dims_of_rank
 from tilewright.frontend.indexing import check_indices
 from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import Node, Value, operator
 
 
-def _split_heads(n: Node, x: Value, attribute: str) -> Value:
+def _with_heads(n: Node, x: Value, heads: int) -> Value:
     """[batch, position, hidden] as [batch, position, head, depth]."""
-    if len(shape := shape_of(x)) != 3 or (heads := n.attr(attribute)) < 1:
-        n.fail(f"it needs inputs of rank 4, or of rank 3 with a positive {attribute}")
-    n.check(sym.equal(shape[2] % heads, 0), "cannot split ", shape, f" into {heads} heads")
-    return n.reshape(x, (*shape[:2], heads, shape[2] // heads))
+    batch, length, hidden = dims_of_rank(n, x, 3, "an input whose heads are not split")
+    fits = sym.equal(hidden % heads, 0) if heads > 0 else 0
+    n.check(fits, "cannot split ", hidden, f" elements into {heads} heads")
+    return n.reshape(x, (batch, length, heads, hidden // heads))
+
+
+def split_heads(n: Node, x: Value, heads: int) -> Value:
+    """[batch, position, hidden] as [batch, head, position, depth]."""
+    return n.transpose(_with_heads(n, x, heads), (0, 2, 1, 3))
+
+
+def merge_heads(n: Node, x: Value) -> Value:
+    batch, heads, queries, depth = shape_of(x)
+    return n.reshape(n.transpose(x, (0, 2, 1, 3)), (batch, queries, heads * depth))
+
+
+def soft_capped(n: Node, scores: Value) -> Value:
+    if (cap := n.attr("softcap", 0.0)) > 0:
+        return n.apply("mul", n.apply("tanh", n.apply("div", scores, cap)), cap)
+    return scores
 
 
 def _cached(n: Node, past: Value | None, x: Value) -> Value:
@@ -88,7 +105,7 @@ def attention(
         n.fail("past_key and past_value go together, and without nonpad_kv_seqlen")
     if merged := len(shape_of(q)) != 4:
         named = ((q, "q_num_heads"), (k, "kv_num_heads"), (v, "kv_num_heads"))
-        q, k, v = (n.transpose(_split_heads(n, x, name), (0, 2, 1, 3)) for x, name in named)
+        q, k, v = (split_heads(n, x, n.attr(name)) for x, name in named)
     (batch, heads, queries, depth), (_, groups, new, _) = shape_of(q), shape_of(k)
     if not (isinstance(heads, int) and isinstance(groups, int) and isinstance(depth, int)):
         n.fail("the number and size of the heads must be known; fix them with input_shapes")
@@ -102,10 +119,8 @@ def attention(
 
     scale = n.attr("scale", 1 / math.sqrt(depth))
     # Scaling first keeps the products of 16-bit floats in range.
-    scores = raw = n.emit(relax.MatmulOp, n.apply("mul", q, scale), n.transpose(keys, (0, 1, 3, 2)))
-    if (cap := n.attr("softcap", 0.0)) > 0:
-        scores = n.apply("mul", n.apply("tanh", n.apply("div", scores, cap)), cap)
-    capped = scores
+    raw = n.emit(relax.MatmulOp, n.apply("mul", q, scale), n.transpose(keys, (0, 1, 3, 2)))
+    scores = capped = soft_capped(n, raw)
     given = mask and _full_mask(n, mask, shape, dtype)
     masks = [x for x in (given, _by_position(n, shape, shape[3] - new, lengths)) if x]
     for x in masks:
@@ -119,8 +134,7 @@ def attention(
     if not (mask or lengths or n.attr("left_window_size", -1) >= 0):
         masks = []  # Every query sees the first key.
     y = _unless_blind(n, n.emit(relax.MatmulOp, weights, n.cast(values, dtype)), masks)
-    if merged:
-        y = n.reshape(n.transpose(y, (0, 2, 1, 3)), (batch, queries, heads * shape_of(y)[3]))
+    y = merge_heads(n, y) if merged else y
     stages = raw, capped, scores, _unless_blind(n, weights, masks)
     return [y, k, v, stages[n.attr("qk_matmul_output_mode", 0)]]
 
@@ -136,7 +150,7 @@ def rotary_embedding(
     n: Node, x: Value, cos: Value, sin: Value, positions: Value | None = None
 ) -> Value:
     original = shape_of(x)
-    x, head_axis = (x, 1) if len(original) == 4 else (_split_heads(n, x, "num_heads"), 2)
+    x, head_axis = (x, 1) if len(original) == 4 else (_with_heads(n, x, n.attr("num_heads")), 2)
     shape = shape_of(x)
     width: Dim = n.attr("rotary_embedding_dim", 0) or shape[3]
     half = width // 2

@@ -15,6 +15,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr
 from tilewright.frontend.node import HUGE, MisfitError, Node, Value, operator
 from tilewright.frontend.sequence_flow import Turn, only_appended, through_branches, through_loop
+from tilewright.frontend.views import axis_moved, flipped
 
 
 def _inside(n: Node, block: Block) -> Node:
@@ -151,14 +152,8 @@ def _element(n: Node, x: Value, axis: int, position: Dim) -> Value:
 
 
 def _arranged(n: Node, stacked: Value, axis: int, backwards: bool) -> Value:
-    shape = shape_of(stacked)
-    if backwards and shape[0] != 0:
-        starts = replaced([0] * len(shape), 0, shape[0] - 1)
-        steps = replaced([1] * len(shape), 0, -1)
-        stacked = n.emit(relax.SliceOp, stacked, starts=starts, steps=steps, shape=shape)
-    perm = list(range(1, len(shape)))
-    perm.insert(n.axis(axis, len(shape)), 0)
-    return n.transpose(stacked, perm)
+    stacked = flipped(n, stacked) if backwards else stacked
+    return axis_moved(n, stacked, 0, n.axis(axis, len(shape_of(stacked))))
 
 
 def _scan_batches(

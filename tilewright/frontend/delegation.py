@@ -5,7 +5,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from tilewright.frontend.node import Node, Value
+from tilewright.frontend.node import Node
 
 
 def posing_as(n: Node, op_type: str, **attributes: Any) -> Node:
@@ -20,8 +20,3 @@ def posing_as(n: Node, op_type: str, **attributes: Any) -> Node:
     other = Node(n.session, proto, n.block, n.scope)
     other.label, other.location = n.label, n.location
     return other
-
-
-def required(n: Node, x: Value | None, name: str) -> Value:
-    """An input that follows an optional one, and so has a default in the operator's signature."""
-    return x or n.fail(f"the input {name!r} is required")

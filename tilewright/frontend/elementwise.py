@@ -8,7 +8,7 @@ from tilewright import dtypes
 from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
-from tilewright.frontend.loading import dtype_name
+from tilewright.frontend.arguments import result_dtype
 from tilewright.frontend.node import OPERATORS, Node, Value, in_float32, operator
 
 _SAME_NAME = (
@@ -58,7 +58,7 @@ def identity(n: Node, x: Value) -> Value:
 
 @operator("Cast")
 def cast(n: Node, x: Value) -> Value:
-    return n.cast(x, dtype_name(n.attr("to"), f"the result of {n.label}"))
+    return n.cast(x, result_dtype(n, "to"))
 
 
 @operator("CastLike")
@@ -68,7 +68,7 @@ def cast_like(n: Node, x: Value, like: Value) -> Value:
 
 @operator("BitCast")
 def bit_cast(n: Node, x: Value) -> Value:
-    source, target = dtype_of(x), dtype_name(n.attr("to"), f"the result of {n.label}")
+    source, target = dtype_of(x), result_dtype(n, "to")
     if dtypes.itemsize(source) != dtypes.itemsize(target):
         n.fail(f"{source} and {target} differ in width")
     if source == target or not {source, target} & {*dtypes.FLOATS}:

@@ -5,16 +5,11 @@ from collections.abc import Sequence
 
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
-from tilewright.frontend.arguments import one_number, size_from
-from tilewright.frontend.loading import dtype_name
+from tilewright.frontend.arguments import one_number, result_dtype, size_from
+from tilewright.frontend.formulas import real
 from tilewright.frontend.node import Node, Value, operator
-from tilewright.frontend.sampling import real
 
 _MEL_KNEE_HERTZ = 700
-
-
-def _output_dtype(n: Node) -> str:
-    return dtype_name(n.attr("output_datatype", 1), f"the result of {n.label}")
 
 
 def _cosine_sum(n: Node, size: Value, mean: float, *amplitudes: float) -> Value:
@@ -26,7 +21,7 @@ def _cosine_sum(n: Node, size: Value, mean: float, *amplitudes: float) -> Value:
         terms = (expr.apply("cos", angle * k) * a for k, a in enumerate(amplitudes, 1))
         return sum(terms, expr.const(mean, "float64"))
 
-    return n.compute([length], _output_dtype(n), element)
+    return n.compute([length], result_dtype(n, "output_datatype", "float32"), element)
 
 
 @operator("HannWindow")
@@ -51,10 +46,8 @@ def mel_weight_matrix(
     n: Node, mel_bins: Value, dft_length: Value, sample_rate: Value, lowest: Value, highest: Value
 ) -> Value:
     """Triangles whose corners are evenly spaced in mels, and then rounded down to whole bins."""
-    bands, length = (
-        size_from(n, mel_bins, 0, "num_mel_bins"),
-        size_from(n, dft_length, 0, "dft_length"),
-    )
+    bands = size_from(n, mel_bins, 0, "num_mel_bins")
+    length = size_from(n, dft_length, 0, "dft_length")
     rate = real(size_from(n, sample_rate, 1, "sample_rate"), "float64")
 
     def corner(i: Sequence[Dim], *edges: Buffer) -> Expr:
@@ -72,4 +65,5 @@ def mel_weight_matrix(
 
     edges = (one_number(n, edge, "float64", "an edge frequency") for edge in (lowest, highest))
     corners = n.compute([bands + 2], "float64", corner, *edges)
-    return n.compute((length // 2 + 1, bands), _output_dtype(n), element, corners)
+    dtype = result_dtype(n, "output_datatype", "float32")
+    return n.compute((length // 2 + 1, bands), dtype, element, corners)

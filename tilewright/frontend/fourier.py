@@ -17,8 +17,8 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.frontend.arguments import dims_of_rank, doublings, float_dtype, size_from
 from tilewright.frontend.control import repeat_turns
+from tilewright.frontend.formulas import real
 from tilewright.frontend.node import Node, Value, operator
-from tilewright.frontend.sampling import real
 
 # The longest transform that is one product, and the longest factor that is taken from others.
 _DIRECT, _FACTOR = 512, 32

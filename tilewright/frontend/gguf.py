@@ -12,9 +12,9 @@ from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dtypes import Array
+from tilewright.frontend.arguments import result_dtype
 from tilewright.frontend.delegation import posing_as
 from tilewright.frontend.elementwise import bit_cast
-from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import Node, Value, operator
 
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
@@ -147,7 +147,7 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], Value]]] = {
 def dequantize_packed(n: Node, x: Value) -> Value:
     elements, size, decode = _FORMATS[n.attr("format") and n.choice("format", *_FORMATS)]
     shape: list[int] = n.attr("shape")
-    dtype = dtype_name(n.attr("output_dtype", TensorProto.FLOAT), f"the result of {n.label}")
+    dtype = result_dtype(n, "output_dtype", "float32")
     if dtype_of(x) != "uint8" or dtype not in dtypes.FLOATS:
         n.fail(f"it makes floats from uint8, not {dtype} from {dtype_of(x)}")
     if min(shape, default=-1) < 0 or shape[-1] % elements:

@@ -11,6 +11,7 @@ from tilewright.dialects.relax.movement import wrapped_index
 from tilewright.dialects.relax.tensor import replaced, same_dtype
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, Subscript, expr
+from tilewright.frontend.arguments import check_span
 from tilewright.frontend.node import Node, Value, operator
 
 _Place = Callable[[Buffer, Buffer, int, Sequence[Dim]], list[Subscript]]
@@ -39,8 +40,7 @@ def check_range(
         low, high = reduce(sym.minimum, known), reduce(sym.maximum, known)
     else:
         low, high = n.read(n.kernel([Tensor((2,), "int64")], _extremes, indices)[0])
-    for index, fits in ((low, sym.at_least(low, first)), (high, sym.at_least(last, high))):
-        n.check(fits, "index ", index, *problem)
+    check_span(n, (low, high), first, last, "index ", *problem)
 
 
 def check_indices(n: Node, indices: Value, extent: Dim) -> None:
@@ -181,7 +181,7 @@ def update_cache(n: Node, cache: Value, update: Value, starts: Value | None = No
     update = n.conform(update, replaced(shape, axis, length), "the update")
     n.check(sym.at_least(room, length), "the update ", shape_of(update), " is longer than ", shape)
     if starts is None:
-        starts = n.emit(relax.BroadcastToOp, n.scalar(0, "int64"), shape=shape[:1])
+        starts = n.filled(shape[:1], 0, "int64")
     else:
         starts = n.conform(starts, shape[:1], "the tensor of write indices")
         if not circular:

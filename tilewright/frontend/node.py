@@ -164,6 +164,9 @@ class Node(relax.Builder):
     def constant(self, array: Array) -> Value:
         return self.add_op(self.session.constant(array, "")).result
 
+    def filled(self, shape: Sequence[Dim], value: float, dtype: str) -> Value:
+        return self.emit(relax.BroadcastToOp, self.scalar(value, dtype), shape=shape)
+
     def widen(self, x: Value) -> Value:
         return self.cast(x, expr.compute_dtype(dtype_of(x)))
 

@@ -84,7 +84,7 @@ def transposed_convolution(
     def part(*runs: _Run) -> Value:
         shape = (batch, groups, *(run.phases for run in runs), *strides[len(runs) :], filters)
         if runs and runs[-1].taps == 0:
-            return n.emit(relax.BroadcastToOp, n.scalar(0, dtype_of(x)), shape=(*shape, *coarse))
+            return n.filled((*shape, *coarse), 0, dtype_of(x))
         if len(runs) < rank:
             first, *rest = (part(*runs, run) for run in axes[len(runs)])
             return n.emit(relax.ConcatOp, first, *rest, axis=2 + len(runs)) if rest else first

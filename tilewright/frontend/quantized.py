@@ -13,21 +13,17 @@ from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr
+from tilewright.frontend.arguments import per_channel, single
 from tilewright.frontend.bit_fields import widened
 from tilewright.frontend.linear import matmul
 from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import Node, Value, operator
-from tilewright.frontend.windows import conv, per_channel
+from tilewright.frontend.windows import conv
 
 
 def _typed_by(n: Node, attribute: str, default: str) -> str:
     code = n.attr(attribute, 0)
     return dtype_name(code, f"the {attribute} of {n.label}") if code else default
-
-
-def single(n: Node, x: Value, what: str) -> Value:
-    """A scale or a zero point for a whole tensor, as a scalar."""
-    return n.reshape(n.conform(x, [1] * len(shape_of(x)), what), ())
 
 
 def _along(n: Node, values: Value, x: Value, axis: int, what: str) -> Value:

@@ -15,8 +15,13 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Tensor, dtype_of, shape_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
-from tilewright.frontend.arguments import dims_of_rank, doublings, float_dtype, one_number
-from tilewright.frontend.loading import dtype_name
+from tilewright.frontend.arguments import (
+    dims_of_rank,
+    doublings,
+    float_dtype,
+    one_number,
+    result_dtype,
+)
 from tilewright.frontend.node import Node, Value, operator
 
 _GOLDEN_STEP = 0x9E3779B97F4A7C15
@@ -64,13 +69,8 @@ def _uniform(n: Node, shape: Sequence[Dim], dtype: str, low: float = 0, high: fl
     return _draws(n, shape, dtype, scaled)
 
 
-def _result_dtype(n: Node, default: str) -> str:
-    given = n.attr("dtype", None)
-    return default if given is None else dtype_name(given, f"the result of {n.label}")
-
-
 def _distributed(n: Node, shape: Sequence[Dim], default: str) -> Value:
-    if (dtype := _result_dtype(n, default)) not in dtypes.FLOATS:
+    if (dtype := result_dtype(n, "dtype", default)) not in dtypes.FLOATS:
         n.fail(f"its result must hold floats, not {dtype}; set the attribute 'dtype'")
     if "Uniform" in n.proto.op_type:
         return _uniform(n, shape, dtype, n.attr("low", 0.0), n.attr("high", 1.0))
@@ -95,17 +95,15 @@ def random_like(n: Node, x: Value) -> Value:
 @operator("Bernoulli")
 def bernoulli(n: Node, p: Value) -> Value:
     units = _uniform(n, shape_of(p), expr.compute_dtype(float_dtype(n, p, "the input")))
-    return n.cast(n.apply("lt", units, n.widen(p)), _result_dtype(n, dtype_of(p)))
+    return n.cast(n.apply("lt", units, n.widen(p)), result_dtype(n, "dtype", dtype_of(p)))
 
 
 @operator("Multinomial")
 def multinomial(n: Node, logits: Value) -> Value:
     """A uniform number is looked up in each row's running sums, by bisection."""
     batch, classes = dims_of_rank(n, logits, 2, "the input")
-    (samples,), dtype = (
-        n.sizes([n.attr("sample_size", 1)], "sample_size"),
-        _result_dtype(n, "int32"),
-    )
+    (samples,) = n.sizes([n.attr("sample_size", 1)], "sample_size")
+    dtype = result_dtype(n, "dtype", "int32")
     if dtype not in ("int32", "int64"):
         n.fail(f"its result must be int32 or int64, not {dtype}")
     n.check(sym.at_least(classes, sym.minimum(batch * samples, 1)), "there are no classes to draw")
@@ -127,10 +125,8 @@ def multinomial(n: Node, logits: Value) -> Value:
                     k.store(found, (), expr.select(reached, probe, found[()]))
                 k.store(out, (row, sample), found[()])
 
-    shares, units = (
-        n.emit(relax.SoftmaxOp, n.widen(logits), axis=1),
-        _uniform(n, (batch, samples), "float64"),
-    )
+    shares = n.emit(relax.SoftmaxOp, n.widen(logits), axis=1)
+    units = _uniform(n, (batch, samples), "float64")
     return n.kernel([Tensor((batch, samples), dtype)], define, shares, units)[0]
 
 
@@ -139,8 +135,7 @@ def dropout(
     n: Node, x: Value, ratio: Value | None = None, training: Value | None = None
 ) -> list[Value]:
     if training is None or n.dim(training, "training_mode") == 0:
-        kept = n.scalar(1, "bool" if n.opset >= 10 else dtype_of(x))
-        return [x, n.emit(relax.BroadcastToOp, kept, shape=shape_of(x))]
+        return [x, n.filled(shape_of(x), 1, "bool" if n.opset >= 10 else dtype_of(x))]
     dtype = expr.compute_dtype(float_dtype(n, x, "the input"))
     ratio = one_number(n, ratio or n.scalar(0.5, dtype), dtype, "the ratio")
     ratio = n.apply("where", one_number(n, training, "bool", "training_mode"), ratio, 0)

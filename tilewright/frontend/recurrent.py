@@ -17,8 +17,9 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.frontend.arguments import check_within, dims_of_rank, float_dtype
 from tilewright.frontend.control import repeat_turns
+from tilewright.frontend.formulas import clamped
 from tilewright.frontend.node import Node, Value, operator
-from tilewright.frontend.sampling import clamped
+from tilewright.frontend.views import flipped, item_at, with_axis
 
 _Activation: TypeAlias = Callable[[Expr], Expr]
 
@@ -134,10 +135,6 @@ _CELLS: dict[str, tuple[Callable[..., Sequence[Value]], int, tuple[str, ...]]] =
 }
 
 
-def _at(n: Node, x: Value, position: Dim) -> Value:
-    return n.reshape(n.slice(x, 0, position, 1), shape_of(x)[1:])
-
-
 def _where_longer(n: Node, lengths: Value, time: Dim, x: Value, otherwise: Value | float) -> Value:
     return n.apply("where", n.apply("lt", n.number(time, "int64"), lengths), x, otherwise)
 
@@ -155,7 +152,7 @@ def _sweep(
 
     def turn(n: Node, index: Dim, states: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
         time = steps - 1 - index if backwards else index
-        following = cell(n, _at(n, projected, time), states)
+        following = cell(n, item_at(n, projected, time), states)
         output = following[0]
         if lengths:
             output = _where_longer(n, lengths, time, output, 0)
@@ -164,10 +161,9 @@ def _sweep(
 
     results = repeat_turns(n, steps, initial, turn)
     last = [_where_longer(n, lengths, 0, x, 0) if lengths else x for x in results[: len(initial)]]
-    y = results[-1] if n.wants(0) else n.with_rank(last[0], 3)
-    if backwards and n.wants(0) and steps != 0:
-        y = n.emit(relax.SliceOp, y, starts=(steps - 1, 0, 0), steps=(-1, 1, 1), shape=shape_of(y))
-    return [y, *last]
+    if not n.wants(0):
+        return [n.with_rank(last[0], 3), *last]
+    return [flipped(n, results[-1]) if backwards else results[-1], *last]
 
 
 def _layer(
@@ -195,12 +191,11 @@ def _layer(
 
     def each_way(value: Value | None, what: str, *shape: Dim) -> list[Value]:
         whole = value and n.widen(n.conform(value, (len(ways), *shape), what))
-        return [_at(n, whole, way) for way in range(len(ways))] if whole else []
+        return [item_at(n, whole, way) for way in range(len(ways))] if whole else []
 
     def starts(state: Value | None) -> list[Value]:
         if state is None:
-            zero = n.scalar(0, expr.compute_dtype(dtype))
-            return [n.emit(relax.BroadcastToOp, zero, shape=(batch, hidden))] * len(ways)
+            return [n.filled((batch, hidden), 0, expr.compute_dtype(dtype))] * len(ways)
         state = n.conform(state, [(len(ways), batch, hidden)[a] for a in swap], "an initial state")
         return each_way(n.transpose(state, swap), "", batch, hidden)
 
@@ -233,8 +228,7 @@ def _layer(
         return _sweep(n, step, projected, states, lengths, ways[way])
 
     def joined(values: Sequence[Value], axis: int) -> Value:
-        before, after = shape_of(values[0])[:axis], shape_of(values[0])[axis:]
-        spaced = [n.reshape(n.cast(value, dtype), (*before, 1, *after)) for value in values]
+        spaced = [with_axis(n, n.cast(value, dtype), axis) for value in values]
         return n.emit(relax.ConcatOp, *spaced, axis=axis) if len(spaced) > 1 else spaced[0]
 
     ys, *lasts = zip(*map(sweep, range(len(ways)), *map(starts, initial)), strict=True)

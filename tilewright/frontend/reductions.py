@@ -9,6 +9,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir.expr import compute_dtype
+from tilewright.frontend.arguments import check_groups, per_channel
 from tilewright.frontend.axes import (
     around_axes,
     checked_axes,
@@ -20,7 +21,6 @@ from tilewright.frontend.axes import (
 from tilewright.frontend.loading import dtype_name
 from tilewright.frontend.node import OPERATORS, Node, Value, in_float32, operator
 from tilewright.frontend.selection import hardmax_along
-from tilewright.frontend.windows import per_channel
 
 _Reducer = Callable[[str, Value], Value]
 
@@ -124,10 +124,8 @@ def batch_norm(
     dtype, running = compute_dtype(dtype_of(x)), list[Value]()
     if n.attr("training_mode", 0):
         moments = _moments(n, n.widen(x), [0, *range(2, len(shape_of(x)))])
-        current, momentum = (
-            [n.reshape(v, shape_of(x)[1:2]) for v in moments],
-            n.attr("momentum", 0.9),
-        )
+        current = [n.reshape(v, shape_of(x)[1:2]) for v in moments]
+        momentum = n.attr("momentum", 0.9)
         for old, new in zip((mean, variance), current, strict=True):
             kept = n.apply(
                 "mul", n.cast(n.conform(old, shape_of(new), "a statistic"), dtype), momentum
@@ -186,7 +184,7 @@ def instance_norm(n: Node, x: Value, scale: Value, bias: Value) -> Value:
 @operator("GroupNormalization")
 def group_norm(n: Node, x: Value, scale: Value, bias: Value) -> Value:
     (batch, channels, *spatial), groups = shape_of(x), n.attr("num_groups")
-    n.check(sym.equal(channels % groups, 0), "cannot split ", channels, f" channels {groups} ways")
+    check_groups(n, channels, groups)
     grouped = n.reshape(x, (batch, groups, channels // groups, *spatial))
     y = n.reshape(_normalized(n, relax.LayerNormOp, grouped, 2), shape_of(x))
     if n.opset < 21:  # It had one scale and one bias for each group.

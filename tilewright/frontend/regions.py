@@ -10,8 +10,9 @@ from tilewright.dialects.relax import Tensor, dtype_of, shape_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 from tilewright.frontend.arguments import check_within, dims_of_rank, extreme, float_dtype
+from tilewright.frontend.formulas import clamped, real
 from tilewright.frontend.node import Node, Value, operator
-from tilewright.frontend.sampling import channels_first, channels_last, clamped, real
+from tilewright.frontend.views import channels_first, channels_last
 
 # The channels that one task sums, which share the work of placing each sample.
 _CHANNELS_TOGETHER = 256

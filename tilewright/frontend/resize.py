@@ -16,7 +16,9 @@ from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
+from tilewright.frontend.formulas import real
 from tilewright.frontend.node import Node, Value, operator
+from tilewright.frontend.views import item_at
 
 _TRANSFORMS = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
@@ -38,12 +40,8 @@ class _Axis:
     """The scale, if it is known."""
 
 
-def _real(dim: Dim) -> Expr:
-    return expr.cast(expr.index(dim), "float32")
-
-
 def _item(n: Node, vector: Value, position: int) -> Value:
-    return n.cast(n.reshape(n.slice(vector, 0, position, 1), ()), "float32")
+    return n.cast(item_at(n, vector, position), "float32")
 
 
 def _whole(n: Node, x: Value) -> Dim:
@@ -90,10 +88,11 @@ def _by_sizes(n: Node, shape: Sequence[Dim], axes: Sequence[int], sizes: Value) 
 
 def _coordinates(n: Node, a: _Axis, transform: str, *region: Value) -> Value:
     """Where each output position falls in the input."""
-    before, after, several = _real(a.before), _real(a.after), expr.test([a.after - 2])
+    before, after = real(a.before, "float32"), real(a.after, "float32")
+    several = expr.test([a.after - 2])
 
     def element(i: Sequence[Dim], *scalars: Buffer) -> Expr:
-        x, (scale, *ends) = _real(i[0]), (buffer[()] for buffer in scalars)
+        x, (scale, *ends) = real(i[0], "float32"), (buffer[()] for buffer in scalars)
         centered = (x + 0.5) / scale - 0.5
         match transform:
             case "half_pixel":
@@ -159,12 +158,13 @@ def _interpolated(n: Node, x: Value, a: _Axis, places: Value, cubic: bool) -> Va
     taps, exclude = 2 * reach, n.attr("exclude_outside", 0)
 
     def source(i: Sequence[Dim], places: Buffer) -> Expr:
-        return expr.apply("floor", places[i[1]]) + _real(i[0] + 1 - reach)
+        return expr.apply("floor", places[i[1]]) + real(i[0] + 1 - reach, "float32")
 
     def weight(i: Sequence[Dim], places: Buffer, narrowing: Buffer) -> Expr:
         tap = source(i, places)
         value = _filter(n, cubic, expr.apply("abs", tap - places[i[1]]) * narrowing[()])
-        return expr.select((tap >= 0) & (tap < _real(a.before)), value, 0) if exclude else value
+        inside = (tap >= 0) & (tap < real(a.before, "float32"))
+        return expr.select(inside, value, 0) if exclude else value
 
     sources = n.compute([taps, a.after], "int64", source, places)
     weights = n.compute([taps, a.after], "float32", weight, places, narrowing)

@@ -14,30 +14,15 @@ from tilewright.dialects.relax import Tensor, dtype_of, shape_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
-from tilewright.frontend.arguments import dims_of_rank, float_dtype
+from tilewright.frontend.arguments import check_groups, dims_of_rank, float_dtype
+from tilewright.frontend.formulas import clamped, real
 from tilewright.frontend.node import Node, Value, operator
+from tilewright.frontend.views import channels_first, channels_last
 from tilewright.frontend.windows import check_fits, window_of
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 _UNROLLED_TAPS = 16
 _CUBIC_SLOPE = -0.75
-
-
-def real(dim: Dim, dtype: str) -> Expr:
-    return expr.cast(expr.index(dim), dtype)
-
-
-def clamped(x: Expr, low: expr.Operand, high: expr.Operand) -> Expr:
-    return expr.apply("min", expr.apply("max", x, low), high)
-
-
-def channels_last(n: Node, x: Value) -> Value:
-    return n.transpose(x, (0, *range(2, len(shape_of(x))), 1))
-
-
-def channels_first(n: Node, x: Value) -> Value:
-    last = len(shape_of(x)) - 1
-    return n.transpose(x, (0, last, *range(1, last)))
 
 
 @dataclass(frozen=True)
@@ -180,8 +165,8 @@ def deformable_conv(
     check_fits(n, x, size, window)
     x = n.conform(x, replaced(shape_of(x), 1, depth * groups), "the input")
     batch, channels, *extents = shape_of(x)
-    for count, ways in ((filters, groups), (channels, fields)):
-        n.check(sym.equal(count % ways, 0), "cannot split ", count, f" channels {ways} ways")
+    check_groups(n, filters, groups)
+    check_groups(n, channels, fields)
     strides, dilations, pads = window["strides"], window["dilations"], window["pads"]
     axes = zip(extents, size, strides, dilations, pads, pads[rank:])
     pixels = [(e + a + b - (k - 1) * d - 1) // s + 1 for e, k, s, d, a, b in axes]

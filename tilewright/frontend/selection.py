@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
+from tilewright.frontend.formulas import is_extreme, sorts_after
 from tilewright.frontend.node import HUGE, Node, Value, operator
 from tilewright.frontend.rows import as_rows, each_row
 
@@ -44,12 +44,6 @@ def compress(n: Node, x: Value, condition: Value) -> Value:
     length = sym.minimum(shape_of(condition)[0], shape_of(x)[axis])
     kept = nonzero(n, n.slice(condition, 0, 0, length))
     return n.emit(relax.TakeOp, x, n.reshape(kept, shape_of(kept)[1:]), axis=axis)
-
-
-def is_extreme(value: Expr, extreme: Expr) -> Expr:
-    """Whether a value is the maximum or minimum of some, which is NaN if any of them is."""
-    same = expr.apply("eq", value, extreme)
-    return same | expr.apply("ne", value, value) if value.dtype in dtypes.FLOATS else same
 
 
 def _position_of(n: Node, x: Value, axis: int, combiner: str, last: bool) -> Value:
@@ -102,22 +96,17 @@ class _Heap:
         )
 
     def exceeds(self, a: Expr, b: Expr) -> Expr:
-        """Whether the element at `a` is strictly better. NaN counts as larger than any number."""
-        x, y = (self.element(a), self.element(b))[:: 1 if self.largest else -1]
-        return ~(x <= y) & expr.apply("eq", y, y)
+        """Whether the element at `a` is strictly better."""
+        x, y = self.element(a), self.element(b)
+        return sorts_after(x, y) if self.largest else sorts_after(y, x)
 
     def precedes(self, a: Expr, b: Expr) -> Expr:
         return expr.select(a < b, ~self.exceeds(b, a), self.exceeds(a, b))
 
     def sift(self, position: Expr, root: Dim, size: Dim) -> None:
         """Put a position in place of the one at `root`, and let it sink among `size` slots."""
-        k, slots, item, hole, child = (
-            self.k,
-            self.slots,
-            self.item[()],
-            self.hole[()],
-            self.child[()],
-        )
+        k, slots = self.k, self.slots
+        item, hole, child = self.item[()], self.hole[()], self.child[()]
         k.store(self.item, (), position)
         k.store(self.hole, (), expr.index(root))
         # A loop cannot end early, so the turns after the position has settled change nothing.

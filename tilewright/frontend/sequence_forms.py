@@ -23,6 +23,7 @@ from tilewright.frontend.delegation import posing_as
 from tilewright.frontend.node import Node, Value
 from tilewright.frontend.non_tensors import NonTensor
 from tilewright.frontend.shapes import concat
+from tilewright.frontend.views import axis_moved, item_at, with_axis
 
 Layout: TypeAlias = tuple[Dim | None, ...]
 """The shape of every element, with None for a dimension in which they differ."""
@@ -30,10 +31,6 @@ Layout: TypeAlias = tuple[Dim | None, ...]
 
 def concatenated(n: Node, parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else concat(posing_as(n, "Concat", axis=axis), *parts)
-
-
-def with_axis(n: Node, x: Value, axis: int) -> Value:
-    return n.reshape(x, (*shape_of(x)[:axis], 1, *shape_of(x)[axis:]))
 
 
 def edges_of(n: Node, widths: Iterable[Dim]) -> Value:
@@ -98,7 +95,7 @@ class Listed(TensorSequence):
             data = concatenated(n, [x if ragged else with_axis(n, x, 0) for x in self.items], axis)
         else:
             shape = [0 if dim is None else dim for dim in (layout if ragged else (0, *layout))]
-            data = n.emit(relax.BroadcastToOp, n.scalar(0, self.dtype), shape=shape)
+            data = n.filled(shape, 0, self.dtype)
         return [data, edges_of(n, (shape_of(x)[axis] for x in self.items))] if ragged else [data]
 
 
@@ -112,20 +109,16 @@ class Stacked(TensorSequence):
         return [shape_of(self.data)[1:]]
 
     def at(self, n: Node, position: Dim) -> Value:
-        return n.reshape(n.slice(self.data, 0, position, 1), shape_of(self.data)[1:])
+        return item_at(n, self.data, position)
 
     def part(self, n: Node, start: Dim, count: Dim) -> TensorSequence:
         return Stacked(n.slice(self.data, 0, start, count))
 
-    def moved(self, n: Node, axis: int) -> Value:
-        """The elements stacked along another axis."""
-        perm = list(range(1, len(shape_of(self.data))))
-        return n.transpose(self.data, (*perm[:axis], 0, *perm[axis:]))
-
     def merged(self, n: Node, axis: int) -> Value:
         """The elements joined along one of their axes."""
         count, *shape = shape_of(self.data)
-        return n.reshape(self.moved(n, axis), replaced(shape, axis, count * shape[axis]))
+        stacked = axis_moved(n, self.data, 0, axis)
+        return n.reshape(stacked, replaced(shape, axis, count * shape[axis]))
 
     def tensors(self, n: Node, layout: Layout) -> list[Value]:
         if None not in layout:
@@ -138,7 +131,7 @@ def chunks(n: Node, x: Value, axis: int, count: Dim, width: Dim) -> Stacked:
     """A tensor's equal pieces along an axis."""
     before, after = shape_of(x)[:axis], shape_of(x)[axis + 1 :]
     x = n.reshape(x, (*before, count, width, *after))
-    return Stacked(n.transpose(x, (axis, *range(axis), *range(axis + 1, len(shape_of(x))))))
+    return Stacked(axis_moved(n, x, axis, 0))
 
 
 class Ragged(TensorSequence):

@@ -24,8 +24,8 @@ from tilewright.frontend.sequence_forms import (
     concatenated,
     edges_of,
     even_edges,
-    with_axis,
 )
+from tilewright.frontend.views import axis_moved, with_axis
 
 # A sequence of known length up to this is taken apart, so that its elements may be of any shapes.
 _FEW = 64
@@ -123,7 +123,7 @@ def split(n: Node, x: Value, given: Value | None = None) -> Value:
     # ONNX says that a length overrides keepdims, but PyTorch writes `unbind` with a length of 1.
     singly = given is None or (not shape_of(given) and n.known(given) == [1])
     if singly and not n.attr("keepdims", 1):
-        return Stacked(n.transpose(x, (axis, *range(axis), *range(axis + 1, len(shape)))))
+        return Stacked(axis_moved(n, x, axis, 0))
     if given is None or not shape_of(given):
         step = n.dim(given, "the length") if given else 1
         n.check(sym.at_least(step, 1), "the length must be positive, not ", step)
@@ -157,7 +157,7 @@ def concat(n: Node, x: Value) -> Value:
         return s.data
     stacked = s.stacked(n) if isinstance(s, Ragged) else s
     assert isinstance(stacked, Stacked)
-    return stacked.moved(n, axis) if new_axis else stacked.merged(n, axis)
+    return axis_moved(n, stacked.data, 0, axis) if new_axis else stacked.merged(n, axis)
 
 
 @operator("SequenceMap")

@@ -215,10 +215,8 @@ def take_slice(
         n.dims(v) if v else n.attr(name) for v, name in ((starts, "starts"), (ends, "ends"))
     )
     listed = n.dims(axes) if axes else n.attr("axes", range(len(begins)))
-    listed, moves = (
-        checked_axes(n, listed, len(shape)),
-        n.dims(steps) if steps else [1] * len(begins),
-    )
+    listed = checked_axes(n, listed, len(shape))
+    moves = n.dims(steps) if steps else [1] * len(begins)
     if sym.variables(*listed):  # Slice every axis, and take the whole of those that are not listed.
         whole = ((begins, 0), (stops, HUGE), (moves, 1))
         begins, stops, moves = (spread(n, listed, own, len(shape), rest) for own, rest in whole)
@@ -232,10 +230,8 @@ def take_slice(
         n.check(1 - sym.equal(step, 0), "a step must not be 0")
         step = sym.clamp(step, -HUGE, HUGE) if isinstance(step, int) else step
         back = 1 - sym.at_least(step, 0)
-        start, end = (
-            _bound(begin, extent, 0, extent - back),
-            _bound(stop, extent, -back, extent - back),
-        )
+        start = _bound(begin, extent, 0, extent - back)
+        end = _bound(stop, extent, -back, extent - back)
         distance = sym.maximum(sym.select(back, start - end, end - start), 0)
         shape[axis] = n.size(sym.ceildiv(distance, sym.maximum(step, -step)))
         first[axis], strides[axis] = n.size(start), step

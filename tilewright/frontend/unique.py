@@ -8,6 +8,7 @@ from tilewright.dialects.relax import Tensor, shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 from tilewright.frontend.arguments import doublings
+from tilewright.frontend.formulas import sorts_after
 from tilewright.frontend.node import Node, Value, operator
 from tilewright.frontend.rows import as_rows
 
@@ -16,7 +17,7 @@ def _compare(k: KernelBuilder, x: Buffer, a: Expr, b: Expr) -> Expr:
     """-1, 0 or 1, by the first elements in which two slices differ. NaN is the largest value."""
 
     def exceeds(p: Expr, q: Expr) -> Expr:
-        return expr.cast(~(p <= q) & expr.apply("eq", q, q), "int32")
+        return expr.cast(sorts_after(p, q), "int32")
 
     sign = k.alloc("sign", "int32", ())
     k.store(sign, (), expr.index(0))

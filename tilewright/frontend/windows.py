@@ -11,15 +11,10 @@ from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.relax.windows import Window
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
+from tilewright.frontend.arguments import check_groups, per_channel
+from tilewright.frontend.formulas import is_extreme
 from tilewright.frontend.node import HUGE, Node, Value, in_float32, operator
 from tilewright.frontend.phases import transposed_convolution
-from tilewright.frontend.selection import is_extreme
-
-
-def per_channel(n: Node, values: Value, x: Value, what: str) -> Value:
-    """A vector, shaped to broadcast along the channels of `x`."""
-    _, channels, *spatial = shape_of(x)
-    return n.reshape(n.conform(values, [channels], what), (channels, *[1] * len(spatial)))
 
 
 def window_of(n: Node, shape: Sequence[Dim], size: Sequence[Dim]) -> dict[str, Any]:
@@ -86,7 +81,7 @@ def _transposed_extents(
 def conv_transpose(n: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     (channels, _, *size), groups = shape_of(w), n.attr("group", 1)
     window = window_of(n, shape_of(x), size)
-    n.check(sym.equal(channels % groups, 0), "cannot split ", channels, f" channels {groups} ways")
+    check_groups(n, channels, groups)
     x, strides = n.conform(x, replaced(shape_of(x), 1, channels), "the input"), window["strides"]
     cropped, extents = _transposed_extents(n, x, size, window)
     extents = n.sizes(extents, "the extents of the output")

@@ -9,23 +9,11 @@ from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
+from tilewright.frontend.arguments import biased
+from tilewright.frontend.attention import merge_heads, split_heads
 from tilewright.frontend.linear import matmul
 from tilewright.frontend.microsoft.quantized import scaled_product
 from tilewright.frontend.node import Node, Value, operator
-
-
-def split_heads(n: Node, x: Value, heads: int) -> Value:
-    """[batch, position, hidden] as [batch, head, position, depth]."""
-    if len(shape := shape_of(x)) != 3 or not isinstance(shape[2], int):
-        n.fail("the query, key and value need three axes, the last of known length")
-    if heads < 1 or shape[2] % heads or not shape[2]:
-        n.fail(f"cannot split {shape[2]} elements into {heads} heads")
-    return n.transpose(n.reshape(x, (*shape[:2], heads, shape[2] // heads)), (0, 2, 1, 3))
-
-
-def merge_heads(n: Node, x: Value) -> Value:
-    batch, heads, queries, depth = shape_of(x)
-    return n.reshape(n.transpose(x, (0, 2, 1, 3)), (batch, queries, heads * depth))
 
 
 def parts(n: Node, x: Value, widths: Sequence[Dim], what: str) -> list[Value]:
@@ -39,6 +27,8 @@ def scores_of(n: Node, q: Value, k: Value) -> Value:
     """Scaling first keeps the products of 16-bit floats in range."""
     if not isinstance(depth := shape_of(q)[3], int):
         n.fail("the size of the heads must be known; fix it with input_shapes")
+    if not depth:
+        n.fail("the heads are empty")
     q = n.apply("mul", q, n.attr("scale", 0.0) or 1 / math.sqrt(depth))
     return n.emit(relax.MatmulOp, q, n.transpose(k, (0, 1, 3, 2)))
 
@@ -165,8 +155,7 @@ def attention(
     attention_bias: Value | None = None,
     past_length: Value | None = None,
 ) -> list[Value]:
-    y = matmul(n, x, weight)
-    y = n.apply("add", y, n.conform(bias, shape_of(y)[-1:], "the bias")) if bias else y
+    y = biased(n, matmul(n, x, weight), bias)
     return _self_attention(n, y, mask, past, attention_bias)
 
 

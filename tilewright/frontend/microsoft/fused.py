@@ -1,6 +1,7 @@
 """Activations, and products that have taken in their neighbours."""
 
 from tilewright.dialects.relax import shape_of
+from tilewright.frontend.arguments import biased
 from tilewright.frontend.delegation import posing_as
 from tilewright.frontend.linear import gemm, matmul
 from tilewright.frontend.node import OPERATORS, Node, Value, operator
@@ -16,10 +17,6 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
 }
 
 
-def _biased(n: Node, x: Value, bias: Value | None) -> Value:
-    return n.apply("add", x, n.conform(bias, shape_of(x)[-1:], "the bias")) if bias else x
-
-
 @operator("com.microsoft.Gelu")
 def gelu(n: Node, x: Value) -> Value:
     return n.apply("gelu", x)
@@ -27,12 +24,12 @@ def gelu(n: Node, x: Value) -> Value:
 
 @operator("com.microsoft.BiasGelu")
 def bias_gelu(n: Node, x: Value, bias: Value) -> Value:
-    return n.apply("gelu", _biased(n, x, bias))
+    return n.apply("gelu", biased(n, x, bias))
 
 
 @operator("com.microsoft.FastGelu")
 def fast_gelu(n: Node, x: Value, bias: Value | None = None) -> Value:
-    return n.apply("gelu_tanh", _biased(n, x, bias))
+    return n.apply("gelu_tanh", biased(n, x, bias))
 
 
 @operator("com.microsoft.QuickGelu")

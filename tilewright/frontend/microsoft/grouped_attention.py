@@ -11,15 +11,16 @@ from tilewright.dialects.relax.movement import padded_load
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
-from tilewright.frontend.delegation import required
-from tilewright.frontend.microsoft.attention import merge_heads, parts, scores_of, split_heads
+from tilewright.frontend.arguments import check_span, required
+from tilewright.frontend.attention import merge_heads, soft_capped, split_heads
+from tilewright.frontend.microsoft.attention import parts, scores_of
 from tilewright.frontend.microsoft.positions import (
     check_positions,
     counting_from,
-    extremes,
     pairs_in,
     read_once,
     rotated,
+    span_of,
 )
 from tilewright.frontend.node import Node, Value, operator
 
@@ -125,10 +126,10 @@ def group_query_attention(
     n.check(sym.equal(tensor_of(lasts).size, batch), "seqlens_k must have ", batch, " elements")
     fits = sym.at_least(queries, 1) * sym.at_least(total, queries)
     n.check(fits, "it needs from 1 to ", total, " new positions, not ", queries)
-    low, high = extremes(n, lasts)
+    low, high = span_of(n, lasts)
     limit = sym.minimum(total, held + queries)
-    for last, fits in ((low, sym.at_least(low, 0)), (high, sym.at_least(limit - 1, high))):
-        n.check(fits, "seqlens_k holds ", last, ", but there are ", limit, " positions")
+    problem = ", but there are ", limit, " positions"
+    check_span(n, (low, high), 0, limit - 1, "seqlens_k holds ", *problem)
     ends = n.apply("add", n.reshape(n.cast(lasts, "int64"), [batch]), 1)
     # A prompt may be padded on the right, and is then longer than its sequence.
     starts = n.apply("max", n.apply("sub", ends, n.number(queries, "int64")), 0)
@@ -140,7 +141,7 @@ def group_query_attention(
             "interleaved": n.attr("rotary_interleaved", 0),
         }
         if positions:
-            least, greatest = extremes(n, positions)
+            least, greatest = span_of(n, positions)
             check_positions(n, least, greatest, tables[0])
             positions = n.broadcastable(positions, (batch, queries), "the positions")
         else:
@@ -151,9 +152,7 @@ def group_query_attention(
     length = sym.maximum(total, held)
     k, v = _updated(n, past_key, k, starts, length), _updated(n, past_value, v, starts, length)
     keys, values = (n.repeat(n.slice(x, 2, 0, total), 1, heads // shape_of(x)[1]) for x in (k, v))
-    scores = scores_of(n, q, keys)
-    if (cap := n.attr("softcap", 0.0)) > 0:
-        scores = n.apply("mul", n.apply("tanh", n.apply("div", scores, cap)), cap)
+    scores = soft_capped(n, scores_of(n, q, keys))
     if bias:
         scores = n.apply("add", scores, n.broadcastable(bias, shape_of(scores), "the bias"))
     scores = n.apply("where", _visible(n, starts, ends, queries, total), scores, -math.inf)

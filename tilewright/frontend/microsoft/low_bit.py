@@ -8,6 +8,7 @@ from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, Subscript, expr
+from tilewright.frontend.arguments import biased
 from tilewright.frontend.bit_fields import NarrowTensor, field, unpacked, widened
 from tilewright.frontend.linear import matmul
 from tilewright.frontend.node import Node, Value, operator
@@ -71,10 +72,10 @@ def matmul_n_bits(
 ) -> Value:
     if tensor_of(packed).size == 0:  # It stands for a projection that is left out.
         shape = (*shape_of(a)[:-1], n.attr("N"))
-        y = n.emit(relax.BroadcastToOp, n.scalar(0, dtype_of(a)), shape=shape)
+        y = n.filled(shape, 0, dtype_of(a))
     else:
         y = matmul(n, a, _weight(n, packed, scales, zeros, groups))
-    return n.apply("add", y, n.conform(bias, shape_of(y)[-1:], "the bias")) if bias else y
+    return biased(n, y, bias)
 
 
 @operator("com.microsoft.GatherBlockQuantized")

@@ -5,7 +5,8 @@ from functools import partial, reduce
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import shape_of
-from tilewright.frontend.delegation import posing_as, required
+from tilewright.frontend.arguments import biased, per_column, required
+from tilewright.frontend.delegation import posing_as
 from tilewright.frontend.indexing import check_indices
 from tilewright.frontend.microsoft.quantized import as_floats
 from tilewright.frontend.node import Node, Value, operator
@@ -25,13 +26,9 @@ def simplified_layer_norm(n: Node, x: Value, scale: Value) -> list[Value]:
     return [y, _inverse_deviation(n, x, n.attr("axis", -1), n.attr("epsilon", 1e-5))]
 
 
-def _per_column(n: Node, values: Value, x: Value, what: str) -> Value:
-    return n.conform(values, shape_of(x)[-1:], what)
-
-
 def _skipped(n: Node, x: Value, skip: Value, bias: Value | None) -> Value:
     """The bias comes first, next to the product that it belongs to."""
-    x = n.apply("add", x, _per_column(n, bias, x, "the bias")) if bias else x
+    x = biased(n, x, bias)
     return n.apply("add", x, n.broadcastable(skip, shape_of(x), "the skip connection"))
 
 
@@ -52,7 +49,7 @@ def skip_layer_norm(
     bias: Value | None = None,
 ) -> list[Value]:
     total = _skipped(n, x, skip, bias)
-    scale, shift = _per_column(n, scale, x, "gamma"), shift and _per_column(n, shift, x, "beta")
+    scale, shift = per_column(n, scale, x, "gamma"), shift and per_column(n, shift, x, "beta")
     y, *statistics = layer_norm(_last_axis(n), total, scale, shift)
     return [y, *(statistics or [y, y]), total]  # Nothing reads the outputs that are not asked for.
 
@@ -62,8 +59,8 @@ def skip_simplified_layer_norm(
     n: Node, x: Value, skip: Value, scale: Value, bias: Value | None = None
 ) -> list[Value]:
     total = _skipped(n, x, skip, bias)
-    y, inverse = simplified_layer_norm(_last_axis(n), total, _per_column(n, scale, x, "gamma"))
-    mean = n.emit(relax.BroadcastToOp, n.scalar(0, "float32"), shape=shape_of(inverse))
+    y, inverse = simplified_layer_norm(_last_axis(n), total, per_column(n, scale, x, "gamma"))
+    mean = n.filled(shape_of(inverse), 0, "float32")
     return [y, mean, inverse, total]
 
 
@@ -100,8 +97,8 @@ def embed_layer_norm(
     if segments and segment_ids:
         terms.append(rows(segments, segment_ids, "the segment ids"))
     total = reduce(partial(n.apply, "add"), terms)
-    scale = _per_column(n, required(n, scale, "gamma"), total, "gamma")
-    shift = _per_column(n, required(n, shift, "beta"), total, "beta")
+    scale = per_column(n, required(n, scale, "gamma"), total, "gamma")
+    shift = per_column(n, required(n, shift, "beta"), total, "beta")
     y = layer_norm(_last_axis(n), total, scale, shift)[0]
 
     mask = n.conform(mask, shape, "the mask") if mask else n.apply("mul", ids, 0)

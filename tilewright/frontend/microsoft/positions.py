@@ -7,6 +7,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
+from tilewright.frontend.arguments import check_span, extremes
 from tilewright.frontend.attention import rotary_embedding
 from tilewright.frontend.delegation import posing_as
 from tilewright.frontend.node import HUGE, Node, Value, operator
@@ -23,22 +24,15 @@ def read_once(n: Node, x: Value, what: str, read: Callable[[], Sequence[Dim]]) -
     return n.dims(n.scope[key])
 
 
-def extremes(n: Node, x: Value) -> list[Dim]:
+def span_of(n: Node, x: Value) -> list[Dim]:
     """The least and the greatest element of an input of the node."""
-
-    def read() -> list[Dim]:
-        axes, wide = list(range(len(shape_of(x)))), n.cast(x, "int64")
-        both = (n.emit(relax.ReduceOp, wide, axes=axes, combiner=how) for how in ("min", "max"))
-        pair = n.emit(relax.ConcatOp, *(n.reshape(y, [1]) for y in both), axis=0)
-        return [sym.clamp(end, -HUGE, HUGE) for end in n.dims(pair)]
-
-    return read_once(n, x, "extremes", read)
+    return read_once(n, x, "span", lambda: [sym.clamp(e, -HUGE, HUGE) for e in extremes(n, x)])
 
 
 def check_positions(n: Node, low: Dim, high: Dim, table: Value) -> None:
     rows = shape_of(table)[0]
-    for position, fits in ((low, sym.at_least(low, 0)), (high, sym.at_least(rows - 1, high))):
-        n.check(fits, "position ", position, " is out of range for a table of ", rows, " rows")
+    problem = " is out of range for a table of ", rows, " rows"
+    check_span(n, (low, high), 0, rows - 1, "position ", *problem)
 
 
 def counting_from(n: Node, starts: Value, count: Dim) -> Value:
@@ -76,13 +70,11 @@ def rotary(n: Node, x: Value, positions: Value, cos: Value, sin: Value) -> Value
         n.fail("it needs an input of rank 3 or 4 and known width, without packed batching")
     width = n.attr("rotary_embedding_dim", 0) or (shape[-1] if len(shape) == 4 else 2 * pairs)
     n.check(int(width <= 2 * pairs), f"cannot rotate {width} elements by {pairs} angles")
-    low, high = extremes(n, positions)
+    low, high = span_of(n, positions)
     if len(shape_of(positions)) < 2:
         n.check(sym.equal(tensor_of(positions).size, 1), "the first position must be one number")
-        positions, high = (
-            counting_from(n, n.reshape(positions, [1]), shape[-2]),
-            high + shape[-2] - 1,
-        )
+        positions = counting_from(n, n.reshape(positions, [1]), shape[-2])
+        high += shape[-2] - 1
     else:
         positions = n.broadcastable(positions, (shape[0], shape[-2]), "the positions")
     check_positions(n, low, high, cos)

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 
 from tilewright.dialects.relax import dtype_of, shape_of
-from tilewright.dialects.relax.movement import inverse
 from tilewright.frontend import quantized
-from tilewright.frontend.delegation import posing_as, required
+from tilewright.frontend.arguments import per_column, required, single
+from tilewright.frontend.delegation import posing_as
 from tilewright.frontend.elementwise import leaky_relu
 from tilewright.frontend.node import OPERATORS, Node, Value, operator
-from tilewright.frontend.quantized import matmul_integer, product_scale, requantized, single
+from tilewright.frontend.quantized import matmul_integer, product_scale, requantized
 from tilewright.frontend.reductions import softmax
 from tilewright.frontend.shapes import concat
+from tilewright.frontend.views import channels_first, channels_last
 from tilewright.frontend.windows import average_pool, global_pool
 
 OPERATORS["com.microsoft.QuantizeLinear"] = quantized.quantize_linear
@@ -31,7 +32,7 @@ def scaled_product(
     scale = product_scale(n, a, a_scale, b, b_scale)
     y = n.apply("mul", n.cast(matmul_integer(n, a, b, a_zero, b_zero), dtype_of(scale)), scale)
     if bias:
-        y = n.apply("add", y, n.widen(n.conform(bias, shape_of(y)[-1:], "the bias")))
+        y = n.apply("add", y, n.widen(per_column(n, bias, y, "the bias")))
     return n.cast(y, dtype_of(b_scale))
 
 
@@ -101,9 +102,9 @@ def binary(
 
 
 def _pooled(pool: Callable[[Node, Value], Value], n: Node, x: Value) -> Value:
-    rank = len(shape_of(x))
-    perm = (0, rank - 1, *range(1, rank - 1)) if n.attr("channels_last", 0) else range(rank)
-    return n.transpose(pool(n, n.transpose(x, perm)), inverse(perm))
+    if n.attr("channels_last", 0):
+        return channels_last(n, pool(n, channels_first(n, x)))
+    return pool(n, x)
 
 
 def _softmax(n: Node, x: Value) -> Value:
