@@ -58,3 +58,9 @@ def test_rotary_embedding():
     feeds = [g.feed(s=s) | {"at": np.arange(2 * s).reshape(2, s) % 9} for s in (1, 7)]
     message = "RotaryEmbedding node 'turn': index 9 is out of range"
     fails_and_recovers(g.check(*feeds), feeds[0], message, at=i64(0, 9).reshape(2, 1))
+
+
+def test_the_stage_of_the_scores_must_be_one_of_the_four():
+    g = Graph(23, q=(1, 1, 3, 4))
+    g("Attention", "q", "q", "q", qk_matmul_output_mode=-1, results=4)
+    g.refused("qk_matmul_output_mode is -1, but must be from 0 to 3")

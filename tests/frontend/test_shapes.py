@@ -131,7 +131,9 @@ def test_range_from_data(dtype):
         ("Unsqueeze", [i64(1, 1)], "repeat"),
         ("Pad", [i64(-2, 0, -1, 0)], "crop more than there is"),
         ("Split", [i64(1, 1)], "2 lengths for 1 outputs"),
-        ("Tile", [i64(2)], "do not suit"),
+        ("Tile", [i64(2)], "the repeats must have 2 elements, not 1"),
+        ("Pad", [i64(1, 1)], "the pads must have 4 elements, not 2"),
+        ("Slice", [i64(0, 0), i64(1)], "the ends must have 2 elements, not 1"),
         ("Reshape", ["open"], "the length of a shape-like input must be known"),
     ],
 )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.frontend.graphs import Graph, fails_and_recovers
-from tests.models import normal
+from tests.models import assert_close, normal
 
 
 def test_conv_padding_forms():
@@ -37,6 +37,35 @@ def test_windows_over_open_dimensions():
     lib = g.check(*(g.feed(n=n, h=h, w=w) for n, h, w in [(1, 3, 3), (2, 8, 21), (3, 13, 4)]))
     message = r"Conv node 'valid': the input \[1, 3, 2, 5\] is smaller than the window \[3, 3\]"
     fails_and_recovers(lib, g.feed(n=1, h=4, w=4), message, x=normal(1, 3, 2, 5))
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose", "DeformConv"])
+def test_a_grouped_weight_may_have_open_dimensions(op):
+    g = Graph(19, x=(1, 4, 5, 5), w=("a", "b", "k", 2))
+    offsets = [normal(1, 12, 3, 4)] * (op == "DeformConv")
+    g(op, "x", "w", *offsets, group=2, kernel_shape=[3, 2])
+    lib = g.check(good := g.feed(a=4, b=2, k=3))
+    fails_and_recovers(lib, good, "cannot split 5 channels 2 ways", w=normal(5, 2, 3, 2))
+    fails_and_recovers(lib, good, "by kernel_shape, the weight has", w=normal(4, 2, 2, 2))
+
+
+def test_an_empty_auto_pad_is_the_default():
+    g = Graph(x=(1, 2, 6))
+    g("Conv", "x", normal(2, 2, 3), auto_pad="", pads=[1, 0])
+    g("MaxPool", "x", kernel_shape=[3], strides=[2], auto_pad="", ceil_mode=1)
+    g.check()
+
+
+def test_a_local_response_norm_of_any_size():
+    g = Graph(x=(2, "c", 2, 3))
+    for size in (sizes := (4, 18, 1 << 40)):
+        g("LRN", "x", size=size, alpha=float(size), beta=1.0)
+    lib = g.compile()
+    for x in (normal(2, channels, 2, 3) for channels in (1, 30)):
+        offsets = np.arange(x.shape[1]) - np.arange(x.shape[1])[:, None]
+        near = [(offsets >= -((size - 1) // 2)) & (offsets <= size // 2) for size in sizes]
+        want = [x / (1 + np.einsum("cd,bdhw->bchw", window, x * x)) for window in near]
+        assert_close(lib.run({"x": x}), want)
 
 
 def test_conv_transpose():
@@ -95,6 +124,12 @@ def test_max_pool_gives_the_first_of_equal_maxima():
         ("Conv", (2, 3, 3), {}, "does not suit an input of rank 4"),
         ("Conv", (2, 3, 3, 3), {"strides": [0, 1]}, "must be at least 1"),
         ("Conv", (2, 3, 3, 3), {"auto_pad": "SAME"}, "auto_pad='SAME' is not supported"),
+        ("Conv", (2, 3, 3, 3), {"kernel_shape": [2, 3]}, r"kernel_shape, .* needs \[2, 3, 2, 3\]"),
+        ("Conv", (2, 1, 3, 3), {"group": 3}, "cannot split 2 channels 3 ways"),
+        ("ConvTranspose", (3, 1, 2, 2), {"kernel_shape": [2]}, r"but needs \[3, 1, 2\]"),
+        ("ConvTranspose", (3,), {}, "the weight needs at least three axes"),
+        ("ConvTranspose", (3, 1, 2, 2), {"output_padding": [0] * 3}, "2 elements, not 3"),
+        ("ConvTranspose", (3, 1, 2, 2), {"output_shape": [6]}, "2 elements, not 1"),
         ("ConvTranspose", (3, 1, 2, 2), {"pads": [4] * 4}, "must not be negative"),
         ("ConvTranspose", (3, 1, 2, 2), {"group": 2}, "cannot split 3 channels"),
     ],

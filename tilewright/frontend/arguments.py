@@ -17,6 +17,12 @@ def dims_of_rank(n: Node, x: Value, rank: int, what: str) -> Sequence[Dim]:
     return shape
 
 
+def of_length(n: Node, values: Sequence[Dim], length: int, what: str) -> Sequence[Dim]:
+    if len(values) != length:
+        n.fail(f"{what} must have {length} elements, not {len(values)}")
+    return values
+
+
 def float_dtype(n: Node, x: Value, what: str) -> str:
     if (dtype := dtype_of(x)) not in dtypes.FLOATS:
         n.fail(f"{what} must hold floats, not {dtype}")
@@ -76,8 +82,11 @@ def biased(n: Node, x: Value, bias: Value | None) -> Value:
     return n.apply("add", x, per_column(n, bias, x, "the bias")) if bias else x
 
 
-def check_groups(n: Node, channels: Dim, groups: int) -> None:
-    n.check(sym.equal(channels % groups, 0), "cannot split ", channels, f" channels {groups} ways")
+def in_groups(n: Node, channels: Dim, groups: int) -> Dim:
+    """The same number after a check, in a form that shows it to be a multiple of `groups`."""
+    fits = sym.equal(channels % groups, 0) if groups > 0 else 0
+    n.check(fits, "cannot split ", channels, f" channels {groups} ways")
+    return channels // groups * groups
 
 
 def extremes(n: Node, x: Value) -> list[Dim]:

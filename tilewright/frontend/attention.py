@@ -136,7 +136,9 @@ def attention(
     y = _unless_blind(n, n.emit(relax.MatmulOp, weights, n.cast(values, dtype)), masks)
     y = merge_heads(n, y) if merged else y
     stages = raw, capped, scores, _unless_blind(n, weights, masks)
-    return [y, k, v, stages[n.attr("qk_matmul_output_mode", 0)]]
+    if (stage := n.attr("qk_matmul_output_mode", 0)) not in range(len(stages)):
+        n.fail(f"qk_matmul_output_mode is {stage}, but must be from 0 to {len(stages) - 1}")
+    return [y, k, v, stages[stage]]
 
 
 def _regrouped(n: Node, x: Value, rows: Dim, columns: Dim) -> Value:

@@ -16,6 +16,7 @@ _FLAGS = (
 )  # fmt: skip
 _LEAST = {
     **dict.fromkeys(("dilations", "group", "kernel_shape", "strides"), 1),
+    **dict.fromkeys(("num_groups", "offset_group", "size"), 1),
     **dict.fromkeys(("kv_num_heads", "num_heads", "output_padding", "q_num_heads"), 0),
 }
 

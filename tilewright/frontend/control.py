@@ -14,6 +14,7 @@ from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr
 from tilewright.frontend.node import HUGE, MisfitError, Node, Value, operator
+from tilewright.frontend.ordering import initializer_names
 from tilewright.frontend.sequence_flow import Turn, only_appended, through_branches, through_loop
 from tilewright.frontend.views import axis_moved, flipped
 
@@ -23,7 +24,7 @@ def _inside(n: Node, block: Block) -> Node:
 
 
 def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ()) -> list[Value]:
-    constants = {tensor.name for tensor in graph.initializer}
+    constants = initializer_names(graph)
     names = [x.name for x in graph.input if x.name not in constants]
     if len(names) != len(arguments):
         n.fail(f"its subgraph takes {len(names)} inputs, but is given {len(arguments)}")

@@ -108,7 +108,8 @@ def modulo(n: Node, a: Value, b: Value) -> Value:
 
 @operator("BitShift")
 def bit_shift(n: Node, x: Value, amount: Value) -> Value:
-    return n.apply("shl" if n.choice("direction", "LEFT", "RIGHT") == "LEFT" else "shr", x, amount)
+    direction = n.choice("direction", "LEFT", "RIGHT", required=True)
+    return n.apply("shl" if direction == "LEFT" else "shr", x, amount)
 
 
 @operator("IsInf")

@@ -145,7 +145,7 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], Value]]] = {
 
 @operator("DequantizePacked")
 def dequantize_packed(n: Node, x: Value) -> Value:
-    elements, size, decode = _FORMATS[n.attr("format") and n.choice("format", *_FORMATS)]
+    elements, size, decode = _FORMATS[n.choice("format", *_FORMATS, required=True)]
     shape: list[int] = n.attr("shape")
     dtype = result_dtype(n, "output_dtype", "float32")
     if dtype_of(x) != "uint8" or dtype not in dtypes.FLOATS:

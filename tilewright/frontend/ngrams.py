@@ -73,7 +73,7 @@ def tf_idf(n: Node, x: Value) -> Value:
     columns, skips = np.array(n.attr("ngram_indexes"), np.int64), n.attr("max_skip_count")
     if not columns.size or columns.min() < 0 or skips < 0:
         n.fail("it needs ngram_indexes, and they and max_skip_count must not be negative")
-    mode, weights = n.choice("mode", "TF", "IDF", "TFIDF"), n.attr("weights", [])
+    mode, weights = n.choice("mode", "TF", "IDF", "TFIDF", required=True), n.attr("weights", [])
     weights = np.array(weights if weights and mode != "TF" else [1] * len(columns), np.float32)
     if len(weights) != len(columns):
         n.fail(f"it has {len(weights)} weights for {len(columns)} n-grams")

@@ -147,9 +147,9 @@ class Node(relax.Builder):
             return self.session.source.array(value)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def choice(self, name: str, *allowed: str) -> str:
-        """A string attribute, whose default is the first of the allowed values."""
-        if (value := self.attr(name, allowed[0])) not in allowed:
+    def choice(self, name: str, *allowed: str, required: bool = False) -> str:
+        """A string attribute. Unless it is required, its default is the first allowed value."""
+        if (value := self.attr(name, _REQUIRED if required else allowed[0])) not in allowed:
             self.fail(f"{name}={value!r} is not supported; it can be {', '.join(allowed)}")
         return value
 

@@ -47,6 +47,8 @@ def needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
         for name in filter(None, node.output):
             if name in given:
                 raise Error(f"{label(node)} produces {name!r}, which is an input or an initializer")
+            if makers.get(name) == position:
+                raise Error(f"{label(node)} produces {name!r} twice")
             if makers.setdefault(name, position) != position:
                 raise Error(f"{label(node)} and {label(nodes[makers[name]])} both produce {name!r}")
     sources = [[makers[name] for name in reads(node) if name in makers] for node in nodes]

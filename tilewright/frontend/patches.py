@@ -5,7 +5,7 @@ from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.movement import padded_load
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
-from tilewright.frontend.arguments import check_within, dims_of_rank
+from tilewright.frontend.arguments import check_within, dims_of_rank, of_length
 from tilewright.frontend.node import Node, Value, operator
 from tilewright.frontend.windows import window_of
 
@@ -59,8 +59,7 @@ def max_unpool(n: Node, x: Value, indices: Value, output_shape: Value | None = N
     axes = zip(own[2:], size, window["strides"], window["pads"], window["pads"][len(size) :])
     shape = [*own[:2], *((e - 1) * s + k - before - after for e, k, s, before, after in axes)]
     shape = n.sizes(n.dims(output_shape) if output_shape else shape, "the output's shape")
-    if len(shape) != len(own):
-        n.fail(f"output_shape must have {len(own)} elements, not {len(shape)}")
+    of_length(n, shape, len(own), "output_shape")
     indices = n.cast(n.conform(indices, own, "the tensor of indices"), "int64")
     check_within(n, indices, sym.product(shape) - 1, "an index")
     flat = (n.reshape(each, [tensor_of(x).size]) for each in (x, indices))

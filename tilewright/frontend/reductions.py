@@ -9,7 +9,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir.expr import compute_dtype
-from tilewright.frontend.arguments import check_groups, per_channel
+from tilewright.frontend.arguments import in_groups, per_channel
 from tilewright.frontend.axes import (
     around_axes,
     checked_axes,
@@ -184,7 +184,7 @@ def instance_norm(n: Node, x: Value, scale: Value, bias: Value) -> Value:
 @operator("GroupNormalization")
 def group_norm(n: Node, x: Value, scale: Value, bias: Value) -> Value:
     (batch, channels, *spatial), groups = shape_of(x), n.attr("num_groups")
-    check_groups(n, channels, groups)
+    in_groups(n, channels, groups)
     grouped = n.reshape(x, (batch, groups, channels // groups, *spatial))
     y = n.reshape(_normalized(n, relax.LayerNormOp, grouped, 2), shape_of(x))
     if n.opset < 21:  # It had one scale and one bias for each group.

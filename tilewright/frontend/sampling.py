@@ -14,11 +14,11 @@ from tilewright.dialects.relax import Tensor, dtype_of, shape_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
-from tilewright.frontend.arguments import check_groups, dims_of_rank, float_dtype
+from tilewright.frontend.arguments import dims_of_rank, float_dtype, in_groups
 from tilewright.frontend.formulas import clamped, real
 from tilewright.frontend.node import Node, Value, operator
 from tilewright.frontend.views import channels_first, channels_last
-from tilewright.frontend.windows import check_fits, window_of
+from tilewright.frontend.windows import check_fits, fitted_weight, window_of
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 _UNROLLED_TAPS = 16
@@ -157,16 +157,14 @@ def deformable_conv(
     mask: Value | None = None,
 ) -> Value:
     """The taps are sampled into columns, which one matrix product takes to the result."""
+    w = fitted_weight(n, w)
     (filters, depth, *size), dtype = shape_of(w), expr.compute_dtype(float_dtype(n, x, "the input"))
     window, rank, taps = window_of(n, shape_of(x), size), len(size), sym.product(size)
     groups, fields = n.attr("group", 1), n.attr("offset_group", 1)
-    if min(groups, fields) < 1:
-        n.fail("group and offset_group must be positive")
     check_fits(n, x, size, window)
     x = n.conform(x, replaced(shape_of(x), 1, depth * groups), "the input")
     batch, channels, *extents = shape_of(x)
-    check_groups(n, filters, groups)
-    check_groups(n, channels, fields)
+    in_groups(n, channels, fields)
     strides, dilations, pads = window["strides"], window["dilations"], window["pads"]
     axes = zip(extents, size, strides, dilations, pads, pads[rank:])
     pixels = [(e + a + b - (k - 1) * d - 1) // s + 1 for e, k, s, d, a, b in axes]

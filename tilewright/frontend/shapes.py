@@ -13,6 +13,7 @@ from tilewright.dialects.relax.movement import inverse
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
+from tilewright.frontend.arguments import dims_of_rank, of_length
 from tilewright.frontend.axes import (
     checked_axes,
     distinct,
@@ -50,7 +51,9 @@ def size(n: Node, x: Value) -> Value:
 
 @operator("ConstantOfShape")
 def constant_of_shape(n: Node, shape: Value) -> Value:
-    value = n.constant(n.attr("value", np.zeros(1, np.float32)).reshape(()))
+    if (given := n.attr("value", np.zeros(1, np.float32))).size != 1:
+        n.fail(f"the value must be one number, not {given.size}")
+    value = n.constant(given.reshape(()))
     return n.emit(relax.BroadcastToOp, value, shape=n.sizes(n.dims(shape), "the shape"))
 
 
@@ -62,7 +65,8 @@ def expand(n: Node, x: Value, shape: Value) -> Value:
 
 @operator("Tile")
 def tile(n: Node, x: Value, repeats: Value) -> Value:
-    pairs = list(zip(n.sizes(n.dims(repeats), "the repeats"), shape_of(x), strict=True))
+    counts = of_length(n, n.dims(repeats), len(shape_of(x)), "the repeats")
+    pairs = list(zip(n.sizes(counts, "the repeats"), shape_of(x), strict=True))
     spaced = n.reshape(x, [d for _, dim in pairs for d in (1, dim)])
     tiled = n.emit(relax.BroadcastToOp, spaced, shape=[d for pair in pairs for d in pair])
     return n.reshape(tiled, [count * dim for count, dim in pairs])
@@ -168,10 +172,8 @@ _MOST_JOINED = 128
 def concat(n: Node, first: Value, *others: Value) -> Value:
     parts = (first, *others)
     axis = n.axis(n.attr("axis"), len(shape_of(first)))
-    common = [
-        min(dims, key=lambda dim: isinstance(dim, sym.Sym))
-        for dims in zip(*map(shape_of, parts), strict=True)
-    ]
+    shapes = (dims_of_rank(n, x, len(shape_of(first)), "each input") for x in parts)
+    common = [min(dims, key=lambda dim: isinstance(dim, sym.Sym)) for dims in zip(*shapes)]
     fitted = [n.conform(x, replaced(common, axis, shape_of(x)[axis]), "an input") for x in parts]
     while len(fitted) > _MOST_JOINED:
         groups = (fitted[k : k + _MOST_JOINED] for k in range(0, len(fitted), _MOST_JOINED))
@@ -183,6 +185,8 @@ def concat(n: Node, first: Value, *others: Value) -> Value:
 def split(n: Node, x: Value, given: Value | None = None) -> list[Value]:
     axis = n.axis(n.attr("axis", 0), len(shape_of(x)))
     extent, count = shape_of(x)[axis], len(n.proto.output)
+    if not given and n.attr("num_outputs", count) != count:
+        n.fail(f"num_outputs is {n.attr('num_outputs')}, but it has {count} outputs")
     each = sym.ceildiv(extent, count) if n.opset >= 18 else extent // count
     even = [*[each] * (count - 1), extent - each * (count - 1) if n.opset >= 18 else each]
     lengths = n.sizes(n.dims(given) if given else n.attr("split", even), "the lengths")
@@ -217,6 +221,8 @@ def take_slice(
     listed = n.dims(axes) if axes else n.attr("axes", range(len(begins)))
     listed = checked_axes(n, listed, len(shape))
     moves = n.dims(steps) if steps else [1] * len(begins)
+    for values, name in ((stops, "ends"), (listed, "axes"), (moves, "steps")):
+        of_length(n, values, len(begins), f"like the starts, the {name}")
     if sym.variables(*listed):  # Slice every axis, and take the whole of those that are not listed.
         whole = ((begins, 0), (stops, HUGE), (moves, 1))
         begins, stops, moves = (spread(n, listed, own, len(shape), rest) for own, rest in whole)
@@ -248,6 +254,7 @@ def pad(
 ) -> Value:
     own, amounts = shape_of(x), n.dims(given) if given else n.attr("pads")
     listed = checked_axes(n, n.dims(axes) if axes else range(len(own)), len(own))
+    of_length(n, amounts, 2 * len(listed), "the pads")
     sides = amounts[: len(listed)], amounts[len(listed) :]
     before, after = (spread(n, listed, side, len(own), 0) for side in sides)
     shape = [a + dim + b for a, dim, b in zip(before, own, after, strict=True)]
@@ -301,7 +308,7 @@ def triangle(n: Node, x: Value, diagonal: Value | None = None) -> Value:
 
 @operator("EyeLike")
 def eye_like(n: Node, x: Value) -> Value:
-    (rows, columns), code = shape_of(x), n.attr("dtype", None)
+    (rows, columns), code = dims_of_rank(n, x, 2, "the input"), n.attr("dtype", None)
     dtype = dtype_name(code, f"the result of {n.label}") if code else dtype_of(x)
 
     def element(i: Sequence[Dim]) -> Expr:

@@ -1,20 +1,29 @@
 """Convolution and pooling."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax import Tensor, dtype_of, shape_of
+from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.movement import padded_load
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.relax.windows import Window
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
-from tilewright.frontend.arguments import check_groups, per_channel
+from tilewright.frontend.arguments import in_groups, of_length, per_channel
 from tilewright.frontend.formulas import is_extreme
 from tilewright.frontend.node import HUGE, Node, Value, in_float32, operator
 from tilewright.frontend.phases import transposed_convolution
+
+_UNROLLED_CHANNELS = 16
+
+
+def _auto_pad(n: Node) -> str:
+    if n.attr("auto_pad", None) == "":  # Some exporters write that for the default.
+        return "NOTSET"
+    return n.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 def window_of(n: Node, shape: Sequence[Dim], size: Sequence[Dim]) -> dict[str, Any]:
@@ -27,7 +36,7 @@ def window_of(n: Node, shape: Sequence[Dim], size: Sequence[Dim]) -> dict[str, A
     if min(*strides, *dilations) < 1 or not all(map(sym.nonnegative, pads)):
         n.fail("strides and dilations must be positive, and pads must not be negative")
     reach = [(k - 1) * d + 1 for k, d in zip(size, dilations, strict=True)]
-    if (mode := n.choice("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")) == "VALID":
+    if (mode := _auto_pad(n)) == "VALID":
         pads = [0] * 2 * rank
     elif mode != "NOTSET":
         axes = zip(spatial, strides, reach, strict=True)
@@ -51,8 +60,17 @@ def check_fits(n: Node, x: Value, size: Sequence[Dim], window: dict[str, Any]) -
         )
 
 
+def fitted_weight(n: Node, w: Value) -> Value:
+    """A convolution's weight, after a check that it suits the node's `group` and `kernel_shape`."""
+    if len(shape := shape_of(w)) < 3:
+        n.fail(f"the weight needs at least three axes, but has the shape {sym.dims_text(shape)}")
+    first, size = in_groups(n, shape[0], n.attr("group", 1)), n.attr("kernel_shape", [])
+    return n.conform(w, (first, shape[1], *(size or shape[2:])), "by kernel_shape, the weight")
+
+
 @operator("Conv")
 def conv(n: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
+    w = fitted_weight(n, w)
     size, groups = shape_of(w)[2:], n.attr("group", 1)
     window = window_of(n, shape_of(x), size)
     check_fits(n, x, size, window)
@@ -66,22 +84,24 @@ def _transposed_extents(
 ) -> tuple[list[Dim], list[Dim]]:
     """How much a transposed convolution crops before each axis, and the extents that it keeps."""
     spatial, rank, strides = shape_of(x)[2:], len(size), window["strides"]
-    axes = zip(spatial, size, strides, window["dilations"], n.attr("output_padding", [0] * rank))
+    extras = of_length(n, n.attr("output_padding", [0] * rank), rank, "output_padding")
+    axes = zip(spatial, size, strides, window["dilations"], extras)
     full = [(extent - 1) * s + (k - 1) * d + 1 + extra for extent, k, s, d, extra in axes]
-    mode, extents = n.attr("auto_pad", "NOTSET"), n.attr("output_shape", [])[-rank:]
+    mode, extents = _auto_pad(n), n.attr("output_shape", [])[-rank:]
     if not extents and not mode.startswith("SAME"):
         before, after = window["pads"][:rank], window["pads"][rank:]
         return before, [whole - a - b for whole, a, b in zip(full, before, after, strict=True)]
     extents = extents or [extent * s for extent, s in zip(spatial, strides, strict=True)]
+    of_length(n, extents, rank, "output_shape")
     totals = [sym.maximum(whole - kept, 0) for whole, kept in zip(full, extents, strict=True)]
     return [t // 2 if mode == "SAME_UPPER" else t - t // 2 for t in totals], extents
 
 
 @operator("ConvTranspose")
 def conv_transpose(n: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
+    w = fitted_weight(n, w)
     (channels, _, *size), groups = shape_of(w), n.attr("group", 1)
     window = window_of(n, shape_of(x), size)
-    check_groups(n, channels, groups)
     x, strides = n.conform(x, replaced(shape_of(x), 1, channels), "the input"), window["strides"]
     cropped, extents = _transposed_extents(n, x, size, window)
     extents = n.sizes(extents, "the extents of the output")
@@ -99,7 +119,7 @@ def _with_overhang(
 ) -> dict[str, Any]:
     """The window, padded for the extra position that `ceil_mode` may give it."""
     pads: list[Dim] = list(window["pads"])
-    if n.attr("ceil_mode", 0) and n.attr("auto_pad", "NOTSET") == "NOTSET":
+    if n.attr("ceil_mode", 0) and _auto_pad(n) == "NOTSET":
         for axis, (extent, k, s, d) in enumerate(
             zip(shape_of(x)[2:], size, window["strides"], window["dilations"], strict=True)
         ):
@@ -208,14 +228,21 @@ def global_lp_pool(n: Node, x: Value) -> Value:
 @in_float32
 def local_response_norm(n: Node, x: Value) -> Value:
     size: int = n.attr("size")
+    # A window that is longer than the channels has nothing more to add.
+    behind, ahead = (sym.minimum(side, shape_of(x)[1]) for side in ((size - 1) // 2, size // 2))
 
-    def squares(i: Sequence[Dim], x: Buffer) -> Expr:
-        near = [padded_load(x, replaced(i, 1, i[1] + k - (size - 1) // 2)) for k in range(size)]
-        return sum((v * v for v in near[1:]), near[0] * near[0])
+    def define(k: KernelBuilder, out: Buffer, x: Buffer) -> None:
+        def square(start: Dim, *i: Dim) -> Expr:
+            value = padded_load(x, replaced(i[:-1], 1, i[1] + i[-1] - start))
+            return value * value
 
-    scaled = n.apply(
-        "mul", n.compute(shape_of(x), dtype_of(x), squares, x), n.attr("alpha", 1e-4) / size
-    )
+        if size > _UNROLLED_CHANNELS:
+            k.block(out, partial(square, behind), over=[behind + 1 + ahead])
+        else:
+            term = partial(square, (size - 1) // 2)
+            k.block(out, lambda *i: sum((term(*i, t) for t in range(1, size)), term(*i, 0)))
+
+    scaled = n.apply("mul", n.kernel([tensor_of(x)], define, x)[0], n.attr("alpha", 1e-4) / size)
     return n.apply(
         "div", x, n.apply("pow", n.apply("add", scaled, n.attr("bias", 1.0)), n.attr("beta", 0.75))
     )
