@@ -139,3 +139,23 @@ def test_a_floored_remainder_of_0_has_the_sign_of_the_divisor():
     g("Mod", "a", "b")
     (got,) = g.compile().run(g.feed())
     assert list(map(str, got)) == ["0.0", "-0.0", "0.0", "-0.0", "-inf", "nan"]
+
+
+def test_powers_of_integers_are_exact():
+    pairs = [(3037000499, 2), (3, 39), (-7, 21), (0, 0), (2, -1), (-1, -3), (-1, 65), (2, 62)]
+    x, y = (i64(*side) for side in zip(*pairs))
+    g = Graph(x=x, y=y, open=("n",))
+    g("Pow", "x", "y")
+    g("Pow", x, y.astype(np.int8))
+    g("Pow", g("Shape", "open"), i64(2, 3))
+    want = i64(*(int(a**b) for a, b in pairs))
+    assert_close(g.compile().run(g.feed(n=5)), [want, want, i64(25, 125)])
+
+
+def test_float16_rounds_neither_an_exponent_nor_the_sum_of_a_mean():
+    x, large = np.array([100, 50], np.float16), np.array([60000, 1], np.float16)
+    g = Graph(x=x, large=large)
+    g("Pow", "x", 2.3)
+    g("Mean", "large", "large")
+    want = (x.astype(np.float64) ** 2.3).astype(np.float16)
+    assert_close(g.compile().run(g.feed()), [want, large], tolerance=0)

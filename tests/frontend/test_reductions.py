@@ -111,3 +111,15 @@ def test_layer_norm_gives_its_statistics_in_the_stash_type():
     _, mean, inverse = g.compile().run(g.feed())
     assert mean.dtype.name == inverse.dtype.name == "bfloat16"
     assert (mean.tolist(), inverse.tolist()) == ([[3], [2]], [[0.5], [0.25]])
+
+
+def test_the_mean_of_integers_whose_sum_overflows():
+    g = Graph(x=np.array([[2**31 - 1, 2**31 - 1, -5], [-(2**31), -(2**31), 0]], np.int32))
+    g("ReduceMean", "x", i64(1))
+    g.check()
+
+
+def test_batch_norm_of_a_vector():
+    g = Graph(15, x=(5,))
+    g("BatchNormalization", "x", *(np.abs(normal(1, seed=seed)) for seed in range(4)))
+    g.check()

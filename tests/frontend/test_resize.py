@@ -1,7 +1,8 @@
 import numpy as np
+from onnx.reference import ReferenceEvaluator
 
 from tests.frontend.graphs import Graph, f32, fails_and_recovers, i64, instructions
-from tests.models import normal
+from tests.models import assert_close, normal
 from tilewright.runtime import program
 
 TRANSFORMS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners"]
@@ -73,6 +74,13 @@ def test_integers_keep_their_type():
     for mode in ("nearest", "linear"):
         g("Resize", "x", None, f32(1, 1, 2, 2), mode=mode)
     g.check()
+
+
+def test_antialiased_and_cubic_integers_are_rounded():
+    g = Graph(19, x=np.random.default_rng(0).integers(0, 256, (1, 1, 7, 8), np.uint8))
+    g("Resize", "x", None, f32(1, 1, 0.6, 0.7), mode="linear", antialias=1)
+    g("Resize", "x", None, f32(1, 1, 1.7, 1.3), mode="cubic")
+    assert_close(g.compile().run(g.feed()), ReferenceEvaluator(g.model()).run(None, g.feed()))
 
 
 def test_needs_scales_or_sizes():

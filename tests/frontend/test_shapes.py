@@ -124,6 +124,23 @@ def test_range_from_data(dtype):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "bounds"),
+    [("int64", (0, 2**60 + 1, 2**59)), ("int32", (2**31 - 1, -(2**31), -(2**30)))],
+)
+def test_the_length_of_a_range_of_integers_is_exact(dtype, bounds):
+    g = Graph(**{name: scalar(x, dtype) for name, x in zip(("start", "limit", "delta"), bounds)})
+    g("Range", *g.inputs)
+    assert g.compile().run(g.feed())[0].tolist() == list(range(*bounds))
+
+
+def test_a_range_whose_step_is_an_open_dimension():
+    g = Graph(x=("n",))
+    g("Range", 2, 11, size := g("Size", "x"))
+    g("Range", size, 2, g("Neg", size))
+    g.check(*(g.feed(n=n) for n in (1, 2, 3, 4, 12)))
+
+
+@pytest.mark.parametrize(
     ("op", "operands", "message"),
     [
         ("Reshape", [i64(4, -1)], r"cannot reshape \[2, 3\] to \[4, -1\]"),

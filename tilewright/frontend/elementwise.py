@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from tilewright import dtypes
-from tilewright.dialects.relax import dtype_of, shape_of
+from tilewright.dialects import relax
+from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
+from tilewright.dialects.relax.elementwise import broadcast_index
+from tilewright.dialects.relax.tensor import same_dtype
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.frontend.arguments import result_dtype
@@ -23,6 +26,8 @@ _RENAMED = {
     "Round": "roundeven",
     **{f"Bitwise{name}": name.lower() for name in ("And", "Or", "Xor", "Not")},
 }
+# A larger exponent overflows any type, unless the base is -1, 0 or 1.
+_EXPONENT_BITS = 6
 
 
 def _direct(name: str, n: Node, first: Value, *others: Value) -> Value:
@@ -48,7 +53,9 @@ def greater(n: Node, a: Value, b: Value) -> Value:
 
 @operator("Mean")
 def mean(n: Node, first: Value, *others: Value) -> Value:
-    return n.apply("div", _variadic("add", n, first, *others), len(others) + 1)
+    dtype = same_dtype(*map(tensor_of, (first, *others)))
+    total = _variadic("add", n, *map(n.widen, (first, *others)))
+    return n.cast(n.apply("div", total, len(others) + 1), dtype)
 
 
 @operator("Identity")
@@ -87,9 +94,36 @@ def reciprocal(n: Node, x: Value) -> Value:
     return n.apply("div", 1, x)
 
 
+def _integer_power(n: Node, x: Value, y: Value) -> Value:
+    """By squaring, which is exact where float64 is not. It wraps around, as a product does."""
+    shape = n.broadcast_shape(shape_of(x), shape_of(y))
+
+    def element(i: Sequence[Dim], x: Buffer, y: Buffer) -> Expr:
+        base, exponent = (z[broadcast_index(z.shape, i)] for z in (x, y))
+        one = result = expr.const(1, base.dtype)
+        square = base
+        for bit in range(_EXPONENT_BITS):
+            result *= expr.select((exponent & 1 << bit) > 0, square, one)
+            square *= square
+        rough = expr.apply("pow", *(expr.cast(z, "float64") for z in (base, exponent)))
+        usual = (exponent >= 0) & (exponent < 1 << _EXPONENT_BITS)
+        return expr.select(usual, result, expr.cast(rough, base.dtype))
+
+    return n.compute(shape, dtype_of(x), element, n.stretch(x, shape), n.stretch(y, shape))
+
+
+def _is_exact_in(x: Value, dtype: str) -> bool:
+    value = relax.scalar_of(x)
+    return dtype_of(x) == dtype or (value is not None and expr.const(value, dtype).value == value)
+
+
 @operator("Pow")
 def power(n: Node, x: Value, y: Value) -> Value:
+    if {dtype_of(x), dtype_of(y)} <= {*dtypes.INTEGERS}:
+        return _integer_power(n, x, y)
     dtype = dtype_of(x) if dtype_of(x) in dtypes.FLOATS else "float64"
+    if not _is_exact_in(y, dtype):  # A power would magnify the rounding to 16 bits.
+        dtype = expr.compute_dtype(dtype)
     return n.cast(n.apply("pow", n.cast(x, dtype), n.cast(y, dtype)), dtype_of(x))
 
 

@@ -34,6 +34,12 @@ def _sum_of_squares(n: Node, over: _Reducer, x: Value) -> Value:
     return over("add", n.apply("mul", x, x))
 
 
+def _mean(n: Node, over: _Reducer, x: Value) -> Value:
+    """A mean fits its type where the sum may not."""
+    narrow = dtype_of(x) in dtypes.INTEGERS and dtypes.itemsize(dtype_of(x)) < 8
+    return over("mean", n.cast(x, "int64") if narrow else x)
+
+
 def _log_sum_exp(n: Node, over: _Reducer, x: Value) -> Value:
     peak = over("max", x := _real(n, x))
     peak = n.apply("where", n.apply("lt", n.apply("abs", peak), float("inf")), peak, 0)
@@ -47,7 +53,7 @@ _REDUCTIONS: dict[str, Callable[[Node, _Reducer, Value], Value]] = {
     "ReduceProd": lambda n, over, x: over("mul", x),
     "ReduceMax": lambda n, over, x: over("max", x),
     "ReduceMin": lambda n, over, x: over("min", x),
-    "ReduceMean": lambda n, over, x: over("mean", x),
+    "ReduceMean": _mean,
     "ReduceL1": lambda n, over, x: over("add", n.apply("abs", x)),
     "ReduceL2": lambda n, over, x: n.apply("sqrt", _sum_of_squares(n, over, _real(n, x))),
     "ReduceSumSquare": lambda n, over, x: _sum_of_squares(n, over, n.widen(x)),
@@ -121,6 +127,9 @@ def _moments(n: Node, x: Value, axes: list[int]) -> tuple[Value, Value]:
 def batch_norm(
     n: Node, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
 ) -> list[Value]:
+    if len(shape := shape_of(x)) == 1:  # A vector is a batch with one channel.
+        y, *running = batch_norm(n, n.reshape(x, (*shape, 1)), scale, bias, mean, variance)
+        return [n.reshape(y, shape), *running]
     dtype, running = compute_dtype(dtype_of(x)), list[Value]()
     if n.attr("training_mode", 0):
         moments = _moments(n, n.widen(x), [0, *range(2, len(shape_of(x)))])

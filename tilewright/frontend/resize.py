@@ -10,6 +10,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
@@ -211,7 +212,9 @@ def _resized(n: Node, x: Value, axes: Sequence[_Axis], transform: str, roi: Valu
             outside.append(n.reshape(flags, replaced([1] * len(shape_of(x)), a.axis, a.after)))
     for flags in outside:
         x = n.apply("where", flags, n.attr("extrapolation_value", 0.0), x)
-    return n.cast(x, dtype)
+    # A cast truncates, and so does ONNX Runtime, but only in plain linear interpolation.
+    rounds = mode == "cubic" or (mode != "nearest" and n.attr("antialias", 0))
+    return n.cast(n.apply("roundeven", x) if rounds and dtype in dtypes.INTEGERS else x, dtype)
 
 
 @operator("Upsample")

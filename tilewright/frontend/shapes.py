@@ -79,6 +79,17 @@ def _progression(n: Node, first: Dim, step: int, count: Dim, dtype: str) -> Valu
     return n.compute([count], dtype, element)
 
 
+def _steps(n: Node, start: Value, limit: Value, delta: Value) -> Value:
+    """How many steps reach the limit. It is 0 or less if they lead away from it."""
+    if dtype_of(start) in dtypes.FLOATS:
+        span, delta = (n.cast(x, "float64") for x in (n.apply("sub", limit, start), delta))
+        return n.cast(n.apply("ceil", n.apply("div", span, delta)), "int64")
+    start, limit, delta = (n.cast(x, "int64") for x in (start, limit, delta))
+    span, way = n.apply("sub", limit, start), n.apply("sign", delta)
+    steps = n.apply("add", n.apply("div", n.apply("sub", span, way), delta), 1)
+    return n.apply("where", n.apply("eq", n.apply("sign", span), way), steps, 0)
+
+
 @operator("Range")
 def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
     dtype = dtype_of(start)
@@ -93,10 +104,7 @@ def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
         case _:
             (zero,) = n.dims(n.apply("eq", delta, 0))
             n.check(1 - sym.at_least(zero, 1), "delta must not be 0")
-            steps = n.apply(
-                "div", n.cast(n.apply("sub", limit, start), "float64"), n.cast(delta, "float64")
-            )
-            count = n.size(sym.maximum(n.dims(n.cast(n.apply("ceil", steps), "int64"))[0], 0))
+            count = n.size(sym.maximum(n.dims(_steps(n, start, limit, delta))[0], 0))
             index = _progression(n, 0, 1, count, dtype_of(start))
             return n.cast(n.apply("add", start, n.apply("mul", index, delta)), dtype)
 
