@@ -65,6 +65,20 @@ def test_calls_fuse_and_have_their_own_opset():
     assert sum("sigmoid" in name and "min" in name for name in kernels(lib)) == 1
 
 
+def test_a_formula_combines_elements_with_numbers_and_dimensions():
+    @tw.register_operator("test", "Mine")
+    def mine(op, x):
+        def term(index, x):
+            column, row = index
+            value = x[row, column]
+            return (1 - 2 * value + 3 / (4 + -value * value) - value) / x.shape[0]
+
+        return op.compute([4], term, x, over=op.shape(x)[:1])
+
+    x = normal(3, 4, scale=0.5)
+    assert_close(run(tw.compile(model()), x), [(1 - 3 * x + 3 / (4 - x * x)).mean(0)])
+
+
 def test_the_cache_never_holds_a_custom_operator(private_compile_cache):
     for factor in (2.0, 3.0):
         tw.register_operator("test", "Mine")(lambda op, x, *, c=factor: op.call("Mul", x, c))
@@ -89,6 +103,10 @@ def test_the_cache_never_holds_a_custom_operator(private_compile_cache):
         (lambda op, x, ids: op.compute([-1], lambda i, x: x[i], x), "must not be negative"),
         (lambda op, x, ids: op.compute([4], lambda i, x: x[i], x), "rank 2 takes as many"),
         (lambda op, x, ids: op.compute([4], lambda i, x: i[0], x), "must compute on its inputs"),
+        (lambda op, x, ids: op.compute([4], lambda i, x: max(x[0, 0], 0), x), "has no value"),
+        (lambda op, x, ids: op.compute([4], lambda i, y: y[i] or y[0], ids), "has no value"),
+        (lambda op, x, ids: op.compute([4], lambda i, y: y[i] * (y[i] != 0), ids), "has no value"),
+        (lambda op, x, ids: op.compute([4], lambda i, y: y[i], np.ones(4)), "each the node's"),
         (lambda op, *xs: op.compute([4], lambda i, x, y: x[0, 0] * y[i], *xs), "mixes element"),
     ],
 )

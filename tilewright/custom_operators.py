@@ -1,5 +1,8 @@
 """`tw.register_operator`: a user's operator, from ONNX's own or from a formula for each element."""
 
+from __future__ import annotations
+
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -12,15 +15,52 @@ from onnx import helper
 from tilewright import cache, dtypes
 from tilewright.dialects.relax import ShapeTensorOp, Tensor, dtype_of, shape_of
 from tilewright.dialects.relax.movement import padded_load
-from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.symbolic import Dim, Sym
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder
 from tilewright.errors import Error
+from tilewright.frontend.formulas import real
+from tilewright.frontend.importer import operator_name
 from tilewright.frontend.node import OPERATORS, Node, Value
 
 __all__ = ["OperatorBuilder", "register_operator"]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _REGISTERED = set[str]()
+_NO_CHOICES = "an element has no value while compiling; choose with `call`, by Where, Max or Min"
+
+
+def _arithmetic(operation: Callable[[Any, Any], Expr]) -> Callable[[_Number, Any], _Number]:
+    def method(self: _Number, other: Any) -> _Number:
+        if isinstance(other, Sym):
+            other = real(other, self.value.dtype)
+        return _Number(operation(self.value, other.value if isinstance(other, _Number) else other))
+
+    return method
+
+
+@dataclass(frozen=True, eq=False)
+class _Number:
+    """What a formula has read or computed. Python would take a bare expression to be true."""
+
+    value: Expr
+
+    __add__ = __radd__ = _arithmetic(operator.add)
+    __mul__ = __rmul__ = _arithmetic(operator.mul)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(lambda a, b: b - a)
+    __truediv__, __rtruediv__ = _arithmetic(lambda a, b: a / b), _arithmetic(lambda a, b: b / a)
+    __lt__, __le__ = _arithmetic(operator.lt), _arithmetic(operator.le)
+    __gt__, __ge__ = _arithmetic(operator.gt), _arithmetic(operator.ge)
+
+    def __neg__(self) -> _Number:
+        return _Number(-self.value)
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError(_NO_CHOICES)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(_NO_CHOICES)
+
+    __hash__ = object.__hash__
 
 
 @dataclass(frozen=True)
@@ -33,13 +73,13 @@ class _Elements:
     def shape(self) -> tuple[Dim, ...]:
         return self.buffer.shape
 
-    def __getitem__(self, indices: Dim | Sequence[Dim]) -> Expr:
+    def __getitem__(self, indices: Dim | Sequence[Dim]) -> _Number:
         point = indices if isinstance(indices, Sequence) else [indices]
         if len(point) != len(self.shape) or not all(
             isinstance(cast(object, i), Dim) for i in point
         ):
             raise IndexError(f"a tensor of rank {len(self.shape)} takes as many integer indices")
-        return padded_load(self.buffer, point)
+        return _Number(padded_load(self.buffer, point))
 
 
 class OperatorBuilder:
@@ -97,7 +137,7 @@ class OperatorBuilder:
     def compute(
         self,
         shape: Sequence[Dim],
-        element: Callable[..., Expr],
+        element: Callable[..., Any],
         *inputs: Value,
         over: Sequence[Dim] = (),
     ) -> Value:
@@ -105,18 +145,20 @@ class OperatorBuilder:
 
         With `over`, the index goes on with one entry for each of those extents, which are summed.
         """
-        if not inputs:
-            self.fail("compute needs at least one input")
+        if not inputs or not all(isinstance(cast(object, x), Value) for x in inputs):
+            self.fail("compute needs one or more inputs, each the node's or a result")
 
         def define(k: KernelBuilder, out: Buffer, *buffers: Buffer) -> None:
             def term(*index: Dim) -> Expr:
                 try:
-                    value = cast(object, element(index, *map(_Elements, buffers)))
+                    value = element(index, *map(_Elements, buffers))
                 except AssertionError as error:  # Arithmetic asserts that its operands are alike.
-                    raise TypeError(f"the formula mixes element types: {error}") from error
-                if not isinstance(value, Expr):
+                    self.fail(f"the formula mixes element types: {error}")
+                except (IndexError, TypeError) as error:
+                    raise Error(f"{self._node.label}: in the formula, {error}") from error
+                if not isinstance(value, _Number):
                     self.fail(f"the formula must compute on its inputs, but gives {value!r}")
-                return value
+                return value.value
 
             (k.reduce if over else k.block)(out, term, over=self._node.sizes(over, "the extents"))
 
@@ -131,7 +173,7 @@ def register_operator(domain: str, op_type: str, *, opset: int = 21) -> Callable
     """
     if not all(isinstance(cast(object, x), str) for x in (domain, op_type)) or "." in op_type:
         raise Error("register_operator takes a domain and a name, as in ('com.example', 'Swish')")
-    name = op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
+    name = operator_name(onnx.NodeProto(domain=domain, op_type=op_type))
     # Since none can be replaced, whatever the cache holds is right whichever are registered.
     if name in OPERATORS and name not in _REGISTERED:
         raise Error(f"{name} is built in, and cannot be replaced; give yours a domain of its own")

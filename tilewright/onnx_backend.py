@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, cast
 
 import numpy as np
@@ -37,6 +38,15 @@ def _by_name(names: Sequence[str], inputs: Any) -> Mapping[str, Any]:
     if len(listed) != len(names):
         raise Error(f"expected the {len(names)} inputs {list(names)}, but got {len(listed)}")
     return dict(zip(names, listed, strict=True))
+
+
+def _described(name: str, value: Any) -> onnx.ValueInfoProto:
+    try:
+        x = np.asarray(value)
+        code = helper.np_dtype_to_tensor_dtype(x.dtype.newbyteorder("="))
+    except ValueError as error:
+        raise Error(f"input {name!r} is not an array of one of ONNX's types: {error}") from error
+    return helper.make_tensor_value_info(name, code, x.shape)
 
 
 class BackendRep(base.BackendRep):
@@ -92,14 +102,14 @@ class Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Array, ...]:
         """Run one node at `opset_version`, by default the newest. Its outputs are inferred."""
+        opset = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        if not (isinstance(cast(object, node), onnx.NodeProto) and isinstance(opset, Integral)):
+            raise Error("run_node takes an onnx.NodeProto, and an integer for opset_version")
         given = _by_name(list(filter(None, node.input)), inputs)
+        described = [_described(name, x) for name, x in given.items()]
         arrays = {name: np.asarray(x) for name, x in given.items()}
-        described = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in arrays.items()
-        ]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
-        versions = {node.domain: 1, "": kwargs.get("opset_version", onnx.defs.onnx_opset_version())}
+        versions = {node.domain: 1, "": int(opset)}
         model = helper.make_model(
             helper.make_graph([node], node.op_type, described, outputs),
             opset_imports=[helper.make_opsetid(*entry) for entry in versions.items()],

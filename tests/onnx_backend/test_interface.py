@@ -42,6 +42,11 @@ def test_one_node_at_a_chosen_opset():
     assert (onnx_backend.run_node(clip, [x, np.float32(-1)]).y == -1).all()
     with pytest.raises(tw.Error, match="input 'x' has the element type"):
         onnx_backend.run_node(softmax, [np.array(["text"])])
+    for odd in ([[1], [1, 2]], np.zeros(1, "M8[s]")):
+        with pytest.raises(tw.Error, match="input 'x' is not an array of one of ONNX's types"):
+            onnx_backend.run_node(softmax, [odd])
+    with pytest.raises(tw.Error, match="an integer for opset_version"):
+        onnx_backend.run_node(softmax, [x], opset_version="11")
 
 
 def test_what_is_supported():
