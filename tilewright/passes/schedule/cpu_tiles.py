@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Axis, Load, expr
 from tilewright.passes.schedule.cpu_costs import arithmetic_cost, worth_threads
-from tilewright.passes.schedule.patterns import is_dense, merge_axes, shared_axes
+from tilewright.passes.schedule.patterns import accesses_of, is_dense, merge_axes, shared_axes
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
 from tilewright.target import Target
@@ -24,6 +24,8 @@ _CHAINS = 4
 _UNROLLED_TAPS = 9
 # A lane of a gather or scatter costs about this many vector operations.
 _GATHER = 1.5
+# An axis that may be longer than this has its length guessed.
+_OPEN = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Tile:
 
 def _length(s: Schedule, axis: Axis) -> int:
     high = sym.bounds(axis.extent, s.ranges)[1]
-    return max(1, int(min(high, sym.estimate(axis.extent) if high > 1 << 16 else high)))
+    return max(1, int(min(high, sym.estimate(axis.extent) if high > _OPEN else high)))
 
 
 def _even_count(extent: int, most: int) -> int:
@@ -65,9 +67,14 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
             for x in stage.loads
         ]
         store = 1 if is_dense(stage.store.target, axis) else lanes * _GATHER
-        steps = -(-_length(s, axis) // lanes)
+        length = _length(s, axis)
+        if isinstance(axis.extent, sym.Sym) and sym.bounds(axis.extent, s.ranges)[1] > _OPEN:
+            # Its tail is unknown. If nothing lies along it, it may well be a batch of one.
+            along = any(sym.stride(x.offset, axis.name) == 1 for x in accesses_of(stage))
+            length = length + -length % lanes if along else 1
+        steps = -(-length // lanes)
         horizontal = 8 / steps if axis.reduce else 0
-        return (sum(loads) + store + arithmetic + horizontal) * steps / _length(s, axis)
+        return (sum(loads) + store + arithmetic + horizontal) * steps / length
 
     # There is no instruction to combine the lanes of 16-bit floats.
     axes = stage.spatial if stage.buffer.dtype in expr.HALVES else stage.axes
