@@ -160,7 +160,10 @@ def _next_block(
 
     def places(turn: int) -> list[Dim]:
         count = max(sym.estimate(sym.ceildiv(most * turn * packed.buffer.itemsize, CACHE_LINE)), 1)
-        return [start + n * sym.ceildiv(share * turn, count) for n in range(count)]
+        # Each place that is no constant distance from another takes a register.
+        half, line = -(-count // 2), CACHE_LINE // packed.buffer.itemsize
+        starts = start, start + sym.ceildiv(share * turn * half, count)
+        return [starts[n // half] + n % half * line for n in range(count)]
 
     return places
 
