@@ -118,13 +118,17 @@ def _block_reduction(
     return outer, inner
 
 
-def _unroll_reduction(s: Schedule, stage: Stage, loop: Loop, problem: Problem) -> Loop:
+def _unroll_reduction(s: Schedule, stage: Stage, loop: Loop, rows: Loop, problem: Problem) -> Loop:
     """Returns the innermost reduction loop that is left."""
     work = problem.batch * problem.rows * problem.columns * problem.depth
     heavy = sym.bounds(work * sym.product(s.ranges.values()), s.ranges)[1] >= _HEAVY
     whole = Span.whole(stage.axis(loop.axis).extent, s.ranges).remainders(_UNROLL) == set()
-    # LLVM reorders unrolled integer sums, until they no longer fit in the registers.
-    if heavy and whole and problem.dtype in dtypes.FLOATS:
+    # LLVM reorders unrolled steps until the sums no longer fit in the registers, if they are
+    # integers, or if the rows' addresses depend on open dimensions and use up the other registers.
+    regular = isinstance(problem.rows, int) or all(
+        isinstance(sym.stride(x.offset, rows.axis), int) for x in stage.loads
+    )
+    if heavy and whole and regular and problem.dtype in dtypes.FLOATS:
         loop, steps = s.split(loop, _UNROLL)
         s.unroll(steps)
     return loop
@@ -249,7 +253,7 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
     if rows and inner:
         fetched = packed if tiles.prefetch else None
         ahead = fetched and _next_block(stage, fetched, inner, rows[0], tiles, problem)
-        loop = _unroll_reduction(s, stage, inner[-1], problem)
+        loop = _unroll_reduction(s, stage, inner[-1], rows[0], problem)
         if fetched and ahead:
             for place in ahead(loop.step):
                 s.prefetch(loop, fetched.buffer, place)
