@@ -152,18 +152,19 @@ class Source:
         yield from ((x.values.name, self.dense(x)) for x in sparse)
 
 
-def load(model: Model | Source) -> Source:
+def load(model: Model | Source, *, portable: bool = False) -> Source:
+    """Large initializers stay in the file, unless the model must be `portable` to other readers."""
     if isinstance(model, Source):
         return model
     if isinstance(model, onnx.ModelProto):
         source, label = Source(model, None), "the model"
     elif isinstance(model, bytes | bytearray | memoryview):
-        source, label = _parsed(bytes(model), None, "the model"), "the model"
+        source, label = _parsed(bytes(model), None, "the model", portable), "the model"
     elif isinstance(model, str | os.PathLike):  # pyright: ignore[reportUnnecessaryIsInstance]
         path, label = as_path(model), repr(os.fspath(model))
         try:
             with path.open("rb") as file:
-                source = _parsed(_contents(file), path.parent, label)
+                source = _parsed(_contents(file), path.parent, label, portable)
         except OSError as error:
             raise Error(f"cannot read the model {label}: {error.strerror}") from error
     else:
@@ -187,7 +188,7 @@ def _contents(file: BinaryIO) -> Data:
         return file.read()
 
 
-def _parsed(data: Data, folder: Path | None, label: str) -> Source:
+def _parsed(data: Data, folder: Path | None, label: str, portable: bool) -> Source:
     if what := other_format(data[:HEAD_BYTES]):
         raise Error(f"{label} is {what}")
     if len(data) > _LARGEST_FILE:
@@ -196,6 +197,8 @@ def _parsed(data: Data, folder: Path | None, label: str) -> Source:
             "data, pass the .onnx file beside it"
         )
     try:
+        if portable:
+            return Source(onnx.ModelProto.FromString(bytes(data)), folder)
         return Source(parse(data), folder, _files={OWN_FILE: np.frombuffer(data, np.uint8)})
     except (DecodeError, ValueError) as error:
         raise Error(f"{label} is not an ONNX model, or is truncated") from error

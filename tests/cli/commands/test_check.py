@@ -39,6 +39,14 @@ def test_agreement(tilewright):
     assert "agrees with ONNX Runtime" in printed
 
 
+def test_large_weights_inside_the_file(tilewright, monkeypatch):
+    nodes = [node("MatMul", "x w", "a"), node("Tanh", "a", "b"), node("Neg", "b", "y")]
+    onnx.save(make_model(nodes, {"x": (2, 256)}, {"w": normal(256, 256, scale=0.1)}), "large.onnx")
+    assert "agrees with" in tilewright("check large.onnx")
+    monkeypatch.setitem(OPERATORS, "Tanh", lambda n, x: n.apply("erf", x))
+    assert "first diverges at Tanh" in tilewright("check large.onnx", status=3)
+
+
 @pytest.mark.parametrize(("broken", "position"), [("Tanh", 2), ("Sigmoid", 4)])
 def test_a_wrong_operator_is_named(tilewright, branches, monkeypatch, broken, position):
     monkeypatch.setitem(OPERATORS, broken, lambda n, x: n.apply("erf", x))

@@ -49,7 +49,7 @@ def command(
     with Report(as_json) as report:
         lib = open_model(library or model, compiling, report)
         feeds = inputs.feeds(lib.inputs, compiling.shapes, report)
-        source = load(model)
+        source = load(model, portable=True)
         tolerance = default_tolerance(source.model.graph) if tolerance is None else tolerance
         with working("running both"):
             got = {info.name: array for info, array in zip(lib.outputs, lib.run(feeds))}
