@@ -42,6 +42,7 @@ def test_agreement(tilewright):
 def test_large_weights_inside_the_file(tilewright, monkeypatch):
     nodes = [node("MatMul", "x w", "a"), node("Tanh", "a", "b"), node("Neg", "b", "y")]
     onnx.save(make_model(nodes, {"x": (2, 256)}, {"w": normal(256, 256, scale=0.1)}), "large.onnx")
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
     assert "agrees with" in tilewright("check large.onnx")
     monkeypatch.setitem(OPERATORS, "Tanh", lambda n, x: n.apply("erf", x))
     assert "first diverges at Tanh" in tilewright("check large.onnx", status=3)
