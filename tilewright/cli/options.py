@@ -35,7 +35,9 @@ Dims = Annotated[
     ),
 ]
 Seconds = Annotated[float, typer.Option("--seconds", min=0, help="How long to measure.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the report as one JSON object.")]
+Json = Annotated[
+    bool, typer.Option("--json", metavar="", help="Print the report as one JSON object.")
+]
 
 
 @dataclass

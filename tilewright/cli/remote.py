@@ -37,7 +37,9 @@ class ServerOptions:
     ] = None
     insecure: Annotated[
         bool,
-        typer.Option("--insecure", help="Allow another host without TLS.", rich_help_panel=_PANEL),
+        typer.Option(
+            "--insecure", metavar="", help="Allow another host without TLS.", rich_help_panel=_PANEL
+        ),
     ] = False
 
     @contextmanager

@@ -36,7 +36,10 @@ def command(
     server: ServerOptions,
     seconds: options.Seconds = 2.0,
     compare: Annotated[
-        bool, typer.Option("--compare", help="Also time it without the tuning log, in turns.")
+        bool,
+        typer.Option(
+            "--compare", metavar="", help="Also time it without the tuning log, in turns."
+        ),
     ] = False,
     as_json: options.Json = False,
 ) -> None:

@@ -51,7 +51,8 @@ def command(
         typer.Option(metavar="FOLDER", help="Save the IR after each pass.", rich_help_panel=_PANEL),
     ] = None,
     time_passes: Annotated[
-        bool, typer.Option("--time-passes", help="Time each pass.", rich_help_panel=_PANEL)
+        bool,
+        typer.Option("--time-passes", metavar="", help="Time each pass.", rich_help_panel=_PANEL),
     ] = False,
 ) -> None:
     """Compile a model to a library, weights included."""

@@ -34,9 +34,14 @@ def command(
     server: ServerOptions,
     seconds: options.Seconds = 2.0,
     calls: Annotated[
-        bool, typer.Option("--calls", help="A row for each call in order, not for each kernel.")
+        bool,
+        typer.Option(
+            "--calls", metavar="", help="A row for each call in order, not for each kernel."
+        ),
     ] = False,
-    roofline: Annotated[bool, typer.Option(help="Measure this machine's limits.")] = True,
+    roofline: Annotated[
+        bool, typer.Option(metavar="", help="Measure this machine's limits.")
+    ] = True,
     html: Annotated[Path | None, typer.Option(help="Also write a self-contained page.")] = None,
     trace: Annotated[Path | None, typer.Option(help="Also write a Chrome trace.")] = None,
     as_json: options.Json = False,

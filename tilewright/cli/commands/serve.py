@@ -22,7 +22,10 @@ def command(
     certificate: Annotated[Path | None, typer.Option(help="A PEM file, for TLS.")] = None,
     private_key: Annotated[Path | None, typer.Option(help="The certificate's PEM key.")] = None,
     insecure: Annotated[
-        bool, typer.Option("--insecure", help="Allow an address beyond loopback without TLS.")
+        bool,
+        typer.Option(
+            "--insecure", metavar="", help="Allow an address beyond loopback without TLS."
+        ),
     ] = False,
     timeout: Annotated[
         float, typer.Option(help="The seconds that one call may take.")
