@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 from benchmarks.engines import MORE_PEERS, ONNXRUNTIME, PEERS, TILEWRIGHT, Engine
-from benchmarks.measure import Options, alternate, compare, error
+from benchmarks.measure import Options, alternate, compare, error, side_by_side
 from benchmarks.report import Row
 from benchmarks.session import start
 from benchmarks.worker import Failure, Worker
@@ -148,12 +148,5 @@ def dynamic(model: Model, options: Options) -> Iterator[Row]:
     with start(TILEWRIGHT, model.path, options.threads) as general:
         for workload in model.workloads:
             with start(TILEWRIGHT, model.path, options.threads, workload.shapes()) as special:
-                open_, fixed = compare([general, special], workload, options)
-                yield {
-                    "workload": workload.name,
-                    "dynamic_ms": open_.ms,
-                    "specialized_ms": fixed.ms,
-                    "ratio": open_.ms / fixed.ms,
-                    "spread": max(open_.spread, fixed.spread),
-                    "error": error(general.call("outputs"), special.call("outputs")),
-                }
+                workers = {"dynamic": general, "specialized": special}
+                yield {"workload": workload.name, **side_by_side(workers, workload, options)}

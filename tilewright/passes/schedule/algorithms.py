@@ -84,8 +84,7 @@ class Replacement:
 
     def __init__(self, kernel: Kernel, block: Block, added: Sequence[Buffer]) -> None:
         self.kernel, self.block, self.added = kernel, block, added
-        taken = [x.buffer for x in stmt.walk(kernel.body) if isinstance(x, Alloc)]
-        self.k = KernelBuilder([*kernel.params, *taken, *added])
+        self.k = KernelBuilder([*kernel.params, *stmt.allocations(kernel.body), *added])
         sums = block.store.target
         self._store = Store(sums.buffer, sums.indices, sums)
         self.needless: list[Stmt] = []

@@ -12,7 +12,7 @@ from xdsl.rewriter import Rewriter
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import located_at, nodes_of
-from tilewright.dialects.tir import Alloc, Block, Buffer, Kernel, Load, Names, Store, expr, stmt
+from tilewright.dialects.tir import Block, Buffer, Kernel, Load, Names, Store, expr, stmt
 from tilewright.passes.graph.merging import MAX_INPUTS, fused_name, with_parameters
 from tilewright.passes.graph.rewriting import producer
 
@@ -60,7 +60,7 @@ def _merged(source: Kernel, joiner: Kernel, position: int) -> Kernel | None:
         return None
 
     def buffers(kernel: Kernel) -> Sequence[Buffer]:
-        return [*kernel.params, *(x.buffer for x in stmt.walk(kernel.body) if isinstance(x, Alloc))]
+        return [*kernel.params, *stmt.allocations(kernel.body)]
 
     def placed(store: Store) -> Store:
         indices = (i + n for i, n in zip(expr.dims_of(store.target), _shift(copy), strict=True))

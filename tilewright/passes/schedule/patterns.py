@@ -50,10 +50,9 @@ def _mentions(load: Load, axis: Axis) -> bool:
 
 
 def match_contraction(stage: Stage) -> Contraction | None:
-    value = stage.store.value
-    if stage.store.combiner != "add" or not (isinstance(value, Apply) and value.op == "mul"):
+    if not (factors := stage.store.factors):
         return None
-    a, b = map(_operand, value.args)
+    a, b = map(_operand, factors)
     if a is None or b is None or not stage.spatial:
         return None
     column = stage.spatial[-1]

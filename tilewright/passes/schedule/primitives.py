@@ -9,7 +9,6 @@ from typing import Literal
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import (
-    Apply,
     Axis,
     Block,
     Buffer,
@@ -140,12 +139,9 @@ class Schedule:
             return loops[0]
         axes = [stage.axis(loop.axis) for loop in loops]
         for loop in loops:
-            whole = [x for x in stage.loops if x.axis == loop.axis] == [
-                loop
-            ] and loop.kind == "serial"
-            _check(
-                whole and loop.axis not in stage.rounded, "fuse", loop, "it is already scheduled"
-            )
+            whole = [x for x in stage.loops if x.axis == loop.axis] == [loop]
+            untouched = whole and loop.kind == "serial" and loop.axis not in stage.rounded
+            _check(untouched, "fuse", loop, "it is already scheduled")
             _check(loop.reduces == loops[0].reduces, "fuse", loop, "a reduction is not spatial")
         relayout = not axes[0].reduce and self.movable(stage)
         fused = Axis(axes[0].name, sym.product(axis.extent for axis in axes), axes[0].reduce)
@@ -219,14 +215,11 @@ class Schedule:
     def tensorize(self, *loops: Loop) -> None:
         """Make a sum of products' innermost 16 × 16 × 16 loops one tensor-core instruction."""
         stage, value = loops[0].stage, loops[0].stage.store.value
-        product = stage.store.combiner == "add" and isinstance(value, Apply) and value.op == "mul"
         halves = [x.dtype for x in stage.loads] == ["float16"] * 2 and value.dtype == "float32"
-        _check(product and halves, "tensorize", stage, "it is no float32 sum of float16 products")
-        innermost = list(loops) == stage.loops[-3:] and sorted(x.reduces for x in loops) == [
-            0,
-            0,
-            1,
-        ]
+        fits = halves and stage.store.factors
+        _check(fits, "tensorize", stage, "it is no float32 sum of float16 products")
+        innermost = list(loops) == stage.loops[-3:]
+        innermost &= sorted(x.reduces for x in loops) == [False, False, True]
         _check(
             innermost, "tensorize", stage, "it needs two spatial loops and a reduction, innermost"
         )
@@ -366,16 +359,10 @@ class Schedule:
         )
         if (extent := sym.ceildiv(axis.extent, multiple) * multiple) == axis.extent:
             return
-        value, inside = stage.store.value, axis.extent - 1 - axis.var
-        factors = value.args if isinstance(value, Apply) and value.op == "mul" else ()
+        factors = stage.store.factors
         plain = all(isinstance(expr.uncast(factor), Load) for factor in factors)
-        _check(
-            stage.store.combiner == "add" and factors and plain,
-            "pad",
-            stage,
-            "it is no sum of products",
-        )
-        value = expr.guarded(value, [inside])
+        _check(factors and plain, "pad", stage, "it is no sum of products")
+        value = expr.guarded(stage.store.value, [axis.extent - 1 - axis.var])
         stage.store = replace(stage.store, value=value)
         stage.axes[stage.axes.index(axis)] = replace(axis, extent=extent)
 

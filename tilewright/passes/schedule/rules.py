@@ -27,8 +27,7 @@ def _without_empty_axes(block: Block) -> list[Block]:
 
 def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
     """Replace each run of consecutive blocks by the loops that `rule` makes of it."""
-    allocs = (x.buffer for x in stmt.walk(kernel.body) if isinstance(x, Alloc))
-    names = Names(buffer.name for buffer in (*kernel.params, *allocs))
+    names = Names(buffer.name for buffer in (*kernel.params, *stmt.allocations(kernel.body)))
     lifted: list[Stmt] = []
 
     def run(statements: Sequence[Stmt], others: Sequence[Stmt], ranges: Ranges) -> list[Stmt]:
