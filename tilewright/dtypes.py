@@ -1,6 +1,6 @@
 """Element types. They are spelled as NumPy spells them, in the compiler and in files."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,12 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
 
         return np.dtype(ml_dtypes.bfloat16)
     return np.dtype(dtype)
+
+
+@lru_cache
+def from_numpy(dtype: np.dtype[Any]) -> str:
+    """Its `name`, which NumPy would work out in Python on every use."""
+    return dtype.name
 
 
 @cache

@@ -38,7 +38,7 @@ class Tensor:
 
     @property
     def dtype(self) -> str:
-        return self._array.dtype.name
+        return dtypes.from_numpy(self._array.dtype)
 
     @property
     def device(self) -> Device:

@@ -48,7 +48,7 @@ class RemoteExecutor(RemoteFunctionSet):
 
     def _load_params(self, params: object) -> None:
         if isinstance(params, Mapping):
-            values = cast(Mapping[object, object], params)
+            values = cast("Mapping[object, object]", params)
             self._set(list(values.items()), "load_params", values)
         else:
             self._call("load_params", params)
@@ -110,6 +110,6 @@ def _is_key(key: object) -> bool:
 def _form(value: object) -> object:
     """All that an executor checks of it, if it is an array or a tensor."""
     if isinstance(value, np.ndarray | Tensor):
-        array = cast(Array | Tensor, value)
+        array = cast("Array | Tensor", value)
         return type(array), array.dtype, array.shape
     return None

@@ -28,6 +28,8 @@ HEADER = struct.Struct("<QQd")
 """The bytes that follow, how many values they are, and the seconds that a reply may take, or 0."""
 
 _JSON_SIZE = struct.Struct("<Q")
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+_DECODER = json.JSONDecoder()
 
 CHUNK = 1 << 20
 """The most that travels in one gRPC message, and so the most that a server holds for a client."""
@@ -51,10 +53,8 @@ def pack(value: object, refer: Callable[[Any], object]) -> Packed:
         tree = packer.encode(value)
     except RecursionError:
         raise Error("cannot send a value that contains itself or is nested this deeply") from None
-    types = [(array.dtype.name, array.shape) for array in packer.arrays]
-    text = json.dumps([tree, types], separators=(",", ":")).encode()
-    data = [_bytes_of(array) for array in packer.arrays if array.size]
-    return [_JSON_SIZE.pack(len(text)) + text, *data]
+    text = _ENCODER.encode([tree, packer.types]).encode()
+    return [_JSON_SIZE.pack(len(text)) + text, *packer.data]
 
 
 def message(values: Sequence[Packed], seconds: float = 0) -> list[Piece]:
@@ -76,7 +76,7 @@ def _read(fill: Callable[[memoryview], object], size: int) -> bytearray:
 
 def _unpack_value(fill: Callable[[memoryview], object], resolve: Callable[..., object]) -> Any:
     (size,) = _JSON_SIZE.unpack(_read(fill, _JSON_SIZE.size))
-    tree, types = json.loads(_read(fill, size))
+    (tree, types), _ = _DECODER.raw_decode(_read(fill, size).decode())
     arrays: list[Array] = []
     for dtype, shape in types:
         if dtype not in dtypes.ALL:  # An array of objects would be filled with wild pointers.
@@ -110,7 +110,8 @@ class Reference:
 class _Packer:
     def __init__(self, refer: Callable[[Any], object]) -> None:
         self._refer = refer
-        self.arrays: list[Array] = []
+        self.types: list[tuple[str, tuple[int, ...]]] = []
+        self.data: list[memoryview] = []
 
     def encode(self, value: object) -> object:
         match value:
@@ -119,15 +120,15 @@ class _Packer:
             case None | int() | float() | str():
                 return value
             case tuple():
-                return ["tuple", *map(self.encode, cast(Sequence[object], value))]
+                return ["tuple", *map(self.encode, cast("Sequence[object]", value))]
             case list():
-                return ["list", *map(self.encode, cast(Sequence[object], value))]
+                return ["list", *map(self.encode, cast("Sequence[object]", value))]
             case Reference():
                 return ["reference", *map(self.encode, value.items)]
             case np.ndarray():
                 return self._array("array", cast(Array, value))
             case Mapping():
-                items = cast(Mapping[object, object], value).items()
+                items = cast("Mapping[object, object]", value).items()
                 return ["dict", *(self.encode(part) for item in items for part in item)]
             case bytes() | bytearray() | memoryview():
                 return self._array("bytes", np.frombuffer(bytes(cast(bytes, value)), np.uint8))
@@ -140,13 +141,16 @@ class _Packer:
                 return self.encode(self._refer(value))
 
     def _array(self, tag: str, array: Array) -> object:
-        if array.dtype.name not in dtypes.ALL:
+        dtype = dtypes.from_numpy(array.dtype)
+        if dtype not in dtypes.ALL:
             raise Error(
                 f"cannot send an array of {array.dtype}; convert it to one of "
                 f"{', '.join(dtypes.ALL)}"
             )
-        self.arrays.append(np.asarray(array, dtypes.to_numpy(array.dtype.name), order="C"))
-        return [tag, len(self.arrays) - 1]
+        if array.size:
+            self.data.append(_bytes_of(np.asarray(array, dtypes.to_numpy(dtype), order="C")))
+        self.types.append((dtype, array.shape))
+        return [tag, len(self.types) - 1]
 
 
 def _decode(tree: Any, arrays: Sequence[Array], resolve: Callable[..., object]) -> Any:

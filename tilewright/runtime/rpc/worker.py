@@ -40,7 +40,7 @@ class _Worker:
 
     def __init__(self, server: socket.socket, service: Service) -> None:
         self._server = server
-        self._reader = server.makefile("rb")
+        self._reader = open(server.fileno(), "rb", closefd=False)  # noqa: SIM115
         self._service = service
         self._objects: dict[int, Any] = {}
         """What the client has references to."""
@@ -115,7 +115,7 @@ def _make_read_only(value: object) -> None:
     if isinstance(value, np.ndarray):
         value.flags.writeable = False
     elif isinstance(value, dict | list | tuple):
-        for item in cast(Iterable[object], value.values() if isinstance(value, dict) else value):
+        for item in cast("Iterable[object]", value.values() if isinstance(value, dict) else value):
             _make_read_only(item)
 
 
