@@ -52,7 +52,8 @@ class Machine:
         return Trial(config, tuple(ratios), time, tuple(moves))
 
     def race(self, artifacts, *_):
-        kernels = {key: self.in_model(key, config) for key, config in artifacts[1].items()}
+        old, new = ({key: self.in_model(key, x) for key, x in side.items()} for side in artifacts)
+        kernels = {key: time / old.get(key, 1) for key, time in new.items()}
         total = 1 + sum(SHARES[key] * (ratio - 1) for key, ratio in kernels.items())
         return self.whole or Race((1.0,), (total,), kernels)
 
@@ -103,6 +104,15 @@ def test_luck_in_the_search_is_not_kept(log):
 def test_a_winner_that_loses_inside_the_model_is_dropped_alone(log):
     tune(log, Machine(in_model=lambda key, _: 1.01 if key == "small" else 0.7), 100)
     assert applied(log).keys() == {"big"}
+
+
+def test_a_runner_up_that_is_faster_inside_the_model_wins(log):
+    def in_model(key, config):
+        return 0.5 if (key, config) == ("big", {"x": 3, "y": -2}) else bowl(config)
+
+    result = tune(log, Machine(in_model=in_model), 200)
+    assert applied(log) == {"big": {"x": 3, "y": -2}, "small": {"x": 4, "y": -3}}
+    assert result.kernels[0].ratio == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("whole", [Race((1.0,), (1.001,)), Race(failure="wrong"), Failure("died")])

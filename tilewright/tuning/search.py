@@ -54,8 +54,13 @@ class Search:
         return min(self._ratios.values())
 
     def finalists(self) -> list[Config]:
-        ranked = sorted(self._ratios, key=self._ratios.__getitem__)[:FINALISTS]
-        return [self._configs[key] for key in ranked if self._ratios[key] < _PROMISING]
+        return self.ranked()[:FINALISTS]
+
+    def ranked(self, within: float = math.inf) -> list[Config]:
+        """Those that beat the default and take less than `within` times the best's time."""
+        limit = min(_PROMISING, self.best * within)
+        keys = sorted(self._ratios, key=self._ratios.__getitem__)
+        return [self._configs[key] for key in keys if self._ratios[key] < limit]
 
     def propose(self) -> Proposal | None:
         """None when there is nothing to try, until another result is told."""

@@ -1,5 +1,6 @@
-"""A run of the tuner: search, confirm the winners, and compare the whole model."""
+"""A run of the tuner: search, confirm and challenge the winners, and compare the whole model."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -23,11 +24,13 @@ from tilewright.tuning_log import Config, Record, Status
 Progress: TypeAlias = Callable[[float, str], object]
 """Gets the share of the budget that is spent, and what is being done."""
 
-# The shares of the budget by which searching and confirming end.
+# The shares of the budget by which searching ends, and confirming and challenging.
 _SEARCHED, _CONFIRMED = 0.72, 0.9
 _SEARCH_ROUNDS, _CONFIRM_ROUNDS, _RACE_ROUNDS = 3, 9, 15
 # A candidate that is this much slower than the best gets no further round.
 _HOPELESS = 1.05
+# Measured on its own, a candidate can be off by this much from its time in the model.
+_CLOSE = 1.1
 # A winner is this fast in the median, and loses at most one round. Chance does that once in 50.
 _WINNING = 0.985
 _WHOLE_MODEL_TIMEOUTS = 10
@@ -58,6 +61,10 @@ class _Kernel:
     losers: list[Trial] = field(default_factory=list[Trial])
 
 
+def _winners(kernels: Sequence[_Kernel]) -> dict[str, Config]:
+    return {x.task.key: x.winner.config for x in kernels if x.winner}
+
+
 @dataclass
 class Tuner:
     subject: Subject
@@ -82,6 +89,7 @@ class Tuner:
         race = None
         if not profile.simulated:
             self._confirm(kernels)
+            self._challenge([x for x in kernels if x.winner])
             race = self._compare(kernels)
             self._write_verdicts(kernels)
         results = tuple(
@@ -176,18 +184,36 @@ class Tuner:
                     note = "another was faster" if wins else "it did not win again"
                     kernel.losers.append(replace(trial, failure=trial.failure or note))
 
+    def _challenge(self, kernels: Sequence[_Kernel]) -> None:
+        """Candidates that tie on their own can differ beside other kernels, so the model decides.
+
+        One race tries a challenger for every kernel at once.
+        """
+        queues = [
+            [config for config in x.search.ranked(_CLOSE)[FINALISTS:] if config not in x.kept]
+            for x in kernels
+        ]
+        for configs in itertools.zip_longest(*queues):
+            if self._spent() >= _CONFIRMED:
+                return
+            self._report("trying runners-up in the model")
+            challengers = {x.task.key: c for x, c in zip(kernels, configs) if c is not None}
+            holders = _winners(kernels)
+            race = self._race(self.subject.compile(holders), holders | challengers, rounds=0)
+            for kernel in kernels:
+                key, holder = kernel.task.key, kernel.winner
+                if holder and key in challengers and race.kernels.get(key, 1) < _WINNING:
+                    self._demote(kernel, "another was faster in the model")
+                    ratios = tuple(x * race.kernels[key] for x in holder.ratios)
+                    kernel.winner = Trial(challengers[key], ratios)
+
     def _compare(self, kernels: Sequence[_Kernel]) -> Race | None:
         """Drop the winners that lose inside the model, and then all unless the model gains."""
-        subject = self.subject
         for last in (False, True):
-            if not (winners := {x.task.key: x.winner.config for x in kernels if x.winner}):
+            if not (winners := _winners(kernels)):
                 return None
             self._report("comparing the whole model")
-            both = subject.baseline, subject.compile(winners)
-            race: Race | Failure = self._whole(
-                "race", both, subject.feeds, self._sample, _RACE_ROUNDS
-            )
-            race = Race(failure=race.reason) if isinstance(race, Failure) else race
+            race = self._race(self.subject.baseline, winners, _RACE_ROUNDS)
             slower = [x for x in kernels if x.winner and race.kernels.get(x.task.key, 0) > 1]
             if slower and not last:
                 for kernel in slower:
@@ -227,6 +253,11 @@ class Tuner:
             Trial(config, failure=x.reason) if isinstance(x, Failure) else x
             for (_, config), x in zip(batch, results)
         ]
+
+    def _race(self, old: Artifact, new: Mapping[str, Config], rounds: int) -> Race:
+        both = old, self.subject.compile(new)
+        race: Race | Failure = self._whole("race", both, self.subject.feeds, self._sample, rounds)
+        return Race(failure=race.reason) if isinstance(race, Failure) else race
 
     def _whole(self, method: str, *arguments: object) -> Any:
         timeout = _WHOLE_MODEL_TIMEOUTS * max(self.timeout, 60)
