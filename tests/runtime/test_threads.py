@@ -1,10 +1,12 @@
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import tilewright as tw
-from tilewright.runtime import threads
+from tests.conftest import require_tool
+from tilewright.runtime import capi, threads
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +35,22 @@ def test_a_bad_count_is_an_error(text: str, monkeypatch: pytest.MonkeyPatch) -> 
         tw.num_threads()
 
 
-V1 = {"own": "5:memory:/x\n4:cpu,cpuacct:/docker/x", "cpu/cpu.cfs_period_us": "100000"}
+@pytest.fixture(scope="module")
+def c_program(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    program = tmp_path_factory.mktemp("c") / "default_threads"
+    source = Path(__file__).parent / "capi" / "default_threads.c"
+    subprocess.check_call([require_tool("cc"), source, *capi.compiler_flags(), "-o", program])
+    return program
+
+
+def quota_v1(group: str, microseconds: int) -> dict[str, str]:
+    return {
+        f"cpu/{group}/cpu.cfs_quota_us": str(microseconds),
+        f"cpu/{group}/cpu.cfs_period_us": "100000",
+    }
+
+
+V1 = {"own": "6:cpuset:/other\n5:memory:/other\n4:cpuacct,cpu:/docker/x:y\n0::/"}
 
 
 @pytest.mark.parametrize(
@@ -44,12 +61,19 @@ V1 = {"own": "5:memory:/x\n4:cpu,cpuacct:/docker/x", "cpu/cpu.cfs_period_us": "1
         ({"own": "0::/", "cpu.max": "10000 100000"}, 1),
         ({"own": "0::/", "cpu.max": "6400000 100000"}, 16),
         ({"own": "0::/a/b", "a/cpu.max": "200000 100000", "a/b/cpu.max": "400000 100000"}, 2),
-        ({**V1, "cpu/cpu.cfs_quota_us": "500000"}, 5),
-        ({**V1, "cpu/cpu.cfs_quota_us": "-1"}, 16),
+        (V1 | quota_v1(".", 500000), 5),
+        (V1 | quota_v1(".", -1), 16),
+        (V1 | quota_v1(".", -1) | quota_v1("docker/x:y", 300000), 3),
+        (V1 | quota_v1("docker", 200000) | quota_v1("docker/x:y", -1), 2),
+        (V1 | quota_v1("other", 200000), 16),
+        ({}, 16),
     ],
 )
-def test_the_cgroup_quota_limits_it(tmp_path: Path, files: dict[str, str], expected: int) -> None:
+def test_the_cgroup_quota_limits_it_in_python_and_in_c(
+    tmp_path: Path, c_program: Path, files: dict[str, str], expected: int
+) -> None:
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert tw.num_threads() == expected
+    assert int(subprocess.check_output([c_program], cwd=tmp_path)) == expected

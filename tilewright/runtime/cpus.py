@@ -62,9 +62,11 @@ def host_cpu(architecture: str) -> tuple[str, tuple[str, ...]]:
     from llvmlite import binding  # Slow to import, and a named CPU does not need it.
 
     llvm: Any = binding
-    present = llvm.get_host_cpu_features()
+    # On AArch64, LLVM is silent about most features, so Linux has the say. On x86-64, LLVM asks the
+    # CPU itself, and so knows what an emulator such as Valgrind hides.
+    seen = llvm.get_host_cpu_features()
     return llvm.get_host_cpu_name(), tuple(
-        feature for feature in FEATURES[architecture] if present.get(feature)
+        name for name in FEATURES[architecture] if has_feature(name) and seen.get(name, True)
     )
 
 

@@ -50,9 +50,10 @@ static int from_environment(const char *name) {
 }
 
 /* The numbers at the start of a file. Those that it lacks keep their values. */
-static void read_numbers(const char *group, const char *name, long *first, long *second) {
+static void read_numbers(const char *mount, const char *group, const char *name, long *first,
+                         long *second) {
   char path[PATH_MAX];
-  snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", group, name);
+  if (snprintf(path, sizeof path, "%s%s/%s", mount, group, name) >= PATH_MAX) return;
   FILE *file = fopen(path, "re");
   if (!file) return;
   if (fscanf(file, "%ld", first) == 1 && second && fscanf(file, "%ld", second) != 1) *second = 0;
@@ -65,25 +66,39 @@ static long within_quota(long cpus, long quota, long period) {
   return quota < period ? 1 : quota / period;
 }
 
-/* Version 1 as a container shows it, and version 2 for this process's group and its ancestors. */
-static long within_cgroups(long cpus) {
-  long quota = 0, period = 0;
-  read_numbers("/cpu", "cpu.cfs_quota_us", &quota, NULL);
-  read_numbers("/cpu", "cpu.cfs_period_us", &period, NULL);
-  cpus = within_quota(cpus, quota, period);
-
-  char line[1024], group[1024] = "";
-  FILE *file = fopen("/proc/self/cgroup", "re");
-  while (file && fgets(line, sizeof line, file)) sscanf(line, "0::%1023[^\n]", group);
-  if (file) fclose(file);
+/* The quotas of a group and its ancestors. It cuts `group` down to the root. */
+static long within_ancestors(long cpus, char *group, bool version_2) {
   for (;;) {
-    quota = 0;
-    read_numbers(group, "cpu.max", &quota, &period);
+    long quota = 0, period = 0;
+    if (version_2) {
+      read_numbers("/sys/fs/cgroup", group, "cpu.max", &quota, &period);
+    } else {
+      read_numbers("/sys/fs/cgroup/cpu", group, "cpu.cfs_quota_us", &quota, NULL);
+      read_numbers("/sys/fs/cgroup/cpu", group, "cpu.cfs_period_us", &period, NULL);
+    }
     cpus = within_quota(cpus, quota, period);
     char *slash = strrchr(group, '/');
     if (!slash) return cpus;
     *slash = '\0';
   }
+}
+
+/* A line of the file is "4:cpu,cpuacct:/group" in version 1, and "0::/group" in version 2. */
+static long within_cgroups(long cpus) {
+  FILE *file = fopen("/proc/self/cgroup", "re");
+  if (!file) return cpus;
+  char line[PATH_MAX];
+  while (fgets(line, sizeof line, file)) {
+    char *rest = line;
+    strsep(&rest, ":");
+    char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
+    if (!group) continue;
+    if (!*controllers) cpus = within_ancestors(cpus, group, true);
+    for (char *name; (name = strsep(&controllers, ","));)
+      if (strcmp(name, "cpu") == 0) cpus = within_ancestors(cpus, group, false);
+  }
+  fclose(file);
+  return cpus;
 }
 
 int twi_default_threads(void) {

@@ -1,0 +1,24 @@
+/* Prints the C API's default thread count on a made-up machine with 16 CPUs. The current folder
+ * stands for /sys/fs/cgroup, and its file `own` for /proc/self/cgroup. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+
+int twi_default_threads(void);
+
+FILE *fopen(const char *path, const char *mode) {
+  const char *root = "/sys/fs/cgroup/";
+  if (strcmp(path, "/proc/self/cgroup") == 0) path = "own";
+  if (strncmp(path, root, strlen(root)) == 0) path += strlen(root);
+  return fdopen(open(path, O_RDONLY), mode);
+}
+
+int sched_getaffinity(pid_t process, size_t size, cpu_set_t *allowed) {
+  CPU_ZERO_S(size, allowed);
+  for (int cpu = 0; cpu < 16; cpu++) CPU_SET_S(cpu, size, allowed);
+  return 0;
+}
+
+int main(void) { printf("%d\n", twi_default_threads()); }
