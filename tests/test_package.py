@@ -122,7 +122,7 @@ def test_each_install_does_the_main_job(version, wheel, repository, tmp_path):
     for extra, command in MISSING_EXTRAS.items():
         assert extra in PROJECT["optional-dependencies"]
         printed = shell(f"tilewright {command}", tmp_path, status=1, **variables)
-        assert f"pip install 'tilewright[{extra}]'" in printed
+        assert f"the {extra} extra, with `pip install " in printed
 
 
 def test_pytorch_finds_the_backend_by_name(wheel, tmp_path):

@@ -55,5 +55,5 @@ def test_what_cannot_be_compiled_says_what_to_do(torch, monkeypatch):
     with pytest.raises(tw.Error, match=r"2 GB.*torch\.onnx\.export"):
         tw.compile(large)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(tw.Error, match=r"pip install 'tilewright\[torch\]'"):
+    with pytest.raises(tw.Error, match="pip install 'onnxscript>="):
         tw.compile(program)

@@ -1,16 +1,30 @@
 """Importing the packages that only some features need."""
 
 import importlib
+import shlex
 from typing import Any
 
 from tilewright.errors import Error
 
+_NVRTC = (
+    "cuda-bindings>=13.0,<14",
+    *(f"nvidia-cuda-{part}>=13.0,<14" for part in ("nvrtc", "cccl", "crt", "runtime")),
+)
+EXTRAS = {
+    "check": ("onnxruntime>=1.20",),
+    "cuda": (*_NVRTC, "pycuda>=2026.1"),
+    "nvrtc": _NVRTC,
+    "ray": ("ray>=2.40",),
+    "rpc": ("grpcio>=1.68",),
+    "torch": ("onnxscript>=0.7", "torch>=2.13"),
+}
+"""As in pyproject.toml. A source tree that is not installed has no metadata to read them from."""
+
 
 def missing_extra(extra: str, need: str, reason: object) -> Error:
-    """pip finds Tilewright installed already, wherever it came from, and adds only the extra."""
-    return Error(
-        f"{need} ({reason}); install the {extra} extra, with `pip install 'tilewright[{extra}]'`"
-    )
+    """The command names the extra's packages, since Tilewright itself is on no package index."""
+    command = shlex.join(["pip", "install", *EXTRAS[extra]])
+    return Error(f"{need} ({reason}); install the {extra} extra, with `{command}`")
 
 
 def import_extra(module: str, extra: str, need: str) -> Any:

@@ -6,7 +6,7 @@ ONNX's inliner would drop the defaults of attributes, and skip a function of ano
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx
@@ -14,6 +14,7 @@ from onnx import helper, shape_inference
 
 from tilewright import dtypes
 from tilewright.dialects.relax import tensor_of
+from tilewright.errors import Error
 from tilewright.frontend.node import OPERATORS, Node, Value
 from tilewright.frontend.ordering import name_of
 
@@ -118,20 +119,29 @@ def expand(n: Node, *inputs: Value | None) -> list[Value]:
     return call(n, body, max(x.version for x in body.opset_import if not x.domain), inputs)
 
 
-def _register(op_type: str) -> None:
-    """The importer checks a node's inputs against its operator's signature, so give it one."""
+@dataclass(frozen=True)
+class _Expanded:
+    """An operator of `EXPANDED`. The installed onnx may be too old to have its schema."""
 
-    def convert(n: Node, *inputs: Value | None) -> list[Value]:
+    op_type: str
+
+    def __call__(self, n: Node, *inputs: Value | None) -> list[Value]:
         return expand(n, *inputs)
 
-    kind, optional = inspect.Parameter.POSITIONAL_ONLY, onnx.defs.OpSchema.FormalParameterOption
-    parameters = [inspect.Parameter("n", kind)]
-    for x in onnx.defs.get_schema(op_type).inputs:
-        default = None if x.option == optional.Optional else inspect.Parameter.empty
-        parameters.append(inspect.Parameter(x.name, kind, default=default))
-    convert.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportFunctionMemberAccess]
-    OPERATORS[op_type] = convert
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """The importer checks a node's inputs against this."""
+        if not onnx.defs.has(self.op_type):
+            raise Error(
+                f"the operator {self.op_type} is newer than the installed onnx "
+                f"{onnx.__version__}; run `pip install --upgrade onnx`"
+            )
+        kind, optional = inspect.Parameter.POSITIONAL_ONLY, onnx.defs.OpSchema.FormalParameterOption
+        parameters = [inspect.Parameter("n", kind)]
+        for x in onnx.defs.get_schema(self.op_type).inputs:
+            default = None if x.option == optional.Optional else inspect.Parameter.empty
+            parameters.append(inspect.Parameter(x.name, kind, default=default))
+        return inspect.Signature(parameters)
 
 
-for _op_type in EXPANDED:
-    _register(_op_type)
+OPERATORS.update({op_type: _Expanded(op_type) for op_type in EXPANDED})

@@ -90,4 +90,4 @@ def test_without_a_reference(tilewright, monkeypatch):
     onnx.save(model, "new.onnx")
     assert "ONNX Runtime cannot run" in tilewright("check new.onnx", status=1)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert "pip install 'tilewright[check]'" in tilewright("check model.onnx", status=1)
+    assert "pip install 'onnxruntime>=" in tilewright("check model.onnx", status=1)

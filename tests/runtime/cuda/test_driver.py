@@ -76,7 +76,7 @@ def test_weights_detach_without_touching_a_gpu(monkeypatch: pytest.MonkeyPatch) 
 def test_a_missing_package_is_named_with_its_extra(elsewhere) -> None:
     printed = elsewhere("sys.modules['pycuda'] = None; run()")
     assert "needs pycuda" in printed
-    assert "pip install 'tilewright[cuda]'" in printed
+    assert "the cuda extra, with `pip install " in printed
 
 
 def test_no_device(elsewhere) -> None:
