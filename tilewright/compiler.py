@@ -1,7 +1,6 @@
 """The way from a model to an artifact: import, the target's pipeline, the backend."""
 
 import errno
-import hashlib
 import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -14,16 +13,17 @@ from xdsl.parser import Parser
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
-from tilewright.backends.program import Lowered, write_program
+from tilewright.backends.fingerprints import ModelWeights, with_fingerprints
+from tilewright.backends.program import write_program
 from tilewright.backends.work import describe_work
 from tilewright.dialects import relax, tir, vm
+from tilewright.dialects.relax.constants import recording_reads
 from tilewright.dialects.tir.convert import keeping_trees, with_bodies
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
 from tilewright.passes.custom import Pipeline, choose_passes
 from tilewright.passes.pipelines import PASSES
 from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.program import Program
 from tilewright.target import Target
 
 AfterPass: TypeAlias = Callable[[str, ModuleOp], object]
@@ -108,39 +108,6 @@ def _apply(module: ModuleOp, passes: Sequence[ModulePass], after_pass: AfterPass
         finish(step.name, _is_own(step))
 
 
-def _scalar_weights(module: ModuleOp) -> dict[str, object]:
-    constants = (op for op in module.walk() if isinstance(op, relax.ConstantOp))
-    return {
-        op.value.data.name: array.item()
-        for op in constants
-        if op.value.data.name and (array := op.array) is not None and array.size == 1
-    }
-
-
-def _tied_to(scalars: dict[str, object], program: Program) -> Program:
-    """Make the scalar weights part of every fingerprint.
-
-    They are written into the code, so the other weights of a model that has different ones, such
-    as its quantization scales, would give wrong answers with it.
-    """
-    if not scalars:
-        return program
-    text = repr(sorted(scalars.items()))
-
-    def tied(layout: str) -> str:
-        return layout and hashlib.blake2b((layout + text).encode(), digest_size=6).hexdigest()
-
-    weights = tuple(replace(info, layout=tied(info.layout)) for info in program.weights)
-    return replace(program, weights=weights)
-
-
-def _lower(module: ModuleOp, passes: Sequence[ModulePass], after_pass: AfterPass | None) -> Lowered:
-    scalars = _scalar_weights(module)
-    _apply(module, passes, after_pass)
-    lowered = write_program(module)
-    return replace(lowered, program=_tied_to(scalars, lowered.program))
-
-
 @contextmanager
 def _memory_errors() -> Generator[None]:
     try:
@@ -168,11 +135,16 @@ def compile_model(
     # Someone else's pass or callback expects to find the operations in each kernel.
     unobserved = all(map(_is_own, passes)) and after_pass is None
     with keeping_trees() if unobserved else nullcontext():
-        lowered = _lower(_imported(model, input_shapes, keep_params_as_input), passes, after_pass)
+        with recording_reads() as read:
+            module = _imported(model, input_shapes, keep_params_as_input)
+            weights = ModelWeights(module, read)
+            _apply(module, passes, after_pass)
+        lowered = write_program(module)
+        del module
     if target.gpu:
         from tilewright.backends.cuda.codegen import generate
     else:
         from tilewright.backends.llvm.codegen import generate
     artifact = replace(generate(lowered, target), work=tuple(map(describe_work, lowered.kernels)))
     LOG.debug("finished codegen")
-    return artifact
+    return with_fingerprints(artifact, lowered, weights, read)

@@ -14,6 +14,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir, vm
 from tilewright.dialects.attributes import nodes_of
 from tilewright.dialects.relax import Tensor, tensor_of
+from tilewright.dialects.relax.constants import Weight
 from tilewright.dialects.relax.structure import bound_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.dtypes import Array
@@ -57,6 +58,8 @@ class Lowered:
     kernels: tuple[tir.Kernel, ...]
     weights: tuple[Array, ...]
     """These may still be strided views of the model's own memory, until `place_weights`."""
+    handles: tuple[Weight, ...]
+    """What the IR knew each of them by."""
 
 
 def place_weights(lowered: Lowered) -> tuple[Array, ...]:
@@ -100,7 +103,7 @@ class _Writer:
     def __init__(self, module: ModuleOp) -> None:
         self.funcs = {op.sym_name.data: op for op in module.ops if isinstance(op, tir.FuncOp)}
         self.callees: dict[str, _Callee] = {}
-        self.weights: dict[object, tuple[int, p.WeightInfo, Array]] = {}
+        self.weights: dict[tuple[Weight, Tensor], tuple[int, p.WeightInfo, Array]] = {}
         self.weight_names = tir.Names()
         self.errors: dict[tuple[str, ...], int] = {}
         self.views: dict[SSAValue, p.View] = {}
@@ -296,4 +299,5 @@ def write_program(module: ModuleOp) -> Lowered:
     table = tuple(callee.entry() for callee in writer.callees.values())
     infos = tuple(info for _, info, _ in writer.weights.values())
     program = p.Program(functions, table, infos, tuple(writer.errors), writer.storages)
-    return Lowered(program, kernels, tuple(array for _, _, array in writer.weights.values()))
+    arrays = tuple(array for _, _, array in writer.weights.values())
+    return Lowered(program, kernels, arrays, tuple(handle for handle, _ in writer.weights))

@@ -6,7 +6,7 @@ from typing import cast
 from tilewright.errors import Error
 from tilewright.runtime.code import Code
 from tilewright.runtime.module import Module
-from tilewright.runtime.program import MODEL_PARAMS, Copy, Function, Output
+from tilewright.runtime.program import CODE_MARK, MODEL_PARAMS, Copy, Function, Output
 from tilewright.runtime.tensor import Tensor, tensor
 
 __all__ = ["detach_params"]
@@ -23,10 +23,15 @@ def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
             "the module has no weights to detach; compile it with keep_params_as_input=True"
         )
     # Weights are numbered by first use, so those that only the last function has are the last.
-    kept = len(program.weights) - len(last.outputs)
+    infos, arrays = program.weights, lib.artifact.weights
+    marks = [n for n, info in enumerate(infos) if info.name == CODE_MARK]
+    used = len(infos) - len(marks) - len(last.outputs)
+    kept = [*range(used), *marks] if used else []
     values = _returned(lib, last)
-    program = replace(program, functions=tuple(functions), weights=program.weights[:kept])
-    artifact = replace(lib.artifact, program=program, weights=lib.artifact.weights[:kept])
+    program = replace(program, functions=tuple(functions), weights=tuple(infos[n] for n in kept))
+    artifact = replace(
+        lib.artifact, program=program, weights=tuple(arrays[n] for n in kept if arrays)
+    )
     library = code.library if isinstance(code := lib.runner.code, Code) else None
     return Module.from_artifact(artifact, library), {"main": values}
 

@@ -74,7 +74,7 @@ class Module(FunctionSet):
         return graph_json(self.artifact.program, self._main.function)
 
     def get_params(self) -> dict[str, Tensor]:
-        """The weights as compiled, read-only. A rearranged one is named `NAME@FINGERPRINT`."""
+        """The weights as compiled, read-only. One bound to this code is `NAME@FINGERPRINT`."""
         return {key: Tensor(array) for key, array in self.runner.weights.arrays().items()}
 
     def remove_params(self) -> Module:

@@ -20,6 +20,9 @@ PACKED = "_packed"
 MODEL_PARAMS = "model_params"
 """The function that returns the weights which `main` takes as arguments, if it takes any."""
 
+CODE_MARK = "tilewright.code"
+"""An empty last weight, which carries the code's fingerprint if no other weight does."""
+
 Expr: TypeAlias = "int | str | tuple[Operator, Expr, Expr]"
 """A literal, a register's name, or an operation.
 
@@ -45,9 +48,9 @@ class WeightInfo:
     dtype: str
     shape: tuple[int, ...]
     layout: str = ""
-    """A digest of how the compiler derived it, and of the scalar weights that are in the code.
+    """Its fingerprint: a digest of the code. Weights that were made from the same one share it.
 
-    Empty for a weight that is the model's own.
+    Empty for a weight of the model's own, in whose place the code takes any values.
     """
 
 

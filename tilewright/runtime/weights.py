@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import re
+import weakref
 from collections.abc import Iterable, Sequence
 
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.memory import address, aligned_copy, as_aligned
-from tilewright.runtime.program import WeightInfo
+from tilewright.runtime.memory import address, aligned_copy
+from tilewright.runtime.program import CODE_MARK, WeightInfo
 from tilewright.runtime.tensor import host_array
 
 _SHOWN = 8
+_STORED = weakref.WeakValueDictionary[int, Array]()
+"""The arrays of all tables, by address."""
 
 
 def weight_keys(infos: Iterable[WeightInfo]) -> list[str]:
     """What users call each weight.
 
-    The fingerprint of a compiled layout is part of the name, so it survives any file or
+    The fingerprint of its code is part of the name, so it survives any file or
     dictionary that the weight passes through.
     """
     keys: dict[str, None] = {}
@@ -40,6 +43,14 @@ def _source(key: str) -> str:
     return re.sub(r"(\.[0-9a-f]{12})?(@[0-9a-f]+)?$", "", key)
 
 
+def _private(array: Array) -> Array:
+    """A copy, unless it is a table's already. Any other read-only array may change all the same."""
+    stored = _STORED.get(address(array))
+    if stored is not None and stored.__array_interface__ == array.__array_interface__:
+        return stored
+    return aligned_copy(array)
+
+
 class Weights:
     """Any of them may be missing. Arrays are replaced and never written, so tables share them."""
 
@@ -47,6 +58,7 @@ class Weights:
         self._infos = infos
         self._indices = {key: index for index, key in enumerate(weight_keys(infos))}
         self._arrays: dict[int, Array] = {}
+        self._needed = sum(info.name != CODE_MARK for info in infos)
         self.version = 0
         """It grows whenever a weight is set."""
         self.table = (ctypes.c_void_p * len(infos))()
@@ -69,8 +81,10 @@ class Weights:
         return dict(self._arrays)
 
     def require_all(self) -> None:
-        if len(self._arrays) < len(self._infos):
-            missing = [key for key, index in self._indices.items() if index not in self._arrays]
+        if len(self._arrays) == len(self._infos):
+            return
+        absent = ((key, n) for key, n in self._indices.items() if n not in self._arrays)
+        if missing := [key for key, index in absent if index < self._needed]:
             raise Error(
                 f"these weights are missing: {some_of(missing)}; make a tw.GraphModule and give "
                 "its load_params what get_params returned before the weights were removed"
@@ -88,24 +102,23 @@ class Weights:
         return array
 
     def replace(self, key: str, checked: Array) -> None:
-        # A read-only array is most likely another table's, and a copy would double the memory.
-        private = aligned_copy(checked) if checked.flags.writeable else as_aligned(checked)
-        self._store(self._indices[key], private)
+        self._store(self._indices[key], _private(checked))
 
     def refuse_other_layout(self, key: str) -> None:
-        """Raise if `key` names one of these weights, but as the model or another build has it."""
+        """Raise if `key` is another build's, or the model's name for a weight of this one."""
         source = _source(key)
-        for own, info in zip(self._indices, self._infos):
-            if _source(info.name) == source:
-                raise Error(
-                    f"weight '{key}' is not laid out for this code, which needs '{own}'; use "
-                    "get_params of the same build, or compile with keep_params_as_input=True to "
-                    "pass the model's own weights"
-                )
+        own = [x for x, info in zip(self._indices, self._infos) if _source(info.name) == source]
+        if own or re.search("@[0-9a-f]{12}$", key):
+            needs = f", which needs {some_of(own)}" if own else ""
+            raise Error(
+                f"weight '{key}' is not laid out for this code{needs}; use get_params of the same "
+                "build, or compile with keep_params_as_input=True to pass the model's own weights"
+            )
 
     def _store(self, index: int, array: Array) -> None:
         view = array.view()
         view.flags.writeable = False
         self._arrays[index] = view
         self.table[index] = address(view)
+        _STORED.setdefault(address(view), view)
         self.version += 1

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self, cast
 
@@ -25,6 +27,19 @@ from tilewright.errors import Error
 LITERAL_LIMIT = 16
 """Constants with more elements than this are printed by name alone."""
 
+_READ = ContextVar[set[str] | None]("read", default=None)
+
+
+@contextmanager
+def recording_reads() -> Generator[set[str]]:
+    """Collects the names of the constants whose values are looked at."""
+    names: set[str] = set()
+    token = _READ.set(names)
+    try:
+        yield names
+    finally:
+        _READ.reset(token)
+
 
 @dataclass(frozen=True, eq=False)
 class Weight:
@@ -36,6 +51,13 @@ class Weight:
     """The elements, or a single value for all of them."""
     derivation: str = ""
     """For a weight that the compiler computed, a digest of how."""
+    sources: frozenset[str] = frozenset()
+    """For such a weight, the names of the given ones that it was computed from."""
+
+    @property
+    def origins(self) -> frozenset[str]:
+        """The names of the given weights that it is, or was computed from."""
+        return self.sources if self.derivation else frozenset([self.name])
 
     @property
     def key(self) -> tuple[str, str]:
@@ -77,7 +99,13 @@ class Constant(PlainOp, ABC):
     traits = traits_def(Pure())
 
     @classmethod
-    def of(cls, array: Array, name: str = "", derivation: str = "") -> Self:
+    def of(
+        cls,
+        array: Array,
+        name: str = "",
+        derivation: str = "",
+        sources: frozenset[str] = frozenset(),
+    ) -> Self:
         """A large array needs a name that is unique in its module."""
         literal = None
         if array.size <= LITERAL_LIMIT:
@@ -85,11 +113,15 @@ class Constant(PlainOp, ABC):
             literal = tuple(numbers.reshape(-1).tolist())
         assert name or literal is not None
         kind = TensorType(Tensor(array.shape, array.dtype.name))
-        return cls.make(result_types=[kind], value=Weight(name, array, literal, derivation))
+        return cls.make(
+            result_types=[kind], value=Weight(name, array, literal, derivation, sources)
+        )
 
     @property
     def array(self) -> Array | None:
         weight = self.value.data
+        if (read := _READ.get()) is not None:
+            read.add(weight.name)
         if weight.array is not None or weight.literal is None:
             return weight.array
         shape, dtype = cast(tuple[tuple[int, ...], str], tensor_of(self.result))

@@ -54,6 +54,7 @@ def _constants(
     """
     origins: list[object] = []
     named: list[str] = []
+    sources = frozenset[str]()
     for operand, elements in zip(op.operands, inputs, strict=True):
         if (constant := producer(operand, relax.ConstantOp)) is None:
             origins.append(elements.tolist())  # They are symbolic integers.
@@ -63,13 +64,15 @@ def _constants(
         if weight.name:
             suffix = f".{weight.derivation}" if weight.derivation else ""
             named.append(weight.name.removesuffix(suffix))
+            sources |= weight.origins
     recipe = repr([_describe(kernel), *origins])
     constants: list[relax.ConstantOp] = []
     for index, array in enumerate(arrays):
         digest = hashlib.blake2b(f"{index}{recipe}".encode(), digest_size=6).hexdigest()
         name = f"{named[0] if named else 'constant'}.{digest}"
         anonymous = not named and array.size <= LITERAL_LIMIT
-        constants.append(relax.ConstantOp.of(array, *(() if anonymous else (name, digest))))
+        label = ("", "") if anonymous else (name, digest)
+        constants.append(relax.ConstantOp.of(array, *label, sources))
     return constants
 
 

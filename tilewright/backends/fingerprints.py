@@ -1,0 +1,98 @@
+"""Gives weights names that bind them to their code, so that the runtime can refuse all others.
+
+Code holds numbers from the model: scalars, attributes, and whatever followed from a weight's
+values. So a fingerprint is a digest of all the code. A weight keeps the model's own name only if
+any values may be put in its place.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence, Set
+from dataclasses import replace
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from tilewright import dtypes
+from tilewright.backends.program import Lowered
+from tilewright.dialects import relax, tir
+from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.files import plain
+from tilewright.runtime.program import CODE_MARK, WeightInfo
+
+
+class ModelWeights:
+    """The constants of a model as it was imported."""
+
+    def __init__(self, module: ModuleOp, read: Set[str]) -> None:
+        """`read` has the names of those whose values the importer looked at."""
+        uses = Counter[str]()
+        self.large: set[str] = set()
+        """Those of several elements. A scalar that many layers share does not tie them."""
+        self._may_shape_code = set(read)
+        for op in module.walk():
+            if isinstance(op, relax.ConstantOp):
+                name, tensor = op.value.data.name, relax.tensor_of(op.result)
+                uses[name] += op.result.uses.get_length()
+                if name and tensor.size != 1:
+                    self.large.add(name)
+                # Passes choose instructions by integers' ranges. They also drop a use for its
+                # values, as in adding zeros, which leaves a weight only if it has another use.
+                if uses[name] > 1 or tensor.dtype not in dtypes.FLOATS:
+                    self._may_shape_code.add(name)
+        self._names = uses.keys()
+
+    def is_replaceable(self, name: str, read: Set[str]) -> bool:
+        """Whether the code is right for any values of it, given all that the compiler `read`."""
+        return name in self._names and not (name in read and name in self._may_shape_code)
+
+
+def _groups(sources: Sequence[Set[str]]) -> list[int]:
+    """A number for each weight. Those that share a source, even through others, get the same."""
+    parents = list(range(len(sources)))
+    first_users: dict[str, int] = {}
+
+    def root(index: int) -> int:
+        while parents[index] != index:
+            index = parents[index]
+        return index
+
+    for index, names in enumerate(sources):
+        for name in names:
+            low, high = sorted((root(index), root(first_users.setdefault(name, index))))
+            parents[high] = low
+    return list(map(root, range(len(sources))))
+
+
+def _holds_numbers(kernel: tir.Kernel) -> bool:
+    """Whether it may hold an attribute, such as a norm's epsilon. Every sum starts from a 0."""
+    values = (x for step in tir.stmt.walk(kernel.body) for x in tir.stmt.values(step))
+    numbers = (x for x in tir.expr.walk(*values) if isinstance(x, tir.Const))
+    return any(x.dtype in dtypes.FLOATS and x.value != 0 for x in numbers)
+
+
+def with_fingerprints(
+    artifact: Artifact, lowered: Lowered, model: ModelWeights, read: Set[str]
+) -> Artifact:
+    """`read` has the names of the constants whose values the importer or a pass looked at."""
+    program = artifact.program
+    code = hashlib.sha256(artifact.source.encode() + plain.dumps(program)).hexdigest()
+
+    def fingerprint(group: int) -> str:
+        return hashlib.blake2b(f"{code}{group}".encode(), digest_size=6).hexdigest()
+
+    groups = _groups([handle.origins & model.large for handle in lowered.handles])
+    sizes = Counter(groups)
+    infos = [
+        info
+        if sizes[group] == 1 and model.is_replaceable(handle.name, read)
+        else replace(info, layout=fingerprint(group))
+        for info, handle, group in zip(program.weights, lowered.handles, groups, strict=True)
+    ]
+    arrays = artifact.weights
+    unbound = infos and not any(info.layout for info in infos)
+    absorbed = read - {handle.name for handle in lowered.handles if handle.name}
+    if unbound and (absorbed or any(map(_holds_numbers, lowered.kernels))):
+        infos.append(WeightInfo(CODE_MARK, "uint8", (0,), fingerprint(len(infos))))
+        arrays += (np.zeros(0, np.uint8),)
+    return replace(artifact, program=replace(program, weights=tuple(infos)), weights=arrays)
