@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import onnx
 import pytest
@@ -47,6 +49,15 @@ def test_follows_external_data(tmp_path, file):
     (tmp_path / file).write_bytes(np.ones(9, np.float32).tobytes())
     assert not before.still_holds()
     assert ModelDigest(path).value != before.value
+
+
+def test_a_write_that_restores_the_date_is_noticed(tmp_path):
+    onnx.save(nested(), path := tmp_path / "model.onnx")
+    digest, status = ModelDigest(path), path.stat()
+    while path.stat().st_ctime_ns == status.st_ctime_ns:  # The file system's clock is coarse.
+        path.write_bytes(path.read_bytes())
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert not digest.still_holds()
 
 
 @pytest.mark.parametrize("data", [b"", b"\x0f", b"\x3a\xff"])

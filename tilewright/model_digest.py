@@ -110,4 +110,5 @@ class ModelDigest:
 
 def _stamp(path: Path) -> tuple[int, ...]:
     status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    # The last of these moves even if a writer restores the date, as `cp -p` does.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
