@@ -70,6 +70,66 @@ def test_weights_that_are_not_frozen_are_read_in_each_call(torch, compiles):
     assert len(compiles) == 1
 
 
+def step_of_a_fused_optimizer(torch, net, x):
+    with torch.enable_grad():
+        net(x).square().sum().backward()
+    torch.optim.AdamW(net.parameters(), lr=0.1, fused=True).step()
+
+
+def new_statistics(torch, net, x):
+    net.train()(x + 3)
+    net.eval()
+
+
+def write_through_data(torch, net, x):
+    net[0].weight.data += 0.25
+
+
+def swap_of_rows_through_numpy(torch, net, x):
+    rows = net[-1].weight.detach().numpy()
+    rows[[100, 101]] = rows[[101, 100]]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [step_of_a_fused_optimizer, new_statistics, write_through_data, swap_of_rows_through_numpy],
+)
+def test_a_change_that_pytorch_does_not_record_is_seen(torch, compiles, change):
+    net, x = network(torch).append(torch.nn.Linear(36, 512)), torch.tensor(normal(2, 3, 5, 5))
+    net[0].to(memory_format=torch.channels_last)
+    for _ in range(2):
+        compare(torch, net, x)
+    assert [len(lib.inputs) for lib in compiles] == [1]
+    change(torch, net, x)
+    compare(torch, net, x)
+
+
+def test_weights_that_dynamo_puts_in_the_graph_are_watched_too(torch):
+    net, x = torch.nn.Linear(4, 3), torch.tensor(normal(2, 4))
+    with torch._dynamo.config.patch(install_free_tensors=True):
+        for _ in range(2):
+            net.weight.data += 1
+            compare(torch, net, x)
+
+
+def test_weights_outside_host_memory_are_inputs(torch, compiles, monkeypatch):
+    monkeypatch.setattr(torch.nn.Parameter, "is_cpu", False, raising=False)  # As on a GPU.
+    net, x = torch.nn.Linear(4, 3), torch.tensor(normal(2, 4))
+    for _ in range(2):
+        net.weight.data += 1
+        compare(torch, net, x)
+    assert [len(lib.inputs) for lib in compiles] == [3]
+
+
+def test_frozen_weights_are_not_read_again(torch, compiles, monkeypatch):
+    monkeypatch.setattr("tilewright.torch_backend.memory_digest", lambda *_: pytest.fail("read"))
+    net, x = torch.nn.Linear(4, 3), torch.tensor(normal(2, 4))
+    for _ in range(2):
+        net.load_state_dict(torch.nn.Linear(4, 3).state_dict())
+        compare(torch, net, x, options={"freeze": True})
+    assert [len(lib.inputs) for lib in compiles] == [1, 1]
+
+
 def test_open_sizes_numbers_and_a_break_in_the_graph(torch, compiles):
     def function(x, y, shift, scale):
         rows = x.shape[0] * 2

@@ -2,7 +2,8 @@
 
 Dynamo hands over a graph whose arguments are the inputs, the weights and the open sizes, and calls
 it with those of any module of the same class. Folding and packing need the weights' values, so the
-graph is compiled when it is called, once for each set of weights.
+graph is compiled when it is called, once for each set of weights. Every call checks that they
+still have those values.
 """
 
 import importlib
@@ -15,6 +16,7 @@ from typing import Any
 
 from tilewright import driver
 from tilewright.errors import Error
+from tilewright.memory_digest import memory_digest
 from tilewright.runtime.arguments import flag
 from tilewright.runtime.module import Module
 from tilewright.torch_export import exporting
@@ -39,8 +41,23 @@ def backend(
     return _Graph(graph, dict(options or {}))
 
 
-def _stamp(weight: Any) -> tuple[int, int]:
+def _recorded_writes(weight: Any) -> object:
+    """PyTorch counts none through `.data` or NumPy, by fused optimizers, or to running means."""
     return weight.data_ptr(), weight._version
+
+
+def _contents(weight: Any) -> object:
+    if not _is_in_host_memory(weight):
+        weight = torch.empty(weight.shape, dtype=weight.dtype, device="cpu").copy_(weight)
+    shape, strides, size = weight.shape, weight.stride(), weight.nbytes
+    if size and not weight.is_contiguous():
+        size = (1 + sum((n - 1) * step for n, step in zip(shape, strides))) * weight.itemsize
+    return shape, strides, weight.dtype, memory_digest(weight.data_ptr(), size)
+
+
+def _is_in_host_memory(weight: Any) -> bool:
+    """A subclass may keep its elements anywhere."""
+    return weight.is_cpu and type(weight) in (torch.Tensor, torch.nn.Parameter)
 
 
 @dataclass(frozen=True)
@@ -49,7 +66,9 @@ class _Variant:
 
     lib: Module
     inputs: list[int]
-    weights: dict[int, tuple[Callable[[], Any], tuple[int, int]]]
+    stamp: Callable[[Any], object]
+    """Gives another value once a weight has changed."""
+    weights: dict[int, tuple[Callable[[], Any], object]]
     """A weak reference to each, and its stamp when it was read."""
     numbers: dict[int, Any]
     sizes: list[tuple[int, int, int]]
@@ -63,7 +82,7 @@ class _Variant:
         )
 
     def changed(self, args: Sequence[Any]) -> list[int]:
-        return [at for at, (_, stamp) in self.weights.items() if _stamp(args[at]) != stamp]
+        return [at for at, (_, stamp) in self.weights.items() if self.stamp(args[at]) != stamp]
 
     @property
     def alive(self) -> bool:
@@ -73,6 +92,8 @@ class _Variant:
 class _Graph:
     def __init__(self, graph: Any, options: dict[str, Any]) -> None:
         self._graph, self._options = graph, options
+        self._held = (*graph.parameters(), *graph.buffers())
+        """Weights that Dynamo put in the graph itself. They can only be compiled in."""
         self._variants: list[_Variant] = []
         self._changes, self._lock = Counter[int](), threading.Lock()
         nodes = graph.graph.find_nodes(op="placeholder")
@@ -111,8 +132,9 @@ class _Graph:
         return [x if is_tensor else x.item() for x, is_tensor in zip(tensors, self._is_tensor)]
 
     def _variant(self, args: Sequence[Any]) -> _Variant:
-        found = next((x for x in self._variants if x.is_for(args)), None)
-        changed = found.changed(args) if found else []
+        known = (*args, *self._held)
+        found = next((x for x in self._variants if x.is_for(known)), None)
+        changed = found.changed(known) if found else []
         if found and not changed:
             return found
         self._changes.update(changed)
@@ -130,9 +152,21 @@ class _Graph:
                 "torch.inference_mode()"
             )
         tensors = [at for at, x in enumerate(args) if isinstance(x, torch.Tensor)]
-        frozen = self._weights if flag(options.pop("freeze", True), "freeze") else []
-        # A tensor that was made in inference mode does not count the writes to it.
-        frozen = [x for x in frozen if self._changes[x] < _RESTLESS and not args[x].is_inference()]
+        freeze = options.pop("freeze", None)
+        frozen = [at for at in self._weights if self._changes[at] < _RESTLESS]
+        stamp = _contents
+        if freeze is None:
+            # To check a weight on a GPU, every call would have to wait for the GPU.
+            frozen = [at for at in frozen if _is_in_host_memory(args[at])]
+        elif flag(freeze, "freeze"):
+            # A tensor that was made in inference mode has no count of writes.
+            frozen = [at for at in frozen if not args[at].is_inference()]
+            stamp = _contents if any(x.is_inference() for x in self._held) else _recorded_writes
+        else:
+            frozen = []
+        watched = {at: args[at] for at in frozen} | dict(enumerate(self._held, len(args)))
+        # Before the export, so that a write during the compile is found by the next call.
+        weights = {at: (weakref.ref(x), stamp(x)) for at, x in watched.items()}
         inputs = [at for at in tensors if at not in frozen]
         options.setdefault("target", "cuda" if any(args[at].is_cuda for at in tensors) else "llvm")
         lib = driver.compile(self._export(args, inputs, frozen), **options)
@@ -141,7 +175,8 @@ class _Graph:
         return _Variant(
             lib,
             inputs,
-            {at: (weakref.ref(args[at]), _stamp(args[at])) for at in frozen},
+            stamp,
+            weights,
             {at: x for at, x in enumerate(args) if at not in tensors and at not in self._sizes},
             [(at, axis, size) for at, axis, size in sizes if isinstance(size, int)],
         )
