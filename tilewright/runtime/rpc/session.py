@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, NoReturn, Self
 from tilewright.errors import Error
 from tilewright.runtime import device as devices
 from tilewright.runtime.device import Device, RemoteDevice
+from tilewright.runtime.files.atomic import scratch_folder
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.functions import Function
 from tilewright.runtime.module import Module
@@ -103,8 +104,8 @@ class Session(ABC):
         """
         if not isinstance(module, Module):
             return self._request("load_module", as_path(module))
-        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-            path = Path(folder, f"{Path(folder).name}.tar")
+        with scratch_folder(Path(tempfile.gettempdir())) as folder:
+            path = folder / f"{folder.name}.tar"
             module.export_library(path)
             self.upload(path)
         try:
