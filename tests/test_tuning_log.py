@@ -1,4 +1,5 @@
 import json
+import resource
 from dataclasses import replace
 
 import pytest
@@ -107,3 +108,13 @@ def test_a_missing_log_names_the_variable_that_asked_for_it(monkeypatch, tmp_pat
     with pytest.raises(tw.Error, match=r"absent.*TILEWRIGHT_TUNING_LOG"):
         tuning_log.to_apply(None, TARGET)
     assert tuning_log.to_apply("", TARGET) == {}
+
+
+def test_a_disk_that_takes_only_a_part_is_an_error(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(tw.Error, match="cannot write the tuning log"):
+            tuning_log.append(tmp_path / "log.jsonl", RECORDS)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -131,7 +131,9 @@ def append(path: Path, records: Iterable[Record]) -> None:
         with path.open("a+b", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
             torn = bool(text) and size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * torn + text.encode())
+            data = b"\n" * torn + text.encode()
+            while data:  # A full disk takes a part, and reports the error only at the next write.
+                data = data[file.write(data) :]
     except OSError as error:
         raise Error(
             f"cannot write the tuning log {path}: {error.strerror}; name another file"

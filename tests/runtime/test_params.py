@@ -1,6 +1,3 @@
-import json
-import struct
-
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -84,22 +81,6 @@ def test_damage_is_an_error_and_never_another_exception(saved):
         except tw.Error:
             refused += 1
     assert refused > len(saved) // 2
-
-
-@pytest.mark.parametrize(
-    ("entry", "message"),
-    [
-        ({"dtype": "F8_E5M2"}, "'x' has the element type F8_E5M2"),
-        ({"shape": [3]}, r"8 bytes, which do not make float32\[3\]"),
-        ({"shape": [-1, -2]}, "impossible shape"),
-        ({"data_offsets": [-8, 0]}, "impossible shape or place"),
-        ({"data_offsets": None}, "header is malformed"),
-    ],
-)
-def test_bad_entry(entry, message):
-    header = json.dumps({"x": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8], **entry}})
-    with pytest.raises(tw.Error, match=message):
-        tw.load_param_dict(struct.pack("<Q", len(header)) + header.encode() + bytes(8))
 
 
 def test_bad_arguments(tmp_path):

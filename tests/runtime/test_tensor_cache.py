@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,14 +107,18 @@ def test_loads_sharded_safetensors(tmp_path, index):
     assert_cached({"a": A, "b": B, "c": C})
 
 
-def test_maps_files_and_never_writes_to_them(tmp_path):
+def test_a_tensor_and_its_file_never_change_each_other(tmp_path):
     write_shards(tmp_path)
     file = tmp_path / "m-1.safetensors"
     before = file.read_bytes()
     cache.load(file)
-    assert str(file) in Path("/proc/self/maps").read_text()
     cache.get("b").copyfrom(-B)
     assert file.read_bytes() == before
+    cache.load(file)
+    file.write_bytes(tw.save_param_dict({"a": -A, "b": -B}))
+    assert_cached({"a": A, "b": B})
+    file.write_bytes(b"")
+    assert_cached({"a": A, "b": B})
 
 
 @pytest.mark.parametrize(

@@ -68,5 +68,7 @@ def main() -> None:
         ValueError,
     ) as error:
         sys.exit("\n".join([f"error: {error}", *getattr(error, "__notes__", ())]))
+    except RecursionError:
+        sys.exit("error: invalid IR: it is nested too deeply")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -35,7 +35,7 @@ def load(
 ) -> None:
     """Add a folder's tensors, replacing those of the same names: all of them, or on error none.
 
-    They are mapped where they can be, so the files must not be overwritten in place afterwards.
+    They are read into memory, so the files may be changed or removed afterwards.
     The device may be given as DLPack's two numbers, as TVM's callers do.
     """
     if isinstance(device, int):
@@ -44,7 +44,7 @@ def load(
     device = usable(device)
     loaded = {
         name: Tensor(array) if device == CPU and array.flags.aligned else tensor(array, device)
-        for name, array in read_checkpoint(as_path(path)).items()
+        for name, array in read_checkpoint(as_path(path))
     }
     with _lock:
         _tensors.update(loaded)

@@ -108,6 +108,14 @@ def test_foreign_member(lib, tmp_path, name, kind, message):
     assert set(tmp_path.rglob("*")) == {path.parent, path}
 
 
+def test_a_deeply_nested_manifest(tmp_path):
+    member, text = tarfile.TarInfo("manifest.json"), b"[" * 200_000
+    member.size = len(text)
+    with tarfile.open(path := tmp_path / "m.tar", "w") as tar:
+        tar.addfile(member, io.BytesIO(text))
+    assert_refused(path, path.read_bytes(), r"manifest\.json is malformed")
+
+
 def test_an_archive_may_be_repacked(lib, tmp_path):
     lib.export_library(tmp_path / "m.tar")
     (tmp_path / "parts").mkdir()

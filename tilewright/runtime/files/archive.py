@@ -210,7 +210,7 @@ class Reader:
     def _json(self, name: str) -> dict[str, object]:
         try:
             return {**json.loads(self._file.read(self._seek(name)))}
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise Damaged(f"its {name} is malformed") from None
 
     def _checked(self, name: str) -> bytes:

@@ -9,23 +9,28 @@ from typing import Any
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.runtime.files.contents import Contents
 from tilewright.runtime.files.weights import map_file, read_safetensors, read_tvm_shard
 
 # In order of preference. The second is what older releases of TVM called the first.
 _INDEXES = ("tensor-cache.json", "ndarray-cache.json", "*.safetensors.index.json")
 
 
-def read_checkpoint(path: Path) -> dict[str, Array]:
-    """`path` is a folder, the JSON index in one, or one safetensors file."""
-    arrays: dict[str, Array] = {}
+def read_checkpoint(path: Path) -> Iterator[tuple[str, Array]]:
+    """`path` is a folder, the JSON index in one, or one safetensors file.
+
+    It reads one shard at a time, so a checkpoint for a GPU need not fit in the host's memory.
+    """
+    names: set[str] = set()
     for shard in _shards(path):
-        if repeated := arrays.keys() & shard.keys():
+        if repeated := names & shard.keys():
             raise Error(
                 f"cannot load {path}: two of its files hold {min(repeated)!r}; "
                 "pass the path of the file that you want"
             )
-        arrays.update(shard)
-    return arrays
+        names.update(shard)
+        yield from shard.items()
+        shard.clear()
 
 
 def _shards(path: Path) -> Iterator[dict[str, Array]]:
@@ -63,10 +68,10 @@ def _indexed(path: Path) -> Iterator[dict[str, Array]]:
         ) from None
 
 
-def _parse_index(data: memoryview) -> Any:
+def _parse_index(data: Contents) -> Any:
     try:
-        return json.loads(bytes(data))
-    except ValueError as error:
+        return json.loads(bytes(data[:]))
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"it is not JSON ({error})") from None
 
 
@@ -89,7 +94,7 @@ def _beside(index: Path, name: str) -> Path:
     return index.parent / name
 
 
-def _read(path: Path, parse: Callable[[memoryview], Any]) -> Any:
+def _read(path: Path, parse: Callable[[Contents], Any]) -> Any:
     try:
         return parse(map_file(path))
     except OSError as error:

@@ -10,6 +10,7 @@ from io import BufferedReader
 from typing import BinaryIO
 
 from tilewright.errors import Error
+from tilewright.runtime.files.contents import memory_file
 from tilewright.runtime.files.problems import VERSION, Damaged, check_version
 
 ELF_MAGIC = b"\x7fELF"
@@ -20,7 +21,6 @@ _PLACE = struct.Struct("<QQ")
 _PROOF = struct.Struct("<II8s")
 _MARK = b"TILEWRGT"
 _CHUNK = 1 << 20
-_MFD_CLOEXEC = 1
 
 
 def seal(file: BinaryIO, archive_offset: int, archive_size: int) -> None:
@@ -70,7 +70,7 @@ class SealedLibrary:
         It is loaded from a copy in memory. So the bytes that were checked are the ones that run,
         whatever happens to the file, and `dlopen` cannot mistake it for an earlier export.
         """
-        copy = _memory_file()
+        copy = memory_file()
         # A debugger opens libraries by name, so it must not be /proc/self.
         name = f"{os.path.realpath('/proc/self')}/fd/{copy}"
         try:
@@ -86,14 +86,6 @@ class SealedLibrary:
         # At exit, daemon threads may still be running this code.
         weakref.finalize(library, _unload, library._handle, copy).atexit = False
         return library
-
-
-def _memory_file() -> int:
-    """A Python that was built against an old glibc, as conda's is, has no `os.memfd_create`."""
-    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"tilewright", _MFD_CLOEXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return descriptor
 
 
 def _unload(handle: int, copy: int) -> None:

@@ -1,12 +1,12 @@
 """Readers for files of named tensors: safetensors, and apache-tvm's two formats.
 
-Arrays are views of the bytes that they were read from, where those need no decoding. A malformed
+Arrays are views of the slices that they were read from, where those need no decoding. A malformed
 file raises `ValueError`, for the caller to name the file.
 """
 
-import json
 import math
-import mmap
+import os
+import stat
 import struct
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 
 from tilewright import dtypes
 from tilewright.dtypes import Array
+from tilewright.runtime.files.contents import Contents, FileContents, memory_file
 
 _SAFETENSORS_TYPES = {
     "BOOL": "bool",
@@ -29,16 +30,14 @@ TVM_PARAMS_MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7)
 _TVM_TENSOR_MAGIC = 0xDD5E40F096B4A13F
 
 
-def map_file(path: Path) -> memoryview:
-    """Copy-on-write, so that writing to a tensor never changes the file."""
+def map_file(path: Path) -> Contents:
     with path.open("rb") as file:
-        try:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-        except (OSError, ValueError):  # It is empty, or its file system cannot map.
-            return memoryview(bytearray(file.read()))
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            return FileContents(file.fileno())
+        return memoryview(bytearray(file.read()))  # A pipe can be read only once, in order.
 
 
-def _array(name: str, data: memoryview, start: Any, size: Any, dtype: Any, shape: Any) -> Array:
+def _array(name: str, data: Contents, start: Any, size: Any, dtype: Any, shape: Any) -> Array:
     if dtype not in dtypes.ALL:
         raise ValueError(
             f"{name!r} has the element type {dtype}; convert it to one of {', '.join(dtypes.ALL)}"
@@ -52,41 +51,58 @@ def _array(name: str, data: memoryview, start: Any, size: Any, dtype: Any, shape
     return np.frombuffer(data[start : start + size], dtypes.to_numpy(dtype)).reshape(shape)
 
 
-def read_safetensors(data: memoryview) -> dict[str, Array]:
-    """The safetensors package would copy every tensor, and cannot give NumPy a bfloat16."""
-    body = 8 + int.from_bytes(data[:8], "little")
+def read_safetensors(data: Contents) -> dict[str, Array]:
+    start = 8 + int.from_bytes(data[:8], "little")
     if bytes(data[8:9]) != b"{":
         raise ValueError("it is not in the safetensors format")
-    if body > len(data):
+    if start > len(data):
         raise ValueError("it is truncated: its header runs past its end")
     arrays: dict[str, Array] = {}
-    try:
-        header = json.loads(bytes(data[8:body]))
-        header.pop("__metadata__", None)
-        for name, entry in header.items():
-            start, end = entry["data_offsets"]
-            dtype = _SAFETENSORS_TYPES.get(entry["dtype"], entry["dtype"])
-            arrays[name] = _array(name, data[body:], start, end - start, dtype, entry["shape"])
-    except (KeyError, TypeError, UnicodeError, json.JSONDecodeError) as error:
-        raise ValueError(f"its header is malformed ({error})") from None
+    for name, code, shape in _safetensors_entries(data[:start], len(data)):
+        dtype = _SAFETENSORS_TYPES.get(code, code)
+        size = math.prod(shape) * dtypes.itemsize(dtype) if dtype in dtypes.ALL else 0
+        arrays[name] = _array(name, data, start, size, dtype, shape)
+        start += size
     return arrays
 
 
+def _safetensors_entries(header: memoryview, size: int) -> list[tuple[str, str, list[int]]]:
+    """Each tensor's name, type and shape, in the order in which they fill the rest of the file.
+
+    The library parses only files, and would copy each tensor twice. So it gets a file in memory
+    that has the header, and a hole in place of the tensors.
+    """
+    import safetensors  # A process that loads no parameters does without it.
+
+    with open(memory_file(), "wb") as file:
+        file.write(header)
+        file.truncate(size)
+        try:
+            parsed: Any = safetensors.safe_open(f"/proc/self/fd/{file.fileno()}", "numpy")
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"it is truncated, or its header is malformed ({error})") from None
+    entries = ((name, parsed.get_slice(name)) for name in parsed.offset_keys())
+    return [(name, entry.get_dtype(), entry.get_shape()) for name, entry in entries]
+
+
 class _Cursor:
-    def __init__(self, data: memoryview) -> None:
+    def __init__(self, data: Contents) -> None:
         self.data = data
         self.at = 0
 
     def read(self, layout: str) -> tuple[Any, ...]:
         try:
-            values = struct.unpack_from(f"<{layout}", self.data, self.at)
+            end = self.at + struct.calcsize(f"<{layout}")
+            if end > len(self.data):
+                raise struct.error
+            values = struct.unpack(f"<{layout}", self.data[self.at : end])
         except struct.error:
             raise ValueError("it is truncated or damaged") from None
-        self.at += struct.calcsize(f"<{layout}")
+        self.at = end
         return values
 
 
-def read_tvm_params(data: memoryview) -> dict[str, Array]:
+def read_tvm_params(data: Contents) -> dict[str, Array]:
     """What `tvm.runtime.save_param_dict` writes: the names, and then the tensors."""
     cursor = _Cursor(data)
     (count,) = cursor.read("16xQ")
@@ -108,7 +124,7 @@ def read_tvm_params(data: memoryview) -> dict[str, Array]:
     return arrays
 
 
-def read_tvm_shard(shard: Any, data: memoryview) -> dict[str, Array]:
+def read_tvm_shard(shard: Any, data: Contents) -> dict[str, Array]:
     """One file of `tvmjs.dump_tensor_cache`, which `shard`, from its JSON index, describes."""
     if shard["format"] != "raw-shard":
         raise ValueError(f"it has the unknown format {shard['format']!r}")
