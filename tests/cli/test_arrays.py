@@ -85,6 +85,12 @@ def test_float32_stands_in_for_bfloat16() -> None:
         np.testing.assert_array_equal(written["x"], np.float32([1.5, -2]), strict=True)
 
 
+def test_a_float32_too_large_for_bfloat16() -> None:
+    np.save("x.npy", np.finfo(np.float32).min)
+    with pytest.raises(tw.Error, match="must be bfloat16, which cannot hold"):
+        read_inputs(["x.npy"], [TensorInfo("x", "bfloat16", ())])
+
+
 def test_unwritable_output() -> None:
     with pytest.raises(tw.Error, match=r"cannot write absent/out\.npz"):
         write_outputs(Path("absent/out.npz"), {})

@@ -17,6 +17,7 @@ from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.files.atomic import writing
 from tilewright.runtime.program import TensorInfo
+from tilewright.runtime.tensor import narrowed
 
 
 def read_inputs(texts: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str, Array]:
@@ -35,7 +36,8 @@ def read_inputs(texts: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str,
         feeds |= arrays
     for info in inputs:
         if info.dtype == "bfloat16" and info.name in feeds and feeds[info.name].dtype == np.float32:
-            feeds[info.name] = feeds[info.name].astype(dtypes.to_numpy(info.dtype))
+            what = f"input '{info.name}'"
+            feeds[info.name] = narrowed(feeds[info.name], dtypes.to_numpy(info.dtype), what)
     return feeds
 
 

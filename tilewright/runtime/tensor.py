@@ -158,7 +158,8 @@ def host_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Arr
 def as_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Buffer:
     """`source` as an array, shared if it can be.
 
-    Python's numbers have no width, so they take the type `hint` if it is of their kind.
+    Python's numbers have no width, so they take the type `hint` if it is of their kind. So do
+    arrays inside a list. A float may be rounded, but a number out of range is an error.
     """
     if isinstance(source, Tensor) and isinstance(source.device, RemoteDevice):
         return source.numpy()
@@ -166,11 +167,26 @@ def as_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Buffe
         return shared_array(source, what)
     try:
         array = np.asarray(source)
-        if hint is not None and not hasattr(source, "dtype") and _holds(hint, array):
-            return np.asarray(source, hint)
     except (OverflowError, TypeError, ValueError) as error:
         raise Error(f"{what} is not a regular array ({error}); pass a NumPy array") from None
-    return array
+    if hint is None or hasattr(source, "dtype") or not _holds(hint, array):
+        return array
+    return narrowed(array, hint, what)
+
+
+def narrowed(array: Array, dtype: np.dtype[Any], what: str) -> Array:
+    """The same numbers in another type. NumPy alone would wrap them, or make them infinite."""
+    if not array.size:
+        return np.empty(array.shape, dtype)
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype, copy=False)
+    lost = np.isinf(result) & np.isfinite(array) if dtype.name in dtypes.FLOATS else result != array
+    if lost.any():
+        raise Error(
+            f"{what} must be {dtype.name}, which cannot hold {array[lost][0]}; scale or clip the "
+            "values to its range"
+        )
+    return result
 
 
 def _holds(dtype: np.dtype[Any], numbers: Array) -> bool:
