@@ -1,4 +1,5 @@
 import math
+import os
 
 import numpy as np
 import pytest
@@ -96,3 +97,24 @@ def test_the_interpreter_and_a_shared_library_draw_alike(tmp_path):
     stepped, loaded = interpret(lib, {}), tw.load_module(tmp_path / "model.so").run({})
     np.testing.assert_array_equal(stepped[3], loaded[3])
     assert len(np.unique(np.vstack(stepped))) == 48
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("stepping", [False, True])
+def test_forked_workers_draw_numbers_of_their_own(stepping):
+    main = tw.VirtualMachine(sources().compile(), stepping=stepping)["main"]
+    main()
+    reader, writer = os.pipe()
+    for _ in range(2):
+        if not (child := os.fork()):
+            try:
+                os.write(writer, np.vstack(main()).tobytes())
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        first, second = np.frombuffer(pipe.read(), np.float32).reshape(2, 6, 8)
+    own = np.vstack(main())
+    assert len(np.unique([first[1], second[1], own[1]], axis=0)) == 3
+    np.testing.assert_array_equal([first[0], second[0]], [own[0], own[0]])  # It has a seed.

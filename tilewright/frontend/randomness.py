@@ -1,7 +1,7 @@
 """Random numbers. Each is a hash of a key and its position, so threads need share no state.
 
-`relax.draw` gives a count that rises each time it runs, which makes every key a new one. The hash
-is SplitMix64's (Steele, Lea and Flood, 2014).
+`relax.draw` gives a count that rises each time it runs, which makes every key a new one, and
+random bits for nodes that have no seed. The hash is SplitMix64's (Steele, Lea and Flood, 2014).
 """
 
 import math

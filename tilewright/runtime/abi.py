@@ -5,8 +5,11 @@ A call through these function types releases the GIL.
 
 from ctypes import CFUNCTYPE, Structure, c_int32, c_int64, c_void_p
 
-OK, FAILED, NO_SCRATCH = 0, 1, 2
+OK, FAILED, NO_SCRATCH, STOPPED = 0, 1, 2, 3
 """The statuses of an entry."""
+
+STOPPABLE = -1
+"""In `Context.error`, it has loops call `Context.should_stop`."""
 
 MAX_THREADS = 1024
 
@@ -44,6 +47,7 @@ class Context(Structure):
         ("times", c_void_p),
         ("error", c_int64),
         ("error_values", c_int64 * 8),
+        ("should_stop", c_void_p),
     )
 
 
@@ -51,4 +55,5 @@ Entry = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)
 Reserve = CFUNCTYPE(c_void_p, c_void_p, c_int64, c_int64)
 Release = CFUNCTYPE(None, c_void_p)
 Launch = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_int64, c_void_p, c_int64)
+ShouldStop = CFUNCTYPE(c_int32)
 GetPool = CFUNCTYPE(c_void_p)

@@ -12,6 +12,7 @@ from tilewright.runtime import abi
 from tilewright.runtime import program as vm
 from tilewright.runtime.context import Context
 from tilewright.runtime.interpreter import Interpreter
+from tilewright.runtime.interrupts import SignalPoll, has_loop, on_main_thread
 from tilewright.runtime.memory import Recycler, address, view_at
 from tilewright.runtime.signature import Shape, Signature
 
@@ -41,6 +42,7 @@ class Entry:
             self._infer = abi.Entry(context.code.address(function.shapes_symbol))
         else:
             self._run, self._infer = interpreter.run, interpreter.shapes
+        self._poll = SignalPoll() if interpreter is None and has_loop(function) else None
 
         # A `Tensor` is three words: data, shape and capacity. Plain words are quicker to write.
         tensors = function.inputs + function.outputs
@@ -106,8 +108,14 @@ class Entry:
         self._words[word + 2] = 0 if array is None else array.nbytes
 
     def invoke(self) -> None:
+        if poll := self._poll:
+            if poll.raised:  # It serves until it has stopped a run.
+                poll = self._poll = SignalPoll()
+            native = self._context.native
+            native.should_stop = poll.address
+            native.error = abi.STOPPABLE if on_main_thread() else 0
         if status := self._run(*self._arguments):
-            raise self._context.failure(status)
+            raise poll.raised if poll and poll.raised else self._context.failure(status)
 
     def output_shape(self, index: int) -> Shape:
         """Valid after `bind_shapes`, or for a late output after `invoke`."""

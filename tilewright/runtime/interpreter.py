@@ -157,7 +157,8 @@ class _Frame:
         first = not self._context.storages[step.slot].data
         state = self._reserve(step.slot, vm.DRAW_BYTES, True, step.error)
         if first:
-            _int64(state, 0).value, _int64(state, 1).value = 0, secrets.randbits(63)
+            _int64(state, 0).value = 0
+        _int64(state, 1).value = secrets.randbits(63)
         ctypes.memmove(self._address(step.target), state, vm.DRAW_BYTES)
         _int64(state, 0).value += 1
 

@@ -15,12 +15,16 @@ from tilewright.runtime import program as p
 _ENTRY_TYPE = ir.FunctionType(t.I32, [t.POINTER] * 3)
 _RESERVE_TYPE = ir.FunctionType(t.POINTER, [t.POINTER, t.I64, t.I64])
 _LAUNCH_TYPE = ir.FunctionType(t.I32, [t.POINTER, t.POINTER, t.I64, t.POINTER, t.I64])
+_SHOULD_STOP_TYPE = ir.FunctionType(t.I32, [])
 _CALL_TYPE = ir.LiteralStructType([t.POINTER, t.POINTER, t.I64, t.I64])
 _TENSOR_WORDS, _STORAGE_WORDS = 3, 2
 _DATA, _SHAPE, _CAPACITY = range(3)
 _LARGEST = (1 << 63) - 1
 # LLVM's optimizations take time that is quadratic in a function's length, and gain little here.
 _LONGEST_OPTIMIZED = 4000
+_CLOCK_MONOTONIC_COARSE = 6
+# A loop asks whether to stop every 2²⁶ ns, which is 67 ms. Python needs the GIL to answer.
+_TICK_BITS = 26
 
 
 class _Emitter:
@@ -40,6 +44,7 @@ class _Emitter:
         self.registers: dict[str, ir.Value] = {}
         self.computed: dict[p.Expr, ir.Value] = {}
         self.pending: list[p.Call] = []
+        self.clock: ir.Value | None = None
 
     def field(self, name: str, index: int = 0) -> ir.Value:
         offset = getattr(abi.Context, name).offset + 8 * index
@@ -142,13 +147,32 @@ class _Emitter:
         address = self.reserve(x.slot, size, keep=True)
         self.fail_if(self.is_zero(address), x.error, [p.DRAW_BYTES])
         state = b.inttoptr(address, t.POINTER)
+        bits = t.element_pointer(b, state, 1)
         with b.if_then(first, likely=False):
-            bits = t.element_pointer(b, state, 1)
             b.store(t.int64(0), state)
             b.store(address, bits)  # This stays if the system has no random bits to give.
-            t.call(b, "getentropy", t.I32, bits, t.int64(8))
+        # At every draw, since a forked child has a copy of the state.
+        t.call(b, "getentropy", t.I32, bits, t.int64(8))
         t.call(b, "memmove", t.POINTER, self.pointer(x.target), state, size)
         b.store(b.add(self.word(state, 0), t.int64(1)), state)
+
+    def stop_if_asked(self) -> None:
+        b = self.b
+        if self.clock is None:
+            self.clock = t.stack_array(self.entry, t.I64, 3)  # A timespec, and the last tick.
+            self.entry.store(t.int64(-1), t.element_pointer(self.entry, self.clock, 2))
+        error = b.load(self.field("error"), typ=t.I64)
+        with b.if_then(b.icmp_signed("==", error, t.int64(abi.STOPPABLE))):
+            coarse = ir.Constant(t.I32, _CLOCK_MONOTONIC_COARSE)
+            t.call(b, "clock_gettime", t.I32, coarse, self.clock)
+            seconds, nanoseconds, last = (self.word(self.clock, index) for index in range(3))
+            tick = b.lshr(b.add(b.mul(seconds, t.int64(10**9)), nanoseconds), t.int64(_TICK_BITS))
+            b.store(tick, t.element_pointer(b, self.clock, 2))
+            # The first turn finds -1, which is the largest unsigned number, and so does not ask.
+            with b.if_then(b.icmp_unsigned(">", tick, last), likely=False):
+                should_stop = b.load(self.field("should_stop"), typ=_SHOULD_STOP_TYPE.as_pointer())
+                with b.if_then(b.icmp_signed("!=", b.call(should_stop, []), ir.Constant(t.I32, 0))):
+                    b.ret(ir.Constant(t.I32, abi.STOPPED))
 
     def table(self, kind: ir.Type, items: Sequence[str]) -> ir.Value:
         module, text = self.b.module, ", ".join(f"{kind} {item}" for item in items)
@@ -245,6 +269,7 @@ class _Emitter:
                 b.position_at_end(test)
                 self.computed.clear()
                 with b.if_then(b.not_(self.is_zero(self.expr(x.condition)))):
+                    self.stop_if_asked()
                     self.block(x.body)
                     b.branch(test)
 

@@ -45,6 +45,7 @@ struct twi_context {
   int64_t *times;
   int64_t error;
   int64_t error_values[8];
+  int32_t (*should_stop)(void); /* Loops call it only while `error` is -1. */
 };
 
 /* The support code of one library. */

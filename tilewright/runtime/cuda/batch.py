@@ -113,6 +113,7 @@ class Batch:
 
         def launch_all(stream: Any) -> None:
             if key != self._filled:
+                self._filled = None  # In case Ctrl-C comes before the words are known again.
                 # An address has a negative index, so that the values' own can start at 0.
                 values = np.array([*plan.values, *reversed(addresses)], np.int64)
                 np.add(values[self._left], values[self._right], out=self._words)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias, cast
@@ -16,6 +16,7 @@ from tilewright.runtime.cuda.batch import Batch, Batched, Tables, mentioned, req
 from tilewright.runtime.cuda.context import CudaContext
 from tilewright.runtime.cuda.memory import OutOfMemory
 from tilewright.runtime.interpreter import Observer, evaluate
+from tilewright.runtime.interrupts import has_loop, postponing_ctrl_c
 from tilewright.runtime.signature import Shape
 
 __all__ = ["CudaInterpreter", "Frame"]
@@ -38,6 +39,7 @@ class Frame:
         self.outputs = outputs
         """The address and capacity of those that have memory. `None` asks only for shapes."""
         self.output_shapes: dict[int, Shape] = {}
+        self.before_turn: Callable[[], None] = lambda: None
 
     def value(self, expr: vm.Expr) -> int:
         return evaluate(expr, self.registers)
@@ -87,13 +89,19 @@ class CudaInterpreter:
         self._from_data = {step.register for step in reads}
         self._prologue = self._prepare(function.prologue)
         self._body = self._prepare(function.body)
+        self._has_loop = has_loop(function)
 
     def run_prologue(self, frame: Frame) -> None:
         self._block(self._prologue, frame)
 
     def run_body(self, frame: Frame) -> None:
         """Call it inside `with gpu:`. The last kernels may still be running when it returns."""
-        self._block(self._body, frame)
+        if not self._has_loop:
+            self._block(self._body, frame)
+            return
+        # In the middle of a turn, Ctrl-C could come between pushing the context and popping it.
+        with postponing_ctrl_c() as frame.before_turn:
+            self._block(self._body, frame)
 
     def _kind(self, step: vm.Instruction) -> object:
         """Neighbours of one kind make one step."""
@@ -157,6 +165,7 @@ class CudaInterpreter:
                     self._block(then if frame.value(condition) else otherwise, frame)
                 case _While(condition, body):
                     while frame.value(condition):
+                        frame.before_turn()
                         self._block(body, frame)
                 case _Observed(call, batch):
                     self._observe(call, batch, frame)
