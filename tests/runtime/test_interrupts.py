@@ -117,3 +117,28 @@ def test_a_loop_runs_on_any_thread(exported):
     with ThreadPoolExecutor(1) as pool:
         results = [lib.run(feed), pool.submit(lib.run, feed).result(), lib.run(feed)]
     np.testing.assert_array_equal(results, np.full((3, 1, SIZE), 3))
+
+
+@pytest.mark.cuda
+def test_ctrl_c_while_a_turn_enters_the_gpu_context(tmp_path, monkeypatch):
+    """pycuda aborts a process that ends with a context still pushed."""
+    g = Graph(turns=scalar(0), x=(SIZE,))
+    body = g.inner(turn=scalar(0), going=scalar(True), total=(SIZE,))
+    going = body("Less", body("Gather", "total", scalar(0)), scalar(1.0))
+    g("Loop", "turns", scalar(True), "x", body=body.returning(going, "total"))
+    g.compile(target="cuda").export_library(tmp_path / "model.tar")
+    code = f"""
+import itertools
+from tilewright.runtime.cuda.driver import Gpu
+
+lib = tw.load_module(sys.argv[1])
+lib.run(feed(1))
+enter, entries = Gpu.__enter__, itertools.count()
+Gpu.__enter__ = lambda gpu: (enter(gpu), next(entries) == 30 and signal.raise_signal(signal.SIGINT))
+try:
+    lib.run(feed({ENDLESS}))
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    result = child(code, tmp_path / "model.tar", monkeypatch=monkeypatch)
+    assert (result.returncode, result.stderr, result.stdout) == (0, "", "stopped\n")
