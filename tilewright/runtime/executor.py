@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, Protocol, TypeAlias, cast
 
-import numpy as np
-
 from tilewright.errors import Error
 from tilewright.runtime.buffers import Buffer, copy_into, copy_to, on_host, prefix, start_of
 from tilewright.runtime.device import Device
@@ -81,14 +79,6 @@ def _overlap(output: _Port, other: _Port) -> Error:
     )
 
 
-def _saved_params(saved: bytes) -> Mapping[Any, object]:
-    """Read-only, so that they become weights without a second copy."""
-    arrays = {key: np.asarray(tensor) for key, tensor in load_param_dict(saved).items()}
-    for array in arrays.values():
-        array.flags.writeable = False
-    return arrays
-
-
 class Executor(FunctionSet):
     """It has its own storage and its own table of weights. Calls on it take turns."""
 
@@ -131,7 +121,7 @@ class Executor(FunctionSet):
 
     def load_params(self, params: bytes | Mapping[Any, object]) -> None:
         """Copy weights and inputs from a dictionary or a saved one: all, or on an error none."""
-        values = params if isinstance(params, Mapping) else _saved_params(params)
+        values = params if isinstance(params, Mapping) else load_param_dict(params)
         with self._lock:
             checked = [self._checked(key, value) for key, value in values.items()]
             for target, array in checked:
