@@ -68,7 +68,8 @@ class Target:
     gpu: str = ""
     """A CUDA architecture such as `sm_90`. Then `triple` is the host's, and the rest is unused."""
     winograd: bool = True
-    strassen: bool = True
+    strassen: bool = False
+    """Off unless asked for, since it mixes neighbouring rows, which may be different samples."""
 
     @property
     def architecture(self) -> str:
@@ -108,8 +109,8 @@ def _choice(text: str, option: str, value: str, allowed: tuple[str, ...]) -> str
     return value
 
 
-def _switch(text: str, options: dict[str, str], name: str) -> bool:
-    return _choice(text, f"-{name}", options.get(name, "on"), ("on", "off")) == "on"
+def _switch(text: str, options: dict[str, str], name: str, default: str) -> bool:
+    return _choice(text, f"-{name}", options.get(name, default), ("on", "off")) == "on"
 
 
 def _edit_features(text: str, architecture: str, features: set[str], edits: str) -> None:
@@ -182,6 +183,6 @@ def parse_target(text: str) -> Target:
         registers=32 if architecture == "aarch64" or bits == "512" else 16,
         l2_bytes=_positive(text, options, "l2-cache-kb", l2_bytes >> 10) << 10,
         cores=_positive(text, options, "num-cores", num_threads() if native else 4),
-        winograd=_switch(text, options, "winograd"),
-        strassen=_switch(text, options, "strassen"),
+        winograd=_switch(text, options, "winograd", "on"),
+        strassen=_switch(text, options, "strassen", "off"),
     )

@@ -25,7 +25,7 @@ def _is_used(lib):
 )
 def test_seven_products_keep_the_meaning(shape, columns, bits):
     model, weights = _layer(shape, columns)
-    lib = tw.compile(model, f"llvm -vector-width={bits} -num-cores=2 -l2-cache-kb=512")
+    lib = tw.compile(model, f"llvm -strassen=on -vector-width={bits} -num-cores=2 -l2-cache-kb=512")
     assert _is_used(lib)
     x = normal(3, *shape[1:])
     want = (x.astype(np.float64) @ weights["w"] + weights["b"]).astype(np.float32)
@@ -39,17 +39,25 @@ def test_seven_products_keep_the_meaning(shape, columns, bits):
 
 @pytest.mark.parametrize(
     ("shape", "target"),
-    [((200, 640), "llvm -strassen=off"), ((16, 640), "llvm"), (("n", 640), "llvm")],
+    [((200, 640), "llvm"), ((16, 640), "llvm -strassen=on"), (("n", 640), "llvm -strassen=on")],
 )
-def test_it_can_be_turned_off_and_needs_many_rows(shape, target):
+def test_it_has_to_be_asked_for_and_needs_many_rows(shape, target):
     assert not _is_used(tw.compile(_layer(shape, 640)[0], target))
 
 
 def test_its_result_may_be_joined_in_place():
     w, x = normal(640, 640), normal(200, 640)
     nodes = [node("MatMul", "x w", "sums"), node("Concat", "x sums", "y", axis=1)]
-    lib = tw.compile(make_model(nodes, {"x": x.shape}, {"w": w}))
+    lib = tw.compile(make_model(nodes, {"x": x.shape}, {"w": w}), "llvm -strassen=on")
     assert _is_used(lib)
     assert len(kernels(lib)) == 1
     want = np.concatenate([x, x.astype(np.float64) @ w], axis=1).astype(np.float32)
     assert_close(lib.run({"x": x}), [want], 2e-6)
+
+
+@pytest.mark.parametrize("poison", [1e6, np.nan])
+def test_by_default_a_row_does_not_reach_its_neighbour(poison):
+    lib, x = tw.compile(_layer((128, 768), 768)[0]), normal(128, 768)
+    (clean,) = lib.run({"x": x})
+    x[0, 5] = poison
+    np.testing.assert_array_equal(lib.run({"x": x})[0][1:], clean[1:])

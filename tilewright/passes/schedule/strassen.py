@@ -240,10 +240,10 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
 
 @dataclass(frozen=True)
 class Strassen(ModulePass):
-    """Saves an eighth of the arithmetic in products of many rows with large constant matrices."""
+    """With `-strassen=on`, saves an eighth of a product of many rows with a large matrix."""
 
     name = "tir-strassen"
-    target: str = "llvm"
+    target: str = "llvm -strassen=on"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = parse_target(self.target)
