@@ -9,6 +9,9 @@
 // CHECK-NEXT: tir.for {{.*}}parallel
 // CHECK-NEXT: %inputs = tir.alloc : !tir.buffer<[36, {{[0-9]+}}, 64], f32, local>
 // CHECK: tir.block "products" spatial(%i0 < 36,
+// A tile whose outputs may be lost in rounding is computed again, from its pixels.
+// CHECK: tir.if
+// CHECK: %pixels = tir.alloc
 // CHECK: tir.block "out"
 // CHECK: arith.maximumf
 

@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 from tests.guard_pages import guarded
-from tests.models import assert_close, check, make_model, node, normal, reference
+from tests.models import assert_close, make_model, node, normal, reference
 from tilewright.passes.schedule.winograd import costs
 from tilewright.passes.schedule.winograd.costs import Layer, WinogradTiles, choose_tiles
 from tilewright.target import parse_target
@@ -45,16 +45,39 @@ def test_tiles_keep_the_meaning(monkeypatch, tiles, shape, channels, filters, pa
             assert_close(lib.run({"x": guarded(x, end)}), reference(model, {"x": x}), 1e-5)
 
 
-def test_the_switch_keeps_a_nan_in_its_windows():
-    model, x = _layer((1, 24, 24), 48, 48, pads=[1] * 4), normal(1, 24, 24, 48)
-    assert "winograd" in tw.compile(model).get_graph_json()
-    check(model, {"x": x}, opt_levels=[3], tolerance=1e-5)
-    x[0, 5, 6, 0] = np.nan
-    (y,) = tw.compile(model, "llvm -winograd=off").run({"x": x})
-    assert np.isnan(y).sum() == np.isnan(y[0, 4:7, 5:8]).sum() == 9 * 48
-    (y,) = tw.compile(model).run({"x": x})
-    assert np.isnan(y[0, 4:7, 5:8]).all()
-    assert np.isnan(y).sum() == np.isnan(y[0, :12, :12]).sum()
+def _assert_each_pixel_close(got, want):
+    np.testing.assert_array_equal(got[~np.isfinite(want)], want[~np.isfinite(want)])
+    got, want = (np.where(np.isfinite(want), x, 0).astype(np.float64) for x in (got, want))
+    assert (np.linalg.norm(got - want, axis=1) <= 5e-5 * np.linalg.norm(want, axis=1)).all()
+
+
+@pytest.mark.parametrize(
+    ("tiles", "plane"),
+    [(WinogradTiles(4, 5, 16, True), (13, 10)), (WinogradTiles(2, 6, 32, False), ("h", "w"))],
+)
+def test_an_extreme_value_stays_in_its_windows(monkeypatch, tiles, plane):
+    monkeypatch.setattr(costs, "choose_tiles", lambda *_: tiles)
+    w = normal(40, 19, 3, 3, scale=0.1)
+    w[:, 1, 1, 1:] = w[:, 1, 2] = 0  # Such a causal filter must not see the value at all.
+    model = make_model([node("Conv", "x w", "y", pads=[1] * 4)], {"x": (2, 19, *plane)}, {"w": w})
+    lib, rng = tw.compile(model, "llvm -vector-width=256"), np.random.default_rng(0)
+    assert "winograd" in lib.get_graph_json()
+    for poison in (np.nan, np.inf, -np.inf, -3.4e38, 1e20, 1e6, -9999, 500):
+        for channel in (0, 1, 1, 18):
+            x = normal(2, 19, 13, 10)
+            x[1, channel, rng.integers(13), rng.integers(10)] = poison
+            _assert_each_pixel_close(lib.run({"x": x})[0], reference(model, {"x": x})[0])
+
+
+def test_the_weights_are_kept_once():
+    lib = tw.compile(_layer((1, 24, 24), 48, 48, pads=[1] * 4), "llvm -vector-width=256")
+    assert "winograd" in lib.get_graph_json()
+    assert sum(np.prod(x.shape) for x in lib.artifact.program.weights) < 2 * 36 * 48 * 48
+
+
+def test_it_can_be_turned_off():
+    model = _layer((1, 24, 24), 48, 48, pads=[1] * 4)
+    assert "winograd" not in tw.compile(model, "llvm -winograd=off").get_graph_json()
 
 
 def test_weights_that_are_arguments_are_transformed_once():

@@ -19,7 +19,7 @@ from tilewright.dialects.tir import (
     expr,
 )
 from tilewright.passes.schedule.spans import Span
-from tilewright.passes.schedule.stages import Loop, ScheduleError, Stage
+from tilewright.passes.schedule.stages import Loop, PackedCopy, ScheduleError, Stage
 
 
 def _check(condition: object, primitive: str, subject: Loop | Stage, reason: str) -> None:
@@ -47,6 +47,8 @@ class Schedule:
         self.names = names or Names(used)
         self.lifted: list[Stage] = []
         """Stages that depend on nothing here, and go before the loops around the blocks."""
+        self.copies: list[PackedCopy] = []
+        """Where the lifted stages put the constants that they pack."""
 
     def ranges_of(self, stage: Stage) -> dict[str, Dim]:
         return {**self.ranges, **{axis.name: axis.extent for axis in stage.axes}}
@@ -341,10 +343,13 @@ class Schedule:
             axis.var % width,
             *(a.var for a in last),
         )
-        value = expr.replace_nodes(stage.store.value, {element: Load(buffer, indices, ())})
+        packed = Load(buffer, indices, ())
+        value = expr.replace_nodes(stage.store.value, {element: packed})
         stage.store = replace(stage.store, value=value)
         if lift:
             self.lifted.append(pack)
+            if element is load:
+                self.copies.append(PackedCopy(load, packed, (*others, axis, *last)))
         else:
             self.stages.insert(self.stages.index(stage), pack)
         return pack

@@ -8,7 +8,7 @@ from tilewright.dialects.symbolic import Ranges
 from tilewright.dialects.tir import Alloc, Block, For, If, Kernel, Names, Stmt, expr, stmt
 from tilewright.passes.schedule.loops import lower
 from tilewright.passes.schedule.primitives import Schedule
-from tilewright.passes.schedule.stages import Stage
+from tilewright.passes.schedule.stages import PackedCopy, Stage
 
 Rule = Callable[[Schedule], Sequence[Stage]]
 """Schedules the stages, and returns those that it leaves as blocks for a later pass."""
@@ -29,6 +29,7 @@ def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
     """Replace each run of consecutive blocks by the loops that `rule` makes of it."""
     names = Names(buffer.name for buffer in (*kernel.params, *stmt.allocations(kernel.body)))
     lifted: list[Stmt] = []
+    copies: list[PackedCopy] = []
 
     def run(statements: Sequence[Stmt], others: Sequence[Stmt], ranges: Ranges) -> list[Stmt]:
         blocks = [y for x in statements if isinstance(x, Block) for y in _without_empty_axes(x)]
@@ -39,6 +40,7 @@ def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
         ]
         schedule = Schedule(blocks, private, ranges, names)
         deferred = rule(schedule)
+        copies.extend(schedule.copies)
         for stage in schedule.lifted:
             lifted.extend([Alloc(stage.buffer), Block(stage.name, tuple(stage.axes), stage.store)])
         return [
@@ -68,4 +70,6 @@ def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
     if not kernel.blocks:
         return kernel
     body = visit(kernel.body, {})
+    for copy in copies:  # Otherwise the model would have to keep such a constant twice.
+        body = stmt.map_values(body, copy.redirect_all)
     return replace(kernel, body=(*lifted, *body))

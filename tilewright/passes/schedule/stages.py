@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Axis, Block, Buffer, Load, LoopKind, expr
+from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.tir import Axis, Block, Buffer, Expr, Load, LoopKind, expr
 from tilewright.errors import Error
 
 
@@ -50,6 +50,8 @@ class Stage:
         self.shared = False
         """Whether a block's threads compute it together, for all of them."""
         self.accumulates_in: Loop | None = None
+        self.wide_total = False
+        """Whether the blocks of its sums are added up in float64."""
         self.rounded: dict[str, int] = {}
         """Axes that are computed up to a multiple of some size, past their end if need be."""
 
@@ -88,3 +90,31 @@ class Stage:
         while outer is not None and outer.stage is not loop.stage:
             outer = outer.stage.inside
         return outer is not None and outer in loop.stage.loops[loop.stage.loops.index(loop) :]
+
+
+@dataclass(frozen=True)
+class PackedCopy:
+    """At every point of `axes`, `packed` reads what `source` does, from a rearranged copy."""
+
+    source: Load
+    packed: Load
+    axes: tuple[Axis, ...]
+
+    def redirect_all(self, value: Expr, ranges: Ranges) -> Expr:
+        return expr.replace_loads(value, lambda load: self._redirect(load, ranges))
+
+    def _redirect(self, load: Load, ranges: Ranges) -> Expr:
+        """Another load of the source as a load of the copy, if the copy holds its element."""
+        if load.buffer != self.source.buffer or load.children:
+            return load
+        pairs = list(zip(expr.dims_of(self.source), expr.dims_of(load), strict=False))
+        point = {
+            axis.name: its - mine + axis.var
+            for mine, its in pairs[: len(load.indices)]
+            for axis in self.axes
+            if sym.stride(mine, axis.name) == 1
+        }
+        ends = (axis.extent - 1 - point.get(axis.name, axis.extent) for axis in self.axes)
+        inside = all(sym.nonnegative(x, ranges) for x in (*point.values(), *ends))
+        same = expr.substitute(self.source, point, ranges) is expr.substitute(load, {}, ranges)
+        return expr.substitute(self.packed, point, ranges) if inside and same else load

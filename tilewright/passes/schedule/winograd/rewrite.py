@@ -94,14 +94,18 @@ def _weight_transform(conv: Convolution, size: int) -> Kernel:
     out = Buffer("weights", "float32", (matrix.shape[2], conv.channel.extent, conv.filter.extent))
     names = [axis.name for axis in (conv.channel, conv.filter, *conv.taps)]
 
+    def weight(*at: Dim) -> Expr:
+        return expr.substitute(conv.weight, dict(zip(names, at, strict=True)))
+
     def term(c: Dim, f: Dim, point: Dim, i: Dim, j: Dim) -> Expr:
-        at = dict(zip(names, (c, f, i, j), strict=True))
-        return expr.substitute(conv.weight, at) * matrix[i, j, point]
+        return weight(c, f, i, j) * matrix[i, j, point]
 
     k = KernelBuilder([])
     shape = (*out.shape[1:], out.shape[0])
     k.block(out, term, over=(3, 3), shape=shape, at=lambda c, f, point: (point, c, f))
-    return with_parameters("winograd_weights", [conv.weight.buffer, matrix], [out], k.body)
+    centres = Buffer("centres", "float32", out.shape[1:])
+    k.block(centres, lambda c, f: weight(c, f, 1, 1))
+    return with_parameters("winograd_weights", [conv.weight.buffer, matrix], [out, centres], k.body)
 
 
 def _input(body: Sequence[Stmt], conv: Convolution) -> tuple[Expr, list[Stmt]]:
@@ -130,8 +134,11 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
     if (tiles := with_choices(kernel, partial(choose, space), algorithm=True)) is None:
         return None
     transform = _weight_transform(conv, tiles.size)
-    weights = replace(transform.params[-1], name="transformed", scope="constant")
-    new = Replacement(kernel, conv.block, [weights])
+    weights, centres = (
+        replace(x, name=name, scope="constant")
+        for x, name in zip(transform.params[-2:], ("transformed", "centres"), strict=True)
+    )
+    new = Replacement(kernel, conv.block, [weights, centres])
     element, needless = _input(kernel.body, conv)
     new.needless += needless
     ends = [axis.extent + 1 - axis.var for axis in conv.plane]
@@ -144,7 +151,8 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
     def finish(image: Dim, row: Dim, column: Dim, f: Dim, total: Expr) -> Store:
         return new.finish(conv.point(image, row, column) | {conv.filter.name: f}, total)
 
-    Writer(new.k, conv.layer, tiles, target.lanes("float32"), pixel, weights, finish).write()
+    lanes = target.lanes("float32")
+    Writer(new.k, conv.layer, tiles, lanes, pixel, weights, centres, finish).write()
     name = stem(kernel.name).replace("conv", "winograd", 1)
     made = new.done(name, inputs)
     replaces(kernel, made.kernel)

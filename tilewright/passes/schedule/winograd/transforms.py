@@ -4,7 +4,8 @@ The filter is evaluated as a polynomial at n + 1 points and at infinity. The oth
 are the transposes of evaluating at those points and of interpolating from them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -22,11 +23,16 @@ def _points(size: int) -> list[float]:
     return [0.0, *(sign * point for point in _POINTS[size] for sign in (1, -1))]
 
 
-def filter_matrix(size: int) -> Array:
-    """What each of a 3 × 3 filter's taps adds to each transformed weight: [3, 3, (size + 2)²]."""
+def _filter_rows(size: int) -> Array:
+    """What each of three taps adds to the filter's value at each point: [size + 2, 3]."""
     points = _points(size)
     rows = [p ** np.arange(3) / np.prod([p - q for q in points if q != p]) for p in points]
-    g = np.array([*rows, [0, 0, 1]])
+    return np.array([*rows, [0, 0, 1]])
+
+
+def filter_matrix(size: int) -> Array:
+    """What each of a 3 × 3 filter's taps adds to each transformed weight: [3, 3, (size + 2)²]."""
+    g = _filter_rows(size)
     return np.einsum("ai,bj->ijab", g, g).reshape(3, 3, -1)
 
 
@@ -59,3 +65,20 @@ def transform_output(size: int, m: Sequence[Expr]) -> list[Expr]:
         )
         for n in range(size)
     ]
+
+
+def recover_taps(size: int, transformed: Callable[[int, int], Expr], centre: Expr) -> list[Expr]:
+    """A filter's nine taps, row by row, from its transformed weights at pairs of points.
+
+    The values at 0 and at infinity are multiples of the outer taps. Those at a point and at its
+    negative differ by a multiple of the middle tap, and are equal to the bit if that tap is 0.
+    Only the centre would need a difference in both directions, which rounds, so it is given.
+    """
+    g = _filter_rows(size)
+    points, scales = ([0], [1, 2], [size + 1]), (1 / g[0, 0], 0.5 / g[1, 1], 1.0)
+
+    def tap(row: int, column: int) -> Expr:
+        values = (transformed(i, j) for i in points[row] for j in points[column])
+        return reduce(Expr.__sub__, values) * (scales[row] * scales[column])
+
+    return [centre if i == j == 1 else tap(i, j) for i in range(3) for j in range(3)]
