@@ -2,12 +2,13 @@
 
 import traceback
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 import tilewright as tw
+from tests.differential import poison
 from tests.differential.graph import FEEDS, Graph, Value
+from tests.differential.poison import Poisoning
 from tests.differential.runs import run_guarded
 from tilewright.dtypes import Array
 
@@ -41,33 +42,31 @@ def _ways(graph: Graph) -> Iterator[tuple[int, dict]]:
         yield feed, {"threads": graph.settings.threads, "at_end": not at_end, "isolate": False}
 
 
-def _may_spread_nan(output: Value, graph: Graph, feed: int) -> bool:
-    """Winograd's algorithm may turn a whole tile into NaN, unless the target turns it off."""
-    return "-winograd=off" not in graph.settings.target and any(
-        x.node is not None
-        and x.node.op_type in ("Conv", "ConvTranspose")
-        and not np.isfinite(x.operands[0].arrays[feed]).all()
-        for x in replace(graph, outputs=[output]).values()
-    )
+def _comparisons(graph: Graph, lib: tw.Module, poisoned: list[Poisoning]) -> Iterator[str]:
+    """What differs, in each run."""
+    for feed, way in _ways(graph):
+        outputs = run_guarded(lib, [x.arrays[feed] for x in graph.inputs()], **way)
+        for got, value in zip(outputs, graph.outputs, strict=True):
+            if found := difference(got, value, feed):
+                yield f"feed {feed}, {way}: {found}"
+    for case in poisoned:
+        outputs = run_guarded(lib, case.inputs, threads=1, at_end=True, isolate=False)
+        for got, value in zip(outputs, graph.outputs, strict=True):
+            if value in case.untouched:
+                got = np.where(case.untouched[value], got, value.arrays[poison.FEED])
+                if found := difference(got, value, poison.FEED):
+                    yield f"{case.description}: {found}"
 
 
 def mismatch(graph: Graph) -> str | None:
     """What went wrong first, if anything did. A refusal is wrong too, since the graph is valid."""
-    model, inputs, settings = graph.model(), graph.inputs(), graph.settings
-    spread: dict[Value, None] = {}
+    poisoned = list(poison.poisonings(graph))
     for level in (0, 3):
-        where = f"opt_level={level}"
         try:
-            lib = tw.compile(model, settings.target, opt_level=level)
-            for feed, way in _ways(graph):
-                where = f"opt_level={level}, feed {feed}, {way}"
-                outputs = run_guarded(lib, [x.arrays[feed] for x in inputs], **way)
-                for got, value in zip(outputs, graph.outputs, strict=True):
-                    if found := difference(got, value, feed):
-                        if level < 3 or not _may_spread_nan(value, graph, feed):
-                            return f"{where}: {found}"
-                        spread[value] = None
+            lib = tw.compile(graph.model(), graph.settings.target, opt_level=level)
+            found = next(_comparisons(graph, lib, poisoned), None)
         except Exception:
-            return f"{where}: {traceback.format_exc(-4)}"
-    direct = replace(settings, target=f"{settings.target} -winograd=off")
-    return mismatch(Graph(list(spread), direct)) if spread else None
+            found = traceback.format_exc(-4)
+        if found:
+            return f"opt_level={level}, {found}"
+    return None

@@ -9,15 +9,18 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tests.differential import grower
 from tests.differential.__main__ import main
-from tests.differential.compare import difference
+from tests.differential.compare import difference, mismatch
 from tests.differential.generate import BATCH, Options, generate
-from tests.differential.graph import FEEDS, Value
+from tests.differential.graph import FEEDS, Graph, Settings, Value
+from tests.differential.grower import Grower
 from tests.differential.search import search
 from tilewright import compiler
 from tilewright.dialects import relax
 from tilewright.passes.graph import simplify
 from tilewright.passes.graph.rewriting import TablePattern
+from tilewright.passes.schedule.winograd.loops import Writer
 
 FIRST = BATCH * random.Random(os.environ.get("TILEWRIGHT_TEST_SEED", "0")).randrange(10**6)
 
@@ -69,6 +72,28 @@ def test_a_wrong_rewrite_is_found_and_shrunk_to_its_node(monkeypatch, capsys):
     assert problem.startswith("opt_level=3")
     assert [line.split(" = ")[1].split()[0] for line in values] == ["input", "Transpose"]
     assert summary.endswith("1 failed")
+
+
+def _graph_of(op, shape, weight, target, **attributes):
+    g = Grower(1, 18)
+    weight = g.constant(g.array(weight, "float32", 0.05))
+    x = g.given([g.array(shape, "float32")] * FEEDS)
+    return Graph([g(op, x, weight, **attributes)], Settings(18, target, 2))
+
+
+def test_poison_shows_that_strassen_mixes_rows(monkeypatch):
+    monkeypatch.setattr(grower, "_MAX_ELEMENTS", 1 << 20)
+    assert mismatch(_graph_of("MatMul", [128, 768], [768, 768], "llvm")) is None
+    found = mismatch(_graph_of("MatMul", [128, 768], [768, 768], "llvm -strassen=on"))
+    assert found.startswith("opt_level=3, with nan at element")
+
+
+def test_poison_shows_a_winograd_tile_that_is_not_computed_again(monkeypatch):
+    graph = _graph_of("Conv", [1, 48, 24, 24], [48, 48, 3, 3], "llvm", pads=[1] * 4)
+    assert mismatch(graph) is None
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+    monkeypatch.setattr(Writer, "direct_tile", lambda *_: None)
+    assert mismatch(graph).startswith("opt_level=3, with nan at element")
 
 
 def test_a_stray_access_hits_a_guard_page(monkeypatch):
