@@ -142,9 +142,9 @@ def _scattered_mean(
 
 
 def _scattered(
-    n: Node, x: Value, indices: Value, updates: Value, place: _Place, axis: int
+    n: Node, x: Value, indices: Value, updates: Value, place: _Place, axis: int, repeats: Dim
 ) -> Value:
-    """Indices may repeat, so one thread applies the updates, in order."""
+    """Up to `repeats` updates may fall on one element, so one thread applies them, in order."""
     how = n.choice("reduction", "none", "add", "mul", "max", "min", "mean")
     if same_dtype(tensor_of(x), tensor_of(updates)) == "bool":
         how = {"add": "max", "mul": "min"}.get(how, how)
@@ -152,10 +152,15 @@ def _scattered(
         return _scattered_mean(n, x, indices, updates, place, axis)
 
     def define(k: KernelBuilder, out: Buffer, x: Buffer, indices: Buffer, updates: Buffer) -> None:
-        k.block(out, lambda *i: x[i])
+        dtype = expr.total_dtype(out.dtype, repeats) if how in ("add", "mul") else out.dtype
+        totals = out if dtype == out.dtype else k.alloc("totals", dtype, out.shape)
+        k.block(totals, lambda *i: x[i])
         with k.loops(updates.shape) as i:
             at = place(out, indices, axis, i)
-            k.store(out, at, updates[i] if how == "none" else expr.apply(how, out[at], updates[i]))
+            value = expr.widen(expr.cast(updates[i], dtype))
+            k.store(totals, at, value if how == "none" else expr.apply(how, totals[at], value))
+        if totals is not out:
+            k.block(out, lambda *i: totals[i])
 
     return n.kernel([tensor_of(x)], define, x, indices, updates)[0]
 
@@ -163,13 +168,16 @@ def _scattered(
 @operator("ScatterElements", "Scatter")
 def scatter_elements(n: Node, x: Value, indices: Value, updates: Value) -> Value:
     updates = n.conform(updates, shape_of(indices), "the tensor of updates")
-    return _scattered(n, x, indices, updates, _pointed_element, _element_axis(n, x, indices))
+    axis = _element_axis(n, x, indices)
+    return _scattered(n, x, indices, updates, _pointed_element, axis, shape_of(indices)[axis])
 
 
 @operator("ScatterND")
 def scatter_slices(n: Node, x: Value, indices: Value, updates: Value) -> Value:
     updates = n.conform(updates, _slices_shape(n, x, indices, 0), "the tensor of updates")
-    return _scattered(n, x, indices, updates, _pointed_slice, 0)
+    return _scattered(
+        n, x, indices, updates, _pointed_slice, 0, sym.product(shape_of(indices)[:-1])
+    )
 
 
 @operator("TensorScatter")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, KernelBuilder, expr
+from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 from tilewright.frontend.axes import around_axes, checked_axes
 from tilewright.frontend.node import Node, Value, operator
 
@@ -39,7 +39,7 @@ def cumulative(n: Node, x: Value, axis: Value) -> Value:
     def define(k: KernelBuilder, out: Buffer, x: Buffer) -> None:
         width = int(min(max(sym.bounds(x.shape[2])[1], 1), _ROWS_TOGETHER))
         with each_row(k, x, width) as (outer, first):
-            total = k.alloc("total", expr.compute_dtype(x.dtype), [width])
+            total = k.alloc("total", expr.total_dtype(x.dtype, x.shape[1]), [width])
             lanes = [sym.minimum(width, x.shape[2] - first, k.ranges) if width > 1 else 1]
             k.block(total, lambda *_: expr.identity(how, total.dtype), shape=lanes)
             with k.loop("step", x.shape[1]) as step:
@@ -48,9 +48,12 @@ def cumulative(n: Node, x: Value, axis: Value) -> Value:
                 def at(lane: Dim) -> tuple[Dim, ...]:
                     return outer, place, first + lane
 
+                def advanced(lane: Dim) -> Expr:
+                    return expr.apply(how, total[lane], expr.cast(x[at(lane)], total.dtype))
+
                 if exclusive:
                     k.block(out, lambda *i: total[i], shape=lanes, at=at)
-                k.block(total, lambda *i: expr.apply(how, total[i], x[at(*i)]), shape=lanes)
+                k.block(total, advanced, shape=lanes)
                 if not exclusive:
                     k.block(out, lambda *i: total[i], shape=lanes, at=at)
 

@@ -258,11 +258,13 @@ def _run_box(block: Block, box: Mapping[str, int], first: int, arrays: dict[Buff
     shift = {name: sym.var(name) + first for name in list(box)[:1]}
     root, shape = expr.substitute(store.value, shift, box), tuple(box.values())
     reduced = tuple(range(len(block.spatial), len(box)))
+    terms = math.prod(shape[len(block.spatial) :])
+    running = expr.total_dtype(root.dtype, terms) if store.combiner == "add" else root.dtype
     if is_float_product(block):
-        factors = [grid.value(x) for x in root.children]
+        factors = [grid.value(expr.cast(x, running)) for x in root.children]
         value, reduced = _contract(factors, shape, len(block.spatial)), ()
     else:
-        value = np.broadcast_to(grid.value(root), shape)
+        value = np.broadcast_to(grid.value(expr.cast(root, running)), shape)
     if reduced:
         assert store.combiner is not None
         start = expr.identity(store.combiner, store.buffer.dtype).value

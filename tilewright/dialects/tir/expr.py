@@ -284,6 +284,16 @@ def compute_dtype(dtype: str) -> str:
     return "float32" if dtype in HALVES else dtype
 
 
+LONGEST_CHAIN = 1024
+"""The most float32 additions in a row whose error stays below 2e-5 of the sum."""
+
+
+def total_dtype(dtype: str, additions: Dim) -> str:
+    """The type for a running total that takes so many additions, one after another."""
+    is_long = sym.bounds(additions)[1] > LONGEST_CHAIN
+    return "float64" if is_long and dtype in dtypes.FLOATS else compute_dtype(dtype)
+
+
 def widen(x: Expr) -> Expr:
     return cast(x, compute_dtype(x.dtype))
 

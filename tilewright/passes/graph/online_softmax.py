@@ -19,6 +19,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
+from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax.attention import masked
@@ -35,6 +36,11 @@ _VECTORS = 4
 # From this many queries on, the keys are likely to outgrow the cache. Then tiles are twice as wide.
 _LONG = 512
 _GPU_THREADS = 128
+
+
+def _running_dtype(dtype: str, keys: Dim, keys_at_once: int = _KEYS) -> str:
+    """For the sums that take an addition from each block of keys."""
+    return expr.total_dtype(dtype, sym.ceildiv(keys, keys_at_once))
 
 
 def _query_tile(
@@ -57,7 +63,7 @@ def _query_tile(
     def real(q: Dim) -> list[Dim]:
         return [queries - 1 - first - q]
 
-    def state(name: str, shape: Sequence[Dim], start: float) -> Buffer:
+    def state(name: str, shape: Sequence[Dim], start: float, dtype: str = dtype) -> Buffer:
         return k.compute(name, shape, lambda *_: expr.const(start, dtype))
 
     tile = k.compute(
@@ -67,7 +73,9 @@ def _query_tile(
     )
     # A finite start keeps `score - peak` from being NaN while every key so far is masked.
     peak = state("peak", [width], float(np.finfo(dtype).min))
-    total, sums = state("total", [width], 0), state("sums", (depth, width), 0)
+    running = _running_dtype(dtype, keys, keys_at_once)
+    total, sums = state("total", [width], 0, running), state("sums", (depth, width), 0, running)
+    wide = partial(expr.cast, dtype=running)
     with k.loop("keys", sym.ceildiv(keys, keys_at_once)) as block:
         start = block * keys_at_once
         count = sym.minimum(keys_at_once, keys - start, k.ranges)
@@ -99,14 +107,14 @@ def _query_tile(
             weights, lambda t, q: expr.apply("exp", weights[t, q] - peak[q]), shape=(count, width)
         )
         mass = k.compute("mass", [width], lambda q, t: weights[t, q], over=[count])
-        k.block(total, lambda q: total[q] * keep[q] + mass[q])
+        k.block(total, lambda q: total[q] * wide(keep[q]) + wide(mass[q]))
         mixed = k.compute(
             "mixed",
             (depth, width),
             lambda d, q, t: value[b, start + t, h, d] * weights[t, q],
             over=[count],
         )
-        k.block(sums, lambda d, q: sums[d, q] * keep[q] + mixed[d, q])
+        k.block(sums, lambda d, q: sums[d, q] * wide(keep[q]) + wide(mixed[d, q]))
 
     share = k.compute("share", [width], lambda q: 1 / total[q])
 
@@ -125,15 +133,16 @@ def _query_tile(
 def _define_for_gpu(options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
     """A block of threads takes a tile of queries, and holds the tile's state in shared memory."""
     batch, queries, heads, _ = buffers[0].shape
-    count = sym.ceildiv(queries, width := _gpu_width(buffers[1].shape[3], buffers[0].shape[3]))
+    count = sym.ceildiv(queries, width := _gpu_width(buffers[1].shape, buffers[3].shape))
     with k.loop("task", batch * heads * count, "blocks", lanes=_GPU_THREADS) as task:
         b, h, index = sym.unflatten(task, (batch, heads, count), k.ranges)
         _query_tile(k, buffers, b, h, index * width, width, **options)  # pyright: ignore[reportArgumentType]
 
 
-def _gpu_width(depth: Dim, value_depth: Dim) -> int:
+def _gpu_width(query: Sequence[Dim], value: Sequence[Dim]) -> int:
     """The most queries whose state fits in shared memory, with a few rows of statistics."""
-    rows = sym.estimate(depth + value_depth) + _KEYS + 16
+    words = dtypes.itemsize(_running_dtype("float32", value[1])) // 4
+    rows = sym.estimate(query[3] + value[3] * words) + _KEYS + 16
     return next((width for width in (32, 16, 8, 4) if 4 * rows * width <= MAX_SHARED_BYTES), 0)
 
 
@@ -167,7 +176,7 @@ class _Expand(RewritePattern):
         inputs = tuple(map(relax.tensor_of, op.inputs))
         if not all(isinstance(x.shape[3], int) and x.shape[3] > 1 for x in inputs[:3]):
             return
-        fits = inputs[0].dtype != "float64" and _gpu_width(inputs[0].shape[3], inputs[2].shape[3])
+        fits = inputs[0].dtype != "float64" and _gpu_width(inputs[0].shape, inputs[2].shape)
         if self.target.gpu and not fits:
             return
         if (key := (inputs, *op.options.items())) not in self.made:

@@ -112,13 +112,13 @@ def _sizes(tiles: GpuTiles) -> dict[str, tuple[int, ...]]:
 
 
 def split_reduction(
-    s: Schedule, stage: Stage, blocks: int, step: int, target: Target
+    s: Schedule, stage: Stage, blocks: int, step: int, target: Target, fewest: int = 1
 ) -> Stage | None:
     """Make the reduction one axis, of whole steps. If there are too few blocks to fill the GPU, cut
     it into parts as well, and return the stage that joins them."""
     axis = stage.axis(s.fuse(*map(stage.loop, stage.reduced)).axis)
     parts = min(2 * target.cores // blocks, _extent([axis]) // _SHORTEST_PART, _MOST_PARTS)
-    parts = 1 << max(parts, 1).bit_length() - 1
+    parts = max(1 << max(parts, 1).bit_length() - 1, fewest)
     s.pad(stage, axis, parts * step)
     return s.rfactor(stage, stage.reduced[0], parts) if parts > 1 else None
 
@@ -144,7 +144,11 @@ def _stage_in_shared_memory(s: Schedule, stage: Stage, axis: Axis, width: int, l
 def schedule_contraction(s: Schedule, stage: Stage, c: Contraction, target: Target) -> set[Stage]:
     """Schedule a contraction that has rows, and its epilogue. Returns the stages that are done."""
     tiles, before = choose(GpuSpace(c, target)), set(s.stages)
-    join = split_reduction(s, stage, _blocks(c, tiles.rows, tiles.columns), tiles.depth, target)
+    # Tensor cores cannot sum in blocks, so a long sum is cut into parts for its accuracy.
+    longest = _FRAGMENT * expr.LONGEST_CHAIN
+    fewest = sym.ceildiv(_extent(stage.reduced), longest) if tiles.tensor_cores else 1
+    blocks = _blocks(c, tiles.rows, tiles.columns)
+    join = split_reduction(s, stage, blocks, tiles.depth, target, sym.constant_term(fewest))
     batch = [axis for axis in stage.spatial if axis not in (*c.rows, c.column)]
     out = (None if join else patterns.epilogue_of(s, stage)) or s.cache_write(stage)
     twin = patterns.twin_axes(stage, out)

@@ -109,7 +109,7 @@ def _block_for_each_row(
         if stage is not out:
             s.compute_at(stage, rows[-1])
         if stage.reduced:
-            s.bind("threads", *map(stage.loop, stage.reduced))
+            s.bind("threads", s.fuse(*map(stage.loop, stage.reduced)))
         elif stage is out:
             spread_over_threads(s, columns)
 

@@ -4,28 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.symbolic import Ranges
 from tilewright.dialects.tir import (
     Alloc,
     AllReduce,
     Block,
     Buffer,
     For,
-    If,
-    Load,
     Prefetch,
     Stmt,
     expr,
 )
+from tilewright.passes.schedule.long_sums import cut_long_sums
 from tilewright.passes.schedule.nests import (
     Body,
     Scope,
     grid_loops,
-    lanes_for,
-    nest,
     one_loop,
     store_to,
     when,
@@ -33,6 +31,7 @@ from tilewright.passes.schedule.nests import (
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.spans import Span, needed
 from tilewright.passes.schedule.stages import Loop, ScheduleError, Stage
+from tilewright.passes.schedule.sums import Sums, Tile
 
 _CONCURRENT = ("parallel", "blocks", "threads", "warps", "grid")
 
@@ -170,78 +169,42 @@ class _Lowering:
             return self.loops(
                 loops, scope, lambda s: store_to(s.value(store.target), s.value(store.value))
             )
-        depth = next((n for n, loop in enumerate(loops) if loop.reduces), len(loops))
-        if stage.accumulates_in is not None:
-            depth = loops.index(stage.accumulates_in) + 1
-        return self.loops(
-            loops[:depth], scope, lambda s: self.accumulate(stage, depth, s), outer_sum=True
-        )
+        first = next((n for n, loop in enumerate(loops) if loop.reduces), len(loops))
+        depth = loops.index(stage.accumulates_in) + 1 if stage.accumulates_in else first
+        first = min(first, depth)
+        return self.loops(loops[:first], scope, partial(self.reduce, stage, first, depth))
 
-    def accumulate(self, stage: Stage, depth: int, scope: Scope) -> list[Stmt]:
-        """Start a tile of sums, run the loops from `depth` on over it, and store it."""
-        store, inner, combiner = stage.store, stage.loops[depth:], stage.store.combiner
-        assert combiner is not None
-        tile_loops = [loop for loop in inner if not loop.reduces]
-        axes = list(dict.fromkeys(loop.axis for loop in reversed(tile_loops)))[::-1]
-        shape = [scope.spans[axis].bound for axis in axes]
-        # A vectorized reduction loop keeps a sum in each lane, and they are combined at the end.
-        across = (
-            inner[-1] if inner and inner[-1].reduces and inner[-1].kind == "vectorized" else None
-        )
-        if across is not None:
-            steps = [loop.step for loop in stage.loops[:-1] if loop.axis == across.axis]
-            shape.append(
-                lanes_for(across, Span.fixed(0, steps[-1]) if steps else scope.spans[across.axis])
-            )
-        tile = Buffer(self.schedule.names.fresh("sums"), store.buffer.dtype, tuple(shape), "local")
-        start = expr.identity(combiner, tile.dtype)
-        resumed = sym.total(scope.spans[axis.name].start for axis in stage.reduced)
+    def reduce(self, stage: Stage, first: int, depth: int, scope: Scope) -> list[Stmt]:
+        """The loops from `first` on. Those before `depth` go through the blocks of a long sum."""
+        totals = None
+        if stage.wide_total:
+            name = self.schedule.names.fresh("totals")
+            totals = Tile.under(stage.loops[first:], scope, name, "float64")
+        block = partial(self.accumulate, stage, stage.loops[depth:], totals)
+        blocks = self.loops(stage.loops[first:depth], scope, block, outer_sum=True)
+        return [Alloc(totals.buffer), *blocks] if totals else blocks
 
-        def element(s: Scope, *lane: Dim) -> Load:
-            return Load(tile, (*(s.spans[a].start - scope.spans[a].start for a in axes), *lane), ())
-
-        def each_lane(s: Scope, body: Callable[[Load], list[Stmt]]) -> list[Stmt]:
-            if across is None:
-                return body(element(s))
-            name, lanes = s.open("%lane", shape[-1])[0], sym.constant_term(shape[-1])
-            return [For(name, lanes, "vectorized", tuple(body(element(s, sym.var(name)))), lanes)]
-
-        def update(s: Scope) -> list[Stmt]:
-            lane: list[Dim] = []
-            if across is not None:
-                opened = [name for name in s.ranges if name not in scope.ranges]
-                position = s.spans[across.axis].start
-                vector = opened and sym.stride(position, opened[-1]) == 1
-                lane = [sym.var(opened[-1]) if vector else 0]
-            return store_to(element(s, *lane), s.value(store.value), combiner)
-
-        def finish(s: Scope) -> list[Stmt]:
-            target = s.value(store.target)
-            if across is None:
-                return store_to(target, element(s))
-            first = store_to(target, start)
-            first = first if resumed == 0 else [If(expr.test([-resumed]), tuple(first))]
-            return first + each_lane(s, lambda x: store_to(target, x, combiner))
-
-        begin = nest(tile_loops, scope, lambda s: each_lane(s, lambda x: store_to(x, start)))
-        if resumed != 0 and across is None:
-            resume = nest(tile_loops, scope, lambda s: store_to(element(s), s.value(store.target)))
-            begin = [If(expr.test([-resumed]), tuple(begin), tuple(resume))]
+    def accumulate(
+        self, stage: Stage, loops: Sequence[Loop], totals: Tile | None, scope: Scope
+    ) -> list[Stmt]:
+        """Start a tile of sums, run the innermost loops over it, and store it."""
+        sums = Sums(stage, loops, scope, self.schedule.names, totals)
         # No loop is left to skip the one empty step that an empty reduction takes outside the tile.
-        outside = {axis.name for axis in stage.reduced} - {loop.axis for loop in inner}
+        outside = {axis.name for axis in stage.reduced} - {loop.axis for loop in loops}
         filled = expr.test([scope.spans[axis].extent - 1 for axis in sorted(outside)], scope.ranges)
+        among_threads = any(loop.reduces and loop.kind == "threads" for loop in loops)
         return [
-            Alloc(tile),
-            *begin,
-            *when(filled, lambda: self.loops(inner, scope, update)),
-            *[AllReduce(tile, combiner)] * any(x.reduces and x.kind == "threads" for x in inner),
-            *nest(tile_loops, scope, finish),
+            *sums.start(),
+            *when(filled, lambda: self.loops(loops, scope, sums.update)),
+            *[AllReduce(sums.tile.buffer, sums.combiner)] * among_threads,
+            *sums.finish(),
         ]
 
 
 def lower(schedule: Schedule, deferred: Collection[Stage] = ()) -> list[Stmt]:
     """The loops of every stage, after the private buffers. `deferred` stages stay blocks."""
     schedule.verify()
+    cut_long_sums(schedule)
     lowering, scope = _Lowering(schedule), Scope(schedule.ranges, {}, {})
     statements: list[Stmt] = []
     allocated: set[Buffer] = set()

@@ -163,7 +163,8 @@ class _Writer:
             over=[w.block],
         )
         with k.loop("panel", panels, "parallel") as panel, k.loop("row", rows) as row:
-            sums = k.compute("sums", [width], lambda _: expr.const(0, "float32"))
+            running = expr.total_dtype("float32", w.blocks)
+            sums = k.compute("sums", [width], lambda _: expr.const(0, running))
             with k.loop("block", w.blocks) as block:
 
                 def terms(lane: Dim, n: Dim) -> Expr:
@@ -173,7 +174,7 @@ class _Writer:
 
                 def added(lane: Dim) -> Expr:
                     centered = part[lane] - self.zero(panel, block, lane) * totals[row, block]
-                    return sums[lane] + centered * scales[panel, block, lane]
+                    return sums[lane] + expr.cast(centered * scales[panel, block, lane], running)
 
                 # A loop of its own, since several words at once would not fit in the registers.
                 part = k.compute("part", [width], lambda _: expr.const(0, "float32"))
@@ -183,7 +184,10 @@ class _Writer:
                 ):
                     k.store(part, [column], terms(column, n), "add")
                 k.block(sums, added)
-            k.stores([self.columns(panel)], lambda n: self.finish(row, panel * width + n, sums[n]))
+            k.stores(
+                [self.columns(panel)],
+                lambda n: self.finish(row, panel * width + n, expr.cast(sums[n], "float32")),
+            )
 
     def many_rows(self) -> None:
         k, w, (words, scales, *_) = self.k, self.w, self.packed

@@ -133,16 +133,11 @@ def one_loop(loop: Loop, scope: Scope, body: Body, at_least_once: bool = False) 
         count = sym.ceildiv(span.extent, step)
         if step > 1 and isinstance(span.bound, int) and span.bound <= step:
             return body(scope)
-        if at_least_once and not sym.nonnegative(count - 1, scope.ranges):
+        if at_least_once and not (isinstance(count, int) and count):
             # An empty reduction still has to store its identity, so its one step is empty.
-            span, count = replace(span, sizes=None), sym.maximum(count, 1)
-
-            def narrow(i: Dim, ranges: Ranges) -> Span:
-                return Span(
-                    span.start + i * step, sym.minimum(step, span.extent - i * step), step, None
-                )
-
-            return _iterate(loop, count, scope, narrow, body)
+            return _iterate(
+                loop, sym.maximum(count, 1), scope, lambda i, _: span.part(i, step), body
+            )
         return _iterate(loop, count, scope, lambda i, ranges: span.step(i, step, ranges), body)
     whole = span.extent // step
     statements = _iterate(

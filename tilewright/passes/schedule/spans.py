@@ -72,6 +72,12 @@ class Span:
         bound = min(step, self.bound) if isinstance(self.bound, int) else step
         return Span(start, extent, bound, None if short is None else frozenset({bound, *short}))
 
+    def part(self, index: Dim, step: int) -> Span:
+        """As `step`, for a span that may be empty. A factor of the extent stays in sight."""
+        unit = math.gcd(step, *sym.terms_of(self.extent).values())
+        left = self.extent // unit - index * (step // unit)
+        return Span(self.start + index * step, unit * sym.minimum(step // unit, left), step, None)
+
     def guarded_step(self, index: Dim, step: int, ranges: Ranges) -> Span:
         """As `step`, for a loop that may go on past the end, where the extent is 0 or less."""
         extent = sym.minimum(step, self.extent - index * step, ranges)

@@ -1,0 +1,106 @@
+"""Long sums against NumPy in float64. Terms that are alike make rounding errors add up."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tests.frontend.graphs import Graph, i64, on_both_targets
+from tests.models import normal
+
+BOUND = 2e-5
+
+
+def _alike(*shape):
+    """One value along the first axis, and another for each place on the others."""
+    values = np.random.default_rng(0).uniform(0.05, 1, shape[1:]).astype(np.float32)
+    return np.ascontiguousarray(np.broadcast_to(values, shape))
+
+
+def _assert_accurate(got, want):
+    assert got.dtype == np.float32
+    np.testing.assert_allclose(got, want, rtol=BOUND, atol=0)
+
+
+@on_both_targets
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_sum_of_open_length(target, axis):
+    g = Graph(x=("n", 11) if axis == 0 else (11, "n"))
+    g("ReduceSum", "x", i64(axis), keepdims=0)
+    lib = g.compile(target=target)
+    for length in (0, 1, 255, 257, 1024, 9001, 300_000):
+        x = _alike(length, 11)
+        (y,) = lib.run({"x": np.ascontiguousarray(x.T) if axis else x})
+        _assert_accurate(y, x.sum(0, np.float64))
+
+
+@on_both_targets
+@pytest.mark.parametrize("plane", [(184, 240), ("h", "w")])
+def test_a_mean_between_convolutions(target, plane):
+    """It runs channels-last, so each lane sums a whole plane."""
+    g = Graph(x=(1, 8, *plane))
+    one = np.eye(8, dtype=np.float32).reshape(8, 8, 1, 1)
+    g("Conv", g("GlobalAveragePool", g("Conv", "x", one)), one)
+    x = np.ascontiguousarray(_alike(184 * 240, 8).T).reshape(1, 8, 184, 240)
+    _assert_accurate(g.compile(target=target).run({"x": x})[0], x[:, :, :1, :1])
+
+
+def test_an_instance_norm_of_a_large_image():
+    g = Graph(x=(1, 8, 1024, 1024))
+    one = np.eye(8, dtype=np.float32).reshape(8, 8, 1, 1)
+    g("InstanceNormalization", g("Conv", "x", one), np.ones(8, "f4"), np.zeros(8, "f4"))
+    x = np.ascontiguousarray(_alike(1 << 20, 8).T).reshape(1, 8, 1024, 1024)
+    x[:, :, :512] *= 2
+    wide = x.astype(np.float64)
+    want = wide - wide.mean((2, 3), keepdims=True)
+    want /= np.sqrt(wide.var((2, 3), keepdims=True) + np.float32(1e-5))
+    _assert_accurate(g.compile().run({"x": x})[0], want)
+
+
+@on_both_targets
+@pytest.mark.parametrize(
+    ("rows", "declared", "lengths"),
+    [(7, "k", (0, 3, 1024, 1025, 200_000)), (7, 2000, [2000]), (1, 200_003, [200_003])],
+)
+def test_a_product(target, rows, declared, lengths):
+    g = Graph(x=(rows, declared), **({"w": ("k", 19)} if declared == "k" else {}))
+    g("MatMul", "x", "w" if declared == "k" else _alike(declared, 19))
+    lib = g.compile(target=target)
+    for length in lengths:
+        x, w = np.ascontiguousarray(_alike(length, rows).T), _alike(length, 19)
+        (y,) = lib.run({"x": x, "w": w} if declared == "k" else {"x": x})
+        _assert_accurate(y, x.astype(np.float64) @ w)
+
+
+def test_a_deep_convolution():
+    g = Graph(x=(1, 2000, 5, 5))
+    w = np.broadcast_to(_alike(1, 9)[0, :, None, None, None], (9, 2000, 3, 3)).copy()
+    g("Conv", "x", w, strides=[2, 2])
+    (y,) = g.compile().run({"x": np.full((1, 2000, 5, 5), 0.1, np.float32)})
+    want = w.sum((1, 2, 3), np.float64) * np.float32(0.1)
+    _assert_accurate(y, np.broadcast_to(want[None, :, None, None], y.shape))
+
+
+def test_attention_over_many_keys():
+    g = Graph(23, q=(1, 1, 2, 4), k=(1, 1, "n", 4), v=(1, 1, "n", 4))
+    g("Attention", "q", "k", "v")
+    v = _alike(2_000_000, 4)[None, None]
+    (y,) = g.compile().run({"q": normal(1, 1, 2, 4), "k": np.zeros_like(v), "v": v})
+    _assert_accurate(y, v[:, :, :2])
+
+
+@on_both_targets
+def test_running_and_scattered_sums(target):
+    x = _alike(100_000, 3)
+    g = Graph(x=("n", 3), at=("int64", ("n", 3)))
+    g("CumSum", "x", np.array(0))
+    g("ScatterElements", np.zeros((1, 3), np.float32), "at", "x", reduction="add")
+    running, scattered = g.compile(target=target).run({"x": x, "at": np.zeros(x.shape, "i8")})
+    _assert_accurate(running, x.cumsum(0, np.float64))
+    _assert_accurate(scattered, x.sum(0, np.float64, keepdims=True))
+
+
+def test_a_folded_sum():
+    g, w = Graph(x=(3,)), _alike(100_000, 3)
+    g("Add", "x", g("ReduceSum", w, i64(0), keepdims=0))
+    lib = tw.compile(g.model())
+    _assert_accurate(lib.run({"x": np.zeros(3, np.float32)})[0], w.sum(0, np.float64))

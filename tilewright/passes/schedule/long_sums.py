@@ -1,0 +1,71 @@
+"""Cuts long float32 sums into blocks, so that their error does not grow with their length.
+
+Each addition rounds in proportion to the running total. When the terms are alike, as in the mean
+of a flat image, the errors do not cancel: a chain of n additions is off by up to n × 2e-8. So each
+block starts again from 0, and its result is then added to the total.
+"""
+
+import math
+from collections.abc import Iterator
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.tir.expr import LONGEST_CHAIN
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Loop, Stage
+
+# Sums other than products wait for memory, so they can afford shorter blocks. A norm needs those,
+# since it magnifies the error of its mean.
+_SHORT_CHAIN = 256
+# More blocks than this are added up in float64.
+_MOST_BLOCKS = 64
+
+
+def _threads(stage: Stage) -> int:
+    """How many threads the GPU block has that runs a stage."""
+    own = max(loop.threads for loop in stage.loops)
+    return own or (_threads(stage.inside.stage) if stage.inside else 1)
+
+
+def _turns(s: Schedule, loop: Loop) -> float:
+    """The most turns that a loop takes, which is infinity if nothing bounds its axis."""
+    stage = loop.stage
+    around = [x.step for x in stage.loops[: stage.loops.index(loop)] if x.axis == loop.axis]
+    length = min([sym.bounds(stage.axis(loop.axis).extent, s.ranges)[1], *around])
+    return length if length == math.inf else math.ceil(length / loop.step)
+
+
+def _chained(stage: Stage) -> Iterator[Loop]:
+    """The loops whose turns add to one running sum, from the innermost."""
+    for loop in reversed(stage.loops):
+        if loop is stage.accumulates_in:
+            return
+        if loop.reduces and loop.kind != "vectorized":
+            yield loop
+
+
+def _cut(s: Schedule, stage: Stage) -> None:
+    is_product = len(set(stage.store.factors)) == 2
+    room = LONGEST_CHAIN if is_product else _SHORT_CHAIN
+    for loop in _chained(stage):
+        room *= _threads(stage) if loop.kind == "threads" else 1
+        if (turns := _turns(s, loop)) <= room:
+            room //= max(int(turns), 1)
+            continue
+        if room > 1 and loop.kind != "unrolled":
+            even = room if turns == math.inf else math.ceil(turns / math.ceil(turns / room))
+            stage.loops.insert(stage.loops.index(loop), Loop(stage, loop.axis, loop.step * even))
+            loop = stage.loops[stage.loops.index(loop) - 1]
+        s.accumulate_in(loop)
+        return
+
+
+def cut_long_sums(s: Schedule) -> None:
+    for stage in s.stages:
+        # A tensor core's sums stay in fragments, which the generated code cannot add up.
+        in_fragments = any(loop.kind == "matrix" for loop in stage.loops)
+        if (stage.store.combiner, stage.buffer.dtype) != ("add", "float32") or in_fragments:
+            continue
+        _cut(s, stage)
+        inner = set(_chained(stage))
+        outer = (x for x in stage.loops if x.reduces and x.kind != "vectorized" and x not in inner)
+        stage.wide_total = math.prod(_turns(s, loop) for loop in outer) > _MOST_BLOCKS
