@@ -65,12 +65,12 @@ def identity(n: Node, x: Value) -> Value:
 
 @operator("Cast")
 def cast(n: Node, x: Value) -> Value:
-    return n.cast(x, result_dtype(n, "to"))
+    return n.convert(x, result_dtype(n, "to"))
 
 
 @operator("CastLike")
 def cast_like(n: Node, x: Value, like: Value) -> Value:
-    return n.cast(x, dtype_of(like))
+    return n.convert(x, dtype_of(like))
 
 
 @operator("BitCast")

@@ -14,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tilewright import dtypes
 from tilewright.dialects import relax, tir
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.attributes import located_at
+from tilewright.dialects.attributes import DimAttr, located_at
 from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.constants import LITERAL_LIMIT
 from tilewright.dialects.relax.folding import fold
@@ -166,6 +166,16 @@ class Node(relax.Builder):
 
     def filled(self, shape: Sequence[Dim], value: float, dtype: str) -> Value:
         return self.emit(relax.BroadcastToOp, self.scalar(value, dtype), shape=shape)
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        """A step of an operator's own, which unlike the model's `Cast` need not round."""
+        if dtype == "float16" != dtype_of(x):
+            return self.emit(relax.CastOp, x, dtype=dtype, optional=1)
+        return super().cast(x, dtype)
+
+    def convert(self, x: Value, dtype: str) -> Value:
+        """A cast that the model asks for."""
+        return super().cast(x, dtype)
 
     def widen(self, x: Value) -> Value:
         return self.cast(x, expr.compute_dtype(dtype_of(x)))
@@ -346,7 +356,9 @@ class Node(relax.Builder):
         kernel = relax.define_kernel(
             self.proto.op_type.lower(), list(map(tensor_of, inputs)), outputs, define
         )
-        return self.add_op(self.session.kernels.call(kernel, inputs)).outputs
+        call = self.session.kernels.call(kernel, inputs)
+        call.optional_rounding = DimAttr(int(any(x.dtype == "float16" for x in kernel.params)))
+        return self.add_op(call).outputs
 
     def compute(
         self, shape: Sequence[Dim], dtype: str, element: Callable[..., tir.Expr], *inputs: Value

@@ -20,6 +20,7 @@ from tilewright.passes.graph import (
     recognize,
     simplify,
     unify_dims,
+    widen,
 )
 from tilewright.passes.lower import plan_memory, threads, to_vm, verify_gpu
 from tilewright.passes.schedule import (
@@ -71,6 +72,7 @@ PASSES: dict[str, type[ModulePass]] = {
         threads.LiftWorkspace,
         to_vm.ExposeKernels,
         to_vm.LowerToVm,
+        widen.WidenFloat16,
         winograd.Winograd,
         strassen.Strassen,
     )
@@ -81,6 +83,7 @@ _PIPELINE = (
     ("relax-inline", 0),
     ("relax-unify-dims", 1),
     ("relax-integer-products", 2),
+    ("relax-widen-float16", 0),
     ("relax-fold-constants", 1),
     ("relax-cse", 1),
     ("relax-simplify", 1),
@@ -121,6 +124,7 @@ _PIPELINE = (
     ("vm-plan-memory", 0),
 )
 _CPU_ONLY = {
+    "relax-widen-float16",
     "relax-byte-products",
     "tir-schedule-cpu",
     "tir-winograd",

@@ -15,7 +15,7 @@ from xdsl.irdl import irdl_op_definition, prop_def
 
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.attributes import DTypeAttr
+from tilewright.dialects.attributes import DimAttr, DTypeAttr
 from tilewright.dialects.relax.tensor import Tensor, TensorOp, require, same_dtype
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
@@ -47,15 +47,20 @@ def _define(function: Callable[..., Expr], k: KernelBuilder, out: Buffer, *input
 
 @irdl_op_definition
 class CastOp(ElementwiseOp):
+    """An `optional` cast is not the model's own. It only says in which type a value may be stored,
+    so a pass is free to keep the value in float32 instead of float16.
+    """
+
     name = "relax.cast"
     dtype = prop_def(DTypeAttr)
+    optional = prop_def(DimAttr, default_value=DimAttr(0))
 
     @staticmethod
-    def infer(x: Tensor, *, dtype: str) -> Tensor:
+    def infer(x: Tensor, *, dtype: str, optional: int) -> Tensor:
         return Tensor(x.shape, dtype)
 
     @staticmethod
-    def define(k: KernelBuilder, out: Buffer, x: Buffer, *, dtype: str) -> None:
+    def define(k: KernelBuilder, out: Buffer, x: Buffer, *, dtype: str, optional: int) -> None:
         k.block(out, lambda *i: x[i])
 
 

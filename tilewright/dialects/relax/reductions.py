@@ -27,6 +27,7 @@ class MatmulOp(TensorOp):
 
     Integers of any types are multiplied and summed as `dtype`, if that is given. A `bound` clamps
     the magnitudes of an int8 right operand, which tells a schedule how large a product can be.
+    A float32 left operand may also be multiplied by float16 weights.
     """
 
     name = "relax.matmul"
@@ -38,6 +39,7 @@ class MatmulOp(TensorOp):
         if min(a.rank, b.rank) < 2 or a.shape[-1] != b.shape[-2] or a.dtype == "bool":
             require(False, f"cannot multiply <{a}> by <{b}>")
         batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
+        b = b._replace(dtype=a.dtype) if (a.dtype, b.dtype) == ("float32", "float16") else b
         return Tensor((*batch, a.shape[-2], b.shape[-1]), product_dtype(a, b, dtype, bound))
 
     @staticmethod

@@ -208,12 +208,14 @@ class CallTirOp(PlainOp):
     """Calls a `tir.func` on the operands, followed by a fresh buffer for each result.
 
     `dims` gives the kernel's dimensions in alphabetical order. Without it they keep their names.
+    With `optional_rounding`, a pass may have the kernel write float32 in place of float16.
     """
 
     name = "relax.call_tir"
     SYMBOL: ClassVar = "callee"
     callee = prop_def(StringAttr)
     dims = prop_def(DimsAttr, default_value=DimsAttr(()))
+    optional_rounding = prop_def(DimAttr, default_value=DimAttr(0))
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     traits = traits_def(Pure())

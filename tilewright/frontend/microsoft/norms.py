@@ -4,7 +4,8 @@ from functools import partial, reduce
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax import shape_of
+from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
+from tilewright.dialects.relax.tensor import same_dtype
 from tilewright.frontend.arguments import biased, per_column, required
 from tilewright.frontend.delegation import posing_as
 from tilewright.frontend.indexing import check_indices
@@ -27,9 +28,10 @@ def simplified_layer_norm(n: Node, x: Value, scale: Value) -> list[Value]:
 
 
 def _skipped(n: Node, x: Value, skip: Value, bias: Value | None) -> Value:
-    """The bias comes first, next to the product that it belongs to."""
-    x = biased(n, x, bias)
-    return n.apply("add", x, n.broadcastable(skip, shape_of(x), "the skip connection"))
+    """The sum, in a type that holds it. The bias comes first, next to its product."""
+    same_dtype(*map(tensor_of, filter(None, (x, skip, bias))))
+    x = biased(n, n.widen(x), bias and n.widen(bias))
+    return n.apply("add", x, n.broadcastable(n.widen(skip), shape_of(x), "the skip connection"))
 
 
 def _last_axis(n: Node) -> Node:
@@ -50,7 +52,8 @@ def skip_layer_norm(
 ) -> list[Value]:
     total = _skipped(n, x, skip, bias)
     scale, shift = per_column(n, scale, x, "gamma"), shift and per_column(n, shift, x, "beta")
-    y, *statistics = layer_norm(_last_axis(n), total, scale, shift)
+    y, *statistics = layer_norm(_last_axis(n), total, n.widen(scale), shift and n.widen(shift))
+    y, total = n.cast(y, dtype_of(x)), n.cast(total, dtype_of(x))
     return [y, *(statistics or [y, y]), total]  # Nothing reads the outputs that are not asked for.
 
 
@@ -61,7 +64,7 @@ def skip_simplified_layer_norm(
     total = _skipped(n, x, skip, bias)
     y, inverse = simplified_layer_norm(_last_axis(n), total, per_column(n, scale, x, "gamma"))
     mean = n.filled(shape_of(inverse), 0, "float32")
-    return [y, mean, inverse, total]
+    return [y, mean, inverse, n.cast(total, dtype_of(x))]
 
 
 @operator("com.microsoft.EmbedLayerNormalization")
@@ -96,15 +99,16 @@ def embed_layer_norm(
         terms.append(n.slice(places, 0, 0, shape[1]))
     if segments and segment_ids:
         terms.append(rows(segments, segment_ids, "the segment ids"))
-    total = reduce(partial(n.apply, "add"), terms)
+    dtype = same_dtype(*map(tensor_of, terms))
+    total = reduce(partial(n.apply, "add"), map(n.widen, terms))
     scale = per_column(n, required(n, scale, "gamma"), total, "gamma")
     shift = per_column(n, required(n, shift, "beta"), total, "beta")
-    y = layer_norm(_last_axis(n), total, scale, shift)[0]
+    y = layer_norm(_last_axis(n), total, n.widen(scale), n.widen(shift))[0]
 
     mask = n.conform(mask, shape, "the mask") if mask else n.apply("mul", ids, 0)
     ones = n.cast(n.apply("eq", mask, 1), "int32")
     counts = n.emit(relax.ReduceOp, ones, axes=[1], combiner="add")
-    return [y, n.reshape(counts, shape[:1]), total]
+    return [n.cast(y, dtype), n.reshape(counts, shape[:1]), n.cast(total, dtype)]
 
 
 @operator("com.microsoft.QEmbedLayerNormalization")

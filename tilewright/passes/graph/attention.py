@@ -71,6 +71,8 @@ def _unguarded(weights: SSAValue) -> SSAValue | None:
 
 def _uncast(value: SSAValue) -> SSAValue:
     """A 16-bit model casts around its softmax, which attention computes in float32 anyway."""
+    if (op := producer(value, relax.CastOp)) and op.optional.data and value.has_one_use():
+        value = op.inputs[0] if relax.dtype_of(value) == "float32" else value
     if (op := producer(value, relax.CastOp)) and value.has_one_use() and op.inputs[0].has_one_use():
         kinds = {relax.dtype_of(value), relax.dtype_of(op.inputs[0])}
         if kinds in ({"float32", half} for half in HALVES):
@@ -105,7 +107,7 @@ def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
     batch = (1,) * (4 - len(shape)) + shape[:-2]
 
     def arranged(x: SSAValue, perm: tuple[int, ...]) -> SSAValue:
-        x = b.with_rank(x, 4)
+        x = b.with_rank(b.cast(x, relax.dtype_of(weights)), 4)
         if shape_of(x)[:2] != batch:
             x = b.emit(relax.BroadcastToOp, x, shape=batch + shape_of(x)[2:])
         return b.transpose(x, perm)

@@ -22,7 +22,7 @@ def _with_constant(value: SSAValue, name: str) -> tuple[SSAValue, SSAValue] | No
 def _weighted(x: SSAValue) -> relax.ConvOp | relax.MatmulOp | None:
     op = x.owner
     if isinstance(op, relax.ConvOp | relax.MatmulOp) and relax.array_of(op.inputs[1]) is not None:
-        return op
+        return op if relax.dtype_of(op.inputs[1]) == relax.dtype_of(x) else None
     return None
 
 

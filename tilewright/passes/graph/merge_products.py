@@ -64,7 +64,7 @@ class _Merge(RewritePattern):
             use.operation for use in x.uses if use.index == 0 and use.operation.parent is op.parent
         ]
         siblings = [found for user in reversed(users) if (found := _projection(user))]
-        if len(siblings) < 2:
+        if len(siblings) < 2 or len({relax.dtype_of(x.weight) for x in siblings}) > 1:
             return
         b = FoldingBuilder(rewriter.insert, located_at(nodes_of(*users)))
 

@@ -120,7 +120,7 @@ class _Lowering:
             operands = [self.values[x] for x in op.operands]
             if isinstance(op, relax.CallTirOp):
                 results = [self.allocate(result) for result in op.outputs]
-                self.add(vm.CallOp, operands + results, **op.options)
+                self.add(vm.CallOp, operands + results, callee=op.callee.data, dims=op.dims.data)
             elif isinstance(op, relax.DrawOp):
                 results = [self.allocate(op.result)]
                 self.add(vm.DrawOp, results)
