@@ -11,7 +11,7 @@ _NVRTC = (
     *(f"nvidia-cuda-{part}>=13.0,<14" for part in ("nvrtc", "cccl", "crt", "runtime")),
 )
 EXTRAS = {
-    "check": ("onnxruntime>=1.20",),
+    "check": ("onnxruntime>=1.21",),
     "cuda": (*_NVRTC, "pycuda>=2026.1"),
     "nvrtc": _NVRTC,
     "ray": ("ray>=2.40",),

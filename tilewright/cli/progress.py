@@ -18,7 +18,8 @@ def _display(*, counted: bool) -> Progress:
     return Progress(
         *((label, BarColumn()) if counted else (SpinnerColumn(), label)),
         TimeElapsedColumn(),
-        console=Console(stderr=True),
+        # Older versions of rich print an empty line even for a display that is disabled.
+        console=Console(stderr=True, quiet=not sys.stderr.isatty()),
         auto_refresh=not counted,
         refresh_per_second=1 / _REDRAW_SECONDS,
         transient=True,

@@ -15,8 +15,8 @@ from tilewright.frontend.non_tensors import NonTensor
 NARROW_TYPES: dict[int, tuple[int, str]] = {
     TensorProto.INT4: (4, "int8"),
     TensorProto.UINT4: (4, "uint8"),
-    TensorProto.INT2: (2, "int8"),
-    TensorProto.UINT2: (2, "uint8"),
+    26: (2, "int8"),  # INT2 and UINT2, which have no names before onnx 1.20.
+    25: (2, "uint8"),
 }
 """The bits of each type, and the type of a byte that holds its values."""
 
