@@ -19,11 +19,22 @@ PYTHON_H = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('inc
 CAN_BUILD_PYCUDA := $(and $(shell command -v g++),$(wildcard $(PYTHON_H)))
 TEST_NEEDS := $(VENV)/.has-test $(VENV)/.has-rpc $(VENV)/.has-nvrtc $(if $(CAN_BUILD_PYCUDA),$(VENV)/.has-cuda)
 
-# The package is also tested on the newest Python that it claims. micromamba can supply that one.
+# $(call fetched,3.12) is a folder for micromamba to put that Python in, unless it is on the PATH.
+fetched = $(if $(shell python$(1) -V 2>/dev/null),,$(if $(shell command -v micromamba),$(VENV)/python$(1)))
+# The package is also tested on the newest Python that it claims.
 NEWEST := 3.15
-NEEDS_NEWEST := $(if $(shell command -v python$(NEWEST)),,$(if $(shell command -v micromamba),$(VENV)/newest))
+# The Python of the GPU host.
+KIT_PYTHON ?= 3.12
+KIT_BIN := $(VENV)/kit$(KIT_PYTHON)/bin
 
-.PHONY: demo test test-slow test-all test-gpu cuda-sim lint bench
+OLDEST := $(VENV)/oldest
+OLDEST_TESTS := $(addprefix tests/,test_dependencies.py test_networks.py::test_small_network \
+	cli/test_main.py cli/test_bad_models.py cli/commands/test_check.py frontend/test_loading.py \
+	runtime/test_params.py runtime/test_tensor.py runtime/test_tensor_cache.py \
+	runtime/rpc/test_proxies.py::test_every_way_to_run_an_exported_model \
+	passes/schedule/test_gpu.py::test_contractions_compile_with_no_gpu_and_do_not_spill)
+
+.PHONY: demo test test-slow test-all test-oldest test-gpu gpu-kit cuda-sim lint bench
 
 # make demo [MODEL=x.onnx]
 demo: $(VENV)/.has-base
@@ -33,8 +44,17 @@ test: $(TEST_NEEDS)
 	$(BIN)/pytest -m "not slow" --numprocesses auto
 	$(BIN)/lit --succinct --verbose lit_tests
 
-test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-browser $(VENV)/.has-examples $(VENV)/.has-ray $(NEEDS_NEWEST)
-	PATH="$$PATH:$(abspath $(VENV))/newest/bin" $(BIN)/pytest -m slow
+test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-browser $(VENV)/.has-examples $(VENV)/.has-ray $(call fetched,$(NEWEST))
+	PATH="$$PATH:$(abspath $(VENV))/python$(NEWEST)/bin" $(BIN)/pytest -m slow
+
+# The tests of the code that calls each dependency, at the lowest version that pyproject.toml allows.
+# Old packages use what newer ones have deprecated, which is no fault of ours.
+test-oldest: | $(BIN)/python
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet --constraint constraints.txt uv hypothesis pytest
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
+		--editable ".[check,nvrtc,rpc]"
+	$(OLDEST)/bin/pytest -m "not slow and not cuda" -W ignore::DeprecationWarning $(OLDEST_TESTS)
 
 test-all: test test-slow
 
@@ -42,6 +62,13 @@ test-all: test test-slow
 test-gpu: $(VENV)/.has-test $(VENV)/.has-rpc $(VENV)/.has-cuda
 	$(BIN)/pytest -m cuda --gpu
 	$(BIN)/python -m benchmarks gpu $(ZOO) $(ARGS)
+
+# make gpu-kit [KIT_PYTHON=3.12], for a GPU host with no network. See docs/cuda-simulator.md.
+gpu-kit: $(call fetched,$(KIT_PYTHON)) | $(BIN)/python
+	PATH="$(abspath $(VENV))/python$(KIT_PYTHON)/bin:$$PATH" python$(KIT_PYTHON) -m venv $(dir $(KIT_BIN))
+	$(KIT_BIN)/python -m pip install --quiet --constraint constraints.txt numpy setuptools \
+		$(addprefix nvidia-cuda-,cccl crt profiler-api runtime)
+	$(KIT_BIN)/python -m tests.gpu_kit.build gpu-kit
 
 # make cuda-sim CMD="python my_script.py"
 cuda-sim: $(VENV)/.has-cuda
@@ -60,8 +87,8 @@ bench: $(VENV)/.has-bench $(VENV)/.has-rpc
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/newest: | $(BIN)/python
-	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge python=$(NEWEST)
+$(VENV)/python3.%: | $(BIN)/python
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge python=3.$*
 
 $(VENV)/.has-base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .

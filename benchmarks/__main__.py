@@ -121,20 +121,34 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except Failure as failure:
             parser.exit(1, f"There is no GPU to time: {failure}\n")
     if args.benchmark in WITH_OWN_MODELS:
-        rows = list(WITH_OWN_MODELS[args.benchmark](options))
+        results = WITH_OWN_MODELS[args.benchmark](options)
     else:
         models = find_models(args.folder, args.models, args.workloads)
         if not models:
             parser.error(f"{args.folder} has no matching NAME/model.onnx with a NAME/WORKLOAD.npz")
-        rows = list(_each_model(BENCHMARKS[args.benchmark], models, options))
+        results = _each_model(BENCHMARKS[args.benchmark], models, options)
+    rows: list[Row] = []
+    try:
+        for row in results:
+            rows.append(row)
+    except KeyboardInterrupt:
+        if rows:
+            _report(args, facts, options, rows)
+        parser.exit(130, "Interrupted\n")
     if not rows:
         parser.error(f"{args.benchmark} applies to none of these models")
+    _report(args, facts, options, rows)
+
+
+def _report(args: argparse.Namespace, facts: Row, options: Options, rows: list[Row]) -> None:
     if args.json:
         report.write_json(args.json, args.benchmark, facts, options, rows)
     if args.benchmark == "latency" and len(rows) > 1:
         rows.append(latency.geometric_mean(rows))
-    facts |= {"threads": options.threads, "rounds": rounds}
+    facts |= {"threads": options.threads, "rounds": options.rounds}
     print(", ".join(f"{name} {value}" for name, value in facts.items()), end="\n\n")
+    for failure in dict.fromkeys(row["failure"] for row in rows if "failure" in row):
+        print(failure, file=sys.stderr)  # The table has only its start.
     print(report.table(rows))
 
 

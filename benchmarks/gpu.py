@@ -6,71 +6,31 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from benchmarks.engines import ONNXRUNTIME, Engine, Run, import_tilewright
+from benchmarks.engines import ONNXRUNTIME, Engine
+from benchmarks.gpu_engines import ONNXRUNTIME_CUDA, OURS, PYTORCH, TORCH_PROGRAM, GpuRun
 from benchmarks.measure import Options, alternate, error
 from benchmarks.report import Row
-from benchmarks.session import start
+from benchmarks.session import Session, start
 from benchmarks.worker import Failure, Worker
-from benchmarks.zoo import Array, Feeds, Model, Shapes, Workload
+from benchmarks.zoo import Array, Model, Workload
 
-TORCH_PROGRAM = "model.pt2"
-"""PyTorch does not read ONNX, so it runs what `torch.export.save` left beside the model."""
-
-
-def load_tilewright(path: Path, threads: int, shapes: Shapes | None) -> Run:
-    return import_tilewright(threads).compile(path, target="cuda").run
+PATIENCE_SECONDS = 200
+"""An engine that compiles or hangs for longer is left out, and the others are still timed."""
 
 
-def load_tilewright_graph(path: Path, threads: int, shapes: Shapes | None) -> Run:
-    tw = import_tilewright(threads)
-    graph = tw.CudaGraphModule(tw.compile(path, target="cuda")["cuda_graph_create"](tw.cuda()))
-    count = graph.get_num_outputs()
+class GpuSession(Session):
+    def __init__(self, engine: Engine, path: Path, threads: int) -> None:
+        super().__init__(engine, path, threads, None)
+        assert isinstance(self._run, GpuRun)
+        self._gpu = self._run
 
-    def run(feeds: Feeds) -> list[Array]:
-        graph.run(**feeds)
-        return [graph.get_output(index).numpy() for index in range(count)]
-
-    return run
-
-
-def load_onnxruntime(path: Path, threads: int, shapes: Shapes | None) -> Run:
-    import onnxruntime as ort
-
-    ort.preload_dlls()
-    # TF32, its default, is not float32.
-    session = ort.InferenceSession(path, providers=[("CUDAExecutionProvider", {"use_tf32": 0})])
-    if "CUDAExecutionProvider" not in session.get_providers():
-        raise RuntimeError("it fell back to the CPU")
-    session.disable_fallback()
-    return lambda feeds: session.run(None, feeds)
-
-
-def load_pytorch(path: Path, threads: int, shapes: Shapes | None, device: str = "cuda") -> Run:
-    import torch
-    from torch.export.passes import move_to_device_pass
-    from torch.utils import _pytree as pytree
-
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = True
-    program = move_to_device_pass(torch.export.load(path.with_name(TORCH_PROGRAM)), device)
-    module, nesting = program.module(), program.call_spec.in_spec
-    names = list(Model(path, ()).inputs)
-
-    @torch.inference_mode()
-    def run(feeds: Feeds) -> list[Array]:
-        tensors = [torch.from_numpy(feeds[name]).to(device) for name in names]
-        arguments, keywords = pytree.tree_unflatten(tensors, nesting)
-        return [x.cpu().numpy() for x in pytree.tree_leaves(module(*arguments, **keywords))]
-
-    return run
-
-
-OURS = (
-    Engine("tilewright", "launches", load_tilewright, ("tilewright",)),
-    Engine("tilewright_graph", "CUDA graph", load_tilewright_graph, ("tilewright",)),
-)
-ONNXRUNTIME_CUDA = Engine("onnxruntime", "CUDA", load_onnxruntime, ("onnxruntime",))
-PYTORCH = Engine("pytorch", "eager", load_pytorch, ("torch",))
+    def prepare(self, workload: Workload, copies: bool) -> list[Array]:
+        """Choose what `sample` times, and warm it up. The outputs are those of such a run."""
+        self._feeds = workload.feeds()
+        launch = self._gpu.upload(self._feeds)
+        self._run = self._gpu if copies else lambda _: launch()
+        self.sample(0)  # torch.compile records its graph in the second run, and then replays it.
+        return self.outputs() if copies else [self._gpu.download(x) for x in launch()]
 
 
 class Probe:
@@ -92,7 +52,7 @@ class Probe:
             import torch
 
             if torch.cuda.is_available():
-                found.append(PYTORCH)
+                found += PYTORCH
         return found
 
 
@@ -113,42 +73,49 @@ def installed_peers() -> list[Engine]:
 def gpu(model: Model, options: Options) -> Iterator[Row]:
     """Latency on a real GPU, against ONNX Runtime's CUDA provider and PyTorch if they are there."""
     has_program = model.path.with_name(TORCH_PROGRAM).exists()
-    peers = [peer for peer in installed_peers() if has_program or peer != PYTORCH]
+    peers = [peer for peer in installed_peers() if has_program or peer not in PYTORCH]
     with ExitStack() as stack:
         reference = stack.enter_context(start(ONNXRUNTIME, model.path, options.threads))
         workers: dict[str, Worker] = {}
         failures = [] if peers else ["no peer can run it on this GPU"]
         for engine in (*OURS, *peers):
             try:
-                worker = start(engine, model.path, options.threads)
+                arguments = engine, model.path, options.threads
+                worker = Worker(GpuSession, *arguments, patience=PATIENCE_SECONDS)
                 workers[engine.name] = stack.enter_context(worker)
             except Failure as failure:
                 failures.append(f"{engine.name}: {failure}")
         for workload in model.workloads:
-            yield _race(workers, reference, workload, options, failures)
+            want = reference.call("run", workload.feeds())
+            for copies in (True, False):
+                yield _race(workers, want, workload, copies, options, failures)
 
 
 def _race(
     workers: dict[str, Worker],
-    reference: Worker,
+    want: list[Array],
     workload: Workload,
+    copies: bool,
     options: Options,
     failures: list[str],
 ) -> Row:
-    want = reference.call("run", workload.feeds())
-    ready, failures = {}, list(failures)
+    errors, failures = {}, list(failures)
     for name, worker in workers.items():
         try:
-            worker.call("select", workload)
-            ready[name] = worker
+            errors[name] = error(worker.call("prepare", workload, copies), want)
         except Failure as failure:
             failures.append(f"{name}: {failure}")
-    timings = dict(zip(ready, alternate(list(ready.values()), options)))
-    ours = [engine.name for engine in OURS if engine.name in ready]
-    best_peer = min((timings[name].ms for name in ready if name not in ours), default=None)
-    row: Row = {"workload": workload.name} | {f"{name}_ms": t.ms for name, t in timings.items()}
+    timings = dict(zip(errors, alternate([workers[name] for name in errors], options)))
+    ours = [engine.name for engine in OURS if engine.name in errors]
+    peers = [name for name in errors if name not in ours]
+    best_peer = min((timings[name].ms for name in peers), default=None)
+    row: Row = {"workload": workload.name, "copies": "yes" if copies else "no"}
+    row |= {f"{name}_ms": timing.ms for name, timing in timings.items()}
     if ours:
         row["ratio"] = best_peer and min(timings[name].ms for name in ours) / best_peer
         row["spread"] = max(timing.spread for timing in timings.values())
-        row["error"] = max(error(ready[name].call("outputs"), want) for name in ours)
+        row["error"] = max(errors[name] for name in ours)
+        row["compile_s"] = workers[ours[0]].call("load_seconds")
+    if peers:
+        row["peer_error"] = max(errors[name] for name in peers)
     return row | {"failure": "; ".join(failures)} if failures else row

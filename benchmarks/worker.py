@@ -16,13 +16,16 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Failure(Exception):
-    """The worker raised an exception or died."""
+    """The worker raised an exception, died or took too long."""
 
 
 class Worker:
-    """Holds `create(*arguments)` in a fresh interpreter."""
+    """Holds `create(*arguments)` in a fresh interpreter, which has `patience` seconds to answer."""
 
-    def __init__(self, create: Callable[..., object], *arguments: object) -> None:
+    def __init__(
+        self, create: Callable[..., object], *arguments: object, patience: float | None = None
+    ) -> None:
+        self._patience = patience
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs,))
@@ -43,6 +46,9 @@ class Worker:
         os.kill(self._process.pid, signal.SIGCONT)
         try:
             self._pipe.send((what, arguments))
+            if not self._pipe.poll(self._patience):
+                self.close()
+                raise Failure(f"gave no answer in {self._patience} s")
             error, result = self._pipe.recv()
         except (EOFError, ConnectionError):
             self._process.join()

@@ -16,6 +16,7 @@ SCRIPTS = {"build_kernels.py": "build_kernels.py", "record_sources.py": "sitecus
 
 GENERATED = """
 #include <stdio.h>
+#include <string.h>
 #define UNSUPPORTED(name) __attribute__((weak)) int name(void) {{ return unsupported(#name); }}
 static int unsupported(const char* name) {{
   fprintf(stderr, "cuda-sim: %s is not simulated\\n", name);
@@ -31,19 +32,33 @@ static int describe(int code, const char** text, int in_words) {{
 int cuGetErrorName(int code, const char** text) {{ return describe(code, text, 0); }}
 int cuGetErrorString(int code, const char** text) {{ return describe(code, text, 1); }}
 {functions}
+static const struct {{ const char* name; void* function; }} BY_NAME[] = {{
+{by_name}
+}};
+int cuGetProcAddress_v2(const char* name, void** function, int version, long flags, int* missing) {{
+  *function = 0;
+  for (size_t i = 0; i < sizeof BY_NAME / sizeof *BY_NAME; i++)
+    if (strcmp(BY_NAME[i].name, name) == 0) *function = BY_NAME[i].function;
+  if (missing) *missing = !*function;
+  return 0;
+}}
 """
 
 
 def rest_of_the_api(include: Path) -> str:
     """C for the errors' names, and a refusal for each function that the driver leaves out.
 
-    pycuda does not load unless every function that it mentions exists.
+    pycuda does not load unless every function that it mentions exists. cuda-bindings asks
+    cuGetProcAddress for each by its plain name, and gets the version that `cuda.h` means by that.
     """
     command = ["gcc", "-E", "-P", "-I", include, include / "cudaProfiler.h"]
     header = subprocess.check_output(command, text=True)
     functions = set(re.findall(r"\bCUresult\s+(cu\w+)\s*\(", header))
-    # Without cuGetProcAddress, cuda-bindings finds functions by their plain symbols.
-    functions -= {"cuGetErrorName", "cuGetErrorString", "cuGetProcAddress_v2"}
+    functions.remove("cuGetProcAddress_v2")
+    macros = subprocess.check_output([*command, "-dM"], text=True)
+    versioned = re.findall(r"#define (cu\w+) (?:\w+\()?(cu\w+)", macros)
+    by_name = {name: name for name in functions} | {k: v for k, v in versioned if v in functions}
+    functions -= {"cuGetErrorName", "cuGetErrorString"}
     errors = [
         f'case {code}: *text = in_words ? "{words.replace("_", " ").lower()}" : "{name}"; return 0;'
         for name, words, code in re.findall(r"\b(CUDA_(?:ERROR_|(?=SUCC))(\w+))\s*= (\d+)", header)
@@ -51,6 +66,7 @@ def rest_of_the_api(include: Path) -> str:
     return GENERATED.format(
         errors="\n".join(errors),
         functions="\n".join(f"UNSUPPORTED({name})" for name in sorted(functions)),
+        by_name="\n".join(f'{{"{name}", {symbol}}},' for name, symbol in sorted(by_name.items())),
     )
 
 

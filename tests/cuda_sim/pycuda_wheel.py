@@ -55,15 +55,14 @@ def build_wheel(destination: Path) -> None:
         (work / "wheel").rename(destination)
 
 
-def main() -> None:
+def pycuda_wheel() -> Path:
+    """For this Python. It is built if it is not in the cache."""
     versions = [pinned("pycuda"), pinned("nvidia-cuda-runtime"), sysconfig.get_config_var("SOABI")]
     folder = cache_folder() / "-".join(["pycuda", *versions])
     if not folder.exists():
         build_wheel(folder)
-    subprocess.run(
-        [*PIP, "install", "--constraint", CONSTRAINTS, *folder.glob("*.whl")], check=True
-    )
+    return next(folder.glob("*.whl"))
 
 
 if __name__ == "__main__":
-    main()
+    subprocess.run([*PIP, "install", "--constraint", CONSTRAINTS, pycuda_wheel()], check=True)

@@ -9,10 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-import llvmlite.binding as llvm
 import numpy as np
 
-from tilewright.backends.llvm.support import support_object
 from tilewright.dtypes import Array
 from tilewright.runtime import abi
 from tilewright.runtime.artifact import Artifact, Machine
@@ -25,6 +23,10 @@ from tilewright.runtime.weights import Weights
 
 @cache
 def artifact(jit: str = "orcjit") -> Artifact:
+    import llvmlite.binding as llvm  # The CUDA tests import this file, and run without it.
+
+    from tilewright.backends.llvm.support import support_object
+
     triple = llvm.get_process_triple()
     support = support_object(triple)
     source = Path(__file__).with_suffix(".ll").read_text()

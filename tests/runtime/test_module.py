@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from llvmlite.binding import ffi
 
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
@@ -136,6 +135,8 @@ def test_modules_are_dropped_and_then_it_forks() -> None:
 
 
 def it_forks_while_another_thread_is_in_llvm() -> None:
+    from llvmlite.binding import ffi
+
     lib = tw.Module.from_artifact(samples.arithmetic().artifact)
     inside, forked = threading.Event(), threading.Event()
 

@@ -46,7 +46,8 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module", params=["plain", pytest.param("asan", marks=pytest.mark.slow)])
 def build(request, tmp_path_factory):
     """Builds a C file together with the C API, as the documentation says to."""
-    flags = shlex.split(subprocess.check_output([COMMAND, "c-flags"], text=True))
+    command = [sys.executable, "-m", "tilewright", "c-flags"]
+    flags = shlex.split(subprocess.check_output(command, text=True))
     if request.param == "asan":
         flags += ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
