@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from tilewright.external_data import data_file
 from tilewright.wire_format import Data, fields
 
 if TYPE_CHECKING:
@@ -41,10 +42,9 @@ class ModelDigest:
         self._hash = hashlib.sha256()
         self._stamps: dict[Path, tuple[int, ...]] = {}
         self._locations: set[str] = set()
-        folder = Path()
+        path = None
         if isinstance(model, str | os.PathLike):
             path = Path(model)
-            folder = path.parent
             self._watch(path)
             with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
                 # This comes first, so that a large file of another kind fails before it is read.
@@ -57,9 +57,11 @@ class ModelDigest:
         else:
             raise ValueError(f"a {type(model).__name__} is not an ONNX model")
         for location in sorted(self._locations):
-            if os.path.isabs(location) or ".." in Path(location).parts:
-                raise ValueError(f"{location} is outside the model's folder")
-            self._add_file(folder / location)
+            if path is None:
+                raise ValueError("a model with external data needs its path")
+            data_file(path, location)
+            # By its name, not the file's: a link that is pointed elsewhere is a change too.
+            self._add_file(path.parent / location)
         self.value = self._hash.hexdigest()
 
     def still_holds(self) -> bool:

@@ -60,7 +60,7 @@ def _cut(source: Source, nodes: Sequence[onnx.NodeProto], count: int) -> Source:
     del model.graph.node[:], model.graph.output[:], model.graph.value_info[:]
     model.graph.node.extend(nodes[:count])
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in made if name in needed)
-    return Source(model, source.folder)
+    return Source(model, source.path)
 
 
 def _compare(cut: Source, trial: Trial) -> list[Difference]:

@@ -78,7 +78,7 @@ def _read_tensor_proto(path: Path) -> tuple[str, Array]:
 
     try:
         tensor = onnx.TensorProto.FromString(path.read_bytes())
-        return tensor.name, Source(onnx.ModelProto(), path.parent).array(tensor)
+        return tensor.name, Source(onnx.ModelProto(), path).array(tensor)
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except (DecodeError, Error) as error:

@@ -17,6 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.external_data import OutsideError, data_file
 from tilewright.frontend.formats import HEAD_BYTES, LFS_POINTER, other_format
 from tilewright.frontend.limits import check_graph, check_shape
 from tilewright.frontend.names import with_text_names
@@ -47,10 +48,10 @@ def dtype_name(code: int, owner: str) -> str:
 
 @dataclass
 class Source:
-    """A model, and the folder that its external data is in."""
+    """A model, and the path from which its external data is found."""
 
     model: onnx.ModelProto
-    folder: Path | None
+    path: Path | None
     _files: dict[str, Array] = field(default_factory=dict[str, Array])
 
     @cached_property
@@ -66,26 +67,24 @@ class Source:
             return self._files[location]
         if not location:
             raise Error(f"{owner} has external data, but does not say which file it is in")
-        if self.folder is None:
+        if self.path is None:
             raise Error(
                 f"{owner} has its data in the file {location!r}; "
                 "pass the model's path, so that it can be found"
             )
-        # A link may lead anywhere, as those in a download cache do. The name itself may not.
-        if os.path.isabs(location) or Path(os.path.normpath(location)).parts[:1] in ((), ("..",)):
-            raise Error(
-                f"{owner} has its data in {location!r}, which is outside the model's folder"
-            )
-        path = self.folder / location
+        named = str(self.path.parent / location)
         try:
+            path = data_file(self.path, location)
             mapped = (
                 np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
             )
+        except OutsideError as error:
+            raise Error(f"{owner} cannot be read: {error}") from error
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", error)
-            raise Error(f"cannot read {str(path)!r}, the data of {owner}: {reason}") from error
+            raise Error(f"cannot read {named!r}, the data of {owner}: {reason}") from error
         if other_format(mapped[:HEAD_BYTES].tobytes()) == LFS_POINTER:
-            raise Error(f"{str(path)!r}, the data of {owner}, is {LFS_POINTER}")
+            raise Error(f"{named!r}, the data of {owner}, is {LFS_POINTER}")
         self._files[location] = np.asarray(mapped)
         return self._files[location]
 
@@ -93,7 +92,7 @@ class Source:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = os.fsdecode(entries.get("location", ""))
         start, length = int(entries.get("offset", 0)), int(entries.get("length", size))
-        if start < 0 or length != size:
+        if start < 0 or length not in (0, size):  # As in ONNX Runtime, 0 stands for "not given".
             raise ValueError(f"it needs {size} bytes, but is given {length} from offset {start}")
         data = self._file(location, owner)[start : start + size]
         if data.size != size:
@@ -164,7 +163,7 @@ def load(model: Model | Source, *, portable: bool = False) -> Source:
         path, label = as_path(model), repr(os.fspath(model))
         try:
             with path.open("rb") as file:
-                source = _parsed(_contents(file), path.parent, label, portable)
+                source = _parsed(_contents(file), path, label, portable)
         except OSError as error:
             raise Error(f"cannot read the model {label}: {error.strerror}") from error
     else:
@@ -188,7 +187,7 @@ def _contents(file: BinaryIO) -> Data:
         return file.read()
 
 
-def _parsed(data: Data, folder: Path | None, label: str, portable: bool) -> Source:
+def _parsed(data: Data, path: Path | None, label: str, portable: bool) -> Source:
     if what := other_format(data[:HEAD_BYTES]):
         raise Error(f"{label} is {what}")
     if len(data) > _LARGEST_FILE:
@@ -198,7 +197,7 @@ def _parsed(data: Data, folder: Path | None, label: str, portable: bool) -> Sour
         )
     try:
         if portable:
-            return Source(onnx.ModelProto.FromString(bytes(data)), folder)
-        return Source(parse(data), folder, _files={OWN_FILE: np.frombuffer(data, np.uint8)})
+            return Source(onnx.ModelProto.FromString(bytes(data)), path)
+        return Source(parse(data), path, _files={OWN_FILE: np.frombuffer(data, np.uint8)})
     except (DecodeError, ValueError) as error:
         raise Error(f"{label} is not an ONNX model, or is truncated") from error
