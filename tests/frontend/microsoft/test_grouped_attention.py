@@ -79,3 +79,22 @@ def test_head_norms_equal_norms_before_it():
     g("GroupQueryAttention", *map(normed, "qk", weights), "v", *CACHE, **HEADS)
     g.inputs = step(g, 3, 4, 7)
     np.testing.assert_allclose(*g.compile().run(g.inputs), atol=1e-5)
+
+
+@on_both_targets
+@pytest.mark.parametrize("new", [0, pytest.param("new", marks=pytest.mark.slow)])
+def test_a_layer_that_shares_a_cache_and_adds_no_keys(check, new):
+    g = graph()
+    g.inputs |= {"k": ("b", new, 32), "v": ("b", new, 32)}
+    options = {"do_rotary": 1, "local_window_size": 4, **HEADS}
+    g("GroupQueryAttention", "q", "k", "v", *CACHE, *TABLES, **options, results=3)
+
+    def feed(queries, keys, held, *lengths):
+        sizes = {"lasts": i32(*lengths) - 1, "total": scalar(max(lengths), "int32")}
+        return g.feed(b=len(lengths), s=queries, new=keys, p=held) | sizes
+
+    feeds = [feed(5, 0, 5, 5, 5), feed(3, 0, 7, 7), feed(1, 0, 7, 7, 3), feed(1, 0, 10, 4, 6)]
+    lib = check(g, *feeds, *([feed(3, 3, 4, 7)] if new else []))
+    fails_and_recovers(lib, feeds[1], "holds 6, but there are 6", **feed(3, 0, 6, 7))
+    if new:
+        fails_and_recovers(lib, feeds[1], "2 positions, but needs 3 or none", **feed(3, 2, 5, 7))

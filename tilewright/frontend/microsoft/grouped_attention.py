@@ -11,7 +11,7 @@ from tilewright.dialects.relax.movement import padded_load
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
-from tilewright.frontend.arguments import check_span, required
+from tilewright.frontend.arguments import check_span, dims_of_rank, required
 from tilewright.frontend.attention import merge_heads, soft_capped, split_heads
 from tilewright.frontend.microsoft.attention import parts, scores_of
 from tilewright.frontend.microsoft.positions import (
@@ -69,14 +69,30 @@ def _weights(n: Node, scores: Value, sinks: Value | None) -> Value:
     return n.slice(n.emit(relax.SoftmaxOp, scores, axis=3), 3, 0, keys)
 
 
+def _lengthened(n: Node, x: Value, length: Dim) -> Value:
+    """Keys or values as they are, or zeros if there are none."""
+    if (shape := replaced(shape_of(x), 1, length)) == shape_of(x):
+        return x
+
+    def element(i: Sequence[Dim], x: Buffer) -> Expr:
+        return padded_load(x, i)
+
+    return n.compute(shape, dtype_of(x), element, x)
+
+
 def _heads(n: Node, q: Value, k: Value | None, v: Value | None) -> list[Value]:
     heads, groups = n.attr("num_heads"), n.attr("kv_num_heads")
     if min(heads, groups) < 1 or heads % groups or (k is None) != (v is None):
         n.fail(f"{heads} query heads cannot share {groups} heads of keys and values")
     counts = heads, groups, groups
     if k and v:
-        narrow = (*shape_of(q)[:-1], shape_of(q)[-1] // heads * groups)
-        qkv = [q, n.conform(k, narrow, "the key"), n.conform(v, narrow, "the value")]
+        batch, queries, width = dims_of_rank(n, q, 3, "the query")
+        new = dims_of_rank(n, k, 3, "the key")[1]
+        fits = sym.maximum(sym.equal(new, queries), sym.equal(new, 0))
+        n.check(fits, "the key has ", new, " positions, but needs ", queries, " or none")
+        narrow = batch, new, width // heads * groups
+        given = n.conform(k, narrow, "the key"), n.conform(v, narrow, "the value")
+        qkv = [q, *(_lengthened(n, x, queries) for x in given)]
     else:
         depth = shape_of(q)[-1] // sum(counts)
         qkv = parts(n, q, [count * depth for count in counts], "the packed input")
@@ -116,6 +132,8 @@ def group_query_attention(
         n.fail("past_key and past_value go together")
     q, k, v = _heads(n, query, key, value)
     batch, heads, queries, _ = shape_of(q)
+    # A layer that shares another's cache adds no keys: the queries' own are in it already.
+    new = shape_of(key)[1] if key else queries
     q = _head_norm(n, q, q_norm, "q") if q_norm else q
     k = _head_norm(n, k, k_norm, "k") if k_norm else k
 
@@ -127,12 +145,15 @@ def group_query_attention(
     fits = sym.at_least(queries, 1) * sym.at_least(total, queries)
     n.check(fits, "it needs from 1 to ", total, " new positions, not ", queries)
     low, high = span_of(n, lasts)
-    limit = sym.minimum(total, held + queries)
+    limit = sym.minimum(total, held + new)
     problem = ", but there are ", limit, " positions"
     check_span(n, (low, high), 0, limit - 1, "seqlens_k holds ", *problem)
     ends = n.apply("add", n.reshape(n.cast(lasts, "int64"), [batch]), 1)
     # A prompt may be padded on the right, and is then longer than its sequence.
-    starts = n.apply("max", n.apply("sub", ends, n.number(queries, "int64")), 0)
+    starts, kept = (
+        n.apply("max", n.apply("sub", ends, n.number(count, "int64")), 0)
+        for count in (queries, new)
+    )
 
     if n.attr("do_rotary", 0):
         tables = required(n, cos, "cos_cache"), required(n, sin, "sin_cache")
@@ -150,7 +171,7 @@ def group_query_attention(
         q, k = (rotated(n, x, positions, tables, **options) for x in (q, k))
 
     length = sym.maximum(total, held)
-    k, v = _updated(n, past_key, k, starts, length), _updated(n, past_value, v, starts, length)
+    k, v = _updated(n, past_key, k, kept, length), _updated(n, past_value, v, kept, length)
     keys, values = (n.repeat(n.slice(x, 2, 0, total), 1, heads // shape_of(x)[1]) for x in (k, v))
     scores = soft_capped(n, scores_of(n, q, keys))
     if bias:
