@@ -11,11 +11,12 @@ from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.relax.tensor import same_dtype
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
+from tilewright.frontend.angles import where_with_phase
 from tilewright.frontend.arguments import result_dtype
 from tilewright.frontend.node import OPERATORS, Node, Value, in_float32, operator
 
 _SAME_NAME = (
-    "Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Not", "Neg", "Abs", "Sign", "IsNaN", "Where",
+    "Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Not", "Neg", "Abs", "Sign", "IsNaN",
     "Exp", "Expm1", "Log", "Log1p", "Sqrt", "Erf", "Floor", "Ceil", "Relu", "Sigmoid",
     "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh",
 )  # fmt: skip
@@ -56,6 +57,11 @@ def mean(n: Node, first: Value, *others: Value) -> Value:
     dtype = same_dtype(*map(tensor_of, (first, *others)))
     total = _variadic("add", n, *map(n.widen, (first, *others)))
     return n.cast(n.apply("div", total, len(others) + 1), dtype)
+
+
+@operator("Where")
+def where(n: Node, condition: Value, a: Value, b: Value) -> Value:
+    return where_with_phase(n, condition, a, b)
 
 
 @operator("Identity")

@@ -170,6 +170,34 @@ def _transform(n: Node, x: Value, sign: int, bins: Dim, parts: int, direct: int 
     return _by_convolution(n, x, sign, bins, parts)
 
 
+def _spectrum(n: Node, x: Value, sign: int, bins: Dim, parts: int) -> Value:
+    """A transform whose first and middle bins are exactly real if the signal is.
+
+    The longer algorithms leave rounding errors there, whose sign would decide the phase.
+    """
+    y, (rows, length, given) = _transform(n, x, sign, bins, parts), shape_of(x)
+
+    def term(i: Sequence[Dim], x: Buffer) -> Expr:
+        row, middle, place = i
+        return expr.cast(x[row, place, 1], "float64") * real(1 - place % 2 * middle * 2, "float64")
+
+    def element(i: Sequence[Dim], y: Buffer, *sums: Buffer) -> Expr:
+        row, frequency, part = i
+        is_first, is_middle = sym.equal(frequency, 0), sym.equal(2 * frequency, length)
+        exact = expr.cast(sums[0][row, is_middle], y.dtype) if sums else 0
+        return expr.select(expr.test([part - 1, is_first + is_middle - 1]), exact, y[i])
+
+    if parts == 2 and not (isinstance(length, int) and length <= _DIRECT):
+        sums: list[Value] = []
+        if given == 2:  # In these bins, the imaginary parts are only added and subtracted.
+            terms = n.compute((rows, 2, length), "float64", term, x)
+            total = n.emit(relax.ReduceOp, terms, axes=[2], combiner="add")
+            sums.append(n.reshape(total, (rows, 2)))
+        y = n.compute(shape_of(y), dtype_of(y), element, y, *sums)
+    n.session.spectra.add(y)
+    return y
+
+
 def _parts(n: Node, x: Value) -> int:
     if (parts := shape_of(x)[-1]) not in (1, 2):
         n.fail(f"the input's last axis must be 1 (real) or 2 (complex), not {parts}")
@@ -219,7 +247,7 @@ def dft(n: Node, x: Value, given_length: Value | None = None, axis: Value | None
 
     x = n.reshape(n.widen(x), (outer, own, inner, given))
     x = n.compute((outer, inner, length, given), dtype_of(x), sample, x)
-    y = _transform(
+    y = _spectrum(
         n, n.reshape(x, (outer * inner, length, given)), 1 if inverse else -1, bins, parts
     )
     y = n.apply("div", y, n.number(length, dtype_of(y))) if inverse else y
@@ -258,5 +286,5 @@ def stft(
     weights = [n.cast(n.conform(window, [length], "the window"), dtype)] if window else []
     x = n.compute((batch, frames, length, given), expr.compute_dtype(dtype), sample, x, *weights)
     bins = length // 2 + 1 if onesided else length
-    y = _transform(n, n.reshape(x, (batch * frames, length, given)), -1, bins, 2)
+    y = _spectrum(n, n.reshape(x, (batch * frames, length, given)), -1, bins, 2)
     return n.reshape(n.cast(y, dtype), (batch, frames, bins, 2))

@@ -77,6 +77,10 @@ class Session:
     import_graph: Callable[
         [Session, onnx.GraphProto, Block, MutableMapping[str, Value]], list[Value]
     ]
+    callers: tuple[str, ...] = ()
+    """The custom operators that are being expanded, the outermost first."""
+    spectra: set[Value] = field(default_factory=set[Value])
+    """The results of Fourier transforms."""
     symbols: tir.Names = field(default_factory=tir.Names)
     weights: tir.Names = field(default_factory=tir.Names)
     known: dict[Value, Array | None] = field(default_factory=dict[Value, Array | None])
