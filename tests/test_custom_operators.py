@@ -125,3 +125,59 @@ def test_mistakes_in_registering():
         tw.register_operator("test", "Mine", opset=3)
     with pytest.raises(tw.Error, match="must be a function"):
         tw.register_operator("test", "Mine")(None)
+
+
+def test_an_attribute_that_the_function_never_asks_for():
+    tw.register_operator("test", "Mine")(lambda op, x: op.call("Mul", x, op.attr("alpha", 1.0)))
+    with pytest.raises(tw.Error, match=r"test.Mine has no attribute 'Alpha' \(it has alpha\)"):
+        tw.compile(model(Alpha=2.0))
+    tw.register_operator("test", "Mine")(lambda op, x: op.call("Softmax", x, axes=[0]))
+    with pytest.raises(tw.Error, match="Softmax at opset 21 has no attribute 'axes'"):
+        tw.compile(model())
+
+
+def test_an_operator_that_calls_itself_without_end():
+    def in_python(op, x):
+        return in_python(op, x)
+
+    tw.register_operator("test", "Other")(lambda op, x: op.call("test.Mine", x))
+    for function, culprits in (
+        (lambda op, x: op.call("test.Mine", x), "test.Mine"),
+        (lambda op, x: op.call("test.Other", x), "test.Mine or test.Other"),
+        (in_python, "test.Mine"),
+    ):
+        tw.register_operator("test", "Mine")(function)
+        with pytest.raises(tw.Error, match=f"the function of {culprits} calls itself"):
+            tw.compile(model())
+
+
+def test_an_operator_that_calls_itself_a_few_times():
+    @tw.register_operator("test", "Mine")
+    def doubled(op, x):
+        times = op.attr("times")
+        return op.call("test.Mine", op.call("Add", x, x), times=times - 1) if times else x
+
+    assert_close(run(tw.compile(model(times=3)), x := normal(2, 4)), [8 * x])
+
+
+@pytest.mark.parametrize(
+    "choice", [lambda i, n: i == 0, lambda i, n: i % 2, lambda i, n: n - 1 - i != 0]
+)
+def test_python_cannot_choose_by_an_index(choice):
+    def element(index, x):
+        return x[index] if choice(index[0], x.shape[0]) else -x[index]
+
+    tw.register_operator("test", "Mine")(lambda op, x: op.compute(op.shape(x), element, x))
+    with pytest.raises(tw.Error, match="an index or element has no value while compiling"):
+        tw.compile(model())
+
+
+def test_arithmetic_on_indices():
+    def element(index, x):
+        (row, column), rows = index, x.shape[0]
+        return x[rows - 1 - row, (-column + 2 * row) % 4] * (column // 2 + rows)
+
+    tw.register_operator("test", "Mine")(lambda op, x: op.compute(op.shape(x), element, x))
+    x, (row, column) = normal(3, 4), np.indices((3, 4))
+    want = x[2 - row, (2 * row - column) % 4] * (column // 2 + 3).astype(np.float32)
+    assert_close(run(tw.compile(model()), x), [want])

@@ -18,21 +18,63 @@ from tilewright.dialects.relax.movement import padded_load
 from tilewright.dialects.symbolic import Dim, Sym
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder
 from tilewright.errors import Error
+from tilewright.frontend.attribute_checks import check_names
 from tilewright.frontend.formulas import real
 from tilewright.frontend.importer import operator_name
+from tilewright.frontend.limits import MOST_DEPTH
 from tilewright.frontend.node import OPERATORS, Node, Value
 
 __all__ = ["OperatorBuilder", "register_operator"]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _REGISTERED = set[str]()
-_NO_CHOICES = "an element has no value while compiling; choose with `call`, by Where, Max or Min"
+_NO_CHOICES = (
+    "an index or element has no value while compiling; choose with `call`, by Where, Max or Min"
+)
+
+
+def _plain(dim: Dim) -> Dim:
+    return Sym(dim.terms) if isinstance(dim, _Index) else dim
+
+
+def _index(dim: Dim) -> Dim:
+    return _Index(dim.terms) if isinstance(dim, Sym) else dim
+
+
+def _on_indices(operation: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    def method(self: Sym, other: Any) -> Any:
+        if not isinstance(other, Dim):
+            return NotImplemented
+        return _index(operation(_plain(self), _plain(other)))
+
+    return method
+
+
+class _Index(Sym):
+    """An index as a formula sees it. Python would take a bare one to be true, and never 0."""
+
+    __add__ = __radd__ = _on_indices(operator.add)
+    __mul__ = __rmul__ = _on_indices(operator.mul)
+    __sub__, __rsub__ = _on_indices(operator.sub), _on_indices(lambda a, b: b - a)
+    __floordiv__, __rfloordiv__ = _on_indices(lambda a, b: a // b), _on_indices(lambda a, b: b // a)
+    __mod__, __rmod__ = _on_indices(operator.mod), _on_indices(lambda a, b: b % a)
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError(_NO_CHOICES)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(_NO_CHOICES)
+
+    def __repr__(self) -> str:
+        return repr(_plain(self))
+
+    __hash__ = Sym.__hash__
 
 
 def _arithmetic(operation: Callable[[Any, Any], Expr]) -> Callable[[_Number, Any], _Number]:
     def method(self: _Number, other: Any) -> _Number:
         if isinstance(other, Sym):
-            other = real(other, self.value.dtype)
+            other = real(_plain(other), self.value.dtype)
         return _Number(operation(self.value, other.value if isinstance(other, _Number) else other))
 
     return method
@@ -79,17 +121,24 @@ class _Elements:
             isinstance(cast(object, i), Dim) for i in point
         ):
             raise IndexError(f"a tensor of rank {len(self.shape)} takes as many integer indices")
-        return _Number(padded_load(self.buffer, point))
+        return _Number(padded_load(self.buffer, list(map(_plain, point))))
 
 
 class OperatorBuilder:
     """The node that is being compiled, and the means to say what it computes."""
 
     def __init__(self, node: Node, opset: int) -> None:
-        self._node, self._session = node, replace(node.session, opset=opset)
+        callers = (*node.session.callers, operator_name(node.proto))
+        if len(callers) > MOST_DEPTH:
+            repeated = " or ".join(dict.fromkeys(x for x in callers if callers.count(x) > 1))
+            cause = f"the function of {repeated} calls itself" if repeated else "use fewer"
+            raise Error(f"custom operators call one another more than {MOST_DEPTH} deep; {cause}")
+        self._node, self._session = node, replace(node.session, opset=opset, callers=callers)
+        self._asked = set[str]()
 
     def attr(self, name: str, *default: Any) -> Any:
         """An attribute: a number, a string, a list or an array. Without a default it must exist."""
+        self._asked.add(name)
         return self._node.attr(name, *default)
 
     def shape(self, x: Value) -> tuple[Dim, ...]:
@@ -151,7 +200,7 @@ class OperatorBuilder:
         def define(k: KernelBuilder, out: Buffer, *buffers: Buffer) -> None:
             def term(*index: Dim) -> Expr:
                 try:
-                    value = element(index, *map(_Elements, buffers))
+                    value = element(tuple(map(_index, index)), *map(_Elements, buffers))
                 except AssertionError as error:  # Arithmetic asserts that its operands are alike.
                     self.fail(f"the formula mixes element types: {error}")
                 except (IndexError, TypeError) as error:
@@ -187,7 +236,12 @@ def register_operator(domain: str, op_type: str, *, opset: int = 21) -> Callable
         @wraps(function)  # The importer checks a node's inputs against this signature.
         def convert(node: Node, *inputs: Value | None) -> Sequence[Value]:
             cache.keep_out()
-            returned: Any = function(OperatorBuilder(node, opset), *inputs)
+            builder = OperatorBuilder(node, opset)
+            try:
+                returned: Any = function(builder, *inputs)
+            except RecursionError as error:
+                raise Error(f"{node.label}: the function of {name} calls itself") from error
+            check_names(node, builder._asked, name)  # pyright: ignore[reportPrivateUsage]
             results: list[Any] = [*returned] if isinstance(returned, list | tuple) else [returned]  # pyright: ignore[reportUnknownArgumentType]
             if not all(isinstance(x, Value) for x in results):
                 node.fail(

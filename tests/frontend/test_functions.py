@@ -49,7 +49,7 @@ def test_errors_name_the_node_that_was_expanded():
         (18, "CenterCropPad", 1, {}, "it cannot have 1 inputs"),
         (18, "SwiGLU", 2, {}, "the operator is newer than the model's opset, 18"),
         (29, "Pack", 1, {"bits": 3}, "unsupported type: tensor.float."),
-        (29, "GeGLU", 2, {"approximately": "tanh"}, "Unrecognized attribute"),
+        (29, "GeGLU", 2, {"approximately": "tanh"}, "no attribute"),
         (18, "SoftmaxCrossEntropyLoss", 2, {"reduction": "max"}, "reduction='max'"),
     ],
 )

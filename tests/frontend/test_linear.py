@@ -79,3 +79,10 @@ def test_bad_equations(equation, message):
     g = Graph(x=(2, 3))
     g("Einsum", "x", "x", equation=equation, name="culprit")
     g.refused(f"Einsum node 'culprit': .*{message}")
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 2, 2, 3)])
+def test_before_opset_29_gemm_takes_only_matrices(shape):
+    g = Graph(28, x=shape)
+    g("Gemm", "x", normal(3, 4))
+    g.refused("before opset 29, the left operand must have rank 2")

@@ -1,11 +1,12 @@
-"""What holds for an attribute whichever of ONNX's operators has it: its type, and its range."""
+"""What holds for an attribute whichever operator has it: its name, its type and its range."""
 
-from functools import cache
-from typing import Any
+from collections.abc import Collection
+from difflib import get_close_matches
 
 import onnx
 
 from tilewright.frontend.node import Node
+from tilewright.frontend.schemas import attribute_types
 
 # Runtimes differ on what another value of these means, so none is guessed at.
 _FLAGS = (
@@ -19,22 +20,33 @@ _LEAST = {
     **dict.fromkeys(("num_groups", "offset_group", "size"), 1),
     **dict.fromkeys(("kv_num_heads", "num_heads", "output_padding", "q_num_heads"), 0),
 }
+# ONNX lets these have any attribute, and ONNX Runtime reads nothing but the value of a Constant.
+_OPEN = ("LayerNormalization", "SimplifiedLayerNormalization", "Constant")
 
 
-@cache
-def _declared_types(name: str, opset: int) -> dict[str, Any]:
-    if not onnx.defs.has(name, opset):
-        return {}
-    return {key: x.type for key, x in onnx.defs.get_schema(name, opset).attributes.items()}
+def check_names(node: Node, known: Collection[str], owner: str, is_open: bool = False) -> None:
+    """Refuse the attributes that would be dropped. An open list refuses only misspelled ones."""
+    for name in (x.name for x in node.proto.attribute if x.name not in known):
+        # ONNX keeps names that begin with two underscores for tools' own notes.
+        if not name.startswith("__") and (not is_open or get_close_matches(name.lower(), known)):
+            others = ", ".join(sorted(known)) or "none"
+            node.fail(f"{owner} has no attribute {name!r} (it has {others}); rename or remove it")
 
 
 def check_attributes(node: Node, operator_name: str) -> None:
-    declared = _declared_types(operator_name, node.opset)
+    if (declared := attribute_types(operator_name, node.opset)) is None:
+        return
+    if operator_name == "Constant":  # ONNX Runtime takes every form of value at every opset.
+        declared = attribute_types(operator_name, onnx.defs.onnx_opset_version()) or declared
+    if "." in operator_name:
+        check_names(node, declared, operator_name)
+    elif node.opset <= onnx.defs.onnx_opset_version():  # An older onnx lacks the newest attributes.
+        owner = f"{operator_name} at opset {node.opset}"
+        check_names(node, declared, owner, operator_name in _OPEN)
     for attribute in (x for x in node.proto.attribute if x.name in declared):
         name, is_integer = attribute.name, attribute.type == onnx.AttributeProto.INT
-        if int(declared[name]) != attribute.type:
-            wanted = declared[name].name
-            node.fail(f"the attribute {name!r} has the wrong type; it must be {wanted}")
+        if onnx.AttributeProto.AttributeType.Name(attribute.type) != declared[name]:
+            node.fail(f"the attribute {name!r} has the wrong type; it must be {declared[name]}")
         if name in _FLAGS and is_integer and attribute.i not in (0, 1):
             node.fail(f"the attribute {name!r} is {attribute.i}, but must be 0 or 1")
         numbers = [attribute.i] if is_integer else attribute.ints

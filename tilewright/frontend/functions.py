@@ -5,7 +5,7 @@ ONNX's inliner would drop the defaults of attributes, and skip a function of ano
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +23,17 @@ EXPANDED = (
     "LogCumSumExp", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "Pack", "Shrink",
     "SoftmaxCrossEntropyLoss", "SwiGLU", "Unpack",
 )  # fmt: skip
+
+
+def _references(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
+    for attribute in (x for node in nodes for x in node.attribute):
+        yield from filter(None, [attribute.ref_attr_name, *_references(attribute.g.node)])
+
+
+def attribute_names(function: onnx.FunctionProto) -> set[str]:
+    """Those that it declares, and those that its body uses, which ONNX Runtime takes undeclared."""
+    with_defaults = (x.name for x in function.attribute_proto)
+    return {*function.attribute, *with_defaults, *_references(function.node)}
 
 
 def _instantiate(

@@ -14,13 +14,14 @@ from tilewright.dialects import relax
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.frontend import functions
-from tilewright.frontend.attribute_checks import check_attributes
+from tilewright.frontend.attribute_checks import check_attributes, check_names
 from tilewright.frontend.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
 from tilewright.frontend.limits import check_shape
 from tilewright.frontend.loading import FLOAT_CODES, Model, Source, load
 from tilewright.frontend.node import OPERATORS, Node, Session, Value
 from tilewright.frontend.non_tensors import NonTensor, NotATensorError, describe
 from tilewright.frontend.ordering import initializer_names, needed_nodes, reads, subgraphs
+from tilewright.frontend.schemas import schema_of
 from tilewright.frontend.signature import InputShapes, input_types
 from tilewright.runtime.program import MODEL_PARAMS
 
@@ -78,9 +79,10 @@ def _opset(owner: onnx.ModelProto | onnx.FunctionProto, default: int = 0) -> int
 
 def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
     if (function := node.session.source.function_of(node.proto)) is not None:
+        check_names(node, functions.attribute_names(function), f"the function {function.name!r}")
         return functions.call(node, function, _opset(function, node.opset), inputs)
-    check_attributes(node, operator_name(node.proto))
-    convert = OPERATORS[operator_name(node.proto)]
+    check_attributes(node, operator := operator_name(node.proto))
+    convert = OPERATORS[operator]
     while inputs and inputs[-1] is None:
         inputs.pop()
     try:
@@ -92,6 +94,8 @@ def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
         several = parameter.kind is parameter.VAR_POSITIONAL
         if None in given if several else parameter.default is not None and given is None:
             node.fail(f"the input {name!r} is required")
+    if (schema := schema_of(operator, node.opset)) and len(inputs) > schema.max_input:
+        node.fail(f"it cannot have {len(inputs)} inputs at opset {node.opset}")
     try:
         results = convert(node, *inputs)
     except (VerifyException, onnx.shape_inference.InferenceError) as error:

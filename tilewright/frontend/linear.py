@@ -4,6 +4,7 @@ from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.relax.tensor import replaced
+from tilewright.frontend.arguments import dims_of_rank
 from tilewright.frontend.node import Node, Value, operator
 
 
@@ -30,8 +31,9 @@ def matmul(n: Node, a: Value, b: Value) -> Value:
 
 @operator("Gemm")
 def gemm(n: Node, a: Value, b: Value, c: Value | None = None) -> Value:
-    if len(shape_of(b)) != 2:
-        n.fail("the right operand must be a matrix")
+    dims_of_rank(n, b, 2, "the right operand")
+    if n.opset < 29:
+        dims_of_rank(n, a, 2, "before opset 29, the left operand")
     if n.attr("transA", 0) and (rank := len(shape_of(a))) > 1:
         a = n.transpose(a, (*range(rank - 2), rank - 1, rank - 2))
 

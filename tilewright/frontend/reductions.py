@@ -142,7 +142,10 @@ def batch_norm(
             blend = n.apply("add", kept, n.apply("mul", new, 1 - momentum))
             running.append(n.cast(blend, dtype_of(old)))
         mean, variance = current
-    scale, bias, mean, variance = (n.cast(v, dtype) for v in (scale, bias, mean, variance))
+    scale, bias, mean, variance = (
+        n.cast(n.conform(v, shape_of(scale), "a statistic"), dtype)
+        for v in (scale, bias, mean, variance)
+    )
     factor = n.apply(
         "div", scale, n.apply("sqrt", n.apply("add", variance, n.attr("epsilon", 1e-5)))
     )
@@ -160,8 +163,20 @@ def _normalized(n: Node, kind: type[relax.TensorOp], x: Value, first_axis: int) 
     )
 
 
+def _check_fit(n: Node, x: Value, *parameters: Value | None) -> None:
+    """A scale or a bias broadcasts to the input, but must not enlarge it."""
+    shape = shape_of(x)
+    for own in (shape_of(v) for v in parameters if v):
+        grows = any(
+            a == 1 and isinstance(b, int) and b != 1 for a, b in zip(shape[::-1], own[::-1])
+        )
+        fits = len(own) <= len(shape) and not grows
+        n.check(int(fits), "cannot broadcast a scale or bias from ", own, " to ", shape)
+
+
 @operator("LayerNormalization")
 def layer_norm(n: Node, x: Value, scale: Value, bias: Value | None = None) -> list[Value]:
+    _check_fit(n, x, scale, bias)
     rank = len(shape_of(x))
     y = n.apply("mul", _normalized(n, relax.LayerNormOp, x, n.attr("axis", -1)), scale)
     y = y if bias is None else n.apply("add", y, bias)
@@ -175,6 +190,7 @@ def layer_norm(n: Node, x: Value, scale: Value, bias: Value | None = None) -> li
 
 @operator("RMSNormalization")
 def rms_norm(n: Node, x: Value, scale: Value) -> Value:
+    _check_fit(n, x, scale)
     return n.apply(
         "mul",
         n.cast(_normalized(n, relax.RmsNormOp, x, n.attr("axis", -1)), dtype_of(scale)),

@@ -29,6 +29,9 @@ from tilewright.frontend.partly_known import finer_dims
 
 @operator("Constant")
 def constant(n: Node) -> Value:
+    forms = {x.name for x in n.proto.attribute if x.name.startswith(("value", "sparse_value"))}
+    if len(forms) > 1:
+        n.fail(f"it has more than one value: {', '.join(sorted(forms))}")
     for name, dtype in (("value_float", np.float32), ("value_int", np.int64)):
         if (value := n.attr(name, n.attr(f"{name}s", None))) is not None:
             return n.constant(np.array(value, dtype))
@@ -193,7 +196,7 @@ def concat(n: Node, first: Value, *others: Value) -> Value:
 def split(n: Node, x: Value, given: Value | None = None) -> list[Value]:
     axis = n.axis(n.attr("axis", 0), len(shape_of(x)))
     extent, count = shape_of(x)[axis], len(n.proto.output)
-    if not given and n.attr("num_outputs", count) != count:
+    if n.attr("num_outputs", count) != count:
         n.fail(f"num_outputs is {n.attr('num_outputs')}, but it has {count} outputs")
     each = sym.ceildiv(extent, count) if n.opset >= 18 else extent // count
     even = [*[each] * (count - 1), extent - each * (count - 1) if n.opset >= 18 else each]

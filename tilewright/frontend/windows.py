@@ -87,7 +87,8 @@ def _transposed_extents(
     extras = of_length(n, n.attr("output_padding", [0] * rank), rank, "output_padding")
     axes = zip(spatial, size, strides, window["dilations"], extras)
     full = [(extent - 1) * s + (k - 1) * d + 1 + extra for extent, k, s, d, extra in axes]
-    mode, extents = _auto_pad(n), n.attr("output_shape", [])[-rank:]
+    mode, extents = _auto_pad(n), n.attr("output_shape", [])
+    extents = extents[2:] if len(extents) == rank + 2 else extents  # With batch and channels.
     if not extents and not mode.startswith("SAME"):
         before, after = window["pads"][:rank], window["pads"][rank:]
         return before, [whole - a - b for whole, a, b in zip(full, before, after, strict=True)]
@@ -210,16 +211,22 @@ def lp_pool(n: Node, x: Value) -> Value:
     return n.apply("pow", total, 1 / p)
 
 
+def _spatial_axes(n: Node, x: Value) -> list[int]:
+    if (rank := len(shape_of(x))) < 3:
+        n.fail(f"the input must have rank 3 or more, not {rank}")
+    return list(range(2, rank))
+
+
 @operator("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(n: Node, x: Value) -> Value:
     combiner = "max" if n.proto.op_type == "GlobalMaxPool" else "mean"
-    return n.emit(relax.ReduceOp, x, axes=list(range(2, len(shape_of(x)))), combiner=combiner)
+    return n.emit(relax.ReduceOp, x, axes=_spatial_axes(n, x), combiner=combiner)
 
 
 @operator("GlobalLpPool")
 @in_float32
 def global_lp_pool(n: Node, x: Value) -> Value:
-    p, axes = n.attr("p", 2), list(range(2, len(shape_of(x))))
+    p, axes = n.attr("p", 2), _spatial_axes(n, x)
     total = n.emit(relax.ReduceOp, n.apply("pow", n.apply("abs", x), p), axes=axes, combiner="add")
     return n.apply("pow", total, 1 / p)
 
