@@ -1,10 +1,11 @@
 """What each setting of `freeze` costs a call of `torch.compile`.
 
-Run it with `python -m benchmarks.torch_weights`. The settings take turns, and each time is the
-least of its rounds.
+Run it with `python -m benchmarks.torch_weights`. The settings take turns on one thread, and each
+figure is the least CPU time of its rounds.
 """
 
 import importlib
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from tilewright.torch_backend import backend
 
 torch: Any = importlib.import_module("torch")
 
-_ROUNDS = 100
+_ROUNDS = 30
 _SETTINGS = (True, None, False)
 
 
@@ -36,6 +37,8 @@ _CASES: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
 
 
 def main() -> None:
+    os.environ["TILEWRIGHT_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
     print("| Model | MB | " + " | ".join(f"`{x}`" for x in _SETTINGS) + " |\n" + "|---" * 5 + "|")
     for name, (make, shape) in _CASES.items():
         torch.compiler.reset()
@@ -45,9 +48,9 @@ def main() -> None:
         with torch.no_grad():
             for _ in range(_ROUNDS):
                 for index, call in enumerate(calls):
-                    start = time.perf_counter()
+                    start = time.thread_time()
                     call(x)
-                    least[index] = min(least[index], time.perf_counter() - start)
+                    least[index] = min(least[index], time.thread_time() - start)
         megabytes = sum(weight.nbytes for weight in net.parameters()) / 1e6
         times = " | ".join(f"{1e3 * seconds:.1f} ms" for seconds in least)
         print(f"| {name} | {megabytes:.0f} | {times} |", flush=True)

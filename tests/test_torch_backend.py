@@ -144,6 +144,26 @@ def test_open_sizes_numbers_and_a_break_in_the_graph(torch, compiles):
             assert len(compiles) <= 3
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_write_to_a_result_shows_in_what_it_is_a_view_of(torch, dynamic):
+    from tilewright.torch_backend import backend
+
+    def function(x):
+        y = x.T * 2
+        return x[1:, 1], y[1], y.T[:, 1:], x + 1
+
+    def after_writes(function, rows, skipped):
+        x = torch.tensor(normal(rows + skipped, 4))[skipped:]
+        results = function(x)
+        for index, result in enumerate(results):
+            result += 10**index
+        return [y.numpy() for y in (x, *results)]
+
+    compiled = torch.compile(function, backend=backend, dynamic=dynamic)
+    for sizes in ((5, 2), (7 if dynamic else 5, 3)):
+        assert_close(after_writes(compiled, *sizes), after_writes(function, *sizes))
+
+
 def test_a_graph_with_no_inputs(torch):
     compare(torch, lambda: torch.arange(4) * 2)
 

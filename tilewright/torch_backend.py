@@ -20,6 +20,7 @@ from tilewright.memory_digest import memory_digest
 from tilewright.runtime.arguments import flag
 from tilewright.runtime.module import Module
 from tilewright.torch_export import exporting
+from tilewright.torch_views import Views
 
 __all__ = ["backend"]
 
@@ -117,6 +118,7 @@ class _Graph:
             if isinstance(example, torch.SymInt) and str(example) in places
         }
         """For each argument that is the size of another, that one's position and axis."""
+        self._views = Views(graph)
         (results,) = graph.graph.output_node().args
         values = [getattr(node, "meta", {}).get("example_value") for node in results]
         self._is_tensor = [isinstance(value, torch.Tensor) for value in values]
@@ -129,7 +131,8 @@ class _Graph:
             variant = self._variant(args)
         outputs = variant.lib["main"](*(args[at].detach() for at in variant.inputs))
         tensors = map(torch.from_dlpack, outputs)
-        return [x if is_tensor else x.item() for x, is_tensor in zip(tensors, self._is_tensor)]
+        results = [x if is_tensor else x.item() for x, is_tensor in zip(tensors, self._is_tensor)]
+        return self._views.restore(args, results)
 
     def _variant(self, args: Sequence[Any]) -> _Variant:
         known = (*args, *self._held)
