@@ -32,6 +32,7 @@ def _dense() -> Any:
 _CASES: dict[str, tuple[Callable[[], Any], tuple[int, ...]]] = {
     "convolutions": (_convolutions, (1, 128, 28, 28)),
     "dense, 128 rows": (_dense, (128, 1024)),
+    "dense, 8 rows": (_dense, (8, 1024)),
     "dense, 1 row": (_dense, (1, 1024)),
 }
 

@@ -121,6 +121,14 @@ def test_weights_outside_host_memory_are_inputs(torch, compiles, monkeypatch):
     assert [len(lib.inputs) for lib in compiles] == [3]
 
 
+def test_weights_that_are_read_once_are_inputs(torch, compiles):
+    net = torch.nn.Sequential(torch.nn.Embedding(9, 4), torch.nn.Linear(4, 3, bias=False))
+    for ids in ([5], [5], [5, 2]):
+        net[0].weight.data += 1
+        compare(torch, net, torch.tensor(ids), dynamic=False)
+    assert [len(lib.inputs) for lib in compiles] == [3, 2]
+
+
 def test_frozen_weights_are_not_read_again(torch, compiles, monkeypatch):
     monkeypatch.setattr("tilewright.torch_backend.memory_digest", lambda *_: pytest.fail("read"))
     net, x = torch.nn.Linear(4, 3), torch.tensor(normal(2, 4))

@@ -61,6 +61,17 @@ def _is_in_host_memory(weight: Any) -> bool:
     return weight.is_cpu and type(weight) in (torch.Tensor, torch.nn.Parameter)
 
 
+def _reads_once(user: Any) -> bool:
+    """Whether a node reads no element of its weights twice: a lookup, or a product with one row.
+
+    Such weights are not packed when they are inputs, which so costs less than checking them.
+    """
+    if user.target is not torch.nn.functional.linear:
+        return user.target is torch.nn.functional.embedding
+    rows = user.meta["example_value"].shape[:-1]
+    return all(isinstance(size, int) and size == 1 for size in rows)
+
+
 @dataclass(frozen=True)
 class _Variant:
     """The graph as compiled for some weights. Arguments are known by their positions."""
@@ -105,6 +116,7 @@ class _Graph:
             if isinstance(examples[at], torch.nn.Parameter)
             or node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
         ]
+        self._read_once = {at for at in self._weights if all(map(_reads_once, nodes[at].users))}
         self._open = {
             (at, axis): str(size)
             for at, example in enumerate(examples)
@@ -161,6 +173,7 @@ class _Graph:
         if freeze is None:
             # To check a weight on a GPU, every call would have to wait for the GPU.
             frozen = [at for at in frozen if _is_in_host_memory(args[at])]
+            frozen = [at for at in frozen if at not in self._read_once]
         elif flag(freeze, "freeze"):
             # A tensor that was made in inference mode has no count of writes.
             frozen = [at for at in frozen if not args[at].is_inference()]
