@@ -28,8 +28,10 @@ def compiles(monkeypatch):
     made, compile = [], driver.compile
 
     def counting(*args, **options):
-        made.append(compile(*args, **options))
-        return made[-1]
+        lib = compile(*args, **options)
+        if "main" in lib:  # The other is the checksum's kernel, which a process builds once.
+            made.append(lib)
+        return lib
 
     monkeypatch.setattr(driver, "compile", counting)
     return made
