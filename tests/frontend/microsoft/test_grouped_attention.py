@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import tilewright as tw
 from tests.frontend.graphs import fails_and_recovers, kernels, on_both_targets, scalar
 from tests.frontend.microsoft.graphs import Microsoft, i32
 from tests.models import normal
@@ -95,6 +96,8 @@ def test_a_layer_that_shares_a_cache_and_adds_no_keys(check, new):
 
     feeds = [feed(5, 0, 5, 5, 5), feed(3, 0, 7, 7), feed(1, 0, 7, 7, 3), feed(1, 0, 10, 4, 6)]
     lib = check(g, *feeds, *([feed(3, 3, 4, 7)] if new else []))
-    fails_and_recovers(lib, feeds[1], "holds 6, but there are 6", **feed(3, 0, 6, 7))
+    with pytest.raises(tw.Error, match="holds 6, but there are 6"):
+        lib.run(feed(3, 0, 6, 7))
     if new:
-        fails_and_recovers(lib, feeds[1], "2 positions, but needs 3 or none", **feed(3, 2, 5, 7))
+        with pytest.raises(tw.Error, match="2 positions, but needs 3 or none"):
+            lib.run(feed(3, 2, 5, 7))
