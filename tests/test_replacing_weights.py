@@ -1,12 +1,16 @@
 """Replacing weights gives the answer of the model that has the new ones, or is refused."""
 
+from contextlib import ExitStack
+from pathlib import Path
+
 import numpy as np
 import pytest
 from onnx import numpy_helper
 
 import tilewright as tw
-from tests.conftest import require_tool
+from tests.conftest import require_module, require_tool
 from tests.models import assert_close, make_model, node, normal, reference
+from tests.runtime.deployed import runs_released_files
 
 IDS = {"ids": np.array([3, 0, 39, 7])}
 X = {"x": normal(8, 24)}
@@ -49,6 +53,47 @@ def test_a_tied_weight_is_replaced_with_its_copies_or_refused(scaled, target):
     for name, value in tw.compile(tied(1, scaled=scaled), target).get_params().items():
         graph.set_input(name, value)
     assert_computes(graph, tied(1, scaled=scaled), IDS)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("target", ["llvm", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_run_is_refused_while_a_tied_weight_is_half_replaced(scaled, target):
+    graph = executor(tw.compile(tied(scaled=scaled), target))
+    graph.run(**IDS)
+    params = tw.compile(tied(1, scaled=scaled), target).get_params()
+    (own,) = (key for key in params if key.startswith("E@"))
+    graph.set_input(own, params.pop(own))
+    with pytest.raises(tw.Error, match=f"'{own}' cannot change without"):
+        graph.run()
+    graph.load_params(params)
+    assert_computes(graph, tied(1, scaled=scaled), IDS)
+
+
+@runs_released_files
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_tied_weight_in_a_released_library(remote):
+    """Release 0.1.0 wrote these files, from `tied(0)` and `tied(1)`. Never regenerate them."""
+    folder = Path(__file__).parent / "runtime/files/released"
+    first, second = ((folder / f"v1-tied-{n}.safetensors").read_bytes() for n in (0, 1))
+    new = {"E": normal(40, 24, seed=1)}
+    with ExitStack() as stack:
+        if remote:
+            require_module("grpc")
+            session = stack.enter_context(tw.rpc.LocalSession())
+            session.upload(folder / "v1-tied.tar")
+            lib = session.load_module("v1-tied.tar")
+        else:
+            lib = tw.load_module(folder / "v1-tied.tar")
+        whole, code = executor(lib), executor(lib.remove_params())
+        code.load_params(first)
+        for graph in (whole, code):
+            for params in (new, tw.load_param_dict(first) | new):
+                with pytest.raises(tw.Error, match=r"'E' cannot change without 'E\."):
+                    graph.load_params(params)
+            assert_computes(graph, tied(0), IDS)
+            for seed, saved in ((1, second), (0, first)):
+                graph.load_params(saved)
+                assert_computes(graph, tied(seed), IDS)
 
 
 def test_a_tied_weight_is_replaced_by_name_where_it_is_not_compiled_in():

@@ -10,7 +10,7 @@ from tilewright.errors import Error
 from tilewright.runtime.buffers import Buffer, copy_into, copy_to, on_host, prefix, start_of
 from tilewright.runtime.device import Device
 from tilewright.runtime.functions import Function, FunctionSet
-from tilewright.runtime.params import load_param_dict
+from tilewright.runtime.params import read_params
 from tilewright.runtime.program import TensorInfo
 from tilewright.runtime.signature import Shape, Signature, borrowed, check_shape, typed
 from tilewright.runtime.tensor import Tensor
@@ -121,14 +121,15 @@ class Executor(FunctionSet):
 
     def load_params(self, params: bytes | Mapping[Any, object]) -> None:
         """Copy weights and inputs from a dictionary or a saved one: all, or on an error none."""
-        values = params if isinstance(params, Mapping) else load_param_dict(params)
+        values = params if isinstance(params, Mapping) else read_params(params)
         with self._lock:
             checked = [self._checked(key, value) for key, value in values.items()]
+            self._weights.replace({k: on_host(x) for k, x in checked if isinstance(k, str)})
             for target, array in checked:
                 self._changed = True
                 if isinstance(target, str):
-                    self._weights.replace(target, on_host(array))
-                elif target.array is None or target.lent or target.array.shape != array.shape:
+                    continue
+                if target.array is None or target.lent or target.array.shape != array.shape:
                     self._bind(target, copy_to(array, self.device))
                 else:
                     copy_into(target.array, array)
@@ -161,6 +162,7 @@ class Executor(FunctionSet):
     def run(self) -> None:
         with self._lock:
             self._results, self._changed = None, False
+            self._weights.require_all()
             if not self._prepared:
                 self._prepare()
             for port in self._late:
@@ -243,7 +245,6 @@ class Executor(FunctionSet):
 
     def _prepare(self) -> None:
         """Everything that need not be done again until another tensor is bound."""
-        self._weights.require_all()
         arrays = [port.array for port in self._inputs if port.array is not None]
         if len(arrays) < len(self._inputs):
             unset = [port.info.name for port in self._inputs if port.array is None]

@@ -45,6 +45,11 @@ def save_param_dict(params: Mapping[Any, object]) -> bytes:
 
 def load_param_dict(saved: bytes | bytearray | str | os.PathLike[str]) -> dict[str, Tensor]:
     """Reads safetensors, or what apache-tvm's `save_param_dict` wrote, from bytes or a file."""
+    return {name: Tensor(aligned_copy(array)) for name, array in read_params(saved).items()}
+
+
+def read_params(saved: bytes | bytearray | str | os.PathLike[str]) -> dict[str, Array]:
+    """As `load_param_dict`, but the arrays may be views of `saved`."""
     is_path = isinstance(saved, str | os.PathLike)
     source = f"the parameters in {saved}" if is_path else "the parameters"
     try:
@@ -55,7 +60,6 @@ def load_param_dict(saved: bytes | bytearray | str | os.PathLike[str]) -> dict[s
         raise Error(f"saved parameters are bytes or a path, not {type(saved).__name__}") from None
     read = read_tvm_params if bytes(data[:8]) == TVM_PARAMS_MAGIC else read_safetensors
     try:
-        arrays = read(data)
+        return read(data)
     except ValueError as error:
         raise Error(f"cannot load {source}: {error}; pass what save_param_dict wrote") from None
-    return {name: Tensor(aligned_copy(array)) for name, array in arrays.items()}

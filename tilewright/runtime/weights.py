@@ -5,7 +5,10 @@ from __future__ import annotations
 import ctypes
 import re
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
 
 from tilewright import dtypes
 from tilewright.dtypes import Array
@@ -13,6 +16,7 @@ from tilewright.errors import Error
 from tilewright.runtime.memory import address, aligned_copy
 from tilewright.runtime.program import CODE_MARK, WeightInfo
 from tilewright.runtime.tensor import host_array
+from tilewright.runtime.ties import Tie, find_ties, source_of
 
 _SHOWN = 8
 _STORED = weakref.WeakValueDictionary[int, Array]()
@@ -38,17 +42,16 @@ def some_of(names: Sequence[str]) -> str:
     return (", ".join(f"'{name}'" for name in names[:_SHOWN]) or "none") + more
 
 
-def _source(key: str) -> str:
-    """The model's name for a weight. The compiler makes `SOURCE.DIGEST@FINGERPRINT` of it."""
-    return re.sub(r"(\.[0-9a-f]{12})?(@[0-9a-f]+)?$", "", key)
-
-
 def _private(array: Array) -> Array:
     """A copy, unless it is a table's already. Any other read-only array may change all the same."""
     stored = _STORED.get(address(array))
     if stored is not None and stored.__array_interface__ == array.__array_interface__:
         return stored
     return aligned_copy(array)
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    return a is b or np.array_equal(a.reshape(-1).view(np.uint8), b.reshape(-1).view(np.uint8))
 
 
 class Weights:
@@ -59,6 +62,7 @@ class Weights:
         self._indices = {key: index for index, key in enumerate(weight_keys(infos))}
         self._arrays: dict[int, Array] = {}
         self._needed = sum(info.name != CODE_MARK for info in infos)
+        self._unsettled: list[Tie] = []
         self.version = 0
         """It grows whenever a weight is set."""
         self.table = (ctypes.c_void_p * len(infos))()
@@ -81,6 +85,12 @@ class Weights:
         return dict(self._arrays)
 
     def require_all(self) -> None:
+        """Raise if any is missing, or was left behind by another that it is tied to."""
+        for tie in self._unsettled:
+            if tie.changed:
+                raise self._left_behind(tie.changed, tie.members - tie.given)
+            tie.reset()
+        self._unsettled = []
         if len(self._arrays) == len(self._infos):
             return
         absent = ((key, n) for key, n in self._indices.items() if n not in self._arrays)
@@ -101,19 +111,49 @@ class Weights:
             )
         return array
 
-    def replace(self, key: str, checked: Array) -> None:
-        self._store(self._indices[key], _private(checked))
+    def replace(self, checked: Mapping[str, Array]) -> None:
+        """All, or on an error none. Tied ones may come in several calls, before the next run."""
+        if not checked:
+            return
+        new, old = {self._indices[key]: x for key, x in checked.items()}, self._arrays
+        ties = [tie for tie in self._ties if not tie.members.isdisjoint(new)]
+        tied = {n for tie in ties for n in tie.members if n in new and n in old}
+        new |= {n: _private(new[n]) for n in tied}
+        changed = {n for n in tied if not _same_bits(new[n], old[n])}
+        for tie in ties:
+            # A name with no fingerprint stands for all of that weight's uses.
+            own = {n for n in tie.members & changed if not self._infos[n].layout}
+            if own and (stale := (tie.members & old.keys()) - changed):
+                raise self._left_behind(own, stale)
+        for index, array in new.items():
+            self._store(index, array if index in tied else _private(array))
+        for tie in ties:
+            tie.record(new.keys(), changed)
+        self._unsettled = [tie for tie in self._ties if tie.given]
 
     def refuse_other_layout(self, key: str) -> None:
         """Raise if `key` is another build's, or the model's name for a weight of this one."""
-        source = _source(key)
-        own = [x for x, info in zip(self._indices, self._infos) if _source(info.name) == source]
+        source = source_of(key)
+        own = [x for x, info in zip(self._indices, self._infos) if source_of(info.name) == source]
         if own or re.search("@[0-9a-f]{12}$", key):
             needs = f", which needs {some_of(own)}" if own else ""
             raise Error(
                 f"weight '{key}' is not laid out for this code{needs}; use get_params of the same "
                 "build, or compile with keep_params_as_input=True to pass the model's own weights"
             )
+
+    @cached_property
+    def _ties(self) -> list[Tie]:
+        return find_ties(self._infos)
+
+    def _left_behind(self, changed: Iterable[int], stale: Iterable[int]) -> Error:
+        keys = list(self._indices)
+        new, old = (some_of([keys[n] for n in sorted(x)]) for x in (changed, stale))
+        return Error(
+            f"weight {new} cannot change without {old}, which the compiler made from the same "
+            "weight; load all that get_params gives for the new model, or compile with "
+            "keep_params_as_input=True to pass the model's own weights"
+        )
 
     def _store(self, index: int, array: Array) -> None:
         view = array.view()
