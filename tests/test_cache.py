@@ -91,20 +91,12 @@ def test_the_least_recently_used_go_first(builds, private_compile_cache, monkeyp
         [entry] = entries(folder) - set(made)
         os.utime(entry, (index, index))
         made.append(entry)
-    mine, abandoned, in_use = (
-        folder / "mine.tar",
-        folder / ".tilewright-a",
-        folder / ".tilewright-b",
-    )
-    mine.touch()
-    abandoned.mkdir()
-    in_use.mkdir()
+    (mine := folder / "mine.tar").touch()
     os.utime(mine, (0, 0))
-    os.utime(abandoned, (0, 0))
     monkeypatch.setattr(cache, "_limit", lambda: 3 * made[0].stat().st_size)
     assert [builds(index=0), builds(index=3)] == [False, True]
     assert [path.exists() for path in made] == [True, False, True]
-    assert [path.exists() for path in (mine, abandoned, in_use)] == [True, False, True]
+    assert mine.exists()
 
 
 def test_the_limit_is_a_setting(builds, private_compile_cache, monkeypatch):

@@ -9,8 +9,6 @@ import hashlib
 import importlib.util
 import json
 import os
-import shutil
-import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import cache
@@ -20,13 +18,12 @@ from tilewright.errors import Error
 from tilewright.model_digest import Model, ModelDigest
 from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import archive
-from tilewright.runtime.files.atomic import STAGING_PREFIX, replacing
+from tilewright.runtime.files.atomic import replacing
 from tilewright.runtime.module import Module
 
 _DEFAULT_LIMIT_MB = 4096
 # The folder may be shared with the user's own files, so only names of this form are ever removed.
 _SUFFIX = ".tilewright.tar"
-_ABANDONED_AFTER_SECONDS = 3600
 _DEPENDENCIES = {
     **{name: name for name in ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")},
     "nvidia": "nvidia_cuda_*",
@@ -125,16 +122,13 @@ def _write(entry: Path, artifact: Artifact) -> None:
 
 
 def _evict(folder: Path, limit: int) -> None:
-    """Keep the most recently used entries that fit, and clear up after writers that were killed."""
+    """Keep the most recently used entries that fit."""
     entries: list[tuple[float, int, Path]] = []
     for path in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):  # Another process is evicting too.
             status = path.stat()
-            abandoned = time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS
             if path.name.endswith(_SUFFIX):
                 entries.append((status.st_mtime, status.st_size, path))
-            elif path.name.startswith(STAGING_PREFIX) and abandoned:
-                shutil.rmtree(path, ignore_errors=True)
     total = 0
     for _, size, path in sorted(entries, reverse=True):
         total += size

@@ -59,7 +59,7 @@ class GraphModule:
         """From the parts of `graph_json, code, params = lib`. Follow with `set_input(**params)`."""
         try:
             matches = json.loads(graph_json) == json.loads(code["get_graph_json"]())
-        except (LookupError, TypeError, ValueError):
+        except (LookupError, RecursionError, TypeError, ValueError):
             matches = False
         if not matches:
             raise Error(

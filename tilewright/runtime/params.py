@@ -12,7 +12,7 @@ from tilewright.errors import Error
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.files.weights import (
     TVM_PARAMS_MAGIC,
-    map_file,
+    file_contents,
     read_safetensors,
     read_tvm_params,
 )
@@ -53,7 +53,7 @@ def read_params(saved: bytes | bytearray | str | os.PathLike[str]) -> dict[str, 
     is_path = isinstance(saved, str | os.PathLike)
     source = f"the parameters in {saved}" if is_path else "the parameters"
     try:
-        data = map_file(as_path(saved)) if is_path else memoryview(saved).cast("B")
+        data = file_contents(as_path(saved)) if is_path else memoryview(saved).cast("B")
     except OSError as error:
         raise Error(f"cannot load {source}: {error.strerror}") from None
     except TypeError:

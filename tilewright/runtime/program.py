@@ -140,9 +140,9 @@ DRAW_BYTES = 16
 
 @dataclass(frozen=True)
 class Draw:
-    """Write two int64s: how often the context has drawn before, and its own random bits.
+    """Write two int64s: how often the context has drawn before, and new random bits.
 
-    Storage `slot` keeps both. The first draw finds it empty, and gets the bits from the system.
+    The bits come from the system, and storage `slot` keeps the count.
     If the slot cannot be had, the error's one value is its size.
     """
 

@@ -10,7 +10,7 @@ from typing import Any
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.files.contents import Contents
-from tilewright.runtime.files.weights import map_file, read_safetensors, read_tvm_shard
+from tilewright.runtime.files.weights import file_contents, read_safetensors, read_tvm_shard
 
 # In order of preference. The second is what older releases of TVM called the first.
 _INDEXES = ("tensor-cache.json", "ndarray-cache.json", "*.safetensors.index.json")
@@ -96,7 +96,7 @@ def _beside(index: Path, name: str) -> Path:
 
 def _read(path: Path, parse: Callable[[Contents], Any]) -> Any:
     try:
-        return parse(map_file(path))
+        return parse(file_contents(path))
     except OSError as error:
         raise Error(f"cannot load {path}: {error.strerror}") from None
     except ValueError as error:

@@ -30,7 +30,7 @@ TVM_PARAMS_MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7)
 _TVM_TENSOR_MAGIC = 0xDD5E40F096B4A13F
 
 
-def map_file(path: Path) -> Contents:
+def file_contents(path: Path) -> Contents:
     with path.open("rb") as file:
         if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             return FileContents(file.fileno())
