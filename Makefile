@@ -28,11 +28,11 @@ KIT_PYTHON ?= 3.12
 KIT_BIN := $(VENV)/kit$(KIT_PYTHON)/bin
 
 OLDEST := $(VENV)/oldest
-OLDEST_TESTS := $(addprefix tests/,test_dependencies.py test_networks.py::test_small_network \
-	cli/test_main.py cli/test_bad_models.py cli/commands/test_check.py frontend/test_loading.py \
-	runtime/test_params.py runtime/test_tensor.py runtime/test_tensor_cache.py \
+OLDEST_TESTS := $(addprefix tests/,test_dependencies.py compiler/test_networks.py::test_small_network \
+	cli/test_main.py cli/test_bad_models.py cli/commands/test_check.py frontend/model/test_loading.py \
+	runtime/test_params.py runtime/tensors/test_tensor.py runtime/test_tensor_cache.py \
 	runtime/rpc/test_proxies.py::test_every_way_to_run_an_exported_model \
-	passes/schedule/test_gpu.py::test_contractions_compile_with_no_gpu_and_do_not_spill)
+	passes/gpu/test_schedule.py::test_contractions_compile_with_no_gpu_and_do_not_spill)
 
 .PHONY: demo test test-slow test-all test-oldest test-gpu gpu-kit cuda-sim lint bench
 

@@ -27,7 +27,7 @@ def cold(model: Model, options: Options) -> Iterator[Row]:
     """Cold compile time and peak memory; for static models, against apache-tvm untuned."""
     ours, theirs, failure = [], [], None
     _write_bytecode()
-    compiler = ("onnx", "tilewright.compiler", "tilewright.backends.llvm.codegen")
+    compiler = ("onnx", "tilewright.compiler.pipeline", "tilewright.backends.llvm.codegen")
     tilewright = replace(TILEWRIGHT, imports=compiler)
     for _ in range(options.rounds):
         ours.append(_compile(tilewright, model, options))

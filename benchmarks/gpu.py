@@ -37,7 +37,7 @@ class Probe:
     """Asks in a worker, so that this process holds no driver and no engine."""
 
     def device_name(self) -> str:
-        from tilewright.runtime.cuda.driver import open_gpu
+        from tilewright.runtime.tensors.cuda.driver import open_gpu
 
         return open_gpu(0).name
 

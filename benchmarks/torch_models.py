@@ -18,7 +18,7 @@ import torch
 import transformers
 
 from benchmarks.gpu_engines import TORCH_PROGRAM
-from tilewright.torch_export import exporting
+from tilewright.compiler.torch_export import exporting
 
 Tensors = dict[str, torch.Tensor]
 

@@ -37,7 +37,7 @@ def _poor_tiles(model: Model) -> Configs:
     """The algorithm's own tiles come first, since they decide the sizes of its products."""
     from tilewright.passes.schedule.choices import ALGORITHM, encode
     from tilewright.target import parse_target
-    from tilewright.tuning.tasks import survey
+    from tilewright.tools.tuning.tasks import survey
 
     poor: Configs = {}
     for algorithm in (True, False):
@@ -51,7 +51,7 @@ def _poor_tiles(model: Model) -> Configs:
 
 
 def _write(path: Path, configs: Configs) -> Path:
-    from tilewright import tuning_log
+    from tilewright.compiler import tuning_log
     from tilewright.target import parse_target
 
     machine = tuning_log.identity(parse_target("llvm"))

@@ -10,9 +10,9 @@ from typing import NoReturn
 
 import pytest
 
-from tilewright import compiler
+from tilewright.compiler import pipeline
 
-compiler.VERIFY_EACH_PASS = True
+pipeline.VERIFY_EACH_PASS = True
 
 # Fixtures wider than one test compile before `private_compile_cache` applies.
 os.environ["TILEWRIGHT_CACHE_DIR"] = "off"

@@ -9,7 +9,7 @@ import pytest
 import tilewright as tw
 from tests.frontend.graphs import Graph, kernels
 from tests.models import assert_close, normal
-from tilewright.frontend.node import OPERATORS
+from tilewright.frontend.building.node import OPERATORS
 
 EXAMPLE = str(Path(__file__).parent.parent / "examples" / "custom_operator.py")
 

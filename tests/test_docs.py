@@ -1,7 +1,7 @@
 """The manual's snippets run, on a small model, and its links lead somewhere.
 
-tests/test_extending.py runs the tutorial, and tests/test_build.py the IR. A command that needs
-another machine, or that runs tests or benchmarks, is only checked to exist.
+The tutorial and the IR are run in tests/compiler. A command that needs another machine, or that
+runs tests or benchmarks, is only checked to exist.
 """
 
 import importlib.util
@@ -27,7 +27,7 @@ from tests.models import assert_close, make_model, node, normal, reference
 from tests.test_custom_operators import EXAMPLE, lagged
 from tilewright.cli import opt
 from tilewright.cli.main import app, main
-from tilewright.frontend import node as frontend
+from tilewright.frontend.building import node as frontend
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "benchmarks" / "README.md", *sorted(ROOT.glob("docs/*.md"))]

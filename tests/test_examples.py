@@ -15,7 +15,7 @@ import pytest
 import tilewright as tw
 from tests.conftest import require_module
 from tests.models import reference
-from tilewright import tuning_log
+from tilewright.compiler import tuning_log
 from tilewright.passes.schedule.choices import Choices
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

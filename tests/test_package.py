@@ -133,7 +133,7 @@ def test_pytorch_finds_the_backend_by_name(wheel, tmp_path):
         net, x = torch.nn.Linear(4, 3), torch.ones(2, 4)
         with torch.inference_mode():
             torch.testing.assert_close(torch.compile(net, backend="tilewright")(x), net(x))
-        print(sys.modules["tilewright.compiler"].__file__)
+        print(sys.modules["tilewright.compiler.pipeline"].__file__)
     """)
     script = '"$EXE" -m pip install --no-deps --no-compile --target site "$WHEEL"; "$EXE" main.py'
     site = str(tmp_path / "site")

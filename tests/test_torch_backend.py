@@ -5,7 +5,7 @@ import pytest
 import tilewright as tw
 from tests.conftest import require_module
 from tests.models import assert_close, normal
-from tilewright import driver
+from tilewright.compiler import driver
 
 pytestmark = [
     pytest.mark.slow,

@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING
 from tilewright.errors import Error
 from tilewright.runtime import tensor_cache
 from tilewright.runtime.detach import detach_params
-from tilewright.runtime.device import Device, cpu, cuda, device, enabled
-from tilewright.runtime.files.load import load_module
-from tilewright.runtime.graph_module import CudaGraphModule, DebugGraphModule, GraphModule
+from tilewright.runtime.execution.graph_module import CudaGraphModule, DebugGraphModule, GraphModule
+from tilewright.runtime.host.threads import num_threads
+from tilewright.runtime.load import load_module
 from tilewright.runtime.module import Module
 from tilewright.runtime.params import load_param_dict, save_param_dict
 from tilewright.runtime.registry import get_global_func, register_func
-from tilewright.runtime.tensor import Tensor, empty, from_dlpack, tensor
-from tilewright.runtime.threads import num_threads
+from tilewright.runtime.tensors.device import Device, cpu, cuda, device, enabled
+from tilewright.runtime.tensors.tensor import Tensor, empty, from_dlpack, tensor
 from tilewright.runtime.vm import VirtualMachine
 
 if TYPE_CHECKING:
     from tilewright import ort, rpc
+    from tilewright.compiler.driver import build, compile
     from tilewright.custom_operators import register_operator
-    from tilewright.driver import build, compile
     from tilewright.ort import InferenceSession
-    from tilewright.tuning import tune
+    from tilewright.tools.tuning import tune
 
 __all__ = [
     "CudaGraphModule",
@@ -58,10 +58,10 @@ __all__ = [
 
 _IMPORTED_LATE = {
     "InferenceSession": "ort",
-    "build": "driver",
-    "compile": "driver",
+    "build": "compiler.driver",
+    "compile": "compiler.driver",
     "register_operator": "custom_operators",
-    "tune": "tuning",
+    "tune": "tools.tuning",
 }
 
 

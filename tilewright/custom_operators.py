@@ -12,17 +12,18 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tilewright import cache, dtypes
+from tilewright import dtypes
+from tilewright.compiler import cache
 from tilewright.dialects.relax import ShapeTensorOp, Tensor, dtype_of, shape_of
 from tilewright.dialects.relax.movement import padded_load
 from tilewright.dialects.symbolic import Dim, Sym
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder
 from tilewright.errors import Error
-from tilewright.frontend.attribute_checks import check_names
-from tilewright.frontend.formulas import real
+from tilewright.frontend.building.attribute_checks import check_names
+from tilewright.frontend.building.formulas import real
+from tilewright.frontend.building.node import OPERATORS, Node, Value
 from tilewright.frontend.importer import operator_name
-from tilewright.frontend.limits import MOST_DEPTH
-from tilewright.frontend.node import OPERATORS, Node, Value
+from tilewright.frontend.model.limits import MOST_DEPTH
 
 __all__ = ["OperatorBuilder", "register_operator"]
 

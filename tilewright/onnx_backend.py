@@ -11,11 +11,11 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from tilewright import driver
+from tilewright.compiler import driver
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.device import enabled
 from tilewright.runtime.module import Module
+from tilewright.runtime.tensors.device import enabled
 
 __all__ = [
     "Backend",

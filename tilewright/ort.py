@@ -12,19 +12,19 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from tilewright import driver
+from tilewright.compiler import driver
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.abi import MAX_THREADS
 from tilewright.runtime.arguments import whole
-from tilewright.runtime.device import enabled
-from tilewright.runtime.files.load import load_module
+from tilewright.runtime.cpu.runner import Runner
 from tilewright.runtime.files.paths import as_path, is_library
-from tilewright.runtime.listing import format_expr
+from tilewright.runtime.load import load_module
 from tilewright.runtime.module import Module
-from tilewright.runtime.program import Expr, TensorInfo
-from tilewright.runtime.runner import Runner
-from tilewright.runtime.weights import some_of
+from tilewright.runtime.native.abi import MAX_THREADS
+from tilewright.runtime.program.listing import format_expr
+from tilewright.runtime.program.program import Expr, TensorInfo
+from tilewright.runtime.tensors.device import enabled
+from tilewright.runtime.tensors.weights import some_of
 
 __all__ = [
     "ExecutionMode",
@@ -185,7 +185,7 @@ class InferenceSession:
     def get_modelmeta(self) -> ModelMetadata:
         if self._loaded:
             raise Error("a library does not keep the model's metadata; open the ONNX model for it")
-        from tilewright.frontend.loading import load
+        from tilewright.frontend.model.loading import load
 
         model = load(self._model).model
         return ModelMetadata(

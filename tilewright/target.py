@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tilewright import dtypes
 from tilewright.errors import Error
-from tilewright.runtime.cpus import CPUS, FEATURES, IMPLIED, host_cpu, host_l2_bytes
-from tilewright.runtime.features import host_architecture
-from tilewright.runtime.threads import num_threads
+from tilewright.runtime.host.cpus import CPUS, FEATURES, IMPLIED, host_cpu, host_l2_bytes
+from tilewright.runtime.host.features import host_architecture
+from tilewright.runtime.host.threads import num_threads
 
 _CPU_OPTIONS = (
     "mcpu",
@@ -142,7 +142,9 @@ def _positive(text: str, options: dict[str, str], option: str, default: int) -> 
 
 def _cuda_target(text: str, options: dict[str, str]) -> Target:
     if (gpu := options.get("arch")) is None:
-        from tilewright.runtime.cuda import driver  # Only a target with no -arch needs a driver.
+        from tilewright.runtime.tensors.cuda import (
+            driver,  # Only a target with no -arch needs a driver.
+        )
 
         try:
             gpu = driver.architecture()

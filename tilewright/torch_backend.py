@@ -14,13 +14,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright import driver
+from tilewright.compiler import driver
+from tilewright.compiler.torch_export import exporting
+from tilewright.compiler.torch_views import Views
 from tilewright.errors import Error
-from tilewright.memory_digest import memory_digest
 from tilewright.runtime.arguments import flag
 from tilewright.runtime.module import Module
-from tilewright.torch_export import exporting
-from tilewright.torch_views import Views
+from tilewright.tools.memory_digest import memory_digest
 
 __all__ = ["backend"]
 

@@ -6,9 +6,9 @@ import pytest
 import tilewright as tw
 from tests.models import make_model, node
 from tilewright.backends.work import describe_work
-from tilewright.compiler import parse_module
+from tilewright.compiler.pipeline import parse_module
 from tilewright.dialects import tir
-from tilewright.runtime import work
+from tilewright.runtime.program import work
 
 TRIANGLE = """
 tir.func @triangle(%x: !tir.buffer<[n, n], f64>, %y: !tir.buffer<[n], f64>, %z: !tir.buffer<[n], i32>) {

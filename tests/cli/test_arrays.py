@@ -6,7 +6,7 @@ import pytest
 
 import tilewright as tw
 from tilewright.cli.arrays import read_inputs, write_outputs
-from tilewright.runtime.program import TensorInfo
+from tilewright.runtime.program.program import TensorInfo
 
 
 def inputs(*names: str) -> list[TensorInfo]:

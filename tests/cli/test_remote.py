@@ -18,7 +18,7 @@ from tests.conftest import require_module, require_tool
 from tests.models import assert_close, reference
 from tests.runtime.rpc.processes import FAR_SIDE, ROOT, Traces, listening
 from tilewright.cli.remote import target_on
-from tilewright.runtime import features
+from tilewright.runtime.host import features
 from tilewright.runtime.rpc import transport
 
 SERVE = [sys.executable, "-c", "from tilewright.cli.main import main; main()", "serve", "--port=0"]

@@ -6,7 +6,7 @@ import sys
 
 from tests.differential.generate import Options
 from tests.differential.search import search
-from tilewright import compiler
+from tilewright.compiler import pipeline
 
 
 def main(arguments: list[str]) -> int:
@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--verify", action="store_true", help="verify the IR after each pass")
     given = parser.parse_args(arguments)
     os.environ["TILEWRIGHT_CACHE_DIR"] = "off"
-    compiler.VERIFY_EACH_PASS = given.verify
+    pipeline.VERIFY_EACH_PASS = given.verify
     seeds, count = range(given.first, given.stop), 0
     for failure in search(seeds, Options(given.nodes, given.target)):
         print(failure, flush=True)

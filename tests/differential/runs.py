@@ -10,12 +10,12 @@ import tilewright as tw
 from tests.guard_pages import fenced, guarded
 from tilewright import dtypes
 from tilewright.dtypes import Array
-from tilewright.runtime import abi
-from tilewright.runtime import program as vm
-from tilewright.runtime.context import Context
-from tilewright.runtime.entry import Entry
-from tilewright.runtime.interpreter import Interpreter
-from tilewright.runtime.memory import ALIGNMENT, address
+from tilewright.runtime.cpu.context import Context
+from tilewright.runtime.cpu.entry import Entry
+from tilewright.runtime.execution.interpreter import Interpreter
+from tilewright.runtime.host.memory import ALIGNMENT, address
+from tilewright.runtime.native import abi
+from tilewright.runtime.program import program as vm
 
 _POISON = 0xFF  # NaN in every float type, and no valid bool.
 _ROOM = 64 << 20

@@ -16,11 +16,11 @@ from tests.differential.generate import BATCH, Options, generate
 from tests.differential.graph import FEEDS, Graph, Settings, Value
 from tests.differential.grower import Grower
 from tests.differential.search import search
-from tilewright import compiler
+from tilewright.compiler import pipeline
 from tilewright.dialects import relax
+from tilewright.passes.algorithms.winograd.loops import Writer
 from tilewright.passes.graph import simplify
 from tilewright.passes.graph.rewriting import TablePattern
-from tilewright.passes.schedule.winograd.loops import Writer
 
 FIRST = BATCH * random.Random(os.environ.get("TILEWRIGHT_TEST_SEED", "0")).randrange(10**6)
 
@@ -115,7 +115,7 @@ def test_a_stray_access_hits_a_guard_page(monkeypatch):
 
     real = tw.compile
     monkeypatch.setattr(tw, "compile", compile_too_eagerly)
-    monkeypatch.setattr(compiler, "VERIFY_EACH_PASS", False)
+    monkeypatch.setattr(pipeline, "VERIFY_EACH_PASS", False)
     seed = _seed_with(has_open_rows)
     (failure,) = search(range(seed, seed + 1), Options())
     assert "crashed" in failure.problem

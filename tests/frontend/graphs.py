@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 import tilewright as tw
 from tests import models
 from tilewright.dtypes import Array
-from tilewright.runtime import program
+from tilewright.runtime.program import program
 
 Feed = Mapping[str, Array]
 

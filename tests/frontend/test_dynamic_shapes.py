@@ -3,7 +3,7 @@ from onnx import TensorProto, numpy_helper
 
 from tests.frontend.graphs import Graph, fails_and_recovers, i64, instructions, kernels, scalar
 from tests.models import normal
-from tilewright.runtime import program
+from tilewright.runtime.program import program
 
 
 def test_open_dimensions_may_be_0_or_broadcast():

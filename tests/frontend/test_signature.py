@@ -5,7 +5,7 @@ from onnx import TensorProto, helper
 import tilewright as tw
 from tests.frontend.graphs import Graph, fails_and_recovers, instructions
 from tests.models import assert_close, normal
-from tilewright.runtime import program
+from tilewright.runtime.program import program
 
 
 def joined():

@@ -11,7 +11,7 @@ from tests.models import assert_close, make_model, node, normal, reference
 from tests.passes.ir import stages, text_of
 from tests.passes.networks import residual_network, transformer_block
 from tests.passes.pass_table import PAGE, current_page
-from tilewright.compiler import parse_module
+from tilewright.compiler.pipeline import parse_module
 from tilewright.dialects import relax
 from tilewright.dtypes import Array
 from tilewright.passes.pipelines import PASSES

@@ -14,7 +14,7 @@ import pytest
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
 from tests.runtime import samples
-from tests.runtime.probes import in_forked_child, in_fresh_process, thread_ids
+from tests.runtime.native.probes import in_forked_child, in_fresh_process, thread_ids
 
 A, B = normal(3, 4, seed=1), normal(3, 4, seed=2)
 

@@ -16,9 +16,9 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright import dtypes
 from tilewright.backends.program import Lowered
 from tilewright.dialects import relax, tir
-from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import plain
-from tilewright.runtime.program import CODE_MARK, WeightInfo
+from tilewright.runtime.program.artifact import Artifact
+from tilewright.runtime.program.program import CODE_MARK, WeightInfo
 
 
 class ModelWeights:

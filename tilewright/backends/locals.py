@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Alloc, Buffer, Kernel, Stmt, stmt
-from tilewright.runtime.memory import ALIGNMENT
+from tilewright.runtime.host.memory import ALIGNMENT
 
 # Only what is on the stack can become registers, and nothing larger than this could.
 _STACK_BYTES = 4096

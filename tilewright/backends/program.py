@@ -19,8 +19,8 @@ from tilewright.dialects.relax.structure import bound_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime import program as p
-from tilewright.runtime.memory import ALIGNMENT, address, aligned_copy
+from tilewright.runtime.host.memory import ALIGNMENT, address, aligned_copy
+from tilewright.runtime.program import program as p
 
 _Space: TypeAlias = Literal["input", "weight", "register"]
 

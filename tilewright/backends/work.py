@@ -8,7 +8,7 @@ from tilewright.backends.program import plain_expr
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Buffer, For, If, Kernel, Load, Stmt, Test, expr, stmt
-from tilewright.runtime.work import ARITHMETIC, Arithmetic, Loop, Nest, Work
+from tilewright.runtime.program.work import ARITHMETIC, Arithmetic, Loop, Nest, Work
 
 _OPERATIONS = {"fma": 2, **dict.fromkeys(("cast", "bitcast", "select", *expr.COMPARISONS), 0)}
 """What an `Apply` counts for. Any other is one operation, `exp` and `erf` too."""

@@ -16,8 +16,8 @@ from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.files.atomic import writing
-from tilewright.runtime.program import TensorInfo
-from tilewright.runtime.tensor import narrowed
+from tilewright.runtime.program.program import TensorInfo
+from tilewright.runtime.tensors.tensor import narrowed
 
 
 def read_inputs(texts: Sequence[str], inputs: Sequence[TensorInfo]) -> dict[str, Array]:
@@ -74,7 +74,7 @@ def _read_tensor_proto(path: Path) -> tuple[str, Array]:
     import onnx
     from google.protobuf.message import DecodeError
 
-    from tilewright.frontend.loading import Source
+    from tilewright.frontend.model.loading import Source
 
     try:
         tensor = onnx.TensorProto.FromString(path.read_bytes())

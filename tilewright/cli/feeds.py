@@ -11,8 +11,8 @@ from tilewright.cli.options import INPUTS, Dims, Shapes, parse_dims
 from tilewright.cli.report import Report
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.random_inputs import random_inputs
-from tilewright.runtime.program import TensorInfo
+from tilewright.runtime.program.program import TensorInfo
+from tilewright.tools.random_inputs import random_inputs
 
 
 @dataclass

@@ -11,11 +11,11 @@ from tilewright.cli.options import CompileOptions, Shapes, TargetOptions
 from tilewright.cli.progress import working
 from tilewright.cli.remote import target_on
 from tilewright.cli.report import Report
-from tilewright.runtime.files.load import read_module
 from tilewright.runtime.files.paths import is_library
+from tilewright.runtime.load import read_module
 
 if TYPE_CHECKING:
-    from tilewright.compiler import AfterPass
+    from tilewright.compiler.pipeline import AfterPass
     from tilewright.passes.custom import Pipeline
     from tilewright.runtime.rpc.proxies import RemoteModule
 

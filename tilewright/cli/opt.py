@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from tilewright import ir_files
+from tilewright.compiler import ir_files
 from tilewright.dialects import relax
 from tilewright.dtypes import Array
 from tilewright.errors import Error

@@ -23,7 +23,7 @@ class PassLog(logging.Handler):
 
     @contextmanager
     def listening(self) -> Generator[None]:
-        from tilewright.compiler import LOG
+        from tilewright.compiler.pipeline import LOG
 
         try:
             if self._folder:

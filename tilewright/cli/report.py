@@ -9,7 +9,7 @@ from typing import Any, Self, TextIO, cast
 import numpy as np
 
 from tilewright.dtypes import Array
-from tilewright.runtime.listing import format_type
+from tilewright.runtime.program.listing import format_type
 
 
 def printable(text: str) -> str:

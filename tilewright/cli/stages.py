@@ -3,14 +3,14 @@
 from itertools import takewhile
 from pathlib import Path
 
-from tilewright import driver
 from tilewright.cli.options import CompileOptions
-from tilewright.compiler import AfterPass, run_passes
+from tilewright.compiler import driver
+from tilewright.compiler.ir_files import name_weights
+from tilewright.compiler.pipeline import AfterPass, run_passes
+from tilewright.compiler.tuning_log import to_apply
 from tilewright.dtypes import Array
-from tilewright.ir_files import name_weights
 from tilewright.passes.custom import choose_passes
 from tilewright.target import parse_target
-from tilewright.tuning_log import to_apply
 
 _TOO_FAR = {"relax": ("relax-legalize", "tir-", "vm-"), "tir": ("vm-",), "vm": ()}
 """Each stage ends before the first pass whose name starts with one of these."""

@@ -1,40 +1,11 @@
-"""ONNX to relax. Importing a family's module registers its operators."""
+"""ONNX to relax. The importer walks a model's graph, and calls each node's operator.
 
-# pyright: reportUnusedImport=false
-# ruff: noqa: F401
+`model` reads the file, `operators` has the operators, and `building` what they are written with.
+"""
 
-from tilewright.frontend import (
-    attention,
-    control,
-    determinant,
-    einsum,
-    elementwise,
-    filters,
-    fourier,
-    functions,
-    gguf,
-    indexing,
-    linear,
-    microsoft,
-    ngrams,
-    patches,
-    quantized,
-    randomness,
-    recurrent,
-    reductions,
-    regions,
-    resize,
-    rows,
-    sampling,
-    selection,
-    sequences,
-    shapes,
-    suppression,
-    unique,
-    windows,
-)
+from tilewright.frontend import operators
 from tilewright.frontend.importer import import_model
-from tilewright.frontend.loading import Model
+from tilewright.frontend.model.loading import Model
 from tilewright.frontend.signature import InputShapes
 
-__all__ = ["InputShapes", "Model", "import_model"]
+__all__ = ["InputShapes", "Model", "import_model", "operators"]

@@ -15,8 +15,8 @@ from onnx import helper, shape_inference
 from tilewright import dtypes
 from tilewright.dialects.relax import tensor_of
 from tilewright.errors import Error
-from tilewright.frontend.node import OPERATORS, Node, Value
-from tilewright.frontend.ordering import name_of
+from tilewright.frontend.building.node import OPERATORS, Node, Value
+from tilewright.frontend.model.ordering import name_of
 
 EXPANDED = (
     "CausalConvWithState", "CenterCropPad", "GeGLU", "GroupedMatMul", "LinearAttention",

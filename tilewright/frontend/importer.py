@@ -14,16 +14,16 @@ from tilewright.dialects import relax
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.frontend import functions
-from tilewright.frontend.attribute_checks import check_attributes, check_names
-from tilewright.frontend.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
-from tilewright.frontend.limits import check_shape
-from tilewright.frontend.loading import FLOAT_CODES, Model, Source, load
-from tilewright.frontend.node import OPERATORS, Node, Session, Value
-from tilewright.frontend.non_tensors import NonTensor, NotATensorError, describe
-from tilewright.frontend.ordering import initializer_names, needed_nodes, reads, subgraphs
-from tilewright.frontend.schemas import schema_of
+from tilewright.frontend.building.attribute_checks import check_attributes, check_names
+from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
+from tilewright.frontend.building.node import OPERATORS, Node, Session, Value
+from tilewright.frontend.building.non_tensors import NonTensor, NotATensorError, describe
+from tilewright.frontend.building.schemas import schema_of
+from tilewright.frontend.model.limits import check_shape
+from tilewright.frontend.model.loading import FLOAT_CODES, Model, Source, load
+from tilewright.frontend.model.ordering import initializer_names, needed_nodes, reads, subgraphs
 from tilewright.frontend.signature import InputShapes, input_types
-from tilewright.runtime.program import MODEL_PARAMS
+from tilewright.runtime.program.program import MODEL_PARAMS
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET, _NEWEST_OPSET = 7, 29

@@ -11,8 +11,8 @@ from tilewright.dialects.relax import Tensor
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Names
 from tilewright.errors import Error
-from tilewright.frontend.limits import check_shape
-from tilewright.frontend.loading import dtype_name
+from tilewright.frontend.model.limits import check_shape
+from tilewright.frontend.model.loading import dtype_name
 
 Shape: TypeAlias = Sequence[int | str | None]
 InputShapes: TypeAlias = Mapping[str, Shape]

@@ -4,6 +4,10 @@ from dataclasses import fields
 
 from xdsl.passes import ModulePass
 
+from tilewright.passes.algorithms import bands, in_place, online_softmax, strassen, winograd
+from tilewright.passes.cpu.schedule import ScheduleForCpu
+from tilewright.passes.gpu import binding, verify
+from tilewright.passes.gpu.schedule import ScheduleForGpu
 from tilewright.passes.graph import (
     attention,
     byte_products,
@@ -16,23 +20,14 @@ from tilewright.passes.graph import (
     legalize,
     lift_params,
     merge_products,
-    online_softmax,
     recognize,
     simplify,
     unify_dims,
     widen,
 )
-from tilewright.passes.lower import plan_memory, threads, to_vm, verify_gpu
-from tilewright.passes.schedule import (
-    bands,
-    gpu_default,
-    in_place,
-    kernels,
-    low_bit,
-    narrowing,
-    strassen,
-    winograd,
-)
+from tilewright.passes.lower import plan_memory, threads, to_vm
+from tilewright.passes.schedule import kernels
+from tilewright.passes.weights import hoisting, low_bit, narrowing
 from tilewright.target import Target
 
 PASSES: dict[str, type[ModulePass]] = {
@@ -49,14 +44,14 @@ PASSES: dict[str, type[ModulePass]] = {
         fuse.Fuse,
         integer_products.IntegerProducts,
         in_place.JoinInPlace,
-        kernels.HoistConstants,
+        hoisting.HoistConstants,
         kernels.LowerBlocks,
-        kernels.MarkConstants,
-        kernels.ScheduleForCpu,
-        kernels.ScheduleForGpu,
-        gpu_default.DefaultGpuSchedule,
+        hoisting.MarkConstants,
+        ScheduleForCpu,
+        ScheduleForGpu,
+        binding.DefaultGpuSchedule,
         unify_dims.UnifyDims,
-        verify_gpu.VerifyMemory,
+        verify.VerifyMemory,
         layout.ChannelsLast,
         legalize.FindViews,
         legalize.Legalize,

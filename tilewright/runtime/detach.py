@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import cast
 
 from tilewright.errors import Error
-from tilewright.runtime.code import Code
+from tilewright.runtime.cpu.code import Code
 from tilewright.runtime.module import Module
-from tilewright.runtime.program import CODE_MARK, MODEL_PARAMS, Copy, Function, Output
-from tilewright.runtime.tensor import Tensor, tensor
+from tilewright.runtime.program.program import CODE_MARK, MODEL_PARAMS, Copy, Function, Output
+from tilewright.runtime.tensors.tensor import Tensor, tensor
 
 __all__ = ["detach_params"]
 

@@ -11,26 +11,26 @@ from typing import Any
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.arguments import finite, text
-from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.code import Code, Symbols
+from tilewright.runtime.cpu.code import Code, Symbols
+from tilewright.runtime.cpu.runner import Runner
 from tilewright.runtime.cuda.code import CudaCode
 from tilewright.runtime.cuda.executor import CudaGraphExecutor
 from tilewright.runtime.cuda.runner import CudaRunner
-from tilewright.runtime.debug import DebugExecutor
-from tilewright.runtime.device import CPU, Device, cuda, usable
-from tilewright.runtime.executor import Executor
+from tilewright.runtime.execution.debug import DebugExecutor
+from tilewright.runtime.execution.executor import Executor
+from tilewright.runtime.execution.functions import Function, FunctionSet
+from tilewright.runtime.execution.graph_json import graph_json
+from tilewright.runtime.execution.latency import Latencies, time_runs
+from tilewright.runtime.execution.timeline import Timeline, time_kernels
 from tilewright.runtime.files.export import export
 from tilewright.runtime.files.paths import as_path
-from tilewright.runtime.functions import Function, FunctionSet
-from tilewright.runtime.graph_json import graph_json
-from tilewright.runtime.latency import Latencies, time_runs
-from tilewright.runtime.memory import as_aligned
-from tilewright.runtime.program import TensorInfo
-from tilewright.runtime.runner import Runner
-from tilewright.runtime.signature import Signature
-from tilewright.runtime.tensor import Tensor
-from tilewright.runtime.timeline import Timeline, time_kernels
-from tilewright.runtime.weights import Weights, some_of
+from tilewright.runtime.host.memory import as_aligned
+from tilewright.runtime.program.artifact import Artifact
+from tilewright.runtime.program.program import TensorInfo
+from tilewright.runtime.tensors.device import CPU, Device, cuda, usable
+from tilewright.runtime.tensors.signature import Signature
+from tilewright.runtime.tensors.tensor import Tensor
+from tilewright.runtime.tensors.weights import Weights, some_of
 
 
 class Module(FunctionSet):

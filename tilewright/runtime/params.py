@@ -16,8 +16,8 @@ from tilewright.runtime.files.weights import (
     read_safetensors,
     read_tvm_params,
 )
-from tilewright.runtime.memory import aligned_copy
-from tilewright.runtime.tensor import Tensor, host_array
+from tilewright.runtime.host.memory import aligned_copy
+from tilewright.runtime.tensors.tensor import Tensor, host_array
 
 __all__ = ["load_param_dict", "save_param_dict"]
 

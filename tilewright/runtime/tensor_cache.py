@@ -8,12 +8,12 @@ from typing import cast
 
 from tilewright.errors import Error
 from tilewright.runtime.arguments import flag, text, whole
-from tilewright.runtime.device import CPU, DLPACK_TYPES, Device, usable
 from tilewright.runtime.files.checkpoint import read_checkpoint
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.registry import register_func
-from tilewright.runtime.tensor import Tensor, tensor
-from tilewright.runtime.weights import some_of
+from tilewright.runtime.tensors.device import CPU, DLPACK_TYPES, Device, usable
+from tilewright.runtime.tensors.tensor import Tensor, tensor
+from tilewright.runtime.tensors.weights import some_of
 
 __all__ = [
     "clear",

@@ -6,10 +6,10 @@ from typing import Self
 
 from tilewright.errors import Error
 from tilewright.runtime.arguments import flag
-from tilewright.runtime.device import Device, RemoteDevice
-from tilewright.runtime.functions import Function, FunctionSet
-from tilewright.runtime.listing import format_program
+from tilewright.runtime.execution.functions import Function, FunctionSet
 from tilewright.runtime.module import Module
+from tilewright.runtime.program.listing import format_program
+from tilewright.runtime.tensors.device import Device, RemoteDevice
 
 
 class VirtualMachine(FunctionSet):

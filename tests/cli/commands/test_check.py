@@ -6,9 +6,9 @@ import onnx
 import pytest
 
 from tests.models import make_model, node, normal
-from tilewright import compiler
+from tilewright.compiler import pipeline
 from tilewright.dialects import relax
-from tilewright.frontend.node import OPERATORS
+from tilewright.frontend.building.node import OPERATORS
 
 BRANCHES = make_model(
     [
@@ -60,7 +60,7 @@ def test_a_wrong_operator_is_named(tilewright, branches, monkeypatch, broken, po
 
 def test_a_fault_that_shows_only_while_a_value_is_no_output(tilewright, monkeypatch):
     """As a wrong fusion does: it drops a Relu whose operand nothing else needs."""
-    imported = compiler.import_model
+    imported = pipeline.import_model
 
     def import_wrongly(*arguments):
         module = imported(*arguments)
@@ -69,7 +69,7 @@ def test_a_fault_that_shows_only_while_a_value_is_no_output(tilewright, monkeypa
                 op.result.replace_all_uses_with(op.inputs[0])
         return module
 
-    monkeypatch.setattr(compiler, "import_model", import_wrongly)
+    monkeypatch.setattr(pipeline, "import_model", import_wrongly)
     printed = tilewright("check model.onnx -i x.npy", status=3)
     assert "first diverges at Relu node 'Relu_y', number 2 of 2" in printed
 

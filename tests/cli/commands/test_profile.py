@@ -8,7 +8,7 @@ import pytest
 from tests.models import make_model, node, normal
 from tests.runtime.deployed import runs_released_files
 from tests.runtime.files.test_load import RELEASED
-from tilewright.profiling import roofline
+from tilewright.tools.profiling import roofline
 
 
 @pytest.fixture(autouse=True)

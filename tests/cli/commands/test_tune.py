@@ -10,9 +10,9 @@ import pytest
 
 import tilewright as tw
 from tests.cli.conftest import MODEL
-from tests.tuning.subjects import surveyed, wander, write_log
-from tilewright import tuning_log
-from tilewright.checking import bisection, differences
+from tests.tools.tuning.subjects import surveyed, wander, write_log
+from tilewright.compiler import tuning_log
+from tilewright.tools.checking import bisection, differences
 
 
 @pytest.fixture

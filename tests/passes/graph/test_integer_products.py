@@ -6,7 +6,7 @@ from xdsl.context import Context
 import tilewright as tw
 from tests import models
 from tests.frontend.graphs import Graph, i64, scalar
-from tests.frontend.test_quantized import integers, scales
+from tests.frontend.operators.quantized.test_linear import integers, scales
 from tilewright.dialects import relax
 from tilewright.frontend import import_model
 from tilewright.passes.graph.integer_products import IntegerProducts

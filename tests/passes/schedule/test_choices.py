@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
-from tests.tuning.subjects import FEEDS, PRODUCTS, surveyed, wander, write_log
+from tests.tools.tuning.subjects import FEEDS, PRODUCTS, surveyed, wander, write_log
 
 SEED = os.environ.get("TILEWRIGHT_TEST_SEED", "0")
 MIXED = make_model(

@@ -8,10 +8,10 @@ import pytest
 
 import tilewright as tw
 from tilewright.backends.cuda.nvrtc import compile_cuda
-from tilewright.runtime import program as vm
-from tilewright.runtime.artifact import Artifact, Machine
 from tilewright.runtime.cuda import batch
-from tilewright.runtime.cuda.driver import architecture
+from tilewright.runtime.program import program as vm
+from tilewright.runtime.program.artifact import Artifact, Machine
+from tilewright.runtime.tensors.cuda.driver import architecture
 
 pytestmark = pytest.mark.cuda
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tests.compiler.test_build import ADD
 from tests.models import assert_close, normal, reference
 from tests.runtime import samples
-from tests.test_build import ADD
-from tilewright.runtime.cuda.driver import open_gpu
 from tilewright.runtime.cuda.graph import Graph
+from tilewright.runtime.tensors.cuda.driver import open_gpu
 
 pytestmark = pytest.mark.cuda
 

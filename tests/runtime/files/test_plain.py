@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tilewright.runtime import program as vm
 from tilewright.runtime.files import plain
 from tilewright.runtime.files.validate import validate
+from tilewright.runtime.program import program as vm
 
 SIZE = ("mul", "n", ("max", 4, -1))
 VIEW = vm.View("input", 0, SIZE, "int64", ("n", 2))

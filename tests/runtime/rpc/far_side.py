@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 import tilewright as tw
-from tilewright.runtime.memory import address, view_at
+from tilewright.runtime.host.memory import address, view_at
 
 tw.register_func("test.pid", os.getpid)
 tw.register_func("test.sleep", time.sleep)

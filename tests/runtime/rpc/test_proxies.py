@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tests.compiler.test_build import ADD
 from tests.conftest import require_tool
 from tests.models import assert_close, normal, reference
 from tests.runtime.rpc.processes import connect, listening
 from tests.runtime.samples import IMAGE, arithmetic, lookup, network, network_model, nonzero
-from tests.test_build import ADD
 from tilewright import dtypes
 from tilewright.runtime.rpc.connection import Connection
 

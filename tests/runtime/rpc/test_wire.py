@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilewright as tw
+from tilewright.runtime.execution.timing import BenchmarkResult
 from tilewright.runtime.rpc import wire
-from tilewright.runtime.timing import BenchmarkResult
 
 
 def read(message: bytes):

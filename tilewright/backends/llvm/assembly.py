@@ -1,7 +1,7 @@
 """A compiled module's code as assembly, for people to read."""
 
 from tilewright.backends.llvm.codegen import optimize, target_machine
-from tilewright.runtime.artifact import Artifact
+from tilewright.runtime.program.artifact import Artifact
 
 
 def assembly(artifact: Artifact) -> str:

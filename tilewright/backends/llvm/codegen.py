@@ -10,7 +10,7 @@ from tilewright.backends.llvm.host import emit_host
 from tilewright.backends.llvm.kernel import emit_kernel
 from tilewright.backends.llvm.support import BASELINE_CPUS, support_object
 from tilewright.backends.program import Lowered, place_weights
-from tilewright.runtime.artifact import Artifact, Machine
+from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.target import Target
 
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from tilewright.backends.llvm import types as t
-from tilewright.runtime import abi
-from tilewright.runtime import program as p
+from tilewright.runtime.native import abi
+from tilewright.runtime.program import program as p
 
 _ENTRY_TYPE = ir.FunctionType(t.I32, [t.POINTER] * 3)
 _RESERVE_TYPE = ir.FunctionType(t.POINTER, [t.POINTER, t.I64, t.I64])

@@ -18,13 +18,13 @@ from tilewright.cli.models import load_on, open_model
 from tilewright.cli.progress import measuring
 from tilewright.cli.remote import ServerOptions, target_on
 from tilewright.cli.report import Report
+from tilewright.compiler.tuning_log import named, to_apply
 from tilewright.dtypes import Array
+from tilewright.runtime.execution.functions import FunctionSet
+from tilewright.runtime.execution.latency import Latencies
+from tilewright.runtime.execution.timing import BenchmarkResult
 from tilewright.runtime.files.paths import is_library
-from tilewright.runtime.functions import FunctionSet
-from tilewright.runtime.latency import Latencies
-from tilewright.runtime.timing import BenchmarkResult
 from tilewright.target import parse_target
-from tilewright.tuning_log import named, to_apply
 
 _SLICE_SECONDS = 0.25
 
@@ -99,7 +99,7 @@ def _open_tuned(
     model: Path, compiling: options.CompileOptions, report: Report, session: tw.rpc.Session | None
 ) -> tuple[tw.Module, int]:
     """The model, and how many kernels the log covered. Only a real compile can tell."""
-    from tilewright.driver import applying
+    from tilewright.compiler.driver import applying
 
     log, machine = compiling.tuning_log, parse_target(target_on(session, compiling.target))
     with applying(to_apply(log, machine)) as choices:  # Any pipeline goes around the cache.

@@ -2,7 +2,7 @@
 
 import shlex
 
-from tilewright.runtime.capi import compiler_flags
+from tilewright.runtime.native import compiler_flags
 
 
 def command() -> None:

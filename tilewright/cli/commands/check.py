@@ -13,13 +13,13 @@ from tilewright.cli.feeds import InputOptions
 from tilewright.cli.models import is_onnx, open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report
+from tilewright.compiler.tuning_log import to_apply
 from tilewright.errors import Error
 from tilewright.target import parse_target
-from tilewright.tuning_log import to_apply
 
 if TYPE_CHECKING:
-    from tilewright.checking.bisection import Trial
-    from tilewright.frontend.loading import Source
+    from tilewright.frontend.model.loading import Source
+    from tilewright.tools.checking.bisection import Trial
 
 _MISMATCH = 3
 
@@ -38,10 +38,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Compare with ONNX Runtime, and name the first node that diverges."""
-    from tilewright.checking.bisection import Trial
-    from tilewright.checking.differences import default_tolerance, differences
-    from tilewright.checking.reference import onnx_runtime, reference_outputs
-    from tilewright.frontend.loading import load
+    from tilewright.frontend.model.loading import load
+    from tilewright.tools.checking.bisection import Trial
+    from tilewright.tools.checking.differences import default_tolerance, differences
+    from tilewright.tools.checking.reference import onnx_runtime, reference_outputs
 
     if not is_onnx(model):
         raise Error(f"ONNX Runtime cannot run {model}; pass the model, and --library {model}")
@@ -71,7 +71,7 @@ def command(
 
 
 def _locate(source: Source, trial: Trial, report: Report) -> None:
-    from tilewright.checking.bisection import first_divergence
+    from tilewright.tools.checking.bisection import first_divergence
 
     try:
         with working("looking for the first difference") as show:

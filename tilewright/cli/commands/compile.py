@@ -85,7 +85,7 @@ def command(
             report.add(text=text)
             print(text if printing else "", end="")
         elif lib is None or emit:
-            from tilewright.ir_files import write_text
+            from tilewright.compiler.ir_files import write_text
 
             for path in write_text(output, text, weights):
                 report.wrote(path)

@@ -11,15 +11,15 @@ from tilewright.cli.models import is_ir, open_model
 from tilewright.cli.progress import working
 from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error
-from tilewright.inspection.library import LibraryFacts, inspect_library, main_function
-from tilewright.inspection.tensors import Described
-from tilewright.random_inputs import open_sizes
-from tilewright.runtime.files.load import read_module
 from tilewright.runtime.files.paths import is_library
-from tilewright.runtime.listing import format_type
+from tilewright.runtime.load import read_module
+from tilewright.runtime.program.listing import format_type
+from tilewright.tools.inspection.library import LibraryFacts, inspect_library, main_function
+from tilewright.tools.inspection.tensors import Described
+from tilewright.tools.random_inputs import open_sizes
 
 if TYPE_CHECKING:
-    from tilewright.inspection.model import ModelFacts
+    from tilewright.tools.inspection.model import ModelFacts
 
 
 def command(
@@ -39,7 +39,7 @@ def command(
         elif dims:
             raise Error("--dim sizes a compiled model's arena; add --target llvm to compile it")
         else:
-            from tilewright.inspection.model import inspect_model
+            from tilewright.tools.inspection.model import inspect_model
 
             with working(f"reading {model}"):
                 facts = inspect_model(model, shapes)

@@ -20,8 +20,8 @@ from tilewright.runtime.files.atomic import writing
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
 
-    from tilewright.profiling.profile import Profile, Row
-    from tilewright.profiling.roofline import Place
+    from tilewright.tools.profiling.profile import Profile, Row
+    from tilewright.tools.profiling.roofline import Place
 
 _NOISE_SECONDS = 1e-4
 _HEADINGS = ("ms", "share", "calls", "GFLOP/s", "GB/s", "roof", "bound", "kernel", "writes", "from")
@@ -47,10 +47,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Time each kernel, and compare it with this machine's roofline."""
-    from tilewright.profiling.listings import kernel_listings
-    from tilewright.profiling.page import html_page
-    from tilewright.profiling.profile import profile
-    from tilewright.profiling.trace import chrome_trace
+    from tilewright.tools.profiling.listings import kernel_listings
+    from tilewright.tools.profiling.page import html_page
+    from tilewright.tools.profiling.profile import profile
+    from tilewright.tools.profiling.trace import chrome_trace
 
     options.check_output(html, "--html writes a page")
     options.check_output(trace, "--trace writes JSON")

@@ -17,7 +17,7 @@ from tilewright.cli.remote import ServerOptions, target_on
 from tilewright.cli.report import Report
 
 if TYPE_CHECKING:
-    from tilewright.tuning import TuningResult
+    from tilewright.tools.tuning import TuningResult
 
 
 def command(

@@ -19,7 +19,7 @@ from tilewright.dialects.relax.constants import LITERAL_LIMIT
 from tilewright.dialects.relax.folding import fold, kernel_behind
 from tilewright.dtypes import Array
 from tilewright.passes.graph.rewriting import erase_dead, functions, producer
-from tilewright.runtime.memory import aligned_empty
+from tilewright.runtime.host.memory import aligned_empty
 
 
 def _label(node: tir.Expr) -> object:

@@ -14,7 +14,7 @@ from tilewright.dialects import relax
 from tilewright.dialects.relax.structure import mentioned_symbols
 from tilewright.errors import Error
 from tilewright.passes.graph.rewriting import functions
-from tilewright.runtime.program import PACKED
+from tilewright.runtime.program.program import PACKED
 
 
 def _weights(function: relax.FuncOp) -> tuple[SSAValue, ...]:

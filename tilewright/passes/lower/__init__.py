@@ -1,1 +1,1 @@
-"""From a graph of kernel calls to the host program."""
+"""From a graph of scheduled kernels to the host program: barriers, workspace and memory."""

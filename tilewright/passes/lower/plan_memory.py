@@ -28,7 +28,7 @@ from tilewright.dialects.relax.structure import (
     mentioned_symbols,
 )
 from tilewright.dialects.symbolic import Dim
-from tilewright.runtime.memory import ALIGNMENT
+from tilewright.runtime.host.memory import ALIGNMENT
 
 # A tensor is compared with this many sizes of free slot, so that planning stays linear.
 _SIZES_COMPARED = 16

@@ -12,13 +12,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from functools import lru_cache
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
 from tilewright.dialects.tir import Expr, Kernel
 from tilewright.errors import Error
-from tilewright.tuning_log import Config
 
 T = TypeVar("T")
+Config: TypeAlias = dict[str, Any]
+"""A kernel's choices by name, as a tuning log stores them."""
 ALGORITHM = "winograd"
 """The choice that is made before the others, and decides which others there are."""
 

@@ -1,25 +1,18 @@
-"""The passes that schedule a module's kernels."""
+"""Rewriting and scheduling all the kernels of a module."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.rewriter import Rewriter
 
 from tilewright.dialects import relax, tir
-from tilewright.dialects.tir import Alloc, Block, Kernel, stmt
-from tilewright.passes.graph.lift_params import unchanging_values
-from tilewright.passes.graph.merging import with_parameters
-from tilewright.passes.graph.rewriting import functions
+from tilewright.dialects.tir import Kernel
 from tilewright.passes.schedule.choices import with_choices
-from tilewright.passes.schedule.cpu import schedule_for_cpu
-from tilewright.passes.schedule.gpu import schedule_for_gpu
 from tilewright.passes.schedule.rules import Rule, apply_rule
-from tilewright.target import parse_target
 
 
 def rewrite_kernels(
@@ -36,68 +29,13 @@ def rewrite_kernels(
             Rewriter.replace_op(func, tir.write_kernel(changed))
 
 
-def _scheduled(kernel: Kernel, rule: Rule) -> Kernel:
-    return with_choices(kernel, partial(apply_rule, kernel, rule))
+def schedule_kernels(module: ModuleOp, rule: Rule) -> None:
+    """Apply a rule to every kernel that has blocks, under the tuning records that are in force."""
 
+    def scheduled(kernel: Kernel) -> Kernel:
+        return with_choices(kernel, partial(apply_rule, kernel, rule))
 
-def _with_constants(kernel: Kernel, constant: tuple[bool, ...]) -> Kernel:
-    marked = {
-        p: replace(p, scope="constant")
-        for p, flag in zip(kernel.params, constant, strict=False)
-        if flag
-    }
-    return Kernel(
-        kernel.name,
-        tuple(marked.get(p, p) for p in kernel.params),
-        stmt.rename(kernel.body, marked),
-    )
-
-
-def _replace_call(
-    call: relax.CallTirOp, kernel: Kernel, operands: Sequence[SSAValue], kernels: relax.KernelTable
-) -> None:
-    new = kernels.call(kernel, operands)
-    new.location = call.location
-    Rewriter.replace_op(call, new)
-
-
-@dataclass(frozen=True)
-class MarkConstants(ModulePass):
-    """Tells each kernel which of its parameters are constant, so that it may ask for any layout."""
-
-    name = "tir-mark-constants"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        with relax.KernelTable(op) as kernels:
-            unchanging = {x for f in functions(op) for x in unchanging_values(f, kernels)}
-            marked = cache(_with_constants)
-            for call in kernels.calls():
-                if any(flags := tuple(x in unchanging for x in call.inputs)):
-                    kernels.redirect(call, marked(kernels.kernel_of(call), flags))
-
-
-@dataclass(frozen=True)
-class ScheduleForCpu(ModulePass):
-    """Tiles, vectorizes and parallelizes every block, but for those that pack a constant."""
-
-    name = "tir-schedule-cpu"
-    target: str = "llvm"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rule = partial(schedule_for_cpu, target=parse_target(self.target))
-        rewrite_kernels(op, partial(_scheduled, rule=rule), with_blocks=True)
-
-
-@dataclass(frozen=True)
-class ScheduleForGpu(ModulePass):
-    """Binds contractions, reductions, norms and attention to threads, with shared memory."""
-
-    name = "tir-schedule-gpu"
-    target: str = "cuda -arch=sm_80"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rule = partial(schedule_for_gpu, target=parse_target(self.target))
-        rewrite_kernels(op, partial(_scheduled, rule=rule), with_blocks=True)
+    rewrite_kernels(module, scheduled, with_blocks=True)
 
 
 @dataclass(frozen=True)
@@ -108,55 +46,3 @@ class LowerBlocks(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rewrite_kernels(op, partial(apply_rule, rule=lambda _: ()), with_blocks=True)
-
-
-def _split_packing(
-    kernel: Kernel, inputs: int
-) -> tuple[Kernel, list[int], Kernel, list[int]] | None:
-    """A kernel for the first block that reads only constants and one for the rest, each with the
-    positions of the inputs that it needs. The rest takes the block's result after those."""
-    temporaries = {x.buffer for x in kernel.body if isinstance(x, Alloc)}
-    for block in (x for x in kernel.body if isinstance(x, Block) and x.store.buffer in temporaries):
-        packed, sources = block.store.buffer, {load.buffer for load in stmt.reads([block])}
-        rest = [x for x in kernel.body if x is not block and x != Alloc(packed)]
-        if (
-            sources
-            and all(x.scope == "constant" for x in sources)
-            and packed not in stmt.writes(rest)
-        ):
-            read = {load.buffer for load in stmt.reads(rest)}
-            mine, its = (
-                [n for n in range(inputs) if kernel.params[n] in used] for used in (sources, read)
-            )
-            pack = with_parameters("pack", [kernel.params[n] for n in mine], [packed], [block])
-            constant = replace(packed, scope="constant")
-            params = (*(kernel.params[n] for n in its), constant, *kernel.params[inputs:])
-            return (
-                pack,
-                mine,
-                Kernel(kernel.name, params, stmt.rename(rest, {packed: constant})),
-                its,
-            )
-    return None
-
-
-@dataclass(frozen=True)
-class HoistConstants(ModulePass):
-    """Moves each block that reads only constants to a kernel of its own, for folding to run."""
-
-    name = "tir-hoist-constants"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        split = cache(_split_packing)
-        with relax.KernelTable(op) as kernels:
-            for call in kernels.calls():
-                kernel = original = kernels.kernel_of(call)
-                operands = list(call.inputs)
-                while parts := split(kernel, len(operands)):
-                    pack, mine, kernel, its = parts
-                    packing = kernels.call(pack, [operands[n] for n in mine])
-                    packing.location = call.location
-                    Rewriter.insert_op(packing, InsertPoint.before(call))
-                    operands = [*(operands[n] for n in its), *packing.outputs]
-                if kernel is not original:
-                    _replace_call(call, kernel, operands, kernels)

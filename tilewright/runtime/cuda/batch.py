@@ -13,10 +13,10 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.runtime import program as vm
 from tilewright.runtime.cuda.context import CudaContext
 from tilewright.runtime.cuda.graph import Graph
-from tilewright.runtime.interpreter import evaluate
+from tilewright.runtime.execution.interpreter import evaluate
+from tilewright.runtime.program import program as vm
 
 __all__ = ["Batch", "Batched", "Tables", "mentioned", "require"]
 

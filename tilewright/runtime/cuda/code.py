@@ -5,8 +5,8 @@ import threading
 from typing import Any
 
 from tilewright.errors import Error
-from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.cuda.driver import Gpu
+from tilewright.runtime.program.artifact import Artifact
+from tilewright.runtime.tensors.cuda.driver import Gpu
 
 __all__ = ["CudaCode"]
 

@@ -4,8 +4,8 @@ import contextlib
 import secrets
 
 from tilewright.runtime.cuda.code import CudaCode
-from tilewright.runtime.cuda.memory import Block, OutOfMemory
 from tilewright.runtime.cuda.weights import DeviceWeights
+from tilewright.runtime.tensors.cuda.memory import Block, OutOfMemory
 
 __all__ = ["CudaContext"]
 

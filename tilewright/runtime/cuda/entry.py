@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from tilewright import dtypes
-from tilewright.runtime import program as vm
-from tilewright.runtime.buffers import Buffer, copy_into
-from tilewright.runtime.cuda.array import DeviceArray
 from tilewright.runtime.cuda.context import CudaContext
 from tilewright.runtime.cuda.interpreter import CudaInterpreter, Frame
-from tilewright.runtime.cuda.memory import ALIGNMENT
-from tilewright.runtime.interpreter import Observer
-from tilewright.runtime.signature import Shape, Signature
+from tilewright.runtime.execution.interpreter import Observer
+from tilewright.runtime.program import program as vm
+from tilewright.runtime.tensors.buffers import Buffer, copy_into
+from tilewright.runtime.tensors.cuda.array import DeviceArray
+from tilewright.runtime.tensors.cuda.memory import ALIGNMENT
+from tilewright.runtime.tensors.signature import Shape, Signature
 
 __all__ = ["CudaEntry"]
 

@@ -1,10 +1,10 @@
 """An executor that replays CUDA graphs."""
 
 from tilewright.runtime.cuda.entry import CudaEntry
-from tilewright.runtime.device import Device
-from tilewright.runtime.executor import Executor
-from tilewright.runtime.signature import Signature
-from tilewright.runtime.weights import Weights
+from tilewright.runtime.execution.executor import Executor
+from tilewright.runtime.tensors.device import Device
+from tilewright.runtime.tensors.signature import Signature
+from tilewright.runtime.tensors.weights import Weights
 
 __all__ = ["CudaGraphExecutor"]
 

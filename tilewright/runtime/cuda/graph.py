@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tilewright.runtime.cuda.driver import Gpu, bindings, checked
+from tilewright.runtime.tensors.cuda.driver import Gpu, bindings, checked
 
 __all__ = ["Graph"]
 

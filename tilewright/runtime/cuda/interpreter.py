@@ -10,14 +10,14 @@ from typing import TypeAlias, cast
 
 from tilewright import dtypes
 from tilewright.errors import Error
-from tilewright.runtime import program as vm
-from tilewright.runtime.cuda.array import DeviceArray
 from tilewright.runtime.cuda.batch import Batch, Batched, Tables, mentioned, require
 from tilewright.runtime.cuda.context import CudaContext
-from tilewright.runtime.cuda.memory import OutOfMemory
-from tilewright.runtime.interpreter import Observer, evaluate
-from tilewright.runtime.interrupts import has_loop, postponing_ctrl_c
-from tilewright.runtime.signature import Shape
+from tilewright.runtime.execution.interpreter import Observer, evaluate
+from tilewright.runtime.host.interrupts import has_loop, postponing_ctrl_c
+from tilewright.runtime.program import program as vm
+from tilewright.runtime.tensors.cuda.array import DeviceArray
+from tilewright.runtime.tensors.cuda.memory import OutOfMemory
+from tilewright.runtime.tensors.signature import Shape
 
 __all__ = ["CudaInterpreter", "Frame"]
 

@@ -7,18 +7,18 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from tilewright.dtypes import Array
-from tilewright.runtime.buffers import Buffer, device_of
-from tilewright.runtime.cuda.array import DeviceArray
 from tilewright.runtime.cuda.code import CudaCode
 from tilewright.runtime.cuda.context import CudaContext
-from tilewright.runtime.cuda.driver import open_gpu
 from tilewright.runtime.cuda.entry import CudaEntry
 from tilewright.runtime.cuda.weights import DeviceWeights
-from tilewright.runtime.device import Device, cuda, usable
-from tilewright.runtime.interpreter import Observer
-from tilewright.runtime.signature import Signature, borrowed, overload, typed
-from tilewright.runtime.tensor import Tensor
-from tilewright.runtime.weights import Weights
+from tilewright.runtime.execution.interpreter import Observer
+from tilewright.runtime.tensors.buffers import Buffer, device_of
+from tilewright.runtime.tensors.cuda.array import DeviceArray
+from tilewright.runtime.tensors.cuda.driver import open_gpu
+from tilewright.runtime.tensors.device import Device, cuda, usable
+from tilewright.runtime.tensors.signature import Signature, borrowed, overload, typed
+from tilewright.runtime.tensors.tensor import Tensor
+from tilewright.runtime.tensors.weights import Weights
 
 __all__ = ["CudaRunner"]
 

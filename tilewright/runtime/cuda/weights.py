@@ -7,10 +7,10 @@ import threading
 from collections.abc import Sequence
 
 from tilewright.dtypes import Array
-from tilewright.runtime.cuda.array import DeviceArray
-from tilewright.runtime.cuda.driver import Gpu
-from tilewright.runtime.cuda.memory import Block
-from tilewright.runtime.weights import Weights
+from tilewright.runtime.tensors.cuda.array import DeviceArray
+from tilewright.runtime.tensors.cuda.driver import Gpu
+from tilewright.runtime.tensors.cuda.memory import Block
+from tilewright.runtime.tensors.weights import Weights
 
 __all__ = ["DeviceWeights"]
 

@@ -19,13 +19,13 @@ import numpy as np
 
 from tilewright import dtypes
 from tilewright.dtypes import Array
-from tilewright.runtime.artifact import Artifact, Machine
 from tilewright.runtime.files import plain
 from tilewright.runtime.files.problems import VERSION, Damaged, check_version
 from tilewright.runtime.files.validate import validate
-from tilewright.runtime.memory import aligned_empty
-from tilewright.runtime.program import Program, WeightInfo
-from tilewright.runtime.work import Work
+from tilewright.runtime.host.memory import aligned_empty
+from tilewright.runtime.program.artifact import Artifact, Machine
+from tilewright.runtime.program.program import Program, WeightInfo
+from tilewright.runtime.program.work import Work
 
 _FORMAT = "tilewright"
 _MANIFEST, _CHECKSUMS, _WEIGHTS = "manifest.json", "checksums.json", "weights.bin"

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tilewright.runtime.memory import aligned_empty
+from tilewright.runtime.host.memory import aligned_empty
 
 _MFD_CLOEXEC = 1
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from tilewright.errors import Error
-from tilewright.runtime.artifact import Artifact
 from tilewright.runtime.files import archive
 from tilewright.runtime.files.atomic import replacing
 from tilewright.runtime.files.link import link
 from tilewright.runtime.files.paths import is_library
+from tilewright.runtime.program.artifact import Artifact
 
 
 def export(artifact: Artifact, path: Path, cc: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Seal an exported `.so`, and check the seal before loading it. capi/library.c checks it in C."""
+"""Seal an exported `.so`, and check the seal before loading it. native/library.c checks it in C."""
 
 import ctypes
 import os

@@ -7,12 +7,12 @@ import subprocess
 from pathlib import Path
 
 from tilewright.errors import Error
-from tilewright.runtime import capi
-from tilewright.runtime.artifact import Artifact
-from tilewright.runtime.capi.tables import tables_source
-from tilewright.runtime.features import architecture, host_architecture
+from tilewright.runtime import native
 from tilewright.runtime.files import archive, elf
 from tilewright.runtime.files.library import seal
+from tilewright.runtime.files.tables import tables_source
+from tilewright.runtime.host.features import architecture, host_architecture
+from tilewright.runtime.program.artifact import Artifact
 
 # The linker sees one byte in place of the archive, and so never holds the weights in memory.
 _PLACEHOLDER = """
@@ -52,7 +52,7 @@ def link(artifact: Artifact, output: Path, cc: str | None) -> None:
             weights = archive.write(nowhere, artifact)
         tables = tables_source(artifact, weights).encode()
         parts = {"code.o": artifact.code, "support.o": artifact.support, "tables.c": tables} | parts
-        interface = [f"-I{capi.SOURCES}", *capi.compiler_flags(), "-lm"]
+        interface = [f"-I{native.SOURCES}", *native.compiler_flags(), "-lm"]
     for name, data in {**parts, "layout.ld": _LAYOUT.encode()}.items():
         (folder / name).write_bytes(data)
     command = [*compiler, *_FLAGS, *parts, *interface]

@@ -12,7 +12,7 @@ from functools import cache
 from types import UnionType
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from tilewright.runtime.program import Instruction, Operator
+from tilewright.runtime.program.program import Instruction, Operator
 
 T = TypeVar("T")
 _Reader = Callable[[Any], Any]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tilewright import dtypes
-from tilewright.runtime import program as vm
+from tilewright.runtime.program import program as vm
 
 
 def validate(program: vm.Program) -> None:

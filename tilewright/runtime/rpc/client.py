@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tilewright.errors import Error
-from tilewright.runtime.device import Device, RemoteDevice
 from tilewright.runtime.rpc import proxies, wire
 from tilewright.runtime.rpc.connection import Connection
 from tilewright.runtime.rpc.executor_proxy import RemoteExecutor
 from tilewright.runtime.rpc.proxies import Handle, Proxy
-from tilewright.runtime.tensor import host_array
+from tilewright.runtime.tensors.device import Device, RemoteDevice
+from tilewright.runtime.tensors.tensor import host_array
 
 _PROXIES: dict[str, Callable[..., object]] = {
     "tensor": proxies.RemoteTensor,

@@ -8,10 +8,10 @@ import numpy as np
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.device import Device
-from tilewright.runtime.functions import Function
+from tilewright.runtime.execution.functions import Function
 from tilewright.runtime.rpc.proxies import Handle, RemoteFunction, RemoteFunctionSet, RemoteTensor
-from tilewright.runtime.tensor import Tensor, from_dlpack
+from tilewright.runtime.tensors.device import Device
+from tilewright.runtime.tensors.tensor import Tensor, from_dlpack
 
 
 class RemoteExecutor(RemoteFunctionSet):

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.device import Device
-from tilewright.runtime.functions import Function, FunctionSet
-from tilewright.runtime.program import TensorInfo
-from tilewright.runtime.tensor import Tensor
-from tilewright.runtime.timing import BenchmarkResult
+from tilewright.runtime.execution.functions import Function, FunctionSet
+from tilewright.runtime.execution.timing import BenchmarkResult
+from tilewright.runtime.program.program import TensorInfo
+from tilewright.runtime.tensors.device import Device
+from tilewright.runtime.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
     from tilewright.runtime.rpc.client import Client

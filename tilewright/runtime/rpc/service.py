@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.runtime import tensor_cache
-from tilewright.runtime.cpus import host_target
-from tilewright.runtime.cuda.driver import architecture
-from tilewright.runtime.device import Device, usable
-from tilewright.runtime.executor import Executor, Key
-from tilewright.runtime.features import host_architecture
-from tilewright.runtime.files.load import load_module
-from tilewright.runtime.functions import Function, FunctionSet
+from tilewright.runtime.execution.executor import Executor, Key
+from tilewright.runtime.execution.functions import Function, FunctionSet
+from tilewright.runtime.host.cpus import host_target
+from tilewright.runtime.host.features import host_architecture
+from tilewright.runtime.load import load_module
 from tilewright.runtime.module import Module
 from tilewright.runtime.registry import get_global_func
 from tilewright.runtime.rpc.uploads import Uploads
-from tilewright.runtime.tensor import Tensor, empty, host_array, tensor
+from tilewright.runtime.tensors.cuda.driver import architecture
+from tilewright.runtime.tensors.device import Device, usable
+from tilewright.runtime.tensors.tensor import Tensor, empty, host_array, tensor
 from tilewright.runtime.vm import VirtualMachine
 
 

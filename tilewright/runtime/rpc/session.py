@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import Any, BinaryIO, NoReturn, Self
 
 from tilewright.errors import Error
-from tilewright.runtime import device as devices
-from tilewright.runtime.device import Device, RemoteDevice
+from tilewright.runtime.execution.functions import Function
 from tilewright.runtime.files.atomic import scratch_folder
 from tilewright.runtime.files.paths import as_path
-from tilewright.runtime.functions import Function
 from tilewright.runtime.module import Module
 from tilewright.runtime.rpc import transport
 from tilewright.runtime.rpc.client import Client
 from tilewright.runtime.rpc.connection import Connection
 from tilewright.runtime.rpc.proxies import RemoteModule
 from tilewright.runtime.rpc.service import Service
+from tilewright.runtime.tensors import device as devices
+from tilewright.runtime.tensors.device import Device, RemoteDevice
 
 _UPLOAD_STEP = 8 << 20
 

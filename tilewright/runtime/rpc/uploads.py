@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tilewright.errors import Error
 from tilewright.runtime.files.paths import as_path
-from tilewright.runtime.weights import some_of
+from tilewright.runtime.tensors.weights import some_of
 
 
 class Uploads:

@@ -17,12 +17,12 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.debug import Step
-from tilewright.runtime.latency import Latencies
-from tilewright.runtime.memory import aligned_empty
-from tilewright.runtime.program import TensorInfo
-from tilewright.runtime.timeline import Argument, TimedCall, Timeline
-from tilewright.runtime.timing import BenchmarkResult
+from tilewright.runtime.execution.debug import Step
+from tilewright.runtime.execution.latency import Latencies
+from tilewright.runtime.execution.timeline import Argument, TimedCall, Timeline
+from tilewright.runtime.execution.timing import BenchmarkResult
+from tilewright.runtime.host.memory import aligned_empty
+from tilewright.runtime.program.program import TensorInfo
 
 HEADER = struct.Struct("<QQd")
 """The bytes that follow, how many values they are, and the seconds that a reply may take, or 0."""

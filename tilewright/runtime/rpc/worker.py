@@ -19,13 +19,13 @@ import numpy as np
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.device import Device
-from tilewright.runtime.executor import Executor
-from tilewright.runtime.functions import FunctionSet
+from tilewright.runtime.execution.executor import Executor
+from tilewright.runtime.execution.functions import FunctionSet
 from tilewright.runtime.module import Module
 from tilewright.runtime.rpc import wire
 from tilewright.runtime.rpc.service import Service
-from tilewright.runtime.tensor import Tensor, own_array
+from tilewright.runtime.tensors.device import Device
+from tilewright.runtime.tensors.tensor import Tensor, own_array
 from tilewright.runtime.vm import VirtualMachine
 
 _SENT_ALONG = 64 << 10

@@ -1,0 +1,80 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tilewright as tw
+from tests.conftest import require_tool
+from tilewright.runtime import native
+from tilewright.runtime.host import threads
+
+
+@pytest.fixture(autouse=True)
+def sixteen_cpus(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.delenv("TILEWRIGHT_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
+    monkeypatch.setattr(threads, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(threads, "_CGROUP_ROOT", tmp_path)
+
+
+def test_each_source_overrides_the_next(monkeypatch: pytest.MonkeyPatch) -> None:
+    assert tw.num_threads() == 16
+    monkeypatch.setenv("OMP_NUM_THREADS", "many")
+    assert tw.num_threads() == 16
+    monkeypatch.setenv("OMP_NUM_THREADS", "6,2")
+    assert tw.num_threads() == 6
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "40")
+    assert tw.num_threads() == 40
+
+
+@pytest.mark.parametrize("text", ["0", "-2", "1.5", "all", "100000"])
+def test_a_bad_count_is_an_error(text: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", text)
+    with pytest.raises(tw.Error, match=f"TILEWRIGHT_NUM_THREADS is '{text}'; set it"):
+        tw.num_threads()
+
+
+@pytest.fixture(scope="module")
+def c_program(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    program = tmp_path_factory.mktemp("c") / "default_threads"
+    source = Path(__file__).parents[1] / "native" / "default_threads.c"
+    subprocess.check_call([require_tool("cc"), source, *native.compiler_flags(), "-o", program])
+    return program
+
+
+def quota_v1(group: str, microseconds: int) -> dict[str, str]:
+    return {
+        f"cpu/{group}/cpu.cfs_quota_us": str(microseconds),
+        f"cpu/{group}/cpu.cfs_period_us": "100000",
+    }
+
+
+V1 = {"own": "6:cpuset:/other\n5:memory:/other\n4:cpuacct,cpu:/docker/x:y\n0::/"}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"own": "0::/", "cpu.max": "max 100000"}, 16),
+        ({"own": "0::/", "cpu.max": "350000 100000"}, 3),
+        ({"own": "0::/", "cpu.max": "10000 100000"}, 1),
+        ({"own": "0::/", "cpu.max": "6400000 100000"}, 16),
+        ({"own": "0::/a/b", "a/cpu.max": "200000 100000", "a/b/cpu.max": "400000 100000"}, 2),
+        (V1 | quota_v1(".", 500000), 5),
+        (V1 | quota_v1(".", -1), 16),
+        (V1 | quota_v1(".", -1) | quota_v1("docker/x:y", 300000), 3),
+        (V1 | quota_v1("docker", 200000) | quota_v1("docker/x:y", -1), 2),
+        (V1 | quota_v1("other", 200000), 16),
+        ({}, 16),
+    ],
+)
+def test_the_cgroup_quota_limits_it_in_python_and_in_c(
+    tmp_path: Path, c_program: Path, files: dict[str, str], expected: int
+) -> None:
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert tw.num_threads() == expected
+    assert int(subprocess.check_output([c_program], cwd=tmp_path)) == expected

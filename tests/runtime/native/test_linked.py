@@ -1,0 +1,115 @@
+"""A C program that is linked straight to an exported model: on this machine, and under QEMU."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tests.conftest import require_tool
+from tests.models import assert_close, make_model, node, normal, reference
+from tests.runtime.deployed import classifier, dynamic
+from tilewright.runtime import native
+from tilewright.runtime.host.features import host_architecture
+
+on_x86 = pytest.mark.skipif(host_architecture() != "x86_64", reason="it emulates from x86-64")
+ARM = "llvm -mtriple=aarch64-linux-gnu"
+
+
+class Host:
+    """run_model.c, linked to a model."""
+
+    def __init__(self, folder: Path, case, target="llvm", compiler="cc"):
+        self.folder = folder
+        self.model, self.feeds = case
+        self.library = folder / "model.so"
+        command = [require_tool(compiler), native.compiler_flags()[0], "-o", folder / "run"]
+        self.lib = tw.compile(self.model, target)
+        self.lib.export_library(self.library)
+        subprocess.check_call([*command, Path(__file__).with_name("run_model.c"), self.library])
+
+    def run(self, feed, *emulator):
+        [x] = feed.values()
+        x.tofile(self.folder / "in")
+        command = [*emulator, "./run", "in", "out", *map(str, x.shape)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+
+    def assert_right(self, *emulator):
+        for feed in self.feeds:
+            result = self.run(feed, *emulator)
+            assert result.returncode == 0, result.stderr
+            [want] = reference(self.model, feed)
+            assert_close([np.fromfile(self.folder / "out", np.float32).reshape(want.shape)], [want])
+
+    def assert_refused(self, message, *emulator):
+        result = self.run(self.feeds[0], *emulator)
+        assert result.returncode == 1
+        assert message in result.stderr
+
+
+def qemu_arm(*options):
+    return require_tool("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", *options
+
+
+@pytest.mark.parametrize("case", [classifier, dynamic])
+def test_linked_and_then_stripped(tmp_path, case):
+    host = Host(tmp_path, case())
+    host.assert_right()
+    subprocess.check_call([require_tool("strip"), host.library])
+    host.assert_right()
+
+
+def test_damaged_weights(tmp_path):
+    host = Host(tmp_path, classifier())
+    data = host.library.read_bytes()
+    start = data.index(max(host.lib.artifact.weights, key=np.size).tobytes())
+    host.library.write_bytes(data[:start] + bytes(64) + data[start + 64 :])
+    host.assert_refused("weights were altered")
+    host.library.write_bytes(data[:start])
+    host.assert_refused("weights were truncated")
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [classifier, dynamic])
+def test_cross_compiled(tmp_path, case):
+    host = Host(tmp_path, case(), ARM, "aarch64-linux-gnu-gcc")
+    host.assert_right(*qemu_arm("-cpu", "cortex-a53"))
+    host.lib.export_library(tmp_path / "model.tar")
+    for path in (host.library, tmp_path / "model.tar"):
+        with pytest.raises(tw.Error, match="compiled for aarch64"):
+            tw.load_module(path)
+
+
+@on_x86
+@pytest.mark.slow
+def test_an_older_arm_cpu(tmp_path):
+    host = Host(tmp_path, dynamic(), f"{ARM} -mcpu=neoverse-n1", "aarch64-linux-gnu-gcc")
+    host.assert_right(*qemu_arm("-cpu", "neoverse-n1"))
+    host.assert_refused("dotprod", *qemu_arm("-cpu", "cortex-a53"))
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["neoverse-n1", "cortex-a53"])
+def test_arm_integer_products(tmp_path, cpu):
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "bytes scale zero"),
+        node("MatMulInteger", "bytes w zero", "sums"),
+        node("Cast", "sums", "y", to=1),
+    ]
+    w = np.random.default_rng(0).integers(-64, 64, (20, 19), np.int8)
+    case = make_model(nodes, {"x": ("n", 20)}, {"w": w}), [{"x": normal(11, 20)}]
+    host = Host(tmp_path, case, f"{ARM} -mcpu={cpu}", "aarch64-linux-gnu-gcc")
+    assert ("sdot" in host.lib.get_source()) == (cpu == "neoverse-n1")
+    host.assert_right(*qemu_arm("-cpu", cpu))
+
+
+@on_x86
+@pytest.mark.slow
+def test_an_older_x86_cpu(tmp_path):
+    qemu = require_tool("qemu-x86_64")
+    host = Host(tmp_path, dynamic(), "llvm -mcpu=x86-64-v3")
+    host.assert_right(qemu, "-cpu", "Haswell")
+    host.assert_refused("avx2", qemu, "-cpu", "Nehalem")

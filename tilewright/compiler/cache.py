@@ -1,0 +1,136 @@
+"""The compile cache: a folder of `.tar` exports, each named by a digest of all that went into it.
+
+It needs no lock. An entry appears by a rename and is checked when it is read, and removing one
+does not disturb a process that has it open.
+"""
+
+import contextlib
+import hashlib
+import importlib.util
+import json
+import os
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+
+from tilewright.errors import Error
+from tilewright.onnx_files.model_digest import Model, ModelDigest
+from tilewright.runtime.files import archive
+from tilewright.runtime.files.atomic import replacing
+from tilewright.runtime.module import Module
+from tilewright.runtime.program.artifact import Artifact
+
+_DEFAULT_LIMIT_MB = 4096
+# The folder may be shared with the user's own files, so only names of this form are ever removed.
+_SUFFIX = ".tilewright.tar"
+_DEPENDENCIES = {
+    **{name: name for name in ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")},
+    "nvidia": "nvidia_cuda_*",
+}
+"""Each package, and a pattern for the distributions that fill it."""
+_KEPT_OUT = ContextVar("kept_out", default=0)
+
+
+def keep_out() -> None:
+    """Do not store the compile that is under way: it depends on something that has no digest."""
+    _KEPT_OUT.set(_KEPT_OUT.get() + 1)
+
+
+def cached(model: Model, options: Mapping[str, object], build: Callable[[], Artifact]) -> Module:
+    """What `build` compiles, or what it compiled before from the same model and options.
+
+    `options` is JSON, and holds everything else that the result depends on, with the target
+    resolved: a folder may be shared between machines on which `llvm` means different CPUs.
+    """
+    return Module.from_artifact(_artifact(model, options, build))
+
+
+def _artifact(
+    model: Model, options: Mapping[str, object], build: Callable[[], Artifact]
+) -> Artifact:
+    folder = _folder()
+    digest = _digest(model) if folder else None
+    if folder is None or digest is None:
+        return build()
+    limit = _limit()
+    key = json.dumps([digest.value, _compiler_digest(), options], sort_keys=True)
+    entry = folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+    with contextlib.suppress(OSError, Error):  # Absent or damaged: either way it is written anew.
+        return _read(entry)
+    before = _KEPT_OUT.get()
+    artifact = build()
+    repeatable = _KEPT_OUT.get() == before and digest.still_holds()
+    if repeatable and sum(weight.nbytes for weight in artifact.weights) < limit:
+        with contextlib.suppress(OSError):  # A full or read-only disk costs only time.
+            _write(entry, artifact)
+            _evict(folder, limit)
+    return artifact
+
+
+def _folder() -> Path | None:
+    folder = os.environ.get("TILEWRIGHT_CACHE_DIR")
+    if folder is None:
+        folder = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tilewright")
+    return None if folder.strip().lower() in ("", "off") else Path(os.path.expanduser(folder))
+
+
+def _limit() -> int:
+    text = os.environ.get("TILEWRIGHT_CACHE_LIMIT_MB", "").strip() or str(_DEFAULT_LIMIT_MB)
+    if not text.isdecimal():
+        raise Error(f"TILEWRIGHT_CACHE_LIMIT_MB is {text!r}; set it to a whole number of megabytes")
+    return int(text) << 20
+
+
+def _digest(model: Model) -> ModelDigest | None:
+    try:
+        return ModelDigest(model)
+    except (OSError, ValueError, RecursionError):
+        return None  # The frontend says what is wrong with it, if anything is.
+
+
+@cache
+def _compiler_digest() -> str:
+    """Of the compiler's files, not its version number, which an edit does not change."""
+    digest = hashlib.sha256()
+    root = Path(__file__).parents[1]
+    for path in sorted(root.rglob("*.*")):
+        if path.suffix in (".py", ".ll", ".cuh"):
+            digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes() + b"\0")
+    for name, distribution in _DEPENDENCIES.items():
+        # These folders' names hold the version. Importing the packages would take far longer.
+        spec = importlib.util.find_spec(name)
+        for package in spec.submodule_search_locations or () if spec else ():
+            for record in sorted(Path(package).parent.glob(f"{distribution}-*-info")):
+                digest.update(record.name.encode())
+    return digest.hexdigest()
+
+
+def _read(entry: Path) -> Artifact:
+    with entry.open("rb") as file:
+        artifact = archive.Reader(file, 0, os.fstat(file.fileno()).st_size).artifact()
+    with contextlib.suppress(OSError):
+        os.utime(entry)  # Eviction goes by this date.
+    return artifact
+
+
+def _write(entry: Path, artifact: Artifact) -> None:
+    # Entries are code that this user will run, so nobody else may write there.
+    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with replacing(entry, durable=False) as staged, staged.open("wb") as file:
+        archive.write(file, artifact)
+
+
+def _evict(folder: Path, limit: int) -> None:
+    """Keep the most recently used entries that fit."""
+    entries: list[tuple[float, int, Path]] = []
+    for path in folder.iterdir():
+        with contextlib.suppress(FileNotFoundError):  # Another process is evicting too.
+            status = path.stat()
+            if path.name.endswith(_SUFFIX):
+                entries.append((status.st_mtime, status.st_size, path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > limit:
+            path.unlink(missing_ok=True)

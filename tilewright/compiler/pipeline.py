@@ -1,0 +1,150 @@
+"""The way from a model to an artifact: import, the target's pipeline, the backend."""
+
+import errno
+import logging
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import TypeAlias, cast
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.parser import Parser
+from xdsl.passes import ModulePass
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+from tilewright.backends.fingerprints import ModelWeights, with_fingerprints
+from tilewright.backends.program import write_program
+from tilewright.backends.work import describe_work
+from tilewright.dialects import relax, tir, vm
+from tilewright.dialects.relax.constants import recording_reads
+from tilewright.dialects.tir.convert import keeping_trees, with_bodies
+from tilewright.errors import Error
+from tilewright.frontend import InputShapes, Model, import_model
+from tilewright.passes.custom import Pipeline, choose_passes
+from tilewright.passes.pipelines import PASSES
+from tilewright.runtime.program.artifact import Artifact
+from tilewright.target import Target
+
+AfterPass: TypeAlias = Callable[[str, ModuleOp], object]
+"""Gets `"import"` and then each pass's name, with the module, which it must not change."""
+
+LOG = logging.getLogger(__name__)
+"""Says at the level DEBUG when each step has finished."""
+
+VERIFY_EACH_PASS = False
+"""Tests turn this on. It doubles the time that a compile takes."""
+
+
+def _context() -> Context:
+    from xdsl.dialects.arith import Arith  # Most compiles parse nothing, and do without these.
+    from xdsl.dialects.math import Math
+
+    context = Context()
+    for dialect in (Builtin, Arith, Math, relax.RELAX, tir.TIR, vm.VM):
+        context.load_dialect(dialect)
+    return context
+
+
+@contextmanager
+def _ir_errors(problem: str = "invalid IR") -> Generator[None]:
+    try:
+        yield
+    except (ParseError, DiagnosticException) as error:
+        raise Error("\n".join([f"{problem}: {error}", *getattr(error, "__notes__", ())])) from error
+    except RecursionError as error:
+        raise Error(f"{problem}: it is nested too deeply") from error
+
+
+def parse_module(text: str, name: str = "<unknown>") -> ModuleOp:
+    with _ir_errors():
+        return Parser(_context(), text.removeprefix("\ufeff"), name).parse_module()
+
+
+def _imported(model: object, input_shapes: InputShapes, keep_params_as_input: bool) -> ModuleOp:
+    if not isinstance(model, ModuleOp):
+        return import_model(cast(Model, model), input_shapes, keep_params_as_input)
+    if input_shapes or keep_params_as_input:
+        raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
+    with _ir_errors():
+        model.verify()
+    return model.clone()
+
+
+def _is_own(step: ModulePass) -> bool:
+    return PASSES.get(step.name) is type(step)
+
+
+def run_passes(
+    model: object,
+    passes: Sequence[ModulePass],
+    input_shapes: InputShapes,
+    keep_params_as_input: bool = False,
+    after_pass: AfterPass | None = None,
+) -> ModuleOp:
+    """Import a model, or copy a module, and apply passes to it."""
+    module = _imported(model, input_shapes, keep_params_as_input)
+    _apply(module, passes, after_pass)
+    return module
+
+
+def _apply(module: ModuleOp, passes: Sequence[ModulePass], after_pass: AfterPass | None) -> None:
+    context = Context() if all(map(_is_own, passes)) else _context()
+
+    def finish(name: str, trusted: bool) -> None:
+        if not trusted:
+            with _ir_errors(f"invalid IR after {name}"):
+                module.verify()
+        elif VERIFY_EACH_PASS:
+            with with_bodies(module):
+                module.verify()
+        LOG.debug("finished %s", name)
+        if after_pass:
+            after_pass(name, module)
+
+    finish("import", trusted=True)
+    for step in passes:
+        step.apply(context, module)
+        finish(step.name, _is_own(step))
+
+
+@contextmanager
+def _memory_errors() -> Generator[None]:
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.ENOMEM:
+            raise
+        raise Error(
+            f"there is not enough memory to compile the model ({error}); it can take twice the "
+            "size of the weights"
+        ) from None
+
+
+@_memory_errors()
+def compile_model(
+    model: object,
+    target: Target,
+    input_shapes: InputShapes,
+    opt_level: int,
+    keep_params_as_input: bool = False,
+    pipeline: Pipeline | None = None,
+    after_pass: AfterPass | None = None,
+) -> Artifact:
+    passes = choose_passes(pipeline, target, opt_level)
+    # Someone else's pass or callback expects to find the operations in each kernel.
+    unobserved = all(map(_is_own, passes)) and after_pass is None
+    with keeping_trees() if unobserved else nullcontext():
+        with recording_reads() as read:
+            module = _imported(model, input_shapes, keep_params_as_input)
+            weights = ModelWeights(module, read)
+            _apply(module, passes, after_pass)
+        lowered = write_program(module)
+        del module
+    if target.gpu:
+        from tilewright.backends.cuda.codegen import generate
+    else:
+        from tilewright.backends.llvm.codegen import generate
+    artifact = replace(generate(lowered, target), work=tuple(map(describe_work, lowered.kernels)))
+    LOG.debug("finished codegen")
+    return with_fingerprints(artifact, lowered, weights, read)

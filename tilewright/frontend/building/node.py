@@ -1,0 +1,381 @@
+"""What an operator's function works with: its node's attributes, and a graph to build on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, NoReturn, TypeAlias, TypeVar
+
+import onnx
+from onnx import helper
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilewright import dtypes
+from tilewright.dialects import relax, tir
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.attributes import DimAttr, located_at
+from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
+from tilewright.dialects.relax.constants import LITERAL_LIMIT
+from tilewright.dialects.relax.folding import fold
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, KernelBuilder, expr
+from tilewright.dialects.tir.evaluate import LONGEST_DIM
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.frontend.model.loading import Source
+from tilewright.frontend.model.ordering import label
+
+Value: TypeAlias = SSAValue
+Converter: TypeAlias = Callable[..., Value | Sequence[Value]]
+_F = TypeVar("_F", bound=Converter)
+
+OPERATORS: dict[str, Converter] = {}
+"""Each takes the `Node` and then its inputs, with None for an optional one that is left out."""
+
+HUGE = 1 << 48
+"""No tensor is this long. A size read from data is clamped to it, so arithmetic cannot overflow."""
+
+# Larger tensors are not evaluated during import: nothing that acts as a shape is so large.
+_KNOWN_LIMIT = 1 << 16
+_REQUIRED: Any = object()
+
+
+class MisfitError(Error):
+    """A check that is sure to fail if it is reached."""
+
+
+def is_from_data(dim: Dim) -> bool:
+    return any(name.startswith("?") for name in sym.variables(dim))
+
+
+def operator(*names: str) -> Callable[[_F], _F]:
+    def register(convert: _F) -> _F:
+        OPERATORS.update(dict.fromkeys(names, convert))
+        return convert
+
+    return register
+
+
+def in_float32(convert: Callable[..., Value]) -> Callable[..., Value]:
+    """For an operator of one data input whose steps would overflow or cancel in 16-bit floats."""
+
+    @wraps(convert)
+    def widened(n: Node, x: Value, *others: Value | None) -> Value:
+        return n.cast(convert(n, n.widen(x), *others), dtype_of(x))
+
+    return widened
+
+
+@dataclass
+class Session:
+    """What all the nodes of one model share."""
+
+    source: Source
+    opset: int
+    kernels: relax.KernelTable
+    import_graph: Callable[
+        [Session, onnx.GraphProto, Block, MutableMapping[str, Value]], list[Value]
+    ]
+    callers: tuple[str, ...] = ()
+    """The custom operators that are being expanded, the outermost first."""
+    spectra: set[Value] = field(default_factory=set[Value])
+    """The results of Fourier transforms."""
+    symbols: tir.Names = field(default_factory=tir.Names)
+    weights: tir.Names = field(default_factory=tir.Names)
+    known: dict[Value, Array | None] = field(default_factory=dict[Value, Array | None])
+    broadcasts: dict[Dim, tuple[Block, frozenset[Dim]]] = field(
+        default_factory=dict[Dim, tuple[Block, frozenset[Dim]]]
+    )
+    """For each dimension that is the broadcast of others: where it is defined, and those others."""
+    abbreviations: dict[tuple[Block, Dim], Dim] = field(
+        default_factory=dict[tuple[Block, Dim], Dim]
+    )
+
+    def constant(self, array: Array, name: str) -> relax.ConstantOp:
+        """A large array is known by its name, so it needs one that no other has."""
+        named = name or array.size > LITERAL_LIMIT
+        return relax.ConstantOp.of(
+            array, self.weights.fresh(name or "constant", ".") if named else ""
+        )
+
+    def value_of(self, value: Value) -> Array | None:
+        pending = [value]
+        while pending:
+            x = pending[-1]
+            op = x.owner
+            if x in self.known:
+                pending.pop()
+            elif isinstance(op, relax.ConstantOp):
+                self.known[x] = op.array
+            elif (
+                not isinstance(op, Operation)
+                or op.regions
+                or sym.bounds(tensor_of(x).size)[1] > _KNOWN_LIMIT
+            ):
+                self.known[x] = None
+            elif missing := [y for y in op.operands if y not in self.known]:
+                pending += missing
+            else:
+                inputs = [array for y in op.operands if (array := self.known[y]) is not None]
+                results = (
+                    fold(op, inputs, self.kernels) if len(inputs) == len(op.operands) else None
+                )
+                self.known.update(zip(op.results, results or [None] * len(op.results), strict=True))
+        return self.known[value]
+
+
+class Node(relax.Builder):
+    def __init__(
+        self,
+        session: Session,
+        proto: onnx.NodeProto,
+        block: Block,
+        scope: MutableMapping[str, Value],
+    ) -> None:
+        self.session, self.proto, self.block, self.scope = session, proto, block, scope
+        self.label, self.opset = label(proto), session.opset
+        self._attributes = {attribute.name: attribute for attribute in proto.attribute}
+        super().__init__(block.add_op, located_at([self.label]))
+
+    def fail(self, reason: str) -> NoReturn:
+        raise Error(f"{self.label}: {reason}")
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        if name not in self._attributes:
+            return (
+                self.fail(f"the attribute {name!r} is missing") if default is _REQUIRED else default
+            )
+        value: Any = helper.get_attribute_value(self._attributes[name])  # pyright: ignore[reportUnknownMemberType]
+        if isinstance(value, onnx.TensorProto):
+            return self.session.source.array(value)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def choice(self, name: str, *allowed: str, required: bool = False) -> str:
+        """A string attribute. Unless it is required, its default is the first allowed value."""
+        if (value := self.attr(name, _REQUIRED if required else allowed[0])) not in allowed:
+            self.fail(f"{name}={value!r} is not supported; it can be {', '.join(allowed)}")
+        return value
+
+    def wants(self, output: int) -> bool:
+        return any(self.proto.output[output : output + 1])
+
+    def axis(self, axis: int, rank: int) -> int:
+        if not -rank <= axis < rank:
+            self.fail(f"axis {axis} is out of range for rank {rank}")
+        return axis % rank
+
+    def constant(self, array: Array) -> Value:
+        return self.add_op(self.session.constant(array, "")).result
+
+    def filled(self, shape: Sequence[Dim], value: float, dtype: str) -> Value:
+        return self.emit(relax.BroadcastToOp, self.scalar(value, dtype), shape=shape)
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        """A step of an operator's own, which unlike the model's `Cast` need not round."""
+        if dtype == "float16" != dtype_of(x):
+            return self.emit(relax.CastOp, x, dtype=dtype, optional=1)
+        return super().cast(x, dtype)
+
+    def convert(self, x: Value, dtype: str) -> Value:
+        """A cast that the model asks for."""
+        return super().cast(x, dtype)
+
+    def widen(self, x: Value) -> Value:
+        return self.cast(x, expr.compute_dtype(dtype_of(x)))
+
+    # Dimensions.
+
+    def symbol(self, stem: str = "size") -> Dim:
+        return sym.var(self.session.symbols.fresh(stem))
+
+    def read(self, x: Value, stem: str = "?element") -> list[Dim]:
+        """Bind new symbols to a tensor's elements at run time. Only `?` ones may be negative."""
+        if not isinstance(count := tensor_of(x).size, int):
+            self.fail("the length of a shape-like input must be known; fix it with input_shapes")
+        symbols = [self.symbol(stem) for _ in range(count)]
+        self.add_op(relax.MatchCastOp.make([self.cast(x, "int64")], symbols=symbols))
+        return symbols
+
+    def known(self, x: Value) -> list[Dim] | None:
+        """An integer tensor's elements, if they follow from constants and shapes."""
+        if dtype_of(x) in dtypes.FLOATS:
+            self.fail(f"expected integers, not {dtype_of(x)}")
+        array = self.session.value_of(x)
+        return (
+            None if array is None else [e if isinstance(e, sym.Sym) else int(e) for e in array.flat]
+        )
+
+    def dims(self, x: Value) -> list[Dim]:
+        """An integer tensor's elements: folded if they can be, and otherwise read at run time."""
+        if (known := self.known(x)) is not None:
+            return known
+        if dtype_of(x) == "bool":
+            return [sym.minimum(flag, 1) for flag in self.read(x, "flag")]
+        return [self.named(sym.clamp(value, -HUGE, HUGE), "?value") for value in self.read(x)]
+
+    def dim(self, x: Value, what: str) -> Dim:
+        """As `dims`, for a tensor of one element."""
+        self.check(sym.equal(tensor_of(x).size, 1), f"{what} must be one number, not ", shape_of(x))
+        return self.dims(self.conform(x, [1] * len(shape_of(x)), what))[0]
+
+    def static(self, x: Value, what: str) -> list[int]:
+        known = self.known(x)
+        if known is None or sym.variables(*known):
+            self.fail(f"{what} must be constant")
+        return list(map(sym.constant_term, known))
+
+    def named(self, dim: Dim, stem: str = "size") -> Dim:
+        """A name for an expression, which keeps those that are built on it short."""
+        if isinstance(dim, int):
+            return dim
+        symbol = self.symbol(stem)
+        self.add_op(relax.LetOp.make(symbols=[symbol], values=[dim]))
+        return symbol
+
+    def with_short_dims(self, x: Value) -> Value:
+        """`x` with a name for each long dimension, which could double with each node after it."""
+        if all(sym.length(dim) <= LONGEST_DIM for dim in shape_of(x)):
+            return x
+        names = self.session.abbreviations
+        for dim in shape_of(x):
+            if sym.length(dim) > LONGEST_DIM and (self.block, dim) not in names:
+                names[self.block, dim] = self.named(dim)
+        short = tensor_of(x).with_shape([names.get((self.block, d), d) for d in shape_of(x)])
+        return self.add_op(relax.ViewOp.make([x], [relax.TensorType(short)])).result
+
+    def size(self, dim: Dim) -> Dim:
+        """A dimension that cannot be negative. One that depends on data gets a name of its own."""
+        return self.named(sym.maximum(dim, 0)) if is_from_data(dim) else dim
+
+    def sizes(self, dims: Sequence[Dim], what: str) -> list[Dim]:
+        for dim in dims:
+            self.check(sym.at_least(dim, 0), f"{what} ", dims, " must not be negative")
+        return list(map(self.size, dims))
+
+    def check(self, condition: Dim, *message: str | Dim | Sequence[Dim]) -> None:
+        """Fail now if `condition` is 0, or at run time if it turns out to be."""
+        if sym.nonnegative(condition - 1):
+            return
+        parts: list[str | Dim] = []
+        for part in message:
+            if isinstance(part, str | int | sym.Sym):
+                parts.append(part)
+            else:
+                parts += ["[", *[x for dim in part for x in (", ", dim)][1:], "]"]
+        pieces, values = [""], list[Dim]()
+        for part in parts:
+            if isinstance(part, sym.Sym) and condition != 0 and len(values) < 8:
+                pieces.append("")
+                values.append(part)
+            else:
+                pieces[-1] += str(part)
+        pieces[0] = f"{self.label}: {pieces[0]}"
+        if condition == 0:
+            raise MisfitError(pieces[0])
+        self.add_op(relax.CheckOp.make(condition=condition, message=pieces, values=values))
+
+    def conform(self, x: Value, shape: Sequence[Dim], what: str) -> Value:
+        """`x` with dimensions that it must equal, though that may be known only at run time."""
+        own = shape_of(x)
+        for a, b in zip(own, shape, strict=True) if len(own) == len(shape) else [(0, 1)]:
+            if a != b:
+                self.check(sym.equal(a, b), f"{what} has the shape ", own, ", but needs ", shape)
+        if own == tuple(shape):
+            return x
+        return self.emit(relax.SliceOp, x, starts=[0] * len(own), steps=[1] * len(own), shape=shape)
+
+    # Broadcasting.
+
+    def _broadcast_dim(self, a: Dim, b: Dim, shapes: Sequence[Sequence[Dim]]) -> Dim:
+        if a == b or 1 in (a, b):
+            return b if a == 1 else a
+        # Every layer of a model broadcasts the same few dimensions, and should get the same answer.
+        made = self.session.broadcasts
+        parts = frozenset[Dim]().union(*(made[x][1] if x in made else {x} for x in (a, b)))
+        for x, (block, its) in made.items():
+            if its == parts and (x in (a, b) or block is self.block):
+                return x
+        fits = sym.maximum(sym.equal(a, b), sym.maximum(sym.equal(a, 1), sym.equal(b, 1)))
+        self.check(
+            fits, "cannot broadcast ", shapes[0], *(x for s in shapes[1:] for x in (" with ", s))
+        )
+        for x, y in ((a, b), (b, a)):
+            # `y` is the result only where `x` is 1. It is then 1 too if, say, it is min(x, 512).
+            if (
+                isinstance(x, int)
+                or sym.nonnegative(x - 2)
+                or (sym.nonnegative(x - y) and sym.nonnegative(y - sym.minimum(x, 2)))
+            ):
+                return x
+        made[result := self.named(sym.select(sym.equal(a, 1), b, a))] = self.block, parts
+        return result
+
+    def broadcast_shape(self, *shapes: Sequence[Dim]) -> list[Dim]:
+        result: list[Dim] = [1] * max(map(len, shapes))
+        for shape in shapes:
+            for axis in range(-len(shape), 0):
+                result[axis] = self._broadcast_dim(result[axis], shape[axis], shapes)
+        return result
+
+    def stretch(self, x: Value, shape: Sequence[Dim]) -> Value:
+        """`x` with each dimension either the constant 1 or that of the broadcast `shape`."""
+        own = shape_of(x)
+        wanted = tuple(
+            1 if a == 1 else b for a, b in zip(own, shape[len(shape) - len(own) :], strict=True)
+        )
+        return x if wanted == own else self.emit(relax.BroadcastToOp, x, shape=wanted)
+
+    def broadcastable(self, x: Value, shape: Sequence[Dim], what: str) -> Value:
+        """As `stretch`, after a check that `x` broadcasts to `shape` and does not enlarge it."""
+        own = shape_of(x)
+        pairs = zip(own[::-1], shape[::-1], strict=False) if len(own) <= len(shape) else [(2, 1)]
+        for a, b in pairs:
+            fits = sym.maximum(sym.equal(a, b), sym.equal(a, 1))
+            self.check(fits, f"cannot broadcast {what} from ", own, " to ", shape)
+        return self.stretch(x, shape)
+
+    def repeat(self, x: Value, axis: int, count: Dim) -> Value:
+        """Each slice along an axis, `count` times in a row."""
+        if count == 1:
+            return x
+        before, after = shape_of(x)[: axis + 1], shape_of(x)[axis + 1 :]
+        spaced = self.reshape(x, (*before, 1, *after))
+        repeated = self.emit(relax.BroadcastToOp, spaced, shape=(*before, count, *after))
+        return self.reshape(repeated, (*before[:-1], before[-1] * count, *after))
+
+    def apply(self, name: str, *operands: Value | float) -> Value:
+        """An elementwise operation, whose open dimensions broadcast if they turn out to be 1."""
+        shape = self.broadcast_shape(*(shape_of(x) for x in operands if isinstance(x, Value)))
+        return super().apply(
+            name, *(self.stretch(x, shape) if isinstance(x, Value) else x for x in operands)
+        )
+
+    # Operators that are given by their loops.
+
+    def kernel(
+        self, outputs: Sequence[Tensor], define: Callable[..., None], *inputs: Value
+    ) -> Sequence[Value]:
+        """The results of a kernel written by `define(builder, *outputs, *inputs)`."""
+        kernel = relax.define_kernel(
+            self.proto.op_type.lower(), list(map(tensor_of, inputs)), outputs, define
+        )
+        call = self.session.kernels.call(kernel, inputs)
+        call.optional_rounding = DimAttr(int(any(x.dtype == "float16" for x in kernel.params)))
+        return self.add_op(call).outputs
+
+    def compute(
+        self, shape: Sequence[Dim], dtype: str, element: Callable[..., tir.Expr], *inputs: Value
+    ) -> Value:
+        """The tensor whose elements are `element(indices, *inputs)`."""
+
+        def define(k: KernelBuilder, out: Buffer, *buffers: Buffer) -> None:
+            k.block(out, lambda *i: element(i, *buffers))
+
+        return self.kernel([Tensor(tuple(shape), dtype)], define, *inputs)[0]
+
+    def number(self, dim: Dim, dtype: str) -> Value:
+        """A symbolic integer as a scalar tensor."""
+        if isinstance(dim, int):
+            return self.scalar(dim, dtype)
+        return self.cast(self.reshape(self.emit(relax.ShapeTensorOp, values=[dim]), ()), dtype)

@@ -1,0 +1,223 @@
+"""If, Loop and Scan. A subgraph sees the names around it, and its shapes are inferred anew."""
+
+from collections import ChainMap
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import onnx
+from xdsl.ir import Block, Region
+
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax import Tensor, TensorType, dtype_of, shape_of, tensor_of
+from tilewright.dialects.relax.tensor import replaced
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr
+from tilewright.frontend.building.node import HUGE, MisfitError, Node, Value, operator
+from tilewright.frontend.building.views import axis_moved, flipped
+from tilewright.frontend.model.ordering import initializer_names
+from tilewright.frontend.operators.control.sequence_flow import (
+    Turn,
+    only_appended,
+    through_branches,
+    through_loop,
+)
+
+
+def _inside(n: Node, block: Block) -> Node:
+    return Node(n.session, n.proto, block, n.scope)
+
+
+def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ()) -> list[Value]:
+    constants = initializer_names(graph)
+    names = [x.name for x in graph.input if x.name not in constants]
+    if len(names) != len(arguments):
+        n.fail(f"its subgraph takes {len(names)} inputs, but is given {len(arguments)}")
+    scope = ChainMap(dict(zip(names, arguments, strict=True)), n.scope)
+    return n.session.import_graph(n.session, graph, n.block, scope)
+
+
+def _require_alike(n: Node, first: Sequence[Value], second: Sequence[Value], what: str) -> None:
+    if len(first) != len(second):
+        n.fail(f"{what} have {len(first)} and {len(second)} values")
+    for a, b in zip(map(tensor_of, first), map(tensor_of, second), strict=True):
+        if (a.rank, a.dtype) != (b.rank, b.dtype):
+            n.fail(f"{what} must agree in rank and element type, but are <{a}> and <{b}>")
+
+
+@operator("If")
+def branch(n: Node, condition: Value) -> Sequence[Value]:
+    graphs, flag = (n.attr("then_branch"), n.attr("else_branch")), n.dim(condition, "the condition")
+    if isinstance(flag, int):
+        return call_graph(n, graphs[flag == 0])
+    blocks, results = (Block(), Block()), list[tuple[Node, list[Value]]]()
+    outer = n.session.symbols.taken()
+    for position, (block, graph) in enumerate(zip(blocks, graphs, strict=True)):
+        try:
+            results.append((inside := _inside(n, block), call_graph(inside, graph)))
+        except MisfitError as error:
+            # The condition may be there to keep these shapes away from this branch.
+            for unused in blocks:
+                unused.drop_all_references()
+            n.check(flag if position else 1 - flag, f"in the branch that it took, {error}")
+            return call_graph(n, graphs[1 - position])
+    return through_branches(results, outer, partial(_choose, n, flag, blocks))
+
+
+def _choose(
+    n: Node, flag: Dim, blocks: Sequence[Block], first: Sequence[Value], second: Sequence[Value]
+) -> Sequence[Value]:
+    _require_alike(n, first, second, "unless input_shapes decides the condition, the branches")
+    types: list[TensorType] = []
+    for a, b in zip(map(tensor_of, first), map(tensor_of, second), strict=True):
+        shape = [x if x == y else n.symbol() for x, y in zip(a.shape, b.shape, strict=True)]
+        types.append(TensorType(a.with_shape(shape)))
+    for block, values in zip(blocks, (first, second), strict=True):
+        block.add_op(relax.YieldOp.make(values))
+    op = relax.IfOp.make((), types, regions=list(map(Region, blocks)), condition=flag)
+    return n.add_op(op).outputs
+
+
+def _body(n: Node, index: Dim, initial: Sequence[Value], turn: Turn) -> Block:
+    """The body, imported until every carried dimension that it changes has been left open."""
+    tensors = list(map(tensor_of, initial))
+    every = {(k, axis) for k, tensor in enumerate(tensors) for axis in range(tensor.rank)}
+    opened = set[tuple[int, int]]()
+    while True:
+        carried = [
+            t.with_shape([n.symbol() if (k, a) in opened else d for a, d in enumerate(t.shape)])
+            for k, t in enumerate(tensors)
+        ]
+        block = Block(arg_types=map(TensorType, carried))
+        try:
+            condition, values = turn(_inside(n, block), index, block.args)
+        except MisfitError:
+            block.drop_all_references()  # An If around the loop may go on without it.
+            raise
+        _require_alike(n, initial, values[: len(initial)], "a carried value and its next one")
+        changed = {(k, a) for k, a in every if shape_of(values[k])[a] != carried[k].shape[a]}
+        if changed <= opened:
+            block.add_op(relax.YieldOp.make(values, condition=condition))
+            return block
+        block.drop_all_references()
+        opened |= changed
+
+
+def repeat_turns(n: Node, limit: Dim, initial: Sequence[Value], turn: Turn) -> Sequence[Value]:
+    outer = n.session.symbols.taken()
+    index = n.symbol("turn")
+    block = _body(n, index, initial, turn)
+    end = block.last_op
+    assert isinstance(end, relax.YieldOp)
+
+    def outside(tensor: Tensor, *leading: Dim) -> TensorType:
+        shape = [dim if sym.variables(dim) <= outer else n.symbol() for dim in tensor.shape]
+        return TensorType(tensor.with_shape([*leading, *shape]))
+
+    runs_out = sym.nonnegative(end.condition.data - 1)
+    count = n.size(sym.maximum(limit, 0)) if runs_out else n.symbol("turns")
+    types = [outside(tensor_of(x)) for x in block.args]
+    types += [outside(tensor_of(x), count) for x in end.operands[len(initial) :]]
+    op = relax.LoopOp.make(initial, types, regions=[Region(block)], index=index, limit=limit)
+    return n.add_op(op).outputs
+
+
+def repeat_with_sequences(
+    n: Node, limit: Dim, initial: Sequence[Value], turn: Turn, growing: Collection[int]
+) -> Sequence[Value]:
+    """A loop that may carry sequences. To those at `growing`, a turn only adds one element."""
+    return through_loop(n, initial, turn, growing, partial(repeat_turns, n, limit))
+
+
+@operator("Loop")
+def loop(
+    n: Node, count: Value | None = None, condition: Value | None = None, *initial: Value
+) -> Sequence[Value]:
+    body: onnx.GraphProto = n.attr("body")
+    if len(body.input) < 2 or not body.output:
+        n.fail("its body must take the index and the condition, and return the condition")
+    limit = n.dim(count, "the trip count") if count else HUGE
+    limit *= n.dim(condition, "the condition") if condition else 1
+
+    def turn(n: Node, index: Dim, carried: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
+        scalars = zip((n.number(index, "int64"), n.scalar(1, "bool")), body.input, strict=False)
+        # Some exporters declare these two as vectors of one element.
+        given = [n.with_rank(x, len(own.type.tensor_type.shape.dim)) for x, own in scalars]
+        going, *values = call_graph(n, body, [*given, *carried])
+        return n.dim(going, "the body's condition"), values
+
+    growing = only_appended(body) & {*range(len(initial))}
+    return repeat_with_sequences(n, limit, initial, turn, growing)
+
+
+def _element(n: Node, x: Value, axis: int, position: Dim) -> Value:
+    def element(i: Sequence[Dim], x: Buffer) -> Expr:
+        return x[(*i[:axis], position, *i[axis:])]
+
+    return n.compute(shape_of(x)[:axis] + shape_of(x)[axis + 1 :], dtype_of(x), element, x)
+
+
+def _arranged(n: Node, stacked: Value, axis: int, backwards: bool) -> Value:
+    stacked = flipped(n, stacked) if backwards else stacked
+    return axis_moved(n, stacked, 0, n.axis(axis, len(shape_of(stacked))))
+
+
+def _scan_batches(
+    n: Node, lengths: Value | None, states: Sequence[Value], scanned: Sequence[Value]
+) -> Sequence[Value]:
+    """Opset 8 scans each entry of a batch along axis 1. Outputs are 0 past an entry's length."""
+    batch, longest = shape_of(scanned[0])[:2]
+    states = [n.conform(x, (batch, *shape_of(x)[1:]), "a state") for x in states]
+    scanned = [n.conform(x, (batch, longest, *shape_of(x)[2:]), "an input") for x in scanned]
+    lengths = lengths and n.conform(lengths, [batch], "sequence_lens")
+
+    def entry(n: Node, index: Dim, _: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
+        length = n.dim(_element(n, lengths, 0, index), "a length") if lengths else longest
+        fits = sym.at_least(length, 0) * sym.at_least(longest, length)
+        n.check(fits, "a sequence's length is ", length, ", but must be from 0 to ", longest)
+        own, rows = ([_element(n, x, 0, index) for x in group] for group in (states, scanned))
+        ways = zip(rows, [0] * len(rows), n.attr("directions", [0] * len(rows)), strict=True)
+        results = _scan(n, n.size(length), own, list(ways))
+        return 1, [*results[: len(own)], *(_lengthened(n, x, longest) for x in results[len(own) :])]
+
+    return repeat_turns(n, batch, [], entry)
+
+
+def _lengthened(n: Node, x: Value, length: Dim) -> Value:
+    before = [0] * len(shape_of(x))
+    after = replaced(before, 0, length - shape_of(x)[0])
+    return n.emit(relax.PadOp, x, n.scalar(0, dtype_of(x)), before=before, after=after)
+
+
+def _scan(
+    n: Node, length: Dim, states: Sequence[Value], ways: Sequence[tuple[Value, int, int]]
+) -> Sequence[Value]:
+    """`ways` has each scanned input, its axis, and whether it is read backwards."""
+
+    def turn(n: Node, index: Dim, carried: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
+        elements = [_element(n, x, a, length - 1 - index if back else index) for x, a, back in ways]
+        return 1, call_graph(n, n.attr("body"), [*carried, *elements])
+
+    return repeat_turns(n, length, states, turn)
+
+
+@operator("Scan")
+def scan(n: Node, first: Value | None = None, *others: Value) -> Sequence[Value]:
+    inputs = others if n.opset < 9 else (first or n.fail("its first input is required"), *others)
+    count = n.attr("num_scan_inputs")
+    if not 0 < count <= len(inputs):
+        n.fail(f"num_scan_inputs is {count}, but it has {len(inputs)} inputs")
+    states, scanned = inputs[:-count], inputs[-count:]
+    if n.opset < 9:
+        return _scan_batches(n, first, states, scanned)
+    listed = zip(n.attr("scan_input_axes", [0] * count), scanned, strict=True)
+    axes = [n.axis(axis, len(shape_of(x))) for axis, x in listed]
+    length, *lengths = (shape_of(x)[axis] for x, axis in zip(scanned, axes, strict=True))
+    for other in lengths:
+        n.check(sym.equal(length, other), "it scans inputs of length ", length, " and ", other)
+    ways = zip(scanned, axes, n.attr("scan_input_directions", [0] * count), strict=True)
+    results = _scan(n, length, states, list(ways))
+    stacked = results[len(states) :]
+    options = (n.attr(f"scan_output_{name}", [0] * len(stacked)) for name in ("axes", "directions"))
+    arranged = (_arranged(n, *each) for each in zip(stacked, *options, strict=True))
+    return [*results[: len(states)], *arranged]

@@ -1,0 +1,1 @@
+"""Arithmetic: elementwise operators, products, reductions, norms and random numbers."""

@@ -1,0 +1,1 @@
+"""Signal processing: Fourier transforms, their phases, windows and filter banks."""

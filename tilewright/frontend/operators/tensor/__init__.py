@@ -1,0 +1,1 @@
+"""Operators that make, reshape, index or select from tensors, with little or no arithmetic."""

@@ -1,0 +1,116 @@
+"""A digest of a model's content, external data included, found without importing onnx."""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tilewright.onnx_files.external_data import data_file
+from tilewright.onnx_files.wire_format import Data, fields
+
+if TYPE_CHECKING:
+    import onnx
+
+Model: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
+
+# For each message of onnx.proto, the numbers and types of the fields that lead to external data.
+_WAYS_TO_DATA = {
+    "ModelProto": {7: "GraphProto", 25: "FunctionProto"},
+    "FunctionProto": {7: "NodeProto", 11: "AttributeProto"},
+    "GraphProto": {1: "NodeProto", 5: "TensorProto", 15: "SparseTensorProto"},
+    "NodeProto": {5: "AttributeProto"},
+    "AttributeProto": {
+        5: "TensorProto",
+        6: "GraphProto",
+        10: "TensorProto",
+        11: "GraphProto",
+        22: "SparseTensorProto",
+        23: "SparseTensorProto",
+    },
+    "SparseTensorProto": {1: "TensorProto", 2: "TensorProto"},
+    "TensorProto": {13: "StringStringEntryProto"},
+}
+
+
+class ModelDigest:
+    """Raises `OSError` or `ValueError` for a model that is unreadable or not binary ONNX."""
+
+    def __init__(self, model: Model) -> None:
+        self._hash = hashlib.sha256()
+        self._stamps: dict[Path, tuple[int, ...]] = {}
+        self._locations: set[str] = set()
+        path = None
+        if isinstance(model, str | os.PathLike):
+            path = Path(model)
+            self._watch(path)
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+                # This comes first, so that a large file of another kind fails before it is read.
+                self._find_locations("ModelProto", data, 0, len(data))
+            self._add_file(path)
+        elif isinstance(model, bytes):
+            self._add_serialized("ModelProto", model)
+        elif type(model).__name__ == "ModelProto":
+            self._add_message(model)
+        else:
+            raise ValueError(f"a {type(model).__name__} is not an ONNX model")
+        for location in sorted(self._locations):
+            if path is None:
+                raise ValueError("a model with external data needs its path")
+            data_file(path, location)
+            # By its name, not the file's: a link that is pointed elsewhere is a change too.
+            self._add_file(path.parent / location)
+        self.value = self._hash.hexdigest()
+
+    def still_holds(self) -> bool:
+        """False if one of the model's files has changed since it was read."""
+        try:
+            return all(_stamp(path) == stamp for path, stamp in self._stamps.items())
+        except OSError:
+            return False
+
+    def _watch(self, path: Path) -> None:
+        if not path.is_file():
+            raise ValueError(f"{path} is not a regular file")  # A pipe can be read only once.
+        self._stamps.setdefault(path, _stamp(path))
+
+    def _add_file(self, path: Path) -> None:
+        self._watch(path)
+        with path.open("rb") as file:
+            self._hash.update(hashlib.file_digest(file, "sha256").digest())
+
+    def _add_serialized(self, kind: str, data: bytes) -> None:
+        self._hash.update(hashlib.sha256(data).digest())
+        self._find_locations(kind, data, 0, len(data))
+
+    def _add_message(self, message: Any) -> None:
+        """Node by node and tensor by tensor, so that the weights are never all copied at once."""
+        for field, value in message.ListFields():
+            self._hash.update(f"({field.full_name})".encode())
+            if field.message_type is None:
+                self._hash.update(repr(value).encode())
+            elif field.name == "graph":
+                self._add_message(value)
+            else:
+                for item in [value] if hasattr(value, "ListFields") else value:
+                    self._add_serialized(field.message_type.name, item.SerializeToString())
+
+    def _find_locations(self, kind: str, data: Data, start: int, end: int) -> None:
+        ways = _WAYS_TO_DATA.get(kind)
+        if ways is None:
+            return
+        for number, _, first, last in fields(data, start, end):
+            if ways.get(number) == "StringStringEntryProto":
+                entry = {part: data[a:b] for part, _, a, b in fields(data, first, last)}
+                if entry.get(1) == b"location":
+                    self._locations.add(entry.get(2, b"").decode())
+            elif number in ways:
+                self._find_locations(ways[number], data, first, last)
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    # The last of these moves even if a writer restores the date, as `cp -p` does.
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,0 +1,72 @@
+"""Whether running some blocks by bands pays, and how high a band is."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.tir import Block, Buffer, stmt
+from tilewright.passes.algorithms.bands.plan import Plan
+from tilewright.passes.schedule.patterns import match_contraction
+from tilewright.passes.schedule.stages import Stage
+from tilewright.target import Target
+
+# A product wants this many rows at once, and this many if its weights do not stay in cache.
+_PRODUCT_ROWS, _STREAMING_ROWS = 24, 96
+# The share of its rows that a task may compute twice, or wait for in another task.
+_WASTE = 0.1
+
+
+def typical_bytes(buffer: Buffer) -> int:
+    return sym.estimate(buffer.size, 1) * buffer.itemsize
+
+
+def overflows_cache(buffer: Buffer, target: Target) -> bool:
+    return typical_bytes(buffer) > target.l2_bytes * target.cores // 2
+
+
+def _product_rows(plan: Plan) -> int | None:
+    """The fewest rows that a product has in a row of a band. None if one must repack each time."""
+    fewest = _STREAMING_ROWS
+    for block, leading in plan.leading.items():
+        if c := match_contraction(Stage(block)):
+            if c.vector.buffer.scope != "constant" or not set(leading) <= set(c.rows):
+                return None
+            fewest = min(
+                fewest, sym.estimate(sym.product(a.extent for a in c.rows if a not in leading))
+            )
+    return fewest
+
+
+def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> int | None:
+    *outer, rows = (axis.extent for axis in plan.leading[blocks[-1]])
+    # The sums of a reduction stay in registers, on their way to its epilogue.
+    summed = {
+        a.store.buffer for a, b in pairwise(blocks) if a.store.combiner and a.spatial == b.axes
+    }
+    row_bytes = sym.total(plan.row_bytes(x) for x in plan.places if x not in summed)
+    if not isinstance(rows, int) or not isinstance(row_bytes, int) or not row_bytes:
+        return None
+    if not (product_rows := _product_rows(plan)):
+        return None
+    constants = {x.buffer for x in stmt.reads([*plan.leading]) if x.buffer.scope == "constant"}
+    weights = sum(map(typical_bytes, constants))
+    resident = weights <= target.l2_bytes * 5 // 8
+    least = -(-(_PRODUCT_ROWS if resident else _STREAMING_ROWS) // product_rows)
+    images = max(1, sym.estimate(sym.product(outer), 1))
+    room = min(target.l2_bytes // 2, target.l2_bytes * 3 // 4 - weights * resident)
+    if window := plan.window:
+        height = -(-rows // (1 if images % target.cores == 0 else target.cores))
+        held = row_bytes + (window.size - 1) * sym.estimate(plan.row_bytes(window.buffer))
+        repeated = (window.size - window.stride) / (height * window.stride)
+        return height if least == 1 and held <= room and repeated <= _WASTE else None
+
+    def busiest(height: int) -> int:
+        return -(-images * -(-rows // height) // target.cores) * height
+
+    most = min(room // row_bytes, max(least, room // 4 // row_bytes) * 2)
+    height = min(range(most, least - 1, -1), key=busiest, default=None)
+    return (
+        height
+        if height and busiest(height) * target.cores <= (1 + _WASTE) * images * rows
+        else None
+    )

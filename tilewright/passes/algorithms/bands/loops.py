@@ -1,0 +1,86 @@
+"""The loops over bands. The blocks in them stay blocks, which the usual rules schedule."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Alloc, Block, Buffer, KernelBuilder, Load, Store, expr
+from tilewright.passes.algorithms.bands.plan import Plan
+
+Steps: TypeAlias = Sequence[Sequence[Block]]
+"""The blocks of each kernel in a chain."""
+
+
+class _Writer:
+    def __init__(self, k: KernelBuilder, plan: Plan, height: int) -> None:
+        self.k, self.plan = k, plan
+        self.ring = plan.window and plan.window.buffer
+        self.held: dict[Buffer, Buffer] = {}
+        for buffer, places in plan.places.items():
+            rows = plan.window.size if plan.window and buffer == self.ring else height
+            sizes = dict.fromkeys(places, 1) | {places[-1]: rows}
+            shape = tuple(sizes.get(place, n) for place, n in enumerate(buffer.shape))
+            self.held[buffer] = replace(buffer, shape=shape, scope="local")
+
+    def _moved(self, load: Load, first: Dim) -> Load:
+        if (buffer := self.held.get(load.buffer)) is None:
+            return load
+        *outer, place = self.plan.places[load.buffer]
+        row = expr.dims_of(load)[place]
+        row = row % buffer.shape[place] if load.buffer == self.ring else row - first
+        new = dict.fromkeys(outer, 0) | {place: row}
+        return Load(buffer, tuple(new.get(n, i) for n, i in enumerate(load.indices)), load.where)
+
+    def _narrowed(self, block: Block, outer: Sequence[Dim], first: Dim, count: Dim) -> Block:
+        *others, row = self.plan.leading[block]
+        at = {axis.name: i for axis, i in zip(others, outer, strict=True)}
+        at[row.name] = first if count == 1 else first + row.var
+        kept = (replace(row, extent=count) if a == row else a for a in block.axes)
+        axes = tuple(axis for axis in kept if axis not in others and axis.extent != 1)
+        ranges = self.k.ranges | {axis.name: axis.extent for axis in axes}
+        target, value = (
+            expr.replace_loads(expr.substitute(x, at, ranges), lambda y: self._moved(y, first))
+            for x in (block.store.target, block.store.value)
+        )
+        assert isinstance(target, Load)
+        return Block(
+            block.name, axes, Store(target.buffer, target.indices, value, block.store.combiner)
+        )
+
+    def band(self, steps: Steps, outer: Sequence[Dim], first: Dim, count: Dim) -> None:
+        """A loop of one turn around each step has it scheduled as it would be on its own."""
+        for blocks in filter(None, steps):
+            *own, result = (block.store.buffer for block in blocks)
+            if result in self.held and result != self.ring:
+                self.k.body.append(Alloc(self.held[result]))
+            with self.k.loop("step", 1, "unrolled"):
+                self.k.body += [Alloc(self.held[x]) for x in own if x != self.ring]
+                self.k.body += [self._narrowed(x, outer, first, count) for x in blocks]
+
+
+def write_bands(k: KernelBuilder, steps: Steps, plan: Plan, height: int) -> None:
+    """A task takes `height` rows: all at once, or one by one behind a window.
+
+    The window's rows are kept in a ring, so only those at the ends of a task are computed twice.
+    """
+    *outer, rows = (axis.extent for axis in plan.leading[steps[-1][-1]])
+    window, tasks = plan.window, (*outer, sym.ceildiv(rows, height))
+    writer = _Writer(k, plan, 1 if window else height)
+    with k.loop("band", sym.product(tasks), "parallel") as task:
+        *point, band = sym.unflatten(task, tasks, k.ranges)
+        first, count = band * height, sym.minimum(height, rows - band * height, k.ranges)
+        if window is None:
+            writer.band(steps, point, first, count)
+            return
+        k.body.append(Alloc(writer.held[window.buffer]))
+        with k.loop("row", (count - 1) * window.stride + window.size) as step:
+            row, past = first * window.stride + window.first + step, step + 1 - window.size
+            end = window.buffer.shape[plan.places[window.buffer][-1]]
+            with k.when(expr.test([row, end - 1 - row], k.ranges)):
+                front = [[x for x in blocks if x in plan.front] for blocks in steps]
+                writer.band(front, point, row, 1)
+            with k.when(expr.test([past, -(past % window.stride)], k.ranges)):
+                back = [[x for x in blocks if x not in plan.front] for blocks in steps]
+                writer.band(back, point, first + past // window.stride, 1)

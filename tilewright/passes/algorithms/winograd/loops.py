@@ -1,0 +1,202 @@
+"""The loops of a Winograd convolution. The products are blocks, which the usual rules schedule.
+
+The transforms mix all the pixels of a tile, and only cancellation takes a pixel out of the outputs
+whose windows do not hold it. That fails for NaN, for infinity and for a value that dwarfs its
+neighbours, such as a raster's "no data". A tile in which it has failed is computed again, directly.
+"""
+
+# Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
+# pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, Store, expr
+from tilewright.passes.algorithms.replacement import each_lane
+from tilewright.passes.algorithms.winograd.costs import Layer, WinogradTiles
+from tilewright.passes.algorithms.winograd.transforms import (
+    recover_taps,
+    transform_input,
+    transform_output,
+)
+
+# Vectors of channels that are transformed together, so that a tile stays in the first-level cache.
+_CHUNK = 8
+# Rounding errors are in proportion to a tile's products. If the norm of those is at most this many
+# times the norm of an output pixel, then that pixel's relative error is below about 3e-5.
+_MOST_CANCELLATION = 128
+
+
+@dataclass(frozen=True)
+class Writer:
+    k: KernelBuilder
+    layer: Layer
+    tiles: WinogradTiles
+    lanes: int
+    pixel: Callable[[Dim, Dim, Dim, Dim], Expr]
+    """The padded input at an image, row, column and channel, and 0 past its ends."""
+    weights: Buffer
+    """Transformed, as [points, channels, filters]."""
+    centres: Buffer
+    """The middle tap of each filter, as [channels, filters]."""
+    finish: Callable[[Dim, Dim, Dim, Dim, Expr], Store]
+    """What to do with the sum for an image, row, column and filter."""
+
+    @property
+    def side(self) -> int:
+        return self.tiles.size + 2
+
+    @property
+    def count(self) -> Dim:
+        return sym.product(self.layer.tiles(self.tiles.size))
+
+    @property
+    def vectors(self) -> int:
+        return -(-self.layer.channels // self.lanes)
+
+    def corner(self, tile: Dim) -> tuple[Dim, Dim, Dim]:
+        image, row, column = sym.unflatten(tile, self.layer.tiles(self.tiles.size), self.k.ranges)
+        return image, row * self.tiles.size, column * self.tiles.size
+
+    @contextmanager
+    def lines(self, count: int, vectors: Dim) -> Generator[tuple[Dim, Dim]]:
+        """Each of a tile's rows or columns, and each channel of some vectors."""
+        with (
+            self.k.loop("line", count) as line,
+            each_lane(self.k, vectors * self.lanes, self.lanes) as c,
+        ):
+            yield line, c
+
+    def input_tile(self, tile: Dim, into: Buffer, block: Sequence[Dim], row: Dim) -> None:
+        """Rows past the last tile repeat it, which keeps every block of products whole."""
+        k, size, side = self.k, self.tiles.size, self.side
+        image, top, left = self.corner(sym.minimum(tile, self.count - 1, k.ranges))
+        chunks = -(-self.vectors // _CHUNK)
+        most = -(-self.vectors // chunks)
+        with k.loop("chunk", chunks) as chunk:
+            first = chunk * most * self.lanes
+            vectors = sym.minimum(most, self.vectors - chunk * most, k.ranges)
+            half = k.alloc("half", "float32", (side, side, most * self.lanes))
+            with self.lines(side, vectors) as (j, c):
+                column = [self.pixel(image, top + i, left + j, first + c) for i in range(side)]
+                for i, value in enumerate(transform_input(size, column)):
+                    k.store(half, (i, j, c), value)
+            with self.lines(side, vectors) as (i, c):
+                for j, value in enumerate(
+                    transform_input(size, [half[i, j, c] for j in range(side)])
+                ):
+                    k.store(into, (*block, i * side + j, row, first + c), value)
+
+    def lane_of(self, index: Dim) -> Dim:
+        return index - sym.floordiv(index, self.lanes, self.k.ranges) * self.lanes
+
+    def weight(self, buffer: Buffer, *at: Dim) -> Expr:
+        """The last index is a filter. Past the last filter, weights are 0."""
+        return buffer.load(at, [self.layer.filters - 1 - at[-1]])
+
+    def direct_tile(self, tile: Dim, sums: Buffer, first: Dim) -> None:
+        """A tile's sums as the convolution defines them, each from its own window alone."""
+        k, size, side = self.k, self.tiles.size, self.side
+        image, top, left = self.corner(tile)
+        k.block(sums, lambda *_: expr.const(0, "float32"))
+        with k.loop("channel", self.layer.channels) as c:
+            pixels = k.alloc("pixels", "float32", (side, side))
+            with k.loops(pixels.shape) as (i, j):
+                k.store(pixels, (i, j), self.pixel(image, top + i, left + j, c))
+            with k.loop("vector", self.tiles.columns // self.lanes) as vector:
+                taps, start = k.alloc("taps", "float32", (9, self.lanes)), vector * self.lanes
+                with each_lane(k, self.lanes, self.lanes) as n:
+                    recovered = recover_taps(
+                        size,
+                        lambda i, j: self.weight(self.weights, i * side + j, c, first + start + n),
+                        self.weight(self.centres, c, first + start + n),
+                    )
+                    for tap, value in enumerate(recovered):
+                        k.store(taps, (tap, n), value)
+                with k.loops((size, size)) as (i, j), each_lane(k, self.lanes, self.lanes) as n:
+                    terms = [pixels[i + t // 3, j + t % 3] * taps[t, n] for t in range(9)]
+                    k.store(sums, (i, j, start + n), expr.total(terms), "add")
+
+    def transform_products(self, products: Buffer, row: Dim) -> tuple[Buffer, Buffer, Buffer]:
+        """A tile's sums, and by lane the squares of its products and of each pixel's sums."""
+        k, size, side, columns = self.k, self.tiles.size, self.side, self.tiles.columns
+        noise = k.compute("noise", [self.lanes], lambda _: expr.const(0, "float32"))
+        half = k.alloc("half", "float32", (size, side, columns))
+        with self.lines(side, columns // self.lanes) as (j, f):
+            column = [products[i * side + j, row, f] for i in range(side)]
+            for i, value in enumerate(transform_output(size, column)):
+                k.store(half, (i, j, f), value)
+            k.store(noise, [self.lane_of(f)], expr.total([x * x for x in column]), "add")
+        sums = k.alloc("outputs", "float32", (size, size, columns))
+        signal = k.alloc("signal", "float32", (size, size, self.lanes))
+        with k.loop("line", size) as i:
+            squares = k.compute("squares", signal.shape[1:], lambda *_: expr.const(0, "float32"))
+            with each_lane(k, columns, self.lanes) as f:
+                line = [half[i, j, f] for j in range(side)]
+                for j, value in enumerate(transform_output(size, line)):
+                    k.store(sums, (i, j, f), value)
+                    k.store(squares, (j, self.lane_of(f)), value * value, "add")
+            k.block(signal, lambda j, n: squares[j, n], shape=squares.shape, at=lambda *x: (i, *x))
+        return sums, noise, signal
+
+    def is_accurate(self, noise: Buffer, signal: Buffer, plane: Sequence[Dim]) -> Expr:
+        """Whether each pixel in the first rows and columns of a tile is clear of its noise."""
+        k = self.k
+        totals = k.compute("totals", [2], lambda _: expr.const(0, "float32"))
+        with each_lane(k, self.lanes, self.lanes) as n:
+            k.store(totals, [0], noise[n], "add")
+        with k.loops(plane) as (i, j):
+            pixel = k.compute("pixel", [1], lambda _: expr.const(0, "float32"))
+            with each_lane(k, self.lanes, self.lanes) as n:
+                k.store(pixel, [0], signal[i, j, n], "add")
+            # If the noise is NaN or infinite then so is this difference, and the test fails.
+            clear = totals[0] * _MOST_CANCELLATION**-2 - pixel[0] <= 0
+            k.store(totals, [1], expr.select(clear, 0, expr.const(1, "float32")), "add")
+        return totals[1] <= 0
+
+    def output_tile(self, tile: Dim, products: Buffer, row: Dim, first: Dim) -> None:
+        k = self.k
+        sums, noise, signal = self.transform_products(products, row)
+        image, top, left = self.corner(tile)
+        ends = (self.layer.height - top, self.layer.width - left, self.layer.filters - first)
+        shape = [sym.minimum(*pair, k.ranges) for pair in zip(sums.shape, ends, strict=True)]
+        with k.when(~self.is_accurate(noise, signal, shape[:2])):
+            self.direct_tile(tile, sums, first)
+        k.stores(
+            shape, lambda i, j, f: self.finish(image, top + i, left + j, first + f, sums[i, j, f])
+        )
+
+    def multiply(self, inputs: Buffer, at: Sequence[Dim], block: Dim, panel: Dim) -> None:
+        """From a block of transformed tiles to their outputs, for some of the filters."""
+        k, rows, first = self.k, self.tiles.rows, panel * self.tiles.columns
+
+        def term(point: Dim, row: Dim, f: Dim, c: Dim) -> Expr:
+            return inputs[(*at, point, row, c)] * self.weight(self.weights, point, c, first + f)
+
+        products = k.alloc("products", "float32", (self.side**2, rows, self.tiles.columns))
+        k.block(products, term, over=[self.layer.channels])
+        with k.loop("tile", sym.minimum(rows, self.count - block * rows, k.ranges)) as row:
+            self.output_tile(block * rows + row, products, row, first)
+
+    def write(self) -> None:
+        k, rows = self.k, self.tiles.rows
+        blocks = sym.ceildiv(self.count, rows)
+        panels = -(-self.layer.filters // self.tiles.columns)
+        shape = (self.side**2, rows, self.vectors * self.lanes)
+        if self.tiles.rows_first:
+            with k.loop("block", blocks, "parallel") as block:
+                inputs = k.alloc("inputs", "float32", shape)
+                with k.loop("tile", rows) as row:
+                    self.input_tile(block * rows + row, inputs, (), row)
+                with k.loop("filters", panels) as panel:
+                    self.multiply(inputs, (), block, panel)
+            return
+        inputs = k.alloc("inputs", "float32", (blocks, *shape))
+        with k.loop("tile", blocks * rows, "parallel") as tile:
+            block, row = sym.unflatten(tile, (blocks, rows), k.ranges)
+            self.input_tile(tile, inputs, [block], row)
+        with k.loop("filters", panels, "parallel") as panel, k.loop("block", blocks) as block:
+            self.multiply(inputs, [block], block, panel)

@@ -1,0 +1,173 @@
+"""Finds the 3 × 3 convolutions among a module's blocks, and rewrites those that gain."""
+
+# Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
+# pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax.kernels import stem
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import (
+    Alloc,
+    Axis,
+    Block,
+    Buffer,
+    Expr,
+    Kernel,
+    KernelBuilder,
+    Load,
+    Stmt,
+    Store,
+    expr,
+)
+from tilewright.passes.algorithms.replacement import (
+    Replacement,
+    Transformed,
+    only_reader,
+    point_of,
+    transform_calls,
+)
+from tilewright.passes.algorithms.winograd.costs import Layer, WinogradSpace
+from tilewright.passes.algorithms.winograd.loops import Writer
+from tilewright.passes.algorithms.winograd.transforms import filter_matrix
+from tilewright.passes.graph.merging import with_parameters
+from tilewright.passes.schedule.choices import choose, replaces, with_choices
+from tilewright.passes.schedule.patterns import is_dense, match_contraction
+from tilewright.passes.schedule.stages import Stage
+from tilewright.target import Target, parse_target
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A sum of `pixel * weight` in which a step along a tap is a step along an output's axis."""
+
+    block: Block
+    pixel: Load
+    weight: Load
+    images: tuple[Axis, ...]
+    plane: tuple[Axis, Axis]
+    taps: tuple[Axis, Axis]
+    channel: Axis
+    filter: Axis
+
+    @property
+    def layer(self) -> Layer:
+        sizes = (sym.constant_term(axis.extent) for axis in (self.channel, self.filter))
+        images = sym.product(axis.extent for axis in self.images)
+        return Layer(images, self.plane[0].extent, self.plane[1].extent, *sizes)
+
+    def point(self, image: Dim, row: Dim, column: Dim) -> dict[str, Dim]:
+        return point_of(self.images, image) | {self.plane[0].name: row, self.plane[1].name: column}
+
+
+def match_convolution(block: Block) -> Convolution | None:
+    stage = Stage(block)
+    c = match_contraction(stage)
+    if c is None or c.batch or len(c.rows) < 2 or len(stage.reduced) != 3:
+        return None
+    (*images, height, width), (first, second, channel) = c.rows, stage.reduced
+
+    def step(axis: Axis) -> Expr:
+        return expr.substitute(c.scalar, {axis.name: axis.var + 1})
+
+    if (
+        {x.dtype for x in expr.walk(block.store.value)} == {"float32"}
+        and c.vector.buffer.scope == "constant"
+        and not sym.variables(channel.extent, c.column.extent)
+        and first.extent == second.extent == 3
+        and (step(height), step(width)) == (step(first), step(second))
+    ):
+        plane, taps = (height, width), (first, second)
+        return Convolution(block, c.scalar, c.vector, tuple(images), plane, taps, channel, c.column)
+    return None
+
+
+def _weight_transform(conv: Convolution, size: int) -> Kernel:
+    matrix = Buffer("matrix", "float32", (3, 3, (size + 2) ** 2))
+    out = Buffer("weights", "float32", (matrix.shape[2], conv.channel.extent, conv.filter.extent))
+    names = [axis.name for axis in (conv.channel, conv.filter, *conv.taps)]
+
+    def weight(*at: Dim) -> Expr:
+        return expr.substitute(conv.weight, dict(zip(names, at, strict=True)))
+
+    def term(c: Dim, f: Dim, point: Dim, i: Dim, j: Dim) -> Expr:
+        return weight(c, f, i, j) * matrix[i, j, point]
+
+    k = KernelBuilder([])
+    shape = (*out.shape[1:], out.shape[0])
+    k.block(out, term, over=(3, 3), shape=shape, at=lambda c, f, point: (point, c, f))
+    centres = Buffer("centres", "float32", out.shape[1:])
+    k.block(centres, lambda c, f: weight(c, f, 1, 1))
+    return with_parameters("winograd_weights", [conv.weight.buffer, matrix], [out, centres], k.body)
+
+
+def _input(body: Sequence[Stmt], conv: Convolution) -> tuple[Expr, list[Stmt]]:
+    """An element of the padded input, and the statements that reading it so makes needless."""
+    buffer = conv.pixel.buffer
+    source = [None, *(x for x in body[: body.index(conv.block)] if not isinstance(x, Alloc))][-1]
+    if (
+        isinstance(source, Block)
+        and source.store.buffer == buffer
+        and only_reader(body, buffer) is conv.block
+        and Stage(source).indexed_by_axes
+        and isinstance(source.store.value, Load)
+    ):
+        value = expr.element_of(source.store.target, source.store.value, conv.pixel, {})
+        if all(is_dense(load, conv.channel) for load in expr.loads(value)):
+            return value, [Alloc(buffer), source]
+    return conv.pixel, []
+
+
+def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
+    blocks = (x for x in kernel.body if isinstance(x, Block))
+    conv = next(filter(None, map(match_convolution, blocks)), None)
+    if conv is None or conv.weight.buffer not in kernel.params[:inputs]:
+        return None
+    space = WinogradSpace(conv.layer, target)
+    if (tiles := with_choices(kernel, partial(choose, space), algorithm=True)) is None:
+        return None
+    transform = _weight_transform(conv, tiles.size)
+    weights, centres = (
+        replace(x, name=name, scope="constant")
+        for x, name in zip(transform.params[-2:], ("transformed", "centres"), strict=True)
+    )
+    new = Replacement(kernel, conv.block, [weights, centres])
+    element, needless = _input(kernel.body, conv)
+    new.needless += needless
+    ends = [axis.extent + 1 - axis.var for axis in conv.plane]
+    element = expr.guarded(element, [*ends, conv.channel.extent - 1 - conv.channel.var])
+
+    def pixel(image: Dim, row: Dim, column: Dim, channel: Dim) -> Expr:
+        at = conv.point(image, row, column) | {tap.name: 0 for tap in conv.taps}
+        return expr.substitute(element, at | {conv.channel.name: channel}, new.k.ranges)
+
+    def finish(image: Dim, row: Dim, column: Dim, f: Dim, total: Expr) -> Store:
+        return new.finish(conv.point(image, row, column) | {conv.filter.name: f}, total)
+
+    lanes = target.lanes("float32")
+    Writer(new.k, conv.layer, tiles, lanes, pixel, weights, centres, finish).write()
+    name = stem(kernel.name).replace("conv", "winograd", 1)
+    made = new.done(name, inputs)
+    replaces(kernel, made.kernel)
+    position, matrix = kernel.params.index(conv.weight.buffer), filter_matrix(tiles.size)
+    return Transformed(made, position, transform, matrix, f"winograd.{tiles.size}")
+
+
+@dataclass(frozen=True)
+class Winograd(ModulePass):
+    """Makes 3 × 3 convolutions F(4×4, 3×3) or F(2×2, 3×3), where the cost model says so."""
+
+    name = "tir-winograd"
+    target: str = "llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not (target := parse_target(self.target)).winograd:
+            return
+        transform_calls(op, partial(_rewrite, target=target))

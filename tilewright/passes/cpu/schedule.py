@@ -1,0 +1,45 @@
+"""Picks a CPU rule for each block, from how the block reads and writes."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.passes.cpu.contraction import schedule_contraction
+from tilewright.passes.cpu.tiles import schedule_tiles
+from tilewright.passes.schedule import patterns
+from tilewright.passes.schedule.kernels import schedule_kernels
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Stage
+from tilewright.target import Target, parse_target
+
+
+def schedule_for_cpu(s: Schedule, target: Target) -> list[Stage]:
+    patterns.inline_gathers(s, keep_for_contractions=True)
+    done: set[Stage] = set()
+    packing: list[Stage | None] = []
+    for stage in [stage for stage in s.stages if patterns.match_contraction(stage)]:
+        out = patterns.epilogue_of(s, stage)
+        out = s.cache_write(stage) if out is None or out in done else out
+        packing.append(schedule_contraction(s, stage, out, target))
+        done |= {stage, out}
+    for stage in [stage for stage in s.stages if stage not in done]:
+        packing += patterns.pack_strided_constants(s, stage, target.lanes(stage.buffer.dtype))
+    # What is packed from constants alone is for `tir-hoist-constants` to take out.
+    deferred = [x for x in packing if x and patterns.is_constant(x) and not s.ranges]
+    for out, producers in patterns.groups(s, {*done, *deferred}):
+        schedule_tiles(s, out, producers, target)
+    return deferred
+
+
+@dataclass(frozen=True)
+class ScheduleForCpu(ModulePass):
+    """Tiles, vectorizes and parallelizes every block, but for those that pack a constant."""
+
+    name = "tir-schedule-cpu"
+    target: str = "llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        schedule_kernels(op, partial(schedule_for_cpu, target=parse_target(self.target)))

@@ -1,0 +1,191 @@
+"""The CPU schedule of all but contractions: elementwise blocks, stencils, reductions and norms.
+
+A stage is walked in tiles. The stages that only it depends on are computed tile by tile inside
+it, so a softmax's row stays in cache and a pooling's sums stay in registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.tir import Axis, Load, expr
+from tilewright.passes.cpu.costs import arithmetic_cost, worth_threads
+from tilewright.passes.schedule.patterns import accesses_of, is_dense, merge_axes, shared_axes
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Loop, Stage
+from tilewright.target import Target
+
+# Elements in one task of a loop that has to be cut up to give every thread some.
+_TASK = 2048
+# Independent sums that it takes to hide the latency of adding to one.
+_CHAINS = 4
+_UNROLLED_TAPS = 9
+# A lane of a gather or scatter costs about this many vector operations.
+_GATHER = 1.5
+# An axis that may be longer than this has its length guessed.
+_OPEN = 1 << 16
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`lanes` elements of a vector axis, repeated `count` times along an unrolled one."""
+
+    vector: Axis | None
+    lanes: int = 1
+    unrolled: Axis | None = None
+    count: int = 1
+
+
+def _length(s: Schedule, axis: Axis) -> int:
+    high = sym.bounds(axis.extent, s.ranges)[1]
+    return max(1, int(min(high, sym.estimate(axis.extent) if high > _OPEN else high)))
+
+
+def _even_count(extent: int, most: int) -> int:
+    """The count up to `most` that covers an extent in the fewest steps, as evenly as it can."""
+    return -(-extent // -(-extent // most))
+
+
+def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
+    nodes = list(expr.walk(stage.store.value))
+    arithmetic = arithmetic_cost(stage.store.value) / 2
+    wide = [x.dtype for x in (*nodes, stage.buffer) if x.dtype == "float64"]
+    lanes = target.lanes(wide[0] if wide else "float32")
+
+    def transposable(load: Load, axis: Axis) -> Axis | None:
+        across = (a for a in stage.spatial if a != axis and sym.stride(load.offset, a.name) == 1)
+        even = sym.stride(load.offset, axis.name) is not None and not load.children
+        return next(
+            (a for a in across if even and not stage.reduced and _length(s, a) >= lanes), None
+        )
+
+    def cost(axis: Axis) -> float:
+        loads = [
+            1 if is_dense(x, axis) else 4 if transposable(x, axis) else lanes * _GATHER
+            for x in stage.loads
+        ]
+        store = 1 if is_dense(stage.store.target, axis) else lanes * _GATHER
+        length = _length(s, axis)
+        if isinstance(axis.extent, sym.Sym) and sym.bounds(axis.extent, s.ranges)[1] > _OPEN:
+            # Its tail is unknown. If nothing lies along it, it may well be a batch of one.
+            along = any(sym.stride(x.offset, axis.name) == 1 for x in accesses_of(stage))
+            length = length + -length % lanes if along else 1
+        steps = -(-length // lanes)
+        horizontal = 8 / steps if axis.reduce else 0
+        return (sum(loads) + store + arithmetic + horizontal) * steps / length
+
+    # There is no instruction to combine the lanes of 16-bit floats.
+    axes = stage.spatial if stage.buffer.dtype in expr.HALVES else stage.axes
+    vector = min(reversed(axes), key=cost, default=None)
+    if vector is None or cost(vector) >= len(stage.loads) + 1 + arithmetic:
+        return Tile(None)
+    if vector.reduce:
+        return Tile(vector, lanes * (_CHAINS if _length(s, vector) >= 4 * _CHAINS * lanes else 1))
+    for load in stage.loads:
+        if not is_dense(load, vector) and (across := transposable(load, vector)):
+            return Tile(vector, lanes, across, lanes)
+    if not stage.reduced:
+        return Tile(vector, lanes)
+    # Neighbouring windows share their loads, and give the adders independent sums.
+    others = [axis for axis in stage.spatial if axis != vector and _length(s, axis) >= _CHAINS]
+    if others:
+        most = min(8, target.registers // 3) if isinstance(others[-1].extent, int) else _CHAINS
+        return Tile(vector, lanes, others[-1], _even_count(_length(s, others[-1]), most))
+    if isinstance(vector.extent, int) and vector.extent % lanes == 0 and vector.extent:
+        return Tile(vector, lanes, vector, _even_count(vector.extent // lanes, _CHAINS))
+    return Tile(vector, lanes)
+
+
+def _split_tile(s: Schedule, stage: Stage, tile: Tile) -> tuple[dict[Axis, Loop], list[Loop]]:
+    """The loop over the tiles of each axis, and the loops inside a tile."""
+    outer, inside = {axis: stage.loop(axis) for axis in stage.axes}, list[Loop]()
+    if tile.vector is not None:
+        outer[tile.vector], lane = s.split(outer[tile.vector], tile.lanes)
+        inside = [lane]
+    if tile.unrolled is not None:
+        outer[tile.unrolled], repeat = s.split(outer[tile.unrolled], tile.count)
+        inside = [repeat, *inside]
+    return outer, inside
+
+
+def _annotate(
+    s: Schedule, stage: Stage, tile: Tile, outer: dict[Axis, Loop], inside: Sequence[Loop]
+) -> None:
+    for axis in {tile.vector, tile.unrolled}:
+        if axis is not None and outer[axis].kind == "serial":
+            s.peel(outer[axis])
+    if tile.unrolled is not None:
+        s.unroll(inside[0])
+    if tile.vector is not None:
+        s.vectorize(inside[-1])
+    taps = 1
+    for axis in reversed(stage.reduced):
+        if (
+            axis == tile.vector
+            or not isinstance(axis.extent, int)
+            or (taps := taps * axis.extent) > _UNROLLED_TAPS
+        ):
+            break
+        s.unroll(outer[axis])
+
+
+def _share_among_threads(
+    s: Schedule, axes: Sequence[Axis], outer: dict[Axis, Loop], tile: Tile, target: Target
+) -> list[Loop]:
+    """The loops to run in parallel: the fewest outer ones that make plenty of tasks."""
+    tasks, count = list[Loop](), 1
+    for position, axis in enumerate(axes):
+        if count >= 16 * target.cores:
+            break
+        loop = outer[axis]
+        if axis in (tile.vector, tile.unrolled):
+            # A tiled loop is peeled, so a loop around it is what the threads share.
+            rest = [a.extent for a in loop.stage.axes if a not in axes[: position + 1]]
+            work = loop.step * max(1, sym.estimate(sym.product(rest)))
+            chunk = 1 if loop.stage.reduced or len(s.stages) > 1 else max(1, _TASK // work)
+            loop, outer[axis] = s.split(loop, chunk)
+        tasks.append(loop)
+        count *= sym.estimate(sym.ceildiv(axis.extent, loop.step), 1)
+    return tasks
+
+
+def schedule_tiles(s: Schedule, out: Stage, producers: Sequence[Stage], target: Target) -> None:
+    """Schedule `out`, with `producers` computed inside its loops."""
+    for stage in producers or [out]:
+        merge_axes(s, stage)
+    same = shared_axes(s, out, producers)
+    shared = [axis for axis in out.spatial if all(axis in its.values() for its in same.values())]
+    tiles = {stage: choose_tile(s, stage, target) for stage in (*producers, out)}
+    # An epilogue takes the tile of the reduction under it, whose sums then never leave registers.
+    if (
+        len(producers) == 1
+        and shared == out.axes
+        and (under := tiles[producers[0]]).vector is not None
+    ):
+        mine = same[producers[0]]
+        if under.vector.name in mine and (under.unrolled is None or under.unrolled.name in mine):
+            tiles[out] = Tile(
+                mine[under.vector.name],
+                under.lanes,
+                under.unrolled and mine[under.unrolled.name],
+                under.count,
+            )
+
+    outer, inside = _split_tile(s, out, tiles[out])
+    work = sym.total(sym.product(axis.extent for axis in stage.axes) for stage in tiles)
+    threaded = not s.ranges and worth_threads(work)
+    tasks = _share_among_threads(s, shared, outer, tiles[out], target) if threaded else []
+    walk = [outer[axis] for axis in shared if outer[axis] not in tasks]
+    s.reorder(*tasks, *walk, *(outer[axis] for axis in out.axes if axis not in shared), *inside)
+    s.parallel(*tasks)
+    _annotate(s, out, tiles[out], outer, inside)
+    for stage in reversed(producers):
+        if shared:
+            s.compute_at(stage, [*tasks, *walk][-1])
+            outer, inside = _split_tile(s, stage, tiles[stage])
+            s.reorder(*outer.values(), *inside)
+            _annotate(s, stage, tiles[stage], outer, inside)
+        else:
+            schedule_tiles(s, stage, [], target)

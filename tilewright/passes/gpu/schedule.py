@@ -1,0 +1,91 @@
+"""Picks a GPU rule for each block. What none suits is left for `tir-default-gpu-schedule`."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright.dialects import symbolic as sym
+from tilewright.passes.gpu.contraction import schedule_contraction, split_reduction
+from tilewright.passes.gpu.tiles import (
+    THREADS,
+    schedule_tiles,
+    split_long_rows,
+    spread_over_threads,
+)
+from tilewright.passes.schedule import patterns
+from tilewright.passes.schedule.kernels import schedule_kernels
+from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.stages import Stage
+from tilewright.target import Target, parse_target
+
+_LANES = 4
+
+
+def _schedule_in_block(s: Schedule) -> None:
+    """Blocks that an algorithm has already placed in a block of threads, over shared buffers."""
+    done: set[Stage] = set()
+    for stage in s.stages:
+        c, out = patterns.match_contraction(stage), patterns.epilogue_of(s, stage)
+        if c and out and len(c.rows) == 1 and not c.batch and c.column.extent % _LANES == 0:
+            twin = patterns.twin_axes(stage, out)
+            (rows, row), (columns, column) = (
+                s.split(out.loop(twin[x.name]), _LANES) for x in (*c.rows, c.column)
+            )
+            s.reorder(rows, columns, row, column)
+            s.bind("threads", rows, columns)
+            s.compute_at(stage, columns)
+            s.reorder(*map(stage.loop, (*stage.reduced, *c.rows, c.column)))
+            s.guard(row, stage.loop(c.rows[0]))
+            s.unroll(row, stage.loop(c.rows[0]))
+            s.vectorize(column)
+            s.vectorize(stage.loop(c.column))
+            done |= {stage, out}
+    for stage in (stage for stage in s.stages if stage not in done):
+        spread_over_threads(s, list(map(stage.loop, stage.spatial)))
+
+
+def schedule_for_gpu(s: Schedule, target: Target) -> list[Stage]:
+    if s.ranges:
+        if not any(stage.buffer.scope == "shared" for stage in s.stages):
+            return s.stages
+        _schedule_in_block(s)
+        return []
+    patterns.inline_gathers(s, keep_for_contractions=False)
+    original, done = list(s.stages), set[Stage]()
+    for stage in original:
+        if (c := patterns.match_contraction(stage)) and c.rows:
+            if patterns.epilogue_of(s, stage) in done:
+                s.cache_write(stage)
+            done |= schedule_contraction(s, stage, c, target)
+        elif c:
+            # One row reuses nothing, so threads stream the columns straight from memory.
+            columns = sym.estimate(sym.product(axis.extent for axis in stage.spatial))
+            split_reduction(s, stage, max(1, columns // (THREADS * _LANES)), 1, target)
+            weight = next(x for x in stage.loads if x.buffer == c.vector.buffer)
+            s.cache_read(stage, weight, c.column, THREADS * _LANES)
+            schedule_tiles(s, stage, [])
+            done.add(stage)
+        elif not patterns.is_constant(stage) and split_long_rows(s, stage, target.cores):
+            schedule_tiles(s, stage, [])
+            done.add(stage)
+        else:
+            patterns.pack_strided_constants(s, stage, _LANES)
+    # What is packed from constants alone is for `tir-hoist-constants` to take out.
+    left = [x for x in s.stages if x not in (*original, *done) and patterns.is_constant(x)]
+    for out, producers in list(patterns.groups(s, {*done, *left})):
+        left += schedule_tiles(s, out, producers)
+    return left
+
+
+@dataclass(frozen=True)
+class ScheduleForGpu(ModulePass):
+    """Binds contractions, reductions, norms and attention to threads, with shared memory."""
+
+    name = "tir-schedule-gpu"
+    target: str = "cuda -arch=sm_80"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        schedule_kernels(op, partial(schedule_for_gpu, target=parse_target(self.target)))

@@ -1,5 +1,0 @@
-"""Fusion across contractions: a chain of kernels runs by bands of rows, within the cache."""
-
-from tilewright.passes.schedule.bands.chains import FuseBands
-
-__all__ = ["FuseBands"]

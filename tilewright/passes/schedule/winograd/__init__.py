@@ -1,5 +1,0 @@
-"""Winograd convolution: a 3 × 3 window as a batch of smaller products, between two transforms."""
-
-from tilewright.passes.schedule.winograd.rewrite import Winograd
-
-__all__ = ["Winograd"]

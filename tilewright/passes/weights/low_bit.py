@@ -1,0 +1,287 @@
+"""Products with weights of 2, 4 or 8 bits that have a scale for each block along the sum.
+
+The weights stay packed, a word of them to a lane. A few rows unpack them in registers and scale
+once for each block. More rows share the work of unpacking a panel into the thread's own memory.
+"""
+
+# Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
+# pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax.kernels import stem
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import (
+    Apply,
+    Block,
+    Buffer,
+    Const,
+    Expr,
+    Kernel,
+    KernelBuilder,
+    Store,
+    expr,
+)
+from tilewright.passes.algorithms.replacement import NewKernel, Replacement, each_lane, point_of
+from tilewright.passes.cpu.costs import Problem, choose_tiles
+from tilewright.passes.graph.merging import injective_block, with_parameters
+from tilewright.passes.graph.rewriting import erase_dead, producer
+from tilewright.passes.schedule.patterns import Contraction, match_contraction
+from tilewright.passes.schedule.stages import Stage
+from tilewright.target import Target, parse_target
+
+_FEW_ROWS = 3
+_BLOCKS = (128, 64, 32, 16)
+
+
+@dataclass(frozen=True)
+class _Weight:
+    """`(codes - zero) * scale`, at the indices `%k` and `%n`."""
+
+    codes: Expr
+    zero: Expr
+    scale: Expr
+    bits: int
+    block: int
+    depth: int
+    columns: int
+
+    @property
+    def per_word(self) -> int:
+        return 32 // self.bits
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.depth // self.block)
+
+
+def _bits(codes: Expr) -> int | None:
+    match codes:
+        case Apply("and", _, (_, Const(value=3 | 15 as mask))):
+            return int(mask).bit_length()
+        case Apply("cast", "int32", (x,)) if x.dtype == "uint8":
+            return 8
+        case _:
+            return None
+
+
+def _match_weight(value: Expr, depth: Dim, columns: Dim) -> _Weight | None:
+    match expr.uncast(value):
+        case Apply("mul", "float32", (Apply("sub", _, (Apply("cast", _, (codes,)), zero)), scale)):
+            pass
+        case _:
+            return None
+    if not (bits := _bits(codes)) or not isinstance(depth, int) or not isinstance(columns, int):
+        return None
+    for block in (n for n in _BLOCKS if n < 2 * max(depth, _BLOCKS[-1])):
+        start, ranges = sym.var("%block") * block, {"%block": -(-depth // block), "%within": block}
+        first, rest = ({"%k": k} for k in (start, start + sym.var("%within")))
+        if all(
+            expr.substitute(x, first, ranges) is expr.substitute(x, rest, ranges)
+            for x in (zero, scale)
+        ):
+            return _Weight(codes, zero, scale, bits, block, depth, columns)
+    return None
+
+
+def _packing(w: _Weight, sources: Sequence[Buffer], width: int) -> Kernel:
+    """Panels of words, of scales, and of zero points unless there is just one."""
+    k, panels = KernelBuilder(sources), -(-w.columns // width)
+
+    def at(value: Expr, term: Dim, panel: Dim, lane: Dim) -> Expr:
+        column = panel * width + lane
+        value = expr.substitute(value, {"%k": term, "%n": column})
+        return expr.guarded(value, [w.columns - 1 - column, w.depth - 1 - term])
+
+    def word(panel: Dim, index: Dim, lane: Dim) -> Expr:
+        codes = (at(w.codes, index * w.per_word + n, panel, lane) for n in range(w.per_word))
+        shifted = (
+            expr.apply("shl", expr.cast(x, "uint32"), n * w.bits) for n, x in enumerate(codes)
+        )
+        return reduce(Expr.__or__, shifted)
+
+    outputs = [Buffer("words", "uint32", (panels, w.blocks * w.block // w.per_word, width))]
+    k.block(outputs[0], word)
+    for name, value in (("scales", w.scale), ("zeros", w.zero)):
+        if name == "scales" or not isinstance(value, Const):
+            outputs.append(Buffer(name, "float32", (panels, w.blocks, width)))
+            k.block(outputs[-1], lambda p, b, lane, x=value: at(x, b * w.block, p, lane))
+    return with_parameters("pack", sources, outputs, k.body)
+
+
+@dataclass(frozen=True)
+class _Writer:
+    k: KernelBuilder
+    w: _Weight
+    packed: Sequence[Buffer]
+    rows: Dim
+    lanes: int
+    factor: Callable[[Dim, Dim], Expr]
+    """The other operand at a row and a term, and 0 past the last term."""
+    finish: Callable[[Dim, Dim, Expr], Store]
+
+    def zero(self, *at: Dim) -> Expr:
+        return self.packed[2][at] if len(self.packed) > 2 else self.w.zero
+
+    def code(self, word: Expr, n: int, shifted: bool) -> Expr:
+        """Unless it is `shifted` down, any but the highest is 2 ** (n * bits) times too large."""
+        bits, mask = self.w.bits, (1 << self.w.bits) - 1
+        if n == self.w.per_word - 1:
+            code = expr.apply("shr", word, n * bits)
+        else:
+            code = expr.apply("shr", word, n * bits) & mask if shifted else word & mask << n * bits
+        return expr.cast(expr.cast(code, "int32"), "float32")
+
+    def columns(self, panel: Dim) -> Dim:
+        width = self.packed[0].shape[-1]
+        return sym.minimum(width, self.w.columns - panel * width, self.k.ranges)
+
+    def few_rows(self, factors: Buffer, totals: Buffer) -> None:
+        k, w, (words, scales, *_) = self.k, self.w, self.packed
+        (panels, _, width), count = words.shape, w.block // w.per_word
+        rows = sym.minimum(self.rows, _FEW_ROWS)
+
+        def shrunk(row: Dim, word: Dim, n: Dim) -> Expr:
+            exponent = expr.cast(expr.index(127 - n % (w.per_word - 1) * w.bits), "int32")
+            power = expr.bitcast(expr.apply("shl", exponent, 23), "float32")
+            return self.factor(row, word * w.per_word + n) * power
+
+        k.block(factors, shrunk, shape=(rows, *factors.shape[1:]))
+        k.block(
+            totals,
+            lambda row, block, n: self.factor(row, block * w.block + n),
+            shape=(rows, w.blocks),
+            over=[w.block],
+        )
+        with k.loop("panel", panels, "parallel") as panel, k.loop("row", rows) as row:
+            running = expr.total_dtype("float32", w.blocks)
+            sums = k.compute("sums", [width], lambda _: expr.const(0, running))
+            with k.loop("block", w.blocks) as block:
+
+                def terms(lane: Dim, n: Dim) -> Expr:
+                    word, own = words[panel, block * count + n, lane], (row, block * count + n)
+                    codes = (self.code(word, n, shifted=False) for n in range(w.per_word))
+                    return expr.total([factors[(*own, n)] * x for n, x in enumerate(codes)])
+
+                def added(lane: Dim) -> Expr:
+                    centered = part[lane] - self.zero(panel, block, lane) * totals[row, block]
+                    return sums[lane] + expr.cast(centered * scales[panel, block, lane], running)
+
+                # A loop of its own, since several words at once would not fit in the registers.
+                part = k.compute("part", [width], lambda _: expr.const(0, "float32"))
+                with (
+                    k.loop("word", count) as n,
+                    each_lane(k, width, self.lanes, "unrolled") as column,
+                ):
+                    k.store(part, [column], terms(column, n), "add")
+                k.block(sums, added)
+            k.stores(
+                [self.columns(panel)],
+                lambda n: self.finish(row, panel * width + n, expr.cast(sums[n], "float32")),
+            )
+
+    def many_rows(self) -> None:
+        k, w, (words, scales, *_) = self.k, self.w, self.packed
+        (panels, length, width), count = words.shape, w.block // w.per_word
+        with k.loop("panel", panels, "parallel") as panel:
+            floats = k.alloc("floats", "float32", (length * w.per_word, width))
+            with k.loop("word", length) as word, each_lane(k, width, self.lanes) as column:
+                own = (panel, word // count, column)
+                for n in range(w.per_word):
+                    code = self.code(words[panel, word, column], n, shifted=True)
+                    value = (code - self.zero(*own)) * scales[own]
+                    k.store(floats, (word * w.per_word + n, column), value)
+            sums = k.compute(
+                "sums",
+                (self.rows, width),
+                lambda row, n, term: self.factor(row, term) * floats[term, n],
+                over=[w.depth],
+            )
+            k.stores(
+                (self.rows, self.columns(panel)),
+                lambda row, n: self.finish(row, panel * width + n, sums[row, n]),
+            )
+
+    def write(self) -> None:
+        k, w = self.k, self.w
+        if not sym.nonnegative(self.rows - _FEW_ROWS - 1):
+            factors = k.alloc(
+                "factors", "float32", (_FEW_ROWS, self.packed[0].shape[1], w.per_word)
+            )
+            totals = k.alloc("totals", "float32", (_FEW_ROWS, w.blocks))
+            with k.when(expr.test([_FEW_ROWS - self.rows])):
+                self.few_rows(factors, totals)
+        with k.when(expr.test([self.rows - _FEW_ROWS - 1])):
+            self.many_rows()
+
+
+def _product(kernel: Kernel) -> tuple[Block, Contraction] | None:
+    for block in (x for x in kernel.body if isinstance(x, Block)):
+        c = match_contraction(stage := Stage(block))
+        if c and not c.batch and len(stage.reduced) == 1 and c.vector.buffer.scope == "constant":
+            return (block, c) if block.store.buffer.dtype == "float32" else None
+    return None
+
+
+def _rewrite(
+    kernel: Kernel, inputs: int, source: Kernel, target: Target
+) -> tuple[Kernel, NewKernel] | None:
+    """The kernel that packs, and the product that reads what it packed."""
+    found, filling = _product(kernel), injective_block(source)
+    if not found or not filling or found[1].vector.where:
+        return None
+    (block, c), term = found, Stage(found[0]).reduced[0]
+    value = expr.element_of(filling.store.target, filling.store.value, c.vector, block.ranges)
+    value = expr.substitute(value, {term.name: sym.var("%k"), c.column.name: sym.var("%n")})
+    if not (w := _match_weight(value, term.extent, c.column.extent)):
+        return None
+    rows, lanes = sym.product(axis.extent for axis in c.rows), target.lanes("float32")
+    tiles = choose_tiles(Problem(1, rows, w.columns, w.depth, "float32", 0, True), target)
+    packing = _packing(w, source.params[:-1], max(tiles.vectors, 2) * lanes)
+    outputs = packing.params[len(source.params) - 1 :]
+    packed = [replace(x, name=f"packed{n}", scope="constant") for n, x in enumerate(outputs)]
+    new = Replacement(kernel, block, packed)
+
+    def factor(row: Dim, index: Dim) -> Expr:
+        value = expr.substitute(c.scalar, point_of(c.rows, row) | {term.name: index})
+        return expr.widen(expr.guarded(value, [w.depth - 1 - index]))
+
+    def finish(row: Dim, column: Dim, total: Expr) -> Store:
+        return new.finish(point_of(c.rows, row) | {c.column.name: column}, total)
+
+    _Writer(new.k, w, packed, rows, lanes, factor, finish).write()
+    return packing, new.done(f"{stem(kernel.name)}_{w.bits}bit", inputs)
+
+
+@dataclass(frozen=True)
+class UnpackInRegisters(ModulePass):
+    """Has a product read block-quantized weights as they are, and not the floats they stand for."""
+
+    name = "tir-unpack-in-registers"
+    target: str = "llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        product, rewrite = (
+            cache(_product),
+            cache(partial(_rewrite, target=parse_target(self.target))),
+        )
+        with relax.KernelTable(op) as kernels:
+            for call in kernels.calls():
+                kernel = kernels.kernel_of(call)
+                inputs = dict(zip(kernel.params, call.inputs, strict=False))
+                if not (found := product(kernel)) or found[1].vector.buffer not in inputs:
+                    continue
+                source = producer(inputs[found[1].vector.buffer], relax.CallTirOp)
+                if source and (made := rewrite(kernel, len(inputs), kernels.kernel_of(source))):
+                    packing = kernels.call(made[0], source.inputs)
+                    made[1].replace(call, kernels, lambda b, op=packing: b.add_op(op).outputs)
+                    erase_dead(source, Rewriter.erase_op)

@@ -1,0 +1,81 @@
+"""Stores float32 weights in 16 bits, where that loses nothing and reading them takes the time."""
+
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from tilewright import dtypes
+from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
+from tilewright.dialects.tir import Block, Kernel, expr
+from tilewright.dtypes import Array
+from tilewright.passes.cpu.costs import MEMORY_BYTES
+from tilewright.passes.schedule.patterns import match_contraction
+from tilewright.passes.schedule.stages import Stage
+from tilewright.target import Target, parse_target
+
+# Smaller weights stay in cache, and gain nothing.
+_LEAST_BYTES = 64 << 10
+_CHUNK = 1 << 16
+
+
+def _is_exact(array: Array, dtype: str) -> bool:
+    """Bit for bit, so that a NaN keeps its payload. Most weights fail in their first chunk."""
+    flags = ["external_loop", "buffered"]
+    with np.errstate(all="ignore"):
+        for chunk in np.nditer(array, flags, buffersize=_CHUNK, order="K"):  # pyright: ignore[reportArgumentType, reportCallIssue]
+            back = np.asarray(chunk).astype(dtypes.to_numpy(dtype)).astype(np.float32)
+            if not np.array_equal(back.view(np.uint32), np.asarray(chunk).view(np.uint32)):
+                return False
+    return True
+
+
+def _streamed_weight(kernel: Kernel, target: Target) -> tuple[Block, int] | None:
+    """A product that may have too few rows to hide reading its weights, and their position."""
+    for block in (x for x in kernel.body if isinstance(x, Block)):
+        c = match_contraction(Stage(block))
+        if not c or c.element is not c.vector or c.vector.buffer not in kernel.params:
+            continue
+        weights, rows = c.vector.buffer, sym.product(axis.extent for axis in c.rows)
+        if weights.dtype != "float32" or sym.estimate(weights.size) * 4 < _LEAST_BYTES:
+            continue
+        arithmetic = sym.estimate(rows, 1) / (2 * target.lanes("float32") * target.cores)
+        if arithmetic < 2 * 4 / MEMORY_BYTES:
+            return block, kernel.params.index(weights)
+    return None
+
+
+def _narrowed(kernel: Kernel, block: Block, position: int, dtype: str) -> Kernel:
+    """Only the rounding is written in. The schedule moves it to where the weights are packed."""
+    value = expr.replace_loads(
+        block.store.value,
+        lambda x: expr.widen(expr.cast(x, dtype)) if x.buffer == kernel.params[position] else x,
+    )
+    new = replace(block, store=replace(block.store, value=value))
+    return replace(kernel, body=tuple(new if x is block else x for x in kernel.body))
+
+
+@dataclass(frozen=True)
+class NarrowWeights(ModulePass):
+    """Has weights that are exact in bfloat16 or float16 packed so, and widened in registers."""
+
+    name = "tir-narrow-weights"
+    target: str = "llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = parse_target(self.target)
+        choices = ["bfloat16", "float16"] if target.converts_float16 else ["bfloat16"]
+        streamed, narrowed = cache(partial(_streamed_weight, target=target)), cache(_narrowed)
+        with relax.KernelTable(op) as kernels:
+            for call in kernels.calls():
+                kernel = kernels.kernel_of(call)
+                if not (found := streamed(kernel)) or found[1] >= len(call.inputs):
+                    continue
+                if (array := relax.array_of(call.inputs[found[1]])) is None:
+                    continue
+                if dtype := next((x for x in choices if _is_exact(array, x)), None):
+                    kernels.redirect(call, narrowed(kernel, *found, dtype))

@@ -1,0 +1,1 @@
+"""Loading a program's machine code into this process, and calling it."""

@@ -1,0 +1,103 @@
+"""A program's machine code, which is loaded when it is first needed."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import ModuleType
+from typing import TypeAlias
+
+from tilewright.errors import Error
+from tilewright.runtime.host.features import check_machine
+from tilewright.runtime.native import abi
+from tilewright.runtime.program.artifact import Artifact
+
+Symbols: TypeAlias = Callable[[str], int]
+"""Gives a symbol's address. The code stays loaded at least as long as this object lives."""
+
+
+class Support:
+    """The allocator and the thread pool."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols = symbols
+        self.reserve_address = symbols("tw_reserve")
+        self.launch_address = symbols("tw_launch")
+        self.reserve = abi.Reserve(self.reserve_address)
+        self.launch = abi.Launch(self.launch_address)
+        self.release = abi.Release(symbols("tw_release"))
+        self.pool: int = abi.GetPool(symbols("tw_pool"))()
+
+
+# The first serves every model. None is ever dropped: workers and a fork handler point into it.
+_supports: list[Support] = []
+
+_loading = threading.RLock()
+_held_over_fork = ExitStack()
+
+
+def _finish_loading() -> None:
+    """A child would wait forever for a lock that another thread held: an import's, or LLVM's."""
+    _held_over_fork.enter_context(_loading)
+    library = getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None)
+    if lock := getattr(library, "_lock", None):
+        _held_over_fork.enter_context(lock)
+
+
+def _resume_loading() -> None:
+    _held_over_fork.pop_all().close()
+
+
+os.register_at_fork(
+    before=_finish_loading, after_in_parent=_resume_loading, after_in_child=_resume_loading
+)
+
+
+def _jit() -> ModuleType:
+    """A process that loads only libraries needs no LLVM."""
+    try:
+        from tilewright.runtime.cpu import jit
+    except ImportError as error:
+        raise Error(
+            f"code that is not from a .so needs llvmlite ({error}); install it, or export a .so"
+        ) from None
+    return jit
+
+
+class Code:
+    """It holds no weights, so modules with and without them can share it."""
+
+    def __init__(self, artifact: Artifact, symbols: Symbols | None = None) -> None:
+        """`symbols` stands for a library that is already linked, with its support code."""
+        self.program = artifact.program
+        self._machine = artifact.machine
+        self._object = artifact.code
+        self._support_object = artifact.support
+        self.library = symbols
+        self._linked: Symbols | None = None
+
+    def address(self, symbol: str) -> int:
+        with _loading:
+            if self._linked is None:
+                self._linked = self._link(self._object)
+            return self._linked(symbol)
+
+    def support(self) -> Support:
+        """The process's one pool, which the first code to ask for it brings along."""
+        with _loading:
+            if not _supports:
+                _supports.append(Support(self._link(self._support_object)))
+        return _supports[0]
+
+    def link_and_shrink(self) -> None:
+        """Link everything now, and give back the memory that LLVM took to do it."""
+        self.support()
+        for function in self.program.functions:
+            self.address(function.symbol)
+            self.address(function.shapes_symbol)
+        _jit().release_pages()
+
+    def _link(self, code: bytes) -> Symbols:
+        check_machine(self._machine)
+        return self.library or _jit().link(code, self._machine.jit)

@@ -1,0 +1,1 @@
+"""What this machine and process have: CPU features, threads, memory and interrupts."""

@@ -1,0 +1,78 @@
+"""Refuse code that this CPU cannot run, before it can raise an illegal instruction."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+from tilewright.errors import Error
+from tilewright.runtime.program.artifact import Machine
+
+_CPUINFO = Path("/proc/cpuinfo")
+_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+# LLVM's names for features, where Linux spells them differently.
+_LINUX_NAMES = {
+    "sse3": "pni",
+    "sse4.1": "sse4_1",
+    "sse4.2": "sse4_2",
+    "bmi": "bmi1",
+    "lzcnt": "abm",
+    "avx512vnni": "avx512_vnni",
+    "avx512vbmi2": "avx512_vbmi2",
+    "avx512bf16": "avx512_bf16",
+    "avx512fp16": "avx512_fp16",
+    "avxvnni": "avx_vnni",
+    "neon": "asimd",
+    "dotprod": "asimddp",
+    "fullfp16": "asimdhp",
+    "lse": "atomics",
+}
+
+
+def architecture(triple: str) -> str:
+    """The first part of a target triple, as `uname -m` spells it on Linux."""
+    name = triple.partition("-")[0].lower()
+    return _ARCHITECTURES.get(name, name)
+
+
+def host_architecture() -> str:
+    return architecture(os.uname().machine)
+
+
+def has_feature(name: str) -> bool:
+    """Whether this CPU has a feature, given by LLVM's name."""
+    return _LINUX_NAMES.get(name, name) in _flags()
+
+
+def check_machine(machine: Machine) -> None:
+    """Raise an `Error` unless this machine can run code that was compiled for `machine`."""
+    wanted, host = architecture(machine.triple), host_architecture()
+    if wanted != host:
+        raise Error(
+            f"the code was compiled for {wanted} (target '{machine.target}'), but this machine is "
+            f"{host}; export it and run it there, or compile with target 'llvm'"
+        )
+    missing = [name for name in machine.features if not has_feature(name)]
+    if missing:
+        raise Error(
+            f"the code was compiled for target '{machine.target}' and needs CPU features that this "
+            f"machine lacks: {', '.join(missing)}; compile it on this machine, or with an older "
+            "-mcpu"
+        )
+
+
+@cache
+def _flags() -> frozenset[str]:
+    """The kernel lists a feature only if it also saves that feature's registers."""
+    try:
+        with _CPUINFO.open(encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                key, _, value = line.partition(":")
+                if key.strip() in ("flags", "Features"):
+                    return frozenset(value.split())
+    except OSError as error:
+        raise Error(
+            f"cannot read the CPU's features from {_CPUINFO} ({error.strerror}); Tilewright runs "
+            "on Linux, with /proc mounted"
+        ) from None
+    return frozenset()

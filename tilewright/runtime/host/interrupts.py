@@ -1,0 +1,68 @@
+"""Lets Ctrl-C stop a model's loop between two turns.
+
+Python runs a signal's handler only on the main thread, and only while that runs Python code.
+"""
+
+import ctypes
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from tilewright.runtime.native import abi
+from tilewright.runtime.program import program as vm
+
+
+def has_loop(function: vm.Function) -> bool:
+    return any(isinstance(step, vm.While) for step in vm.walk(function.body))
+
+
+def on_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+class SignalPoll:
+    """A `Context.should_stop` that runs pending signal handlers, and says yes if one raises."""
+
+    def __init__(self) -> None:
+        self.raised: BaseException | None = None
+        # ctypes discards what a callback raises, and a function would run the handlers before it
+        # reached its `try`. A generator resumes inside it.
+        answers = self._answers()
+        next(answers)
+        self._callback = abi.ShouldStop(answers.__next__)
+        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value
+
+    def _answers(self) -> Iterator[bool]:
+        try:
+            yield False
+            while True:
+                ctypes.pythonapi.PyErr_CheckSignals()
+                yield False
+        except GeneratorExit:
+            return
+        except BaseException as error:
+            self.raised = error
+        yield True
+
+
+@contextmanager
+def postponing_ctrl_c() -> Generator[Callable[[], None]]:
+    """Holds Ctrl-C back until the yielded function is called, or the block ends."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not (on_main_thread() and callable(handler)):
+        yield lambda: None
+        return
+    pending: list[FrameType | None] = []
+
+    def deliver() -> None:
+        while pending:
+            handler(signal.SIGINT, pending.pop())
+
+    signal.signal(signal.SIGINT, lambda _, frame: pending.append(frame))
+    try:
+        yield deliver
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    deliver()

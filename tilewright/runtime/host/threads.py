@@ -1,0 +1,56 @@
+"""How many threads a run uses."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tilewright.errors import Error
+from tilewright.runtime.native.abi import MAX_THREADS
+
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+def num_threads() -> int:
+    """The threads that a model will use, the calling one included.
+
+    That is `TILEWRIGHT_NUM_THREADS`, or else `OMP_NUM_THREADS`, or else the number of CPUs that
+    the affinity mask and the cgroup's quota allow. A module asks when it first runs.
+    """
+    if text := os.environ.get("TILEWRIGHT_NUM_THREADS", "").strip():
+        if not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
+            raise Error(
+                f"TILEWRIGHT_NUM_THREADS is '{text}'; set it to a whole number from 1 to "
+                f"{MAX_THREADS}, or unset it"
+            )
+        return int(text)
+    # OpenMP takes a list, for nested regions. A bad value there is not ours to complain about.
+    text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if text.isdecimal() and int(text) >= 1:
+        return min(int(text), MAX_THREADS)
+    return min(len(os.sched_getaffinity(0)), MAX_THREADS, *_quotas())
+
+
+def _quotas() -> Iterator[int]:
+    """In CPUs, for this process's cgroup and its ancestors, in both versions of the interface."""
+    for line in _read(_OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:
+            root, files = _CGROUP_ROOT, ("cpu.max",)
+        elif "cpu" in controllers.split(","):
+            root, files = _CGROUP_ROOT / "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+        else:
+            continue
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            numbers = " ".join(_read(root / folder / name) for name in files).split()
+            if len(numbers) == 2 and all(number.isdecimal() for number in numbers):
+                # Rounded down: a team that overspends its quota is stopped as a whole.
+                yield max(1, int(numbers[0]) // int(numbers[1]))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,42 @@
+"""Weights that were made from the same one of the model's, and so must be replaced together."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field
+
+from tilewright.runtime.program.program import WeightInfo
+
+
+def source_of(key: str) -> str:
+    """The model's name for a weight. The compiler makes `SOURCE.DIGEST@FINGERPRINT` of it."""
+    return re.sub(r"(\.[0-9a-f]{12})?(@[0-9a-f]+)?$", "", key)
+
+
+@dataclass
+class Tie:
+    """Several weights by index, and how far their replacement has got."""
+
+    members: frozenset[int]
+    given: set[int] = field(default_factory=set[int])
+    changed: set[int] = field(default_factory=set[int])
+
+    def record(self, given: Set[int], changed: Set[int]) -> None:
+        self.given |= self.members & given
+        self.changed |= self.members & changed
+        if self.given >= self.members:
+            self.reset()
+
+    def reset(self) -> None:
+        self.given, self.changed = set(), set()
+
+
+def find_ties(infos: Sequence[WeightInfo]) -> list[Tie]:
+    """By fingerprint and by name. Only names tell in 0.1.0's libraries, and after IR as text."""
+    groups = defaultdict[tuple[str, str], set[int]](set)
+    for index, info in enumerate(infos):
+        if info.layout:
+            groups["fingerprint", info.layout].add(index)
+        if (source := source_of(info.name)) != "constant":  # All that has no name is called so.
+            groups["name", source].add(index)
+    return [Tie(x) for x in dict.fromkeys(map(frozenset, groups.values())) if len(x) > 1]

@@ -1,0 +1,1 @@
+"""Devices, tensors and weights, and the checks of a caller's tensors against a function."""

@@ -1,0 +1,1 @@
+"""A GPU's driver and memory, and the exchange of that memory with other libraries."""

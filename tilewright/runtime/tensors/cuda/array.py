@@ -1,0 +1,87 @@
+"""Row-major arrays in device memory. Every copy has finished when its function returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.dtypes import Array
+from tilewright.runtime.tensors.cuda.driver import Gpu
+from tilewright.runtime.tensors.cuda.memory import Block
+
+__all__ = ["DeviceArray"]
+
+
+def _bytes(array: Array) -> Array:
+    """pycuda asks for the buffer protocol, which bfloat16 lacks."""
+    return array.reshape(-1).view(np.uint8)
+
+
+class DeviceArray:
+    """It has those attributes of a NumPy array that checks and executors look at."""
+
+    __slots__ = ("address", "dtype", "gpu", "nbytes", "owner", "shape", "writeable")
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        address: int,
+        shape: Sequence[int],
+        dtype: np.dtype[Any],
+        owner: object,
+        *,
+        writeable: bool = True,
+    ) -> None:
+        """`owner` keeps the memory alive."""
+        self.gpu = gpu
+        self.address = address
+        self.shape = tuple(shape)
+        self.dtype = dtype
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self.owner = owner
+        self.writeable = writeable
+
+    @classmethod
+    def empty(cls, gpu: Gpu, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray:
+        block = Block(gpu, math.prod(shape) * dtype.itemsize, pooled=True)
+        return cls(gpu, block.address, shape, dtype, block)
+
+    def prefix(self, shape: Sequence[int]) -> DeviceArray:
+        """The first elements, in a shape of their own."""
+        return DeviceArray(
+            self.gpu, self.address, shape, self.dtype, self.owner, writeable=self.writeable
+        )
+
+    def numpy(self) -> Array:
+        array = np.empty(self.shape, self.dtype)
+        if self.nbytes:
+            gpu = self.gpu
+            with gpu:
+                gpu.api.memcpy_dtoh_async(_bytes(array), self.address, gpu.stream)
+                gpu.stream.synchronize()
+        return array
+
+    def copy_from(self, source: Array | DeviceArray) -> DeviceArray:
+        """From an array of the same shape and element type, in any layout and on any device."""
+        if not self.nbytes:
+            return self
+        gpu = self.gpu
+        # The driver's copies must not overlap, and those between GPUs are rare.
+        if isinstance(source, DeviceArray) and (source.gpu is not gpu or self.overlaps(source)):
+            source = source.numpy()
+        with gpu:
+            if isinstance(source, DeviceArray):
+                gpu.api.memcpy_dtod_async(self.address, source.address, self.nbytes, gpu.stream)
+            else:
+                source = _bytes(np.ascontiguousarray(source, self.dtype))
+                gpu.api.memcpy_htod_async(self.address, source, gpu.stream)
+            gpu.stream.synchronize()
+        return self
+
+    def overlaps(self, other: DeviceArray) -> bool:
+        """All GPUs share one address space."""
+        start = max(self.address, other.address)
+        return start < min(self.address + self.nbytes, other.address + other.nbytes)

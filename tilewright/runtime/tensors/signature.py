@@ -1,0 +1,176 @@
+"""Checks a caller's tensors against a function's inputs, before any native code sees them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from tilewright import dtypes
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime.program.listing import format_type
+from tilewright.runtime.program.program import PACKED, Function, TensorInfo
+from tilewright.runtime.tensors.buffers import Buffer, copy_to, device_of, is_writeable, on_host
+from tilewright.runtime.tensors.cuda.array import DeviceArray
+from tilewright.runtime.tensors.device import CPU, Device
+from tilewright.runtime.tensors.tensor import Tensor, as_array, own_array, shared_array
+from tilewright.runtime.tensors.weights import some_of
+
+Shape: TypeAlias = tuple[int, ...]
+
+_READY = 0x101  # NumPy's flags C_CONTIGUOUS and ALIGNED.
+
+
+def typed(info: TensorInfo, value: object, role: str = "input") -> Buffer:
+    """The value as an array of the right element type, in any layout and on any device."""
+    what = f"{role} '{info.name}'"
+    return _of_type(info, as_array(value, what, dtypes.to_numpy(info.dtype)), what)
+
+
+def _of_type(info: TensorInfo, array: Buffer, what: str) -> Buffer:
+    if array.dtype != dtypes.to_numpy(info.dtype) and array.dtype.name != info.dtype:
+        raise Error(
+            f"{what} must be {info.dtype}, but is {array.dtype.name}; convert it with "
+            f".astype('{info.dtype}')"
+        )
+    return array
+
+
+def borrowed(
+    info: TensorInfo, value: object, role: str, *, written: bool, device: Device | None = None
+) -> Buffer:
+    """A row-major array over the caller's own memory, which must be on `device` if one is given."""
+    what = f"{role} '{info.name}'"
+    array = _of_type(info, shared_array(value, what), what)
+    if device is not None and (found := device_of(array)) != device:
+        raise Error(
+            f"{what} is used in place, so it must be on {device}, but is on {found}; copy it "
+            f"there with tw.tensor(x, '{device}')"
+        )
+    if not isinstance(array, DeviceArray) and not _is_ready(array):
+        raise Error(
+            f"{what} is used in place, so it must be contiguous in row-major order, aligned to its "
+            "elements and in native byte order; tw.tensor makes such a copy"
+        )
+    if written and not is_writeable(array):
+        raise Error(f"{what} is written to, but is read-only; pass a tensor from tw.empty")
+    return array
+
+
+def _is_ready(array: Array) -> bool:
+    return array.flags.num & _READY == _READY and array.dtype.isnative
+
+
+def _overlap(first: Buffer, second: Buffer) -> bool:
+    if isinstance(first, DeviceArray):
+        return isinstance(second, DeviceArray) and first.overlaps(second)
+    return not isinstance(second, DeviceArray) and np.may_share_memory(first, second)
+
+
+def check_shape(info: TensorInfo, shape: Shape, role: str = "input") -> None:
+    """The rank and the fixed dimensions."""
+    if len(shape) != len(info.shape):
+        problem = f"has rank {len(shape)}, not {len(info.shape)}"
+    else:
+        for axis, (size, wanted) in enumerate(zip(shape, info.shape)):
+            if size != wanted and isinstance(wanted, int):
+                problem = f"has size {size} on axis {axis}, not {wanted}"
+                break
+        else:
+            return
+    raise Error(
+        f"{role} '{info.name}' of shape {list(shape)} {problem}; pass a tensor of "
+        f"{format_type(info.dtype, info.shape)}, or compile for this shape"
+    )
+
+
+class Signature:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._names = [info.name for info in function.inputs]
+        self._dtypes = [dtypes.to_numpy(info.dtype) for info in function.inputs]
+        self._written = [index for index, info in enumerate(function.inputs) if info.written]
+
+    def in_order(self, inputs: Mapping[str, object]) -> list[object]:
+        """A dictionary's values, in the function's order."""
+        if not isinstance(cast(object, inputs), (dict, Mapping)):  # The first is the quick test.
+            raise Error(
+                f"the inputs must be a dictionary, not a {type(inputs).__name__}; its keys are "
+                f"{some_of(self._names)}"
+            )
+        try:
+            values = [inputs[name] for name in self._names]
+        except KeyError:
+            raise self._wrong_names(inputs) from None
+        if len(inputs) != len(values):
+            raise self._wrong_names(inputs)
+        return values
+
+    def check_count(self, count: int) -> None:
+        if count != len(self._names):
+            raise Error(
+                f"'{self.function.name}' got {count} tensors, but takes {len(self._names)}; "
+                f"pass {some_of(self._names)}"
+            )
+
+    def by_position(self, values: Sequence[Any]) -> list[Array]:
+        """Arrays that the CPU's kernels can use."""
+        self.check_count(len(values))
+        arrays: list[Any] = [own_array(v) if type(v) is Tensor else v for v in values]
+        for index, dtype in enumerate(self._dtypes):
+            value = arrays[index]
+            if not (
+                type(value) is np.ndarray
+                and cast(object, value.dtype) is dtype  # pyright: ignore[reportUnknownMemberType]
+                and value.flags.num & _READY == _READY
+            ):
+                arrays[index] = self._convert(self.function.inputs[index], values[index])
+        for index in self._written:
+            info = self.function.inputs[index]
+            arrays[index] = borrowed(info, values[index], "argument", written=True, device=CPU)
+            self.check_apart(index, arrays)
+        return arrays
+
+    def check_shapes(self, shapes: Sequence[Shape]) -> None:
+        """Ranks, fixed dimensions, and the agreement of those that share a name."""
+        first: dict[str, tuple[int, str, int]] = {}
+        for info, shape in zip(self.function.inputs, shapes):
+            check_shape(info, shape)
+            for axis, name in enumerate(info.shape):
+                if isinstance(name, str):
+                    size, owner, place = first.setdefault(name, (shape[axis], info.name, axis))
+                    if size != shape[axis]:
+                        raise Error(
+                            f"dimension '{name}' is {size} in input '{owner}' (axis {place}) but "
+                            f"{shape[axis]} in input '{info.name}' (axis {axis}); pass equal "
+                            "sizes, or compile with None for it in input_shapes to make it "
+                            "independent"
+                        )
+
+    def check_apart(self, index: int, arrays: Sequence[Buffer]) -> None:
+        """Kernels assume that what they write is none of their other arguments."""
+        for other, name in enumerate(self._names):
+            if other != index and _overlap(arrays[index], arrays[other]):
+                raise Error(
+                    f"argument '{self._names[index]}' is written to, but overlaps argument "
+                    f"'{name}'; pass separate tensors"
+                )
+
+    def _convert(self, info: TensorInfo, value: object) -> Array:
+        array = on_host(typed(info, value))
+        return array if _is_ready(array) else on_host(copy_to(array, CPU))
+
+    def _wrong_names(self, inputs: Mapping[str, object]) -> Error:
+        missing = [name for name in self._names if name not in inputs]
+        unknown = [name for name in inputs if name not in self._names]
+        problems = [f"missing input {some_of(missing)}"] if missing else []
+        problems += [f"unknown input {some_of(unknown)}"] if unknown else []
+        return Error(f"{' and '.join(problems)}; pass exactly {some_of(self._names)}")
+
+
+def overload(signatures: Mapping[str, Signature], signature: Signature, count: int) -> Signature:
+    """A function's twin for packed weights, if only that takes `count` tensors."""
+    if count == len(signature.function.inputs):
+        return signature
+    twin = signatures.get(signature.function.name + PACKED)
+    return twin if twin and len(twin.function.inputs) == count else signature

@@ -1,0 +1,164 @@
+"""A program's weights, as the table of addresses that a context points to."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from tilewright import dtypes
+from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime.host.memory import address, aligned_copy
+from tilewright.runtime.program.program import CODE_MARK, WeightInfo
+from tilewright.runtime.program.ties import Tie, find_ties, source_of
+from tilewright.runtime.tensors.tensor import host_array
+
+_SHOWN = 8
+_STORED = weakref.WeakValueDictionary[int, Array]()
+"""The arrays of all tables, by address."""
+
+
+def weight_keys(infos: Iterable[WeightInfo]) -> list[str]:
+    """What users call each weight.
+
+    The fingerprint of its code is part of the name, so it survives any file or
+    dictionary that the weight passes through.
+    """
+    keys: dict[str, None] = {}
+    for index, info in enumerate(infos):
+        key = f"{info.name}@{info.layout}" if info.layout else info.name
+        keys[f"{key}#{index}" if key in keys else key] = None
+    return list(keys)
+
+
+def some_of(names: Sequence[str]) -> str:
+    """A list for a message, cut short if it is long."""
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return (", ".join(f"'{name}'" for name in names[:_SHOWN]) or "none") + more
+
+
+def _private(array: Array) -> Array:
+    """A copy, unless it is a table's already. Any other read-only array may change all the same."""
+    stored = _STORED.get(address(array))
+    if stored is not None and stored.__array_interface__ == array.__array_interface__:
+        return stored
+    return aligned_copy(array)
+
+
+def _same_bits(a: Array, b: Array) -> bool:
+    return a is b or np.array_equal(a.reshape(-1).view(np.uint8), b.reshape(-1).view(np.uint8))
+
+
+class Weights:
+    """Any of them may be missing. Arrays are replaced and never written, so tables share them."""
+
+    def __init__(self, infos: Sequence[WeightInfo], arrays: Sequence[Array] = ()) -> None:
+        self._infos = infos
+        self._indices = {key: index for index, key in enumerate(weight_keys(infos))}
+        self._arrays: dict[int, Array] = {}
+        self._needed = sum(info.name != CODE_MARK for info in infos)
+        self._unsettled: list[Tie] = []
+        self.version = 0
+        """It grows whenever a weight is set."""
+        self.table = (ctypes.c_void_p * len(infos))()
+        for index, array in enumerate(arrays):
+            self._store(index, array)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._indices
+
+    def arrays(self) -> dict[str, Array]:
+        """Read-only views of those that are present."""
+        return {
+            key: self._arrays[index].view()
+            for key, index in self._indices.items()
+            if index in self._arrays
+        }
+
+    def by_index(self) -> dict[int, Array]:
+        """Each is the same object until that weight is set again."""
+        return dict(self._arrays)
+
+    def require_all(self) -> None:
+        """Raise if any is missing, or was left behind by another that it is tied to."""
+        for tie in self._unsettled:
+            if tie.changed:
+                raise self._left_behind(tie.changed, tie.members - tie.given)
+            tie.reset()
+        self._unsettled = []
+        if len(self._arrays) == len(self._infos):
+            return
+        absent = ((key, n) for key, n in self._indices.items() if n not in self._arrays)
+        if missing := [key for key, index in absent if index < self._needed]:
+            raise Error(
+                f"these weights are missing: {some_of(missing)}; make a tw.GraphModule and give "
+                "its load_params what get_params returned before the weights were removed"
+            )
+
+    def checked(self, key: str, value: object) -> Array:
+        """The value as an array, if it can be the weight `key`."""
+        info = self._infos[self._indices[key]]
+        array = host_array(value, f"weight '{key}'", dtypes.to_numpy(info.dtype))
+        if (array.dtype.name, array.shape) != (info.dtype, info.shape):
+            raise Error(
+                f"weight '{key}' must be {info.dtype}{list(info.shape)}, but is "
+                f"{array.dtype.name}{list(array.shape)}; pass it as get_params returned it"
+            )
+        return array
+
+    def replace(self, checked: Mapping[str, Array]) -> None:
+        """All, or on an error none. Tied ones may come in several calls, before the next run."""
+        if not checked:
+            return
+        new, old = {self._indices[key]: x for key, x in checked.items()}, self._arrays
+        ties = [tie for tie in self._ties if not tie.members.isdisjoint(new)]
+        tied = {n for tie in ties for n in tie.members if n in new and n in old}
+        new |= {n: _private(new[n]) for n in tied}
+        changed = {n for n in tied if not _same_bits(new[n], old[n])}
+        for tie in ties:
+            # A name with no fingerprint stands for all of that weight's uses.
+            own = {n for n in tie.members & changed if not self._infos[n].layout}
+            if own and (stale := (tie.members & old.keys()) - changed):
+                raise self._left_behind(own, stale)
+        for index, array in new.items():
+            self._store(index, array if index in tied else _private(array))
+        for tie in ties:
+            tie.record(new.keys(), changed)
+        self._unsettled = [tie for tie in self._ties if tie.given]
+
+    def refuse_other_layout(self, key: str) -> None:
+        """Raise if `key` is another build's, or the model's name for a weight of this one."""
+        source = source_of(key)
+        own = [x for x, info in zip(self._indices, self._infos) if source_of(info.name) == source]
+        if own or re.search("@[0-9a-f]{12}$", key):
+            needs = f", which needs {some_of(own)}" if own else ""
+            raise Error(
+                f"weight '{key}' is not laid out for this code{needs}; use get_params of the same "
+                "build, or compile with keep_params_as_input=True to pass the model's own weights"
+            )
+
+    @cached_property
+    def _ties(self) -> list[Tie]:
+        return find_ties(self._infos)
+
+    def _left_behind(self, changed: Iterable[int], stale: Iterable[int]) -> Error:
+        keys = list(self._indices)
+        new, old = (some_of([keys[n] for n in sorted(x)]) for x in (changed, stale))
+        return Error(
+            f"weight {new} cannot change without {old}, which the compiler made from the same "
+            "weight; load all that get_params gives for the new model, or compile with "
+            "keep_params_as_input=True to pass the model's own weights"
+        )
+
+    def _store(self, index: int, array: Array) -> None:
+        view = array.view()
+        view.flags.writeable = False
+        self._arrays[index] = view
+        self.table[index] = address(view)
+        _STORED.setdefault(address(view), view)
+        self.version += 1

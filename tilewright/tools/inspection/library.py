@@ -1,0 +1,119 @@
+"""A compiled module's target, interface, weights, kernels and memory."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright import dtypes
+from tilewright.runtime.execution.interpreter import evaluate
+from tilewright.runtime.program import program as vm
+from tilewright.runtime.program.artifact import Artifact
+from tilewright.runtime.program.listing import format_expr
+from tilewright.tools.inspection.tensors import (
+    Described,
+    Weight,
+    WeightSummary,
+    open_dimensions,
+    summarize_weights,
+)
+
+
+@dataclass(frozen=True)
+class KernelFacts:
+    name: str
+    calls: int
+    """The places that call it, in all functions."""
+    parallel: bool
+
+
+@dataclass(frozen=True)
+class Arena:
+    bytes: int
+    scratch_bytes_per_thread: int
+    dims: dict[str, int]
+    """The sizes of the open dimensions that these figures are for."""
+    exact: bool
+    """Otherwise the data decides, and a run may need more."""
+
+
+@dataclass(frozen=True)
+class LibraryFacts:
+    target: str
+    triple: str
+    features: tuple[str, ...]
+    gpu: str
+    functions: tuple[str, ...]
+    inputs: tuple[Described, ...]
+    outputs: tuple[Described, ...]
+    open_dimensions: tuple[str, ...]
+    weights: WeightSummary
+    has_weights: bool
+    """False after `remove_params`."""
+    code_bytes: int
+    kernels: tuple[KernelFacts, ...]
+    arena: Arena
+
+
+def main_function(program: vm.Program) -> vm.Function:
+    return next((x for x in program.functions if x.name == "main"), program.functions[0])
+
+
+def _described(infos: Sequence[vm.TensorInfo]) -> tuple[Described, ...]:
+    return tuple(
+        Described(
+            x.name, x.dtype, tuple(d if isinstance(d, int) else format_expr(d) for d in x.shape)
+        )
+        for x in infos
+    )
+
+
+def _arena(function: vm.Function, dims: Mapping[str, int]) -> Arena:
+    """Follows the shape arithmetic as far as it goes without data."""
+    registers, slots, scratch, exact = dict(dims), dict[int, int](), 0, True
+    for outer in function.prologue + function.body:
+        for step in vm.walk([outer]):
+            try:
+                if isinstance(step, vm.Assign) and step is outer:
+                    registers[step.register] = evaluate(step.value, registers)
+                elif isinstance(step, vm.Assign):
+                    registers.pop(step.register, None)  # A branch or a loop decides it.
+                elif isinstance(step, vm.Call):
+                    scratch = max(scratch, evaluate(step.scratch, registers))
+                elif isinstance(step, vm.Reserve) and step is outer:
+                    slots[step.slot] = evaluate(step.size, registers)
+                elif isinstance(step, vm.Reserve):
+                    exact = False
+            except KeyError:
+                exact = exact and isinstance(step, vm.Assign)
+    return Arena(sum(slots.values()), scratch, dict(dims), exact)
+
+
+def _weight(info: vm.WeightInfo) -> Weight:
+    elements = math.prod(info.shape)
+    return Weight(
+        info.name, info.dtype, info.shape, elements, elements * dtypes.itemsize(info.dtype)
+    )
+
+
+def inspect_library(artifact: Artifact, dims: Mapping[str, int]) -> LibraryFacts:
+    """`dims` has a size for each open dimension of the main function."""
+    program, machine = artifact.program, artifact.machine
+    main = main_function(program)
+    steps = (step for function in program.functions for step in vm.walk(function.body))
+    calls = Counter(step.kernel for step in steps if isinstance(step, vm.Call))
+    return LibraryFacts(
+        machine.target,
+        machine.triple,
+        machine.features,
+        machine.gpu,
+        tuple(function.name for function in program.functions),
+        inputs := _described(main.inputs),
+        _described(main.outputs),
+        open_dimensions(inputs),
+        summarize_weights(list(map(_weight, program.weights))),
+        len(artifact.weights) == len(program.weights),
+        len(artifact.code),
+        tuple(KernelFacts(x.name, calls[n], x.parallel) for n, x in enumerate(program.kernels)),
+        _arena(main, dims),
+    )
