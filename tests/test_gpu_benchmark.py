@@ -75,7 +75,9 @@ def test_pytorch_and_onnx_get_the_same_model(name: str, tmp_path: Path) -> None:
     from benchmarks import torch_models
 
     recipes = {
-        "classifier": partial(torch_models.classifier, transformers.ResNetConfig, 2, depths=[1]),
+        "classifier": partial(
+            torch_models.classifier, transformers.ResNetConfig, 2, depths=[1] * 4
+        ),
         "minilm": partial(torch_models.minilm, layers=1),
         "smollm2": partial(torch_models.smollm2, layers=1),
     }

@@ -58,7 +58,8 @@ def environment(site: Path) -> dict[str, str]:
         "PATH": os.pathsep.join(map(str, programs)),
         # The source tree comes first: xdsl's wheel has `tests` and `benchmarks` packages too.
         "PYTHONPATH": f"{ROOT}{os.pathsep}{site}",
-        "PYTEST_PLUGINS": "tests.gpu_kit.plugin",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_PLUGINS": "xdist.plugin,tests.gpu_kit.plugin",
         "PYTHONUNBUFFERED": "1",
         "HF_HUB_OFFLINE": "1",
         "ORT_DISABLE_TELEMETRY": "1",
