@@ -34,7 +34,7 @@ OLDEST_TESTS := $(addprefix tests/,test_dependencies.py compiler/test_networks.p
 	runtime/rpc/test_proxies.py::test_every_way_to_run_an_exported_model \
 	passes/gpu/test_schedule.py::test_contractions_compile_with_no_gpu_and_do_not_spill)
 
-.PHONY: demo test test-slow test-all test-oldest test-gpu gpu-kit cuda-sim lint bench
+.PHONY: support-ir check-support-ir demo test test-slow test-all test-oldest test-gpu gpu-kit cuda-sim lint bench
 
 # make demo [MODEL=x.onnx]
 demo: $(VENV)/.has-base
@@ -74,11 +74,40 @@ gpu-kit: $(call fetched,$(KIT_PYTHON)) | $(BIN)/python
 cuda-sim: $(VENV)/.has-cuda
 	@$(BIN)/python -m tests.cuda_sim $(if $(value CMD),sh -c '$(subst ','\'',$(value CMD))')
 
-lint: $(VENV)/.has-lint
+lint: $(VENV)/.has-lint check-support-ir
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
+
+# The allocator and the thread pool are C, and ship as LLVM IR so that users need no C compiler.
+# `make support-ir` writes that IR, and `make lint` checks that it is current.
+SUPPORT_C := tilewright/runtime/native/support
+SUPPORT_IR := tilewright/backends/llvm/support.ll
+
+support-ir: build/support.ll
+	cp $< $(SUPPORT_IR)
+
+check-support-ir: build/support.ll
+	@cmp $< $(SUPPORT_IR) || { echo "$(SUPPORT_IR) is out of date; run make support-ir"; exit 1; }
+
+# One file serves both architectures, provided that their code is the same, which `diff` checks.
+# Only glibc's opaque types, the lines that start with %, differ. AArch64's are the larger ones.
+build/support.ll: build/support-aarch64.ll build/support-x86_64.ll
+	diff --ignore-matching-lines='^%' $^
+	{ echo "; Generated from $(SUPPORT_C) by make support-ir."; cat $<; } > $@
+
+# Zig brings its own Clang and glibc headers, so every machine gets the same bytes. Its LLVM must
+# be no newer than llvmlite's. `sed` drops what names the target, and hints that are not needed.
+build/support-%.ll: $(wildcard $(SUPPORT_C)/*) $(SUPPORT_C)/../abi.h Makefile $(VENV)/.has-zig
+	mkdir -p build
+	$(BIN)/python -m ziglang cc -target $*-linux-gnu.2.17 -std=gnu23 -D_GNU_SOURCE -Os -g0 \
+		-Wall -Wextra -Werror -Wno-unused-command-line-argument -fno-strict-aliasing \
+		-fno-vectorize -fno-slp-vectorize -fno-unroll-loops -Xclang -disable-lifetime-markers \
+		-S -emit-llvm -include $(SUPPORT_C)/storage.c $(SUPPORT_C)/pool.c -o $@.full
+	sed -E -e '/^($$|;|!|source_filename|target|attributes)/d' \
+		-e 's/ +; preds.*|, !llvm.loop.*| #[0-9]+| (noundef|zeroext|local_unnamed_addr)//g' \
+		$@.full > $@
 
 # make bench [ZOO=folder] [BENCH=scaling] [ARGS="-m resnet50"]
 bench: $(VENV)/.has-bench $(VENV)/.has-rpc
@@ -105,6 +134,6 @@ $(VENV)/.has-cuda: $(VENV)/.has-nvrtc
 	$(BIN)/python -m tests.cuda_sim.pycuda_wheel
 	@touch $@
 
-$(addprefix $(VENV)/.has-,nvrtc ray rpc test lint browser examples): $(VENV)/.has-%: $(VENV)/.has-base
+$(addprefix $(VENV)/.has-,nvrtc ray rpc test lint browser examples zig): $(VENV)/.has-%: $(VENV)/.has-base
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

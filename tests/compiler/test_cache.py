@@ -53,10 +53,11 @@ def test_an_edit_of_the_compiler_changes_its_digest(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "__file__", str(tmp_path / "compiler" / "cache.py"))
     (tmp_path / "passes").mkdir()
     digests = set()
-    for name, text in [("a.py", "x = 1"), ("a.py", "x = 2"), ("a.ll", "ret"), ("a.cuh", "int")]:
+    others = [(f"a.{suffix}", "x") for suffix in ("ll", "h", "cuh")]
+    for name, text in [("a.py", "x = 1"), ("a.py", "x = 2"), *others]:
         (tmp_path / "passes" / name).write_text(text)
         digests.add(cache._compiler_digest.__wrapped__())
-    assert len(digests) == 4
+    assert len(digests) == 5
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:3000], lambda b: b.swapcase()])

@@ -95,7 +95,7 @@ def _compiler_digest() -> str:
     digest = hashlib.sha256()
     root = Path(__file__).parents[1]
     for path in sorted(root.rglob("*.*")):
-        if path.suffix in (".py", ".ll", ".cuh"):
+        if path.suffix in (".py", ".ll", ".h", ".cuh"):
             digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes() + b"\0")
     for name, distribution in _DEPENDENCIES.items():
         # These folders' names hold the version. Importing the packages would take far longer.

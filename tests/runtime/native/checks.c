@@ -188,6 +188,24 @@ static void one_pool(char **argv) {
   }
 }
 
+/* Whichever of a released library and a new one comes first, its pool runs both. */
+static void released_pool(char **argv) {
+  for (int i = 0; i < 2; i++) {
+    tw_instance *instance = open_instance(argv[i]);
+    tw_tensor_info info;
+    OK(tw_input_info(instance, 0, &info));
+    OK(tw_set_num_threads(instance, 3 + i));
+    int64_t shape[] = {1 << 18, info.shape[1]};
+    DLTensor input = matrix(calloc(shape[0] * shape[1], sizeof(float)), shape), output = {0};
+    OK(tw_run(instance, &input, 1, &output, 1));
+    float last = ((float *)output.data)[shape[0] * output.shape[1] - 1];
+    CHECK(last == (shape[1] == 6 ? 4 : 20)); /* The last bias of each model. */
+    CHECK(count_entries("/proc/self/task") == 3 + i);
+    free(input.data);
+    tw_destroy(instance);
+  }
+}
+
 #define FROM(library, function) ((__typeof__(function) *)dlsym(library, #function))
 
 static void shared_pool(char **argv) {
@@ -230,7 +248,7 @@ int main(int argc, char **argv) {
   } checks[] = {ENTRY(describes),       ENTRY(buffers),    ENTRY(refusals),
                 ENTRY(sizes_from_data), ENTRY(concurrent), ENTRY(one_pool),
                 ENTRY(shared_pool),     ENTRY(open_fails), ENTRY(compile_fails),
-                ENTRY(released)};
+                ENTRY(released),        ENTRY(released_pool)};
   for (size_t i = 0; argc > 1 && i < sizeof checks / sizeof *checks; i++) {
     if (strcmp(checks[i].name, argv[1]) != 0) continue;
     checks[i].run(argv + 2);

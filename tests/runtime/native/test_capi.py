@@ -90,6 +90,13 @@ def test_a_released_file_of_this_version(check):
     check("released", HERE.parent / "files" / "released" / f"v{VERSION}.so")
 
 
+@runs_released_files
+def test_a_released_file_shares_the_pool_with_a_new_one(check, folder):
+    released = HERE.parent / "files" / "released" / "v1.so"
+    check("released_pool", released, folder / "add.so")
+    check("released_pool", folder / "add.so", released)
+
+
 def test_damaged_files(check, folder, tmp_path):
     data = (folder / "add.so").read_bytes()
     weight = np.array([10, 20], np.float32).tobytes()

@@ -1,6 +1,6 @@
 """A compiled module's code as assembly, for people to read."""
 
-from tilewright.backends.llvm.codegen import optimize, target_machine
+from tilewright.backends.llvm.machine import optimize, target_machine
 from tilewright.runtime.program.artifact import Artifact
 
 

@@ -5,6 +5,7 @@ code only computes the few distinct addresses and dimensions that the table refe
 """
 
 from collections.abc import Sequence
+from ctypes import sizeof
 
 from llvmlite import ir
 
@@ -12,13 +13,13 @@ from tilewright.backends.llvm import types as t
 from tilewright.runtime.native import abi
 from tilewright.runtime.program import program as p
 
-_ENTRY_TYPE = ir.FunctionType(t.I32, [t.POINTER] * 3)
-_RESERVE_TYPE = ir.FunctionType(t.POINTER, [t.POINTER, t.I64, t.I64])
-_LAUNCH_TYPE = ir.FunctionType(t.I32, [t.POINTER, t.POINTER, t.I64, t.POINTER, t.I64])
-_SHOULD_STOP_TYPE = ir.FunctionType(t.I32, [])
-_CALL_TYPE = ir.LiteralStructType([t.POINTER, t.POINTER, t.I64, t.I64])
-_TENSOR_WORDS, _STORAGE_WORDS = 3, 2
-_DATA, _SHAPE, _CAPACITY = range(3)
+_ENTRY_TYPE = t.function_type(abi.Entry)
+_CALL_TYPE = ir.LiteralStructType([t.from_ctypes(field[1]) for field in abi.Call._fields_])
+# Generated code addresses tensors and storages in words of 8 bytes.
+_TENSOR_WORDS, _STORAGE_WORDS = sizeof(abi.Tensor) // 8, sizeof(abi.Storage) // 8
+_DATA, _SHAPE, _CAPACITY = (
+    field.offset // 8 for field in (abi.Tensor.data, abi.Tensor.shape, abi.Tensor.capacity)
+)
 _LARGEST = (1 << 63) - 1
 # LLVM's optimizations take time that is quadratic in a function's length, and gain little here.
 _LONGEST_OPTIMIZED = 4000
@@ -51,6 +52,10 @@ class _Emitter:
         if offset not in self.fields:
             self.fields[offset] = t.element_pointer(self.entry, self.context, offset, t.I8)
         return self.fields[offset]
+
+    def callback(self, name: str, prototype: object) -> ir.Value:
+        """One of the context's function pointers."""
+        return self.b.load(self.field(name), typ=t.function_type(prototype).as_pointer())
 
     def word(self, base: ir.Value, index: int, kind: ir.Type = t.I64) -> ir.Value:
         return self.b.load(t.element_pointer(self.b, base, index), typ=kind)
@@ -106,7 +111,7 @@ class _Emitter:
             self.b.store(t.int64(error), self.field("error"))
             for position, number in enumerate(numbers):
                 self.b.store(number, self.field("error_values", position))
-            self.b.ret(ir.Constant(t.I32, 1))
+            self.b.ret(ir.Constant(t.I32, abi.FAILED))
 
     def is_zero(self, value: ir.Value) -> ir.Value:
         return self.b.icmp_signed("==", value, t.int64(0))
@@ -116,7 +121,7 @@ class _Emitter:
         storage = t.element_pointer(
             b, b.load(self.field("storages"), typ=t.POINTER), slot * _STORAGE_WORDS
         )
-        reserve = b.load(self.field("reserve"), typ=_RESERVE_TYPE.as_pointer())
+        reserve = self.callback("reserve", abi.Reserve)
         return b.ptrtoint(b.call(reserve, [storage, size, t.int64(int(keep))]), t.I64)
 
     def output(self, x: p.Output) -> None:
@@ -143,7 +148,9 @@ class _Emitter:
     def draw(self, x: p.Draw) -> None:
         b, size = self.b, t.int64(p.DRAW_BYTES)
         storages = b.load(self.field("storages"), typ=t.POINTER)
-        first = self.is_zero(self.word(storages, x.slot * _STORAGE_WORDS))
+        first = self.is_zero(
+            self.word(storages, x.slot * _STORAGE_WORDS + abi.Storage.data.offset // 8)
+        )
         address = self.reserve(x.slot, size, keep=True)
         self.fail_if(self.is_zero(address), x.error, [p.DRAW_BYTES])
         state = b.inttoptr(address, t.POINTER)
@@ -170,7 +177,7 @@ class _Emitter:
             b.store(tick, t.element_pointer(b, self.clock, 2))
             # The first turn finds -1, which is the largest unsigned number, and so does not ask.
             with b.if_then(b.icmp_unsigned(">", tick, last), likely=False):
-                should_stop = b.load(self.field("should_stop"), typ=_SHOULD_STOP_TYPE.as_pointer())
+                should_stop = self.callback("should_stop", abi.ShouldStop)
                 with b.if_then(b.icmp_signed("!=", b.call(should_stop, []), ir.Constant(t.I32, 0))):
                     b.ret(ir.Constant(t.I32, abi.STOPPED))
 
@@ -181,10 +188,13 @@ class _Emitter:
 
     def record(self, call: p.Call, arguments: ir.Value, start: int) -> str:
         """A `Call` structure, whose `Arg`s begin at word `start` of a table."""
-        count = len(call.tensors) + len(call.dims)
-        parallel = int(self.program.kernels[call.kernel].parallel)
-        first = f"getelementptr (i64, {t.typed(arguments)}, i64 {start})"
-        return f"{{{t.typed(self.kernels[call.kernel])}, ptr {first}, i64 {count}, i64 {parallel}}}"
+        fields = {
+            "kernel": t.typed(self.kernels[call.kernel]),
+            "args": f"ptr getelementptr (i64, {t.typed(arguments)}, i64 {start})",
+            "count": f"i64 {len(call.tensors) + len(call.dims)}",
+            "parallel": f"i64 {int(self.program.kernels[call.kernel].parallel)}",
+        }
+        return "{" + ", ".join(fields[field[0]] for field in abi.Call._fields_) + "}"
 
     def launch(self) -> None:
         calls, self.pending, b = self.pending, [], self.b
@@ -215,13 +225,13 @@ class _Emitter:
         scratch = t.int64(0)
         for size in dict.fromkeys(call.scratch for call in calls):
             scratch = self.operate("max", scratch, self.expr(size))
-        launch = b.load(self.field("launch"), typ=_LAUNCH_TYPE.as_pointer())
+        launch = self.callback("launch", abi.Launch)
         status = b.call(
             launch,
             [self.context, self.table(_CALL_TYPE, records), t.int64(len(calls)), array, scratch],
         )
-        with b.if_then(b.icmp_signed("!=", status, ir.Constant(t.I32, 0)), likely=False):
-            b.ret(ir.Constant(t.I32, 2))
+        with b.if_then(b.icmp_signed("!=", status, ir.Constant(t.I32, abi.OK)), likely=False):
+            b.ret(ir.Constant(t.I32, abi.NO_SCRATCH))
 
     def instruction(self, x: p.Instruction) -> None:
         b = self.b
@@ -290,7 +300,7 @@ def emit_host(module: ir.Module, program: p.Program, kernels: Sequence[ir.Functi
                 ir.Function(module, _ENTRY_TYPE, symbol), program, kernels, body is None
             )
             emitter.block((*function.prologue, *(body or ())))
-            emitter.b.ret(ir.Constant(t.I32, 0))
+            emitter.b.ret(ir.Constant(t.I32, abi.OK))
             emitter.entry.branch(emitter.start)
             native = emitter.start.parent
             if sum(len(block.instructions) for block in native.blocks) > _LONGEST_OPTIMIZED:

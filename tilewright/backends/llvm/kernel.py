@@ -14,10 +14,11 @@ from tilewright.backends.locals import plan_locals
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Barrier, Buffer, For, If, Kernel, Prefetch, Stmt, Store, stmt
 from tilewright.errors import Error
+from tilewright.runtime.native import abi
 from tilewright.target import Target
 
-KERNEL_TYPE = ir.FunctionType(t.VOID, [t.POINTER, t.I64, t.I64, t.POINTER, t.POINTER])
-_BARRIER_TYPE = ir.FunctionType(t.VOID, [t.POINTER])
+KERNEL_TYPE = t.function_type(abi.Kernel)
+_BARRIER_TYPE = t.function_type(abi.Barrier)
 
 
 def _needs_team(x: Stmt) -> bool:

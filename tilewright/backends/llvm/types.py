@@ -1,5 +1,6 @@
 """LLVM types, constants and intrinsics for tir's element types."""
 
+from ctypes import c_int32, c_int64, c_void_p
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -14,6 +15,16 @@ Builder: TypeAlias = Any
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 POINTER = ir.PointerType()
 VOID = ir.VoidType()
+
+
+def from_ctypes(kind: object) -> ir.Type:
+    types: dict[object, ir.Type] = {None: VOID, c_int32: I32, c_int64: I64, c_void_p: POINTER}
+    return types[kind]
+
+
+def function_type(prototype: Any) -> ir.FunctionType:
+    """The LLVM type of one of the function types in `runtime/native/abi.py`."""
+    return ir.FunctionType(from_ctypes(prototype._restype_), map(from_ctypes, prototype._argtypes_))
 
 
 def builder_at(block: ir.Block) -> Builder:

@@ -37,7 +37,7 @@ def tables_source(artifact: Artifact, weights: Extent | None) -> str:
     return f"""#include "internal.h"
 
 {declarations}
-extern void *pool_state(void) __asm__("tw_pool");
+extern twi_get_pool pool_state __asm__("tw_pool");
 extern twi_launch tw_launch;
 extern twi_reserve tw_reserve;
 extern twi_release tw_release;

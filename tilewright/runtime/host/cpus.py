@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tilewright.runtime.host.features import has_feature, host_architecture
+from tilewright.runtime.host.features import FEATURES, has_feature, host_architecture
 from tilewright.runtime.host.threads import num_threads
 
 _V1 = ("sse2",)
@@ -12,14 +12,10 @@ _V2 = (*_V1, "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _ICELAKE = (*_V4, "avx512vnni", "avx512vbmi", "avx512vbmi2", "gfni")
+_SAPPHIRE_RAPIDS = (*_ICELAKE, "avx512bf16", "avx512fp16", "avxvnni")
 _ARMV8_2 = ("neon", "lse", "dotprod", "fullfp16")
 
-# Code is generated for an architecture's baseline plus features from this table and no others,
-# so a library can list exactly what it needs. The CPU's name only tunes instruction choice.
-FEATURES = {
-    "x86_64": (*_ICELAKE, "avx512bf16", "avx512fp16", "avxvnni"),
-    "aarch64": (*_ARMV8_2, "i8mm", "bf16"),
-}
+# The features of each CPU. Beyond these, its name only tunes LLVM's choice of instructions.
 CPUS: dict[str, dict[str, tuple[str, ...]]] = {
     "x86_64": {
         **dict.fromkeys(("x86-64", "generic"), _V1),
@@ -32,12 +28,12 @@ CPUS: dict[str, dict[str, tuple[str, ...]]] = {
         "cascadelake": (*_V4, "avx512vnni"),
         **dict.fromkeys(("icelake-client", "icelake-server", "tigerlake"), _ICELAKE),
         **dict.fromkeys(("znver4", "znver5"), (*_ICELAKE, "avx512bf16")),
-        **dict.fromkeys(("sapphirerapids", "emeraldrapids"), FEATURES["x86_64"]),
+        **dict.fromkeys(("sapphirerapids", "emeraldrapids"), _SAPPHIRE_RAPIDS),
     },
     "aarch64": {
         **dict.fromkeys(("generic", "cortex-a53", "cortex-a57", "cortex-a72"), ("neon",)),
         **dict.fromkeys(("cortex-a55", "cortex-a76", "cortex-a78", "neoverse-n1"), _ARMV8_2),
-        **dict.fromkeys(("neoverse-v1", "neoverse-n2", "neoverse-v2"), FEATURES["aarch64"]),
+        **dict.fromkeys(("neoverse-v1", "neoverse-n2", "neoverse-v2"), (*_ARMV8_2, "i8mm", "bf16")),
     },
 }
 # A feature brings in those that LLVM takes it to imply.

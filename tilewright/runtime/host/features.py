@@ -1,32 +1,24 @@
 """Refuse code that this CPU cannot run, before it can raise an illegal instruction."""
 
 import os
+import re
 from functools import cache
 from pathlib import Path
 
 from tilewright.errors import Error
+from tilewright.runtime.native import read_header
 from tilewright.runtime.program.artifact import Machine
 
 _CPUINFO = Path("/proc/cpuinfo")
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
 
-# LLVM's names for features, where Linux spells them differently.
-_LINUX_NAMES = {
-    "sse3": "pni",
-    "sse4.1": "sse4_1",
-    "sse4.2": "sse4_2",
-    "bmi": "bmi1",
-    "lzcnt": "abm",
-    "avx512vnni": "avx512_vnni",
-    "avx512vbmi2": "avx512_vbmi2",
-    "avx512bf16": "avx512_bf16",
-    "avx512fp16": "avx512_fp16",
-    "avxvnni": "avx_vnni",
-    "neon": "asimd",
-    "dotprod": "asimddp",
-    "fullfp16": "asimdhp",
-    "lse": "atomics",
+_TABLE = re.findall(r'(\w+)\("(.+)", "(.+)"', read_header("cpu_features.h"))
+_LINUX_NAMES = {name: linux_name for _, name, linux_name in _TABLE}
+FEATURES = {
+    architecture: tuple(name for macro, name, _ in _TABLE if macro == architecture.upper())
+    for architecture in ("x86_64", "aarch64")
 }
+"""The only features that generated code may use, so that a library can list all that it needs."""
 
 
 def architecture(triple: str) -> str:

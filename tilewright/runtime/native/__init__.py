@@ -1,5 +1,7 @@
-"""The C implementation of `include/tilewright.h`, which the system's compiler builds on export."""
+"""The runtime's C sources. The files here implement `include/tilewright.h`, and are compiled into
+each exported library. `support/` has the allocator and the thread pool, which ship as LLVM IR."""
 
+import re
 from pathlib import Path
 
 SOURCES = Path(__file__).parent
@@ -9,3 +11,8 @@ def compiler_flags() -> list[str]:
     """The arguments that build the C interface into a program or a library."""
     include = SOURCES.parent.parent / "include"
     return [f"-I{include}", *map(str, sorted(SOURCES.glob("*.c"))), "-pthread", "-ldl"]
+
+
+def read_header(name: str) -> str:
+    """The text, without comments, of a header whose definitions Python shares with C."""
+    return re.sub(r"/\*.*?\*/", "", (SOURCES / name).read_text(), flags=re.DOTALL)

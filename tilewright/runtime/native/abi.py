@@ -1,59 +1,74 @@
-"""The structures and function types of docs/native-interface.md, for ctypes.
+"""The constants, structures and function types of `abi.h` for ctypes, read from that header.
 
 A call through these function types releases the GIL.
 """
 
+import re
 from ctypes import CFUNCTYPE, Structure, c_int32, c_int64, c_void_p
+from typing import Any
 
-OK, FAILED, NO_SCRATCH, STOPPED = 0, 1, 2, 3
-"""The statuses of an entry."""
+from tilewright.runtime.native import read_header
 
-STOPPABLE = -1
-"""In `Context.error`, it has loops call `Context.should_stop`."""
+_HEADER = read_header("abi.h")
+_TYPES: dict[str, Any] = {"void": None, "int32_t": c_int32, "int64_t": c_int64}
+_CONSTANTS = {name: int(value) for name, value in re.findall(r"TWI_(\w+) = (-?\d+)", _HEADER)}
+_STRUCTS = dict(re.findall(r"struct twi_(\w+) \{(.*?);\s*\}", _HEADER, re.DOTALL))
+_FUNCTIONS = {
+    name: (result, parameters)
+    for result, name, parameters in re.findall(r"typedef (\w+ \*?)twi_(\w+)\(([^)]*)\)", _HEADER)
+}
 
-MAX_THREADS = 1024
+
+def _type(declaration: str) -> Any:
+    """The ctypes type for C text such as `int64_t values[8]`. Every pointer is a `c_void_p`."""
+    kind = c_void_p if "*" in declaration else _TYPES[declaration.replace("struct ", "").split()[0]]
+    length = re.search(r"\[(\d+)\]", declaration)
+    return kind * int(length[1]) if length else kind
+
+
+def _fields(struct: str) -> list[tuple[str, Any]]:
+    declarations = _STRUCTS[struct].split(";")
+    return [(re.findall(r"[a-z_]\w*", text)[-1], _type(text)) for text in declarations]
+
+
+def _function(name: str) -> Any:
+    result, parameters = _FUNCTIONS[name]
+    return CFUNCTYPE(_type(result), *(_type(x) for x in parameters.split(",") if x != "void"))
+
+
+OK, FAILED, NO_SCRATCH, STOPPED = (_CONSTANTS[x] for x in ("OK", "FAILED", "NO_SCRATCH", "STOPPED"))
+STOPPABLE = _CONSTANTS["STOPPABLE"]
+MAX_THREADS = _CONSTANTS["MAX_THREADS"]
 
 
 class Tensor(Structure):
-    _fields_ = (("data", c_void_p), ("shape", c_void_p), ("capacity", c_int64))
+    _fields_ = _fields("tensor")
 
 
 class Storage(Structure):
-    _fields_ = (("data", c_void_p), ("capacity", c_int64))
+    _fields_ = _fields("storage")
+
+
+_TYPES["twi_storage"] = Storage  # A context holds one by value.
 
 
 class Arg(Structure):
-    _fields_ = (("slot", c_int64), ("offset", c_int64))
+    _fields_ = _fields("arg")
 
 
 class Call(Structure):
-    _fields_ = (
-        ("kernel", c_void_p),
-        ("args", c_void_p),
-        ("count", c_int64),
-        ("parallel", c_int64),
-    )
+    _fields_ = _fields("call")
 
 
 class Context(Structure):
-    _fields_ = (
-        ("weights", c_void_p),
-        ("storages", c_void_p),
-        ("reserve", c_void_p),
-        ("launch", c_void_p),
-        ("pool", c_void_p),
-        ("threads", c_int64),
-        ("scratch", Storage),
-        ("times", c_void_p),
-        ("error", c_int64),
-        ("error_values", c_int64 * 8),
-        ("should_stop", c_void_p),
-    )
+    _fields_ = _fields("context")
 
 
-Entry = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p)
-Reserve = CFUNCTYPE(c_void_p, c_void_p, c_int64, c_int64)
-Release = CFUNCTYPE(None, c_void_p)
-Launch = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_int64, c_void_p, c_int64)
-ShouldStop = CFUNCTYPE(c_int32)
-GetPool = CFUNCTYPE(c_void_p)
+Entry = _function("entry")
+Kernel = _function("kernel")
+Barrier = _function("barrier")
+ShouldStop = _function("should_stop")
+Reserve = _function("reserve")
+Release = _function("release")
+Launch = _function("launch")
+GetPool = _function("get_pool")

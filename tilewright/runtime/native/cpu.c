@@ -14,19 +14,9 @@ static const struct feature {
   const char *name;
   unsigned leaf, subleaf, reg, bit, state;
 } FEATURES[] = {
-    {"sse2", 1, 0, EDX, 26, 0},         {"sse3", 1, 0, ECX, 0, 0},
-    {"ssse3", 1, 0, ECX, 9, 0},         {"sse4.1", 1, 0, ECX, 19, 0},
-    {"sse4.2", 1, 0, ECX, 20, 0},       {"popcnt", 1, 0, ECX, 23, 0},
-    {"movbe", 1, 0, ECX, 22, 0},        {"lzcnt", 0x80000001, 0, ECX, 5, 0},
-    {"bmi", 7, 0, EBX, 3, 0},           {"bmi2", 7, 0, EBX, 8, 0},
-    {"gfni", 7, 0, ECX, 8, 0},          {"avx", 1, 0, ECX, 28, YMM},
-    {"fma", 1, 0, ECX, 12, YMM},        {"f16c", 1, 0, ECX, 29, YMM},
-    {"avx2", 7, 0, EBX, 5, YMM},        {"avxvnni", 7, 1, EAX, 4, YMM},
-    {"avx512f", 7, 0, EBX, 16, ZMM},    {"avx512dq", 7, 0, EBX, 17, ZMM},
-    {"avx512cd", 7, 0, EBX, 28, ZMM},   {"avx512bw", 7, 0, EBX, 30, ZMM},
-    {"avx512vl", 7, 0, EBX, 31, ZMM},   {"avx512vbmi", 7, 0, ECX, 1, ZMM},
-    {"avx512vbmi2", 7, 0, ECX, 6, ZMM}, {"avx512vnni", 7, 0, ECX, 11, ZMM},
-    {"avx512bf16", 7, 1, EAX, 5, ZMM},  {"avx512fp16", 7, 0, EDX, 23, ZMM},
+#define X86_64(name, cpuinfo_name, ...) {name, __VA_ARGS__},
+#define AARCH64(...)
+#include "cpu_features.h"
 };
 
 static bool cpuid_bit(unsigned leaf, unsigned subleaf, unsigned reg, unsigned bit) {
@@ -50,8 +40,9 @@ static const struct feature {
   unsigned long word;
   unsigned bit;
 } FEATURES[] = {
-    {"neon", AT_HWCAP, 1},     {"lse", AT_HWCAP, 8},    {"fullfp16", AT_HWCAP, 10},
-    {"dotprod", AT_HWCAP, 20}, {"i8mm", AT_HWCAP2, 13}, {"bf16", AT_HWCAP2, 14},
+#define X86_64(...)
+#define AARCH64(name, cpuinfo_name, ...) {name, __VA_ARGS__},
+#include "cpu_features.h"
 };
 
 static bool present(const struct feature *feature) {

@@ -200,8 +200,8 @@ static tw_status check_overlaps(const tw_instance *instance) {
 static tw_status call(tw_instance *instance, twi_entry *entry) {
   struct twi_context *context = &instance->context;
   int32_t code = entry(context, instance->inputs, instance->outputs);
-  if (code == 0) return TW_OK;
-  if (code != 1)
+  if (code == TWI_OK) return TW_OK;
+  if (code != TWI_FAILED)
     return twi_fail(TW_ERROR_MEMORY, "no memory for the scratch space of %" PRId64 " threads",
                     context->threads);
   const char *const *pieces = instance->tables->messages[context->error];

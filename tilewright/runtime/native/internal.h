@@ -10,47 +10,15 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "abi.h"
 #include "tilewright.h"
 
-/* The same as VERSION in files/problems.py. It covers the layout of every struct here. */
+/* The same as VERSION in files/problems.py. It covers every struct here and in abi.h. */
 #define TWI_VERSION 1
-
-/* The native interface, as docs/native-interface.md describes it */
-
-struct twi_tensor {
-  void *data;
-  int64_t *shape;
-  int64_t capacity;
-};
-
-struct twi_storage {
-  void *data;
-  int64_t capacity;
-};
-
-struct twi_context;
-typedef int32_t twi_entry(struct twi_context *, const struct twi_tensor *, struct twi_tensor *);
-typedef int32_t twi_launch(struct twi_context *, const void *, int64_t, const int64_t *, int64_t);
-typedef void *twi_reserve(struct twi_storage *, int64_t bytes, int64_t keep);
-typedef void twi_release(struct twi_storage *);
-
-struct twi_context {
-  void **weights;
-  struct twi_storage *storages;
-  twi_reserve *reserve;
-  twi_launch *launch;
-  void *pool;
-  int64_t threads;
-  struct twi_storage scratch;
-  int64_t *times;
-  int64_t error;
-  int64_t error_values[8];
-  int32_t (*should_stop)(void); /* Loops call it only while `error` is -1. */
-};
 
 /* The support code of one library. */
 struct tw_pool {
-  void *(*state)(void);
+  twi_get_pool *state;
   twi_launch *launch;
   twi_reserve *reserve;
   twi_release *release;

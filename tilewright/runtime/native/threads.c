@@ -7,9 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
-
-enum { MAX_THREADS = 1024 }; /* The seats of the pool. */
 
 static _Atomic(const struct tw_pool *) current;
 
@@ -40,7 +39,7 @@ tw_status tw_use_pool(const tw_pool *pool) {
   return TW_OK;
 }
 
-int twi_within_pool(long threads) { return threads < MAX_THREADS ? (int)threads : MAX_THREADS; }
+int twi_within_pool(long threads) { return (int)MIN(threads, TWI_MAX_THREADS); }
 
 /* 0 unless it starts with a positive number. OpenMP's variable may hold a list. */
 static int from_environment(const char *name) {

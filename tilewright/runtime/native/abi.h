@@ -1,0 +1,80 @@
+/* The native interface: how generated code, the support code and their callers pass data.
+ * docs/native-interface.md explains it. Exported files depend on every layout here.
+ *
+ * This is the only definition. abi.py reads it for Python and the LLVM backend, and understands
+ * one field in each declaration, of these types: pointers, int32_t, int64_t and earlier structs. */
+#ifndef TILEWRIGHT_ABI_H
+#define TILEWRIGHT_ABI_H
+
+#include <stdint.h>
+
+/* What an entry returns. A launch returns TWI_OK or TWI_NO_SCRATCH. */
+enum { TWI_OK = 0, TWI_FAILED = 1, TWI_NO_SCRATCH = 2, TWI_STOPPED = 3 };
+/* A caller puts this in the context's `error` to have loops call `should_stop`. */
+enum { TWI_STOPPABLE = -1 };
+enum { TWI_MAX_THREADS = 1024 };
+
+struct twi_context;
+struct twi_team;
+struct twi_call;
+
+struct twi_tensor {
+  void *data;
+  int64_t *shape;
+  int64_t capacity; /* In bytes. */
+};
+
+/* A block of memory that only grows. All zeros means that it is empty. */
+struct twi_storage {
+  void *data;
+  int64_t capacity;
+};
+
+typedef int32_t twi_entry(struct twi_context *context, const struct twi_tensor *inputs,
+                          struct twi_tensor *outputs);
+typedef void twi_kernel(const int64_t *args, int64_t thread, int64_t threads, void *scratch,
+                        struct twi_team *team);
+typedef void twi_barrier(struct twi_team *team);
+typedef int32_t twi_should_stop(void);
+
+/* The support code's four functions. With `keep`, growing preserves a storage's contents. */
+typedef void *twi_reserve(struct twi_storage *storage, int64_t bytes, int64_t keep);
+typedef void twi_release(struct twi_storage *storage);
+typedef int32_t twi_launch(struct twi_context *context, const struct twi_call *calls, int64_t count,
+                           const int64_t *frame, int64_t scratch_bytes_per_thread);
+typedef void *twi_get_pool(void);
+
+/* What a kernel sees of the threads that run it. */
+struct twi_team {
+  twi_barrier *barrier;
+};
+
+/* A kernel's argument. Its value is offset + (slot >= 0 ? frame[slot] : weights[~slot]). */
+struct twi_arg {
+  int64_t slot;
+  int64_t offset;
+};
+
+struct twi_call {
+  twi_kernel *kernel;
+  const struct twi_arg *args;
+  int64_t count;
+  int64_t parallel; /* If 0, the calling thread runs the kernel alone. */
+};
+
+/* All the state of one run. */
+struct twi_context {
+  void **weights;               /* The address of each weight of the program. */
+  struct twi_storage *storages; /* The memory of intermediate tensors. */
+  twi_reserve *reserve;
+  twi_launch *launch;
+  void *pool; /* From the same library as `launch`. */
+  int64_t threads;
+  struct twi_storage scratch;
+  int64_t *times; /* Unless NULL, a launch writes each call's nanoseconds here and advances it. */
+  int64_t error;  /* After TWI_FAILED, the index of one of the program's messages. */
+  int64_t error_values[8]; /* The numbers that go into that message. */
+  twi_should_stop *should_stop;
+};
+
+#endif

@@ -1,0 +1,38 @@
+/* The CPU features that generated code may use, for cpu.c and host/features.py. A row starts with
+ * the feature's name in LLVM and its name in /proc/cpuinfo. Targets list features in this order. */
+
+/* Then come CPUID's leaf, subleaf, register and bit, and the registers that Linux must save. */
+X86_64("sse2", "sse2", 1, 0, EDX, 26, 0)
+X86_64("sse3", "pni", 1, 0, ECX, 0, 0)
+X86_64("ssse3", "ssse3", 1, 0, ECX, 9, 0)
+X86_64("sse4.1", "sse4_1", 1, 0, ECX, 19, 0)
+X86_64("sse4.2", "sse4_2", 1, 0, ECX, 20, 0)
+X86_64("popcnt", "popcnt", 1, 0, ECX, 23, 0)
+X86_64("avx", "avx", 1, 0, ECX, 28, YMM)
+X86_64("avx2", "avx2", 7, 0, EBX, 5, YMM)
+X86_64("fma", "fma", 1, 0, ECX, 12, YMM)
+X86_64("f16c", "f16c", 1, 0, ECX, 29, YMM)
+X86_64("bmi", "bmi1", 7, 0, EBX, 3, 0)
+X86_64("bmi2", "bmi2", 7, 0, EBX, 8, 0)
+X86_64("lzcnt", "abm", 0x80000001, 0, ECX, 5, 0)
+X86_64("movbe", "movbe", 1, 0, ECX, 22, 0)
+X86_64("avx512f", "avx512f", 7, 0, EBX, 16, ZMM)
+X86_64("avx512bw", "avx512bw", 7, 0, EBX, 30, ZMM)
+X86_64("avx512cd", "avx512cd", 7, 0, EBX, 28, ZMM)
+X86_64("avx512dq", "avx512dq", 7, 0, EBX, 17, ZMM)
+X86_64("avx512vl", "avx512vl", 7, 0, EBX, 31, ZMM)
+X86_64("avx512vnni", "avx512_vnni", 7, 0, ECX, 11, ZMM)
+X86_64("avx512vbmi", "avx512vbmi", 7, 0, ECX, 1, ZMM)
+X86_64("avx512vbmi2", "avx512_vbmi2", 7, 0, ECX, 6, ZMM)
+X86_64("gfni", "gfni", 7, 0, ECX, 8, 0)
+X86_64("avx512bf16", "avx512_bf16", 7, 1, EAX, 5, ZMM)
+X86_64("avx512fp16", "avx512_fp16", 7, 0, EDX, 23, ZMM)
+X86_64("avxvnni", "avx_vnni", 7, 1, EAX, 4, YMM)
+
+/* Then come the argument of getauxval, and the bit of its result. */
+AARCH64("neon", "asimd", AT_HWCAP, 1)
+AARCH64("lse", "atomics", AT_HWCAP, 8)
+AARCH64("dotprod", "asimddp", AT_HWCAP, 20)
+AARCH64("fullfp16", "asimdhp", AT_HWCAP, 10)
+AARCH64("i8mm", "i8mm", AT_HWCAP2, 13)
+AARCH64("bf16", "bf16", AT_HWCAP2, 14)
