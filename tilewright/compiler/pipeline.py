@@ -3,7 +3,7 @@
 import errno
 import logging
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeAlias, cast
 
@@ -18,7 +18,6 @@ from tilewright.backends.program import write_program
 from tilewright.backends.work import describe_work
 from tilewright.dialects import relax, tir, vm
 from tilewright.dialects.relax.constants import recording_reads
-from tilewright.dialects.tir.convert import keeping_trees, with_bodies
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
 from tilewright.passes.custom import Pipeline, choose_passes
@@ -33,7 +32,7 @@ LOG = logging.getLogger(__name__)
 """Says at the level DEBUG when each step has finished."""
 
 VERIFY_EACH_PASS = False
-"""Tests turn this on. It doubles the time that a compile takes."""
+"""Whether to verify after Tilewright's own passes too. Tests do; it doubles the compile time."""
 
 
 def _context() -> Context:
@@ -61,14 +60,19 @@ def parse_module(text: str, name: str = "<unknown>") -> ModuleOp:
         return Parser(_context(), text.removeprefix("\ufeff"), name).parse_module()
 
 
-def _imported(model: object, input_shapes: InputShapes, keep_params_as_input: bool) -> ModuleOp:
+def _imported(
+    model: object, input_shapes: InputShapes, keep_params_as_input: bool, trees: bool = False
+) -> ModuleOp:
     if not isinstance(model, ModuleOp):
-        return import_model(cast(Model, model), input_shapes, keep_params_as_input)
+        return import_model(cast(Model, model), input_shapes, keep_params_as_input, trees=trees)
     if input_shapes or keep_params_as_input:
         raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
     with _ir_errors():
         model.verify()
-    return model.clone()
+    module = model.clone()
+    if trees:
+        tir.keep_trees(module)
+    return module
 
 
 def _is_own(step: ModulePass) -> bool:
@@ -90,14 +94,18 @@ def run_passes(
 
 def _apply(module: ModuleOp, passes: Sequence[ModulePass], after_pass: AfterPass | None) -> None:
     context = Context() if all(map(_is_own, passes)) else _context()
+    written: set[tir.FuncOp] = set()
 
     def finish(name: str, trusted: bool) -> None:
         if not trusted:
             with _ir_errors(f"invalid IR after {name}"):
                 module.verify()
         elif VERIFY_EACH_PASS:
-            with with_bodies(module):
-                module.verify()
+            module.verify()
+            for func in module.ops:  # A tree must also make valid operations.
+                if isinstance(func, tir.FuncOp) and func.tree and func not in written:
+                    written.add(func)
+                    tir.write_kernel(func.tree.data).verify()
         LOG.debug("finished %s", name)
         if after_pass:
             after_pass(name, module)
@@ -130,17 +138,19 @@ def compile_model(
     keep_params_as_input: bool = False,
     pipeline: Pipeline | None = None,
     after_pass: AfterPass | None = None,
+    after_pass_reads_trees: bool = False,
 ) -> Artifact:
     passes = choose_passes(pipeline, target, opt_level)
-    # Someone else's pass or callback expects to find the operations in each kernel.
-    unobserved = all(map(_is_own, passes)) and after_pass is None
-    with keeping_trees() if unobserved else nullcontext():
-        with recording_reads() as read:
-            module = _imported(model, input_shapes, keep_params_as_input)
-            weights = ModelWeights(module, read)
-            _apply(module, passes, after_pass)
-        lowered = write_program(module)
-        del module
+    # Trees are faster, but a user's pass or callback expects to find operations in each kernel.
+    trees = all(map(_is_own, passes)) and (after_pass is None or after_pass_reads_trees)
+    with recording_reads() as read:
+        module = _imported(model, input_shapes, keep_params_as_input, trees)
+        weights = ModelWeights(module, read)
+        _apply(module, passes, after_pass)
+    with _ir_errors("invalid IR before code generation"):
+        module.verify()
+    lowered = write_program(module)
+    del module
     if target.gpu:
         from tilewright.backends.cuda.codegen import generate
     else:

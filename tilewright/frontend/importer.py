@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects import relax
+from tilewright.dialects import relax, tir
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.frontend import functions
@@ -163,9 +163,12 @@ def _params_function(session: Session, weights: dict[str, Array]) -> relax.FuncO
 
 
 def import_model(
-    model: Model | Source, input_shapes: InputShapes, keep_params_as_input: bool = False
+    model: Model | Source,
+    input_shapes: InputShapes,
+    keep_params_as_input: bool = False,
+    trees: bool = False,
 ) -> ModuleOp:
-    """A module whose function `main` is the model."""
+    """A module whose function `main` is the model. For `trees`, see `tir.keep_trees`."""
     source = load(model)
     graph = source.model.graph
     if missing := unsupported_operators(source):
@@ -176,6 +179,8 @@ def import_model(
     weights = _swappable_weights(source) if keep_params_as_input else {}
 
     module = ModuleOp([])
+    if trees:
+        tir.keep_trees(module)
     with relax.KernelTable(module) as kernels:
         session = Session(source, _opset(source.model), kernels, import_graph)
         tensors = input_types(inputs, input_shapes, session.symbols)

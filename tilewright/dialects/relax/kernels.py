@@ -92,7 +92,7 @@ class KernelTable:
         for call in calls:
             if first and (name := call.callee.data) not in self._funcs:
                 kernel = replace(self._kernels[name], name=names.fresh(stem(name), "_"))
-                self._funcs[name] = tir.write_kernel(kernel)
+                self._funcs[name] = tir.write_kernel(kernel, as_tree=tir.keeps_trees(self._module))
                 block.insert_op_before(self._funcs[name], first)
             call.callee = self._funcs[call.callee.data].sym_name
 

@@ -4,9 +4,14 @@ from typing import TYPE_CHECKING
 
 from tilewright.dialects.tir import expr, ops, stmt
 from tilewright.dialects.tir.builder import Element, KernelBuilder, Names
-from tilewright.dialects.tir.convert import read_kernel, write_kernel
 from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load, Subscript, Test
-from tilewright.dialects.tir.ops import FuncOp
+from tilewright.dialects.tir.function import (
+    FuncOp,
+    keep_trees,
+    keeps_trees,
+    read_kernel,
+    write_kernel,
+)
 from tilewright.dialects.tir.stmt import (
     Alloc,
     AllReduce,
@@ -26,11 +31,10 @@ if TYPE_CHECKING:
     from tilewright.dialects.tir.dialect import TIR
 
 __all__ = [
-    "TIR", "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const",
-    "Element", "Expr",
-    "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load", "LoopKind", "Names",
-    "Prefetch", "Stmt", "Store", "Subscript", "Test", "expr", "ops", "read_kernel",
-    "stmt", "write_kernel",
+    "TIR", "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element",
+    "Expr", "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load", "LoopKind", "Names",
+    "Prefetch", "Stmt", "Store", "Subscript", "Test", "expr", "keep_trees", "keeps_trees", "ops",
+    "read_kernel", "stmt", "write_kernel",
 ]  # fmt: skip
 
 

@@ -1,10 +1,6 @@
-"""Between a `tir.func` operation and the `Kernel` tree that passes work on."""
+"""Turns the operations in a `tir.func` into a `Kernel` tree, and a tree into operations."""
 
-from collections.abc import Generator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from xdsl import ir
@@ -61,7 +57,7 @@ class _Writer:
         return Region(block)
 
     def value(self, node: Expr, done: dict[Expr, SSAValue]) -> Operation | None:
-        from tilewright.dialects.tir import arithmetic  # A compile that keeps trees never needs it.
+        from tilewright.dialects.tir import arithmetic  # Slow to import, and often not needed.
 
         match node:
             case Const():
@@ -118,54 +114,13 @@ class _Writer:
                 return ops.BarrierOp.make()
 
 
-@dataclass
-class _Kept:
-    kernel: Kernel
+def write_operations(kernel: Kernel) -> ir.Block:
+    """The kernel's body, with an argument for each parameter.
 
-    @cached_property
-    def operations(self) -> ir.Block:
-        region = _Writer().region(self.kernel.body, self.kernel.params)
-        return region.detach_block(0)
-
-
-_trees: ContextVar[dict[ops.FuncOp, _Kept] | None] = ContextVar("trees", default=None)
-
-
-@contextmanager
-def keeping_trees() -> Generator[None]:
-    """Functions that are written meanwhile have no body, and `read_kernel` gives back their trees.
-
-    That saves making operations that the next pass would only throw away. It is sound while no
-    pass looks at a kernel in any other way.
+    Each statement comes directly after the operations that compute its values, and shares none
+    of them with another statement.
     """
-    token = _trees.set({})
-    try:
-        yield
-    finally:
-        _trees.reset(token)
-
-
-@contextmanager
-def with_bodies(module: builtin.ModuleOp) -> Generator[None]:
-    """For as long as a module is verified or shown, its kept trees are operations too."""
-    trees = _trees.get() or {}
-    kept = [op for op in module.ops if isinstance(op, ops.FuncOp) and op in trees]
-    for func in kept:
-        func.body.add_block(trees[func].operations)
-    try:
-        yield
-    finally:
-        for func in kept:
-            func.body.detach_block(0)
-
-
-def write_kernel(kernel: Kernel) -> ops.FuncOp:
-    trees = _trees.get()
-    body = _Writer().region(kernel.body, kernel.params) if trees is None else Region()
-    func = ops.FuncOp.make(regions=[body], sym_name=kernel.name)
-    if trees is not None:
-        trees[func] = _Kept(kernel)
-    return func
+    return _Writer().region(kernel.body, kernel.params).detach_block(0)
 
 
 class _Reader:
@@ -187,8 +142,8 @@ class _Reader:
             expr.cast(self.values[s], "int64") if isinstance(s, SSAValue) else s for s in subscripts
         )
 
-    def body(self, region: Region) -> tuple[Stmt, ...]:
-        return tuple(stmt for op in region.block.ops if (stmt := self.operation(op)) is not None)
+    def body(self, operations: Iterable[Operation]) -> tuple[Stmt, ...]:
+        return tuple(stmt for op in operations if (stmt := self.operation(op)) is not None)
 
     def operation(self, op: Operation) -> Stmt | None:
         if not all(x in self.values or x in self.buffers for x in op.operands):
@@ -203,12 +158,10 @@ class _Reader:
             case ops.BlockOp():
                 return self.block(op)
             case ops.ForOp():
-                o = op.options
-                return For(
-                    str(o["variable"]), o["extent"], o["kind"], self.body(op.body), o["lanes"]
-                )
+                o, body = op.options, self.body(op.body.ops)
+                return For(str(o["variable"]), o["extent"], o["kind"], body, o["lanes"])
             case ops.IfOp():
-                return If(self.values[op.condition], self.body(op.then), self.body(op.otherwise))
+                return If(self.values[op.condition], *(self.body(x.ops) for x in op.regions))
             case ops.AllocOp():
                 return Alloc(self.declare(op.buffer))
             case ops.PrefetchOp():
@@ -233,7 +186,7 @@ class _Reader:
         return None
 
     def block(self, op: ops.BlockOp) -> Block:
-        body = self.body(op.body)
+        body = self.body(op.body.ops)
         if len(body) != 1 or not isinstance(body[0], Store):
             raise VerifyException(f"block '{op.label.data}' must have exactly one store")
         axes = (
@@ -245,9 +198,8 @@ class _Reader:
         return Block(op.label.data, tuple(axes), body[0])
 
 
-def read_kernel(func: ops.FuncOp) -> Kernel:
-    if (trees := _trees.get()) and func in trees:
-        return trees[func].kernel
+def read_operations(name: str, buffers: Iterable[SSAValue], body: Iterable[Operation]) -> Kernel:
+    """Some operations as a kernel. `buffers`, which they use but do not define, are its params."""
     reader = _Reader()
-    params = tuple(map(reader.declare, func.body.block.args))
-    return Kernel(func.sym_name.data, params, reader.body(func.body))
+    params = tuple(map(reader.declare, buffers))
+    return Kernel(name, params, reader.body(body))

@@ -5,5 +5,6 @@ from xdsl.ir import Dialect
 from tilewright.dialects.attributes import ATTRIBUTES
 from tilewright.dialects.tir import ops
 from tilewright.dialects.tir.arithmetic import RemfOp
+from tilewright.dialects.tir.function import FuncOp
 
-TIR = Dialect("tir", [*ops.OPERATIONS, RemfOp], [ops.BufferType, *ATTRIBUTES])
+TIR = Dialect("tir", [FuncOp, *ops.OPERATIONS, RemfOp], [ops.BufferType, *ATTRIBUTES])

@@ -1,4 +1,4 @@
-"""The operations of the `tir` dialect. `stmt.py` and `expr.py` say what each one means."""
+"""The operations inside a `tir.func`. `stmt.py` and `expr.py` say what each one means."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, NoTerminator, Pure, SymbolOpInterface
+from xdsl.traits import NoTerminator, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright import dtypes
@@ -31,10 +31,8 @@ from tilewright.dialects.attributes import (
     DimAttr,
     DimsAttr,
     PlainOp,
-    parse_arguments,
     parse_dtype,
     parse_value,
-    print_arguments,
     print_body,
     verify_shape,
 )
@@ -110,32 +108,6 @@ def _parse_conditions(parser: Parser) -> list[Dim]:
         return left - sym.parse_dim(parser)
 
     return parser.parse_comma_separated_list(parser.Delimiter.PAREN, one)
-
-
-@irdl_op_definition
-class FuncOp(PlainOp):
-    """A kernel. The dimensions that it mentions are arguments too, in alphabetical order."""
-
-    name = "tir.func"
-    sym_name = prop_def(StringAttr)
-    body = region_def("single_block")
-    traits = traits_def(IsolatedFromAbove(), NoTerminator(), SymbolOpInterface())
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_symbol_name(self.sym_name)
-        print_arguments(printer, self.body.block)
-        print_body(printer, self.body)
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        name = parser.parse_symbol_name().data
-        return cls.make(regions=[parser.parse_region(parse_arguments(parser))], sym_name=name)
-
-    def verify_(self) -> None:
-        from tilewright.dialects.tir.verify import verify_function  # It reads these operations.
-
-        verify_function(self)
 
 
 @irdl_op_definition
@@ -444,6 +416,6 @@ class StoreOp(_Access):
 
 
 OPERATIONS: list[type[Operation]] = [
-    *(FuncOp, BlockOp, ForOp, IfOp, AllocOp, BarrierOp, AllReduceOp),
+    *(BlockOp, ForOp, IfOp, AllocOp, BarrierOp, AllReduceOp),
     *(PrefetchOp, IndexOp, TestOp, LoadOp, StoreOp),
 ]

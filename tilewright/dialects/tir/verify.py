@@ -8,12 +8,12 @@ from xdsl.utils.exceptions import VerifyException
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import expr, ops
-from tilewright.dialects.tir.convert import read_kernel
 from tilewright.dialects.tir.stmt import (
     Alloc,
     Barrier,
     Block,
     For,
+    Kernel,
     Stmt,
     Store,
     allocations,
@@ -30,15 +30,13 @@ _UNROLLED = 1024
 _LANES = 1024
 
 
-def verify_function(func: ops.FuncOp) -> None:
-    kernel = read_kernel(func)
-    _check_load_order(func.body, {}, set())
+def verify_kernel(kernel: Kernel) -> None:
     _check_body(kernel.body, {}, top=True)
     if local := [param.name for param in kernel.params if param.scope == "local"]:
         raise VerifyException(f"parameter '{local[0]}' cannot be local")
 
 
-def _check_load_order(
+def verify_load_order(
     region: Region, sources: dict[SSAValue, frozenset[SSAValue]], stale: set[SSAValue]
 ) -> None:
     """A load takes effect in the statement that uses it, so no store may come in between."""
@@ -56,7 +54,7 @@ def _check_load_order(
         elif written := {inner.buffer for inner in op.walk() if isinstance(inner, ops.StoreOp)}:
             stale.update(value for value, buffers in sources.items() if buffers & written)
         for inner in op.regions:
-            _check_load_order(inner, {}, stale)
+            verify_load_order(inner, {}, stale)
 
 
 def _check_bound(dims: Sequence[Dim], ranges: Ranges) -> None:

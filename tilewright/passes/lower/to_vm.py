@@ -274,4 +274,5 @@ class ExposeKernels(ModulePass):
             entry = vm.FuncOp.make(
                 regions=[Region(block)], sym_name=kernel.name, input_names=labels
             )
-            Rewriter.replace_op(func, [tir.write_kernel(whole), entry])
+            renamed = tir.write_kernel(whole, as_tree=tir.keeps_trees(op))
+            Rewriter.replace_op(func, [renamed, entry])

@@ -26,7 +26,7 @@ def rewrite_kernels(
     for func in [op for op in module.ops if isinstance(op, tir.FuncOp)]:
         kernel = tir.read_kernel(func)
         if (kernel.blocks or not with_blocks) and (changed := change(kernel)) != kernel:
-            Rewriter.replace_op(func, tir.write_kernel(changed))
+            Rewriter.replace_op(func, tir.write_kernel(changed, as_tree=tir.keeps_trees(module)))
 
 
 def schedule_kernels(module: ModuleOp, rule: Rule) -> None:

@@ -13,7 +13,6 @@ from tilewright.compiler.pipeline import compile_model
 from tilewright.compiler.tuning_log import Config
 from tilewright.dialects import relax, tir
 from tilewright.dialects.attributes import located_at
-from tilewright.dialects.tir.convert import keeping_trees
 from tilewright.frontend import InputShapes
 from tilewright.passes.pipelines import default_pipeline
 from tilewright.passes.schedule.choices import ALGORITHM, Choices, digest
@@ -75,8 +74,16 @@ def survey(
                 calls[choices.key(kernel)] += 1
                 call.location = located_at([choices.key(kernel)])
 
-    with keeping_trees(), choices.in_force():
-        artifact = compile_model(model, target, shapes, opt_level, keep_params, after_pass=watch)
+    with choices.in_force():
+        artifact = compile_model(
+            model,
+            target,
+            shapes,
+            opt_level,
+            keep_params,
+            after_pass=watch,
+            after_pass_reads_trees=True,
+        )
 
     def task(key: str) -> Task:
         kernel, inputs = found[key]
