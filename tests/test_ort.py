@@ -53,7 +53,7 @@ def test_a_library_and_the_thread_count(tmp_path):
     options.intra_op_num_threads = 3
     session = tw.InferenceSession(tmp_path / "m.tar", sess_options=options)
     np.testing.assert_array_equal(session.run(["minus"], FEEDS), [-FEEDS["z"]])
-    ((context, _),) = session.module.runner._idle
+    ((context, _),) = session.module.runner._idle[0]
     assert context.native.threads == 3
     with pytest.raises(tw.Error, match="dimension 'n' is 3"):
         session.run(None, {**FEEDS, "z": np.arange(7.0)})

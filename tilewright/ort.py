@@ -16,7 +16,6 @@ from tilewright.compiler import driver
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.arguments import whole
-from tilewright.runtime.cpu.runner import Runner
 from tilewright.runtime.files.paths import as_path, is_library
 from tilewright.runtime.load import load_module
 from tilewright.runtime.module import Module
@@ -208,6 +207,5 @@ class InferenceSession:
         return self._with_threads(self._compile(shapes))
 
     def _with_threads(self, module: Module) -> Module:
-        if isinstance(module.runner, Runner):
-            module.runner.threads = self._threads
+        module.runner.threads = self._threads
         return module

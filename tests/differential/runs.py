@@ -10,12 +10,13 @@ import tilewright as tw
 from tests.guard_pages import fenced, guarded
 from tilewright import dtypes
 from tilewright.dtypes import Array
-from tilewright.runtime.cpu.context import Context
-from tilewright.runtime.cpu.entry import Entry
-from tilewright.runtime.execution.interpreter import Interpreter
+from tilewright.runtime.cpu.context import CpuContext
+from tilewright.runtime.cpu.entry import NativeEntry
+from tilewright.runtime.execution.stepped_entry import SteppedEntry
 from tilewright.runtime.host.memory import ALIGNMENT, address
 from tilewright.runtime.native import abi
 from tilewright.runtime.program import program as vm
+from tilewright.runtime.tensors.signature import Signature
 
 _POISON = 0xFF  # NaN in every float type, and no valid bool.
 _ROOM = 64 << 20
@@ -44,7 +45,7 @@ def _isolated(steps: Sequence[vm.Instruction], at_end: bool) -> tuple[vm.Instruc
             for dim in view.shape:
                 size = ("mul", size, dim)
             offset: vm.Expr = ("add", _ROOM, ("mul", -1, size)) if at_end else 0
-            start = address(_room(index))
+            result.append(vm.Assign(start := f"%room{index}", address(_room(index))))
             moves[view] = vm.Copy(
                 replace(view, space="register", base=start, offset=offset), view, size
             )
@@ -84,15 +85,18 @@ def run_guarded(
 ) -> list[Array]:
     """Inputs, outputs, arenas and scratch space end at guard pages, or start at them.
 
-    With `isolate`, the interpreter steps through the program, and every tensor does.
+    With `isolate`, Python steps through the program, and every tensor does.
     """
     signature, storages = lib.runner.signatures["main"], _Storages(at_end)
-    function, context = signature.function, Context(lib.runner.code, lib.runner.weights)
+    function, context = signature.function, CpuContext(lib.code, lib.runner.weights)
     reserve = abi.Reserve(storages.reserve)
     context.native.reserve = ctypes.cast(reserve, ctypes.c_void_p)
     context.native.threads = threads
-    stepped = replace(function, body=_isolated(function.body, at_end)) if isolate else None
-    entry = Entry(signature, context, stepped and Interpreter(stepped, context))
+    if isolate:
+        isolated = replace(function, body=_isolated(function.body, at_end))
+        entry = SteppedEntry(Signature(isolated), context)
+    else:
+        entry = NativeEntry(signature, context)
 
     arrays = [guarded(x, at_end) for x in inputs]
     entry.bind_shapes([x.shape for x in arrays])

@@ -168,7 +168,7 @@ def test_dropping_a_module_frees_its_code_with_no_collector() -> None:
     lib = tw.Module.from_artifact(samples.arithmetic().artifact)
     lib.run({"a": A, "b": B})
     graph, main = samples.executor(lib), lib["main"]
-    code = weakref.ref(lib.runner.code)
+    code = weakref.ref(lib.code)
     del lib, graph
     assert_close([main(A, B)[0].numpy()], [A + B])
     del main

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -54,6 +56,21 @@ def test_loaded_tensors_own_their_memory():
     loaded = tw.load_param_dict(saved)
     saved[:] = bytes(len(saved))
     assert_same(loaded, {"x": normal(5)})
+
+
+def test_a_file_is_copied_to_memory_once(tmp_path):
+    arrays = {f"w{n}": normal(4096, seed=n) for n in range(100)}  # Small, so NumPy allocates them.
+    (path := tmp_path / "w.safetensors").write_bytes(tw.save_param_dict(arrays))
+    tracemalloc.start()
+    try:
+        loaded = tw.load_param_dict(path)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert 1 < peak / path.stat().st_size < 1.5
+    path.write_bytes(b"")
+    assert_same(loaded, arrays)
+    loaded["w0"].copyfrom(arrays["w1"])
 
 
 def test_reads_the_format_of_tvm():

@@ -10,8 +10,8 @@ from onnx import TensorProto, helper
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
 from tests.runtime import samples
-from tilewright.runtime.execution.interpreter import evaluate
 from tilewright.runtime.program.listing import format_expr
+from tilewright.runtime.program.program import evaluate
 
 every_way = pytest.mark.parametrize(
     ("target", "stepping"),

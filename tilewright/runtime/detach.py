@@ -9,8 +9,6 @@ from tilewright.runtime.module import Module
 from tilewright.runtime.program.program import CODE_MARK, MODEL_PARAMS, Copy, Function, Output
 from tilewright.runtime.tensors.tensor import Tensor, tensor
 
-__all__ = ["detach_params"]
-
 
 def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
     """A module without the model's weights, and those in the order that `main` takes them."""
@@ -32,7 +30,7 @@ def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
     artifact = replace(
         lib.artifact, program=program, weights=tuple(arrays[n] for n in kept if arrays)
     )
-    library = code.library if isinstance(code := lib.runner.code, Code) else None
+    library = lib.code.library if isinstance(lib.code, Code) else None
     return Module.from_artifact(artifact, library), {"main": values}
 
 

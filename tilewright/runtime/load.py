@@ -15,8 +15,6 @@ from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.host.features import check_machine
 from tilewright.runtime.module import Module
 
-__all__ = ["load_module", "read_module"]
-
 _TAR_MAGIC_AT, _TAR_MAGIC = 257, b"ustar"
 
 

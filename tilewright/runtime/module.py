@@ -6,26 +6,30 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.arguments import finite, text
 from tilewright.runtime.cpu.code import Code, Symbols
-from tilewright.runtime.cpu.runner import Runner
+from tilewright.runtime.cpu.context import CpuContext
+from tilewright.runtime.cpu.entry import NativeEntry
 from tilewright.runtime.cuda.code import CudaCode
+from tilewright.runtime.cuda.context import CudaContext
 from tilewright.runtime.cuda.executor import CudaGraphExecutor
-from tilewright.runtime.cuda.runner import CudaRunner
+from tilewright.runtime.execution.context import Context
 from tilewright.runtime.execution.debug import DebugExecutor
 from tilewright.runtime.execution.executor import Executor
 from tilewright.runtime.execution.functions import Function, FunctionSet
-from tilewright.runtime.execution.graph_json import graph_json
 from tilewright.runtime.execution.latency import Latencies, time_runs
+from tilewright.runtime.execution.runner import Runner
+from tilewright.runtime.execution.stepped_entry import SteppedEntry
 from tilewright.runtime.execution.timeline import Timeline, time_kernels
 from tilewright.runtime.files.export import export
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.host.memory import as_aligned
 from tilewright.runtime.program.artifact import Artifact
+from tilewright.runtime.program.graph_json import graph_json
 from tilewright.runtime.program.program import TensorInfo
 from tilewright.runtime.tensors.device import CPU, Device, cuda, usable
 from tilewright.runtime.tensors.signature import Signature
@@ -38,11 +42,14 @@ class Module(FunctionSet):
 
     def __init__(self, artifact: Artifact, code: Code | CudaCode) -> None:
         super().__init__(cuda(0) if isinstance(code, CudaCode) else CPU)
-        self.artifact = artifact
-        weights = self._new_weights()
-        self.runner = (
-            CudaRunner(code, weights) if isinstance(code, CudaCode) else Runner(code, weights)
-        )
+        self.artifact, self.code = artifact, code
+        signatures = {f.name: Signature(f) for f in artifact.program.functions}
+        weights = Weights(artifact.program.weights, artifact.weights)
+        new_runner = partial(Runner, signatures, weights)
+        if isinstance(code, CudaCode):
+            self.runner = new_runner(partial(CudaContext, code), SteppedEntry, None)
+        else:
+            self.runner = new_runner(partial(CpuContext, code), NativeEntry, CPU)
 
     @classmethod
     def from_artifact(cls, artifact: Artifact, symbols: Symbols | None = None) -> Module:
@@ -79,7 +86,7 @@ class Module(FunctionSet):
 
     def remove_params(self) -> Module:
         """A module with the same code and no weights."""
-        module = Module(replace(self.artifact, weights=()), self.runner.code)
+        module = Module(replace(self.artifact, weights=()), self.code)
         module._imports = list(self._imports)
         return module
 
@@ -138,27 +145,22 @@ class Module(FunctionSet):
         }
 
     def _create_executor(self, device: Device | None = None) -> Executor:
-        main, weights, device = self._main, self._new_weights(), self.checked_device(device)
-        return Executor(main, weights, self.runner.entry(main, weights, device), device)
+        return Executor(self.runner.new_entry(self._main, self._new_context(device)))
 
     def _create_debug_executor(
         self, name: str = "default", device: Device | None = None
     ) -> DebugExecutor:
         if text(name, "an executor's name") != "default":
             raise Error(f"there is no executor {name!r}; call debug_create('default', device)")
-        main, weights, device = self._main, self._new_weights(), self.checked_device(device)
-        make_entry = partial(self.runner.entry, main, weights, device)
-        return DebugExecutor(self.artifact.program, main, weights, make_entry, device)
+        return DebugExecutor(self._main, self._new_context(device))
 
     def _create_cuda_graph_executor(self, device: Device | None = None) -> CudaGraphExecutor:
-        if not isinstance(self.runner, CudaRunner):
+        if not isinstance(self.code, CudaCode):
             raise Error(
                 f"the module was compiled for '{self.artifact.machine.target}', which has no CUDA "
                 "graphs; compile with the target 'cuda', or use lib['default']"
             )
-        main, weights, device = self._main, self._new_weights(), self.checked_device(device)
-        entry = self.runner.entry(main, weights, device, capturing=True)
-        return CudaGraphExecutor(main, weights, entry, device)
+        return CudaGraphExecutor(self._main, cast(CudaContext, self._new_context(device)))
 
     def _time_kernels(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Timeline:
         device, seconds = self.checked_device(None), finite(seconds, "seconds")
@@ -168,6 +170,7 @@ class Module(FunctionSet):
         device, seconds = self.checked_device(None), finite(seconds, "seconds")
         return time_runs(partial(self.run, inputs), device, seconds)
 
-    def _new_weights(self) -> Weights:
-        """A table of its own over the same arrays, so that `load_params` changes nothing else."""
-        return Weights(self.artifact.program.weights, self.artifact.weights)
+    def _new_context(self, device: Device | None) -> Context:
+        """For an executor. It has its own table of weights, so `load_params` changes no other."""
+        weights = Weights(self.artifact.program.weights, self.artifact.weights, self.runner.weights)
+        return self.runner.new_context(weights, self.checked_device(device), 0)

@@ -16,10 +16,8 @@ from tilewright.runtime.files.weights import (
     read_safetensors,
     read_tvm_params,
 )
-from tilewright.runtime.host.memory import aligned_copy
+from tilewright.runtime.host.memory import aligned_copy, as_aligned
 from tilewright.runtime.tensors.tensor import Tensor, host_array
-
-__all__ = ["load_param_dict", "save_param_dict"]
 
 
 def save_param_dict(params: Mapping[Any, object]) -> bytes:
@@ -45,7 +43,9 @@ def save_param_dict(params: Mapping[Any, object]) -> bytes:
 
 def load_param_dict(saved: bytes | bytearray | str | os.PathLike[str]) -> dict[str, Tensor]:
     """Reads safetensors, or what apache-tvm's `save_param_dict` wrote, from bytes or a file."""
-    return {name: Tensor(aligned_copy(array)) for name, array in read_params(saved).items()}
+    # What is read from a file is in new memory already. The caller's bytes must be copied.
+    own = as_aligned if isinstance(saved, str | os.PathLike) else aligned_copy
+    return {name: Tensor(own(array)) for name, array in read_params(saved).items()}
 
 
 def read_params(saved: bytes | bytearray | str | os.PathLike[str]) -> dict[str, Array]:

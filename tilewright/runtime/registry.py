@@ -6,8 +6,6 @@ from typing import Any, Literal, TypeVar, overload
 from tilewright.errors import Error
 from tilewright.runtime.arguments import flag, text
 
-__all__ = ["get_global_func", "register_func"]
-
 F = TypeVar("F", bound=Callable[..., Any])
 
 _functions: dict[str, Callable[..., Any]] = {}

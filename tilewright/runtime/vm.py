@@ -35,11 +35,12 @@ class VirtualMachine(FunctionSet):
                 f"cannot run a {type(lib).__name__}; pass a module that is compiled or loaded"
             )
         super().__init__(lib.checked_device(device))
+        self._program = lib.artifact.program
         self._runner = lib.runner.on(self.device, stepping=flag(stepping, "stepping"))
 
     def as_text(self) -> str:
         """A listing of the program."""
-        return format_program(self._runner.code.program)
+        return format_program(self._program)
 
     def _functions(self) -> Mapping[str, Function]:
         runner = self._runner

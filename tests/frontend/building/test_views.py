@@ -87,7 +87,7 @@ def test_the_arena_grows_to_the_largest_size_and_no_further():
     def sweep(sizes):
         for n in sizes:
             lib.run({"x": normal(n, 64)})
-        ((context, _),) = lib.runner._idle
+        ((context, _),) = lib.runner._idle[0]
         return [(block.data, block.capacity) for block in context.storages]
 
     small, grown = sweep([1]), sweep(range(1, 300))

@@ -198,7 +198,7 @@ def test_weights_beyond_two_gigabytes(lib, suffix, tmp_path):
     )
     path = tmp_path / f"large{suffix}"
     try:
-        tw.Module(large, lib.runner.code).export_library(path)
+        tw.Module(large, lib.code).export_library(path)
         assert_runs(tw.load_module(path))
     finally:
         path.unlink(missing_ok=True)

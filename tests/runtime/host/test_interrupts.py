@@ -101,10 +101,10 @@ def test_the_command_stops_a_loop_that_calls_no_kernel(tmp_path, monkeypatch):
     np.savez(tmp_path / "in.npz", turns=scalar(ENDLESS), x=np.zeros(SIZE, np.float32))
     code = """
 from tilewright.cli.main import main
-from tilewright.runtime.cpu.entry import Entry
+from tilewright.runtime.cpu.entry import NativeEntry
 
-invoke = Entry.invoke
-Entry.invoke = lambda self: (send_soon(), invoke(self))
+invoke = NativeEntry.invoke
+NativeEntry.invoke = lambda self: (send_soon(), invoke(self))
 main()
 """
     line = "run", tmp_path / "model.tar", "-i", tmp_path / "in.npz"

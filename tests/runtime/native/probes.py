@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.dtypes import Array
 from tilewright.runtime.cpu.code import Code
-from tilewright.runtime.cpu.context import Context
+from tilewright.runtime.cpu.context import CpuContext
 from tilewright.runtime.host.memory import address
 from tilewright.runtime.native import abi
 from tilewright.runtime.program.artifact import Artifact, Machine
@@ -41,7 +41,7 @@ class Team:
 
     def __init__(self, threads: int, jit: str = "orcjit") -> None:
         self.threads = threads
-        self.context = Context(Code(artifact(jit)), Weights(()))
+        self.context = CpuContext(Code(artifact(jit)), Weights(()))
         self.context.native.threads = threads
         self._args: list[object] = []
 

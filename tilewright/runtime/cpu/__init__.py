@@ -1,1 +1,1 @@
-"""Loading a program's machine code into this process, and calling it."""
+"""The CPU's part in running a program: loading its machine code, memory, and native calls."""

@@ -1,22 +1,37 @@
-"""The native context: all the state of one run at a time."""
+"""Memory and kernel launches on the CPU."""
 
 import ctypes
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
+import numpy as np
+
+from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.cpu.code import Code, Support
+from tilewright.runtime.execution.context import Context, Frame
+from tilewright.runtime.host.memory import Recycler, view_at
 from tilewright.runtime.host.threads import num_threads
 from tilewright.runtime.native import abi
+from tilewright.runtime.program import program as vm
+from tilewright.runtime.tensors.device import CPU, Device
+from tilewright.runtime.tensors.signature import Shape
 from tilewright.runtime.tensors.weights import Weights
 
+# Linux grants an untouched block without having the memory. From this size on, ask first.
+_DOUBTFUL_SIZE = 256 << 20
 
-class Context:
-    """Owns the storage that runs reserve, and keeps the code and the weights alive."""
 
-    def __init__(self, code: Code, weights: Weights) -> None:
+class CpuContext(Context):
+    """Wraps the `Context` structure that native code gets."""
+
+    def __init__(
+        self, code: Code, weights: Weights, device: Device = CPU, threads: int = 0
+    ) -> None:
+        super().__init__(code.program, weights, device)
         self.code = code
-        self.weights = weights
         self.support = code.support()
         self.storages = (abi.Storage * code.program.storages)()
         self.native = abi.Context(
@@ -25,32 +40,73 @@ class Context:
             reserve=self.support.reserve_address,
             launch=self.support.launch_address,
             pool=self.support.pool,
-            threads=num_threads(),
+            threads=threads or num_threads(),
         )
         self.address = ctypes.addressof(self.native)
         blocks = [*self.storages, self.native.scratch]
         # Not at exit: a daemon thread may still be in the middle of a run.
         weakref.finalize(self, _release, self.support, blocks).atexit = False
 
-    def can_allocate(self, size: int) -> bool:
-        """Whether the machine has this much memory to give, and not merely to promise."""
-        probe = abi.Storage()
-        granted = self.support.reserve(ctypes.byref(probe), min(size, 2**63 - 1), 0)
-        self.support.release(ctypes.byref(probe))
-        return granted is not None
-
-    def error(self, index: int, values: Sequence[int]) -> Error:
-        """One of the program's messages, filled in."""
-        return Error(self.code.program.message(index, values))
-
     def failure(self, status: int) -> Error:
-        """Why an entry returned `status`."""
+        """The error for a status that native code returned."""
         if status == abi.NO_SCRATCH:
             return Error(
                 f"cannot allocate scratch space for {self.native.threads} threads; use smaller "
                 "inputs, or fewer threads with TILEWRIGHT_NUM_THREADS"
             )
-        return self.error(self.native.error, self.native.error_values)
+        return Error(self.program.message(self.native.error, self.native.error_values))
+
+    def weight_addresses(self) -> Any:
+        return self.weights.table
+
+    def reserve(self, step: vm.Reserve | vm.Output, size: int, *, keep: bool = False) -> int:
+        if start := self.support.reserve(ctypes.byref(self.storages[step.slot]), size, keep):
+            return start
+        raise Error(self.program.message(step.error, [size]))
+
+    def allocator(self, dtype: np.dtype[Any]) -> Callable[[Shape, int], Array]:
+        recycler = Recycler()
+
+        def allocate(shape: Shape, size: int) -> Array:
+            if size >= _DOUBTFUL_SIZE:
+                probe = ctypes.byref(abi.Storage())
+                if not self.support.reserve(probe, min(size, 2**63 - 1), 0):
+                    raise MemoryError
+                self.support.release(probe)
+            return recycler.empty(shape, dtype, size)
+
+        return allocate
+
+    def view(self, start: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Array:
+        return view_at(start, shape, dtype)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
+
+    def store(self, target: int, value: int) -> None:
+        ctypes.c_int64.from_address(target).value = value
+
+    def launcher(self, call: vm.Call) -> Callable[[Frame], float]:
+        return partial(self._launch, call)
+
+    def _launch(self, call: vm.Call, frame: Frame) -> float:
+        kernel = self.program.kernels[call.kernel]
+        values = [*map(frame.address, call.tensors), *map(frame.value, call.dims)]
+        # The pool adds each argument's offset to a slot. Here there is one slot, which holds 0.
+        slot, nanoseconds = ctypes.c_int64(0), ctypes.c_int64()
+        args = (abi.Arg * len(values))(*((0, value) for value in values))
+        code = self.code.address(kernel.symbol)
+        native = abi.Call(code, ctypes.addressof(args), len(values), kernel.parallel)
+        self.native.times = ctypes.addressof(nanoseconds)
+        try:
+            status = self.support.launch(
+                self.address, ctypes.byref(native), 1, ctypes.byref(slot), frame.value(call.scratch)
+            )
+        finally:
+            self.native.times = None
+        if status != abi.OK:
+            raise self.failure(status)
+        return nanoseconds.value * 1e-9
 
 
 def _release(support: Support, blocks: Sequence[abi.Storage]) -> None:

@@ -5,26 +5,24 @@ address and an offset. So new sizes cost one evaluation of each distinct express
 cost one NumPy gather, and a warm run costs only the launches.
 """
 
+import itertools
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from tilewright.errors import Error
-from tilewright.runtime.cuda.context import CudaContext
+from tilewright.runtime.cuda.code import CudaCode
 from tilewright.runtime.cuda.graph import Graph
-from tilewright.runtime.execution.interpreter import evaluate
+from tilewright.runtime.execution.context import Action, Frame
 from tilewright.runtime.program import program as vm
-
-__all__ = ["Batch", "Batched", "Tables", "mentioned", "require"]
+from tilewright.runtime.program.program import evaluate
+from tilewright.runtime.tensors.cuda.driver import Gpu
 
 Batched: TypeAlias = vm.Assign | vm.Check | vm.Call
 """The instructions whose effect on the host depends on nothing but registers."""
-
-Tables: TypeAlias = Mapping[str, Any]
-"""For each space of a `View`, what maps its `base` to an address."""
 
 _Launch: TypeAlias = tuple[Any, tuple[int], tuple[int], memoryview]
 _Key = TypeVar("_Key", bound=Hashable)
@@ -34,19 +32,46 @@ _PLANS_KEPT = 64
 _GRAPHS_KEPT = 16
 
 
-def mentioned(*exprs: vm.Expr) -> Iterator[str]:
+@dataclass
+class Kernels:
+    """A program's kernels on one GPU, and how one context launches them."""
+
+    code: CudaCode
+    gpu: Gpu
+    functions: dict[str, Any]
+    capturing: bool = False
+    """Whether each batch is captured as a CUDA graph, and then replayed."""
+    captures: int = 0
+
+
+def in_batches(
+    steps: Sequence[vm.Instruction], kernels: Kernels, *, in_loop: bool
+) -> list[vm.Instruction | Action]:
+    """A batch ends where the host needs a result, memory or a decision."""
+
+    def joins(step: vm.Instruction) -> bool:
+        if isinstance(step, vm.Check):
+            # A check of data, such as a Gather's indices, would need a new plan at every run.
+            return from_data.isdisjoint(_mentioned(step.condition, *step.values))
+        return isinstance(step, vm.Assign | vm.Call)
+
+    from_data = kernels.code.data_registers
+    result: list[vm.Instruction | Action] = []
+    for joined, group in itertools.groupby(steps, joins):
+        if joined:
+            result.append(Batch(cast(list[Batched], list(group)), kernels, in_loop=in_loop).run)
+        else:
+            result += group
+    return result
+
+
+def _mentioned(*exprs: vm.Expr) -> Iterator[str]:
     """The registers that expressions read."""
     for expr in exprs:
         if isinstance(expr, str):
             yield expr
         elif isinstance(expr, tuple):
-            yield from mentioned(*expr[1:])
-
-
-def require(program: vm.Program, check: vm.Check, registers: dict[str, int]) -> None:
-    if not evaluate(check.condition, registers):
-        values = [evaluate(value, registers) for value in check.values]
-        raise Error(program.message(check.error, values))
+            yield from _mentioned(*expr[1:])
 
 
 def _remember(kept: OrderedDict[_Key, _Value], key: _Key, value: _Value, limit: int) -> _Value:
@@ -79,8 +104,8 @@ class _Plan:
 
 
 class Batch:
-    def __init__(self, steps: Sequence[Batched], context: CudaContext, *, in_loop: bool) -> None:
-        self._context = context
+    def __init__(self, steps: Sequence[Batched], kernels: Kernels, *, in_loop: bool) -> None:
+        self._kernels = kernels
         self._in_loop = in_loop
         self._recipe: list[vm.Assign | vm.Check | vm.Expr] = []
         """In order. Each expression gives the next value."""
@@ -100,8 +125,9 @@ class Batch:
         self._graphs: OrderedDict[Hashable, Graph | None] = OrderedDict()
         self._filled: Hashable = None
 
-    def run(self, registers: dict[str, int], tables: Tables) -> None:
+    def run(self, frame: Frame) -> None:
         """Queue the launches, and leave the registers as the instructions would."""
+        registers, tables = frame.registers, frame.addresses
         sizes = tuple([registers[name] for name in self._needed])
         plan = self._plans.get(sizes) or self._plan(sizes)
         _remember(self._plans, sizes, plan, _PLANS_KEPT)
@@ -109,7 +135,7 @@ class Batch:
         if not plan.launches:
             return
         addresses = [tables[space][base] for space, base in self._bases]
-        key, context = (sizes, *addresses), self._context
+        key, kernels = (sizes, *addresses), self._kernels
 
         def launch_all(stream: Any) -> None:
             if key != self._filled:
@@ -122,14 +148,14 @@ class Batch:
                 launch(blocks, threads, arguments, 0, stream)
 
         graph = self._graphs.get(key)
-        if context.capturing:
+        if kernels.capturing:
             # Arguments in a loop may differ at every turn, so there it waits until some recur.
             if graph is None and (key in self._graphs or not self._in_loop):
-                graph = Graph(context.gpu, launch_all)
-                context.captures += 1
+                graph = Graph(kernels.gpu, launch_all)
+                kernels.captures += 1
             _remember(self._graphs, key, graph, _GRAPHS_KEPT)
         if graph is None:
-            launch_all(context.gpu.stream)
+            launch_all(kernels.gpu.stream)
         else:
             graph.launch()
 
@@ -148,7 +174,7 @@ class Batch:
                 self._add_call(step)
 
     def _add_call(self, call: vm.Call) -> None:
-        kernel = self._context.program.kernels[call.kernel]
+        kernel = self._kernels.code.program.kernels[call.kernel]
         start = len(self._terms)
         for view in call.tensors:
             base = self._bases.setdefault((view.space, view.base), len(self._bases))
@@ -157,12 +183,12 @@ class Batch:
         words = slice(start, len(self._terms))
         for n, (blocks, threads) in enumerate(zip(call.grids, kernel.threads, strict=True)):
             # pycuda's public wrappers pack the arguments anew at every launch.
-            function = self._context.functions[f"{kernel.symbol}_{n}"]._launch_kernel
+            function = self._kernels.functions[f"{kernel.symbol}_{n}"]._launch_kernel
             self._sites.append(_Site(kernel.name, function, self._value(blocks), (threads,), words))
 
     def _need(self, *exprs: vm.Expr) -> None:
         self._needed.update(
-            {name: None for name in mentioned(*exprs) if name not in self._assigned}
+            {name: None for name in _mentioned(*exprs) if name not in self._assigned}
         )
 
     def _value(self, expr: vm.Expr) -> int:
@@ -181,10 +207,10 @@ class Batch:
             if isinstance(item, vm.Assign):
                 registers[item.register] = evaluate(item.value, registers)
             elif isinstance(item, vm.Check):
-                require(self._context.program, item, registers)
+                self._kernels.code.program.require(item, registers)
             else:
                 values.append(evaluate(item, registers))
-        gpu = self._context.gpu
+        gpu = self._kernels.gpu
         launches: list[_Launch] = []
         for site, arguments in zip(self._sites, self._arguments):
             blocks = values[site.blocks]

@@ -5,10 +5,9 @@ import threading
 from typing import Any
 
 from tilewright.errors import Error
+from tilewright.runtime.program import program as vm
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.runtime.tensors.cuda.driver import Gpu
-
-__all__ = ["CudaCode"]
 
 
 class CudaCode:
@@ -16,6 +15,9 @@ class CudaCode:
 
     def __init__(self, artifact: Artifact) -> None:
         self.program = artifact.program
+        steps = (step for function in self.program.functions for step in vm.walk(function.body))
+        self.data_registers = {s.register for s in steps if isinstance(s, vm.ReadElement)}
+        """The registers whose values are read from tensors."""
         self._machine = artifact.machine
         self._cubin = artifact.code
         self._ptx = artifact.support

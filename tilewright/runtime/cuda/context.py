@@ -1,32 +1,84 @@
-"""All the state on a GPU of one run at a time."""
+"""Memory and kernel launches on a GPU. Copies and launches are queued on its stream."""
 
 import contextlib
-import secrets
+from collections.abc import Callable, Generator, Hashable, Sequence
+from functools import partial
+from typing import Any
 
+import numpy as np
+
+from tilewright.runtime.cuda.batch import Batch, Kernels, in_batches
 from tilewright.runtime.cuda.code import CudaCode
-from tilewright.runtime.cuda.weights import DeviceWeights
-from tilewright.runtime.tensors.cuda.memory import Block, OutOfMemory
+from tilewright.runtime.cuda.weights import upload_of
+from tilewright.runtime.execution.context import Action, Context, Frame
+from tilewright.runtime.program import program as vm
+from tilewright.runtime.tensors.buffers import Buffer
+from tilewright.runtime.tensors.cuda.array import DeviceArray
+from tilewright.runtime.tensors.cuda.driver import open_gpu
+from tilewright.runtime.tensors.cuda.memory import ALIGNMENT, Block, OutOfMemory
+from tilewright.runtime.tensors.device import Device, usable
+from tilewright.runtime.tensors.signature import Shape
+from tilewright.runtime.tensors.weights import Weights
 
-__all__ = ["CudaContext"]
 
+class CudaContext(Context):
+    def __init__(self, code: CudaCode, weights: Weights, device: Device, _threads: int = 0) -> None:
+        super().__init__(code.program, weights, device)
+        self.gpu = open_gpu(usable(device).index)
+        self.kernels = Kernels(code, self.gpu, code.functions(self.gpu))
+        self._upload = upload_of(weights, self.gpu)
+        self._storages: dict[Hashable, Block] = {}
 
-class CudaContext:
-    """Owns the storage that runs reserve, and keeps the code and the weights alive."""
+    @contextlib.contextmanager
+    def running(self) -> Generator[None]:
+        with self.gpu:
+            try:
+                yield
+            finally:
+                self.gpu.stream.synchronize()
 
-    def __init__(self, code: CudaCode, weights: DeviceWeights, *, capturing: bool = False) -> None:
-        """With `capturing`, launches go through CUDA graphs."""
-        self._code = code
-        self.program = code.program
-        self.gpu = weights.gpu
-        self.weights = weights
-        self.functions = code.functions(self.gpu)
-        self.capturing = capturing
-        self.captures = 0
-        self._draws, self._entropy = 0, secrets.randbits(64)
-        self._storages: dict[object, Block] = {}
+    def weight_addresses(self) -> list[int]:
+        return self._upload.addresses(self.weights)
 
-    def reserve(self, slot: object, size: int, *, keep: bool = False) -> int:
-        """The address of a slot, grown to `size` bytes. Call it inside `with gpu:`."""
+    def reserve(self, step: vm.Reserve | vm.Output, size: int, *, keep: bool = False) -> int:
+        try:
+            return self._grow(step.slot, size, keep=keep)
+        except OutOfMemory:
+            message = self.program.message(step.error, [size])
+            raise OutOfMemory(f"{self.gpu} is out of memory: {message}") from None
+
+    def staged(self, key: Hashable, array: Buffer) -> DeviceArray:
+        """Kernels can use only memory that is on this GPU and starts on a 16-byte boundary."""
+        gpu = self.gpu
+        if isinstance(array, DeviceArray) and array.gpu is gpu and array.address % ALIGNMENT == 0:
+            return array
+        return self.view(self._grow(key, array.nbytes), array.shape, array.dtype.newbyteorder("="))
+
+    def allocator(self, dtype: np.dtype[Any]) -> Callable[[Shape, int], DeviceArray]:
+        return lambda shape, _: DeviceArray.empty(self.gpu, shape, dtype)
+
+    def view(self, start: int, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray:
+        return DeviceArray(self.gpu, start, shape, dtype, None)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        if size > 0 and target != source:
+            self.gpu.api.memcpy_dtod_async(target, source, size, self.gpu.stream)
+
+    def store(self, target: int, value: int) -> None:
+        """Two fills, since a queued copy would need its host memory to be kept alive."""
+        self.gpu.api.memset_d32_async(target, value & 0xFFFFFFFF, 1, self.gpu.stream)
+        self.gpu.api.memset_d32_async(target + 4, value >> 32, 1, self.gpu.stream)
+
+    def launcher(self, call: vm.Call) -> Callable[[Frame], float]:
+        batch = Batch([call], self.kernels, in_loop=False)
+        return lambda frame: self.gpu.seconds(partial(batch.run, frame))
+
+    def batched(
+        self, steps: Sequence[vm.Instruction], *, in_loop: bool
+    ) -> Sequence[vm.Instruction | Action]:
+        return in_batches(steps, self.kernels, in_loop=in_loop)
+
+    def _grow(self, slot: Hashable, size: int, *, keep: bool = False) -> int:
         block = self._storages.get(slot)
         if block is not None and 0 <= size <= block.size:
             return block.address
@@ -34,7 +86,7 @@ class CudaContext:
         ample = size if block is None or size < 0 else size + size // 4
         if block is not None and not keep:
             block = None
-            del self._storages[slot]  # First, so that both need not fit at once.
+            del self._storages[slot]  # Free the old block first, so that both need not fit.
         grown = None
         if ample > size:
             with contextlib.suppress(OutOfMemory):
@@ -44,16 +96,3 @@ class CudaContext:
             self.copy(grown.address, block.address, block.size)
         self._storages[slot] = grown
         return grown.address
-
-    def draw(self, target: int) -> None:
-        """Queue the writing of a `Draw`'s two numbers. A fill needs no host memory kept alive."""
-        for index, bits in enumerate((self._draws, self._entropy)):
-            for half in (0, 1):
-                word, address = bits >> 32 * half & 0xFFFFFFFF, target + 8 * index + 4 * half
-                self.gpu.api.memset_d32_async(address, word, 1, self.gpu.stream)
-        self._draws += 1
-
-    def copy(self, target: int, source: int, size: int) -> None:
-        """Queue a copy within the device."""
-        if size > 0 and target != source:
-            self.gpu.api.memcpy_dtod_async(target, source, size, self.gpu.stream)

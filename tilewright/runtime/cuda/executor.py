@@ -1,22 +1,18 @@
 """An executor that replays CUDA graphs."""
 
-from tilewright.runtime.cuda.entry import CudaEntry
+from tilewright.runtime.cuda.context import CudaContext
 from tilewright.runtime.execution.executor import Executor
-from tilewright.runtime.tensors.device import Device
+from tilewright.runtime.execution.stepped_entry import SteppedEntry
 from tilewright.runtime.tensors.signature import Signature
-from tilewright.runtime.tensors.weights import Weights
-
-__all__ = ["CudaGraphExecutor"]
 
 
 class CudaGraphExecutor(Executor):
     EXPORTED = (*Executor.EXPORTED, "get_num_captures")
 
-    def __init__(
-        self, signature: Signature, weights: Weights, entry: CudaEntry, device: Device
-    ) -> None:
-        super().__init__(signature, weights, entry, device)
-        self._context = entry.context
+    def __init__(self, signature: Signature, context: CudaContext) -> None:
+        super().__init__(SteppedEntry(signature, context))
+        self._kernels = context.kernels
+        self._kernels.capturing = True
 
     def get_num_captures(self) -> int:
-        return self._context.captures
+        return self._kernels.captures

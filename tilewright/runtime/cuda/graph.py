@@ -5,8 +5,6 @@ from typing import Any
 
 from tilewright.runtime.tensors.cuda.driver import Gpu, bindings, checked
 
-__all__ = ["Graph"]
-
 
 class Graph:
     """The launches with their grids and arguments as they were. Use it inside `with gpu:`."""

@@ -1,1 +1,4 @@
-"""Running a program on either device: executors, stepping through it, and timing it."""
+"""Running a program on either device: the runner, executors, the stepper and timing.
+
+What differs between devices is behind `context.Context`, which `cpu` and `cuda` implement.
+"""

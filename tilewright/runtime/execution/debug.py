@@ -1,20 +1,19 @@
 """An executor that runs one kernel at a time, and remembers what each did."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tilewright.errors import Error
 from tilewright.runtime.arguments import whole
-from tilewright.runtime.execution.executor import BoundEntry, Executor
-from tilewright.runtime.execution.interpreter import Observer
+from tilewright.runtime.execution.context import Context
+from tilewright.runtime.execution.executor import Executor
+from tilewright.runtime.execution.stepped_entry import SteppedEntry
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.tensors.buffers import Buffer
-from tilewright.runtime.tensors.device import Device
 from tilewright.runtime.tensors.signature import Signature
 from tilewright.runtime.tensors.tensor import Tensor
-from tilewright.runtime.tensors.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -47,17 +46,10 @@ class _Recorder:
 class DebugExecutor(Executor):
     EXPORTED = (*Executor.EXPORTED, "get_steps", "profile")
 
-    def __init__(
-        self,
-        program: vm.Program,
-        signature: Signature,
-        weights: Weights,
-        make_entry: Callable[[Observer], BoundEntry],
-        device: Device,
-    ) -> None:
-        self._recorder = _Recorder(program)
+    def __init__(self, signature: Signature, context: Context) -> None:
+        self._recorder = _Recorder(context.program)
         self._steps: list[Step] = []
-        super().__init__(signature, weights, make_entry(self._recorder), device)
+        super().__init__(SteppedEntry(signature, context, self._recorder))
 
     def run(self) -> None:
         with self._lock:

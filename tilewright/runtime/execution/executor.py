@@ -4,35 +4,20 @@ import operator
 import threading
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from tilewright.errors import Error
+from tilewright.runtime.execution.entry import Entry
 from tilewright.runtime.execution.functions import Function, FunctionSet
 from tilewright.runtime.params import read_params
 from tilewright.runtime.program.program import TensorInfo
 from tilewright.runtime.tensors.buffers import Buffer, copy_into, copy_to, on_host, prefix, start_of
-from tilewright.runtime.tensors.device import Device
-from tilewright.runtime.tensors.signature import Shape, Signature, borrowed, check_shape, typed
+from tilewright.runtime.tensors.signature import Shape, borrowed, check_shape, typed
 from tilewright.runtime.tensors.tensor import Tensor
-from tilewright.runtime.tensors.weights import Weights, some_of
+from tilewright.runtime.tensors.weights import some_of
 
 Key: TypeAlias = int | str
 """An input's or an output's index or name."""
-
-
-class BoundEntry(Protocol):
-    """The steps of `Entry` and `CudaEntry`. Each takes and makes arrays of its own device."""
-
-    early_outputs: list[int]
-    late_outputs: list[int]
-
-    def bind_shapes(self, shapes: list[Shape]) -> None: ...
-    def bind_inputs(self, arrays: Sequence[Any]) -> None: ...
-    def bind_output(self, index: int, array: Any) -> None: ...
-    def invoke(self) -> None: ...
-    def output_shape(self, index: int) -> Shape: ...
-    def new_output(self, index: int) -> Buffer: ...
-    def copy_output(self, index: int) -> Buffer: ...
 
 
 class _Port:
@@ -99,14 +84,12 @@ class Executor(FunctionSet):
         "get_num_outputs",
     )
 
-    def __init__(
-        self, signature: Signature, weights: Weights, entry: BoundEntry, device: Device
-    ) -> None:
-        super().__init__(device)
-        self._weights = weights
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(entry.context.device)
+        self._weights = entry.context.weights
         self._entry = entry
-        self._inputs = _Ports("input", signature.function.inputs)
-        self._outputs = _Ports("output", signature.function.outputs)
+        self._inputs = _Ports("input", entry.signature.function.inputs)
+        self._outputs = _Ports("output", entry.signature.function.outputs)
         self._late = [self._outputs[index] for index in self._entry.late_outputs]
         self._lock = threading.RLock()
         self._prepared = False

@@ -1,22 +1,18 @@
 """Every kernel call of a run, with its time, its arithmetic and its memory."""
 
-import ctypes
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Literal
 
 import numpy as np
 
 from tilewright import dtypes
-from tilewright.runtime.cpu.context import Context
-from tilewright.runtime.cpu.entry import Entry
-from tilewright.runtime.cpu.runner import Runner
-from tilewright.runtime.cuda.runner import CudaRunner
 from tilewright.runtime.execution.executor import Executor
-from tilewright.runtime.execution.interpreter import evaluate
+from tilewright.runtime.execution.runner import Runner
+from tilewright.runtime.execution.stepped_entry import SteppedEntry
 from tilewright.runtime.host.threads import num_threads
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.program.work import Arithmetic, Work
@@ -81,28 +77,6 @@ class _Recorder:
         return self.seconds
 
 
-def _native_timer(
-    runner: Runner, signature: Signature, inputs: Mapping[str, object]
-) -> Callable[[], list[float]]:
-    """Times the calls inside one native run, so that caches and threads behave as they do in use.
-
-    The function must have no loop, or there could be more calls than room for their times.
-    """
-    most = sum(isinstance(step, vm.Call) for step in vm.walk(signature.function.body))
-    nanoseconds = (ctypes.c_int64 * most)()
-    start = ctypes.addressof(nanoseconds)
-    context = Context(runner.code, runner.weights)
-    entry, arrays = Entry(signature, context), signature.by_position(signature.in_order(inputs))
-
-    def run() -> list[float]:
-        context.native.times = start
-        entry.call(arrays)
-        return [x * 1e-9 for x in nanoseconds[: (context.native.times - start) // 8]]
-
-    run()  # To grow the arena.
-    return run
-
-
 def _arguments(
     function: vm.Function,
     kernel: vm.Kernel,
@@ -113,7 +87,7 @@ def _arguments(
 ) -> tuple[Argument, ...]:
     arguments: list[Argument] = []
     for position, (view, role) in enumerate(zip(call.tensors, kernel.roles)):
-        shape = tuple(evaluate(dim, registers) for dim in view.shape)
+        shape = tuple(vm.evaluate(dim, registers) for dim in view.shape)
         count, each = math.prod(shape), dtypes.itemsize(view.dtype)
         touched = count if accesses is None else min(count, accesses.get(position, 0))
         if view.space == "register":
@@ -122,7 +96,7 @@ def _arguments(
         else:
             space = view.space
             base = function.inputs[int(view.base)].name if space == "input" else str(view.base)
-        offset = evaluate(view.offset, registers)
+        offset = vm.evaluate(view.offset, registers)
         arguments.append(
             Argument(role, space, base, offset, view.dtype, shape, count * each, touched * each)
         )
@@ -130,7 +104,7 @@ def _arguments(
 
 
 def time_kernels(
-    runner: Runner | CudaRunner,
+    runner: Runner,
     signature: Signature,
     work: Sequence[Work],
     device: Device,
@@ -138,17 +112,19 @@ def time_kernels(
     seconds: float,
 ) -> Timeline:
     """Run for about `seconds`, and at least three times."""
-    function, program, recorder = signature.function, runner.code.program, _Recorder()
-    entry = runner.entry(signature, runner.weights, device, recorder)
-    executor = Executor(signature, runner.weights, entry, device)
-    signature.in_order(inputs)  # Any other name would be taken for a weight's.
+    context, recorder = runner.new_context(runner.weights, device, 0), _Recorder()
+    function, program = signature.function, context.program
+    values = signature.in_order(inputs)  # `load_params` would take another name for a weight's.
+    executor = Executor(SteppedEntry(signature, context, recorder))
     executor.load_params(inputs)
     recorder.run(executor)
-    calls, timer = recorder.calls, partial(recorder.run, executor)
-    steps = list(vm.walk(function.prologue + function.body))
-    if isinstance(runner, Runner) and not any(isinstance(step, vm.While) for step in steps):
-        timer = _native_timer(runner, signature, inputs)
+    calls, entry = recorder.calls, runner.new_entry(signature, context)
 
+    def timer() -> list[float]:
+        """Inside one native run if possible, where caches and threads behave as they do in use."""
+        return entry.time_calls(values) or recorder.run(executor)
+
+    entry.time_calls(values)  # To warm up.
     gpu = open_gpu(device.index) if device.kind == "cuda" else None
     simulated = gpu is not None and gpu.simulated
     runs = [recorder.seconds] if simulated else []
@@ -156,13 +132,14 @@ def time_kernels(
     while not simulated and (len(runs) < 3 or time.perf_counter() < deadline):
         runs.append(timer())
 
+    steps = vm.walk(function.prologue + function.body)
     outputs: dict[int | str, str] = {
         x.register: function.outputs[x.index].name for x in steps if isinstance(x, vm.Output)
     }
     counters = [cache(each.count) for each in work]
     timed: list[TimedCall] = []
     for (call, registers), times in zip(calls, zip(*runs)):
-        kernel, dims = program.kernels[call.kernel], [evaluate(x, registers) for x in call.dims]
+        kernel, dims = program.kernels[call.kernel], [vm.evaluate(x, registers) for x in call.dims]
         operations, accesses = counters[call.kernel](tuple(dims)) if work else (None, None)
         arguments = _arguments(function, kernel, call, registers, accesses, outputs)
         timing = float(np.median(times)), min(times)

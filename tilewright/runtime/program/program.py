@@ -1,15 +1,18 @@
 """A compiled program as plain data: what the vm dialect becomes, and what files store.
 
-The LLVM backend compiles these instructions to the native host program, and the interpreter
-steps through the very same ones. All state is in named 64-bit registers, which hold dimensions
+The LLVM backend compiles these instructions to the native host program, and the stepper
+interprets the very same ones. All state is in named 64-bit registers, which hold dimensions
 and addresses alike.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from tilewright.errors import Error
 
 Operator: TypeAlias = Literal["add", "mul", "floordiv", "min", "max", "eq"]
 Role: TypeAlias = Literal["read", "write", "workspace"]
@@ -29,6 +32,25 @@ Expr: TypeAlias = "int | str | tuple[Operator, Expr, Expr]"
 `add` and `mul` saturate at the limits of int64, so that a size which overflows fails to allocate.
 `floordiv` rounds down, and takes a divisor below 1 as 1. `eq` gives 1 or 0.
 """
+
+_OPERATORS: dict[Operator, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "mul": operator.mul,
+    "eq": lambda left, right: int(left == right),
+    "floordiv": lambda left, right: left // max(right, 1),
+    "min": min,
+    "max": max,
+}
+
+
+def evaluate(expr: Expr, registers: Mapping[str, int]) -> int:
+    if isinstance(expr, str):
+        return registers[expr]
+    if not isinstance(expr, tuple):
+        return expr
+    name, left, right = expr
+    exact = _OPERATORS[name](evaluate(left, registers), evaluate(right, registers))
+    return max(-(2**63), min(exact, 2**63 - 1))
 
 
 @dataclass(frozen=True)
@@ -204,8 +226,8 @@ class Kernel:
 class Function:
     """An entry point.
 
-    `prologue` binds and checks the inputs' dimensions and touches no data. Its `Output`
-    instructions cover every output whose shape follows from those of the inputs. `body` runs next.
+    `prologue` binds and checks the inputs' dimensions, and neither touches data nor reserves
+    storage. It has an `Output` for each output whose shape follows from those. `body` runs next.
     """
 
     name: str
@@ -234,6 +256,10 @@ class Program:
     def message(self, error: int, values: Sequence[int]) -> str:
         first, *rest = self.errors[error]
         return first + "".join(f"{value}{piece}" for value, piece in zip(values, rest))
+
+    def require(self, check: Check, registers: Mapping[str, int]) -> None:
+        if not evaluate(check.condition, registers):
+            raise Error(self.message(check.error, [evaluate(x, registers) for x in check.values]))
 
 
 def walk(instructions: Sequence[Instruction]) -> Iterator[Instruction]:

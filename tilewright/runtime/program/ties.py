@@ -1,4 +1,4 @@
-"""Weights that were made from the same one of the model's, and so must be replaced together."""
+"""The names of weights, and the ties between those that must be replaced together."""
 
 import re
 from collections import defaultdict
@@ -6,6 +6,18 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 
 from tilewright.runtime.program.program import WeightInfo
+
+
+def weight_keys(infos: Sequence[WeightInfo]) -> list[str]:
+    """What users call each weight: `NAME`, or `NAME@FINGERPRINT` if it fits only this code.
+
+    As part of the name, the fingerprint survives any file or dictionary that holds the weight.
+    """
+    keys: dict[str, None] = {}
+    for index, info in enumerate(infos):
+        key = f"{info.name}@{info.layout}" if info.layout else info.name
+        keys[f"{key}#{index}" if key in keys else key] = None
+    return list(keys)
 
 
 def source_of(key: str) -> str:

@@ -1,31 +1,48 @@
 """A client's requests, and the turning of proxies into references and back."""
 
+from __future__ import annotations
+
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn
 
 from tilewright.errors import Error
-from tilewright.runtime.rpc import proxies, wire
+from tilewright.runtime.rpc import wire
 from tilewright.runtime.rpc.connection import Connection
-from tilewright.runtime.rpc.executor_proxy import RemoteExecutor
-from tilewright.runtime.rpc.proxies import Handle, Proxy
 from tilewright.runtime.tensors.device import Device, RemoteDevice
 from tilewright.runtime.tensors.tensor import host_array
 
-_PROXIES: dict[str, Callable[..., object]] = {
-    "tensor": proxies.RemoteTensor,
-    "function": proxies.RemoteFunction,
-    "functions": proxies.RemoteFunctionSet,
-    "executor": RemoteExecutor,
-    "vm": proxies.RemoteVirtualMachine,
-    "module": proxies.RemoteModule,
-}
+
+class Handle:
+    """The number of an object in the worker, which may free the object when this is dropped."""
+
+    def __init__(self, client: Client, number: int) -> None:
+        self.client = client
+        self.number = number
+
+    def __del__(self) -> None:
+        self.client.released.append(self.number)
+
+
+class Proxy:
+    def __init__(self, handle: Handle, member: str | None = None) -> None:
+        """Stands for the worker's object or, with `member`, for its function of that name."""
+        self.handle = handle
+        self.member = member
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("what is on a server cannot be pickled or copied; a tensor has .numpy()")
+
+    def _request(self, operation: str, *arguments: object, what: str = "") -> Any:
+        return self.handle.client.request(operation, self, *arguments, what=what)
 
 
 class Client:
     """Makes requests of a worker, with proxies in the place of its objects."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, proxies: Mapping[str, Callable[..., Proxy]]) -> None:
+        """`proxies` has the class for each kind of object that a reply can refer to."""
+        self._proxies = proxies
         self.connection = connection
         self.address = connection.address
         self.timeout: float | None = None
@@ -70,7 +87,7 @@ class Client:
     def _resolve(self, kind: str, *items: Any) -> object:
         if kind == "device":
             return RemoteDevice(*items, peer=self)
-        return _PROXIES[kind](Handle(self, items[0]), *items[1:])
+        return self._proxies[kind](Handle(self, items[0]), *items[1:])
 
 
 def _taken(queue: deque[int]) -> Iterator[int]:

@@ -9,7 +9,8 @@ import numpy as np
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.execution.functions import Function
-from tilewright.runtime.rpc.proxies import Handle, RemoteFunction, RemoteFunctionSet, RemoteTensor
+from tilewright.runtime.rpc.client import Handle
+from tilewright.runtime.rpc.proxies import RemoteFunction, RemoteFunctionSet, RemoteTensor
 from tilewright.runtime.tensors.device import Device
 from tilewright.runtime.tensors.tensor import Tensor, from_dlpack
 

@@ -4,40 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.execution.functions import Function, FunctionSet
 from tilewright.runtime.execution.timing import BenchmarkResult
 from tilewright.runtime.program.program import TensorInfo
+from tilewright.runtime.rpc.client import Handle, Proxy
 from tilewright.runtime.tensors.device import Device
 from tilewright.runtime.tensors.tensor import Tensor
-
-if TYPE_CHECKING:
-    from tilewright.runtime.rpc.client import Client
-
-
-class Handle:
-    def __init__(self, client: Client, number: int) -> None:
-        self.client = client
-        self.number = number
-
-    def __del__(self) -> None:
-        self.client.released.append(self.number)
-
-
-class Proxy:
-    def __init__(self, handle: Handle, member: str | None = None) -> None:
-        """With `member`, it stands for that function of the object."""
-        self.handle = handle
-        self.member = member
-
-    def __reduce__(self) -> NoReturn:
-        raise Error("what is on a server cannot be pickled or copied; a tensor has .numpy()")
-
-    def _request(self, operation: str, *arguments: object, what: str = "") -> Any:
-        return self.handle.client.request(operation, self, *arguments, what=what)
 
 
 class RemoteTensor(Proxy, Tensor):

@@ -1,6 +1,8 @@
 """All that a session can ask of the process that holds its modules and tensors."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +32,16 @@ class Service:
             "load_module": self._load_module,
             "get_function": self._get_function,
             "target": _target,
-            "exists": _exists,
+            "exists": attrgetter("exist"),
             "tensor": tensor,
             "empty": empty,
-            "numpy": _numpy,
+            "numpy": partial(host_array, what="the tensor"),  # Sending it is the copy.
             "copyfrom": _copyfrom,
             "call": _call,
             "run_executor": _run_executor,
             "time_evaluator": FunctionSet.time_evaluator,
-            "inputs": _inputs,
-            "outputs": _outputs,
+            "inputs": attrgetter("inputs"),
+            "outputs": attrgetter("outputs"),
             "run": Module.run,
             "get_source": Module.get_source,
             "virtual_machine": _virtual_machine,
@@ -64,14 +66,6 @@ def _target(device: Device) -> str:
     return f"cuda -arch={architecture(device.index)} -host={host_architecture()}-linux-gnu"
 
 
-def _exists(device: Device) -> bool:
-    return device.exist
-
-
-def _numpy(source: Tensor) -> object:
-    return host_array(source, "the tensor")  # Sending it is the copy.
-
-
 def _copyfrom(target: Tensor, source: object) -> None:
     target.copyfrom(source)
 
@@ -83,14 +77,6 @@ def _call(function: Function, arguments: Sequence[object], keywords: Mapping[str
 def _run_executor(executor: Executor, outputs: Sequence[Key]) -> dict[Key, Tensor]:
     executor.run()
     return {key: executor.get_output(key) for key in outputs}
-
-
-def _inputs(lib: Module) -> object:
-    return lib.inputs
-
-
-def _outputs(lib: Module) -> object:
-    return lib.outputs
 
 
 def _virtual_machine(lib: Module, device: Device | None, stepping: bool) -> VirtualMachine:

@@ -17,15 +17,23 @@ from tilewright.runtime.execution.functions import Function
 from tilewright.runtime.files.atomic import scratch_folder
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.module import Module
-from tilewright.runtime.rpc import transport
+from tilewright.runtime.rpc import proxies, transport
 from tilewright.runtime.rpc.client import Client
 from tilewright.runtime.rpc.connection import Connection
-from tilewright.runtime.rpc.proxies import RemoteModule
+from tilewright.runtime.rpc.executor_proxy import RemoteExecutor
 from tilewright.runtime.rpc.service import Service
 from tilewright.runtime.tensors import device as devices
 from tilewright.runtime.tensors.device import Device, RemoteDevice
 
 _UPLOAD_STEP = 8 << 20
+_PROXIES = {
+    "tensor": proxies.RemoteTensor,
+    "function": proxies.RemoteFunction,
+    "functions": proxies.RemoteFunctionSet,
+    "executor": RemoteExecutor,
+    "vm": proxies.RemoteVirtualMachine,
+    "module": proxies.RemoteModule,
+}
 
 
 class Session(ABC):
@@ -97,7 +105,7 @@ class Session(ABC):
         """Delete an upload. A module that was loaded from it goes on working."""
         self._request("remove", as_path(name))
 
-    def load_module(self, module: str | os.PathLike[str] | Module) -> Module | RemoteModule:
+    def load_module(self, module: str | os.PathLike[str] | Module) -> Module | proxies.RemoteModule:
         """Load an upload, by the path that `upload` got or returned, or by its name.
 
         A module of this process is exported, uploaded and loaded, and leaves no file.
@@ -211,7 +219,8 @@ def connect(
         )
     seconds = None if timeout is None else transport.checked_seconds(timeout)
     roots = None if certificate is None else transport.read_certificate(certificate)
-    session = _RemoteSession(Client(Connection(address, transport.token_bytes(token), roots)))
+    connection = Connection(address, transport.token_bytes(token), roots)
+    session = _RemoteSession(Client(connection, _PROXIES))
     session.timeout = seconds
     session.reconnect = partial(
         connect, host, port, token, timeout=timeout, certificate=certificate, insecure=insecure

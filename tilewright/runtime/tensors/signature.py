@@ -1,7 +1,7 @@
 """Checks a caller's tensors against a function's inputs, before any native code sees them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.program.listing import format_type
-from tilewright.runtime.program.program import PACKED, Function, TensorInfo
+from tilewright.runtime.program.program import Function, TensorInfo
 from tilewright.runtime.tensors.buffers import Buffer, copy_to, device_of, is_writeable, on_host
 from tilewright.runtime.tensors.cuda.array import DeviceArray
 from tilewright.runtime.tensors.device import CPU, Device
@@ -93,7 +93,8 @@ class Signature:
 
     def in_order(self, inputs: Mapping[str, object]) -> list[object]:
         """A dictionary's values, in the function's order."""
-        if not isinstance(cast(object, inputs), (dict, Mapping)):  # The first is the quick test.
+        given: Any = inputs
+        if not isinstance(given, (dict, Mapping)):  # `dict` comes first, as the quicker test.
             raise Error(
                 f"the inputs must be a dictionary, not a {type(inputs).__name__}; its keys are "
                 f"{some_of(self._names)}"
@@ -106,29 +107,36 @@ class Signature:
             raise self._wrong_names(inputs)
         return values
 
-    def check_count(self, count: int) -> None:
-        if count != len(self._names):
-            raise Error(
-                f"'{self.function.name}' got {count} tensors, but takes {len(self._names)}; "
-                f"pass {some_of(self._names)}"
-            )
-
-    def by_position(self, values: Sequence[Any]) -> list[Array]:
-        """Arrays that the CPU's kernels can use."""
-        self.check_count(len(values))
-        arrays: list[Any] = [own_array(v) if type(v) is Tensor else v for v in values]
+    def for_cpu(self, values: Sequence[Any]) -> list[Array]:
+        """The values as arrays that the CPU's kernels can use, copied only if they must be."""
+        if len(values) != len(self._names):
+            raise self._wrong_count(len(values))
+        arrays = list(values)
         for index, dtype in enumerate(self._dtypes):
-            value = arrays[index]
+            if type(value := arrays[index]) is Tensor:
+                value = arrays[index] = own_array(value)
             if not (
                 type(value) is np.ndarray
-                and cast(object, value.dtype) is dtype  # pyright: ignore[reportUnknownMemberType]
+                and value.dtype is dtype  # pyright: ignore[reportUnknownMemberType]
                 and value.flags.num & _READY == _READY
             ):
                 arrays[index] = self._convert(self.function.inputs[index], values[index])
         for index in self._written:
             info = self.function.inputs[index]
             arrays[index] = borrowed(info, values[index], "argument", written=True, device=CPU)
-            self.check_apart(index, arrays)
+            self._check_apart(index, arrays)
+        return arrays
+
+    def for_gpu(self, values: Sequence[object]) -> list[Buffer]:
+        """The values as arrays on whichever device they are. The run stages what it must."""
+        if len(values) != len(self._names):
+            raise self._wrong_count(len(values))
+        arrays = [
+            borrowed(info, value, "argument", written=True) if info.written else typed(info, value)
+            for info, value in zip(self.function.inputs, values)
+        ]
+        for index in self._written:
+            self._check_apart(index, arrays)
         return arrays
 
     def check_shapes(self, shapes: Sequence[Shape]) -> None:
@@ -147,7 +155,7 @@ class Signature:
                             "independent"
                         )
 
-    def check_apart(self, index: int, arrays: Sequence[Buffer]) -> None:
+    def _check_apart(self, index: int, arrays: Sequence[Buffer]) -> None:
         """Kernels assume that what they write is none of their other arguments."""
         for other, name in enumerate(self._names):
             if other != index and _overlap(arrays[index], arrays[other]):
@@ -160,17 +168,15 @@ class Signature:
         array = on_host(typed(info, value))
         return array if _is_ready(array) else on_host(copy_to(array, CPU))
 
+    def _wrong_count(self, count: int) -> Error:
+        return Error(
+            f"'{self.function.name}' got {count} tensors, but takes {len(self._names)}; "
+            f"pass {some_of(self._names)}"
+        )
+
     def _wrong_names(self, inputs: Mapping[str, object]) -> Error:
         missing = [name for name in self._names if name not in inputs]
         unknown = [name for name in inputs if name not in self._names]
         problems = [f"missing input {some_of(missing)}"] if missing else []
         problems += [f"unknown input {some_of(unknown)}"] if unknown else []
         return Error(f"{' and '.join(problems)}; pass exactly {some_of(self._names)}")
-
-
-def overload(signatures: Mapping[str, Signature], signature: Signature, count: int) -> Signature:
-    """A function's twin for packed weights, if only that takes `count` tensors."""
-    if count == len(signature.function.inputs):
-        return signature
-    twin = signatures.get(signature.function.name + PACKED)
-    return twin if twin and len(twin.function.inputs) == count else signature

@@ -13,7 +13,7 @@ from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.host.memory import aligned_empty
-from tilewright.runtime.tensors import dlpack
+from tilewright.runtime.tensors import dlpack, gpu_exchange
 from tilewright.runtime.tensors.buffers import (
     Buffer,
     copy_into,
@@ -22,12 +22,9 @@ from tilewright.runtime.tensors.buffers import (
     is_writeable,
     on_host,
 )
-from tilewright.runtime.tensors.cuda import exchange
 from tilewright.runtime.tensors.cuda.array import DeviceArray
 from tilewright.runtime.tensors.cuda.driver import open_gpu
-from tilewright.runtime.tensors.device import CPU, DLPACK_TYPES, Device, RemoteDevice, cpu, usable
-
-__all__ = ["Device", "Tensor", "cpu", "empty", "from_dlpack", "tensor"]
+from tilewright.runtime.tensors.device import CPU, DLPACK_TYPES, Device, RemoteDevice, usable
 
 
 class Tensor:
@@ -80,14 +77,14 @@ class Tensor:
 
     def __dlpack__(self, **options: Any) -> Any:
         if isinstance(self._array, DeviceArray):
-            return exchange.to_capsule(self._array, **options)
+            return gpu_exchange.to_capsule(self._array, **options)
         return dlpack.to_capsule(self._array, **options)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
         if not isinstance(self._array, DeviceArray):
             raise AttributeError("a tensor on the CPU has no __cuda_array_interface__")
-        return exchange.to_interface(self._array)
+        return gpu_exchange.to_interface(self._array)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return DLPACK_TYPES[self.device.kind], self.device.index
@@ -150,10 +147,10 @@ def shared_array(source: Any, what: str) -> Buffer:
     if isinstance(source, DeviceArray):
         return source
     if not hasattr(source, "__dlpack__") and hasattr(source, "__cuda_array_interface__"):
-        return exchange.from_interface(source, what)
+        return gpu_exchange.from_interface(source, what)
     device = dlpack.locate(source, what)
     if device.kind == "cuda":
-        return exchange.from_capsule(source, usable(device).index, what)
+        return gpu_exchange.from_capsule(source, usable(device).index, what)
     return dlpack.to_array(source, what)
 
 

@@ -15,25 +15,12 @@ from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.host.memory import address, aligned_copy
 from tilewright.runtime.program.program import CODE_MARK, WeightInfo
-from tilewright.runtime.program.ties import Tie, find_ties, source_of
+from tilewright.runtime.program.ties import Tie, find_ties, source_of, weight_keys
 from tilewright.runtime.tensors.tensor import host_array
 
 _SHOWN = 8
 _STORED = weakref.WeakValueDictionary[int, Array]()
 """The arrays of all tables, by address."""
-
-
-def weight_keys(infos: Iterable[WeightInfo]) -> list[str]:
-    """What users call each weight.
-
-    The fingerprint of its code is part of the name, so it survives any file or
-    dictionary that the weight passes through.
-    """
-    keys: dict[str, None] = {}
-    for index, info in enumerate(infos):
-        key = f"{info.name}@{info.layout}" if info.layout else info.name
-        keys[f"{key}#{index}" if key in keys else key] = None
-    return list(keys)
 
 
 def some_of(names: Sequence[str]) -> str:
@@ -57,12 +44,19 @@ def _same_bits(a: Array, b: Array) -> bool:
 class Weights:
     """Any of them may be missing. Arrays are replaced and never written, so tables share them."""
 
-    def __init__(self, infos: Sequence[WeightInfo], arrays: Sequence[Array] = ()) -> None:
+    def __init__(
+        self,
+        infos: Sequence[WeightInfo],
+        arrays: Sequence[Array] = (),
+        original: Weights | None = None,
+    ) -> None:
         self._infos = infos
         self._indices = {key: index for index, key in enumerate(weight_keys(infos))}
         self._arrays: dict[int, Array] = {}
         self._needed = sum(info.name != CODE_MARK for info in infos)
         self._unsettled: list[Tie] = []
+        self.original = original
+        """For an executor's table, the table of its module."""
         self.version = 0
         """It grows whenever a weight is set."""
         self.table = (ctypes.c_void_p * len(infos))()

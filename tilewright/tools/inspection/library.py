@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright import dtypes
-from tilewright.runtime.execution.interpreter import evaluate
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.runtime.program.listing import format_expr
+from tilewright.runtime.program.program import evaluate
 from tilewright.tools.inspection.tensors import (
     Described,
     Weight,

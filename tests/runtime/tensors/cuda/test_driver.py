@@ -67,7 +67,7 @@ def test_without_a_driver_a_module_loads_and_exports(elsewhere, simulator, tmp_p
 
 def test_weights_detach_without_touching_a_gpu(monkeypatch: pytest.MonkeyPatch) -> None:
     lib = tw.compile(samples.network_model(), "cuda", keep_params_as_input=True)
-    monkeypatch.setattr("tilewright.runtime.cuda.runner.open_gpu", None)
+    monkeypatch.setattr("tilewright.runtime.cuda.context.open_gpu", None)
     _, params = tw.detach_params(lib)
     for got, want in zip(params["main"], samples.network_weights().values(), strict=True):
         np.testing.assert_array_equal(np.asarray(got), want)

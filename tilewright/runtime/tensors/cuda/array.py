@@ -12,8 +12,6 @@ from tilewright.dtypes import Array
 from tilewright.runtime.tensors.cuda.driver import Gpu
 from tilewright.runtime.tensors.cuda.memory import Block
 
-__all__ = ["DeviceArray"]
-
 
 def _bytes(array: Array) -> Array:
     """pycuda asks for the buffer protocol, which bfloat16 lacks."""

@@ -19,8 +19,6 @@ from typing import Any
 from tilewright.errors import Error
 from tilewright.extras import import_extra
 
-__all__ = ["Gpu", "architecture", "bindings", "checked", "open_gpu", "pycuda", "require_device"]
-
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING, which pycuda does not name.
 _EXIT_PATIENCE_SECONDS = 10
 

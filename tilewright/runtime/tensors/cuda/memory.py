@@ -6,8 +6,6 @@ from collections import defaultdict
 from tilewright.errors import Error
 from tilewright.runtime.tensors.cuda.driver import Gpu
 
-__all__ = ["ALIGNMENT", "Block", "OutOfMemory"]
-
 ALIGNMENT = 16
 """Kernels assume this of every input, output and weight. The driver's blocks have 256."""
 

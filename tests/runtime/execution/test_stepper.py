@@ -1,4 +1,4 @@
-"""Hand-written programs, run by the interpreter and as native code."""
+"""Hand-written programs, run by the stepper and as native code."""
 
 import itertools
 from collections.abc import Sequence

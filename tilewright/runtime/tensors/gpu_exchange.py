@@ -19,8 +19,6 @@ from tilewright.runtime.tensors.cuda.driver import Gpu, bindings, checked, open_
 from tilewright.runtime.tensors.cuda.memory import Block
 from tilewright.runtime.tensors.device import DLPACK_TYPES
 
-__all__ = ["from_capsule", "from_interface", "to_capsule", "to_interface"]
-
 
 def _hand_over(array: DeviceArray) -> None:
     """With nothing pending on our stream, the consumer may use any stream of its own."""

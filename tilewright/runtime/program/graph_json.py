@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.program.listing import format_expr, format_place
-from tilewright.runtime.tensors.weights import weight_keys
+from tilewright.runtime.program.ties import weight_keys
 
 
 def graph_json(program: vm.Program, function: vm.Function) -> str:

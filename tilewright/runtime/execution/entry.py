@@ -1,0 +1,107 @@
+"""One function of a program, ready to be called in one context."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from tilewright import dtypes
+from tilewright.errors import Error
+from tilewright.runtime.execution.context import Context
+from tilewright.runtime.program import program as vm
+from tilewright.runtime.tensors.buffers import Buffer, copy_into
+from tilewright.runtime.tensors.signature import Shape, Signature
+
+
+class Entry(ABC):
+    """A subclass runs the host program, either as native code or by stepping through it.
+
+    `call` is a whole run. Its steps are public for executors, which keep tensors bound between
+    runs: `bind_shapes`, then `bind_inputs` and `bind_output`, then `invoke`.
+    """
+
+    def __init__(self, signature: Signature, context: Context) -> None:
+        self.signature = signature
+        self.context = context
+        function = signature.function
+        early = {step.index for step in function.prologue if isinstance(step, vm.Output)}
+        self.early_outputs = sorted(early)
+        """The outputs whose shapes follow from the inputs' shapes."""
+        self.late_outputs = [i for i in range(len(function.outputs)) if i not in early]
+        """The outputs whose shapes depend on the data, as that of `NonZero` does."""
+        self._dtypes = [dtypes.to_numpy(info.dtype) for info in function.outputs]
+        self._allocators = [context.allocator(dtype) for dtype in self._dtypes]
+        self._input_shapes: list[Shape] | None = None
+        self._planned: list[tuple[int, Shape, int]] = []
+
+    def call(self, arrays: Sequence[Buffer]) -> list[Any]:
+        """Run on arrays that the signature has checked. No later run changes the results."""
+        self.bind_shapes([array.shape for array in arrays])
+        self.bind_inputs(arrays)
+        results: list[Buffer] = []
+        for index, shape, size in self._planned:
+            results.append(result := self._allocate(index, shape, size))
+            self.bind_output(index, result)
+        for index in self.late_outputs:
+            self.bind_output(index, None)
+        self.invoke()
+        for index in self.late_outputs:
+            results.insert(index, self.copy_output(index))
+        return results
+
+    def bind_shapes(self, shapes: list[Shape]) -> None:
+        """Check the inputs' shapes, and work out the shapes of the early outputs."""
+        if shapes == self._input_shapes:
+            return
+        self.signature.check_shapes(shapes)
+        self._input_shapes = None
+        self._run_prologue(shapes)
+        self._planned = [self._measure(index) for index in self.early_outputs]
+        self._input_shapes = shapes
+
+    def new_output(self, index: int) -> Buffer:
+        """An uninitialized array of the output's shape."""
+        return self._allocate(*self._measure(index))
+
+    def copy_output(self, index: int) -> Buffer:
+        """A copy of an output that the last run left in the context's storage."""
+        result = self.new_output(index)
+        copy_into(result, self.context.view(self._output_start(index), result.shape, result.dtype))
+        return result
+
+    def time_calls(self, values: Sequence[object]) -> list[float] | None:
+        """Run, and return each kernel call's seconds. `None` if only an observer can time them."""
+        return None
+
+    @abstractmethod
+    def bind_inputs(self, arrays: Sequence[Any]) -> None: ...
+
+    @abstractmethod
+    def bind_output(self, index: int, array: Any) -> None:
+        """With `None`, the next run puts the output in the context's storage."""
+
+    @abstractmethod
+    def invoke(self) -> None:
+        """Run, and return when the device has finished."""
+
+    @abstractmethod
+    def output_shape(self, index: int) -> Shape:
+        """Valid after `bind_shapes`, or for a late output after `invoke`."""
+
+    @abstractmethod
+    def _run_prologue(self, shapes: list[Shape]) -> None: ...
+
+    @abstractmethod
+    def _output_start(self, index: int) -> int: ...
+
+    def _measure(self, index: int) -> tuple[int, Shape, int]:
+        shape = self.output_shape(index)
+        return index, shape, math.prod(shape) * self._dtypes[index].itemsize
+
+    def _allocate(self, index: int, shape: Shape, size: int) -> Buffer:
+        try:
+            return self._allocators[index](shape, size)
+        except (MemoryError, OSError, ValueError):
+            steps = vm.walk(self.signature.function.prologue + self.signature.function.body)
+            error = next(s.error for s in steps if isinstance(s, vm.Output) and s.index == index)
+            raise Error(self.context.program.message(error, [min(size, 2**63 - 1)])) from None

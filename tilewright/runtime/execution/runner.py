@@ -1,0 +1,78 @@
+"""Calls a program's functions from any number of threads."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from tilewright.dtypes import Array
+from tilewright.runtime.execution.context import Context
+from tilewright.runtime.execution.entry import Entry
+from tilewright.runtime.execution.stepped_entry import SteppedEntry
+from tilewright.runtime.program.program import PACKED
+from tilewright.runtime.tensors.buffers import device_of, on_host
+from tilewright.runtime.tensors.device import CPU, Device, cuda
+from tilewright.runtime.tensors.signature import Signature
+from tilewright.runtime.tensors.tensor import Tensor
+from tilewright.runtime.tensors.weights import Weights
+
+_Lent = tuple[Context, dict[Signature, Entry]]
+
+
+@dataclass(eq=False)
+class Runner:
+    """Lends each call a context, and keeps as many contexts as were ever in use at once."""
+
+    signatures: dict[str, Signature]
+    weights: Weights
+    new_context: Callable[[Weights, Device, int], Context]
+    """Takes the weights, the device and the number of threads."""
+    new_entry: Callable[[Signature, Any], Entry]
+    """Takes a signature and one of those contexts."""
+    device: Device | None
+    """`None` runs each call on the GPU of its first tensor that is on one, or else on `cuda:0`."""
+    threads: int = 0
+    """For the CPU contexts that are made from now on. 0 stands for `num_threads()`."""
+    # By the device's index. `pop` and `append` are atomic, so no lock is needed.
+    _idle: dict[int, list[_Lent]] = field(default_factory=lambda: defaultdict(list))
+
+    def on(self, device: Device, *, stepping: bool) -> Self:
+        """A runner for one device. Unless it is `stepping`, it shares this one's contexts."""
+        runner = copy.copy(self)
+        runner.device = device
+        if stepping:
+            runner.new_entry, runner._idle = SteppedEntry, defaultdict(list)
+        return runner
+
+    def run(self, signature: Signature, inputs: Mapping[str, object]) -> list[Array]:
+        results = self._call(signature, signature.in_order(inputs))
+        return results if self.device is CPU else [on_host(array) for array in results]
+
+    def call_with_tensors(self, signature: Signature, *tensors: object) -> tuple[Tensor, ...]:
+        """Calls the function's twin for packed weights if only the twin takes so many tensors."""
+        if len(tensors) != len(signature.function.inputs):
+            twin = self.signatures.get(signature.function.name + PACKED, signature)
+            signature = twin if len(tensors) == len(twin.function.inputs) else signature
+        return tuple(map(Tensor, self._call(signature, tensors)))
+
+    def _call(self, signature: Signature, values: Sequence[object]) -> list[Any]:
+        device = self.device
+        if device and device.kind == "cpu":
+            arrays = signature.for_cpu(values)
+        else:
+            arrays = signature.for_gpu(values)
+            device = device or next((x for x in map(device_of, arrays) if x is not CPU), cuda(0))
+        idle = self._idle[device.index]
+        try:
+            lent: _Lent = idle.pop()
+        except IndexError:
+            self.weights.require_all()
+            lent = self.new_context(self.weights, device, self.threads), {}
+        try:
+            context, entries = lent
+            if signature not in entries:
+                entries[signature] = self.new_entry(signature, context)
+            return entries[signature].call(arrays)
+        finally:
+            idle.append(lent)
