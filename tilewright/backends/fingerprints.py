@@ -1,8 +1,9 @@
-"""Gives weights names that bind them to their code, so that the runtime can refuse all others.
+"""Marks the weights that are right only for this code, so that the runtime can refuse others.
 
-Code holds numbers from the model: scalars, attributes, and whatever followed from a weight's
-values. So a fingerprint is a digest of all the code. A weight keeps the model's own name only if
-any values may be put in its place.
+Generated code contains numbers from the model, such as a norm's epsilon, and choices that followed
+from a weight's values. Another model's weights could have the same shapes and still give wrong
+results. So a weight gets a fingerprint, which is a digest of all the code, unless the code is
+right for any values of that weight.
 """
 
 import hashlib
@@ -25,10 +26,10 @@ class ModelWeights:
     """The constants of a model as it was imported."""
 
     def __init__(self, module: ModuleOp, read: Set[str]) -> None:
-        """`read` has the names of those whose values the importer looked at."""
+        """`read` has the names of the constants whose values the importer looked at."""
         uses = Counter[str]()
         self.large: set[str] = set()
-        """Those of several elements. A scalar that many layers share does not tie them."""
+        """The constants that are not scalars. Only these link weights into a group."""
         self._may_shape_code = set(read)
         for op in module.walk():
             if isinstance(op, relax.ConstantOp):
@@ -36,19 +37,19 @@ class ModelWeights:
                 uses[name] += op.result.uses.get_length()
                 if name and tensor.size != 1:
                     self.large.add(name)
-                # Passes choose instructions by integers' ranges. They also drop a use for its
-                # values, as in adding zeros, which leaves a weight only if it has another use.
+                # An integer weight's range can decide which instruction is used. A float weight's
+                # values can remove a use, as in adding zeros, which matters if it has another use.
                 if uses[name] > 1 or tensor.dtype not in dtypes.FLOATS:
                     self._may_shape_code.add(name)
         self._names = uses.keys()
 
     def is_replaceable(self, name: str, read: Set[str]) -> bool:
-        """Whether the code is right for any values of it, given all that the compiler `read`."""
+        """Whether the code is right for any values of a weight, given what the compiler `read`."""
         return name in self._names and not (name in read and name in self._may_shape_code)
 
 
 def _groups(sources: Sequence[Set[str]]) -> list[int]:
-    """A number for each weight. Those that share a source, even through others, get the same."""
+    """Each weight's group. Weights are in one group if a chain of shared sources links them."""
     parents = list(range(len(sources)))
     first_users: dict[str, int] = {}
 
@@ -65,7 +66,7 @@ def _groups(sources: Sequence[Set[str]]) -> list[int]:
 
 
 def _holds_numbers(kernel: tir.Kernel) -> bool:
-    """Whether it may hold an attribute, such as a norm's epsilon. Every sum starts from a 0."""
+    """Whether a kernel has a float constant, which may be from the model. A sum's 0 is not."""
     values = (x for step in tir.stmt.walk(kernel.body) for x in tir.stmt.values(step))
     numbers = (x for x in tir.expr.walk(*values) if isinstance(x, tir.Const))
     return any(x.dtype in dtypes.FLOATS and x.value != 0 for x in numbers)
@@ -92,6 +93,7 @@ def with_fingerprints(
     arrays = artifact.weights
     unbound = infos and not any(info.layout for info in infos)
     absorbed = read - {handle.name for handle in lowered.handles if handle.name}
+    # If no weight has a fingerprint but the code has the model's numbers, an empty one carries it.
     if unbound and (absorbed or any(map(_holds_numbers, lowered.kernels))):
         infos.append(WeightInfo(CODE_MARK, "uint8", (0,), fingerprint(len(infos))))
         arrays += (np.zeros(0, np.uint8),)

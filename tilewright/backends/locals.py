@@ -8,13 +8,13 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Alloc, Buffer, Kernel, Stmt, stmt
 from tilewright.runtime.host.memory import ALIGNMENT
 
-# Only what is on the stack can become registers, and nothing larger than this could.
+# LLVM can keep only stack buffers in registers, and a buffer larger than this would not fit there.
 _STACK_BYTES = 4096
 
 
 @dataclass
 class Locals:
-    """Each buffer is followed by room for a vector, so its last one needs no mask."""
+    """Each buffer has `padding` spare elements, so that reading its last vector needs no mask."""
 
     padding: int
     stack: dict[Buffer, int] = field(default_factory=dict[Buffer, int])

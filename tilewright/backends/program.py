@@ -57,13 +57,13 @@ class Lowered:
     program: p.Program
     kernels: tuple[tir.Kernel, ...]
     weights: tuple[Array, ...]
-    """These may still be strided views of the model's own memory, until `place_weights`."""
+    """Until `place_weights` copies them, these may be strided views of the ONNX model's memory."""
     handles: tuple[Weight, ...]
-    """What the IR knew each of them by."""
+    """Each weight's handle in the IR, which has its name and what it was made from."""
 
 
 def place_weights(lowered: Lowered) -> tuple[Array, ...]:
-    """Each weight contiguous, aligned, and in memory that is the module's own."""
+    """Makes each weight contiguous and aligned, in memory that the ONNX model does not share."""
 
     def place(info: p.WeightInfo, array: Array) -> Array:
         computed = info.layout and array.flags.c_contiguous and array.flags.writeable
@@ -82,7 +82,7 @@ class _Callee:
     written: set[int]
     """The positions of the parameters that it writes."""
     unread: set[int]
-    """The positions at which every call so far passes a tensor that nothing else uses."""
+    """The parameters for which every call so far passes a tensor that nothing else uses."""
 
     def role(self, position: int) -> p.Role:
         if position not in self.written:
@@ -167,6 +167,7 @@ class _Writer:
         return p.Call(callee.index, views, _exprs(dims), scratch, nodes_of(op), _exprs(grids))
 
     def assign(self, symbols: Sequence[str], values: Sequence[Dim]) -> list[p.Instruction]:
+        """Assigns all at once: `a, b = b, a` goes through spare registers."""
         if not any(name in sym.variables(*values[n + 1 :]) for n, name in enumerate(symbols)):
             return [
                 p.Assign(name, plain_expr(value))
@@ -234,6 +235,7 @@ class _Writer:
         return tuple(instruction for op in block.ops for instruction in self.operation(op))
 
     def bind_inputs(self, names: Sequence[str], tensors: Sequence[Tensor]) -> list[p.Instruction]:
+        """Reads each open dimension from the first axis that has it, and checks all other axes."""
         reads: list[p.Instruction] = []
         checks: list[p.Instruction] = []
         first: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""Reads off a scheduled kernel how much it computes, whatever algorithm its loops came from."""
+"""Counts the arithmetic and the memory accesses in a scheduled kernel's loops, for profiles."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from tilewright.dialects.tir import Apply, Buffer, For, If, Kernel, Load, Stmt, 
 from tilewright.runtime.program.work import ARITHMETIC, Arithmetic, Loop, Nest, Work
 
 _OPERATIONS = {"fma": 2, **dict.fromkeys(("cast", "bitcast", "select", *expr.COMPARISONS), 0)}
-"""What an `Apply` counts for. Any other is one operation, `exp` and `erf` too."""
+"""How many operations an `Apply` counts as. Those not listed count as one, even `exp`."""
 
 _Loops = tuple[tuple[str, Dim], ...]
 _Counts = Counter[Arithmetic | Buffer]
@@ -46,7 +46,7 @@ def _visit(body: Sequence[Stmt], loops: _Loops, nests: dict[_Loops, _Counts]) ->
             continue
         _tally(x, counts)
         if isinstance(x, If):
-            # A branch on indices is a loop of one turn or none. One on data counts as taken.
+            # A branch on indices counts as a loop of 0 or 1 iterations. One on data is taken.
             tests = x.condition.conditions if isinstance(x.condition, Test) else ()
             taken = sym.product(sym.at_least(test, 0) for test in tests)
             _visit(x.then, (*loops, ("", taken)), nests)
@@ -57,7 +57,7 @@ def _visit(body: Sequence[Stmt], loops: _Loops, nests: dict[_Loops, _Counts]) ->
 
 
 def _simplified(loops: _Loops) -> tuple[int, _Loops]:
-    """The product of the fixed loops that no other depends on, and the rest."""
+    """Multiplies out the constant loops that no extent depends on. Returns that, and the rest."""
     needed = sym.variables(*(extent for _, extent in loops))
     factor, kept = 1, list[tuple[str, Dim]]()
     for name, extent in loops:
@@ -71,7 +71,7 @@ def _simplified(loops: _Loops) -> tuple[int, _Loops]:
 def describe_work(kernel: Kernel) -> Work:
     nests: dict[_Loops, _Counts] = defaultdict(Counter)
     _visit(kernel.body, (), nests)
-    most = 2**63 - 1  # What a file can hold.
+    most = 2**63 - 1  # The largest number that an exported file can hold.
     return Work(
         kernel.symbols,
         tuple(

@@ -124,7 +124,7 @@ tw_status tw_output_shapes(tw_instance *instance, const DLTensor *inputs, int nu
  *
  * An output with `data` must have the result's type and shape, and overlap no other tensor. An
  * output whose `data` is NULL is filled in with memory that the instance owns until its next run;
- * passing that tensor as the same output again asks for the same. */
+ * passing that tensor back as the same output is like passing NULL data again. */
 tw_status tw_run(tw_instance *instance, const DLTensor *inputs, int num_inputs, DLTensor *outputs,
                  int num_outputs);
 

@@ -68,7 +68,7 @@ def _integer(op: str, dtype: str, args: Sequence[str]) -> str:
 
 
 def operation(op: str, dtype: str, args: Sequence[str]) -> str:
-    """An operation on operands of one type. Each text binds at least as tightly as a cast."""
+    """C for an operation. Operands and result can follow a cast with no more parentheses."""
     if dtype in expr.HALVES:
         wide = operation(op, "float32", [_cast(x, dtype, "float32") for x in args])
         return wide if op in _COMPARISONS else _cast(wide, "float32", dtype)

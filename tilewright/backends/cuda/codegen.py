@@ -17,7 +17,7 @@ def emit_source(lowered: Lowered) -> str:
         for kernel, entry in zip(lowered.kernels, lowered.program.kernels, strict=True)
         for n, launch in enumerate(stmt.launches(kernel))
     )
-    # These headers take NVRTC longer than most models do.
+    # Include these only if needed: NVRTC takes longer over them than over most models' kernels.
     headers = "#include <cuda_fp16.h>\n" * ("__half" in functions or "__float2half" in functions)
     headers += "#include <mma.h>\nnamespace wmma = nvcuda::wmma;\n" * ("wmma::" in functions)
     prelude = (files("tilewright.backends.cuda") / "prelude.cuh").read_text()

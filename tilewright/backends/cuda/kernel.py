@@ -31,7 +31,7 @@ from tilewright.dialects.tir import (
 from tilewright.dialects.tir.stmt import WARP
 
 _VECTOR_BYTES = 16
-# Below this, an index and the sums on the way to it fit in an `int`, which is twice as fast.
+# If all sizes and coefficients are below this, indices fit in an `int`, which is twice as fast.
 _SMALL = 1 << 29
 
 
@@ -51,7 +51,7 @@ class _Emitter:
         self.fragments = tensor_cores.fragment_buffers(launch)
         self.in_thread_loop = False
         self.staged: dict[Load, str] = {}
-        """In a vectorized loop, the accesses that go through an array, by the lane's element."""
+        """In a vectorized loop, the local array's element that stands in for each vector access."""
 
     def element(self, access: Load) -> str:
         source, parts = self.source, [self.source.index(access.offset)]
@@ -77,7 +77,7 @@ class _Emitter:
         return f"({bare(condition)} ? {self.element(node)} : {zero})"
 
     def value(self, root: Expr) -> str:
-        """An expression's text. What it uses twice, or is too long for one line, is named first."""
+        """An expression's C text. Parts that are long or used twice go into variables first."""
         nodes, done = list(expr.walk(root)), dict[Expr, str]()
         uses = Counter(child for node in nodes if isinstance(node, Apply) for child in node.args)
         for node in (node for node in nodes if node is root or uses[node]):
@@ -122,7 +122,7 @@ class _Emitter:
 
     @contextmanager
     def counting(self, loop: For, first: str = "0", step: int = 1) -> Generator[str]:
-        """A C loop, or just a variable if there is sure to be one turn."""
+        """Opens a C loop, or just declares its variable if each thread has one iteration."""
         source, name = self.source, self.source.name(loop.name)
         extent, kind = bare(source.index(loop.extent)), source.index_type
         if first != "0" and (loop.extent == step or loop.kind == "blocks"):
@@ -136,7 +136,7 @@ class _Emitter:
             yield name
 
     def _whole_vector(self, access: Load, loop: For, active: Sequence[Dim]) -> list[Dim] | None:
-        """The conditions for all of an access's lanes, if it is one aligned vector of 16 bytes."""
+        """If an access is one aligned 16-byte vector, the conditions that all its lanes share."""
         lanes, first, ranges = loop.lanes, {loop.name: 0}, self.source.ranges
         conditions = self.source.undecided([*access.where, *active])
         if access.children or access.buffer.scope == "local" or conditions is None:
@@ -267,7 +267,7 @@ def emit_launch(kernel: Kernel, launch: For, symbol: str) -> str:
         parameters.append(f"long long {name}")
     emitter.loop(launch)
     title = "".join(c if c.isascii() and c.isalnum() else "_" for c in kernel.name)
-    # Asking for just one resident block lets the assembler use registers rather than spill.
+    # Requiring only one block on each multiprocessor lets a thread use more registers, not spill.
     head = [
         f"// {title}",
         f'extern "C" __global__ void __launch_bounds__({launch.lanes}, 1) {symbol}(',

@@ -15,7 +15,7 @@ class Compiled:
     cubin: bytes
     ptx: bytes
     log: str
-    """With the registers, spills and shared memory of each function."""
+    """The assembler's report of each function's registers, spills and shared memory."""
 
 
 def _include_options() -> list[str]:

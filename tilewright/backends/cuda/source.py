@@ -40,7 +40,7 @@ class Source:
         return self._levels[-1].lines
 
     def name(self, wanted: str) -> str:
-        """An identifier for any text. It ends in `_`, unless it plainly is no keyword."""
+        """A fresh C identifier for any text. It ends in `_` unless it cannot be a keyword."""
         stem = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")[:40].lower()
         stem = stem if stem[:1].isalpha() else f"v{stem}"
         plain = re.fullmatch(r"out|(in|out|block|thread|lane|packed|sums|[a-z])[0-9_]*[0-9]", stem)
@@ -55,7 +55,7 @@ class Source:
 
     @contextmanager
     def counter(self, variable: str, name: str, extent: Dim) -> Generator[None]:
-        """A loop variable. Another loop may have the same one later, so its names are dropped."""
+        """Binds a loop's variable. A later loop may reuse it, so values from it are dropped."""
         self.bind(variable, name)
         self.ranges[variable] = extent
         yield
@@ -65,7 +65,7 @@ class Source:
 
     @contextmanager
     def block(self, *head: str) -> Generator[None]:
-        """Lines in braces. They are added on leaving, so what they hoist out comes before them."""
+        """Lines in braces. They are added at the end, so that hoisted values come before them."""
         self._levels.append(_Level())
         yield
         inner = self._levels.pop().lines
@@ -74,7 +74,7 @@ class Source:
         )
 
     def _atom(self, atom: sym.Atom) -> str:
-        """A division, minimum or maximum gets a name, outside the loops that it does not need."""
+        """A division, minimum or maximum becomes a variable, outside the loops it does not use."""
         if atom.kind == "var":
             return self._variables[atom.name][1]
         level = self._levels[max(self._variables[name][0] for name in atom.variables)]
@@ -105,7 +105,7 @@ class Source:
         return f"({text})" if " " in text or text.startswith("-") else text or "0"
 
     def undecided(self, conditions: Sequence[Dim]) -> tuple[Dim, ...] | None:
-        """As `expr.undecided`, after a condition on a minimum is split into one on each operand."""
+        """`expr.undecided`, after splitting `min(a, b) >= 0` into `a >= 0` and `b >= 0`."""
         pending, split = list(conditions), list[Dim]()
         while pending:
             c = pending.pop(0)

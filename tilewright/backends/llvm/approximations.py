@@ -24,8 +24,9 @@ _TANH = (
 )
 # ln(2) in two parts. The first has so few bits that its multiples are exact.
 _LN2 = (355 / 512, math.log(2) - 355 / 512)
-# Likewise for float64. The second part includes what `math.pi` itself lacks.
+# π in two such parts, for float64. The second includes the rounding error of `math.pi`.
 _PI = (3373259426 / 2**30, math.pi - 3373259426 / 2**30 + math.sin(math.pi))
+# Beyond this magnitude, sin and cos call the C library.
 SINE_REACH = 2.0**17
 
 
@@ -37,11 +38,11 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    """2 ** (n - 1) * 2 * exp(r). Results below 1.7e-38 become 0, so that none is subnormal."""
+    """`2 ** n * exp(r)`, where `x` is `n * ln(2) + r`. Results below 1.7e-38 become 0."""
     # Adding this rounds to an integer, and leaves the biased exponent n - 1 in the lowest bits.
     rounder = 1.5 * 2**23 + 126
-    # At the upper limit `scale` itself is infinite: a product that only overflows would not, once
-    # it is part of an FMA.
+    # At the upper limit `scale` is infinite. Relying on the last product to overflow would fail
+    # when LLVM fuses it into an FMA, which does not round the product.
     x = clamp(x, -87.4, 89.5)
     shifted = apply("fma", x, 1 / math.log(2), rounder)
     n = shifted - rounder
@@ -71,7 +72,7 @@ def _log(x: Expr) -> Expr:
 
 
 def _log1p(x: Expr) -> Expr:
-    """The logarithm of the rounded sum, put right by what the rounding lost."""
+    """`log(1 + x)`, plus a correction for the rounding error of `1 + x`."""
     rounded = 1 + x
     y = _log(rounded)
     corrected = select((x > -1) & (x < 1), y + (x - (rounded - 1)) / rounded, y)
@@ -79,9 +80,10 @@ def _log1p(x: Expr) -> Expr:
 
 
 def _sine(op: str, x: Expr) -> Expr:
-    """The distance to the nearest zero is taken in float64, where it does not cancel.
+    """A polynomial in the distance to the function's nearest zero, which is found in float64.
 
-    That holds up to `SINE_REACH`. The result keeps `x` beside it, for the backend to go beyond.
+    That is accurate up to `SINE_REACH`. The result is `op(x, approximation)`, so that
+    `arithmetic.py` can call the C library for a larger `x`.
     """
     wide, rounder, shift = cast(x, "float64"), 1.5 * 2**23, 0.5 * (op == "cos")
     shifted = (x * (1 / math.pi) + shift if shift else x * (1 / math.pi)) + rounder
@@ -118,7 +120,7 @@ def _from_float16(x: Expr) -> Expr:
 def _to_float16(x: Expr) -> Expr:
     size = apply("abs", x)
     normal = apply("min", _round_off(_bits(size) - (112 << 23), 13), 0x7C00)
-    # Beside 0.5, a float32's last place is a subnormal float16's.
+    # Adding 0.5 rounds to a multiple of 2 ** -24, which is the spacing of subnormal float16s.
     subnormal = _bits(size + 0.5) - 0x3F000000
     bits = select(apply("ne", x, x), 0x7E00, select(size < 2.0**-14, subnormal, normal))
     return bitcast(cast(bits | (apply("shr", _bits(x), 16) & 0x8000), "uint16"), "float16")
@@ -141,7 +143,7 @@ _CONVERSIONS: dict[tuple[str, str], Callable[[Expr], Expr]] = {
 
 @lru_cache(maxsize=1024)
 def expand(root: Expr, converts_float16: bool) -> Expr:
-    """An expression with the above in place of what the hardware has no instruction for."""
+    """Replaces the functions and conversions that have no instruction with plain arithmetic."""
     done: dict[Expr, Expr] = {}
     for node in expr.walk(root):
         done[node] = node

@@ -32,7 +32,7 @@ _CONTRACT = ("contract",)
 
 
 def _saturated(b: Builder, x: ir.Value, source: str, target: str) -> ir.Value:
-    """Within a narrow integer's range. LLVM's own saturating cast goes lane by lane on x86."""
+    """Clamps to an integer type's range. LLVM's saturating cast is not vectorized on x86."""
     limits, lanes = np.iinfo(target), lanes_of(x)
     low, high, zero = (constant(float(n), source, lanes) for n in (limits.min, limits.max, 0))
     if limits.min:
@@ -42,7 +42,7 @@ def _saturated(b: Builder, x: ir.Value, source: str, target: str) -> ir.Value:
 
 
 def _from_bfloat16(b: Builder, x: ir.Value, target: Target) -> ir.Value:
-    """One shuffle where there is one. LLVM would widen and shift, which holds up the FMAs."""
+    """A vector takes one shuffle. LLVM would widen and shift, which slows the FMAs around it."""
     lanes = lanes_of(x)
     if lanes == 8 and "avx2" in target.features:
         twice = b.shuffle_vector(x, x, vector_of(tuple(range(8)) * 2))
@@ -92,7 +92,7 @@ def _library_call(b: Builder, op: str, dtype: str, args: Sequence[ir.Value]) -> 
 
 
 def _near_or_far(b: Builder, op: str, x: ir.Value, near: ir.Value) -> ir.Value:
-    """A sine's polynomial, but for the lanes beyond its reach, which call the C library."""
+    """The approximation `near` of sin or cos. Lanes beyond `SINE_REACH` call the C library."""
     far = b.fcmp_ordered(">", intrinsic(b, "fabs", x), constant(SINE_REACH, "float32", lanes_of(x)))
     needed = intrinsic(b, "vector.reduce.or", far, result=I1) if lanes_of(x) else far
     before = b.block
@@ -111,7 +111,7 @@ def _float(b: Builder, node: Apply, args: Sequence[ir.Value]) -> ir.Value:
     if op in _PREDICATES:
         return (b.fcmp_unordered if op == "ne" else b.fcmp_ordered)(_PREDICATES[op], x, y)
     if op in ("max", "min"):
-        # This select is one instruction, and keeps a NaN in `x`. Only a variable `y` needs more.
+        # The first select is one instruction, and keeps a NaN in `x`. The second keeps one in `y`.
         known = [isinstance(arg, Const) and arg.value == arg.value for arg in node.args]
         x, y = (y, x) if known[0] else (x, y)
         best = b.select(b.fcmp_ordered(">" if op == "max" else "<", y, x), y, x)

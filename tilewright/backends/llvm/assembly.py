@@ -5,7 +5,7 @@ from tilewright.runtime.program.artifact import Artifact
 
 
 def assembly(artifact: Artifact) -> str:
-    """Made again from the artifact's LLVM IR, in the way that its object file was."""
+    """Compiles the artifact's LLVM IR again, with the settings that made its object file."""
     machine = target_machine(artifact.machine.triple, artifact.machine.features)
     machine.set_asm_verbosity(True)  # The comments mark loops and spills.
     return machine.emit_assembly(optimize(artifact.source, machine))

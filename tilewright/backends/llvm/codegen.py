@@ -26,7 +26,7 @@ def emit_module(lowered: Lowered, target: Target) -> str:
     for function in module.functions:
         if not function.is_declaration:
             function.attributes.add("nounwind")
-            # llvmlite knows no attributes that have values, so these go around its check.
+            # llvmlite's `add` refuses string attributes, so they go straight into the set.
             set.update(function.attributes, [f'"tune-cpu"="{target.cpu}"', '"no-builtins"'])
     return str(module)
 
@@ -39,8 +39,8 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
         source = emit_module(lowered, target)
         machine = target_machine(target.triple, target.features)
         code = background.submit(lambda: machine.emit_object(optimize(source, machine)))
-        # The IR is garbage by now, and collecting it also fits in the time that LLVM takes. It
-        # happens on this thread, since some finalizers need the CUDA context that it has.
+        # Free llvmlite's IR objects while LLVM works. This must happen on the calling thread,
+        # since the finalizers of other garbage may need that thread's CUDA context.
         gc.collect(1)
         return Artifact(
             program=lowered.program,

@@ -1,7 +1,7 @@
 """The integer instructions that add a few products to each 32-bit lane.
 
 Each equals `sums[lane] += a[0] * b[lane, 0] + a[1] * b[lane, 1] + ...`, with int8 for `b`, and is
-used wherever a vectorized loop says just that.
+used wherever a vectorized loop's store has exactly that form.
 """
 
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def _half(b: t.Builder, x: ir.Value, index: int) -> ir.Value:
 
 
 def emit(b: t.Builder, dot: DotProduct, operands: Sequence[ir.Value], target: Target) -> ir.Value:
-    """From the sums, `a` as one word in every lane, and the bytes of `b`."""
+    """The operands are the sums, `a` repeated as one 32-bit word in each lane, and `b`'s bytes."""
     sums, words, weights = operands
     lanes = t.lanes_of(sums)
     if lanes > (16 if "avx512bw" in target.features else 8 if "avx2" in target.features else 4):

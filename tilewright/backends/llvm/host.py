@@ -1,7 +1,8 @@
-"""The host program as native code. docs/native-interface.md has the structures that it uses.
+"""The host program as native code, which follows the interface in `runtime/native/abi.h`.
 
-Consecutive calls become one constant table, which the thread pool walks in a single launch. The
-code only computes the few distinct addresses and dimensions that the table refers to.
+Consecutive kernel calls become one constant table, which the thread pool runs in a single launch.
+At run time the code computes only the "frame": the few distinct base addresses and dimensions that
+the table's arguments refer to.
 """
 
 from collections.abc import Sequence
@@ -21,10 +22,11 @@ _DATA, _SHAPE, _CAPACITY = (
     field.offset // 8 for field in (abi.Tensor.data, abi.Tensor.shape, abi.Tensor.capacity)
 )
 _LARGEST = (1 << 63) - 1
-# LLVM's optimizations take time that is quadratic in a function's length, and gain little here.
+# An entry of more instructions than this is not optimized. LLVM's time grows with the square of a
+# function's length, and host code gains little from it.
 _LONGEST_OPTIMIZED = 4000
 _CLOCK_MONOTONIC_COARSE = 6
-# A loop asks whether to stop every 2²⁶ ns, which is 67 ms. Python needs the GIL to answer.
+# A loop calls `should_stop` only every 2²⁶ ns (67 ms), since Python takes the GIL to answer.
 _TICK_BITS = 26
 
 
@@ -89,7 +91,7 @@ class _Emitter:
             return t.floor_divide(b, x, t.intrinsic(b, "smax", y, t.int64(1)))
         if operator == "eq":
             return b.zext(b.icmp_signed("==", x, y), t.I64)
-        if operator == "mul":
+        if operator == "mul":  # Sizes saturate, so that an overflow cannot pass for a small size.
             product = b.smul_with_overflow(x, y)
             limit = b.xor(b.ashr(b.xor(x, y), t.int64(63)), t.int64(_LARGEST))
             return b.select(b.extract_value(product, 1), limit, b.extract_value(product, 0))
@@ -146,6 +148,7 @@ class _Emitter:
         self.assign(x.register, data)
 
     def draw(self, x: p.Draw) -> None:
+        """Gives a random operator two words: the number of earlier draws, and new random bits."""
         b, size = self.b, t.int64(p.DRAW_BYTES)
         storages = b.load(self.field("storages"), typ=t.POINTER)
         first = self.is_zero(
@@ -158,7 +161,7 @@ class _Emitter:
         with b.if_then(first, likely=False):
             b.store(t.int64(0), state)
             b.store(address, bits)  # This stays if the system has no random bits to give.
-        # At every draw, since a forked child has a copy of the state.
+        # New bits at every draw, or a forked child would repeat its parent's numbers.
         t.call(b, "getentropy", t.I32, bits, t.int64(8))
         t.call(b, "memmove", t.POINTER, self.pointer(x.target), state, size)
         b.store(b.add(self.word(state, 0), t.int64(1)), state)
@@ -175,7 +178,7 @@ class _Emitter:
             seconds, nanoseconds, last = (self.word(self.clock, index) for index in range(3))
             tick = b.lshr(b.add(b.mul(seconds, t.int64(10**9)), nanoseconds), t.int64(_TICK_BITS))
             b.store(tick, t.element_pointer(b, self.clock, 2))
-            # The first turn finds -1, which is the largest unsigned number, and so does not ask.
+            # The first iteration does not ask: `last` is -1, the largest unsigned number.
             with b.if_then(b.icmp_unsigned(">", tick, last), likely=False):
                 should_stop = self.callback("should_stop", abi.ShouldStop)
                 with b.if_then(b.icmp_signed("!=", b.call(should_stop, []), ir.Constant(t.I32, 0))):
@@ -197,6 +200,7 @@ class _Emitter:
         return "{" + ", ".join(fields[field[0]] for field in abi.Call._fields_) + "}"
 
     def launch(self) -> None:
+        """Emits one launch for all the calls that have been collected since the last."""
         calls, self.pending, b = self.pending, [], self.b
         if not calls:
             return

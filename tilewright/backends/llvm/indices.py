@@ -29,7 +29,7 @@ _LONG_SUM = 32
 
 @dataclass
 class Level:
-    """The body of a function, loop or branch. Its block stays open while inner ones are emitted."""
+    """The body of a function, loop or branch. Inner levels can still hoist values into it."""
 
     builder: Builder
     known: dict[Hashable, ir.Value] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Indices:
         self.variables[name] = len(self.levels) - 1, value
 
     def fixed(self, e: Dim) -> Dim:
-        """`e` in the present turn of the unrolled loops."""
+        """`e` with the unrolled loops' variables replaced by their present values."""
         if isinstance(e, int):
             return e
         values = tuple(item for item in self.unrolled.items() if item[0] in e.variables)
@@ -74,7 +74,7 @@ class Indices:
     def once(
         self, key: Hashable, names: frozenset[str], make: Callable[[Builder], ir.Value]
     ) -> ir.Value:
-        """A value that depends on nothing but these variables, and is safe to compute early."""
+        """Calls `make` once for each key, at the outermost level that has all of `names`."""
         level = self.levels[self._depth(names)]
         if key not in level.known:
             level.known[key] = make(level.builder)
@@ -98,7 +98,7 @@ class Indices:
         )
 
     def scalar(self, e: Dim) -> ir.Value:
-        """Sums and products go outermost variable first, so that their heads are invariant."""
+        """Outer variables come first: in `8 * i + j`, `8 * i` is computed outside `j`'s loop."""
         if isinstance(e, int):
             return int64(e)
         return self.once(e, e.variables, lambda b: self._polynomial(b, e))
@@ -168,7 +168,7 @@ class Indices:
         return self.once(("holds", condition, lane, lanes), names - {lane}, make)
 
     def address(self, base: ir.Value, dtype: str, offset: Dim) -> ir.Value:
-        """The constant comes last, so that neighbouring elements share all the rest."""
+        """The offset's constant is added last, so `x[i]` and `x[i + 1]` share `x + i`."""
         shift, kind = sym.constant_term(offset), memory_type(dtype)
         if isinstance(rest := offset - shift, sym.Sym):
             depth = self._depth(rest.variables)

@@ -98,7 +98,7 @@ class _Emitter:
             self.body(loop.body, as_team=False)
             self.values.lanes, self.values.shared = Lanes(), None
 
-        # What every lane shares is read without a mask, which needs at least one lane to be active.
+        # A value that all lanes share is loaded unmasked, which is safe only if a lane is active.
         if sym.nonnegative(extent - 1, self.indices.ranges):
             run()
         else:
@@ -154,7 +154,7 @@ class _Emitter:
                 pass
 
     def body(self, body: Sequence[Stmt], as_team: bool) -> None:
-        """Where the whole team is running, thread 0 alone does what is not meant for all."""
+        """With `as_team` all threads get here, so only thread 0 runs the serial statements."""
         for shared, group in groupby(body, lambda x: not as_team or _needs_team(x)):
             if shared:
                 for x in group:
@@ -164,7 +164,7 @@ class _Emitter:
                 self.branch(leader, lambda rest=list(group): self.body(rest, as_team=False))
 
     def kernel(self, kernel: Kernel) -> None:
-        """Empty results need no work, and looping over their other dimensions could take hours."""
+        """Skips the body if the results are empty: a loop over shape (10**12, 0) takes too long."""
         written = stmt.writes(kernel.body)
         filled = sym.total(
             reduce(sym.minimum, param.shape, 1) for param in kernel.params if param in written
@@ -185,7 +185,7 @@ def emit_kernel(module: ir.Module, kernel: Kernel, symbol: str, target: Target) 
     )
     inner.linkage = "internal"
     inner.attributes.add("noinline")
-    # Across a barrier another thread does write this memory, which `noalias` would deny.
+    # With a barrier, threads read what others wrote, so written buffers must not be `noalias`.
     meets = any(isinstance(x, Barrier) for x in stmt.walk(kernel.body))
     shared = stmt.writes(kernel.body) if meets else set[Buffer]()
     for argument, param in zip(inner.args, kernel.params, strict=False):

@@ -24,7 +24,7 @@ class Lanes:
     name: str = ""
     count: int = 0
     active: tuple[Dim, ...] = ()
-    """The condition for a lane to be inside the loop, unless all of them are."""
+    """A lane is within the loop's extent where this is >= 0. It is empty if all lanes are."""
 
     @property
     def filled(self) -> int | None:
@@ -47,6 +47,7 @@ class Memory:
         self._broadcasts.clear()
 
     def wide(self, value: ir.Value, lanes: int) -> ir.Value:
+        """Broadcasts a scalar to so many lanes. A vector is returned as it is."""
         if not lanes or t.lanes_of(value) or isinstance(value, ir.Constant):
             return t.broadcast(self.indices.builder, value, lanes)
         if (key := (id(value), lanes)) not in self._broadcasts:
@@ -64,7 +65,8 @@ class Memory:
     def locate(
         self, buffer: Buffer, offset: Dim, computed: ir.Value | None, lanes: Lanes
     ) -> tuple[ir.Value, int]:
-        """The first element's address and how many follow it, or else a vector of addresses."""
+        """An address and the number of consecutive lanes there (0 for a scalar), or else a vector
+        with each lane's address. `computed` is the part of the offset that comes from data."""
         b, kind, base = self.indices.builder, t.memory_type(buffer.dtype), self.pointers[buffer]
         step = sym.stride(offset, lanes.name)
         spread: ir.Value | None = None
@@ -102,7 +104,7 @@ class Memory:
     def _lane_by_lane(
         self, buffer: Buffer, offset: Dim, where: Sequence[Dim], lanes: Lanes
     ) -> ir.Value:
-        """Each lane's index simplifies on its own, where a gather would compute them all."""
+        """Scalar loads in place of a gather. Each lane's index then simplifies on its own."""
         ranges = self.indices.ranges
         result: ir.Value = ir.Constant(t.memory_type(buffer.dtype, lanes.count), None)
         for n in range(lanes.count):
@@ -159,7 +161,7 @@ class Memory:
         return b.load(pointer, typ=kind, align=align)
 
     def _transposed(self, node: Load, lanes: Lanes) -> ir.Value | None:
-        """A strided load as one column of a square tile, if an unrolled loop reads all of them."""
+        """Replaces strided loads that cover a square tile with loads of its rows and shuffles."""
         indices = self.indices
         across = next(reversed(indices.unrolled), None)
         if (
@@ -200,7 +202,7 @@ class Memory:
         return known[offset, column, *where]
 
     def load(self, node: Load, where: tuple[Dim, ...], lanes: Lanes) -> ir.Value:
-        """At indices that do not come from data. `where` is what is left of its conditions."""
+        """A load whose indices do not come from data. `where` has its undecided conditions."""
         offset, known = self.indices.fixed(node.offset), self._loaded.setdefault(node.buffer, {})
         key = (offset, where, lanes if lanes.name in sym.variables(offset, *where) else None)
         if key not in known:
@@ -209,7 +211,7 @@ class Memory:
         return known[key]
 
     def whole(self, first: Load, kind: ir.Type, lanes: Lanes) -> ir.Value:
-        """The memory from an element on, as another type."""
+        """Loads a value of type `kind` from the address of the element `first`."""
         offset = sym.substitute(self.indices.fixed(first.offset), {lanes.name: 0})
         known = self._loaded.setdefault(first.buffer, {})
         if (offset, kind) not in known:
@@ -225,7 +227,7 @@ class Memory:
         mask: ir.Value | None,
         lanes: Lanes,
     ) -> None:
-        """To what `locate` gave, a value that is as wide as that."""
+        """`pointer` comes from `locate`, and `value` has as many lanes as that reported."""
         b, align, count = self.indices.builder, dtypes.itemsize(buffer.dtype), t.lanes_of(value)
         kind = t.memory_type(buffer.dtype, count)
         value = b.zext(value, kind) if buffer.dtype == "bool" else value

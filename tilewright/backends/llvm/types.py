@@ -68,12 +68,12 @@ class _Literal(ir.Constant):
 
 
 def literal(kind: ir.Type, text: str) -> ir.Value:
-    """A constant by its spelling, which llvmlite would take for one of a vector's elements."""
+    """A constant written as IR text. `ir.Constant` would repeat the text in each vector lane."""
     return _Literal(kind, text)
 
 
 def typed(value: Any) -> str:
-    """A constant or a global as an operand is written."""
+    """The IR text of a constant or a global with its type, such as `i64 3`."""
     return f"{POINTER if value.type.is_pointer else value.type} {value.get_reference()}"
 
 
@@ -149,6 +149,6 @@ def element_pointer(
 
 
 def floor_divide(b: Builder, a: ir.Value, divisor: ir.Value) -> ir.Value:
-    """For a positive divisor. A negative dividend is complemented, and so is its quotient."""
+    """The divisor must be positive. For a negative `a`, the result is `~(~a // divisor)`."""
     sign = b.ashr(a, broadcast(b, int64(63), lanes_of(a)))
     return b.xor(b.udiv(b.xor(a, sign), divisor), sign)

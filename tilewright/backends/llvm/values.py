@@ -1,6 +1,6 @@
 """Expressions and stores, as scalars or across the lanes of a vectorized loop.
 
-A value stays a scalar until it meets something that differs from lane to lane.
+A value stays a scalar until it is combined with one that differs from lane to lane.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Values:
         self.memory, self.indices, self.target = memory, memory.indices, memory.target
         self.lanes = Lanes()
         self.shared: dict[Expr, ir.Value] | None = None
-        """If not None, the values that one store has computed are kept here for the next."""
+        """Unless None, the values that one store computed, which the next store may reuse."""
 
     def _undecided(self, conditions: Sequence[Dim]) -> tuple[Dim, ...] | None:
         return expr.undecided([self.indices.fixed(c) for c in conditions], self.indices.ranges)
@@ -99,13 +99,13 @@ class Values:
 
     def _combine(self, store: Store, old: ir.Value, new: ir.Value) -> ir.Value:
         b, (old, new) = self.indices.builder, self.memory.alike([old, new])
-        if store.combiner == "maxnum":  # The running value is never NaN, so one instruction does.
+        if store.combiner == "maxnum":  # `old` is never NaN, so a plain comparison is enough.
             return b.select(b.fcmp_ordered(">", new, old), new, old)
         node = Apply(store.combiner or "", store.buffer.dtype, (store.target, store.value))
         return emit_arithmetic(b, node, [old, new], self.target)
 
     def _dot_product(self, store: Store) -> ir.Value | None:
-        """The new sums, if one instruction gives them."""
+        """The store's new sums, if one of the target's dot-product instructions computes them."""
         count = self.lanes.count
         if count < 4 or count & count - 1 or self.lanes.active:
             return None

@@ -4,7 +4,6 @@
 # pyright: reportUnknownArgumentType=false, reportUnknownMemberType=false
 # pyright: reportUnknownVariableType=false
 
-import contextlib
 import ctypes
 import mmap
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from tilewright.errors import Error
 
 
 class _Orc:
-    """Each object gets a JIT of its own, since a JIT never forgets a library's bookkeeping."""
+    """Each object gets its own JIT, since a shared one would leak memory for each library."""
 
     def __init__(self, code: bytes) -> None:
         # JITLink keeps an object's sections together, as its 32-bit offsets need.
@@ -37,7 +36,7 @@ class _McJit:
     def __init__(self, code: bytes) -> None:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        self._code = code  # The engine goes on reading it, and takes no copy.
+        self._code = code  # The engine keeps reading these bytes, and does not copy them.
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
@@ -51,13 +50,16 @@ _JITS = {"orcjit": _Orc, "mcjit": _McJit}
 
 
 def release_pages() -> None:
-    """Drop LLVM's 30 MB of code from this process. The pages come back if they are needed."""
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/self/maps").read_bytes().splitlines():
-            if line.endswith(b"/libllvmlite.so") and line.split()[1] == b"r-xp":
-                start, end = (int(x, 16) for x in line.split()[0].split(b"-"))
-                where = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
-                ctypes.CDLL(None).madvise(*where, mmap.MADV_DONTNEED)
+    """Gives back the memory that LLVM's own code occupies. Linux reloads a page if it is needed.
+
+    It lowers the peak of loading and running a `.tar` by 29 MB: for resnet50 from 238 to 209 MB,
+    where ONNX Runtime takes 212 MB or more (`python -m benchmarks load`).
+    """
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        if line.endswith(b"/libllvmlite.so") and line.split()[1] == b"r-xp":
+            start, end = (int(x, 16) for x in line.split()[0].split(b"-"))
+            where = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
+            ctypes.CDLL(None).madvise(*where, mmap.MADV_DONTNEED)
 
 
 def link(code: bytes, jit: str) -> Callable[[str], int]:

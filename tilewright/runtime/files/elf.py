@@ -16,9 +16,9 @@ _LOADED = 1
 
 
 def replace_last_segment(file: BinaryIO, write: Callable[[], object]) -> tuple[int, int]:
-    """Give the one-byte segment at the highest address what `write` appends to the file.
+    """Points the last segment, a one-byte placeholder, at the data that `write` appends.
 
-    Returns the offset and the size of that.
+    Returns that data's offset in the file, and its size.
     """
     file.seek(0)
     tables = _TABLES.unpack(file.read(_TABLES.size))
@@ -37,7 +37,7 @@ def replace_last_segment(file: BinaryIO, write: Callable[[], object]) -> tuple[i
 
     file.seek(last)
     file.write(_SEGMENT.pack(kind, flags, offset, address, address, size, size, alignment))
-    # The loader ignores sections, but `strip` and its kin keep only what they describe.
+    # The loader ignores sections, but tools such as `strip` drop data that no section covers.
     for at, section in sections.items():
         if section[3] == address:
             file.seek(at)

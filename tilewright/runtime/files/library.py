@@ -15,8 +15,8 @@ from tilewright.runtime.files.problems import VERSION, Damaged, check_version
 
 ELF_MAGIC = b"\x7fELF"
 
-# The seal is the file's last bytes: the archive's place, and then the checksum of all before it
-# that is outside the archive, the version and a mark.
+# The seal is the file's last 32 bytes. First come the archive's offset and size. Then come a CRC-32
+# of all earlier bytes outside the archive, the format's version and a fixed mark.
 _PLACE = struct.Struct("<QQ")
 _PROOF = struct.Struct("<II8s")
 _MARK = b"TILEWRGT"
@@ -33,7 +33,7 @@ def seal(file: BinaryIO, archive_offset: int, archive_size: int) -> None:
 
 
 def _outside(file: BinaryIO, first: int, last: int, end: int) -> Iterator[tuple[int, bytes]]:
-    """The pieces of the file up to `end`, with their offsets, but for `first` to `last`."""
+    """The file up to `end`, in chunks with their offsets, skipping from `first` to `last`."""
     for start, stop in ((0, first), (last, end)):
         for offset in range(start, stop, _CHUNK):
             file.seek(offset)
@@ -90,4 +90,4 @@ class SealedLibrary:
 
 def _unload(handle: int, copy: int) -> None:
     ctypes.CDLL(None).dlclose(ctypes.c_void_p(handle))
-    os.close(copy)  # Only now, since its number is the name by which `dlopen` knows the library.
+    os.close(copy)  # Not earlier: `dlopen` would mistake a file that reused the number for this.

@@ -14,7 +14,8 @@ from tilewright.runtime.files.tables import tables_source
 from tilewright.runtime.host.features import architecture, host_architecture
 from tilewright.runtime.program.artifact import Artifact
 
-# The linker sees one byte in place of the archive, and so never holds the weights in memory.
+# The archive has the program and its weights. The linker gets one byte in its place, so that it
+# never holds the weights in memory, and elf.py then puts the real archive in.
 _PLACEHOLDER = """
     .section .tilewright, "a"
     .globl twi_archive
@@ -24,8 +25,8 @@ twi_archive:
     .section .note.GNU-stack, "", %progbits
 """
 
-# It gets a segment of its own after all others, which can then grow without moving anything. Code
-# knows it only by a 64-bit pointer, so its size does not matter.
+# The placeholder gets the last segment to itself, so it can grow without moving anything. Code
+# reaches the archive only through a 64-bit pointer, so it may have any size.
 _LAYOUT = """
 SECTIONS {
   .tilewright ALIGN(CONSTANT(MAXPAGESIZE)) + CONSTANT(MAXPAGESIZE) : { KEEP(*(.tilewright)) }
@@ -34,15 +35,15 @@ SECTIONS {
 
 _FLAGS = (
     *("-std=gnu11", "-O2", "-fPIC", "-shared"),
-    "-s",  # Already stripped, so that nobody needs to alter the file by stripping it.
-    "-Wl,-Bsymbolic",  # Two models in one process define the same names.
+    "-s",  # Strip now, since stripping later would remove the checksum at the file's end.
+    "-Wl,-Bsymbolic",  # Each library must use its own symbols: all models have the same names.
     "-Wl,-z,defs,-z,noexecstack,--as-needed",
     "-Wl,-T,layout.ld",
 )
 
 
 def link(artifact: Artifact, output: Path, cc: str | None) -> None:
-    """Write the library. Its folder must be a scratch one, since the parts are left there."""
+    """Writes the library. Its folder must be temporary, since the linker's inputs stay there."""
     compiler = _find_compiler(artifact.machine.triple, cc)
     folder = output.parent
     parts = {"placeholder.s": _PLACEHOLDER.encode()}

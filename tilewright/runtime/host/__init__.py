@@ -1,1 +1,2 @@
-"""What this machine and process have: CPU features, threads, memory and interrupts."""
+"""What this machine and process offer to a model: the CPU and its features, the number of threads,
+aligned memory, and Ctrl-C."""

@@ -36,7 +36,7 @@ CPUS: dict[str, dict[str, tuple[str, ...]]] = {
         **dict.fromkeys(("neoverse-v1", "neoverse-n2", "neoverse-v2"), (*_ARMV8_2, "i8mm", "bf16")),
     },
 }
-# A feature brings in those that LLVM takes it to imply.
+# The other features that LLVM turns on with each one: avx2 brings avx, for example.
 IMPLIED = {
     **{name: _V2[: position + 1] for position, name in enumerate(_V2[:-1])},
     **dict.fromkeys(("avx", "avx2", "fma", "f16c"), (*_V2, "avx")),
@@ -58,8 +58,8 @@ def host_cpu(architecture: str) -> tuple[str, tuple[str, ...]]:
     from llvmlite import binding  # Slow to import, and a named CPU does not need it.
 
     llvm: Any = binding
-    # On AArch64, LLVM is silent about most features, so Linux has the say. On x86-64, LLVM asks the
-    # CPU itself, and so knows what an emulator such as Valgrind hides.
+    # A feature counts if Linux lists it and LLVM does not deny it. LLVM reports few features on
+    # AArch64, but on x86-64 it asks the CPU, and so sees what an emulator such as Valgrind hides.
     seen = llvm.get_host_cpu_features()
     return llvm.get_host_cpu_name(), tuple(
         name for name in FEATURES[architecture] if has_feature(name) and seen.get(name, True)
@@ -67,7 +67,7 @@ def host_cpu(architecture: str) -> tuple[str, tuple[str, ...]]:
 
 
 def host_target() -> str:
-    """What `llvm` means here, spelled so that it means the same on any other machine."""
+    """The target `llvm` of this machine, with every option spelled out for use on another."""
     architecture = host_architecture()
     try:
         name, _ = host_cpu(architecture)

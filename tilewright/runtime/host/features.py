@@ -55,7 +55,7 @@ def check_machine(machine: Machine) -> None:
 
 @cache
 def _flags() -> frozenset[str]:
-    """The kernel lists a feature only if it also saves that feature's registers."""
+    """The features in /proc/cpuinfo. Linux lists one only if it also saves its registers."""
     try:
         with _CPUINFO.open(encoding="utf-8", errors="replace") as lines:
             for line in lines:

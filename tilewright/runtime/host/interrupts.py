@@ -1,4 +1,4 @@
-"""Lets Ctrl-C stop a model's loop between two turns.
+"""Lets Ctrl-C stop a model's loop between two iterations.
 
 Python runs a signal's handler only on the main thread, and only while that runs Python code.
 """
@@ -27,8 +27,8 @@ class SignalPoll:
 
     def __init__(self) -> None:
         self.raised: BaseException | None = None
-        # ctypes discards what a callback raises, and a function would run the handlers before it
-        # reached its `try`. A generator resumes inside it.
+        # ctypes discards exceptions from a callback, so the callback must catch them. A plain
+        # function could be interrupted before its `try`, but a generator resumes inside the `try`.
         answers = self._answers()
         next(answers)
         self._callback = abi.ShouldStop(answers.__next__)

@@ -18,9 +18,10 @@ from tilewright.dtypes import Array
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
 
-# Below this size an array is too small for its TLB entries to matter.
+# An array smaller than this spans so few pages that huge pages would not make it faster.
 _SMALL = 32 << 10
-# A slab is freed with its last array, so one survivor can pin this much and no more.
+# Mid-sized arrays share slabs of this size. A slab is freed with its last array, so this is also
+# the most memory that one surviving array can hold on to.
 _SLAB = 4 * HUGE_PAGE
 
 
@@ -31,7 +32,7 @@ _OBJECT_HEADER = object.__basicsize__
 def address(array: Array) -> int:
     """Where an array's first element is.
 
-    This is NumPy's `PyArray_DATA`, which every compiled extension inlines, so it cannot move.
+    It reads the field that NumPy's `PyArray_DATA` reads, whose place is part of NumPy's C ABI.
     `array.ctypes.data` takes ten times as long, and a run may need it for a hundred arrays.
     """
     return _word_at(id(array) + _OBJECT_HEADER).value
@@ -49,14 +50,14 @@ def _align(block: Array, size: int, alignment: int) -> Array:
 
 
 def _map(size: int) -> tuple[mmap.mmap, int]:
-    """Fresh pages, and the offset of `size` bytes in them. What is never touched costs nothing."""
+    """A new mapping, and the offset in it of `size` bytes, on a huge page if they fill one."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
     if size < HUGE_PAGE:
         return mmap.mmap(-1, size, flags=flags), 0
     mapping = mmap.mmap(-1, size + HUGE_PAGE, flags=flags)
     start = -address(np.frombuffer(mapping, np.uint8)) % HUGE_PAGE
     # The tail stays on small pages: rounding it up would waste a megabyte for each array.
-    with contextlib.suppress(AttributeError, OSError):  # The system may have no huge pages.
+    with contextlib.suppress(OSError):  # The kernel may be built without huge pages.
         mapping.madvise(mmap.MADV_HUGEPAGE, start, size - size % HUGE_PAGE)
     return mapping, start
 

@@ -24,7 +24,7 @@ def num_threads() -> int:
                 f"{MAX_THREADS}, or unset it"
             )
         return int(text)
-    # OpenMP takes a list, for nested regions. A bad value there is not ours to complain about.
+    # This may be a list, such as "4,2". Other libraries read it too, so a bad value is ignored.
     text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if text.isdecimal() and int(text) >= 1:
         return min(int(text), MAX_THREADS)
@@ -32,7 +32,7 @@ def num_threads() -> int:
 
 
 def _quotas() -> Iterator[int]:
-    """In CPUs, for this process's cgroup and its ancestors, in both versions of the interface."""
+    """The CPU quotas of this process's cgroup and its ancestors, in cgroup version 1 or 2."""
     for line in _read(_OWN_CGROUPS).splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers:
@@ -45,7 +45,7 @@ def _quotas() -> Iterator[int]:
         for folder in (group, *group.parents):
             numbers = " ".join(_read(root / folder / name) for name in files).split()
             if len(numbers) == 2 and all(number.isdecimal() for number in numbers):
-                # Rounded down: a team that overspends its quota is stopped as a whole.
+                # Rounded down, since Linux pauses all the threads once they exceed the quota.
                 yield max(1, int(numbers[0]) // int(numbers[1]))
 
 

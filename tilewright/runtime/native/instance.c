@@ -25,7 +25,7 @@ static tw_status null_argument(const char *function) {
   return twi_fail(TW_ERROR_ARGUMENT, "%s: an argument is NULL", function);
 }
 
-/* One more than asked for, so that NULL always means failure. */
+/* Allocates one spare element, since calloc may return NULL for a count of 0. */
 static void *zeros(int32_t count, size_t size) { return calloc((size_t)count + 1, size); }
 
 static const struct twi_function *find_function(const struct twi_tables *tables, const char *name) {
@@ -152,7 +152,7 @@ static tw_status bind_inputs(tw_instance *instance, const DLTensor *inputs, int 
   return status;
 }
 
-/* False if there is none, or if it is the tensor that the last run filled in. */
+/* Did the caller give this output memory? A tensor that the last run filled in does not count. */
 static bool has_own_buffer(const DLTensor *tensor, const struct output *result) {
   return tensor->data && !(tensor->data == result->lent && tensor->shape == result->shape);
 }
@@ -171,7 +171,7 @@ static tw_status bind_outputs(tw_instance *instance, const DLTensor *outputs) {
   return TW_OK;
 }
 
-/* Kernels assume that nothing they write is also reachable by another name. */
+/* Kernels assume that a tensor which they write overlaps no other tensor. */
 static tw_status check_overlaps(const tw_instance *instance) {
   const struct twi_function *function = instance->function;
   int32_t inputs = function->num_inputs;
@@ -229,7 +229,7 @@ tw_status tw_output_shapes(tw_instance *instance, const DLTensor *inputs, int nu
   return status;
 }
 
-/* The generated code sees only that a caller's buffer is large enough. */
+/* The generated code checks only the size of a caller's buffer, so its shape is checked here. */
 static tw_status check_shape(const tw_tensor_info *info, const int64_t *got, const int64_t *want) {
   if (info->ndim == 0 || memcmp(got, want, (size_t)info->ndim * sizeof *got) == 0) return TW_OK;
   twi_fail(TW_ERROR_ARGUMENT, "output '%s' has the shape ", info->name);

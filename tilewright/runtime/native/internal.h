@@ -16,7 +16,7 @@
 /* The same as VERSION in files/problems.py. It covers every struct here and in abi.h. */
 #define TWI_VERSION 1
 
-/* The support code of one library. */
+/* One library's allocator and thread pool: the four functions of support/. */
 struct tw_pool {
   twi_get_pool *state;
   twi_launch *launch;
@@ -46,7 +46,7 @@ struct twi_tables {
   struct tw_pool pool;
   int32_t num_functions, num_weights, num_storages;
   const struct twi_function *functions;
-  const char *const *const *messages; /* Each is the text between its values, and then NULL. */
+  const char *const *const *messages; /* Each has the pieces around its numbers, then NULL. */
   const struct twi_weight *weights;
   const unsigned char *archive;
   int64_t weights_offset, weights_size; /* In the archive. The offset is -1 if they were removed. */

@@ -116,7 +116,8 @@ void twi_library_close(struct twi_library *library) {
   if (library->file >= 0) close(library->file);
   if (library->handle) {
     dlclose(library->handle);
-    /* dlopen knows a library by its name, so that of one which stays must never be used again. */
+    /* The pool's library stays loaded. Its descriptor must then stay open, or a later library
+     * would get the same name, and dlopen would return this one for it. */
     char name[64];
     name_copy(library, name);
     if (dlopen(name, RTLD_NOW | RTLD_NOLOAD)) return;

@@ -30,7 +30,7 @@ static bool read_mapped(unsigned char *target, const unsigned char *source, size
   /* This reports a truncated file, which memcpy would find by a bus error. */
   if (madvise((void *)start, end - start, MADV_POPULATE_READ) != 0 && errno == EFAULT) return false;
   memcpy(target, source, size);
-  /* The weights must not be resident twice. The archive has these pages to itself. */
+  /* Drop the file's pages, or the weights would be in memory twice. Nothing else is on them. */
   madvise((void *)start, end - start, MADV_DONTNEED);
   return true;
 }

@@ -40,7 +40,7 @@ static bool is_row_major(const DLTensor *tensor) {
   return true;
 }
 
-/* Checks all that the generated code does not: it looks only at dimensions. */
+/* Checks a tensor's type, rank, device and layout. The generated code checks its dimensions. */
 tw_status twi_bind(const char *role, const tw_tensor_info *info, const DLTensor *tensor,
                    bool needs_data, struct twi_tensor *bound) {
   const tw_status bad = TW_ERROR_ARGUMENT;

@@ -41,14 +41,14 @@ tw_status tw_use_pool(const tw_pool *pool) {
 
 int twi_within_pool(long threads) { return (int)MIN(threads, TWI_MAX_THREADS); }
 
-/* 0 unless it starts with a positive number. OpenMP's variable may hold a list. */
+/* The positive number that a variable starts with, or 0. OMP_NUM_THREADS may be a list: "4,2". */
 static int from_environment(const char *name) {
   const char *text = getenv(name);
   long count = text ? strtol(text, NULL, 10) : 0;
   return count > 0 ? twi_within_pool(count) : 0;
 }
 
-/* The numbers at the start of a file. Those that it lacks keep their values. */
+/* Reads the first one or two numbers of a cgroup's file. If it has none, nothing is written. */
 static void read_numbers(const char *mount, const char *group, const char *name, long *first,
                          long *second) {
   char path[PATH_MAX];
@@ -59,13 +59,13 @@ static void read_numbers(const char *mount, const char *group, const char *name,
   fclose(file);
 }
 
-/* Rounded down: a team that overspends its quota is stopped as a whole. */
+/* Rounds down, since Linux pauses all the threads once they exceed the quota. */
 static long within_quota(long cpus, long quota, long period) {
   if (quota <= 0 || period <= 0 || quota / period >= cpus) return cpus;
   return quota < period ? 1 : quota / period;
 }
 
-/* The quotas of a group and its ancestors. It cuts `group` down to the root. */
+/* Limits `cpus` by the quotas of a cgroup and its ancestors. It overwrites the path `group`. */
 static long within_ancestors(long cpus, char *group, bool version_2) {
   for (;;) {
     long quota = 0, period = 0;
