@@ -101,7 +101,8 @@ build/support.ll: build/support-aarch64.ll build/support-x86_64.ll
 # be no newer than llvmlite's. `sed` drops what names the target, and hints that are not needed.
 build/support-%.ll: $(wildcard $(SUPPORT_C)/*) $(SUPPORT_C)/../abi.h Makefile $(VENV)/.has-zig
 	mkdir -p build
-	$(BIN)/python -m ziglang cc -target $*-linux-gnu.2.17 -std=gnu23 -D_GNU_SOURCE -Os -g0 \
+	ZIG_GLOBAL_CACHE_DIR=build/zig $(BIN)/python -m ziglang cc \
+		-target $*-linux-gnu.2.17 -std=gnu23 -D_GNU_SOURCE -Os -g0 \
 		-Wall -Wextra -Werror -Wno-unused-command-line-argument -fno-strict-aliasing \
 		-fno-vectorize -fno-slp-vectorize -fno-unroll-loops -Xclang -disable-lifetime-markers \
 		-S -emit-llvm -include $(SUPPORT_C)/storage.c $(SUPPORT_C)/pool.c -o $@.full
