@@ -1,5 +1,6 @@
 """Symbolic integers, for dimensions and for index arithmetic."""
 
+from tilewright.dialects.symbolic.estimates import OPEN_SIZE, estimate, smallest
 from tilewright.dialects.symbolic.indexing import (
     flatten,
     matching_axes,
@@ -14,6 +15,7 @@ from tilewright.dialects.symbolic.polynomial import (
     atoms,
     ceildiv,
     constant_term,
+    even_step,
     exact_quotient,
     from_terms,
     length,
@@ -35,7 +37,6 @@ from tilewright.dialects.symbolic.ranges import (
     bounds,
     clamp,
     equal,
-    estimate,
     floordiv,
     maximum,
     minimum,
@@ -53,10 +54,11 @@ from tilewright.dialects.symbolic.syntax import (
 )
 
 __all__ = [
-    "NO_RANGES", "Atom", "Dim", "Ranges", "Sym", "at_least", "atoms", "bounds", "ceildiv", "clamp",
-    "constant_term", "dims_text", "equal", "estimate", "exact_quotient", "flatten", "floordiv",
-    "from_terms", "length", "matching_axes", "maximum", "minimum", "name_of", "nonnegative",
-    "parse_dim", "parse_dims", "parse_loop_variable", "parse_optional_text", "parse_text",
-    "product", "quoted", "refold", "reindex", "select", "sides", "stride", "strides",
-    "substitute", "terms_of", "total", "unflatten", "var", "variables",
+    "NO_RANGES", "OPEN_SIZE", "Atom", "Dim", "Ranges", "Sym", "at_least", "atoms", "bounds",
+    "ceildiv", "clamp", "constant_term", "dims_text", "equal", "estimate", "even_step",
+    "exact_quotient", "flatten", "floordiv", "from_terms", "length", "matching_axes", "maximum",
+    "minimum", "name_of", "nonnegative", "parse_dim", "parse_dims", "parse_loop_variable",
+    "parse_optional_text", "parse_text", "product", "quoted", "refold", "reindex", "select",
+    "sides", "smallest", "stride", "strides", "substitute", "terms_of", "total", "unflatten", "var",
+    "variables",
 ]  # fmt: skip

@@ -15,7 +15,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, overload
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 AtomKind: TypeAlias = Literal["var", "floordiv", "mod", "min", "max"]
@@ -127,8 +127,17 @@ def product(factors: Iterable[Dim]) -> Dim:
     return result
 
 
+@overload
+def ceildiv(a: int, b: int) -> int: ...
+@overload
+def ceildiv(a: Dim, b: Dim) -> Dim: ...
 def ceildiv(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
+
+
+def even_step(extent: int, most: int) -> int:
+    """The least step that covers an extent in as few steps as `most` does: 5 for 10 and 8."""
+    return ceildiv(extent, ceildiv(extent, most))
 
 
 def variables(*exprs: Dim) -> frozenset[str]:

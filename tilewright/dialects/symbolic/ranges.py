@@ -197,10 +197,3 @@ def substitute(e: Dim, values: Mapping[str, Dim], ranges: Ranges = NO_RANGES) ->
             a, b = (substitute(arg, values, ranges) for arg in atom.args)
             changed[atom] = _REBUILD[atom.kind](a, b, ranges)
     return total(product(changed[atom] for atom in m) * c for m, c in e.terms.items())
-
-
-def estimate(e: Dim, typical: int = 64) -> int:
-    """A typical value for cost models, which have to guess at open dimensions."""
-    value = substitute(e, dict.fromkeys(e.variables, typical)) if isinstance(e, Sym) else e
-    assert isinstance(value, int)
-    return value

@@ -33,8 +33,6 @@ from tilewright.target import MAX_SHARED_BYTES, Target, parse_target
 _KEYS = 96
 # Queries in a tile, as vectors. Each block of keys and values is read once for all of them.
 _VECTORS = 4
-# From this many queries on, the keys are likely to outgrow the cache. Then tiles are twice as wide.
-_LONG = 512
 _GPU_THREADS = 128
 
 
@@ -149,7 +147,9 @@ def _gpu_width(query: Sequence[Dim], value: Sequence[Dim]) -> int:
 def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
     batch, queries, heads, _ = buffers[0].shape
     lanes = target.lanes(buffers[0].dtype)
-    wider = 2 if sym.nonnegative(queries - _LONG) else 1
+    # If one head's keys and values outgrow the cache, tiles twice as wide read them half as often.
+    head_bytes = sum(x.shape[1] * x.shape[3] * x.itemsize for x in buffers[2:4])
+    wider = 2 if sym.smallest(head_bytes) >= target.l2_bytes // 2 else 1
     width = lanes * _VECTORS * wider
     # The queries left over go in tiles of one vector, or in one tile if their number is known.
     whole, rest = queries // width, queries % width

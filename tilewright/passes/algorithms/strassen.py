@@ -29,7 +29,13 @@ from tilewright.passes.algorithms.replacement import (
     transform_calls,
     weighted_sum,
 )
-from tilewright.passes.cpu.costs import Problem, best_tiles
+from tilewright.passes.cpu.costs import (
+    TRANSFORM_CYCLES,
+    Problem,
+    best_tiles,
+    peak_cycles,
+    with_memory,
+)
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.schedule.patterns import Contraction, is_dense, match_contraction
 from tilewright.passes.schedule.stages import Stage
@@ -62,11 +68,9 @@ _RESULT = (
     (1, -1, 1, 0, 0, 1, 0),
 )
 
-# With a shorter side the sums cost what the eighth product did. So do the larger weights, unless
-# there are this many rows for each element of a vector.
-_LEAST_SIDE, _ROWS_PER_LANE = 640, 12
-# From this many rows on a shorter side will do, since each thread keeps its rows' sums in cache.
-_MANY_ROWS, _LEAST_SIDE_THEN = 1024, 384
+# The model has to predict at most this share of the plain product's time.
+_WORTHWHILE = 0.97
+# The sizes of a task: pairs of rows, and columns.
 _LEAST_PAIRS, _MOST_PAIRS, _MOST_COLUMNS = 24, 128, 96
 # The weights grow by three quarters, which a model that is large already may have no room for.
 _MOST_BYTES = 1 << 30
@@ -94,28 +98,33 @@ class _Product:
         return point_of(self.c.rows[:-1], run) | {self.c.rows[-1].name: row}
 
 
+def _pays(rows: int, depth: int, columns: int, target: Target) -> bool:
+    """Seven products replace eight, but each operand and the result take seven quarters as much."""
+    arithmetic, weights = peak_cycles(rows * depth * columns, target), 4 * depth * columns
+    sums = TRANSFORM_CYCLES * 7 / 4 * rows * (depth + columns) / target.lanes("float32")
+    cycles = with_memory((7 / 8 * arithmetic + sums) / target.cores, 7 / 4 * weights)
+    return cycles < _WORTHWHILE * with_memory(arithmetic / target.cores, weights)
+
+
 def _match(kernel: Kernel, target: Target) -> _Product | None:
-    lanes = target.lanes("float32")
     for block in (x for x in kernel.body if isinstance(x, Block)):
         c = match_contraction(stage := Stage(block))
         if not c or c.batch or not c.rows or c.vector.buffer.scope != "constant":
             continue
-        (term, *others), last = stage.reduced, c.rows[-1].extent
-        rows = sym.estimate(sym.product(axis.extent for axis in c.rows), 1)
-        side = _LEAST_SIDE_THEN if rows >= _MANY_ROWS else _LEAST_SIDE
+        (term, *others), run = stage.reduced, c.rows[-1].extent
+        depth, columns, halves = term.extent, c.column.extent, 2 * target.lanes("float32")
+        if not (isinstance(run, int) and isinstance(depth, int) and isinstance(columns, int)):
+            continue
+        rows = sym.smallest(sym.product(axis.extent for axis in c.rows))
         if (
             {x.dtype for x in expr.walk(block.store.value)} == {"float32"}
             and not others
             and is_dense(c.scalar, term)
-            and isinstance(last, int)
-            and (last % 2 == 0 or last > 64)
-            and rows >= _ROWS_PER_LANE * lanes
-            and all(
-                isinstance(n, int) and n >= side and n % (2 * lanes) == 0
-                for n in (term.extent, c.column.extent)
-            )
+            and depth % halves == columns % halves == 0
+            and run % 2 <= run * (1 - _WORTHWHILE)  # An odd run wastes the last row's partner.
+            and _pays(rows, depth, columns, target)
         ):
-            return _Product(block, c, *(sym.estimate(a.extent) // 2 for a in (term, c.column)))
+            return _Product(block, c, depth // 2, columns // 2)
     return None
 
 
@@ -133,9 +142,11 @@ def _weight_sums(p: _Product) -> Kernel:
 
 def _own_rows(p: _Product, target: Target) -> int | None:
     """How many pairs of rows a thread takes through all the columns, if their sums fit in cache."""
-    pairs = sym.estimate(sym.product(p.pairs), 1)
+    pairs = sym.smallest(sym.product(p.pairs))
     fitting = range(_LEAST_PAIRS, target.l2_bytes // 2 // (28 * p.depth) + 1, 6)
-    rows = min(reversed(fitting), key=lambda n: -(-pairs // (n * target.cores)) * n, default=None)
+    rows = min(
+        reversed(fitting), key=lambda n: sym.ceildiv(pairs, n * target.cores) * n, default=None
+    )
     return rows if rows and pairs >= 4 * target.cores * rows else None
 
 
@@ -147,7 +158,7 @@ def _columns(p: _Product, rows: int, threads: int, target: Target) -> int:
         problem = Problem(7, rows, width, p.depth, "float32", 0, True, 28 * p.depth * width, True)
         # The rows are read again for each run of columns.
         again = 1 + lanes / width / 2
-        return best_tiles(problem, target)[0] * -(-p.columns // (width * threads)) * again
+        return best_tiles(problem, target)[0] * sym.ceildiv(p.columns, width * threads) * again
 
     return min(range(2 * lanes, _MOST_COLUMNS + 1, lanes), key=cycles)
 
@@ -207,10 +218,10 @@ class _Writer:
 
 def _write(new: Replacement, p: _Product, weights: Buffer, target: Target) -> None:
     """Threads divide the rows if they can. If not, they share the rows' sums."""
-    k, own, pairs = new.k, _own_rows(p, target), sym.estimate(sym.product(p.pairs), 1)
-    rows = own or -(-pairs // -(-pairs // _MOST_PAIRS))
+    k, own, pairs = new.k, _own_rows(p, target), sym.smallest(sym.product(p.pairs))
+    rows = own or sym.even_step(pairs, _MOST_PAIRS)
     width = _columns(p, rows, 1 if own else target.cores, target)
-    blocks, panels = sym.ceildiv(sym.product(p.pairs), rows), -(-p.columns // width)
+    blocks, panels = sym.ceildiv(sym.product(p.pairs), rows), sym.ceildiv(p.columns, width)
     writer = _Writer(new, p, weights, target.lanes("float32"), rows, width)
     if own:
         with k.loop("block", blocks, "parallel") as block:

@@ -10,35 +10,59 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Expr, expr
 from tilewright.dialects.tir.expr import FLOAT_FUNCTIONS
 from tilewright.passes.schedule.choices import Space
+from tilewright.passes.schedule.patterns import typical
 from tilewright.target import DotProduct, Target
 
-# Each cycle, current cores do two FMAs and nearly two vector loads, and an FMA takes four cycles.
-_PORTS, _LOADS, _LATENCY = 2, 1.7, 4
-# Bytes that the second-level cache sustains in a cycle.
-_L2_BYTES = 29
-# Cycles that widening a vector of narrow weights takes from the arithmetic.
-_WIDENING = 0.3
+# What a core can do. These are round figures for AMD's Zen 3 and later.
+_FMAS_PER_CYCLE = 2
+_FMA_LATENCY = 4  # Cycles.
+_LOADS_PER_CYCLE = 1.7  # Of vectors. The peak is 2.
+_L2_BYTES_PER_CYCLE = 29  # The peak is 32.
+MEMORY_BYTES_PER_CYCLE = 10  # For all the cores together: 31 GB/s measured on two, at 3.2 GHz.
+CACHE_LINE = 64  # Bytes.
+
+# Corrections, which were set by hand so that the model ranks tiles as their timings do.
+_UNHIDDEN_LOADS = 0.2  # The share of the loads' time that arithmetic does not hide.
+_UNHIDDEN_STREAM = 0.15  # The same, for reading a panel from the second-level cache.
+_UNHIDDEN_MEMORY = 0.3  # The same, for the shorter of arithmetic and reading from memory.
+_LOOP_CYCLES = 0.2  # Counting and branching, in each step along the reduction.
+_WIDENING_CYCLES = 0.3  # Converting one vector of 16-bit weights.
+_TILE_CYCLES = 20  # Entering and leaving a register tile's loop, about one mispredicted branch.
+TRANSFORM_CYCLES = 4.0  # Making one vector of Winograd's or Strassen's sums, and storing it.
+_FUNCTION_INSTRUCTIONS = 12  # The polynomial of `exp`, `erf` and the like.
+_PARALLEL_ELEMENTS = 8192  # With fewer, waking the other threads costs more than they save.
+
 # Each row may take a general register for its address and, if rows are a multiple of 4 KiB apart,
-# one of the ways of a first-level cache set. Taller tiles measure no faster in any case.
-_MAX_ROWS = 8
-# Below this many elements, waking the other threads costs more than they save.
-_PARALLEL_WORK = 8192
-_BLOCK_ROWS = 384
-# What a record may ask for. A task's sums have to fit in a thread's scratch space.
-_TALLEST, _WIDEST, _MOST_BLOCK_ROWS, _SHALLOWEST, _WHOLE = 14, 6, 2048, 16, 1 << 30
-CACHE_LINE = 64
-MEMORY_BYTES = 10
-"""What memory delivers to all the cores in a cycle."""
+# one of the eight ways of a first-level cache set.
+_MOST_ROWS, _MOST_VECTORS = 8, 4
+# Rows in a task. Their sums, 64 bytes a row or more, then still fit in the first-level cache.
+_TASK_ROWS = 384
+# The fewest steps in a block of the reduction, beside which storing a tile's sums is cheap.
+_LEAST_DEPTH = 64
+# What a tuning record may ask for. A task's sums have to fit in a thread's scratch space.
+_TALLEST, _WIDEST, _MOST_TASK_ROWS, _SHALLOWEST, _WHOLE = 14, 6, 2048, 16, 1 << 30
 
 
 def worth_threads(work: Dim, per_element: int = 1) -> bool:
-    return sym.bounds(work)[1] >= _PARALLEL_WORK * per_element
+    return sym.bounds(work)[1] >= _PARALLEL_ELEMENTS * per_element
 
 
 def arithmetic_cost(value: Expr) -> int:
     """Roughly how many instructions an expression takes."""
     nodes = list(expr.walk(value))
-    return len(nodes) + 12 * sum(isinstance(x, Apply) and x.op in FLOAT_FUNCTIONS for x in nodes)
+    functions = sum(isinstance(x, Apply) and x.op in FLOAT_FUNCTIONS for x in nodes)
+    return len(nodes) + _FUNCTION_INSTRUCTIONS * functions
+
+
+def peak_cycles(products: int, target: Target) -> float:
+    """The least time in which one core can add up so many float32 products."""
+    return products / (_FMAS_PER_CYCLE * target.lanes("float32"))
+
+
+def with_memory(arithmetic: float, size: float) -> float:
+    """The cycles of some arithmetic, during which `size` bytes are prefetched from memory."""
+    memory = size / MEMORY_BYTES_PER_CYCLE
+    return max(arithmetic, memory) + _UNHIDDEN_MEMORY * min(arithmetic, memory)
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,10 @@ class Problem:
     interleaved: bool = False
     """Whether the batch lies inside each row in memory, as a convolution's groups do."""
 
+    @property
+    def products(self) -> Dim:
+        return self.batch * self.rows * self.columns * self.depth
+
 
 @dataclass(frozen=True)
 class Tiles:
@@ -79,68 +107,72 @@ class Tiles:
     prefetch: bool
 
 
-def typical(e: Dim) -> int:
-    """An open dimension on its own is a length. Beside a large factor it is a batch."""
-    smallest = sym.estimate(e, 1)
-    return max(
-        1, smallest if isinstance(e, int) or smallest >= 32 else min(sym.estimate(e, 128), 128)
-    )
-
-
 def _step_cycles(rows: int, vectors: int, problem: Problem, lanes: int) -> float:
-    """One step along the reduction, for a tile."""
-    stream = vectors * lanes * problem.step_bytes / _L2_BYTES if problem.packed else 0
-    arithmetic, loads = rows * vectors / _PORTS, (rows + vectors) / _LOADS
-    arithmetic += _WIDENING * vectors * (problem.step_bytes < 4)
-    # Loads and loop overhead are never hidden entirely, which favours large square tiles.
-    return max(arithmetic, loads, stream, _LATENCY) + 0.2 * loads + 0.15 * stream + 0.2
+    """One step along the reduction, for a register tile."""
+    stream = vectors * lanes * problem.step_bytes / _L2_BYTES_PER_CYCLE if problem.packed else 0
+    arithmetic, loads = rows * vectors / _FMAS_PER_CYCLE, (rows + vectors) / _LOADS_PER_CYCLE
+    arithmetic += _WIDENING_CYCLES * vectors * (problem.step_bytes < 4)
+    slowest = max(arithmetic, loads, stream, _FMA_LATENCY)
+    return slowest + _UNHIDDEN_LOADS * loads + _UNHIDDEN_STREAM * stream + _LOOP_CYCLES
+
+
+def _tiles_per_task(problem: Problem, rows: int, panels: int, cores: int, rows_first: bool) -> int:
+    """How many register tiles of rows a task takes, so that the tasks share out evenly."""
+    tiles, is_static = sym.ceildiv(typical(problem.rows), rows), isinstance(problem.rows, int)
+    # If threads divide the rows, a task's rows are read again for each panel, so it takes fewer.
+    most = max(1, (_TASK_ROWS // 4 if rows_first else _TASK_ROWS) // rows)
+    blocks = sym.ceildiv(tiles, most) if is_static else 1
+    tasks_per_block = typical(problem.batch) * panels
+    while tasks_per_block * blocks < 2 * cores and blocks < tiles and cores > 1:
+        blocks += 1
+    if rows_first or (tasks_per_block * blocks % cores and panels < 8 * cores):
+        blocks += -blocks % cores
+    return sym.ceildiv(tiles, blocks) if is_static or blocks > 1 else most
+
+
+def _busiest_share(problem: Problem, tiles: Tiles, panels: int, cores: int) -> float:
+    """The share of the work that falls to one thread, when each takes an equal run of tasks."""
+    rows, height = typical(problem.rows), tiles.block * tiles.rows
+    blocks = sym.ceildiv(rows, height)
+
+    def rows_before(task: int) -> int:
+        if not tiles.rows_first:
+            return task // blocks * rows + task % blocks * height
+        whole, (full, part) = task // (blocks * panels), divmod(task % (blocks * panels), panels)
+        return (whole * rows + full * height) * panels + part * min(height, rows - full * height)
+
+    tasks = typical(problem.batch) * panels * blocks
+    cuts = [rows_before(tasks * n // cores) for n in range(cores + 1)]
+    return max(b - a for a, b in pairwise(cuts)) / cuts[-1]
 
 
 def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tuple[float, Tiles]:
+    """The blocking that goes with a register tile, after its cycles on the busiest thread."""
     batch, m, n, k = map(typical, (problem.batch, problem.rows, problem.columns, problem.depth))
-    size, width = problem.step_bytes, vectors * target.lanes(problem.dtype)
-    panels, row_tiles = -(-n // width), -(-m // rows)
-    cycles = m // rows * _step_cycles(rows, vectors, problem, width // vectors)
-    cycles += _step_cycles(m % rows, vectors, problem, width // vectors) if m % rows else 0
-    cycles = batch * panels * (cycles * k + m * vectors + 20 * row_tiles)
+    lanes = target.lanes(problem.dtype)
+    panels, row_tiles = sym.ceildiv(n, vectors * lanes), sym.ceildiv(m, rows)
+    step = m // rows * _step_cycles(rows, vectors, problem, lanes)
+    step += _step_cycles(m % rows, vectors, problem, lanes) if m % rows else 0
+    cycles = batch * panels * (step * k + m * vectors + _TILE_CYCLES * row_tiles)
     if not problem.packed:
         return cycles, Tiles(rows, vectors, _WHOLE, 0, True, False)
 
-    cores = 1 if problem.in_task else target.cores
-    weights = panels * width * k * size * (batch if problem.interleaved else 1)
+    cores, step_bytes = 1 if problem.in_task else target.cores, vectors * lanes * problem.step_bytes
+    weights = panels * k * step_bytes * (batch if problem.interleaved else 1)
     if problem.in_task:
         weights = max(weights, sym.estimate(problem.vector_bytes))
-    depth = max(64, target.l2_bytes // 4 // (width * size))
+    # The second-level cache also holds rows, results, and the block that is being prefetched.
+    depth = max(_LEAST_DEPTH, target.l2_bytes // 4 // step_bytes)
     resident = weights <= target.l2_bytes // 3
-    rows_first = row_tiles >= 4 * cores and (
-        resident or weights < sym.estimate(problem.scalar_bytes, 1)
-    )
-    if rows_first and resident:
-        block = 1  # Every panel is in cache, so write each row from end to end.
+    # Threads divide the larger operand, since each of them reads all of the other.
+    rows_are_larger = weights < sym.smallest(problem.scalar_bytes)
+    rows_first = row_tiles >= 4 * cores and (resident or rows_are_larger)
+    if rows_first and resident:  # Every panel is in cache, so write each row from end to end.
+        tiles = Tiles(rows, vectors, depth, 1, rows_first, prefetch=False)
     else:
-        most = max(1, (_BLOCK_ROWS // 4 if rows_first else _BLOCK_ROWS) // rows)
-        blocks = -(-row_tiles // most) if isinstance(problem.rows, int) else 1
-        while batch * panels * blocks < 2 * cores and blocks < row_tiles and cores > 1:
-            blocks += 1
-        if rows_first or (batch * panels * blocks % cores and panels < 8 * cores):
-            blocks += -blocks % cores
-        block = -(-row_tiles // blocks) if isinstance(problem.rows, int) or blocks > 1 else most
-
-    # Threads take equal runs of tasks, so the slowest is the one with the most rows in its run.
-    height = block * rows
-    blocks = -(-m // height)
-
-    def rows_before(task: int) -> int:
-        if not rows_first:
-            return task // blocks * m + task % blocks * height
-        whole, (full, part) = task // (blocks * panels), divmod(task % (blocks * panels), panels)
-        return (whole * m + full * height) * panels + part * min(height, m - full * height)
-
-    cuts = [rows_before(batch * panels * blocks * n // cores) for n in range(cores + 1)]
-    cycles *= max(b - a for a, b in pairwise(cuts)) / cuts[-1]
-    return cycles, Tiles(
-        rows, vectors, depth, block, rows_first, prefetch=not (rows_first and resident)
-    )
+        block = _tiles_per_task(problem, rows, panels, cores, rows_first)
+        tiles = Tiles(rows, vectors, depth, block, rows_first, prefetch=True)
+    return cycles * _busiest_share(problem, tiles, panels, cores), tiles
 
 
 def _fits(rows: int, vectors: int, problem: Problem, target: Target) -> bool:
@@ -156,8 +188,8 @@ def best_tiles(problem: Problem, target: Target) -> tuple[float, Tiles]:
     """The tiles to use, after the cycles of arithmetic that they take on the busiest thread."""
     candidates = [
         _tiles_for(rows, vectors, problem, target)
-        for vectors in range(1, 5)
-        for rows in range(1, min(_MAX_ROWS, typical(problem.rows)) + 1)
+        for vectors in range(1, _MOST_VECTORS + 1)
+        for rows in range(1, min(_MOST_ROWS, typical(problem.rows)) + 1)
         if _fits(rows, vectors, problem, target)
     ]
     return min(candidates, key=lambda candidate: candidate[0])
@@ -186,7 +218,7 @@ class TileSpace(Space[Tiles]):
         usual = self._filled(rows, vectors)
         if not self.problem.packed or value == usual:
             return value == usual
-        return _SHALLOWEST <= value.depth <= _WHOLE and 0 < value.block * rows <= _MOST_BLOCK_ROWS
+        return _SHALLOWEST <= value.depth <= _WHOLE and 0 < value.block * rows <= _MOST_TASK_ROWS
 
     def cost(self, value: Tiles) -> float:
         return _tiles_for(value.rows, value.vectors, self.problem, self.target)[0]
@@ -200,10 +232,16 @@ class TileSpace(Space[Tiles]):
             fitting = (n for n in heights if _fits(n, vectors, self.problem, self.target))
             tallest = max(fitting, default=1)
             yield from (self._filled(n, vectors) for n in {min(tallest, value.rows), tallest})
-        now, tiles = min(value.depth, depth), -(-rows // value.rows)
+        now, tiles = min(value.depth, depth), sym.ceildiv(rows, value.rows)
         depths = {now // 4, now // 2, min(2 * now, depth), depth} - {now}
         yield from (replace(value, depth=n) for n in sorted(depths))
-        blocks = {1, value.block // 2, 2 * value.block, -(-tiles // self.target.cores), tiles}
+        blocks = {
+            1,
+            value.block // 2,
+            2 * value.block,
+            sym.ceildiv(tiles, self.target.cores),
+            tiles,
+        }
         yield from (replace(value, block=n) for n in sorted(blocks) if n <= tiles)
         yield replace(value, rows_first=not value.rows_first)
         yield replace(value, prefetch=not value.prefetch)

@@ -17,14 +17,19 @@ from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
 from tilewright.target import Target
 
-# Elements in one task of a loop that has to be cut up to give every thread some.
-_TASK = 2048
+# Elements in one task, where a loop has to be cut up to give every thread some.
+_TASK_ELEMENTS = 2048
+# So many tasks for each thread leave little imbalance, however they divide.
+_TASKS_PER_THREAD = 16
 # Independent sums that it takes to hide the latency of adding to one.
 _CHAINS = 4
+# A window is unrolled up to the size of 3 × 3.
 _UNROLLED_TAPS = 9
-# A lane of a gather or scatter costs about this many vector operations.
-_GATHER = 1.5
-# An axis that may be longer than this has its length guessed.
+# Costs in vector instructions, counted from the code that the backend emits for each.
+_GATHERED_LANE = 1.5  # A scalar load or store, and its insertion or extraction.
+_TRANSPOSED_VECTOR = 4  # A load, and three rounds of shuffles.
+_HORIZONTAL_SUM = 8  # Combining a vector's lanes.
+# An axis that may be longer than this counts as open.
 _OPEN = 1 << 16
 
 
@@ -43,11 +48,6 @@ def _length(s: Schedule, axis: Axis) -> int:
     return max(1, int(min(high, sym.estimate(axis.extent) if high > _OPEN else high)))
 
 
-def _even_count(extent: int, most: int) -> int:
-    """The count up to `most` that covers an extent in the fewest steps, as evenly as it can."""
-    return -(-extent // -(-extent // most))
-
-
 def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     nodes = list(expr.walk(stage.store.value))
     arithmetic = arithmetic_cost(stage.store.value) / 2
@@ -61,19 +61,22 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
             (a for a in across if even and not stage.reduced and _length(s, a) >= lanes), None
         )
 
+    def load_cost(load: Load, axis: Axis) -> float:
+        if is_dense(load, axis):
+            return 1
+        return _TRANSPOSED_VECTOR if transposable(load, axis) else lanes * _GATHERED_LANE
+
     def cost(axis: Axis) -> float:
-        loads = [
-            1 if is_dense(x, axis) else 4 if transposable(x, axis) else lanes * _GATHER
-            for x in stage.loads
-        ]
-        store = 1 if is_dense(stage.store.target, axis) else lanes * _GATHER
+        """Instructions for each element, if the vectors lie along this axis."""
+        loads = [load_cost(x, axis) for x in stage.loads]
+        store = 1 if is_dense(stage.store.target, axis) else lanes * _GATHERED_LANE
         length = _length(s, axis)
         if isinstance(axis.extent, sym.Sym) and sym.bounds(axis.extent, s.ranges)[1] > _OPEN:
             # Its tail is unknown. If nothing lies along it, it may well be a batch of one.
             along = any(sym.stride(x.offset, axis.name) == 1 for x in accesses_of(stage))
             length = length + -length % lanes if along else 1
-        steps = -(-length // lanes)
-        horizontal = 8 / steps if axis.reduce else 0
+        steps = sym.ceildiv(length, lanes)
+        horizontal = _HORIZONTAL_SUM / steps if axis.reduce else 0
         return (sum(loads) + store + arithmetic + horizontal) * steps / length
 
     # There is no instruction to combine the lanes of 16-bit floats.
@@ -82,7 +85,9 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     if vector is None or cost(vector) >= len(stage.loads) + 1 + arithmetic:
         return Tile(None)
     if vector.reduce:
-        return Tile(vector, lanes * (_CHAINS if _length(s, vector) >= 4 * _CHAINS * lanes else 1))
+        # Several vectors at once leave a longer tail, so they are for long rows.
+        is_long = _length(s, vector) >= 4 * _CHAINS * lanes
+        return Tile(vector, lanes * (_CHAINS if is_long else 1))
     for load in stage.loads:
         if not is_dense(load, vector) and (across := transposable(load, vector)):
             return Tile(vector, lanes, across, lanes)
@@ -92,9 +97,9 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     others = [axis for axis in stage.spatial if axis != vector and _length(s, axis) >= _CHAINS]
     if others:
         most = min(8, target.registers // 3) if isinstance(others[-1].extent, int) else _CHAINS
-        return Tile(vector, lanes, others[-1], _even_count(_length(s, others[-1]), most))
+        return Tile(vector, lanes, others[-1], sym.even_step(_length(s, others[-1]), most))
     if isinstance(vector.extent, int) and vector.extent % lanes == 0 and vector.extent:
-        return Tile(vector, lanes, vector, _even_count(vector.extent // lanes, _CHAINS))
+        return Tile(vector, lanes, vector, sym.even_step(vector.extent // lanes, _CHAINS))
     return Tile(vector, lanes)
 
 
@@ -137,17 +142,17 @@ def _share_among_threads(
     """The loops to run in parallel: the fewest outer ones that make plenty of tasks."""
     tasks, count = list[Loop](), 1
     for position, axis in enumerate(axes):
-        if count >= 16 * target.cores:
+        if count >= _TASKS_PER_THREAD * target.cores:
             break
         loop = outer[axis]
         if axis in (tile.vector, tile.unrolled):
             # A tiled loop is peeled, so a loop around it is what the threads share.
             rest = [a.extent for a in loop.stage.axes if a not in axes[: position + 1]]
             work = loop.step * max(1, sym.estimate(sym.product(rest)))
-            chunk = 1 if loop.stage.reduced or len(s.stages) > 1 else max(1, _TASK // work)
+            chunk = 1 if loop.stage.reduced or len(s.stages) > 1 else max(1, _TASK_ELEMENTS // work)
             loop, outer[axis] = s.split(loop, chunk)
         tasks.append(loop)
-        count *= sym.estimate(sym.ceildiv(axis.extent, loop.step), 1)
+        count *= sym.smallest(sym.ceildiv(axis.extent, loop.step))
     return tasks
 
 

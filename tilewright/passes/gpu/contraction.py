@@ -20,6 +20,8 @@ from tilewright.passes.schedule.stages import Loop, Stage
 from tilewright.target import MAX_SHARED_BYTES, MAX_THREADS, Target
 
 _FRAGMENT = 16
+# The tuner tries cheap tiles first. Costs are in units of one FMA, and are guesses, not timings.
+_BARRIERS_PER_BLOCK, _GLOBAL_LOAD = 2, 16
 # A part of a split reduction should be worth the write and the read of its partial sums.
 _SHORTEST_PART, _MOST_PARTS = 64, 32
 
@@ -48,11 +50,15 @@ _TENSOR_TILES = GpuTiles(64, 64, 32, 32, 32, tensor_cores=True)
 
 
 def _extent(axes: tuple[Axis, ...] | list[Axis]) -> int:
-    return max(1, sym.estimate(sym.product(axis.extent for axis in axes), 16))
+    return patterns.typical(sym.product(axis.extent for axis in axes))
 
 
 def _blocks(c: Contraction, rows: int, columns: int) -> int:
-    return _extent(c.batch) * -(-_extent(c.rows) // rows) * -(-_extent([c.column]) // columns)
+    return (
+        _extent(c.batch)
+        * sym.ceildiv(_extent(c.rows), rows)
+        * sym.ceildiv(_extent([c.column]), columns)
+    )
 
 
 def choose_tiles(c: Contraction, target: Target) -> GpuTiles:
@@ -94,9 +100,11 @@ class GpuSpace(Space[GpuTiles]):
 
     def cost(self, value: GpuTiles) -> float:
         """Waves of blocks, each with its arithmetic and its loads from shared and global memory."""
-        waves = -(-_blocks(self.c, value.rows, value.columns) // self.target.cores)
-        each = 1 + 1 / value.inner_rows + 1 / value.inner_columns + 2 / value.depth
-        return waves * (value.rows * value.columns * each + 16 * (value.rows + value.columns))
+        waves = sym.ceildiv(_blocks(self.c, value.rows, value.columns), self.target.cores)
+        shared_loads = 1 / value.inner_rows + 1 / value.inner_columns
+        product = 1 + shared_loads + _BARRIERS_PER_BLOCK / value.depth
+        global_loads = _GLOBAL_LOAD * (value.rows + value.columns)
+        return waves * (value.rows * value.columns * product + global_loads)
 
     def steps(self, value: GpuTiles) -> Iterator[GpuTiles]:
         for name, sizes in _sizes(value).items():
@@ -148,7 +156,7 @@ def schedule_contraction(s: Schedule, stage: Stage, c: Contraction, target: Targ
     longest = _FRAGMENT * expr.LONGEST_CHAIN
     fewest = sym.ceildiv(_extent(stage.reduced), longest) if tiles.tensor_cores else 1
     blocks = _blocks(c, tiles.rows, tiles.columns)
-    join = split_reduction(s, stage, blocks, tiles.depth, target, sym.constant_term(fewest))
+    join = split_reduction(s, stage, blocks, tiles.depth, target, fewest)
     batch = [axis for axis in stage.spatial if axis not in (*c.rows, c.column)]
     out = (None if join else patterns.epilogue_of(s, stage)) or s.cache_write(stage)
     twin = patterns.twin_axes(stage, out)

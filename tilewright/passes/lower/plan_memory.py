@@ -175,7 +175,7 @@ class _Planner:
             )
             end = following
         storage = vm.AllocStorageOp.make((), [vm.StorageType()], slot=next(self.slots), size=end)
-        storage.location = max(tensors, key=lambda x: sym.estimate(x.size, 1 << 20)).op.location
+        storage.location = max(tensors, key=lambda x: sym.estimate(x.size)).op.location
         for tensor, offset in offsets.items():
             Rewriter.replace_op(
                 tensor.op,

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import takewhile
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Ranges
@@ -21,7 +20,6 @@ from tilewright.dialects.tir import (
 )
 from tilewright.passes.schedule.long_sums import cut_long_sums
 from tilewright.passes.schedule.nests import (
-    Body,
     Scope,
     grid_loops,
     one_loop,
@@ -33,10 +31,54 @@ from tilewright.passes.schedule.spans import Span, needed
 from tilewright.passes.schedule.stages import Loop, ScheduleError, Stage
 from tilewright.passes.schedule.sums import Sums, Tile
 
-_CONCURRENT = ("parallel", "blocks", "threads", "warps", "grid")
+# The kinds of loop whose turns run on several threads, each with the name for its variable.
+_CONCURRENT = {
+    "parallel": "%task",
+    "grid": "%task",
+    "blocks": "%block",
+    "threads": "%thread",
+    "warps": "%warp",
+}
+
+
+@dataclass(frozen=True)
+class _Level:
+    """A place in a stage's nest: inside its first `depth` loops, with the tiles opened so far."""
+
+    stage: Stage
+    depth: int = 0
+    totals: Tile | None = None
+    sums: Sums | None = None
+
+    @property
+    def loops(self) -> list[Loop]:
+        return self.stage.loops[self.depth :]
+
+    @property
+    def starts_sums(self) -> bool:
+        """Sums start where the schedule says, and otherwise just outside the reduction's loops."""
+        if self.sums or not self.stage.store.combiner:
+            return False
+        if chosen := self.stage.accumulates_in:
+            return chosen in self.stage.loops[: self.depth]
+        return not self.loops or self.loops[0].reduces
+
+    def inside(self, count: int) -> _Level:
+        return replace(self, depth=self.depth + count)
+
+    def alike(self) -> list[Loop]:
+        """The next loops that are of one kind and have nothing between them."""
+        first, *others = self.loops
+        for count, loop in enumerate(others, 1):
+            same = (loop.kind, loop.reduces) == (first.kind, first.reduces)
+            if not same or self.inside(count).starts_sums:
+                return self.loops[:count]
+        return self.loops
 
 
 class _Lowering:
+    """`stage` is the way in. It and `nest` call each other for stages inside others' loops."""
+
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
 
@@ -92,8 +134,8 @@ class _Lowering:
             spans |= {x.name: wide[x.name] for x in loop.stage.spatial}
         return self.spans(stage, scope.ranges, {loop.stage: spans})
 
-    def enter(self, loop: Loop, scope: Scope, body: Body) -> list[Stmt]:
-        """The body of one of a stage's loops: what is computed there, and then the rest."""
+    def producers(self, loop: Loop, scope: Scope) -> tuple[list[Stmt], Scope]:
+        """What starts each turn of a loop: its prefetches, and the stages computed there."""
         known: dict[Stage, Mapping[str, Span]] = {loop.stage: scope.spans}
         here = [stage for stage in self.schedule.stages if stage.inside is loop]
         for stage in reversed(self.schedule.stages if here else []):
@@ -104,98 +146,76 @@ class _Lowering:
             spans = self.for_all_threads(stage, loop, scope) if stage.shared else known[stage]
             computed, scope = self.place(stage, spans, scope)
             statements += computed
-        return statements + body(scope)
-
-    def loops(
-        self, loops: Sequence[Loop], scope: Scope, body: Body, outer_sum: bool = False
-    ) -> list[Stmt]:
-        if not loops:
-            return body(scope)
-        if loops[0].kind in _CONCURRENT:
-            return self.parallel(
-                loops, scope, lambda rest, inner: self.loops(rest, inner, body, outer_sum)
-            )
-
-        def inside(inner: Scope) -> list[Stmt]:
-            return self.enter(loops[0], inner, lambda s: self.loops(loops[1:], s, body, outer_sum))
-
-        return one_loop(loops[0], scope, inside, at_least_once=outer_sum and loops[0].reduces)
-
-    def parallel(
-        self,
-        loops: Sequence[Loop],
-        scope: Scope,
-        body: Callable[[Sequence[Loop], Scope], list[Stmt]],
-    ) -> list[Stmt]:
-        """Several parallel loops become one, which counts through their iterations in order."""
-        kind = loops[0].kind
-        shared = list(takewhile(lambda loop: loop.kind == kind, loops))
-        if len({loop.axis for loop in shared}) < len(shared):
-            raise ScheduleError(f"cannot parallelize {shared[-1]}: its axis is already parallel")
-        if kind in ("threads", "warps"):
-            scope = replace(scope, together=(loops[0].stage, scope.spans))
-        spans = [scope.spans[loop.axis] for loop in shared]
-        counts = [
-            sym.ceildiv(x.bound if loop.guarded else x.extent, loop.step)
-            for loop, x in zip(shared, spans, strict=True)
-        ]
-        tasks = sym.product(counts)
-        name, inner = scope.open(
-            "%task" if kind in ("parallel", "grid") else f"%{kind[:-1]}", tasks
-        )
-        indices = sym.unflatten(sym.var(name), counts, inner.ranges)
-
-        def descend(depth: int, s: Scope) -> list[Stmt]:
-            if depth == len(shared):
-                return body(loops[depth:], s)
-            loop = shared[depth]
-            step = spans[depth].guarded_step if loop.guarded else spans[depth].step
-            span = step(indices[depth], loop.step, s.ranges)
-            # A block has its full number of threads, however little of its tile there is.
-            s = s.narrowed(loop.axis, replace(span, bound=loop.step) if kind == "blocks" else span)
-            return self.enter(loop, s, lambda entered: descend(depth + 1, entered))
-
-        if kind == "grid":
-            return [grid_loops(name, tasks, loops[0].threads, descend(0, inner))]
-        return [For(name, tasks, kind, tuple(descend(0, inner)), loops[0].threads)]
+        return statements, scope
 
     def stage(self, stage: Stage, scope: Scope) -> list[Stmt]:
-        store, loops = stage.store, stage.loops
-        if any(loop.kind == "vectorized" for loop in loops[:-1]):
+        if any(loop.kind == "vectorized" for loop in stage.loops[:-1]):
             raise ScheduleError(
                 f"the vectorized loop of block '{stage.name}' is no longer innermost"
             )
-        if store.combiner is None:
-            return self.loops(
-                loops, scope, lambda s: store_to(s.value(store.target), s.value(store.value))
-            )
-        first = next((n for n, loop in enumerate(loops) if loop.reduces), len(loops))
-        depth = loops.index(stage.accumulates_in) + 1 if stage.accumulates_in else first
-        first = min(first, depth)
-        return self.loops(loops[:first], scope, partial(self.reduce, stage, first, depth))
+        return self.nest(_Level(stage), scope)
 
-    def reduce(self, stage: Stage, first: int, depth: int, scope: Scope) -> list[Stmt]:
-        """The loops from `first` on. Those before `depth` go through the blocks of a long sum."""
-        totals = None
-        if stage.wide_total:
-            name = self.schedule.names.fresh("totals")
-            totals = Tile.under(stage.loops[first:], scope, name, "float64")
-        block = partial(self.accumulate, stage, stage.loops[depth:], totals)
-        blocks = self.loops(stage.loops[first:depth], scope, block, outer_sum=True)
-        return [Alloc(totals.buffer), *blocks] if totals else blocks
+    def nest(self, level: _Level, scope: Scope) -> list[Stmt]:
+        """A stage's loops from one level on, with the store inside them."""
+        stage, loops = level.stage, level.loops
+        if stage.wide_total and not level.totals and loops[0].reduces:
+            totals = Tile.under(loops, scope, self.schedule.names.fresh("totals"), "float64")
+            return [Alloc(totals.buffer), *self.nest(replace(level, totals=totals), scope)]
+        if level.starts_sums:
+            return self.accumulate(level, scope)
+        if not loops and level.sums:
+            return level.sums.update(scope)
+        if not loops:
+            return store_to(scope.value(stage.store.target), scope.value(stage.store.value))
+        if loops[0].kind in _CONCURRENT:
+            return self.concurrent(level, scope)
+        is_over_blocks = loops[0].reduces and not level.sums
+        return one_loop(loops[0], scope, partial(self.turn, level), at_least_once=is_over_blocks)
 
-    def accumulate(
-        self, stage: Stage, loops: Sequence[Loop], totals: Tile | None, scope: Scope
-    ) -> list[Stmt]:
-        """Start a tile of sums, run the innermost loops over it, and store it."""
-        sums = Sums(stage, loops, scope, self.schedule.names, totals)
+    def turn(self, level: _Level, scope: Scope) -> list[Stmt]:
+        """The body of a level's first loop."""
+        statements, scope = self.producers(level.loops[0], scope)
+        return statements + self.nest(level.inside(1), scope)
+
+    def concurrent(self, level: _Level, scope: Scope) -> list[Stmt]:
+        """Neighbouring loops that threads share become one, which counts through their turns."""
+        loops, kind = level.alike(), level.loops[0].kind
+        if len({loop.axis for loop in loops}) < len(loops):
+            raise ScheduleError(f"cannot parallelize {loops[-1]}: its axis is already parallel")
+        if kind in ("threads", "warps"):
+            scope = replace(scope, together=(level.stage, scope.spans))
+        spans = [scope.spans[loop.axis] for loop in loops]
+        counts = [
+            sym.ceildiv(span.bound if loop.guarded else span.extent, loop.step)
+            for loop, span in zip(loops, spans, strict=True)
+        ]
+        tasks = sym.product(counts)
+        name, scope = scope.open(_CONCURRENT[kind], tasks)
+        body: list[Stmt] = []
+        indices = sym.unflatten(sym.var(name), counts, scope.ranges)
+        for loop, span, index in zip(loops, spans, indices, strict=True):
+            step = span.guarded_step if loop.guarded else span.step
+            part = step(index, loop.step, scope.ranges)
+            # A GPU's block has its full number of threads, however little of its tile there is.
+            part = replace(part, bound=loop.step) if kind == "blocks" else part
+            statements, scope = self.producers(loop, scope.narrowed(loop.axis, part))
+            body += statements
+        body += self.nest(level.inside(len(loops)), scope)
+        if kind == "grid":
+            return [grid_loops(name, tasks, loops[0].threads, body)]
+        return [For(name, tasks, kind, tuple(body), loops[0].threads)]
+
+    def accumulate(self, level: _Level, scope: Scope) -> list[Stmt]:
+        """Start a tile of sums, run the remaining loops over it, and store it."""
+        stage, loops = level.stage, level.loops
+        sums = Sums(stage, loops, scope, self.schedule.names, level.totals)
         # No loop is left to skip the one empty step that an empty reduction takes outside the tile.
         outside = {axis.name for axis in stage.reduced} - {loop.axis for loop in loops}
         filled = expr.test([scope.spans[axis].extent - 1 for axis in sorted(outside)], scope.ranges)
         among_threads = any(loop.reduces and loop.kind == "threads" for loop in loops)
         return [
             *sums.start(),
-            *when(filled, lambda: self.loops(loops, scope, sums.update)),
+            *when(filled, partial(self.nest, replace(level, sums=sums), scope)),
             *[AllReduce(sums.tile.buffer, sums.combiner)] * among_threads,
             *sums.finish(),
         ]

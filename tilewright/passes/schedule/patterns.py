@@ -4,9 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Axis, Const, Expr, Load, expr
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Stage
+
+# Rows that fill several register tiles.
+_MANY = 32
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,17 @@ def epilogue_of(s: Schedule, stage: Stage) -> Stage | None:
     covered = {(str(its), stage.axis(str(mine)).extent) for mine, its in pairs if mine != 0}
     once = len(accesses) == 1 and not accesses[0].where and len(out.axes) == len(stage.spatial)
     return out if once and covered == {(axis.name, axis.extent) for axis in out.axes} else None
+
+
+def typical(count: Dim) -> int:
+    """How many rows, columns or terms to choose a contraction's tiles for.
+
+    An open factor of a count that is large anyway, as in `n * 196`, is taken for a batch of one.
+    Any other open count is kept small, since the same tiles have to run short inputs well.
+    """
+    if isinstance(count, int) or sym.smallest(count) >= _MANY:
+        return max(1, sym.smallest(count))
+    return max(1, min(sym.estimate(count), sym.OPEN_SIZE // 2))
 
 
 def is_constant(stage: Stage) -> bool:

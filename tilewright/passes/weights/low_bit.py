@@ -61,7 +61,7 @@ class _Weight:
 
     @property
     def blocks(self) -> int:
-        return -(-self.depth // self.block)
+        return sym.ceildiv(self.depth, self.block)
 
 
 def _bits(codes: Expr) -> int | None:
@@ -83,7 +83,10 @@ def _match_weight(value: Expr, depth: Dim, columns: Dim) -> _Weight | None:
     if not (bits := _bits(codes)) or not isinstance(depth, int) or not isinstance(columns, int):
         return None
     for block in (n for n in _BLOCKS if n < 2 * max(depth, _BLOCKS[-1])):
-        start, ranges = sym.var("%block") * block, {"%block": -(-depth // block), "%within": block}
+        start, ranges = (
+            sym.var("%block") * block,
+            {"%block": sym.ceildiv(depth, block), "%within": block},
+        )
         first, rest = ({"%k": k} for k in (start, start + sym.var("%within")))
         if all(
             expr.substitute(x, first, ranges) is expr.substitute(x, rest, ranges)
@@ -95,7 +98,7 @@ def _match_weight(value: Expr, depth: Dim, columns: Dim) -> _Weight | None:
 
 def _packing(w: _Weight, sources: Sequence[Buffer], width: int) -> Kernel:
     """Panels of words, of scales, and of zero points unless there is just one."""
-    k, panels = KernelBuilder(sources), -(-w.columns // width)
+    k, panels = KernelBuilder(sources), sym.ceildiv(w.columns, width)
 
     def at(value: Expr, term: Dim, panel: Dim, lane: Dim) -> Expr:
         column = panel * width + lane

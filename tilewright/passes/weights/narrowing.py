@@ -13,7 +13,7 @@ from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Block, Kernel, expr
 from tilewright.dtypes import Array
-from tilewright.passes.cpu.costs import MEMORY_BYTES
+from tilewright.passes.cpu.costs import MEMORY_BYTES_PER_CYCLE, peak_cycles
 from tilewright.passes.schedule.patterns import match_contraction
 from tilewright.passes.schedule.stages import Stage
 from tilewright.target import Target, parse_target
@@ -43,8 +43,9 @@ def _streamed_weight(kernel: Kernel, target: Target) -> tuple[Block, int] | None
         weights, rows = c.vector.buffer, sym.product(axis.extent for axis in c.rows)
         if weights.dtype != "float32" or sym.estimate(weights.size) * 4 < _LEAST_BYTES:
             continue
-        arithmetic = sym.estimate(rows, 1) / (2 * target.lanes("float32") * target.cores)
-        if arithmetic < 2 * 4 / MEMORY_BYTES:
+        # For one weight. Reading is hidden well only by arithmetic that takes twice as long.
+        arithmetic = peak_cycles(sym.smallest(rows), target) / target.cores
+        if arithmetic < 2 * weights.itemsize / MEMORY_BYTES_PER_CYCLE:
             return block, kernel.params.index(weights)
     return None
 

@@ -83,7 +83,7 @@ def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 def _weight(name: str, tensor: TensorProto, shape: Iterable[int]) -> Weight:
     (dtype, bits), dims = _dtype(tensor.data_type), tuple(shape)
     elements = math.prod(dims)
-    return Weight(name, dtype, dims, elements, -(-elements * bits // 8))
+    return Weight(name, dtype, dims, elements, (elements * bits + 7) // 8)
 
 
 def _weights(graph: onnx.GraphProto) -> Iterator[Weight]:

@@ -14,7 +14,7 @@ from tilewright.dialects import relax
 from tilewright.dialects.attributes import located_at, nodes_of
 from tilewright.dialects.relax.kernels import stem
 from tilewright.dialects.tir import Alloc, Block, Buffer, Kernel, KernelBuilder, stmt
-from tilewright.passes.algorithms.bands.costs import band_height, overflows_cache, typical_bytes
+from tilewright.passes.algorithms.bands.costs import band_height, least_bytes, overflows_cache
 from tilewright.passes.algorithms.bands.loops import write_bands
 from tilewright.passes.algorithms.bands.plan import plan_bands
 from tilewright.passes.graph.merging import MAX_INPUTS, with_parameters
@@ -110,7 +110,7 @@ class _Fuser:
             calls.insert(0, source)
 
         def read(start: int) -> int:
-            return max((typical_bytes(x) for x, _ in self.streamed(calls[start])), default=0)
+            return max((least_bytes(x) for x, _ in self.streamed(calls[start])), default=0)
 
         for start in sorted(range(len(calls) - 1), key=read):
             if kernel := self.kernel(chain := calls[start:]):

@@ -14,14 +14,17 @@ from tilewright.target import Target
 _PRODUCT_ROWS, _STREAMING_ROWS = 24, 96
 # The share of its rows that a task may compute twice, or wait for in another task.
 _WASTE = 0.1
+# Shares of the second-level cache, set by hand: what weights may take and still stay in it, what a
+# band may take, and what both together may take.
+_WEIGHTS_SHARE, _BAND_SHARE, _TOTAL_SHARE = 5 / 8, 1 / 2, 3 / 4
 
 
-def typical_bytes(buffer: Buffer) -> int:
-    return sym.estimate(buffer.size, 1) * buffer.itemsize
+def least_bytes(buffer: Buffer) -> int:
+    return sym.smallest(buffer.size) * buffer.itemsize
 
 
 def overflows_cache(buffer: Buffer, target: Target) -> bool:
-    return typical_bytes(buffer) > target.l2_bytes * target.cores // 2
+    return least_bytes(buffer) > target.l2_bytes * target.cores // 2
 
 
 def _product_rows(plan: Plan) -> int | None:
@@ -49,19 +52,21 @@ def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> int | No
     if not (product_rows := _product_rows(plan)):
         return None
     constants = {x.buffer for x in stmt.reads([*plan.leading]) if x.buffer.scope == "constant"}
-    weights = sum(map(typical_bytes, constants))
-    resident = weights <= target.l2_bytes * 5 // 8
-    least = -(-(_PRODUCT_ROWS if resident else _STREAMING_ROWS) // product_rows)
-    images = max(1, sym.estimate(sym.product(outer), 1))
-    room = min(target.l2_bytes // 2, target.l2_bytes * 3 // 4 - weights * resident)
+    weights = sum(map(least_bytes, constants))
+    resident = weights <= target.l2_bytes * _WEIGHTS_SHARE
+    least = sym.ceildiv(_PRODUCT_ROWS if resident else _STREAMING_ROWS, product_rows)
+    images = max(1, sym.smallest(sym.product(outer)))
+    room = int(
+        min(target.l2_bytes * _BAND_SHARE, target.l2_bytes * _TOTAL_SHARE - weights * resident)
+    )
     if window := plan.window:
-        height = -(-rows // (1 if images % target.cores == 0 else target.cores))
+        height = sym.ceildiv(rows, 1 if images % target.cores == 0 else target.cores)
         held = row_bytes + (window.size - 1) * sym.estimate(plan.row_bytes(window.buffer))
         repeated = (window.size - window.stride) / (height * window.stride)
         return height if least == 1 and held <= room and repeated <= _WASTE else None
 
     def busiest(height: int) -> int:
-        return -(-images * -(-rows // height) // target.cores) * height
+        return sym.ceildiv(images * sym.ceildiv(rows, height), target.cores) * height
 
     most = min(room // row_bytes, max(least, room // 4 // row_bytes) * 2)
     height = min(range(most, least - 1, -1), key=busiest, default=None)

@@ -1,5 +1,6 @@
 """Whether Winograd's algorithm pays for a convolution, and in what tiles."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -8,20 +9,25 @@ from heapq import nsmallest
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.passes.algorithms.winograd.transforms import SIZES
-from tilewright.passes.cpu.costs import MEMORY_BYTES, Problem, best_tiles
+from tilewright.passes.cpu.costs import (
+    MEMORY_BYTES_PER_CYCLE,
+    TRANSFORM_CYCLES,
+    Problem,
+    best_tiles,
+    peak_cycles,
+    with_memory,
+)
 from tilewright.passes.schedule.choices import ALGORITHM, Space
 from tilewright.target import Target
 
-# Cycles to transform one vector of a tile, and to fetch a byte from the last-level cache.
-_TRANSFORM, _SHARED_CACHE = 4.0, 0.04
-# Transformed weights are larger and round more, so a small gain is not worth having.
+# Set by hand, so that the model ranks tiles as their timings do.
+_SHARED_CACHE_CYCLES = 0.04  # To fetch a byte from the last-level cache.
+_USUAL_SLOWDOWN = 1.2  # Of a product against the peak, before its register tile is known.
+# The tuner finds that the algorithm pays if the model predicts at most this share of the time.
 _WORTHWHILE = 0.9
-_MOST_TILES = 64
-# F(4×4) makes weights four times as large. Where few tiles share them, that is much memory for
-# little time, and F(2×2) is taken instead.
-_FEW_TILES, _LARGE_WEIGHTS = 24, 8 << 20
 # Choosing register tiles for every candidate would take longer than all the rest of the pass.
-_FINALISTS = 16
+_MOST_TILES, _FINALISTS = 64, 16
+_FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Layer:
 
     def typical_tiles(self, size: int) -> int:
         images, *plane = self.tiles(size)
-        return max(1, sym.estimate(images, 1) * sym.estimate(sym.product(plane), 224))
+        return max(1, sym.smallest(images) * sym.estimate(sym.product(plane)))
 
 
 @dataclass(frozen=True)
@@ -51,31 +57,34 @@ class WinogradTiles:
     """Whether threads divide the tiles. If not, they divide the filters and share the input."""
 
 
-def _with_weights(arithmetic: float, weights: int) -> float:
-    """Prefetching hides most of the shorter of computing and reading weights from memory."""
-    memory = 4 * weights / MEMORY_BYTES
-    return max(arithmetic, memory) + 0.3 * min(arithmetic, memory)
+def _weight_bytes(layer: Layer, size: int) -> int:
+    return _FLOAT_BYTES * (size + 2) ** 2 * layer.channels * layer.filters
 
 
 def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = False) -> float:
-    points, count = (tiles.size + 2) ** 2, layer.typical_tiles(tiles.size)
-    blocks, panels = -(-count // tiles.rows), -(-layer.filters // tiles.columns)
-    weights = points * layer.channels * layer.filters
-    product = Problem(
-        points, tiles.rows, tiles.columns, layer.channels, "float32", 0, True, 4 * weights, True
-    )
-    inputs = 4 * points * tiles.rows * layer.channels
-    held = 4 * points * tiles.rows * tiles.columns + inputs * tiles.rows_first
-    fetched = 4 * weights / panels + inputs * (not tiles.rows_first)
-    fetched += 4 * held * max(0, min(1, 2 * held / target.l2_bytes - 1))
-    ideal = points * tiles.rows * tiles.columns * layer.channels / (2 * target.lanes("float32"))
-    task = (1.2 * ideal if roughly else best_tiles(product, target)[0]) + fetched * _SHARED_CACHE
+    """A task takes one block of tiles through one panel of filters."""
+    points, weights = (tiles.size + 2) ** 2, _weight_bytes(layer, tiles.size)
+    blocks = sym.ceildiv(layer.typical_tiles(tiles.size), tiles.rows)
+    panels = sym.ceildiv(layer.filters, tiles.columns)
+    shape = (points, tiles.rows, tiles.columns, layer.channels)
+    if roughly:
+        task = _USUAL_SLOWDOWN * peak_cycles(math.prod(shape), target)
+    else:
+        task = best_tiles(Problem(*shape, "float32", 0, True, weights, True), target)[0]
     vectors = points * tiles.rows * (tiles.columns + layer.channels / panels)
-    task += _TRANSFORM * vectors / target.lanes("float32")
+    task += TRANSFORM_CYCLES * vectors / target.lanes("float32")
+
+    inputs = _FLOAT_BYTES * points * tiles.rows * layer.channels
+    products = _FLOAT_BYTES * points * tiles.rows * tiles.columns
+    held = products + inputs * tiles.rows_first
+    # What a task holds starts to spill at half of the cache, and then goes out and back twice.
+    spilled = 4 * held * max(0, min(1, 2 * held / target.l2_bytes - 1))
+    task += (weights / panels + inputs * (not tiles.rows_first) + spilled) * _SHARED_CACHE_CYCLES
     if tiles.rows_first:
-        return _with_weights(task * panels * -(-blocks // target.cores), weights)
-    exchange = 4 * inputs * blocks * _SHARED_CACHE / target.cores
-    return _with_weights(task * blocks * -(-panels // target.cores), weights) + exchange
+        return with_memory(task * panels * sym.ceildiv(blocks, target.cores), weights)
+    # Inputs that one thread transforms and another reads cost four times a plain fetch.
+    exchange = 4 * inputs * blocks * _SHARED_CACHE_CYCLES / target.cores
+    return with_memory(task * blocks * sym.ceildiv(panels, target.cores), weights) + exchange
 
 
 def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
@@ -83,7 +92,7 @@ def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
     widths = {min(n * lanes, layer.filters + -layer.filters % lanes) for n in (2, 3, 4, 6, 8)}
     for size in SIZES:
         count = layer.typical_tiles(size)
-        heights = {-(-count // -(-count // most)) for most in range(6, _MOST_TILES, 3)}
+        heights = {sym.even_step(count, most) for most in range(6, _MOST_TILES, 3)}
         for rows in sorted(heights):
             for columns in sorted(widths):
                 yield WinogradTiles(size, rows, columns, True)
@@ -92,20 +101,24 @@ def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
 
 def _plain_cycles(layer: Layer, target: Target) -> float:
     pixels, depth = layer.typical_tiles(1), 9 * layer.channels
-    direct = Problem(1, pixels, layer.filters, depth, "float32", 4 * pixels * layer.channels, True)
-    return _with_weights(best_tiles(direct, target)[0], depth * layer.filters)
+    inputs = _FLOAT_BYTES * pixels * layer.channels
+    direct = Problem(1, pixels, layer.filters, depth, "float32", inputs, True)
+    return with_memory(best_tiles(direct, target)[0], _weight_bytes(layer, 1))
 
 
 @lru_cache(maxsize=256)
 def choose_tiles(layer: Layer, target: Target) -> WinogradTiles | None:
     """None if the plain sum of products is about as fast."""
-    plain, depth = _plain_cycles(layer, target), 9 * layer.channels
-    cycles = partial(_cycles, layer, target=target)
-    frugal = layer.typical_tiles(4) < _FEW_TILES and 4 * 4 * depth * layer.filters > _LARGE_WEIGHTS
-    allowed = (tiles for tiles in candidates(layer, target) if tiles.size == 2 or not frugal)
-    likely = nsmallest(_FINALISTS, allowed, key=partial(cycles, roughly=True))
-    best = min(likely, key=cycles)
-    return best if _cycles(layer, best, target) < _WORTHWHILE * plain else None
+
+    def price(tiles: WinogradTiles, roughly: bool = False) -> float:
+        """Larger tiles mean larger weights, which must save at least the time of reading them."""
+        memory = _weight_bytes(layer, tiles.size) / MEMORY_BYTES_PER_CYCLE
+        return _cycles(layer, tiles, target, roughly) + memory
+
+    likely = nsmallest(_FINALISTS, candidates(layer, target), key=partial(price, roughly=True))
+    best = min(likely, key=price)
+    pays = _cycles(layer, best, target) < _WORTHWHILE * _plain_cycles(layer, target)
+    return best if pays else None
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ class Writer:
 
     @property
     def vectors(self) -> int:
-        return -(-self.layer.channels // self.lanes)
+        return sym.ceildiv(self.layer.channels, self.lanes)
 
     def corner(self, tile: Dim) -> tuple[Dim, Dim, Dim]:
         image, row, column = sym.unflatten(tile, self.layer.tiles(self.tiles.size), self.k.ranges)
@@ -74,8 +74,8 @@ class Writer:
         """Rows past the last tile repeat it, which keeps every block of products whole."""
         k, size, side = self.k, self.tiles.size, self.side
         image, top, left = self.corner(sym.minimum(tile, self.count - 1, k.ranges))
-        chunks = -(-self.vectors // _CHUNK)
-        most = -(-self.vectors // chunks)
+        chunks = sym.ceildiv(self.vectors, _CHUNK)
+        most = sym.ceildiv(self.vectors, chunks)
         with k.loop("chunk", chunks) as chunk:
             first = chunk * most * self.lanes
             vectors = sym.minimum(most, self.vectors - chunk * most, k.ranges)
@@ -184,7 +184,7 @@ class Writer:
     def write(self) -> None:
         k, rows = self.k, self.tiles.rows
         blocks = sym.ceildiv(self.count, rows)
-        panels = -(-self.layer.filters // self.tiles.columns)
+        panels = sym.ceildiv(self.layer.filters, self.tiles.columns)
         shape = (self.side**2, rows, self.vectors * self.lanes)
         if self.tiles.rows_first:
             with k.loop("block", blocks, "parallel") as block:
