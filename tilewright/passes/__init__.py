@@ -1,1 +1,4 @@
-"""Every step from an imported graph to kernels and a host program."""
+"""Every step from an imported graph to kernels and a host program.
+
+`pipelines` lists the passes in order. Each folder holds one kind of pass.
+"""

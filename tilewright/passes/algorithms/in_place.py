@@ -16,13 +16,13 @@ from tilewright.dialects.tir import Block, Buffer, Kernel, Load, Names, Store, e
 from tilewright.passes.graph.merging import MAX_INPUTS, fused_name, with_parameters
 from tilewright.passes.graph.rewriting import producer
 
-# Copying less than this takes no time, and a kernel that is left alone may be shared.
+# A smaller part is quick to copy, and its unchanged kernel can be shared with other layers.
 _LEAST_BYTES = 32 << 10
 
 
 @lru_cache(maxsize=256)
 def _copies(kernel: Kernel) -> dict[int, Block]:
-    """The blocks that are all that a kernel does with an input, and put it beside other parts."""
+    """For each input that a kernel only copies into part of its result, the block that copies."""
     reads = [load.buffer for x in kernel.body for load in stmt.reads([x])]
     found: dict[int, Block] = {}
     for block in (x for x in kernel.body if isinstance(x, Block) and not x.store.combiner):
@@ -51,7 +51,7 @@ def _shift(copy: Block) -> list[sym.Dim]:
 
 
 def _merged(source: Kernel, joiner: Kernel, position: int) -> Kernel | None:
-    """`source` in place of the copy of one input, which its own inputs take the place of."""
+    """The kernel in which `source` writes its part directly, and no block copies that part."""
     copy, link = _copies(joiner)[position], source.params[-1]
     stores = [x for x in stmt.walk(source.body) if isinstance(x, Store) and x.buffer == link]
     if any(x.target.children for x in stores) or any(

@@ -1,4 +1,4 @@
-"""What the passes share that replace a sum of products by the loops of another algorithm."""
+"""Replacing a sum of products in a kernel by the loops of another algorithm."""
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
@@ -104,7 +104,7 @@ class Replacement:
         return after if follows and all(x is written for x in reads) else None
 
     def finish(self, at: dict[str, Dim], total: Expr) -> Store:
-        """What becomes of the sum at a point of the block's spatial axes."""
+        """The store that applies the epilogue to `total`, at a point of the spatial axes."""
         value = expr.replace_loads(
             expr.substitute(self._store.value, at),
             lambda x: total if x.buffer == self.block.store.buffer else x,

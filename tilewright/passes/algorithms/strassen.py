@@ -1,7 +1,7 @@
 """One level of Strassen's algorithm: a large product as seven of half the size, and not eight.
 
-The weights' sums are taken at compile time. The halves of the rows are the even and the odd ones,
-so a row is mixed only with its neighbour, and never with another item of a batch.
+The weights' sums are taken at compile time. The halves of the rows are the even and the odd ones.
+So each row is mixed with its neighbour, which is why the target has to ask for this pass.
 """
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
@@ -173,7 +173,7 @@ class _Writer:
     width: int
 
     def sum_rows(self, index: Dim, inputs: Buffer, block: Dim, row: Dim) -> None:
-        """Pairs past the end repeat the last, which keeps every block of products whole."""
+        """Writes the loops. The last block is filled up by repeating the last pair of rows."""
         k, p = self.new.k, self.p
         index = sym.minimum(index, sym.product(p.pairs) - 1, k.ranges)
         run, pair = sym.unflatten(index, p.pairs, k.ranges)
@@ -217,7 +217,7 @@ class _Writer:
 
 
 def _write(new: Replacement, p: _Product, weights: Buffer, target: Target) -> None:
-    """Threads divide the rows if they can. If not, they share the rows' sums."""
+    """Threads divide the rows if there are enough, and otherwise the columns."""
     k, own, pairs = new.k, _own_rows(p, target), sym.smallest(sym.product(p.pairs))
     rows = own or sym.even_step(pairs, _MOST_PAIRS)
     width = _columns(p, rows, 1 if own else target.cores, target)

@@ -72,7 +72,8 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
         store = 1 if is_dense(stage.store.target, axis) else lanes * _GATHERED_LANE
         length = _length(s, axis)
         if isinstance(axis.extent, sym.Sym) and sym.bounds(axis.extent, s.ranges)[1] > _OPEN:
-            # Its tail is unknown. If nothing lies along it, it may well be a batch of one.
+            # The length is open. If no access is contiguous along this axis it is probably a batch,
+            # which may well be 1, and is no use for vectors.
             along = any(sym.stride(x.offset, axis.name) == 1 for x in accesses_of(stage))
             length = length + -length % lanes if along else 1
         steps = sym.ceildiv(length, lanes)
@@ -146,7 +147,8 @@ def _share_among_threads(
             break
         loop = outer[axis]
         if axis in (tile.vector, tile.unrolled):
-            # A tiled loop is peeled, so a loop around it is what the threads share.
+            # A loop with code for its tail cannot be parallel, so the threads share a new loop
+            # around it.
             rest = [a.extent for a in loop.stage.axes if a not in axes[: position + 1]]
             work = loop.step * max(1, sym.estimate(sym.product(rest)))
             chunk = 1 if loop.stage.reduced or len(s.stages) > 1 else max(1, _TASK_ELEMENTS // work)
@@ -163,7 +165,7 @@ def schedule_tiles(s: Schedule, out: Stage, producers: Sequence[Stage], target: 
     same = shared_axes(s, out, producers)
     shared = [axis for axis in out.spatial if all(axis in its.values() for its in same.values())]
     tiles = {stage: choose_tile(s, stage, target) for stage in (*producers, out)}
-    # An epilogue takes the tile of the reduction under it, whose sums then never leave registers.
+    # An epilogue uses the same tile as the reduction that feeds it, so the sums stay in registers.
     if (
         len(producers) == 1
         and shared == out.axes

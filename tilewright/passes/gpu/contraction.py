@@ -22,7 +22,7 @@ from tilewright.target import MAX_SHARED_BYTES, MAX_THREADS, Target
 _FRAGMENT = 16
 # The tuner tries cheap tiles first. Costs are in units of one FMA, and are guesses, not timings.
 _BARRIERS_PER_BLOCK, _GLOBAL_LOAD = 2, 16
-# A part of a split reduction should be worth the write and the read of its partial sums.
+# A reduction is split into parts long enough to pay for writing and reading their partial sums.
 _SHORTEST_PART, _MOST_PARTS = 64, 32
 
 

@@ -18,7 +18,8 @@ THREADS = 128
 _UNROLLED_TAPS = 9
 # Fewer results than this leave most of a GPU idle if each gets only one thread.
 _FEW_RESULTS = 1024
-# A part of a row must be worth a block, and the parts together worth the launch that joins them.
+# A row is cut up only if each part keeps a block busy, and if there are enough parts to pay for the
+# second launch that joins them.
 _SHORTEST_PART, _FEWEST_PARTS = 1 << 14, 8
 
 
@@ -134,7 +135,7 @@ def schedule_tiles(s: Schedule, out: Stage, producers: list[Stage]) -> list[Stag
     def spans_a_row(stage: Stage) -> bool:
         return any(same[stage].get(axis.name) not in shared for axis in stage.spatial)
 
-    # A thread cannot hold a whole row, so what has a row's length is computed where it is read.
+    # A thread has no room for a whole row, so a row-sized stage is recomputed wherever it is read.
     for stage in list(producers):
         if not stage.reduced and spans_a_row(stage):
             s.compute_inline(stage)

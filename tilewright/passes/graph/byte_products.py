@@ -30,7 +30,7 @@ from tilewright.passes.graph.rewriting import (
 from tilewright.target import Target, parse_target
 
 _GROUP = 4
-"""Every instruction sums a number of terms that divides this."""
+"""Sums are padded to a multiple of this, which suits every dot-product instruction."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _narrowed(
     array = relax.array_of(w.values)
     bound = 128 if array is None else max(int(array.max(initial=1)), -int(array.min(initial=0)))
     dot = next((dot for dot in target.dot_products if dot.is_exact(bound)), None)
-    # The widest bound that will do, so that the code does not depend on the very weights.
+    # Take the widest safe bound, so that the same code is right for other weights too.
     bound = max(filter(dot.is_exact, range(128))) if dot and dot.saturates else 0
     return x.narrowed(b, dot.dtype if dot else "int16"), w, {"dtype": "int32", "bound": bound}
 

@@ -43,7 +43,7 @@ def _is_free(x: SSAValue, perm: Sequence[int]) -> bool:
 
 
 def _undo(b: Builder, x: SSAValue, perm: Sequence[int]) -> SSAValue:
-    """This leaves no transpose behind, or that one would sink in its turn, back and forth."""
+    """Undo `perm` without making a new transpose, which would sink again and never settle."""
     if (source := producer(x, relax.TransposeOp)) and source.perm.data == tuple(perm):
         return source.inputs[0]
     if relax.array_of(x) is not None:
@@ -76,7 +76,7 @@ def _sink_transpose(b: Builder, op: relax.TensorOp) -> SSAValue | None:
 
 
 def _sink_through_reshape(b: Builder, op: relax.ReshapeOp) -> SSAValue | None:
-    """Axes that are merged must also be neighbours before the transpose."""
+    """Move a transpose past a reshape, if the axes that the reshape merges were neighbours."""
     if not (source := producer(op.inputs[0], relax.TransposeOp)):
         return None
     perm, shape = source.options["perm"], op.shape.data

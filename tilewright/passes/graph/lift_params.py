@@ -1,4 +1,4 @@
-"""For weights that are arguments: does once, in a function of its own, what folding would have."""
+"""Where weights are arguments, moves their packing to a function that is called only once."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +41,7 @@ def _lift(function: relax.FuncOp, kernels: relax.KernelTable) -> list[relax.Func
     results = [
         x for x, own in values.items() if own and any(use.operation not in lifted for use in x.uses)
     ]
-    # A call of `main` goes to `main_packed` by the number of its arguments, which so must differ.
+    # The runtime tells `main_packed` from `main` by the number of arguments, so those must differ.
     if len(results) == len(weights):
         marker = relax.ConstantOp.of(np.zeros(0, np.uint8))
         Rewriter.insert_op(marker, InsertPoint.at_start(body))

@@ -25,7 +25,7 @@ from tilewright.dialects.tir import (
 
 # Limits that keep a long chain of operations from making compile time quadratic.
 _MAX_NODES, MAX_INPUTS, _MAX_NAME_PARTS = 128, 32, 10
-# An index can mention the one before it several times, and so double with each operation.
+# Fusion substitutes one index into another, which can double its size each time. This caps it.
 _MAX_INDEX_SIZE = 256
 
 
@@ -50,7 +50,7 @@ def _fills(block: Block, buffer: Buffer) -> bool:
 
 
 def injective_block(kernel: Kernel) -> Block | None:
-    """The one block of a kernel each of whose output elements is a function of its index."""
+    """The kernel's only block, if it computes each output element alone, with no reduction."""
     match kernel.body:
         case (Block() as block,) if not block.store.combiner and _fills(block, kernel.params[-1]):
             return block
@@ -110,9 +110,9 @@ def is_contraction(block: Block) -> bool:
 
 
 def _needs_runs(load: Load, block: Block) -> bool:
-    """Whether a product reads neighbouring terms of a row, and would be far slower otherwise.
+    """Whether a product needs the terms of each row to stay next to one another in memory.
 
-    Integer instructions take several at once, and a window would read each scattered one often.
+    Integer instructions load several at once, and a convolution reads each of them many times.
     """
     terms = [axis for axis in block.axes if axis.reduce]
     if not (is_contraction(block) and terms and block.spatial):
@@ -124,7 +124,8 @@ def _needs_runs(load: Load, block: Block) -> bool:
 
 def _is_slower(new: Load, old: Load, block: Block, reused: bool) -> bool:
     """Whether a block would be slower to run or to compile, with `new` in the place of `old`."""
-    # A contraction packs its operands, and any other block would gather at each reuse.
+    # A contraction copies its operands into order once. Any other block that reuses scattered
+    # elements would have to gather them at every use.
     needs_density = reused and not is_contraction(block) and _is_dense(old, block)
     return (
         sum(map(_index_size, new.indices)) > _MAX_INDEX_SIZE
@@ -152,7 +153,7 @@ def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, R
 
 def fused_name(first: Kernel, second: Kernel) -> str:
     head, tail = (stem(kernel.name).removeprefix("fused_").split("_") for kernel in (first, second))
-    # A reader may take in a dozen reshapes and slices, which need naming only once.
+    # Name each fused operation once, however many reshapes and slices a kernel takes in.
     if (block := injective_block(first)) and only_moves(block):
         head = [part for part in head if part not in tail]
     return "_".join(["fused", *(head + tail)[:_MAX_NAME_PARTS]])

@@ -1,6 +1,7 @@
-"""Lets records take the place of the cost model, in the free choices of a kernel's schedule.
+"""Lets a tuning log override the cost model, in the free choices of a kernel's schedule.
 
-A pass wraps its rewrite of a kernel in `with_choices`, and a rule asks `choose` for each choice.
+A record in the log holds one kernel's choices, and is stale if they no longer suit that kernel. A
+pass wraps its rewrite of a kernel in `with_choices`, and a rule asks `choose` for each choice.
 """
 
 from __future__ import annotations

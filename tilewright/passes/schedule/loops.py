@@ -123,7 +123,8 @@ class _Lowering:
         spans = dict(scope.spans)
         if scope.together is not None:
             owner, wide = scope.together
-            # Threads that are past the end still read their part, which a panel's padding holds.
+            # Threads past the end of the axis read their part too, from the zeros that pad the
+            # panel.
             wide = {name: Span(x.start, x.bound, x.bound, None) for name, x in wide.items()}
             if owner is not loop.stage:
                 if loop.stage.inside is None or loop.stage.inside.stage is not owner:
@@ -209,7 +210,8 @@ class _Lowering:
         """Start a tile of sums, run the remaining loops over it, and store it."""
         stage, loops = level.stage, level.loops
         sums = Sums(stage, loops, scope, self.schedule.names, level.totals)
-        # No loop is left to skip the one empty step that an empty reduction takes outside the tile.
+        # An empty reduction still takes one turn of its outer loops, to store 0. If no inner loop
+        # runs over that axis, a test has to skip the update.
         outside = {axis.name for axis in stage.reduced} - {loop.axis for loop in loops}
         filled = expr.test([scope.spans[axis].extent - 1 for axis in sorted(outside)], scope.ranges)
         among_threads = any(loop.reduces and loop.kind == "threads" for loop in loops)

@@ -1,4 +1,4 @@
-"""The statements for one of a stage's loops, with its tails."""
+"""Writes one loop of a stage, with separate code for a short last step (its tail) if asked."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Scope:
     ranges: Ranges
     spans: Mapping[str, Span]
     windows: Mapping[Buffer, tuple[Buffer, Sequence[Dim]]]
-    """For a buffer of which only a part is held here: the part, and its first indices."""
+    """For a buffer that is computed tile by tile: the local tile, and where in the buffer it is."""
     together: tuple[Stage, Mapping[str, Span]] | None = None
     """Inside a GPU's thread loop: its stage, and the spans that all the threads cover."""
 
@@ -97,7 +97,7 @@ def _iterate(
 
 
 def _tails(loop: Loop, span: Span, ranges: Ranges) -> list[tuple[list[Dim], Span]]:
-    """Spans that together cover a peeled loop's short step, each with the conditions for it."""
+    """The pieces of a peeled loop's tail, each after the conditions under which it runs."""
     rest = span.extent % loop.step
     start, short = span.start + span.extent - rest, span.remainders(loop.step)
     if short is not None and len(short) <= 2:
@@ -106,7 +106,8 @@ def _tails(loop: Loop, span: Span, ranges: Ranges) -> list[tuple[list[Dim], Span
     following = next(x for x in inner if x.axis == loop.axis)
     if following.kind != "unrolled" or following.step != 1:
         return [([rest - 1], Span(start, rest, loop.step, None))]
-    # An unrolled loop needs a constant size, so take the rest one binary digit at a time.
+    # An unrolled loop needs a constant size, so the rows left over run in tiles of 4, 2 and 1. For
+    # example, 5 left over run as 4 + 1.
     digits = [1 << bit for bit in reversed(range((loop.step - 1).bit_length()))]
     above = [sym.floordiv(rest, 2 * size, ranges) * 2 * size for size in digits]
     return [

@@ -15,7 +15,11 @@ _MANY = 32
 
 @dataclass(frozen=True)
 class Contraction:
-    """A sum of `scalar * vector`, where only `vector` depends on the last axis."""
+    """A sum of `scalar * vector`, such as the matrix product `x[row, k] * w[k, column]`.
+
+    Only `vector` depends on `column`, the last spatial axis, and only `scalar` on the `rows`. The
+    other spatial axes are the `batch`.
+    """
 
     scalar: Load
     vector: Load
@@ -23,7 +27,7 @@ class Contraction:
     rows: tuple[Axis, ...]
     column: Axis
     element: Expr
-    """`vector`, clamped or rounded to 16 bits if the sum says so: what there is to pack."""
+    """What gets packed: `vector`, with any clamping or rounding that the sum applies to it."""
 
     @property
     def bound(self) -> int:
@@ -170,7 +174,7 @@ def twin_axes(stage: Stage, out: Stage) -> dict[str, Axis]:
 
 
 def _is_regathered(stage: Stage, reader: Stage) -> bool:
-    """Whether inlining would make each tap of a window pick a vector's lanes one by one."""
+    """Whether `stage` puts scattered elements in order for a window that reads each often."""
     if not (reader.reduced and reader.spatial and stage.spatial):
         return False
     reads = [x for x in reader.loads if x.buffer == stage.buffer]
@@ -194,7 +198,7 @@ def inline_gathers(s: Schedule, keep_for_contractions: bool) -> None:
 
 
 def groups(s: Schedule, done: Collection[Stage]) -> Iterator[tuple[Stage, list[Stage]]]:
-    """The stages that are not done, from the last, each with those that only it depends on."""
+    """The remaining stages in groups: a last stage, and the producers that feed only its group."""
     left = [stage for stage in s.stages if stage not in done]
     while left:
         group = [left.pop()]

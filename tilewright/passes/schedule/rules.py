@@ -15,7 +15,7 @@ Rule = Callable[[Schedule], Sequence[Stage]]
 
 
 def _without_empty_axes(block: Block) -> list[Block]:
-    """So that no rule has to think of an axis that is known to be empty."""
+    """A block with an empty axis does nothing, or stores an identity. Rules never see one."""
     store = block.store
     if any(axis.extent == 0 for axis in block.spatial):
         return []

@@ -1,8 +1,8 @@
 """What a schedule works on: each block as a stage with a list of loops.
 
-A loop walks the current span of one axis in steps, and narrows the span to one step for the loops
-inside it. So a split only adds a loop with a larger step, and a tail is nothing more than a last
-span that is shorter.
+A span is the range of an axis that remains to be covered. A loop walks the span in steps, and hands
+one step to the loops inside it as their span. Splitting an axis of 10 by 4 thus adds a loop of step
+4, whose turns have the spans 0-3, 4-7 and 8-9. The short last span is the tail.
 """
 
 from __future__ import annotations

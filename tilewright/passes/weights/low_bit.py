@@ -1,7 +1,7 @@
 """Products with weights of 2, 4 or 8 bits that have a scale for each block along the sum.
 
-The weights stay packed, a word of them to a lane. A few rows unpack them in registers and scale
-once for each block. More rows share the work of unpacking a panel into the thread's own memory.
+The weights stay packed in 32-bit words, one word in each vector lane. With up to three rows they
+are unpacked in registers. With more, a panel is unpacked once into the thread's own memory.
 """
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
@@ -136,7 +136,11 @@ class _Writer:
         return self.packed[2][at] if len(self.packed) > 2 else self.w.zero
 
     def code(self, word: Expr, n: int, shifted: bool) -> Expr:
-        """Unless it is `shifted` down, any but the highest is 2 ** (n * bits) times too large."""
+        """The nth code of a word, as a float.
+
+        Without `shifted` the code is only masked, which saves a shift but leaves it 2 ** (n * bits)
+        times too large. The highest code needs no mask, so it is always shifted.
+        """
         bits, mask = self.w.bits, (1 << self.w.bits) - 1
         if n == self.w.per_word - 1:
             code = expr.apply("shr", word, n * bits)

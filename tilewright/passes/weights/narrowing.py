@@ -51,7 +51,7 @@ def _streamed_weight(kernel: Kernel, target: Target) -> tuple[Block, int] | None
 
 
 def _narrowed(kernel: Kernel, block: Block, position: int, dtype: str) -> Kernel:
-    """Only the rounding is written in. The schedule moves it to where the weights are packed."""
+    """Round the weights inside the product. The schedule then packs the rounded values."""
     value = expr.replace_loads(
         block.store.value,
         lambda x: expr.widen(expr.cast(x, dtype)) if x.buffer == kernel.params[position] else x,

@@ -10,7 +10,8 @@ from tilewright.passes.schedule.patterns import match_contraction
 from tilewright.passes.schedule.stages import Stage
 from tilewright.target import Target
 
-# A product wants this many rows at once, and this many if its weights do not stay in cache.
+# The fewest rows at which a product runs at full speed: if its weights stay in the cache, and if
+# they have to be read from memory for each band.
 _PRODUCT_ROWS, _STREAMING_ROWS = 24, 96
 # The share of its rows that a task may compute twice, or wait for in another task.
 _WASTE = 0.1
@@ -28,7 +29,10 @@ def overflows_cache(buffer: Buffer, target: Target) -> bool:
 
 
 def _product_rows(plan: Plan) -> int | None:
-    """The fewest rows that a product has in a row of a band. None if one must repack each time."""
+    """The fewest matrix rows that one image row gives any product in the chain.
+
+    It is None if a product's second operand is not constant, and would be packed for every band.
+    """
     fewest = _STREAMING_ROWS
     for block, leading in plan.leading.items():
         if c := match_contraction(Stage(block)):

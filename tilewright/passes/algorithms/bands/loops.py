@@ -50,7 +50,7 @@ class _Writer:
         )
 
     def band(self, steps: Steps, outer: Sequence[Dim], first: Dim, count: Dim) -> None:
-        """A loop of one turn around each step has it scheduled as it would be on its own."""
+        """Each kernel of the chain gets a loop of one turn, so that the rules schedule it alone."""
         for blocks in filter(None, steps):
             *own, result = (block.store.buffer for block in blocks)
             if result in self.held and result != self.ring:
@@ -61,9 +61,11 @@ class _Writer:
 
 
 def write_bands(k: KernelBuilder, steps: Steps, plan: Plan, height: int) -> None:
-    """A task takes `height` rows: all at once, or one by one behind a window.
+    """Each task computes `height` rows of the result.
 
-    The window's rows are kept in a ring, so only those at the ends of a task are computed twice.
+    If the chain has a window, such as a 3 × 3 convolution, the task goes row by row and keeps the
+    last rows that the window needs in a ring buffer. Only the rows at a task's ends are computed
+    twice.
     """
     *outer, rows = (axis.extent for axis in plan.leading[steps[-1][-1]])
     window, tasks = plan.window, (*outer, sym.ceildiv(rows, height))

@@ -71,7 +71,7 @@ class Writer:
             yield line, c
 
     def input_tile(self, tile: Dim, into: Buffer, block: Sequence[Dim], row: Dim) -> None:
-        """Rows past the last tile repeat it, which keeps every block of products whole."""
+        """Transform one tile's pixels. The last block is filled up by repeating the last tile."""
         k, size, side = self.k, self.tiles.size, self.side
         image, top, left = self.corner(sym.minimum(tile, self.count - 1, k.ranges))
         chunks = sym.ceildiv(self.vectors, _CHUNK)
