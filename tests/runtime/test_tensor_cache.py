@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import numpy as np
@@ -126,7 +127,8 @@ def test_a_tensor_and_its_file_never_change_each_other(tmp_path):
     [
         ({"a": "m-1.safetensors", "c": "absent.safetensors"}, r"absent\.safetensors: No such"),
         ({"a": "m-1.safetensors", "d": "m-2.safetensors"}, "puts 'd' in m-2"),
-        ({"a": "../m-1.safetensors"}, "escapes the folder"),
+        ({"a": "../m-1.safetensors"}, "outside the model's folder"),
+        ({"a": "m\0"}, "null"),
         (["a"], "not a well-formed index"),
     ],
 )
@@ -136,6 +138,43 @@ def test_a_bad_index_loads_nothing(tmp_path, weight_map, message):
     with pytest.raises(tw.Error, match=message):
         cache.load(tmp_path)
     assert cache.get("a") is None
+
+
+def write_tvm_cache(folder):
+    data = A.tobytes()
+    record = {"name": "a", "shape": A.shape, "dtype": A.dtype.name, "format": "raw"}
+    shard = {"dataPath": "0.bin", "format": "raw-shard", "md5sum": hashlib.md5(data).hexdigest()}
+    shard |= {"nbytes": len(data), "records": [record | {"nbytes": len(data), "byteOffset": 0}]}
+    (folder / "0.bin").write_bytes(data)
+    (folder / "tensor-cache.json").write_text(json.dumps({"records": [shard]}))
+
+
+@pytest.mark.parametrize("write", [write_shards, write_tvm_cache])
+def test_shards_may_be_links_only_into_the_folder_of_their_index(tmp_path, write):
+    (blobs := tmp_path / "blobs").mkdir()
+    (snapshot := tmp_path / "snapshots" / "main").mkdir(parents=True)
+    write(snapshot)
+
+    def move_to_blobs(file):
+        file.rename(blob := blobs / hashlib.sha256(file.read_bytes()).hexdigest())
+        file.symlink_to(f"../../blobs/{blob.name}")
+
+    (index,) = snapshot.glob("*.json")
+    for file in set(snapshot.iterdir()) - {index}:
+        move_to_blobs(file)
+    with pytest.raises(tw.Error, match=r"leads to '.*blobs.*', outside"):
+        cache.load(snapshot)
+    assert cache.get("a") is None
+    move_to_blobs(index)  # Now it is Hugging Face's cache.
+    cache.load(snapshot)
+    assert_cached({"a": A})
+
+
+def test_a_damaged_shard_of_tvm_is_refused(tmp_path):
+    write_tvm_cache(tmp_path)
+    (tmp_path / "0.bin").write_bytes(bytes(A.nbytes))
+    with pytest.raises(tw.Error, match=r"0\.bin: its MD5 sum"):
+        cache.load(tmp_path)
 
 
 def test_bad_folders(tmp_path):

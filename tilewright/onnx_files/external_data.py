@@ -1,4 +1,7 @@
-"""Which files a model may name as its external data. A stranger's model must read no others."""
+"""Which files a model may name as its external data, or a checkpoint's index as its shards.
+
+A stranger's model must read no others.
+"""
 
 import os
 from pathlib import Path

@@ -1,7 +1,6 @@
 """Find and read the shards of a folder of weights."""
 
 import json
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.onnx_files.external_data import OutsideError, data_file
 from tilewright.runtime.files.contents import Contents
 from tilewright.runtime.files.weights import file_contents, read_safetensors, read_tvm_shard
 
@@ -88,10 +88,11 @@ def _mapped(index: Path, files: dict[str, str]) -> Iterator[dict[str, Array]]:
 
 
 def _beside(index: Path, name: str) -> Path:
-    """Judged by spelling alone, since download caches make every file a link to elsewhere."""
-    if os.path.isabs(name) or ".." in Path(name).parts:
-        raise Error(f"cannot load {index}: its shard {name!r} escapes the folder; move it inside")
-    return index.parent / name
+    try:
+        data_file(index, name)
+    except (OutsideError, ValueError) as error:  # The second is for a name with a null byte.
+        raise Error(f"cannot load {index}: {error}") from None
+    return index.parent / name  # Messages show this, and not the name of a cache's blob.
 
 
 def _read(path: Path, parse: Callable[[Contents], Any]) -> Any:

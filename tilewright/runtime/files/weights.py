@@ -4,6 +4,7 @@ Arrays are views of the slices that they were read from, where those need no dec
 file raises `ValueError`, for the caller to name the file.
 """
 
+import hashlib
 import math
 import os
 import stat
@@ -28,6 +29,7 @@ _DLPACK_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
 
 TVM_PARAMS_MAGIC = struct.pack("<Q", 0xF7E58D4F05049CB7)
 _TVM_TENSOR_MAGIC = 0xDD5E40F096B4A13F
+_HASHED_TOGETHER = 1 << 20
 
 
 def file_contents(path: Path) -> Contents:
@@ -124,12 +126,21 @@ def read_tvm_params(data: Contents) -> dict[str, Array]:
     return arrays
 
 
+def _md5(data: Contents) -> str:
+    digest = hashlib.md5(usedforsecurity=False)
+    for start in range(0, len(data), _HASHED_TOGETHER):
+        digest.update(data[start : start + _HASHED_TOGETHER])
+    return digest.hexdigest()
+
+
 def read_tvm_shard(shard: Any, data: Contents) -> dict[str, Array]:
     """One file of `tvmjs.dump_tensor_cache`, which `shard`, from its JSON index, describes."""
     if shard["format"] != "raw-shard":
         raise ValueError(f"it has the unknown format {shard['format']!r}")
     if shard["nbytes"] != len(data):
         raise ValueError(f"it has {len(data)} bytes, but the index says {shard['nbytes']!r}")
+    if "md5sum" in shard and shard["md5sum"] != _md5(data):
+        raise ValueError("its MD5 sum is not the one in the index; write or download both again")
     arrays: dict[str, Array] = {}
     for record in shard["records"]:
         name, dtype, encoding = record["name"], record["dtype"], record["format"]
