@@ -84,3 +84,20 @@ def test_a_residual_may_pass_the_largest_float16(op, target):
     total = 2 * x.astype(np.float64)
     total -= total.mean(-1, keepdims=True) * (op == "SkipLayerNormalization")
     _check(g, total / np.sqrt((total**2).mean(-1, keepdims=True)), target=target)
+
+
+def test_attributes_are_not_rounded():
+    x, w = _halves(2, 8, scale=1000), _halves(8, 8, scale=1000, seed=1)
+    g = Graph(x=x, small=(small := _halves(2, 8, scale=1e-6)))
+    g("Gemm", "x", w, alpha=1e-8)
+    g("Mul", g("Gemm", "small", w, alpha=1e5), np.float16([0.5]))
+    g("LeakyRelu", g("Neg", g("Mul", "x", "x")), alpha=1e-8)
+    wide = x.astype(np.float64)
+    _check(g, wide @ w * 1e-8, small.astype(np.float64) @ w * 5e4, wide**2 * -1e-8)
+
+
+def test_a_size_that_is_computed_in_float16_is_not_rounded():
+    g = Graph(x=np.ones(683, np.float16))
+    size = g("Mul", g("Cast", g("Shape", "x"), to=TensorProto.FLOAT16), np.float16([3]))
+    g("ConstantOfShape", g("Cast", g("Floor", size), to=TensorProto.INT64))
+    assert [x.shape for x in g.compile().outputs] == [(2049,)]

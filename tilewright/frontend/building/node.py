@@ -118,11 +118,24 @@ class Session:
                 pending += missing
             else:
                 inputs = [array for y in op.operands if (array := self.known[y]) is not None]
-                results = (
-                    fold(op, inputs, self.kernels) if len(inputs) == len(op.operands) else None
-                )
+                results = self._fold(op, inputs) if len(inputs) == len(op.operands) else None
                 self.known.update(zip(op.results, results or [None] * len(op.results), strict=True))
         return self.known[value]
+
+    def _fold(self, op: Operation, inputs: list[Array]) -> list[Array] | None:
+        """Float16 is computed in float32, as on the CPU, so that a size of 683 × 3 is not 2,048."""
+        tensors = list(map(tensor_of, op.operands))
+        if isinstance(op, relax.CastOp) and op.optional.data:
+            return [inputs[0].astype("float32")] if inputs[0].dtype != object else None
+        if any(x.dtype == "float16" for x in tensors):
+            widens = isinstance(op, relax.TensorOp)
+            dtype = "float32" if widens else "float16"
+            pairs = list(zip(inputs, tensors, strict=True))
+            inputs = [x.astype(dtype) if own.dtype == "float16" else x for x, own in pairs]
+            if widens:
+                wide = (Tensor(x.shape, dtype) if x.dtype == "float16" else x for x in tensors)
+                op = op.of(*Block(arg_types=map(relax.TensorType, wide)).args, **op.options)
+        return fold(op, inputs, self.kernels)
 
 
 class Node(relax.Builder):
@@ -167,6 +180,12 @@ class Node(relax.Builder):
 
     def constant(self, array: Array) -> Value:
         return self.add_op(self.session.constant(array, "")).result
+
+    def scalar(self, value: float, dtype: str) -> Value:
+        """An attribute such as a scale of 1e-8 keeps its value wherever float16 is widened."""
+        if dtype == "float16" and abs(expr.const(value, dtype).value - value) > 0:
+            return self.cast(super().scalar(value, "float32"), dtype)
+        return super().scalar(value, dtype)
 
     def filled(self, shape: Sequence[Dim], value: float, dtype: str) -> Value:
         return self.emit(relax.BroadcastToOp, self.scalar(value, dtype), shape=shape)
