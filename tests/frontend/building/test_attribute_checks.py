@@ -29,6 +29,13 @@ def test_an_attribute_that_the_operator_lacks(opset, op, attributes, message):
     g.refused(f"{op} node .*{message}")
 
 
+def test_an_attribute_that_is_given_twice():
+    g = Graph(x=(2, 3))
+    g("LeakyRelu", "x", alpha=0.5)
+    g.nodes[0].attribute.append(helper.make_attribute("alpha", 0.9))
+    g.refused("'alpha' more than once")
+
+
 def test_in_a_subgraph():
     g = Graph(x=(2, 3), c=scalar(True))
     inner = g.inner()

@@ -1,5 +1,6 @@
 """What holds for an attribute whichever operator has it: its name, its type and its range."""
 
+from collections import Counter
 from collections.abc import Collection
 from difflib import get_close_matches
 
@@ -26,7 +27,10 @@ _OPEN = ("LayerNormalization", "SimplifiedLayerNormalization", "Constant")
 
 def check_names(node: Node, known: Collection[str], owner: str, is_open: bool = False) -> None:
     """Refuse the attributes that would be dropped. An open list refuses only misspelled ones."""
-    for name in (x.name for x in node.proto.attribute if x.name not in known):
+    names = [x.name for x in node.proto.attribute]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        node.fail(f"it has the attribute {repeated[0]!r} more than once; keep one")
+    for name in (x for x in names if x not in known):
         # ONNX keeps names that begin with two underscores for tools' own notes.
         if not name.startswith("__") and (not is_open or get_close_matches(name.lower(), known)):
             others = ", ".join(sorted(known)) or "none"
