@@ -43,3 +43,9 @@ def test_opset_10_does_not_shift_by_half_a_pixel():
     g = graph(10)
     g("RoiAlign", "x", "boxes", "images", output_height=2, output_width=2)
     compare(g, {}, regions(9, 3), tolerance=1e-4)
+
+
+def test_the_mean_of_a_large_bin_is_accurate():
+    g = Graph(x=np.full((1, 1, 400, 400), 0.1, np.float32))
+    g("RoiAlign", "x", f32(1, 1, 398, 398)[None], i64(0))
+    np.testing.assert_allclose(g.compile().run(g.feed())[0], 0.1, rtol=2e-5)

@@ -74,6 +74,7 @@ def _pooled(
         n.dim(extreme(n, n.compute((regions, *bins), "int64", longest, boxes), "max"), "")
     )
     width = int(min(max(sym.bounds(channels)[1], 1), _CHANNELS_TOGETHER))
+    total_dtype = expr.total_dtype(dtype, turns * turns) if combiner == "add" else dtype
     tasks = (regions, *bins, sym.ceildiv(channels, width))
 
     def define(k: KernelBuilder, out: Buffer, x: Buffer, boxes: Buffer, images: Buffer) -> None:
@@ -90,9 +91,9 @@ def _pooled(
             *cell, part = sym.unflatten(task, tasks, k.ranges)
             rows, columns = samples_of(boxes, *cell)
             lanes = [sym.minimum(width, channels - part * width, k.ranges)]
-            total, combine = k.alloc("total", dtype, [width]), partial(expr.apply, combiner)
+            total, combine = k.alloc("total", total_dtype, [width]), partial(expr.apply, combiner)
             height, length = (kept(expr.cast(a.visited, "int64")) for a in (rows, columns))
-            k.block(total, lambda *_: expr.identity(combiner, dtype), shape=lanes)
+            k.block(total, lambda *_: expr.identity(combiner, total_dtype), shape=lanes)
             with k.loop("row", turns) as row, k.when(expr.index(row) < height):
                 down = taps_of(rows, row)
                 with k.loop("column", turns) as column, k.when(expr.index(column) < length):
@@ -102,13 +103,14 @@ def _pooled(
                     def gathered(c: Dim) -> Expr:
                         image, channel = images[cell[0]], part * width + c
                         terms = (x[image, v, h, channel] * weight for v, h, weight in taps)
-                        return combine(total[c], reduce(combine, terms))
+                        return combine(total[c], expr.cast(reduce(combine, terms), total_dtype))
 
                     k.block(total, gathered, shape=lanes)
             scale = kept(1 / (rows.count * columns.count)) if combiner == "add" else 1
+            filled = (height > 0) & (length > 0)
             k.block(
                 out,
-                lambda *c: expr.select((height > 0) & (length > 0), total[c] * scale, 0),
+                lambda *c: expr.select(filled, expr.cast(total[c], dtype) * scale, 0),
                 shape=lanes,
                 at=lambda *c: (*cell, part * width + sym.total(c)),
             )
