@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
+from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import shape_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
@@ -58,7 +59,8 @@ def as_bytes(tensor: TensorProto) -> TensorProto:
     stored = TensorProto()
     stored.CopyFrom(tensor)
     stored.data_type = TensorProto.UINT8
-    stored.dims[:] = [-(-math.prod(tensor.dims) * NARROW_TYPES[tensor.data_type][0] // 8)]
+    bits = math.prod(tensor.dims) * NARROW_TYPES[tensor.data_type][0]
+    stored.dims[:] = [sym.constant_term(sym.ceildiv(bits, 8))]
     return stored
 
 

@@ -21,7 +21,7 @@ def _bits(n: Node) -> int:
     return bits
 
 
-def _table(n: Node, x: Value, rows: int, columns: int, what: str) -> Value:
+def _table(n: Node, x: Value, rows: int, columns: Dim, what: str) -> Value:
     """Older files hold these flat."""
     fits = sym.equal(tensor_of(x).size, rows * columns)
     n.check(fits, f"{what} has the shape ", shape_of(x), f", but needs [{rows}, {columns}]")
@@ -37,11 +37,11 @@ def _weight(
         n.fail("K and N must be positive, and block_size a power of two from 16 on")
     if dtype_of(packed) != "uint8" or n.attr("weight_prepacked", 0):
         n.fail("the weight must be uint8, and not prepacked for a GPU")
-    blocks = -(-depth // block)
+    blocks = sym.ceildiv(depth, block)
     packed = _table(n, packed, width, blocks * block * bits // 8, "the weight")
     scales = _table(n, scales, width, blocks, "the tensor of scales")
     if zeros and dtype_of(zeros) == "uint8":
-        zeros = _table(n, zeros, width, -(-blocks * bits // 8), "the tensor of zero points")
+        zeros = _table(n, zeros, width, sym.ceildiv(blocks * bits, 8), "the tensor of zero points")
         zeros = unpacked(n, zeros, blocks, bits)
     elif zeros:
         zeros = _table(n, zeros, width, blocks, "the tensor of zero points")
