@@ -20,8 +20,8 @@ from tilewright.frontend.model.ordering import name_of
 
 EXPANDED = (
     "CausalConvWithState", "CenterCropPad", "GeGLU", "GroupedMatMul", "LinearAttention",
-    "LogCumSumExp", "MeanVarianceNormalization", "NegativeLogLikelihoodLoss", "Pack", "Shrink",
-    "SoftmaxCrossEntropyLoss", "SwiGLU", "Unpack",
+    "LogCumSumExp", "NegativeLogLikelihoodLoss", "Pack", "Shrink", "SoftmaxCrossEntropyLoss",
+    "SwiGLU", "Unpack",
 )  # fmt: skip
 
 

@@ -123,3 +123,14 @@ def test_batch_norm_of_a_vector():
     g = Graph(15, x=(5,))
     g("BatchNormalization", "x", *(np.abs(normal(1, seed=seed)) for seed in range(4)))
     g.check()
+
+
+def test_mean_variance_normalization_far_from_0():
+    x = normal(2, 3, 4, 5) + 1000
+    g = Graph(x=x, half=x.astype(np.float16), double=x.astype(np.float64))
+    for name in g.inputs:
+        g("MeanVarianceNormalization", name)
+    for got, given in zip(g.compile().run(g.feed()), g.inputs.values(), strict=True):
+        centered = given - given.mean((0, 2, 3), np.float64, keepdims=True)
+        want = centered / centered.std((0, 2, 3), keepdims=True)
+        np.testing.assert_allclose(got, want, atol=2e-3)

@@ -166,3 +166,26 @@ def test_a_sparse_constant():
     g("Add", "x", g("Constant", sparse_value=onnx.helper.make_sparse_tensor(*parts, [2, 3])))
     (got,) = g.compile().run({"x": np.ones((2, 3), np.float32)})
     assert got.tolist() == [[1, 6, 1], [1, 8, 1]]
+
+
+def _reshape_like(shape, *more, **attributes):
+    g = Graph(x=shape, like=("a", "b"))
+    g("Reshape", "x", g("Concat", g("Shape", "like"), i64(*more), axis=0), **attributes)
+    return g
+
+
+@pytest.mark.parametrize("more", [(), (-1,)])
+def test_an_open_dimension_of_0_is_refused_where_onnx_would_copy_another(more):
+    g = _reshape_like(("n", 4), *more)
+    good = g.feed(n=3, a=3, b=4)
+    lib = g.check(good, g.feed(n=3, a=2, b=6))
+    bad = g.feed(n=0, a=2 if more else 0, b=0)
+    fails_and_recovers(lib, good, "dimension 1 .* replace by 4; set allowzero=1", **bad)
+
+
+def test_an_open_dimension_of_0_stays_where_onnx_has_no_other_answer():
+    g = _reshape_like(("n", 4), allowzero=1)
+    g.check(g.feed(n=0, a=0, b=0))
+    g = _reshape_like(("n", 4))
+    lib = g.check(g.feed(n=0, a=0, b=7))
+    assert lib.run(g.feed(n=0, a=2, b=0))[0].shape == (2, 0)

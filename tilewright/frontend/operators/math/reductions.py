@@ -123,6 +123,16 @@ def _moments(n: Node, x: Value, axes: list[int]) -> tuple[Value, Value]:
     return mean, over("mean", n.apply("mul", centered, centered))
 
 
+@operator("MeanVarianceNormalization")
+@in_float32
+def mean_variance_norm(n: Node, x: Value) -> Value:
+    """ONNX's body is for float32 alone, and its E[x²] − E[x]² cancels when the mean is large."""
+    rank = len(shape_of(x))
+    axes = {n.axis(axis, rank) for axis in n.attr("axes", [0, 2, 3]) or range(rank)}
+    mean, variance = _moments(n, x, sorted(axes))
+    return n.apply("div", n.apply("sub", x, mean), n.apply("add", n.apply("sqrt", variance), 1e-9))
+
+
 @operator("BatchNormalization")
 def batch_norm(
     n: Node, x: Value, scale: Value, bias: Value, mean: Value, variance: Value

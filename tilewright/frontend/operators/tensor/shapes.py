@@ -1,6 +1,7 @@
 """Operators that make tensors, or change their shapes. Any shape may be known only at run time."""
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
@@ -112,6 +113,24 @@ def arange(n: Node, start: Value, limit: Value, delta: Value) -> Value:
             return n.cast(n.apply("add", start, n.apply("mul", index, delta)), dtype)
 
 
+def _check_open_zeros(n: Node, own: Sequence[Dim], dims: Sequence[Dim], infers: bool) -> None:
+    """ONNX copies the input's dimension in place of a 0, but here an open dimension stays itself.
+
+    To choose between the two at run time would hide which dimensions are equal from every pass.
+    So the run fails if ONNX would give another shape, as for [0, 4] reshaped to [0, n] with n = 0.
+    """
+    for axis, (dim, copied) in enumerate(zip(dims, own, strict=False)):
+        if isinstance(dim, int) or sym.nonnegative(dim - copied):
+            continue
+        same = sym.maximum(1 - sym.equal(dim, 0), sym.equal(copied, 0))
+        # The input is empty. ONNX has no answer if the copies leave no 0 among the dimensions.
+        others = (a + b for k, (a, b) in enumerate(zip(dims, own, strict=False)) if k != axis)
+        impossible = 0 if infers else sym.at_least(reduce(sym.minimum, others, 1), 1)
+        remedy = "; set allowzero=1 on the node to keep it, or fix the sizes with input_shapes"
+        problem = f"dimension {axis} of the new shape is 0, which ONNX would replace by "
+        n.check(sym.maximum(same, impossible), problem, copied, remedy)
+
+
 @operator("Reshape")
 def reshape(n: Node, x: Value, shape: Value) -> Value:
     own, asked, total = shape_of(x), n.dims(shape), tensor_of(x).size
@@ -121,14 +140,16 @@ def reshape(n: Node, x: Value, shape: Value) -> Value:
     n.check(sym.at_least(1, sym.total(inferred)), *misfit)
     for axis, dim in enumerate(asked):
         n.check(sym.at_least(dim, -1), *misfit)
-        # An open dimension that is 0 stays 0: an exporter never means it to copy another.
         if (dim == 0 or is_from_data(dim)) and not n.attr("allowzero", 0):
             if axis < len(own):
                 dim = sym.select(sym.equal(dim, 0), own[axis], dim)
             else:
                 n.check(1 - sym.equal(dim, 0), *misfit)
         dims.append(n.size(sym.select(inferred[axis], 1, dim)))
-    if (others := sym.product(dims)) == 0 and any(flag != 0 for flag in inferred):
+    infers = any(flag != 0 for flag in inferred)
+    if not n.attr("allowzero", 0):
+        _check_open_zeros(n, own, dims, infers)
+    if (others := sym.product(dims)) == 0 and infers:
         n.check(1 - sym.total(inferred), *misfit)
     rest = total // others if others != 0 else 0
     dims = [n.size(sym.select(flag, rest, dim)) for flag, dim in zip(inferred, dims, strict=True)]
