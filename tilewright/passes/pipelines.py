@@ -25,7 +25,7 @@ from tilewright.passes.graph import (
     unify_dims,
     widen,
 )
-from tilewright.passes.lower import plan_memory, threads, to_vm
+from tilewright.passes.lower import licm, plan_memory, threads, to_vm
 from tilewright.passes.schedule import kernels
 from tilewright.passes.weights import hoisting, low_bit, narrowing
 from tilewright.target import Target
@@ -55,6 +55,7 @@ PASSES: dict[str, type[ModulePass]] = {
         layout.ChannelsLast,
         legalize.FindViews,
         legalize.Legalize,
+        licm.HoistInvariants,
         lift_params.LiftTransformParams,
         low_bit.UnpackInRegisters,
         merge_products.MergeProducts,

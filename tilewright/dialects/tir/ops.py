@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast, get_args
 
 from xdsl.dialects import builtin
@@ -21,7 +21,17 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
-from xdsl.traits import NoTerminator, Pure
+from xdsl.traits import (
+    ConditionallySpeculatable,
+    EffectInstance,
+    MemoryEffect,
+    MemoryEffectKind,
+    MemoryReadEffect,
+    MemoryWriteEffect,
+    NoMemoryEffect,
+    NoTerminator,
+    RecursiveMemoryEffect,
+)
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright import dtypes
@@ -110,6 +120,25 @@ def _parse_conditions(parser: Parser) -> list[Dim]:
     return parser.parse_comma_separated_list(parser.Delimiter.PAREN, one)
 
 
+class _AllocatesResult(MemoryEffect):
+    """Unlike xDSL's `MemoryAllocEffect`, this names the buffer, so `dce` erases an unused one."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        return {EffectInstance(MemoryEffectKind.ALLOC, op.results[0])}
+
+
+class _StaysWithItsVariables(ConditionallySpeculatable):
+    """Keeps `tir.index %i` in the loop over `%i`, which no operand would tell xDSL to do."""
+
+    @classmethod
+    def is_speculatable(cls, op: Operation) -> bool:
+        dims = op.conditions.data if isinstance(op, TestOp) else [cast(IndexOp, op).value.data]
+        if isinstance(loop := op.parent_op(), ForOp):
+            return str(loop.variable.data) not in sym.variables(*dims)
+        return False
+
+
 @irdl_op_definition
 class BlockOp(PlainOp):
     """`tir.block "name" spatial(%i < 4) reduce(%k < n) { ...; tir.store ... }`"""
@@ -121,7 +150,7 @@ class BlockOp(PlainOp):
     spatial = prop_def(DimAttr)
     """How many of the axes are spatial. The reduction axes follow."""
     body = region_def("single_block")
-    traits = traits_def(NoTerminator())
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -166,7 +195,7 @@ class ForOp(PlainOp):
     kind = prop_def(StringAttr)
     lanes = prop_def(DimAttr, default_value=DimAttr(0))
     body = region_def("single_block")
-    traits = traits_def(NoTerminator())
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
     def print(self, printer: Printer) -> None:
         kind = "" if self.kind.data == "serial" else f" {self.kind.data}"
@@ -196,7 +225,7 @@ class IfOp(PlainOp):
     condition = operand_def(builtin.i1)
     then = region_def("single_block")
     otherwise = region_def("single_block")
-    traits = traits_def(NoTerminator())
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -219,11 +248,17 @@ class IfOp(PlainOp):
 class AllocOp(PlainOp):
     name = "tir.alloc"
     buffer = result_def(BufferType)
+    traits = traits_def(_AllocatesResult())
+
+    @property
+    def layout(self) -> BufferLayout:
+        return self.buffer.type.data
 
 
 @irdl_op_definition
 class BarrierOp(PlainOp):
     name = "tir.barrier"
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())  # On behalf of the other threads.
 
 
 @irdl_op_definition
@@ -231,6 +266,7 @@ class AllReduceOp(PlainOp):
     name = "tir.all_reduce"
     buffer = operand_def(BufferType)
     combiner = prop_def(StringAttr)
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
 
     def verify_(self) -> None:
         layout = cast(BufferType, self.buffer.type).data
@@ -242,6 +278,8 @@ class AllReduceOp(PlainOp):
 
 @irdl_op_definition
 class PrefetchOp(PlainOp):
+    """It declares no memory effect, because `dce` would erase an operation that only reads."""
+
     name = "tir.prefetch"
     buffer = operand_def(BufferType)
     offset = prop_def(DimAttr)
@@ -254,7 +292,7 @@ class IndexOp(PlainOp):
     name = "tir.index"
     value = prop_def(DimAttr)
     result = result_def(builtin.i64)
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect(), _StaysWithItsVariables())
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.value.data}")
@@ -271,7 +309,7 @@ class TestOp(PlainOp):
     name = "tir.test"
     conditions = prop_def(DimsAttr)
     result = result_def(builtin.i1)
-    traits = traits_def(Pure())
+    traits = traits_def(NoMemoryEffect(), _StaysWithItsVariables())
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {_conditions_text(self.conditions.data)}")
@@ -281,7 +319,7 @@ class TestOp(PlainOp):
         return cls.make(result_types=[builtin.i1], conditions=_parse_conditions(parser))
 
 
-class _Access(PlainOp):
+class Access(PlainOp):
     """`%buffer[%i + 1, at(%value)]`, where `at` marks an index that is computed from data."""
 
     indices = prop_def(DimsAttr)
@@ -314,6 +352,11 @@ class _Access(PlainOp):
         return cls.make(
             operands, result_types, indices=indices, computed_axes=list(computed), **options
         )
+
+    def prepend_index(self, index: Dim) -> None:
+        """For when the buffer gains a leading axis."""
+        self.indices = DimsAttr((index, *self.indices.data))
+        self.computed_axes = DimsAttr(tuple(axis + 1 for axis in self.computed_axes.data))
 
     def print_element(self, printer: Printer) -> None:
         def one(subscript: Dim | SSAValue) -> None:
@@ -355,7 +398,7 @@ class _Access(PlainOp):
 
 
 @irdl_op_definition
-class LoadOp(_Access):
+class LoadOp(Access):
     """`tir.load %x[%i - 1] if (%i >= 1)`, which is 0 where the condition fails."""
 
     name = "tir.load"
@@ -363,6 +406,7 @@ class LoadOp(_Access):
     computed = var_operand_def()
     where = prop_def(DimsAttr, default_value=DimsAttr(()))
     result = result_def()
+    traits = traits_def(MemoryReadEffect())
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -381,7 +425,7 @@ class LoadOp(_Access):
 
 
 @irdl_op_definition
-class StoreOp(_Access):
+class StoreOp(Access):
     """`tir.store %v, %y[%i]`, or with a combiner `tir.store add %v, %y[%i]`."""
 
     name = "tir.store"
@@ -389,6 +433,7 @@ class StoreOp(_Access):
     value = operand_def()
     computed = var_operand_def()
     combiner = prop_def(StringAttr, default_value=StringAttr(""))
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())  # It reads if it has a combiner.
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.combiner.data} " if self.combiner.data else " ")
@@ -413,6 +458,23 @@ class StoreOp(_Access):
             combiner == "maxnum" and dtype not in dtypes.FLOATS
         ):
             raise VerifyException(f"cannot combine {dtype} by {combiner}")
+
+
+def loops_around(op: Operation) -> list[ForOp]:
+    """The loops that contain an operation, from the outermost."""
+    if (parent := op.parent_op()) is None:
+        return []
+    return [*loops_around(parent), parent] if isinstance(parent, ForOp) else loops_around(parent)
+
+
+def substitute(body: Block, values: Mapping[str, Dim]) -> None:
+    """Replace variables by expressions in every index, extent and condition of a body."""
+    for op in body.walk():
+        for name, old in op.properties.items():
+            if isinstance(old, DimAttr):
+                op.properties[name] = DimAttr(sym.substitute(old.data, values))
+            elif isinstance(old, DimsAttr):
+                op.properties[name] = DimsAttr(tuple(sym.substitute(x, values) for x in old.data))
 
 
 OPERATIONS: list[type[Operation]] = [
