@@ -77,3 +77,19 @@ tir.func @bound(%x: !tir.buffer<[3, 64], f32>, %y: !tir.buffer<[3, 64], f32>) {
     }
   }
 }
+
+// Only the host can launch, and it cannot read the condition, so one thread takes the branch.
+// CHECK-LABEL: tir.func @in_a_branch
+// CHECK-NEXT: < 1 blocks(1) {
+// CHECK-NEXT: tir.load %flag[]
+// CHECK-NEXT: tir.if
+// CHECK-NEXT: tir.for %{{.*}} < n {
+tir.func @in_a_branch(%flag: !tir.buffer<[], i1>, %x: !tir.buffer<[n], f32>, %y: !tir.buffer<[n], f32>) {
+  %taken = tir.load %flag[]
+  tir.if %taken {
+    tir.block "y" spatial(%i < n) {
+      %v = tir.load %x[%i]
+      tir.store %v, %y[%i]
+    }
+  }
+}

@@ -26,7 +26,8 @@ tir.func @matmul(%a: !tir.buffer<[2048, 64], f32>, %b: !tir.buffer<[64, 2048], f
 // CHECK: %parts = tir.alloc : !tir.buffer<[32, 4, 64], f32>
 // CHECK: blocks
 // CHECK: tir.store %{{.*}}, %parts[
-// CHECK: blocks
+// The parts are added up in a parallel loop, which tir-default-gpu-schedule binds.
+// CHECK: parallel
 // CHECK: tir.load %parts[
 tir.func @few_rows(%a: !tir.buffer<[4, 4096], f32>, %b: !tir.buffer<[4096, 64], f32>,
                    %c: !tir.buffer<[4, 64], f32>) {

@@ -1,133 +1,202 @@
-"""The schedule that makes any kernel run on a GPU, by binding whatever is still unbound."""
+"""Thread binding: the rewrite patterns that put every statement of a kernel in a GPU launch.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+A launch is a `blocks` loop at the top level of a kernel. Each turn of a `parallel` loop gets a
+thread of its own. Other work has an order, so it runs on one thread. The patterns leave alone
+whatever is in a launch already.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.dialects.builtin import ModuleOp, i1
+from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
-    GreedyRewritePatternApplier,
     PatternRewriter,
     PatternRewriteWalker,
     RewritePattern,
+    op_type_rewrite_pattern,
 )
+from xdsl.rewriter import InsertPoint
 
+from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Alloc, Barrier, Buffer, For, If, Kernel, Stmt, expr, stmt
+from tilewright.dialects.tir import Alloc, For, Kernel, LoopKind, convert, expr, ops
+from tilewright.errors import Error
 from tilewright.passes.gpu.tiles import THREADS
-from tilewright.passes.schedule.nests import grid_loops
+from tilewright.passes.schedule.kernels import rewrite_kernels
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.rules import apply_rule
 from tilewright.passes.schedule.stages import Stage
 
-# Every resident thread has its own copy of a local buffer, so a large one goes in global memory.
-# So does one of an open size, however small, since a local array has a fixed one.
+# The largest buffer that a thread keeps in local memory, where every resident thread has a copy.
 _LOCAL_BYTES = 4096
 
 
-def _thread_for_each_element(s: Schedule) -> Sequence[Stage]:
-    for stage in s.stages if not s.ranges else ():
-        if stage.spatial:
-            s.bind("grid", *map(stage.loop, stage.spatial), threads=THREADS)
-    return ()
+def _is_top_level(op: Operation) -> bool:
+    return isinstance(op.parent_op(), tir.FuncOp)
 
 
-def _is_bound(x: Stmt) -> bool:
-    return isinstance(x, For) and x.kind == "blocks"
+def _is_loop(op: Operation, *kinds: LoopKind) -> bool:
+    return isinstance(op, ops.ForOp) and op.kind.data in kinds
 
 
-def _for_one_thread(
-    body: Sequence[Stmt], task: Dim, tasks: Dim, workspace: list[Stmt]
-) -> tuple[Stmt, ...]:
-    """Statements with nothing left in them that needs other threads, or too much local memory."""
-    allocated = stmt.allocations(body)
-    large = [
-        x for x in allocated if not isinstance(x.size, int) or x.size * x.itemsize > _LOCAL_BYTES
-    ]
-    moved = {x: Buffer(x.name, x.dtype, (tasks, *x.shape)) for x in large}
-    workspace += map(Alloc, moved.values())
-
-    def access(x: tir.Load) -> tir.Load:
-        return tir.Load(moved[x.buffer], (task, *x.indices), x.where) if x.buffer in moved else x
-
-    def visit(statements: Sequence[Stmt]) -> tuple[Stmt, ...]:
-        result: list[Stmt] = []
-        for x in statements:
-            if isinstance(x, For):
-                x = replace(
-                    x, kind="serial" if x.kind == "parallel" else x.kind, body=visit(x.body)
-                )
-            elif isinstance(x, If):
-                x = If(x.condition, visit(x.then), visit(x.otherwise))
-            elif isinstance(x, tir.Store):
-                x = replace(x, buffer=access(x.target).buffer, indices=access(x.target).indices)
-            if not (
-                isinstance(x, Barrier | tir.Prefetch)
-                or (isinstance(x, Alloc) and x.buffer in moved)
-            ):
-                result.append(x)
-        return tuple(result)
-
-    return stmt.map_values(visit(body), lambda value, _: expr.replace_loads(value, access))
+def _in_launch(op: Operation) -> bool:
+    return any(_is_loop(loop, "blocks") for loop in ops.loops_around(op))
 
 
-def _bind_loops(kernel: Kernel) -> Kernel:
-    """A parallel loop gets a thread for each turn. Anything else has an order, so gets just one."""
-    # A buffer that outlives a launch cannot be a thread's own.
-    outliving = {
-        x.buffer: replace(x.buffer, scope="global")
-        for x in kernel.body
-        if isinstance(x, Alloc) and x.buffer.scope == "local"
-    }
-    statements = stmt.rename(kernel.body, outliving)
-    workspace: list[Stmt] = [x for x in statements if isinstance(x, Alloc)]
-    launches: list[Stmt] = []
-
-    def is_launch(x: Stmt) -> bool:
-        return _is_bound(x) or (isinstance(x, For) and x.kind == "parallel")
-
-    work = (x for x in statements if not isinstance(x, Alloc | Barrier))
-    for separate, group in groupby(work, is_launch):
-        if not separate:
-            body = _for_one_thread(list(group), 0, 1, workspace)
-            launches.append(For("%only", 1, "blocks", body, lanes=1))
-            continue
-        for x in group:
-            if isinstance(x, For) and x.kind == "parallel":
-                body = _for_one_thread(x.body, sym.var(x.name), x.extent, workspace)
-                x = grid_loops(x.name, x.extent, THREADS, body)
-            launches.append(x)
-    return replace(kernel, body=(*workspace, *launches))
+def _loop(name: str, extent: Dim, kind: LoopKind, body: Block, lanes: int = 0) -> ops.ForOp:
+    return ops.ForOp.make(
+        regions=[Region(body)], variable=sym.var(name), extent=extent, kind=kind, lanes=lanes
+    )
 
 
-@dataclass
-class _KernelPattern(RewritePattern):
-    applies: Callable[[Kernel], object]
-    change: Callable[[Kernel], Kernel]
+class LowerBlock(RewritePattern):
+    """A block becomes loops. At the top level, one parallel loop covers all its spatial axes."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.BlockOp, rewriter: PatternRewriter, /) -> None:
+        def rule(s: Schedule) -> Sequence[Stage]:
+            for stage in s.stages if _is_top_level(op) else ():
+                s.parallel(*map(stage.loop, stage.spatial))
+            return ()
+
+        ranges = {str(loop.variable.data): loop.extent.data for loop in ops.loops_around(op)}
+        if 0 not in ranges.values():  # Otherwise the block never runs.
+            buffers = [*{x.operands[0]: None for x in op.walk() if isinstance(x, ops.Access)}]
+            loops = apply_rule(convert.read_operations("", buffers, [op]), rule, ranges)
+            rewriter.inline_block(convert.write_operations(loops), InsertPoint.before(op), buffers)
+        rewriter.erase(op)
+
+
+class SerializeInnerLoop(RewritePattern):
+    """A parallel loop below the top level becomes serial, since only the host can launch."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.ForOp, rewriter: PatternRewriter, /) -> None:
+        if _is_loop(op, "parallel") and not _is_top_level(op) and not _in_launch(op):
+            body = op.body.detach_block(0)
+            rewriter.replace(op, _loop(str(op.variable.data), op.extent.data, "serial", body))
+
+
+class EraseCpuHints(RewritePattern):
+    """Prefetches and barriers outside launches go. Each launch waits for the one before it."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: ops.BarrierOp | ops.PrefetchOp, rewriter: PatternRewriter, /
+    ) -> None:
+        if not _in_launch(op):
+            rewriter.erase(op)
+
+
+class GlobalizeTopBuffer(RewritePattern):
+    """A local buffer at the top level becomes global, since several launches may use it."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.AllocOp, rewriter: PatternRewriter, /) -> None:
+        if _is_top_level(op) and op.layout.scope == "local":
+            shared = ops.BufferType(op.layout._replace(scope="global"))
+            rewriter.replace_value_with_new_type(op.buffer, shared)
+
+
+class SpillLargeBuffer(RewritePattern):
+    """A thread's buffer that is large, or of an open size, becomes its row of a global buffer."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.AllocOp, rewriter: PatternRewriter, /) -> None:
+        shape, dtype, _ = op.layout
+        size = sym.product(shape) * dtypes.itemsize(dtype)
+        if _is_top_level(op) or _in_launch(op) or (isinstance(size, int) and size <= _LOCAL_BYTES):
+            return
+        top = op
+        while not _is_top_level(top):
+            top = cast(Operation, top.parent_op())
+        row, rows = 0, 1
+        if isinstance(top, ops.ForOp) and _is_loop(top, "parallel"):
+            row, rows = top.variable.data, top.extent.data
+        layout = ops.BufferLayout((rows, *shape), dtype)
+        whole = ops.AllocOp.make(result_types=[ops.BufferType(layout)])
+        rewriter.insert(whole, InsertPoint.before(top))
+        for access in [use.operation for use in op.buffer.uses]:
+            if isinstance(access, ops.Access):
+                access.prepend_index(row)
+        rewriter.replace(op, [], whole.results)
+
+
+class BindParallelLoop(RewritePattern):
+    """A parallel loop at the top level becomes a launch, with a thread for each turn."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.ForOp, rewriter: PatternRewriter, /) -> None:
+        if not (_is_loop(op, "parallel") and _is_top_level(op)):
+            return
+        name, extent = str(op.variable.data), op.extent.data
+        if isinstance(extent, int) and extent < 1:
+            rewriter.erase(op)
+            return
+        threads = min(extent, THREADS) if isinstance(extent, int) else THREADS
+        block, thread = f"{name}.block", f"{name}.thread"
+        ranges = {block: sym.ceildiv(extent, threads), thread: threads}
+        turn = sym.var(block) * threads + sym.var(thread)
+        body = op.body.detach_block(0)
+        ops.substitute(body, {name: turn})
+        if expr.undecided([extent - 1 - turn], ranges) != ():  # The last block has spare threads.
+            test = ops.TestOp.make(result_types=[i1], conditions=[extent - 1 - turn])
+            body = Block([test, ops.IfOp.make(test.results, (), [Region(body), Region(Block())])])
+        each_thread = Block([_loop(thread, threads, "threads", body)])
+        rewriter.replace(op, _loop(block, ranges[block], "blocks", each_thread, lanes=threads))
+
+
+class BindSerialWork(RewritePattern):
+    """Any other top-level operation runs on one thread, in the same launch as its neighbours."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, tir.FuncOp) and self.applies(kernel := tir.read_kernel(op)):
-            rewriter.replace(op, tir.write_kernel(self.change(kernel)))
+        is_work = not isinstance(op, ops.AllocOp) and not _is_loop(op, "blocks", "parallel")
+        if not (is_work and _is_top_level(op)):
+            return
+        launch = rewriter.insert(_loop("%only", 1, "blocks", Block(), lanes=1))
+        while (following := launch.next_op) and not _is_loop(following, "blocks", "parallel"):
+            following.detach()
+            if isinstance(following, ops.AllocOp):  # Later launches may use the buffer too.
+                rewriter.insert(following, InsertPoint.before(launch))
+            else:
+                launch.body.block.add_op(following)
+
+
+# In the order in which they run: the last two make launches, which the others leave alone.
+PATTERNS: dict[str, RewritePattern] = {
+    "lower-block": LowerBlock(),
+    "serialize-inner-loop": SerializeInnerLoop(),
+    "erase-cpu-hints": EraseCpuHints(),
+    "globalize-top-buffer": GlobalizeTopBuffer(),
+    "spill-large-buffer": SpillLargeBuffer(),
+    "bind-parallel-loop": BindParallelLoop(),
+    "bind-serial-work": BindSerialWork(),
+}
 
 
 @dataclass(frozen=True)
 class DefaultGpuSchedule(ModulePass):
-    """Binds all that is still unscheduled to blocks and threads, and leaves the rest alone."""
+    """Binds to blocks and threads whatever is not in a launch yet, by rewrite patterns."""
 
     name = "tir-default-gpu-schedule"
+    patterns: tuple[str, ...] = tuple(PATTERNS)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        patterns: list[RewritePattern] = [
-            _KernelPattern(lambda k: k.blocks, lambda k: apply_rule(k, _thread_for_each_element)),
-            _KernelPattern(
-                lambda k: not all(isinstance(x, Alloc) or _is_bound(x) for x in k.body), _bind_loops
-            ),
-        ]
-        PatternRewriteWalker(
-            GreedyRewritePatternApplier(patterns, dce_enabled=False)
-        ).rewrite_module(op)
+        if unknown := set(self.patterns) - set(PATTERNS):
+            raise Error(f"there is no pattern {min(unknown)!r}; use {', '.join(PATTERNS)}")
+        rewrite_kernels(op, self._bind)
+
+    def _bind(self, kernel: Kernel) -> Kernel:
+        work = [x for x in kernel.body if not isinstance(x, Alloc)]
+        if not kernel.blocks and all(isinstance(x, For) and x.kind == "blocks" for x in work):
+            return kernel
+        func = tir.write_kernel(kernel)
+        for name in self.patterns:
+            PatternRewriteWalker(PATTERNS[name], apply_recursively=False).rewrite_region(func.body)
+        return tir.read_kernel(func)

@@ -1,4 +1,8 @@
-"""Picks a GPU rule for each block. What none suits is left for `tir-default-gpu-schedule`."""
+"""Picks a GPU rule for each block.
+
+Rules whose threads cooperate bind their own loops. The others leave `parallel` loops for the
+patterns in `binding.py`, which also take the blocks that no rule suits.
+"""
 
 from dataclasses import dataclass
 from functools import partial

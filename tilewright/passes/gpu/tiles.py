@@ -89,7 +89,7 @@ def _thread_for_each_result(
         *(out.loop(x) for x in out.axes if x not in shared),
         *lane,
     )
-    s.bind("grid", *map(out.loop, shared[:-1]), flat, threads=THREADS)
+    s.parallel(*map(out.loop, shared[:-1]), flat)
     _unroll_taps(s, out)
     if lane:
         s.vectorize(lane[0])

@@ -21,7 +21,6 @@ from tilewright.dialects.tir import (
 from tilewright.passes.schedule.long_sums import cut_long_sums
 from tilewright.passes.schedule.nests import (
     Scope,
-    grid_loops,
     one_loop,
     store_to,
     when,
@@ -34,7 +33,6 @@ from tilewright.passes.schedule.sums import Sums, Tile
 # The kinds of loop whose turns run on several threads, each with the name for its variable.
 _CONCURRENT = {
     "parallel": "%task",
-    "grid": "%task",
     "blocks": "%block",
     "threads": "%thread",
     "warps": "%warp",
@@ -202,8 +200,6 @@ class _Lowering:
             statements, scope = self.producers(loop, scope.narrowed(loop.axis, part))
             body += statements
         body += self.nest(level.inside(len(loops)), scope)
-        if kind == "grid":
-            return [grid_loops(name, tasks, loops[0].threads, body)]
         return [For(name, tasks, kind, tuple(body), loops[0].threads)]
 
     def accumulate(self, level: _Level, scope: Scope) -> list[Stmt]:

@@ -18,7 +18,6 @@ from tilewright.dialects.tir import (
     Stmt,
     Store,
     expr,
-    stmt,
 )
 from tilewright.passes.schedule.spans import Span
 from tilewright.passes.schedule.stages import Loop, ScheduleError, Stage
@@ -90,7 +89,6 @@ def _iterate(
     if loop.kind == "unrolled" and not isinstance(count, int):
         raise ScheduleError(f"cannot unroll {loop}: it runs {count} times; peel the loop around it")
     lanes = lanes_for(loop, scope.spans[loop.axis]) if loop.kind == "vectorized" else 0
-    assert loop.kind != "grid"
     name, inner = scope.open(loop.axis, count)
     statements = body(inner.narrowed(loop.axis, narrow(sym.var(name), inner.ranges)))
     return [For(name, count, loop.kind, tuple(statements), lanes)]
@@ -155,19 +153,4 @@ def nest(loops: Sequence[Loop], scope: Scope, body: Body) -> list[Stmt]:
         one_loop(loops[0], scope, lambda inner: nest(loops[1:], inner, body))
         if loops
         else body(scope)
-    )
-
-
-def grid_loops(name: str, extent: Dim, threads: int, body: Sequence[Stmt]) -> For:
-    """A launch in which each turn of a loop has a thread of its own."""
-    if isinstance(extent, int) and extent < threads:
-        threads = max(extent, 1)
-    block, thread = f"{name}.block", f"{name}.thread"
-    ranges = {block: sym.ceildiv(extent, threads), thread: threads}
-    turn = sym.var(block) * threads + sym.var(thread)
-    inside = when(
-        expr.test([extent - 1 - turn], ranges), lambda: list(stmt.rename(body, {}, {name: turn}))
-    )
-    return For(
-        block, ranges[block], "blocks", (For(thread, threads, "threads", tuple(inside)),), threads
     )

@@ -197,15 +197,15 @@ class Schedule:
             loop.kind = "parallel"
 
     def bind(
-        self, kind: Literal["blocks", "threads", "warps", "grid"], *loops: Loop, threads: int = 0
+        self, kind: Literal["blocks", "threads", "warps"], *loops: Loop, threads: int = 0
     ) -> None:
         """Bind neighbouring loops, as one, to a GPU's blocks of `threads` or to what is in one.
 
-        A `grid` is every thread of as many blocks as it takes.
+        For a thread for each turn, use `parallel`, which `tir-default-gpu-schedule` binds.
         Threads that share a reduction each keep their own sums, and combine them at its end.
         """
         for position, loop in enumerate(loops):
-            first = 0 if kind in ("blocks", "grid") else loop.stage.loops.index(loops[0])
+            first = 0 if kind == "blocks" else loop.stage.loops.index(loops[0])
             _check(
                 loop.kind == "serial" and not loop.peeled, "bind", loop, "it is already scheduled"
             )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from tilewright.dialects.symbolic import Ranges
+from tilewright.dialects.symbolic import NO_RANGES, Ranges
 from tilewright.dialects.tir import Alloc, Block, For, If, Kernel, Names, Stmt, expr, stmt
 from tilewright.passes.schedule.loops import lower
 from tilewright.passes.schedule.primitives import Schedule
@@ -25,7 +25,7 @@ def _without_empty_axes(block: Block) -> list[Block]:
     return [block]
 
 
-def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
+def apply_rule(kernel: Kernel, rule: Rule, ranges: Ranges = NO_RANGES) -> Kernel:
     """Replace each run of consecutive blocks by the loops that `rule` makes of it."""
     names = Names(buffer.name for buffer in (*kernel.params, *stmt.allocations(kernel.body)))
     lifted: list[Stmt] = []
@@ -69,7 +69,7 @@ def apply_rule(kernel: Kernel, rule: Rule) -> Kernel:
 
     if not kernel.blocks:
         return kernel
-    body = visit(kernel.body, {})
+    body = visit(kernel.body, ranges)
     for copy in copies:  # Otherwise the model would have to keep such a constant twice.
         body = stmt.map_values(body, copy.redirect_all)
     return replace(kernel, body=(*lifted, *body))

@@ -8,7 +8,6 @@ one step to the loops inside it as their span. Splitting an axis of 10 by 4 thus
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
@@ -25,7 +24,7 @@ class Loop:
     stage: Stage
     axis: str
     step: int = 1
-    kind: LoopKind | Literal["grid"] = "serial"
+    kind: LoopKind = "serial"
     peeled: bool = False
     guarded: bool = False
     threads: int = 0
