@@ -31,7 +31,7 @@ def _references(nodes: Iterable[onnx.NodeProto]) -> Iterator[str]:
 
 
 def attribute_names(function: onnx.FunctionProto) -> set[str]:
-    """Those that it declares, and those that its body uses, which ONNX Runtime takes undeclared."""
+    """A function's attributes. As in ONNX Runtime, one that its body uses need not be declared."""
     with_defaults = (x.name for x in function.attribute_proto)
     return {*function.attribute, *with_defaults, *_references(function.node)}
 
@@ -90,7 +90,7 @@ def _type_of(x: Value | None) -> onnx.TypeProto:
 
 
 def _validate(n: Node, schema: Any, types: Sequence[onnx.TypeProto]) -> None:
-    """A body takes it for granted that the node suits its schema."""
+    """Check a node against its schema, since ONNX's function bodies assume a valid node."""
     if "reduction" in schema.attributes:
         n.choice("reduction", "mean", "sum", "none")
     named = {name: x for name, x in zip(n.proto.input, types, strict=True) if name}

@@ -47,7 +47,7 @@ def _missing(source: Source, graph: onnx.GraphProto) -> Iterator[str]:
 
 
 def unsupported_operators(source: Source) -> Counter[str]:
-    """Of the nodes that the outputs depend on, in subgraphs and functions too."""
+    """The operators that the outputs need and Tilewright lacks, in subgraphs and functions too."""
     return Counter(_missing(source, source.model.graph))
 
 
@@ -200,7 +200,7 @@ def import_model(
             weights=len(weights),
         )
         module.body.block.add_op(function)
-        # Shape arithmetic was folded as it came, which left the operations that spelled it unused.
+        # Shape arithmetic was folded during the import, which left its operations unused.
         relax.erase_unused(function)
         if keep_params_as_input:
             module.body.block.add_op(_params_function(session, weights))

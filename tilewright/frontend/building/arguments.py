@@ -1,4 +1,4 @@
-"""Checks and fittings of an operator's inputs and attributes that several families share."""
+"""Checks and conversions of inputs and attributes that several families of operators share."""
 
 from collections.abc import Sequence
 
@@ -47,7 +47,7 @@ def doublings(n: Node, size: Dim) -> Dim:
 
 
 def required(n: Node, x: Value | None, name: str) -> Value:
-    """An input that follows an optional one, and so has a default in the operator's signature."""
+    """Fail if an input is left out. For those that follow an optional one in the signature."""
     return x or n.fail(f"the input {name!r} is required")
 
 
@@ -83,7 +83,7 @@ def biased(n: Node, x: Value, bias: Value | None) -> Value:
 
 
 def in_groups(n: Node, channels: Dim, groups: int) -> Dim:
-    """The same number after a check, in a form that shows it to be a multiple of `groups`."""
+    """Check that `groups` divides `channels`, and return that as a visible multiple of `groups`."""
     fits = sym.equal(channels % groups, 0) if groups > 0 else 0
     n.check(fits, "cannot split ", channels, f" channels {groups} ways")
     return channels // groups * groups
@@ -109,5 +109,5 @@ def check_span(
 
 
 def check_within(n: Node, x: Value, greatest: Dim, what: str) -> None:
-    """Fail unless each element is from 0 to `greatest`. Kernels clamp, so this reports it."""
+    """Fail unless each element is from 0 to `greatest`. A kernel would silently clamp the index."""
     check_span(n, extremes(n, x), 0, greatest, f"{what} is ", ", but must be from 0 to ", greatest)

@@ -9,7 +9,7 @@ import onnx
 from tilewright.frontend.building.node import Node
 from tilewright.frontend.building.schemas import attribute_types
 
-# Runtimes differ on what another value of these means, so none is guessed at.
+# These attributes must be 0 or 1. Runtimes disagree on what another value means.
 _FLAGS = (
     "align_corners", "allowzero", "antialias", "ceil_mode", "center_point_box", "count_include_pad",
     "exclude_outside", "exclusive", "fmod", "input_forget", "interleaved", "inverse", "is_causal",
@@ -26,7 +26,7 @@ _OPEN = ("LayerNormalization", "SimplifiedLayerNormalization", "Constant")
 
 
 def check_names(node: Node, known: Collection[str], owner: str, is_open: bool = False) -> None:
-    """Refuse the attributes that would be dropped. An open list refuses only misspelled ones."""
+    """Refuse unknown attributes, or with `is_open` only those that look like misspellings."""
     names = [x.name for x in node.proto.attribute]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         node.fail(f"it has the attribute {repeated[0]!r} more than once; keep one")

@@ -30,7 +30,7 @@ def checked_axes(n: Node, listed: Sequence[Dim], rank: int) -> list[Dim]:
 
 
 def distinct(n: Node, listed: Sequence[Dim], rank: int) -> list[Dim]:
-    """For the operators that put up with a constant axis which is listed twice."""
+    """The axes without repeats, for the operators that accept a constant axis twice."""
     return list(dict.fromkeys(n.axis(x, rank) if isinstance(x, int) else x for x in listed))
 
 
@@ -59,12 +59,12 @@ def _among_others(flags: Sequence[Dim]) -> list[Dim]:
 
 
 def chosen(n: Node, condition: Dim, a: Dim, b: Dim) -> Dim:
-    """One of two dimensions."""
+    """`a` if the condition holds, and otherwise `b`."""
     return n.size(sym.select(condition, a, b))
 
 
 def _product_at(n: Node, shape: Sequence[Dim], places: Sequence[Dim], place: Dim) -> Dim:
-    """The product of the dimensions that are sent to a place."""
+    """The product of the dimensions whose entry in `places` is `place`."""
     product = sym.product(chosen(n, sym.equal(p, place), dim, 1) for p, dim in zip(places, shape))
     return n.named(product) if sym.variables(place, *places) else product
 
@@ -80,7 +80,7 @@ def with_unit_axes(n: Node, shape: Sequence[Dim], axes: Sequence[Dim]) -> list[D
 
 
 def around_axes(n: Node, shape: Sequence[Dim], axes: Sequence[Dim]) -> list[Dim]:
-    """The listed dimensions at the odd places, and the products of those between at the even."""
+    """Merge the dimensions between the axes: [a, b, c, d] with axis 2 gives [a * b, c, d]."""
     flags = is_listed(n, axes, len(shape))
     places = [2 * count - flag for flag, count in zip(flags, accumulate(flags))]
     return [_product_at(n, shape, places, place) for place in range(2 * len(axes) + 1)]

@@ -33,7 +33,7 @@ def field(packed: Buffer, row: Sequence[Dim], position: Dim, bits: int) -> Expr:
 
 
 def unpacked(n: Node, packed: Value, length: Dim, bits: int, dtype: str = "uint8") -> Value:
-    """A byte for each of the first numbers along the last axis."""
+    """The first `length` numbers along the last axis, each in a byte of its own."""
 
     def element(i: Sequence[Dim], packed: Buffer) -> Expr:
         value = field(packed, i[:-1], i[-1], bits)

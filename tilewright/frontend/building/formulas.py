@@ -14,7 +14,7 @@ def clamped(x: Expr, low: expr.Operand, high: expr.Operand) -> Expr:
 
 
 def is_extreme(value: Expr, extreme: Expr) -> Expr:
-    """Whether a value is the maximum or minimum of some, which is NaN if any of them is."""
+    """Whether a value equals a maximum or minimum. Here NaN equals NaN."""
     same = expr.apply("eq", value, extreme)
     return same | expr.apply("ne", value, value) if value.dtype in dtypes.FLOATS else same
 

@@ -31,7 +31,7 @@ Converter: TypeAlias = Callable[..., Value | Sequence[Value]]
 _F = TypeVar("_F", bound=Converter)
 
 OPERATORS: dict[str, Converter] = {}
-"""Each takes the `Node` and then its inputs, with None for an optional one that is left out."""
+"""Each operator's function, which takes the `Node` and the inputs (None for an omitted one)."""
 
 HUGE = 1 << 48
 """No tensor is this long. A size read from data is clamped to it, so arithmetic cannot overflow."""
@@ -58,7 +58,7 @@ def operator(*names: str) -> Callable[[_F], _F]:
 
 
 def in_float32(convert: Callable[..., Value]) -> Callable[..., Value]:
-    """For an operator of one data input whose steps would overflow or cancel in 16-bit floats."""
+    """Make an operator compute in float32, where 16-bit floats would overflow or cancel."""
 
     @wraps(convert)
     def widened(n: Node, x: Value, *others: Value | None) -> Value:
@@ -93,7 +93,7 @@ class Session:
     )
 
     def constant(self, array: Array, name: str) -> relax.ConstantOp:
-        """A large array is known by its name, so it needs one that no other has."""
+        """A constant. IR text refers to a large one by name, so that gets a unique name."""
         named = name or array.size > LITERAL_LIMIT
         return relax.ConstantOp.of(
             array, self.weights.fresh(name or "constant", ".") if named else ""
@@ -191,7 +191,7 @@ class Node(relax.Builder):
         return self.emit(relax.BroadcastToOp, self.scalar(value, dtype), shape=shape)
 
     def cast(self, x: Value, dtype: str) -> Value:
-        """A step of an operator's own, which unlike the model's `Cast` need not round."""
+        """A cast inside an operator. Unlike the model's `Cast`, it need not round to float16."""
         if dtype == "float16" != dtype_of(x):
             return self.emit(relax.CastOp, x, dtype=dtype, optional=1)
         return super().cast(x, dtype)
@@ -245,7 +245,7 @@ class Node(relax.Builder):
         return list(map(sym.constant_term, known))
 
     def named(self, dim: Dim, stem: str = "size") -> Dim:
-        """A name for an expression, which keeps those that are built on it short."""
+        """A new symbol for an expression, so that the expressions which use it stay short."""
         if isinstance(dim, int):
             return dim
         symbol = self.symbol(stem)
@@ -253,7 +253,7 @@ class Node(relax.Builder):
         return symbol
 
     def with_short_dims(self, x: Value) -> Value:
-        """`x` with a name for each long dimension, which could double with each node after it."""
+        """`x` with symbols for its long shape expressions, which could double at every node."""
         if all(sym.length(dim) <= LONGEST_DIM for dim in shape_of(x)):
             return x
         names = self.session.abbreviations
@@ -295,7 +295,7 @@ class Node(relax.Builder):
         self.add_op(relax.CheckOp.make(condition=condition, message=pieces, values=values))
 
     def conform(self, x: Value, shape: Sequence[Dim], what: str) -> Value:
-        """`x` with dimensions that it must equal, though that may be known only at run time."""
+        """Check that `x` has this shape, at run time if need be, and give it that shape's type."""
         own = shape_of(x)
         for a, b in zip(own, shape, strict=True) if len(own) == len(shape) else [(0, 1)]:
             if a != b:
@@ -320,7 +320,7 @@ class Node(relax.Builder):
             fits, "cannot broadcast ", shapes[0], *(x for s in shapes[1:] for x in (" with ", s))
         )
         for x, y in ((a, b), (b, a)):
-            # `y` is the result only where `x` is 1. It is then 1 too if, say, it is min(x, 512).
+            # The result is `x` if `x` = 1 implies `y` = 1, as it does for `y` = min(x, 512).
             if (
                 isinstance(x, int)
                 or sym.nonnegative(x - 2)
@@ -338,7 +338,7 @@ class Node(relax.Builder):
         return result
 
     def stretch(self, x: Value, shape: Sequence[Dim]) -> Value:
-        """`x` with each dimension either the constant 1 or that of the broadcast `shape`."""
+        """Broadcast `x` to `shape`, but leave its constant dimensions of 1 as they are."""
         own = shape_of(x)
         wanted = tuple(
             1 if a == 1 else b for a, b in zip(own, shape[len(shape) - len(own) :], strict=True)

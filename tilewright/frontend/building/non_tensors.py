@@ -11,7 +11,7 @@ class NotATensorError(Exception):
 
 
 class NonTensor(Value):
-    """Operators that know the kind take it apart. All others fail once they ask for its type."""
+    """A value such as a sequence. An operator that expects a tensor fails on reading its type."""
 
     what: str
 

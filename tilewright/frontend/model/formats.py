@@ -28,6 +28,6 @@ _SIGNATURES = {
 
 
 def other_format(head: bytes) -> str | None:
-    """What a file that starts so is, and what to do about it."""
+    """The format of a file with these first bytes, and what the user should do about it."""
     found = (what for start, what in _SIGNATURES.items() if re.match(start, head, re.DOTALL))
     return next(found, None)

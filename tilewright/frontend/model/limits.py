@@ -12,7 +12,7 @@ from tilewright.frontend.model.ordering import label, subgraphs
 
 MOST_NODES = 1_000_000
 MOST_DEPTH = 30
-"""Of subgraphs and function calls together. Protobuf cannot read subgraphs that nest much more."""
+"""How deep subgraphs and function calls may nest. Protobuf cannot read much deeper subgraphs."""
 MOST_AXES = 32
 MOST_ELEMENTS = 1 << 48
 

@@ -145,7 +145,7 @@ class Source:
     def initializers(
         self, graph: onnx.GraphProto, names: Container[str]
     ) -> Iterator[tuple[str, Array]]:
-        """Those of these names. No other is read, so it may be of any type, or have no data."""
+        """The named initializers. Others are not read, so they may have any type or no data."""
         yield from ((x.name, self.array(x)) for x in graph.initializer if x.name in names)
         sparse = (x for x in graph.sparse_initializer if x.values.name in names)
         yield from ((x.values.name, self.dense(x)) for x in sparse)

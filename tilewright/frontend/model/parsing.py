@@ -19,7 +19,7 @@ _LARGE = 1 << 16
 
 
 def _merge_around(message: Message, data: Data, whole: Field, number: int) -> Iterator[Field]:
-    """Parse a message in order, but for the large fields of one number, which are yielded."""
+    """Parse into `message`, but yield the large fields that have this number instead."""
     at = whole.start
     for field in fields(data, whole.start, whole.end):
         if field.number == number and field.end - field.start >= _LARGE:

@@ -30,7 +30,7 @@ carried values followed by those to stack."""
 
 @dataclass(frozen=True)
 class _Passage:
-    """How a sequence passes: in one tensor of some layout, or else as `count` tensors."""
+    """How a sequence crosses a branch or loop: in one tensor of `layout`, or as `count` tensors."""
 
     dtype: str
     layout: Layout | None = None
@@ -38,7 +38,7 @@ class _Passage:
 
 
 def _passage(n: Node, values: Sequence[Value], outer: Set[str]) -> _Passage | None:
-    """One that suits each of the values, and mentions only the outer symbols. None for tensors."""
+    """A passage that fits all the values and uses only `outer` symbols, or None for tensors."""
     sequences = [x for x in values if isinstance(x, TensorSequence)]
     if not sequences:
         return None
@@ -81,7 +81,7 @@ def through_branches(
     outer: Set[str],
     choose: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
 ) -> list[Value]:
-    """What `choose` makes of the two branches' results, of which it sees only tensors."""
+    """The results of an If. Sequences become tensors for `choose`, and are rebuilt afterwards."""
     (n, first), (_, second) = branches
     if len(first) != len(second):
         n.fail(f"the branches have {len(first)} and {len(second)} values")
@@ -96,7 +96,7 @@ def through_branches(
 
 
 def only_appended(body: onnx.GraphProto) -> set[int]:
-    """The values that a Loop's body adds one element to, and does nothing else with."""
+    """The positions of the carried sequences that a Loop's body only appends one element to."""
     uses = Counter(
         [*(x for node in body.node for x in reads(node)), *(x.name for x in body.output)]
     )
@@ -122,7 +122,7 @@ class _CarriedSequences:
     ) -> None:
         self.initial, self._turn, self._outer = initial, turn, n.session.symbols.taken()
         self.growing = [k for k in growing if isinstance(initial[k], TensorSequence)]
-        """These are not carried: what each turn adds to them is stacked, which copies it once."""
+        """Sequences that only grow. Their new elements are stacked outputs, each copied once."""
         self.passages = [_passage(n, [x], self._outer) for x in initial]
 
     @property
@@ -160,7 +160,7 @@ def through_loop(
     growing: Collection[int],
     repeat: Callable[[Sequence[Value], Turn], Sequence[Value]],
 ) -> list[Value]:
-    """What `repeat` makes of a loop, of whose carried values it sees only tensors."""
+    """The results of a loop. Sequences become tensors for `repeat`, and are rebuilt afterwards."""
     loop = _CarriedSequences(n, initial, turn, sorted(growing))
     while True:
         try:

@@ -54,7 +54,7 @@ class TensorSequence(NonTensor, ABC):
 
     @abstractmethod
     def layouts(self) -> list[Layout]:
-        """Those of its elements."""
+        """The shapes of its elements."""
 
     @abstractmethod
     def at(self, n: Node, position: Dim) -> Value:
@@ -65,7 +65,7 @@ class TensorSequence(NonTensor, ABC):
 
     @abstractmethod
     def tensors(self, n: Node, layout: Layout) -> list[Value]:
-        """What `restored` makes this sequence from, for a layout that suits its elements."""
+        """The tensors that hold this sequence in a layout. `restored` is the inverse."""
 
 
 class Listed(TensorSequence):
@@ -166,7 +166,7 @@ class Ragged(TensorSequence):
         return [self.data, self.edges]
 
     def stacked(self, n: Node) -> Stacked:
-        """After a check that the elements, of which there are some, have one shape after all."""
+        """The same non-empty sequence as a stack, after a check that its elements are alike."""
         ends = (n.slice(self.edges, 0, start, self.length) for start in (1, 0))
         widest = n.emit(relax.ReduceOp, n.apply("sub", *ends), axes=[0], combiner="max")
         width, extent = n.size(n.dim(widest, "a width")), shape_of(self.data)[self.axis]

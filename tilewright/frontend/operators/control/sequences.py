@@ -27,7 +27,7 @@ from tilewright.frontend.operators.control.sequence_forms import (
 from tilewright.frontend.operators.control.subgraphs import call_graph, repeat_with_sequences
 from tilewright.frontend.operators.math.rows import cumulative
 
-# A sequence of known length up to this is taken apart, so that its elements may be of any shapes.
+# A sequence of at most this known length is held as a list, so its elements may have any shapes.
 _FEW = 64
 
 
@@ -180,7 +180,7 @@ def map_over(n: Node, first: Value, *others: Value) -> Sequence[Value]:
 
 
 class _Absent(NonTensor):
-    """An optional that has an element is that element."""
+    """An empty optional. One that has an element is represented by that element."""
 
     what = "an empty optional"
 

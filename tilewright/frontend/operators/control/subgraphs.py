@@ -56,7 +56,7 @@ def branch(n: Node, condition: Value) -> Sequence[Value]:
         try:
             results.append((inside := _inside(n, block), call_graph(inside, graph)))
         except MisfitError as error:
-            # The condition may be there to keep these shapes away from this branch.
+            # The branch cannot take these shapes, which is an error only if it is taken.
             for unused in blocks:
                 unused.drop_all_references()
             n.check(flag if position else 1 - flag, f"in the branch that it took, {error}")
@@ -125,7 +125,7 @@ def repeat_turns(n: Node, limit: Dim, initial: Sequence[Value], turn: Turn) -> S
 def repeat_with_sequences(
     n: Node, limit: Dim, initial: Sequence[Value], turn: Turn, growing: Collection[int]
 ) -> Sequence[Value]:
-    """A loop that may carry sequences. To those at `growing`, a turn only adds one element."""
+    """A loop that may carry sequences. Those at the positions `growing` are only appended to."""
     return through_loop(n, initial, turn, growing, partial(repeat_turns, n, limit))
 
 

@@ -26,7 +26,7 @@ _Reducer = Callable[[str, Value], Value]
 
 
 def _real(n: Node, x: Value) -> Value:
-    """`x` in a type that holds the steps of a root or a logarithm."""
+    """`x` as floats that are wide enough for the steps of a root or a logarithm."""
     return n.cast(x, "float64") if dtype_of(x) in dtypes.INTEGERS else n.widen(x)
 
 
@@ -35,7 +35,7 @@ def _sum_of_squares(n: Node, over: _Reducer, x: Value) -> Value:
 
 
 def _mean(n: Node, over: _Reducer, x: Value) -> Value:
-    """A mean fits its type where the sum may not."""
+    """Narrow integers are summed in int64, since their sum may overflow where the mean does not."""
     narrow = dtype_of(x) in dtypes.INTEGERS and dtypes.itemsize(dtype_of(x)) < 8
     return over("mean", n.cast(x, "int64") if narrow else x)
 

@@ -34,7 +34,7 @@ def scores_of(n: Node, q: Value, k: Value) -> Value:
 
 
 def _kept(n: Node, mask: Value, shape: Sequence[Dim]) -> Value:
-    """Which keys are no padding, from any of the forms that a mask can have."""
+    """Which keys are real tokens and not padding, from any of the forms that a mask can have."""
     (batch, _, queries, keys), own = shape, shape_of(mask)
     if len(own) in (2, 3):
         mask = n.broadcastable(mask, (batch, queries, keys)[:: 4 - len(own)], "the mask")
@@ -42,7 +42,7 @@ def _kept(n: Node, mask: Value, shape: Sequence[Dim]) -> Value:
         return n.apply("lt", 0, n.reshape(mask, (first, *[1] * (4 - len(own)), *rest)))
     if len(own) != 1:
         n.fail(f"a mask of rank {len(own)} is not supported")
-    # The ends of the sequences, which their starts may follow.
+    # The mask has each sequence's end, and after those it may have each sequence's start.
     fits = sym.maximum(sym.equal(own[0], batch), sym.equal(own[0], 2 * batch))
     n.check(fits, "a mask of ", own[0], " lengths does not suit a batch of ", batch)
 
@@ -118,7 +118,7 @@ def multi_head_attention(
         qkv = [split_heads(n, q, heads), *_unstacked(n, k, 2)] if k else _unstacked(n, q, 3)
     if bias:
         biases = parts(n, bias, [heads * shape_of(x)[3] for x in qkv], "the bias")
-        # A key and a value whose heads are split already come from a cache, and have theirs.
+        # Keys and values of rank 4 come from a cache, so their bias has been added already.
         for place in range(1 if k and len(shape_of(k)) == 4 else 3):
             own = n.reshape(biases[place], (heads, 1, shape_of(qkv[place])[3]))
             qkv[place] = n.apply("add", qkv[place], own)

@@ -1,4 +1,4 @@
-"""Activations, and products that have taken in their neighbours."""
+"""Activations, and products that are fused with a neighbouring operator."""
 
 from tilewright.dialects.relax import shape_of
 from tilewright.frontend.building.arguments import biased

@@ -45,7 +45,7 @@ def _visible(n: Node, starts: Value, ends: Value, queries: Dim, keys: Dim) -> Va
 
     def element(i: Sequence[Dim], starts: Buffer, ends: Buffer) -> Expr:
         query, key = starts[i[0]] + expr.index(i[2]), expr.index(i[3])
-        # A row of padding looks at what its sequence's last token does, and so sees something.
+        # A padding query sees the same keys as the last real token, so its softmax is not NaN.
         last = expr.apply("min", query, ends[i[0]] - 1)
         tests = [key <= last if causal else key < ends[i[0]]]
         return reduce(Expr.__and__, [*tests, *([key > last - window] if window > 0 else [])])
@@ -54,7 +54,7 @@ def _visible(n: Node, starts: Value, ends: Value, queries: Dim, keys: Dim) -> Va
 
 
 def _weights(n: Node, scores: Value, sinks: Value | None) -> Value:
-    """A sink is the score of one more key, whose value is zero."""
+    """The softmax of the scores. A sink is the score of one more key, whose value is zero."""
     if not sinks and n.attr("smooth_softmax", 0) != 1:
         return n.emit(relax.SoftmaxOp, scores, axis=3)
     batch, heads, queries, keys = shape_of(scores)

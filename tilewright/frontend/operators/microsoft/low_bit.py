@@ -22,7 +22,7 @@ def _bits(n: Node) -> int:
 
 
 def _table(n: Node, x: Value, rows: int, columns: Dim, what: str) -> Value:
-    """Older files hold these flat."""
+    """Scales or zero points as a matrix. Older files store them as a vector."""
     fits = sym.equal(tensor_of(x).size, rows * columns)
     n.check(fits, f"{what} has the shape ", shape_of(x), f", but needs [{rows}, {columns}]")
     return n.reshape(x, (rows, columns))
@@ -31,7 +31,7 @@ def _table(n: Node, x: Value, rows: int, columns: Dim, what: str) -> Value:
 def _weight(
     n: Node, packed: Value, scales: Value, zeros: Value | None, groups: Value | None
 ) -> Value:
-    """The matrix of floats, as one kernel that a product can take in. It is never stored."""
+    """The dequantized weight, as one kernel that is fused into the product and never stored."""
     depth, width, block, bits = n.attr("K"), n.attr("N"), n.attr("block_size"), _bits(n)
     if block < 16 or block & block - 1 or min(depth, width) < 1:
         n.fail("K and N must be positive, and block_size a power of two from 16 on")

@@ -28,7 +28,7 @@ def simplified_layer_norm(n: Node, x: Value, scale: Value) -> list[Value]:
 
 
 def _skipped(n: Node, x: Value, skip: Value, bias: Value | None) -> Value:
-    """The sum, in a type that holds it. The bias comes first, next to its product."""
+    """The residual sum, widened. The bias is added first, so that it fuses with its product."""
     same_dtype(*map(tensor_of, filter(None, (x, skip, bias))))
     x = biased(n, n.widen(x), bias and n.widen(bias))
     return n.apply("add", x, n.broadcastable(n.widen(skip), shape_of(x), "the skip connection"))

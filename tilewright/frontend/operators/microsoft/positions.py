@@ -14,9 +14,9 @@ from tilewright.frontend.operators.nn.attention import rotary_embedding
 
 
 def read_once(n: Node, x: Value, what: str, read: Callable[[], Sequence[Dim]]) -> list[Dim]:
-    """Integers that follow from an input of the node, shared with later nodes that have it.
+    """Call `read` once for a tensor, and give its integers to every later node that asks.
 
-    Every layer of a model asks the same, and each reading would make the host wait for kernels.
+    All layers read the same positions, and each read would make the host wait for the kernels.
     """
     key = f"\0{what} of {id(x)}"
     if key not in n.scope:

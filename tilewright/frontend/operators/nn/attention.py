@@ -48,7 +48,7 @@ def _cached(n: Node, past: Value | None, x: Value) -> Value:
 
 
 def _by_position(n: Node, shape: Sequence[Dim], offset: Dim, lengths: Value | None) -> Value | None:
-    """Which keys each query sees, for being causal, in its window and not padding."""
+    """Which keys each query sees, given causality, the sliding window and padding."""
     batch, _, queries, keys = shape
     behind = n.attr("left_window_size", -1)
     ahead = 0 if n.attr("is_causal", 0) else n.attr("right_window_size", -1)

@@ -32,7 +32,7 @@ def columns_to_image(n: Node, x: Value, image_shape: Value, block_shape: Value) 
         def term(b: Dim, c: Dim, *i: Dim) -> Expr:
             taps, places, aligned = list[Dim](), list[Dim](), list[Dim]()
             for pixel, turn, s, d, before in zip(i[:rank], i[rank:], strides, dilations, pads):
-                # Without dilation, only every sth tap can fall on a given pixel.
+                # Without dilation, the taps that can fall on a pixel are a whole stride apart.
                 taps.append((pixel + before) % s + turn * s if d == 1 else turn)
                 places.append((start := pixel + before - taps[-1] * d) // s)
                 aligned.append(-(start % s))

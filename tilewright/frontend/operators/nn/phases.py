@@ -75,7 +75,7 @@ def _filters(n: Node, w: Value, groups: int, runs: Sequence[_Run]) -> Value:
 def transposed_convolution(
     n: Node, x: Value, w: Value, groups: int, strides: Sequence[int], dilations: Sequence[int]
 ) -> Value:
-    """Uncropped, and with zeros after each axis up to a multiple of its stride."""
+    """The result before cropping, with each axis padded by zeros to a multiple of its stride."""
     (batch, _, *spatial), (_, filters, *size), rank = shape_of(x), shape_of(w), len(strides)
     axes = list(map(_runs, size, strides, dilations))
     reaches = [reduce(sym.maximum, (x.reach for x in runs if x.taps != 0), 0) for runs in axes]

@@ -46,7 +46,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[[Expr, float, float], Expr], tuple[float,
 
 
 def _activations(n: Node, defaults: Sequence[str], directions: int) -> Iterator[_Activation]:
-    """Those of each direction in turn. Only a function that has a parameter uses one up."""
+    """Each direction's activations. One takes the next alpha or beta only if it needs it."""
     names = [name.decode(errors="replace") for name in n.attr("activations", [])]
     if 0 < len(names) < len(defaults) * directions:
         n.fail(f"it needs {len(defaults) * directions} activations, not {len(names)}")
@@ -182,7 +182,7 @@ def _layer(
     functions = list(_activations(n, defaults, len(ways)))
     if n.attr("clip", 1) <= 0:
         n.fail("clip must be positive")
-    # This puts time or the direction before the batch, and also undoes that.
+    # With layout=1 the batch axis comes first. This permutation converts in both directions.
     swap = (1, 0, 2) if n.attr("layout", 0) else (0, 1, 2)
     steps, batch, _ = (dims_of_rank(n, x, 3, "the input")[axis] for axis in swap)
     features = dims_of_rank(n, w, 3, "W")[2]

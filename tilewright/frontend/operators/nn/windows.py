@@ -235,7 +235,7 @@ def global_lp_pool(n: Node, x: Value) -> Value:
 @in_float32
 def local_response_norm(n: Node, x: Value) -> Value:
     size: int = n.attr("size")
-    # A window that is longer than the channels has nothing more to add.
+    # Neither side of the window needs to be longer than the number of channels.
     behind, ahead = (sym.minimum(side, shape_of(x)[1]) for side in ((size - 1) // 2, size // 2))
 
     def define(k: KernelBuilder, out: Buffer, x: Buffer) -> None:

@@ -20,7 +20,7 @@ from tilewright.frontend.building.formulas import real
 from tilewright.frontend.building.node import Node, Value, operator
 from tilewright.frontend.operators.control.subgraphs import repeat_turns
 
-# The longest transform that is one product, and the longest factor that is taken from others.
+# The longest transform that runs as one product, and the longest factor split off a longer one.
 _DIRECT, _FACTOR = 512, 32
 
 _Complex: TypeAlias = tuple[Expr, Expr]

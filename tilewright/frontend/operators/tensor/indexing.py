@@ -55,7 +55,7 @@ def gather(n: Node, x: Value, indices: Value) -> Value:
 
 
 def _element_axis(n: Node, x: Value, indices: Value) -> int:
-    """The axis that the indices point along. On the others, an index stands where it points."""
+    """The checked axis of indices that pick single elements, as in GatherElements."""
     own, shape = shape_of(x), shape_of(indices)
     axis = n.axis(n.attr("axis", 0), len(own))
     fits = [sym.at_least(a, b) for a, b in zip(own, shape, strict=False)]
@@ -109,7 +109,7 @@ def gather_slices(n: Node, x: Value, indices: Value) -> Value:
 
 
 def _shares(value: Expr, count: Expr) -> list[Expr]:
-    """What a value adds to a mean: its quotient and, for an integer, what flooring that leaves."""
+    """A value's share of a mean: `value / count`, or for integers the floor and the remainder."""
     value = expr.cast(value, count.dtype)
     if count.dtype in dtypes.FLOATS:
         return [value / count]
@@ -120,7 +120,7 @@ def _shares(value: Expr, count: Expr) -> list[Expr]:
 def _scattered_mean(
     n: Node, x: Value, indices: Value, updates: Value, place: _Place, axis: int
 ) -> Value:
-    """Each term is divided before it is added, since a mean fits its type where a sum may not."""
+    """A scatter that averages. Terms are divided before they are added, so no sum overflows."""
     if (dtype := dtype_of(x)) == "bool":
         n.fail("the mean of bool is not defined")
     wide = "float64" if dtype in dtypes.FLOATS else "uint64" if dtype == "uint64" else "int64"

@@ -47,7 +47,7 @@ def compress(n: Node, x: Value, condition: Value) -> Value:
 
 
 def _position_of(n: Node, x: Value, axis: int, combiner: str, last: bool) -> Value:
-    """The extreme and then its place are two reductions, which vectorize as one pass would not."""
+    """ArgMax or ArgMin as two reductions, for the value and its index, since those vectorize."""
     shape = shape_of(x)
     extreme = n.emit(relax.ReduceOp, x, axes=[axis], combiner=combiner)
 

@@ -298,7 +298,7 @@ def pad(
         after = [n.size(total) - a - dim for total, a, dim in zip(shape, before, own, strict=True)]
         return n.emit(relax.PadOp, x, value, before=before, after=after)
 
-    # What is cropped is gone before the rest is repeated.
+    # Negative pads crop first, and only what remains is reflected, repeated or wrapped.
     starts = [sym.maximum(-a, 0) for a in before]
     kept = [
         dim - start - sym.maximum(-b, 0) for dim, start, b in zip(own, starts, after, strict=True)

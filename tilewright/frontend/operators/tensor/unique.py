@@ -71,7 +71,7 @@ def _number(
     order: Buffer,
     leaders: Buffer,
 ) -> None:
-    """Number the groups as `order` meets them. It meets a group's leader before the rest."""
+    """Number the groups of equal slices. `order` must list a group's leader before its others."""
     found = k.alloc("found", "int64", ())
     k.store(found, (), expr.index(0))
     with k.loop("place", order.shape[0]) as place:

@@ -23,11 +23,11 @@ _Tap: TypeAlias = tuple[Expr, Expr]
 
 @dataclass(frozen=True)
 class _Samples:
-    """Those of one bin along one axis. All the values are floats."""
+    """The sampling points of one bin along one axis. All the values are floats."""
 
     count: Expr
     visited: Expr
-    """How many of them need a look, which is bounded by the image and not by the region."""
+    """How many samples are read. The image's size bounds this, however large the region is."""
     taps: Callable[[Expr], Sequence[_Tap]]
     """The pixels of the nth visited sample."""
 
@@ -79,7 +79,7 @@ def _pooled(
 
     def define(k: KernelBuilder, out: Buffer, x: Buffer, boxes: Buffer, images: Buffer) -> None:
         def kept(value: Expr) -> Expr:
-            """Computed once, and not for each channel."""
+            """Store a value in a local, so that it is not computed again for each channel."""
             k.store(scalar := k.alloc("kept", value.dtype, ()), (), value)
             return scalar[()]
 

@@ -133,7 +133,7 @@ def _nearest(n: Node, x: Value, a: _Axis, places: Value) -> Value:
 
 
 def _repeats(n: Node, a: _Axis, transform: str) -> int | None:
-    """How often each element is repeated, if that is all that the nearest neighbours do."""
+    """The whole factor by which a nearest-neighbour resize just repeats each element, or None."""
     rounding = n.choice("nearest_mode", *_ROUNDINGS) if n.opset >= 11 else "floor"
     plain = (transform, rounding) == ("asymmetric", "floor")
     centered = transform in ("half_pixel", "pytorch_half_pixel") and rounding.startswith("round")

@@ -83,7 +83,7 @@ def _sampled(n: Node, x: Value, places: Value, how: _Filter) -> Value:
     def define(k: KernelBuilder, out: Buffer, x: Buffer, sources: Buffer, weights: Buffer) -> None:
         def term(b: Dim, point: Dim, group: Dim, channel: Dim, *tap: Dim) -> Expr:
             at = (*tap, b, point, group)
-            # A weight of 0 would not do for the padding, since the image may hold infinities.
+            # Padding is selected and not weighted by 0, since 0 times an infinite pixel is NaN.
             return expr.select(sources[at] < 0, 0, x[b, sources[at], group, channel] * weights[at])
 
         if prod(taps) > _UNROLLED_TAPS:
