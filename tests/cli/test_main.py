@@ -13,6 +13,7 @@ import tilewright as tw
 from tests.cli.conftest import FEEDS, MODEL, Command
 from tests.conftest import require_tool
 from tests.models import assert_close, reference
+from tilewright.cli.main import app
 
 
 def assert_right_outputs(path: str) -> None:
@@ -111,6 +112,13 @@ def test_a_mistake_gets_one_line(tilewright: Command, line: str, message: str) -
     (printed,) = tilewright(line, status=1).splitlines()
     assert printed.startswith("error: ")
     assert message in printed
+
+
+def test_help_shows_no_type_beside_a_flag(tilewright: Command) -> None:
+    for command in ("", *(x.name for x in app.registered_commands)):
+        text = tilewright(f"{command} --help")
+        assert "Show this message" in text
+        assert "bool" not in text.lower(), text
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def _arrays(path: Path, name: str | None, names: Sequence[str]) -> dict[str, Arr
 
 
 def _input_for(path: Path, names: Sequence[str]) -> str:
-    """The model's only input, the one that the file is named after, or the Nth for `input_N`."""
+    """Which input a file is for: the only one, the one of its name, or number N for `input_N`."""
     if len(names) == 1:
         return names[0]
     numbered = re.fullmatch(r"input_([0-9]+)", path.stem)
@@ -64,7 +64,7 @@ def _input_for(path: Path, names: Sequence[str]) -> str:
 
 
 def _read_folder(folder: Path, names: Sequence[str]) -> dict[str, Array]:
-    """A `test_data_set_N` of ONNX's tests and model zoo."""
+    """Reads a `test_data_set_N` folder, as ONNX's tests and model zoo have."""
     if not (paths := sorted(folder.glob("input_*.pb"))):
         raise Error(f"the folder {folder} has no input_N.pb files; name the files themselves")
     return {key: array for path in paths for key, array in _arrays(path, None, names).items()}
@@ -103,7 +103,7 @@ def _read_numpy(path: Path) -> Array | dict[str, Array]:
 
 def write_outputs(path: Path, outputs: Mapping[str, Array]) -> None:
     with writing(path) as staged:
-        if staged == path:  # A device, in which a zip file could not go back to its headers.
+        if staged == path:  # A device such as /dev/null, in which zipfile could not seek.
             _write_archive(buffer := io.BytesIO(), outputs)
             path.write_bytes(buffer.getbuffer())
         else:

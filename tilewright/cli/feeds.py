@@ -42,7 +42,7 @@ class InputOptions:
     def feeds(
         self, inputs: Sequence[TensorInfo], shapes: Shapes, report: Report
     ) -> dict[str, Array]:
-        """Those in the files, or else random ones, which the report describes."""
+        """The inputs from the files, or else random inputs, which are added to the report."""
         if self.files:
             return read_inputs(self.files, inputs)
         feeds = random_inputs(inputs, shapes, self.dims, self.seed)

@@ -11,7 +11,7 @@ def _parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer sees it: with each dataclass's fields in that parameter's place."""
+    """Wraps a command so that Typer sees each dataclass parameter as one option for each field."""
     groups: dict[str, Callable[..., object]] = {}
     flat: dict[str, inspect.Parameter] = {}
     for name, parameter in _parameters(command).items():

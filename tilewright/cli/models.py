@@ -29,7 +29,7 @@ def is_onnx(path: Path) -> bool:
 
 
 def shapes_to_fix(path: Path, compiling: TargetOptions) -> Shapes:
-    """IR is past that step, as a library is, so `--input-shape` only sizes its random inputs."""
+    """Only an ONNX model's shapes can be fixed. For IR, `--input-shape` just sizes the inputs."""
     return compiling.shapes if is_onnx(path) else {}
 
 
@@ -47,7 +47,7 @@ def open_model(
     pipeline: Pipeline | None = None,
     after_pass: AfterPass | None = None,
 ) -> tw.Module:
-    """With `session`, it is for that server's machine."""
+    """Loads or compiles `path`. With `session`, the module is for the server's machine."""
     start = time.perf_counter()
     if is_library(path):
         if compiling.asks_to_compile:
@@ -74,7 +74,7 @@ def open_model(
 
 
 def load_on(session: tw.rpc.Session | None, lib: tw.Module, path: Path) -> tw.Module | RemoteModule:
-    """What `open_model` made of `path`, where it is to run. A library goes there as it is."""
+    """Loads `open_model`'s result on the server, if any. A library's file is uploaded unchanged."""
     if session is None:
         return lib
     with working(f"uploading {path}"):

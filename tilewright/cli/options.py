@@ -35,14 +35,12 @@ Dims = Annotated[
     ),
 ]
 Seconds = Annotated[float, typer.Option("--seconds", min=0, help="How long to measure.")]
-Json = Annotated[
-    bool, typer.Option("--json", metavar="", help="Print the report as one JSON object.")
-]
+Json = Annotated[bool, typer.Option("--json", help="Print the report as one JSON object.")]
 
 
 @dataclass
 class TargetOptions:
-    """What a model is compiled for. `None` is an option that was not given."""
+    """What a model is compiled for. A field is `None` if its option was not given."""
 
     target: Annotated[
         str | None,
@@ -98,13 +96,13 @@ class CompileOptions(TargetOptions):
 
 
 def check_folder(output: Path) -> None:
-    """Call it before the work, which may be long."""
+    """Refuses an output whose folder is missing. Call this before starting any long work."""
     if not os.path.isdir(output.parent):
         raise Error(f"cannot write {output}: there is no folder {output.parent}; make it first")
 
 
 def check_output(output: Path | None, writes: str, own_format: str = "") -> None:
-    """As `check_folder`. A name of another format would mislead, and is likely to be an input's."""
+    """As `check_folder`, and refuses a name such as `model.onnx`, which is probably an input's."""
     if output is None:
         return
     suffix = output.suffix.lower()

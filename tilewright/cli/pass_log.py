@@ -12,7 +12,7 @@ from tilewright.runtime.files.atomic import writing
 
 
 class PassLog(logging.Handler):
-    """It takes its times from the compiler's log, since an `after_pass` slows a compile down."""
+    """Times the passes by their log messages, since an `after_pass` callback would slow them."""
 
     def __init__(self, folder: Path | None) -> None:
         super().__init__()

@@ -38,9 +38,9 @@ def working(label: str) -> Generator[Callable[[str], None]]:
 
 @contextmanager
 def measuring(label: str) -> Generator[Callable[..., None]]:
-    """A bar, drawn only when the yielded `show(done, total)` is called, so as to disturb no run.
+    """A progress bar. Yields `show(done, total, label)`, whose label is optional.
 
-    A third argument is a new label.
+    Only `show` redraws the bar, since a background thread would disturb the measurement.
     """
     with _display(counted=True) as progress:
         task, due = progress.add_task(printable(label)), 0.0

@@ -37,14 +37,12 @@ class ServerOptions:
     ] = None
     insecure: Annotated[
         bool,
-        typer.Option(
-            "--insecure", metavar="", help="Allow another host without TLS.", rich_help_panel=_PANEL
-        ),
+        typer.Option("--insecure", help="Allow another host without TLS.", rich_help_panel=_PANEL),
     ] = False
 
     @contextmanager
     def connected(self, report: Report) -> Generator[tw.rpc.Session | None]:
-        """`None` stands for this process, here and below."""
+        """Yields the session with the server, or `None` if the command runs in this process."""
         if self.remote is None:
             if self.token or self.certificate or self.insecure:
                 raise tw.Error(
@@ -72,7 +70,7 @@ def _parse_address(address: str) -> tuple[str, int]:
 
 
 def target_on(session: tw.rpc.Session | None, target: str | None) -> str:
-    """A target that names no machine means the one that will run the code."""
+    """Adds the server's CPU or GPU to a target that names none, such as plain `llvm`."""
     target = target or "llvm"
     kind, *options = target.split() or [""]
     names = {option.lstrip("-").partition("=")[0] for option in options}

@@ -13,7 +13,7 @@ from tilewright.runtime.program.listing import format_type
 
 
 def printable(text: str) -> str:
-    """A model's names may hold anything, and must not reach a terminal as its control codes."""
+    """Escapes control characters, so that a name in a model cannot control the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -25,7 +25,7 @@ def size_text(count: float) -> str:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
+    """Replaces each NaN and infinity, which JSON lacks, by `None`."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in cast(dict[str, Any], value).items()}
     if isinstance(value, list | tuple):
@@ -34,7 +34,7 @@ def _finite(value: Any) -> Any:
 
 
 class Report:
-    """Give it every fact twice: to `say` as text, and to `add` as data."""
+    """A command gives each fact twice: to `say` as text, and to `add` as data for `--json`."""
 
     def __init__(self, as_json: bool, stream: TextIO | None = None) -> None:
         self._stream = stream
@@ -69,7 +69,7 @@ class Report:
         self._fields.setdefault("wrote", []).append({"path": str(path), "bytes": size})
 
     def arrays(self, role: str, arrays: Mapping[str, Array]) -> list[dict[str, object]]:
-        """Says a line about each, and returns the same as data."""
+        """Prints a summary of each array, and returns the summaries as data."""
         summaries: list[dict[str, object]] = []
         for name, array in arrays.items():
             figures: dict[str, float] = {}

@@ -25,7 +25,7 @@ def ir_text(
     after_pass: AfterPass | None,
     output: Path | None,
 ) -> tuple[str, dict[str, Array]]:
-    """The text, and if it is for the file `output`, the weights that go beside it."""
+    """The IR as text. With `output`, also the weights that must be saved beside that file."""
     machine = parse_target(compiling.target or "llvm")
     passes = choose_passes(pipeline, machine, compiling.level)
     passes = list(takewhile(lambda step: not step.name.startswith(_TOO_FAR[stage]), passes))

@@ -1,5 +1,5 @@
 """A file for each subcommand, named after it, whose function `command` is what `main.py` runs.
 
-Every one is imported for `--help`, so it imports the compiler only inside that function.
-A parameter that is a dataclass stands for the options that are its fields.
+`--help` imports every file, so a file must import the compiler only inside its functions.
+A parameter whose type is a dataclass becomes one option for each field; see `cli/groups.py`.
 """

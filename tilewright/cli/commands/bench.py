@@ -36,10 +36,7 @@ def command(
     server: ServerOptions,
     seconds: options.Seconds = 2.0,
     compare: Annotated[
-        bool,
-        typer.Option(
-            "--compare", metavar="", help="Also time it without the tuning log, in turns."
-        ),
+        bool, typer.Option("--compare", help="Also time the model without the tuning log.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
@@ -60,7 +57,7 @@ def command(
             untuned = open_model(model, replace(compiling, tuning_log=""), Report(True), session)
             libs["Baseline"] = load_on(session, untuned, model)
         feeds = inputs.feeds(lib.inputs, compiling.shapes, report)
-        first: Latencies = lib["time_runs"](feeds, 0)  # It grows the arena.
+        first: Latencies = lib["time_runs"](feeds, 0)  # A warm-up, which allocates the arena.
         if first.gpu:
             report.add(gpu=first.gpu, simulated=first.simulated)
             setting = f"on {lib.device} ({first.gpu}), with the copies to and from it"
@@ -77,7 +74,7 @@ def command(
 
 
 def _show(timings: Mapping[str, BenchmarkResult], setting: str, report: Report) -> None:
-    """The first is what was asked for, and a second its baseline."""
+    """Reports the first timing. With `--compare`, the second is that of the untuned model."""
     timing, *others = timings.values()
     report.add(runs=len(timing.results), seconds=_figures(timing))
     report.say(
@@ -98,11 +95,11 @@ def _show(timings: Mapping[str, BenchmarkResult], setting: str, report: Report) 
 def _open_tuned(
     model: Path, compiling: options.CompileOptions, report: Report, session: tw.rpc.Session | None
 ) -> tuple[tw.Module, int]:
-    """The model, and how many kernels the log covered. Only a real compile can tell."""
+    """Compiles with the log, and counts the kernels that it covers, which the cache cannot do."""
     from tilewright.compiler.driver import applying
 
     log, machine = compiling.tuning_log, parse_target(target_on(session, compiling.target))
-    with applying(to_apply(log, machine)) as choices:  # Any pipeline goes around the cache.
+    with applying(to_apply(log, machine)) as choices:  # Giving a pipeline bypasses the cache.
         lib = open_model(model, replace(compiling, tuning_log=""), report, session, pipeline=copy)
     covered, tunable = len(choices.applied), len(choices.decisions)
     report.add(tuning_log=str(named(log)), covered_kernels=covered, tunable_kernels=tunable)
@@ -117,9 +114,9 @@ def _figures(timing: BenchmarkResult) -> dict[str, float]:
 def _time(
     libs: Sequence[FunctionSet], feeds: Mapping[str, Array], seconds: float
 ) -> list[BenchmarkResult]:
-    """Single runs until the time is up, and at least three. The clock is where the module is.
+    """Times single runs of each module for `seconds`, and at least three runs.
 
-    Several modules take turns, and each gets all of `seconds`.
+    The modules alternate. A remote module is timed on its server, so the network does not count.
     """
     times: list[list[float]] = [[] for _ in libs]
     with measuring("measuring") as show:
@@ -130,6 +127,6 @@ def _time(
             show(spent, seconds)
             for lib, own in zip(libs, times):
                 if libs[1:]:
-                    lib["time_runs"](feeds, 0)  # To win the caches back from the other.
+                    lib["time_runs"](feeds, 0)  # Refills the caches, which the other module used.
                 own += lib["time_runs"](feeds, min(_SLICE_SECONDS, seconds - spent)).seconds
     return [BenchmarkResult(tuple(own)) for own in times]

@@ -40,7 +40,7 @@ def command(
     as_json: options.Json = False,
     emit: Annotated[
         Stage | None,
-        typer.Option(help="Give one stage as text, not a library.", rich_help_panel=_PANEL),
+        typer.Option(help="Output a stage as text, not a library.", rich_help_panel=_PANEL),
     ] = None,
     pipeline: Annotated[
         str | None,
@@ -51,8 +51,7 @@ def command(
         typer.Option(metavar="FOLDER", help="Save the IR after each pass.", rich_help_panel=_PANEL),
     ] = None,
     time_passes: Annotated[
-        bool,
-        typer.Option("--time-passes", metavar="", help="Time each pass.", rich_help_panel=_PANEL),
+        bool, typer.Option("--time-passes", help="Time each pass.", rich_help_panel=_PANEL)
     ] = False,
 ) -> None:
     """Compile a model to a library, weights included."""
@@ -64,7 +63,7 @@ def command(
     _check_output(output, emit)
     log, watched = PassLog(dump_ir), bool(dump_ir or time_passes)
     printing = output is None and not as_json
-    # When the text is all of standard output, only the times that were asked for are reported.
+    # If the emitted text goes to standard output, the report is silent so as not to mix with it.
     report = Report(as_json or printing)
     with nullcontext() if printing else report, log.listening() if watched else nullcontext():
         lib, text, weights = None, "", dict[str, Array]()
@@ -74,7 +73,7 @@ def command(
             with working(f"compiling {model}"):
                 text, weights = ir_text(model, emit, compiling, pipeline, log.after_pass, output)
         else:
-            # A pipeline, even a mere copy of the default one, goes around the cache.
+            # A cached compile runs no passes to watch. Giving any pipeline bypasses the cache.
             passes = copy if watched and pipeline is None else pipeline
             lib = open_model(model, compiling, report, pipeline=passes, after_pass=log.after_pass)
             text = _code_text(lib, emit) if emit else ""

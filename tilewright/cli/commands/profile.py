@@ -34,14 +34,9 @@ def command(
     server: ServerOptions,
     seconds: options.Seconds = 2.0,
     calls: Annotated[
-        bool,
-        typer.Option(
-            "--calls", metavar="", help="A row for each call in order, not for each kernel."
-        ),
+        bool, typer.Option("--calls", help="Show a row for each call, not for each kernel.")
     ] = False,
-    roofline: Annotated[
-        bool, typer.Option(metavar="", help="Measure this machine's limits.")
-    ] = True,
+    roofline: Annotated[bool, typer.Option(help="Measure this machine's peak speeds.")] = True,
     html: Annotated[Path | None, typer.Option(help="Also write a self-contained page.")] = None,
     trace: Annotated[Path | None, typer.Option(help="Also write a Chrome trace.")] = None,
     as_json: options.Json = False,
@@ -55,7 +50,7 @@ def command(
     options.check_output(html, "--html writes a page")
     options.check_output(trace, "--trace writes JSON")
     with Report(as_json) as report, server.connected(report) as session:
-        # Only the page needs the IR, and asking for it goes around the compile cache.
+        # Only the page needs the IR, and asking for it bypasses the compile cache.
         # Passes change the module in place, so the one that was imported ends up scheduled.
         seen: dict[str, ModuleOp] = {}
         keep = seen.__setitem__ if html else None

@@ -14,30 +14,27 @@ from tilewright.runtime.rpc.transport import TOKEN_VARIABLE, address_of
 
 def command(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = Settings.host,
-    port: Annotated[int, typer.Option(help="0 takes any that is free.")] = 9090,
+    port: Annotated[int, typer.Option(help="The port. 0 picks a free one.")] = 9090,
     token: Annotated[
         str | None,
-        typer.Option(envvar=TOKEN_VARIABLE, help="What clients must give.", show_default="random"),
+        typer.Option(envvar=TOKEN_VARIABLE, help="The clients' password.", show_default="random"),
     ] = None,
     certificate: Annotated[Path | None, typer.Option(help="A PEM file, for TLS.")] = None,
     private_key: Annotated[Path | None, typer.Option(help="The certificate's PEM key.")] = None,
     insecure: Annotated[
-        bool,
-        typer.Option(
-            "--insecure", metavar="", help="Allow an address beyond loopback without TLS."
-        ),
+        bool, typer.Option("--insecure", help="Allow an address beyond loopback without TLS.")
     ] = False,
     timeout: Annotated[
         float, typer.Option(help="The seconds that one call may take.")
     ] = Settings.timeout,
     max_upload_mb: Annotated[
-        float, typer.Option(help="What one client's files may add up to.")
+        float, typer.Option(help="The limit on the total size of one client's files.")
     ] = Settings.max_upload_mb,
-    max_clients: Annotated[int, typer.Option(help="Sessions at once.")] = Settings.max_clients,
+    max_clients: Annotated[int, typer.Option(help="The most sessions.")] = Settings.max_clients,
     imports: Annotated[
         list[str] | None,
         typer.Option(
-            "--import", metavar="MODULE", help="Registers functions in each worker. Repeatable."
+            "--import", metavar="MODULE", help="A module for each worker to import. Repeatable."
         ),
     ] = None,
 ) -> None:
@@ -65,5 +62,5 @@ def command(
         print(f"serving on {address}{' with TLS' if certificate else ''}", flush=True)
         if token is None:
             print(f"{TOKEN_VARIABLE}={settings.token}", flush=True)
-        while not stopped.wait(1):  # A signal that another thread takes would not end the wait.
+        while not stopped.wait(1):  # Polls, since a signal sent to another thread cannot wake it.
             pass
