@@ -21,13 +21,14 @@ def log(tilewright):
 
 
 def test_each_run_goes_on_from_the_last(tilewright):
-    text = tilewright("tune model.onnx --log log --budget 0.1 --dim rows=7")
-    assert re.search(r"fused_matmul_relu +1 +100.0% +1\b", text)
-    report = json.loads(tilewright("tune model.onnx --log log --budget 0.1 --dim rows=7 --json"))
+    """The budget is spent before the search begins, so each run tries just one new candidate."""
+    line = "tune model.onnx --log log --budget 1e-9 --timeout 3600 --dim rows=7"
+    assert re.search(r"fused_matmul_relu +1 +100.0% +1\b", tilewright(line))
+    report = json.loads(tilewright(f"{line} --json"))
     records = tuning_log.read(Path("log"))
     assert {x.kernel for x in records} == {report["kernels"][0]["key"]}
-    assert len({str(x.choices) for x in records}) == 2
-    assert all(x.dims == {"rows": 7} and x.ratio for x in records)
+    assert len({tuning_log.config_key(x.choices) for x in records}) == 2, records
+    assert all(x.dims == {"rows": 7} and x.ratio for x in records), records
 
 
 def test_it_is_quiet_in_a_pipe(tilewright, monkeypatch):
