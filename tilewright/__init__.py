@@ -66,7 +66,7 @@ _IMPORTED_LATE = {
 
 
 def __getattr__(name: str) -> object:
-    """Import the compiler on first use, so that a deployed process never pays for xDSL or ONNX."""
+    """Imports the compiler on first use, so that a deployed process never loads xDSL or ONNX."""
     if name in ("ort", "rpc"):
         return importlib.import_module(f"tilewright.{name}")
     if name in _IMPORTED_LATE:

@@ -1,4 +1,4 @@
-"""`tw.register_operator`: a user's operator, from ONNX's own or from a formula for each element."""
+"""`tw.register_operator`: a user's operator, composed of ONNX operators or given by a formula."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _on_indices(operation: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 class _Index(Sym):
-    """An index as a formula sees it. Python would take a bare one to be true, and never 0."""
+    """An index in a formula. It refuses `if i` and `i == 0`, which a `Sym` would answer wrongly."""
 
     __add__ = __radd__ = _on_indices(operator.add)
     __mul__ = __rmul__ = _on_indices(operator.mul)
@@ -83,7 +83,7 @@ def _arithmetic(operation: Callable[[Any, Any], Expr]) -> Callable[[_Number, Any
 
 @dataclass(frozen=True, eq=False)
 class _Number:
-    """What a formula has read or computed. Python would take a bare expression to be true."""
+    """An element in a formula. It refuses `if x > 0`, which a plain `Expr` would take as true."""
 
     value: Expr
 
@@ -108,7 +108,7 @@ class _Number:
 
 @dataclass(frozen=True)
 class _Elements:
-    """A tensor as a formula sees it. Outside its shape it is 0, so no index can do harm."""
+    """A tensor in a formula. A read outside its shape gives 0, so no index can reach bad memory."""
 
     buffer: Buffer
 
@@ -126,7 +126,7 @@ class _Elements:
 
 
 class OperatorBuilder:
-    """The node that is being compiled, and the means to say what it computes."""
+    """What a custom operator's function gets, to read its node and build the node's results."""
 
     def __init__(self, node: Node, opset: int) -> None:
         callers = (*node.session.callers, operator_name(node.proto))
@@ -193,7 +193,7 @@ class OperatorBuilder:
     ) -> Value:
         """The tensor, of the first input's type, whose elements are `element(index, *inputs)`.
 
-        With `over`, the index goes on with one entry for each of those extents, which are summed.
+        Each extent in `over` adds one more entry to `index`, and the elements are summed over it.
         """
         if not inputs or not all(isinstance(cast(object, x), Value) for x in inputs):
             self.fail("compute needs one or more inputs, each the node's or a result")
@@ -224,7 +224,7 @@ def register_operator(domain: str, op_type: str, *, opset: int = 21) -> Callable
     if not all(isinstance(cast(object, x), str) for x in (domain, op_type)) or "." in op_type:
         raise Error("register_operator takes a domain and a name, as in ('com.example', 'Swish')")
     name = operator_name(onnx.NodeProto(domain=domain, op_type=op_type))
-    # Since none can be replaced, whatever the cache holds is right whichever are registered.
+    # Replacing a built-in operator would make the compile cache's existing entries wrong.
     if name in OPERATORS and name not in _REGISTERED:
         raise Error(f"{name} is built in, and cannot be replaced; give yours a domain of its own")
     if opset not in range(7, onnx.defs.onnx_opset_version() + 1):

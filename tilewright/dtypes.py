@@ -26,7 +26,7 @@ def to_numpy(dtype: str) -> np.dtype[Any]:
 
 @lru_cache
 def from_numpy(dtype: np.dtype[Any]) -> str:
-    """Its `name`, which NumPy would work out in Python on every use."""
+    """The type's `name`, cached because NumPy computes that slowly, in Python, on every use."""
     return dtype.name
 
 

@@ -18,7 +18,7 @@ EXTRAS = {
     "rpc": ("grpcio>=1.68",),
     "torch": ("onnxscript>=0.7", "torch>=2.13"),
 }
-"""As in pyproject.toml. A source tree that is not installed has no metadata to read them from."""
+"""A copy of pyproject.toml's extras, since a source tree that is not installed has no metadata."""
 
 
 def missing_extra(extra: str, need: str, reason: object) -> Error:

@@ -87,7 +87,7 @@ def get_available_providers() -> list[str]:
 def _choose_provider(
     providers: Sequence[_Provider] | None, options: Sequence[Mapping[str, Any]] | None
 ) -> str:
-    """The first of those that is available. As in ONNX Runtime, the CPU is the last resort."""
+    """The first available provider. As in ONNX Runtime, the CPU is the last resort."""
     if isinstance(providers, str):
         raise Error(f"providers must be a list, as in [{providers!r}]")
     for position, provider in enumerate(providers or ()):
@@ -199,7 +199,7 @@ class InferenceSession:
 
     @cached_property
     def _untied(self) -> Module:
-        """ONNX Runtime lets dimensions of one name differ, and some exported models count on it."""
+        """The model with independent dimensions. ONNX Runtime lets two of the same name differ."""
         shapes = {
             info.name: [dim if isinstance(dim, int) else None for dim in info.shape]
             for info in self.module.inputs

@@ -1,9 +1,9 @@
 """`torch.compile(model, backend="tilewright")`, through the `torch_dynamo_backends` entry point.
 
-Dynamo hands over a graph whose arguments are the inputs, the weights and the open sizes, and calls
-it with those of any module of the same class. Folding and packing need the weights' values, so the
-graph is compiled when it is called, once for each set of weights. Every call checks that they
-still have those values.
+Dynamo gives us a graph whose arguments are the inputs, the weights and the dynamic sizes. It reuses
+that graph for every module of the same class, each with its own weights. Folding and packing need
+the weights' values, so we compile when the graph is called, once for each set of weights. Every
+call then checks that the weights which were compiled in have not changed.
 """
 
 import importlib
@@ -27,7 +27,7 @@ __all__ = ["backend"]
 torch: Any = importlib.import_module("torch")
 
 _OPTIONS = ("freeze", "opt_level", "target", "tuning_log")
-# A weight that has been written to this often is an input from then on.
+# After this many changes a weight becomes an input, so that it causes no more compiles.
 _RESTLESS = 2
 
 
@@ -43,7 +43,7 @@ def backend(
 
 
 def _recorded_writes(weight: Any) -> object:
-    """PyTorch counts none through `.data` or NumPy, by fused optimizers, or to running means."""
+    """A cheap stamp, which misses writes by `.data`, NumPy, fused optimizers and batch norms."""
     return weight.data_ptr(), weight._version
 
 
@@ -57,14 +57,14 @@ def _contents(weight: Any) -> object:
 
 
 def _is_in_host_memory(weight: Any) -> bool:
-    """A subclass may keep its elements anywhere."""
+    """Only plain tensors count, since a subclass's `data_ptr` need not point at its elements."""
     return weight.is_cpu and type(weight) in (torch.Tensor, torch.nn.Parameter)
 
 
 def _reads_once(user: Any) -> bool:
     """Whether a node reads no element of its weights twice: a lookup, or a product with one row.
 
-    Such weights are not packed when they are inputs, which so costs less than checking them.
+    Packing gains little for such weights, so passing them as inputs is cheaper than checking them.
     """
     if user.target is not torch.nn.functional.linear:
         return user.target is torch.nn.functional.embedding
@@ -74,14 +74,14 @@ def _reads_once(user: Any) -> bool:
 
 @dataclass(frozen=True)
 class _Variant:
-    """The graph as compiled for some weights. Arguments are known by their positions."""
+    """The graph compiled for one set of weights. An integer here is an argument's position."""
 
     lib: Module
     inputs: list[int]
     stamp: Callable[[Any], object]
-    """Gives another value once a weight has changed."""
+    """Maps a weight to a value, such as a checksum, that changes when the weight does."""
     weights: dict[int, tuple[Callable[[], Any], object]]
-    """A weak reference to each, and its stamp when it was read."""
+    """For each weight that is compiled in, a weak reference and its stamp at that time."""
     numbers: dict[int, Any]
     sizes: list[tuple[int, int, int]]
     """The position, axis and size of each dimension that Dynamo left open and the export fixed."""
@@ -129,7 +129,7 @@ class _Graph:
             for at, example in enumerate(examples)
             if isinstance(example, torch.SymInt) and str(example) in places
         }
-        """For each argument that is the size of another, that one's position and axis."""
+        """For each integer argument that is a tensor's size, that tensor's position and axis."""
         self._views = Views(graph)
         (results,) = graph.graph.output_node().args
         values = [getattr(node, "meta", {}).get("example_value") for node in results]
@@ -181,7 +181,7 @@ class _Graph:
         else:
             frozen = []
         watched = {at: args[at] for at in frozen} | dict(enumerate(self._held, len(args)))
-        # Before the export, so that a write during the compile is found by the next call.
+        # Stamp them before the export, so that the next call finds a write during the compile.
         weights = {at: (weakref.ref(x), stamp(x)) for at, x in watched.items()}
         inputs = [at for at in tensors if at not in frozen]
         options.setdefault("target", "cuda" if any(args[at].is_cuda for at in tensors) else "llvm")
@@ -198,7 +198,7 @@ class _Graph:
         )
 
     def _export(self, args: Sequence[Any], inputs: list[int], frozen: list[int]) -> Any:
-        """The graph as a program of its inputs alone, which returns only tensors."""
+        """Exports the graph with the `frozen` weights bound, so that it takes only `inputs`."""
         graph, sizes = self._graph, self._sizes
         names = [str(node.target) for node in graph.graph.find_nodes(op="placeholder")]
 

@@ -1,6 +1,6 @@
-"""From a model to a compiled module: the driver, the run of the passes, and the cache.
+"""From a model to a compiled module: `tw.compile`, the running of the passes, and the cache.
 
-The forms in which a model may come, and the tuning log that a compile applies, belong here too.
+Reading IR files, PyTorch programs and tuning logs for a compile belongs here too.
 """
 
 from typing import TYPE_CHECKING
@@ -12,7 +12,7 @@ __all__ = ["parse_module"]
 
 
 def __getattr__(name: str) -> object:
-    """A compile that the cache answers must not pay for importing xDSL."""
+    """Imports `parse_module` late, so that a compile found in the cache never imports xDSL."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from tilewright.compiler.pipeline import parse_module

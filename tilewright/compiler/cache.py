@@ -1,7 +1,7 @@
 """The compile cache: a folder of `.tar` exports, each named by a digest of all that went into it.
 
-It needs no lock. An entry appears by a rename and is checked when it is read, and removing one
-does not disturb a process that has it open.
+Processes share the folder without a lock. An entry is renamed into place once it is complete, and
+is checked when it is read. Removing an entry does not disturb a process that has it open.
 """
 
 import contextlib
@@ -28,20 +28,20 @@ _DEPENDENCIES = {
     **{name: name for name in ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")},
     "nvidia": "nvidia_cuda_*",
 }
-"""Each package, and a pattern for the distributions that fill it."""
+"""The packages whose versions are in the key, each with a glob for its distributions' names."""
 _KEPT_OUT = ContextVar("kept_out", default=0)
 
 
 def keep_out() -> None:
-    """Do not store the compile that is under way: it depends on something that has no digest."""
+    """Keeps the current compile out of the cache, as when a custom operator's function runs."""
     _KEPT_OUT.set(_KEPT_OUT.get() + 1)
 
 
 def cached(model: Model, options: Mapping[str, object], build: Callable[[], Artifact]) -> Module:
-    """What `build` compiles, or what it compiled before from the same model and options.
+    """Returns the cached module for a model and options, or else calls `build` and stores that.
 
-    `options` is JSON, and holds everything else that the result depends on, with the target
-    resolved: a folder may be shared between machines on which `llvm` means different CPUs.
+    `options` is JSON with everything else that the result depends on. It must name the actual CPU,
+    since machines that share a folder may mean different CPUs by `llvm`.
     """
     return Module.from_artifact(_artifact(model, options, build))
 
@@ -86,12 +86,12 @@ def _digest(model: Model) -> ModelDigest | None:
     try:
         return ModelDigest(model)
     except (OSError, ValueError, RecursionError):
-        return None  # The frontend says what is wrong with it, if anything is.
+        return None  # Compile without the cache. The frontend reports any fault in the model.
 
 
 @cache
 def _compiler_digest() -> str:
-    """Of the compiler's files, not its version number, which an edit does not change."""
+    """Hashes the compiler's source files, since editing them does not change its version number."""
     digest = hashlib.sha256()
     root = Path(__file__).parents[1]
     for path in sorted(root.rglob("*.*")):

@@ -1,4 +1,4 @@
-"""`tw.compile` and `tw.build`. The compiler is imported only if the cache has no answer."""
+"""`tw.compile` and `tw.build`. The compiler is imported only if the model is not in the cache."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ __all__ = ["build", "compile"]
 
 @contextmanager
 def collector_paused() -> Generator[None]:
-    """IR is millions of small objects that all stay live, which Python would scan over and over."""
+    """Pauses the garbage collector, which would keep scanning the IR's millions of live objects."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -45,14 +45,14 @@ def collector_paused() -> Generator[None]:
 
 @contextmanager
 def applying(records: Mapping[str, Sequence[Config]]) -> Generator[Choices]:
-    """Schedules within it follow the records of a tuning log."""
+    """Makes the compiles inside this context apply a tuning log's records."""
     from tilewright.passes.schedule.choices import Choices
 
     choices = Choices(records)
     with choices.in_force():
         yield choices
     for problem in choices.stale:
-        keep_out()  # So that the next compile says it too.
+        keep_out()  # A cached result would not repeat the warning.
         warn(f"skipped a stale tuning record for {problem}; tune the model again")
 
 
@@ -87,7 +87,7 @@ def checked_level(opt_level: Any) -> int:
 
 
 def _is_module(model: object) -> bool:
-    """Whether it is xDSL's, found without importing xDSL."""
+    """Whether the model is an xDSL module, found without importing xDSL."""
     return type(model).__module__.startswith("xdsl")
 
 
@@ -115,12 +115,13 @@ def compile(
 ) -> Module:
     """Compile an ONNX model, a `torch.export` program, or IR as an xDSL module or a `.mlir` file.
 
-    `input_shapes` fixes dimensions. There, a name ties dimensions together and `None` leaves one
-    open on its own. `opt_level` goes from 0, with no graph optimization, to 3.
-    `tuning_log` is a log of `tw.tune`: by default `$TILEWRIGHT_TUNING_LOG`, and with `""` none.
+    `input_shapes` overrides inputs' shapes. In `{"x": (1, "n", None)}`, the first dimension is
+    fixed, the second equals every other `n`, and the third is independent of all others.
+    `opt_level` goes from 0, with no graph optimization, to 3. `tuning_log` is a log of `tw.tune`.
+    It defaults to `$TILEWRIGHT_TUNING_LOG`, and `""` applies none.
 
     `pipeline` is the passes to run, or a function that makes them from the default list.
-    `after_pass(name, module)` sees the IR on the way. With either, the cache is not used.
+    `after_pass(name, module)` sees the IR after each pass. Either one bypasses the cache.
     """
     opt_level = checked_level(opt_level)
     if after_pass is not None and not callable(cast(object, after_pass)):
@@ -152,7 +153,7 @@ def compile(
 
 
 def build(functions: str | ModuleOp, target: str = "llvm") -> Module:
-    """Compile IR, as text or as a module. A bare `tir.func` is called on all of its buffers."""
+    """Compile IR, as text or as a module. An uncalled `tir.func` takes its buffers as arguments."""
     from tilewright.compiler.pipeline import parse_module
 
     if not isinstance(functions, str) and not _is_module(functions):

@@ -24,7 +24,7 @@ class ExportedProgram(Protocol):
 
 def onnx_if_pytorch(model: Any) -> Any:
     """The `onnx.ModelProto` of an exported program. Any other model is returned as it is."""
-    torch: Any = sys.modules.get("torch")  # Whoever holds one of its objects has imported it.
+    torch: Any = sys.modules.get("torch")  # If torch is not imported, the model is not its own.
     if torch is None:
         return model
     if isinstance(model, torch.nn.Module):
@@ -57,7 +57,7 @@ def _to_onnx(torch: Any, program: Any) -> Any:
 
 @contextmanager
 def exporting() -> Generator[None]:
-    """Keeps the exporter's remarks on its own affairs quiet, and makes its failures an `Error`."""
+    """Silences the exporter's warnings about its own internals, and raises failures as `Error`."""
     logger = logging.getLogger("torch.onnx._internal.exporter._registration")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -1,7 +1,7 @@
 """Makes the results of a compiled Dynamo graph share memory as they do in PyTorch.
 
-A compiled model returns separate tensors. Where PyTorch returns a view of an input or of another
-result, a later write to one has to show in the other. Dynamo's example values say which do.
+A compiled model returns separate tensors. But if `forward` returns `y` and `y.T`, a later write
+to one must show in the other. The example values on Dynamo's nodes say which tensors share storage.
 """
 
 import importlib
@@ -37,14 +37,14 @@ def _sizes(nodes: Sequence[Any], values: Sequence[Any]) -> dict[Any, int]:
 
 class Views:
     def __init__(self, graph: Any) -> None:
-        """This adds a result to the graph for each tensor of which only views were returned."""
+        """Changes the graph: where it returns only views of a tensor, it returns the tensor too."""
         inputs, output = graph.graph.find_nodes(op="placeholder"), graph.graph.output_node()
         results = list(output.args[0])
         self._count = len(results)
         owners = {_storage(node): node for node in reversed(graph.graph.nodes)}
         users = Counter(map(_storage, results))
         self._owners: dict[int, int] = {}
-        """For each result that shares memory, its owner's position in the inputs and results."""
+        """For each result that is a view, the position of its base among the inputs and results."""
         for index, storage in enumerate(list(map(_storage, results))):
             if storage is None:
                 continue
@@ -58,7 +58,7 @@ class Views:
         self._nodes = [*inputs, *results]
 
     def restore(self, args: Sequence[Any], results: list[Any]) -> list[Any]:
-        """The graph's original results, from those of its compiled form."""
+        """Turns the compiled graph's results into the original ones, with their views rebuilt."""
         if not self._owners:
             return results
         values = [*args, *results]

@@ -1,6 +1,6 @@
 """The tuning log: JSON Lines that say which schedule choices were tried and which to apply.
 
-It lies below the compiler, because the compile cache needs its contents and nothing heavier.
+The compile cache's key includes the choices, so this module must not import the passes or xDSL.
 """
 
 import json
@@ -30,12 +30,12 @@ Status: TypeAlias = Literal["timed", "checked", "failed", "kept", "dropped"]
 @dataclass(frozen=True)
 class Record:
     kernel: str
-    """A digest of its structure."""
+    """A digest of the kernel's buffers, loops and arithmetic."""
     target: dict[str, Any]
     choices: Config
     status: Status
     ratio: float | None = None
-    """Its time over the default's, measured side by side."""
+    """The time with these choices divided by the default's, measured alternately."""
     seconds: float | None = None
     name: str = ""
     dims: dict[str, int] = field(default_factory=dict[str, int])
@@ -44,7 +44,7 @@ class Record:
 
 
 def identity(target: Target) -> dict[str, Any]:
-    """What a schedule depends on, however the target was spelled."""
+    """The properties of a target that a record must match, however the target was written."""
     if target.gpu:
         return {"gpu": target.gpu, "cores": target.cores}
     fields = {name: x for name, x in asdict(target).items() if name not in ("text", "jit", "gpu")}
@@ -64,7 +64,7 @@ def _is_number(value: object) -> bool:
 
 
 def _record(value: object) -> Record:
-    """Fields that it does not know are ignored, so that a version can gain some."""
+    """Checks one record. Unknown fields are ignored, so that later releases can add fields."""
     fields = cast(dict[str, Any], value) if isinstance(value, dict) else {}
     if _MARK not in fields:
         raise ValueError("it is no record")
@@ -85,13 +85,13 @@ def _record(value: object) -> Record:
 
 
 def _pieces(line: str) -> Iterator[str]:
-    """Concatenating a log that lacks its last newline puts two records on one line."""
+    """Splits a line into records. `cat a b` puts two on one line if `a` lacks its last newline."""
     first, *others = line.replace("\ufeff", "").replace("\0", "").split(_START)
     return filter(None, (piece.strip() for piece in (first, *(_START + x for x in others))))
 
 
 def _is_torn(piece: str) -> bool:
-    """A writer that was killed leaves the start of a record, and a bad edit all of one."""
+    """Whether this is a record that was cut short by a killed writer, which needs no warning."""
     return piece.startswith(_START[: len(piece)]) and piece.count("{") > piece.count("}")
 
 
@@ -125,7 +125,7 @@ def read(path: Path) -> list[Record]:
 
 
 def append(path: Path, records: Iterable[Record]) -> None:
-    """In one write, so that several processes can share a log."""
+    """Appends the records in one write, so that several processes can share a log."""
     text = "".join(json.dumps({_MARK: VERSION} | asdict(record)) + "\n" for record in records)
     try:
         with path.open("a+b", buffering=0) as file:
@@ -153,7 +153,7 @@ def winners(records: Iterable[Record], target: Target) -> dict[str, list[Config]
 
 
 def named(log: str | os.PathLike[str] | None) -> Path | None:
-    """The log that an argument stands for: `None` is the environment's, and `""` is none."""
+    """The log's path. `None` means `$TILEWRIGHT_TUNING_LOG`, and `""` means no log."""
     chosen = os.environ.get(VARIABLE, "").strip() if log is None else log
     return None if isinstance(chosen, str) and not chosen else as_path(chosen)
 

@@ -1,4 +1,4 @@
-"""What the commands find out about a model: its contents, errors, profile and best schedules.
+"""The work behind `tilewright check`, `inspect`, `profile` and `tune`.
 
-These use the compiler and the runtime as a caller would, and print nothing.
+These modules use the compiler and the runtime, and return data. Only `cli` prints.
 """

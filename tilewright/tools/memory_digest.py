@@ -52,7 +52,7 @@ def _sums() -> Function:
 
 
 def memory_digest(start: int, size: int) -> bytes:
-    """Of the `size` bytes at an address of the host, for comparing within this process."""
+    """A digest of `size` bytes at a host address. It is comparable only within this process."""
     if size < _LEAST_BYTES:
         return ctypes.string_at(start, size)
     head = -start % 8

@@ -12,9 +12,9 @@ from tilewright.runtime.tensors.signature import check_shape
 
 Shapes = Mapping[str, Sequence[int | None]]
 
-_BATCH = 1
-_LENGTH = 32
-"""Short for a text, and still enough for an image to be halved five times."""
+# The default sizes of an open leading dimension, and of any other. 32 is a short text, and enough
+# for an image to be halved five times.
+_BATCH, _LENGTH = 1, 32
 
 
 def random_inputs(

@@ -1,1 +1,1 @@
-"""Comparing a compiled model with ONNX Runtime, and finding where the two part."""
+"""Comparing a compiled model with ONNX Runtime, and finding the first node that differs."""

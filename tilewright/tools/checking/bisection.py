@@ -1,4 +1,4 @@
-"""Finds the node at which a model's results part from ONNX Runtime's.
+"""Finds the first node whose results differ from ONNX Runtime's.
 
 Making every value an output would stop all fusion, and so might hide the fault. So the graph is cut
 after some node, and only the values that cross the cut are outputs. Bisection finds the node before
@@ -27,7 +27,7 @@ from tilewright.tools.checking.reference import reference_outputs
 @dataclass(frozen=True)
 class Divergence:
     node: str
-    """As messages and profiles name it."""
+    """The node's label, as in error messages and profiles."""
     position: int
     """How many nodes run before it."""
     nodes: int
@@ -45,13 +45,13 @@ class Trial:
     input_shapes: InputShapes
     opt_level: int
     records: Mapping[str, Sequence[Config]]
-    """Of a tuning log."""
+    """The tuning log's choices for each kernel."""
     feeds: Mapping[str, Array]
     tolerance: float
 
 
 def _cut(source: Source, nodes: Sequence[onnx.NodeProto], count: int) -> Source:
-    """The first `count` nodes, whose outputs are all that the rest of the model needs of them."""
+    """A model of the first `count` nodes. Its outputs are the values that the rest would read."""
     needed = {name for node in nodes[count:] for name in reads(node)}
     needed.update(output.name for output in source.model.graph.output)
     made = (name for node in nodes[:count] if node.op_type != "Constant" for name in node.output)
@@ -71,7 +71,7 @@ def _compare(cut: Source, trial: Trial) -> list[Difference]:
         return []
     del graph.output[:]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in want)
-    # Not through the cache, which these would only fill.
+    # Bypass the compile cache, since these partial models will never be compiled again.
     with collector_paused(), applying(trial.records):
         artifact = compile_model(cut, trial.target, trial.input_shapes, trial.opt_level)
     got = Module.from_artifact(artifact).run(trial.feeds)
@@ -81,7 +81,7 @@ def _compare(cut: Source, trial: Trial) -> list[Difference]:
 def first_divergence(
     source: Source, trial: Trial, show: Callable[[str], None] = lambda _: None
 ) -> Divergence | None:
-    """`None` if the whole model agrees. `show` is told how the search goes."""
+    """`None` if the whole model agrees. `show` is called with progress messages."""
     nodes = needed_nodes(source.model.graph)
     good, bad = 0, len(nodes)
     before: list[Difference] = []

@@ -25,7 +25,7 @@ class Difference:
 
 
 def default_tolerance(graph: onnx.GraphProto) -> float:
-    """What the coarsest type among a model's inputs, outputs and weights allows."""
+    """The tolerance for the least precise type among a model's inputs, outputs and weights."""
     types = {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
     types.update(x.data_type for x in graph.initializer)
     return max((_TOLERANCES.get(x, _TOLERANCE) for x in types), default=_TOLERANCE)

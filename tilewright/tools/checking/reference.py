@@ -33,10 +33,10 @@ def _locations(message: Message) -> Iterator[onnx.StringStringEntryProto]:
 
 
 def _without_links(model: onnx.ModelProto, path: Path) -> tuple[onnx.ModelProto, str]:
-    """A model that names its data from a folder that holds it all, and that folder.
+    """A folder that contains all the external data, and the model with paths relative to it.
 
-    Given bytes, ONNX Runtime follows no link out of the folder, not even in a download cache.
-    It also reads unused tensors, so every location is checked here.
+    For a model given as bytes, ONNX Runtime follows no link out of the folder, as Hugging Face's
+    cache has. It reads unused tensors too, so their paths are also checked, by `data_file`.
     """
     files = {x: data_file(path, os.fsdecode(x)) for x in {x.value for x in _locations(model)}}
     own = os.path.realpath(path.parent)
@@ -48,7 +48,7 @@ def _without_links(model: onnx.ModelProto, path: Path) -> tuple[onnx.ModelProto,
 
 
 def reference_outputs(source: Source, feeds: Mapping[str, Array]) -> dict[str, object]:
-    """With its graph optimizations off, so that it runs the nodes as they are written."""
+    """Runs ONNX Runtime with graph optimizations off, so that it runs the nodes as written."""
     ort = onnx_runtime()
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -23,7 +23,7 @@ from tilewright.tools.inspection.tensors import (
 class KernelFacts:
     name: str
     calls: int
-    """The places that call it, in all functions."""
+    """The number of call sites, in all functions."""
     parallel: bool
 
 
@@ -34,7 +34,7 @@ class Arena:
     dims: dict[str, int]
     """The sizes of the open dimensions that these figures are for."""
     exact: bool
-    """Otherwise the data decides, and a run may need more."""
+    """False if some sizes depend on the data, so that a run may need more."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _described(infos: Sequence[vm.TensorInfo]) -> tuple[Described, ...]:
 
 
 def _arena(function: vm.Function, dims: Mapping[str, int]) -> Arena:
-    """Follows the shape arithmetic as far as it goes without data."""
+    """Adds up the arenas by evaluating the host program's sizes, except those that need data."""
     registers, slots, scratch, exact = dict(dims), dict[int, int](), 0, True
     for outer in function.prologue + function.body:
         for step in vm.walk([outer]):

@@ -11,7 +11,7 @@ _LARGEST = 5
 class Described:
     name: str
     dtype: str
-    """As NumPy spells it. For what is no tensor, its kind, such as `sequence`."""
+    """As NumPy spells it. For a value that is not a tensor, its kind, such as `sequence`."""
     shape: tuple[int | str, ...] | None
     """`None` if not even the rank is known."""
 

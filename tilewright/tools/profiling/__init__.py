@@ -1,1 +1,1 @@
-"""Each kernel's time against the least that this machine could take, and views of that."""
+"""Times each kernel, compares that with the machine's limits, and writes the page and trace."""

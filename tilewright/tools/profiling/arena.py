@@ -8,8 +8,10 @@ from tilewright.runtime.execution.timeline import TimedCall
 
 @dataclass
 class Tenant:
+    """An intermediate tensor's place in the arena, and the calls during which it is live."""
+
     offset: int
-    """With the arenas laid end to end."""
+    """In bytes, as if all the arenas were laid end to end."""
     size: int
     first: int
     """The call that writes it."""

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.dialects import tir
 from tilewright.runtime.program.artifact import Artifact
 
-# In each language, a function whose name begins with a kernel's symbol.
+# Each pattern matches a whole function whose name begins with a kernel's symbol.
 _SYMBOL = r"(?P<symbol>tw_kernel_\d+)_"
 _LLVM = re.compile(rf'^define [^\n@]*@"?{_SYMBOL}.*?^}}', re.MULTILINE | re.DOTALL)
 _ASSEMBLY = re.compile(rf"^{_SYMBOL}\w*:.*?(?=^\.Lfunc_end)", re.MULTILINE | re.DOTALL)

@@ -14,7 +14,7 @@ from tilewright.tools.profiling.profile import Profile
 def html_page(
     profile: Profile, title: str, target: str, listings: Mapping[str, Mapping[str, str]]
 ) -> str:
-    """All that comes from the model is in one block of JSON, which the script shows as text."""
+    """The model's names go only into a JSON block, which the script shows as text, not as HTML."""
     page, style, script = (
         (files("tilewright.tools.profiling") / f"page.{kind}").read_text(encoding="utf-8")
         for kind in ("html", "css", "js")
@@ -24,5 +24,5 @@ def html_page(
         style=style,
         script=script,
         script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=json.dumps(data).replace("<", "\\u003c"),  # So that no name can end the block.
+        data=json.dumps(data).replace("<", "\\u003c"),  # A name may hold "</script>".
     )

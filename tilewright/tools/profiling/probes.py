@@ -1,4 +1,4 @@
-"""Small programs that do nothing but arithmetic, or nothing but read memory.
+"""Small programs that measure a machine's limits, by only computing or only reading memory.
 
 Each takes one empty input, `sizes`, whose shape `[turns, rows, 0]` says how much to do. Its last
 kernel is the one to time.
@@ -27,12 +27,12 @@ GROWTH = 2.0**-20
 _TURNS, _ROWS = sym.var("turns"), sym.var("rows")
 _SIZES = relax.Tensor((_TURNS, _ROWS, 0), "float32")
 _GPU_THREADS, _GPU_BLOCKS_PER_CORE = 256, 8
-# A core fetches several sequences from memory faster than it does one.
+# A core reads memory faster in several separate streams than in one.
 _STREAMS, _STREAM_VECTORS = 4, 2
 
 
 class _Team:
-    """All of a target's threads, each with `chains` independent vectors in registers."""
+    """Writes loops in which every thread of a target keeps `chains` separate sums in registers."""
 
     def __init__(self, target: Target, dtype: str, chains: int) -> None:
         self._gpu, self._dtype, self._chains = bool(target.gpu), dtype, chains
@@ -43,7 +43,7 @@ class _Team:
 
     @contextmanager
     def threads(self, b: KernelBuilder) -> Generator[tuple[Dim, Dim]]:
-        """Yields the task, and the thread's place along the width."""
+        """A loop over the threads. Yields the task, and on a GPU the thread within its block."""
         if self._gpu:
             with (
                 b.loop("task", self.tasks, "blocks", self.width) as task,
@@ -56,7 +56,7 @@ class _Team:
 
     @contextmanager
     def registers(self, b: KernelBuilder) -> Generator[tuple[Dim, Dim]]:
-        """Yields the chain and the lane."""
+        """A loop over one thread's sums. Yields the sum's number and the vector lane."""
         with b.loop("chain", self._chains, "unrolled") as chain:
             if self._gpu:
                 yield chain, 0

@@ -1,4 +1,7 @@
-"""Sets each call's time beside its floor. The fields of these classes are the JSON report's."""
+"""Compares each call's time with its floor, the least time that the machine's limits allow.
+
+The fields of these classes are those of the JSON report.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -27,14 +30,14 @@ class Row:
     bytes: int
     seconds: float | None = None
     least_seconds: float | None = None
-    """With the best time of each call, where `seconds` has the median."""
+    """The sum of each call's best time, where `seconds` sums the medians."""
     share: float | None = None
     operations_per_second: float | None = None
     bytes_per_second: float | None = None
     floor_seconds: float | None = None
     bound: Literal["compute", "memory"] | None = None
     of_roofline: float | None = None
-    """The floor over the time, so 1 is on the roofline."""
+    """`floor_seconds / seconds`, so 1 means that the kernel is as fast as it can be."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def _footprint(calls: Sequence[TimedCall], arena: int) -> int:
 
 
 def _kinds_that_matter(calls: Sequence[TimedCall]) -> list[Arithmetic]:
-    """A few integer operations on indices and masks do not deserve a probe of their own."""
+    """The kinds of arithmetic to measure a peak for: float32, and any over 1% of the total."""
     totals = Counter[Arithmetic]()
     for call in calls:
         totals.update(call.operations or {})

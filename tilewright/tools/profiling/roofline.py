@@ -20,8 +20,8 @@ Place: TypeAlias = Callable[[Module], FunctionSet]
 
 _WORKING_SETS = tuple(64 << 10 << 2 * n for n in range(7))
 """From 64 KiB, which any cache holds, to 256 MiB, which few do."""
-# A run takes about half a millisecond: long enough to hide the cost of starting, and so short that
-# on a busy machine one of many is likely to have its cores to itself. The best run counts.
+# These sizes make a probe run for about half a millisecond. That hides the cost of starting, yet on
+# a busy machine at least one of many runs is likely to be undisturbed. The best run counts.
 _MULTIPLY_ADD_ROWS, _READ_BYTES_PER_CORE = 1 << 18, 16 << 20
 _PEAK_SECONDS, _READ_SECONDS = 0.3, 0.1
 _INTEGER_SIZE, _INTEGER_ROWS_PER_CORE = 384, 192
@@ -32,10 +32,10 @@ class Roofline:
     peaks: dict[Arithmetic, float]
     """Operations a second."""
     bandwidths: tuple[tuple[int, float], ...]
-    """Working sets in bytes, from the smallest up, each with the bytes a second it is read at."""
+    """Pairs of a buffer's size in bytes and the bytes a second it is read at, smallest first."""
 
     def bandwidth(self, working_set: int) -> float:
-        """The best measured on that much data, rounded down to a measured size, or on more."""
+        """The best rate at the nearest measured size below `working_set`, or at any larger size."""
         sizes = [size for size, _ in self.bandwidths]
         nearest = max((size for size in sizes if size <= working_set), default=0)
         return max(rate for size, rate in self.bandwidths if size >= nearest)

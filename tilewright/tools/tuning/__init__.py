@@ -1,4 +1,4 @@
-"""Searches the free choices of a model's schedules by measuring them. See docs/tuning.md."""
+"""Searches for faster tile sizes by measuring them. docs/tuning.md explains the steps."""
 
 from tilewright.tools.tuning.entry import tune
 from tilewright.tools.tuning.results import KernelResult, TuningResult

@@ -38,17 +38,17 @@ class Setup:
     target: str
     opt_level: int
     connect: Callable[[], Session] | None = None
-    """If the code is to run on a server."""
+    """Opens a session, if the candidates are to run on a server."""
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """What the model's own run is like, and how long to look."""
+    """How to measure a kernel: at the model's sizes, and with `footprint` bytes read in between."""
 
     dims: dict[str, int]
     footprint: int
     seconds: float
-    """For one side of one round."""
+    """How long to time the candidate, and then the default, in each round."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _seconds(timeline: Timeline) -> dict[str, float]:
 
 
 def _paired(first: Callable[[], _T], second: Callable[[], _T], round_: int) -> tuple[_T, _T]:
-    """Each goes first in turn, so that a drift in the machine's speed favours neither."""
+    """Calls both, swapping the order each round so that a drift in speed favours neither."""
     if round_ % 2:
         later = second()
         return first(), later
@@ -109,7 +109,7 @@ class Bench:
     def trial(
         self, task: Task, config: Config, conditions: Conditions, rounds: int, cutoff: float
     ) -> Trial:
-        """It stops early once the ratio is over `cutoff`."""
+        """Builds, checks and times a candidate. Stops early if its median ratio passes `cutoff`."""
         baseline = self._baseline(task, conditions)
         if config == task.start and not rounds:
             return Trial(config, moves=baseline.moves)
@@ -150,7 +150,7 @@ class Bench:
             return Race(failure=failure)
 
         def whole(lib: _Loaded) -> float:
-            lib["time_runs"](feeds, 0)  # To win the caches back from the other.
+            lib["time_runs"](feeds, 0)  # Refills the caches, which the other module used.
             return median(lib["time_runs"](feeds, seconds).seconds)
 
         def parts(lib: _Loaded) -> dict[str, float]:
@@ -174,7 +174,7 @@ class Bench:
     def _baseline(self, task: Task, conditions: Conditions) -> _Baseline:
         if task.key not in self._baselines:
             host = self._session.cpu() if self._session else CPU
-            if self._filler is None:  # Not zeros, whose pages would all be the same one.
+            if self._filler is None:  # Not zeros, for which Linux would map one shared page.
                 self._filler = tensor(np.ones(filler_shape(conditions.footprint), np.float32), host)
             harness = Harness(task, conditions.dims, conditions.footprint)
             artifact, decisions = harness.build(task.start, self._target, self._opt_level)

@@ -29,7 +29,7 @@ class _Node:
         self.name = f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
 
     def run(self, job: Job) -> Any:
-        """An actor that dies gets one successor for each job."""
+        """Runs a job. If the actor dies, the job is tried once more on a new actor."""
         problem: object = "it was closed"
         for _ in range(2):
             if self._closed:
@@ -90,7 +90,7 @@ def _mismatch(node: _Node, wanted: dict[str, Any]) -> str:
 
 @contextmanager
 def ray_workers(address: str, setup: Setup) -> Generator[list[_Node]]:
-    """A connection that this process already has is used, and left open."""
+    """Yields a worker for each matching node. An existing Ray connection is used and left open."""
     ray = import_extra("ray", "ray", "tuning on a cluster needs Ray")
     target = parse_target(setup.target)
     with ExitStack() as stack:

@@ -1,4 +1,4 @@
-"""The workers, as the tuner sees them. A candidate that crashes or hangs costs only its worker."""
+"""Runs the tuner's jobs in worker processes, so that a crash or a hang does not stop the tuner."""
 
 import os
 import signal
@@ -19,7 +19,7 @@ _START_SECONDS = 300
 @dataclass(frozen=True)
 class Job:
     method: str
-    """Of `Bench`."""
+    """The name of the method of `Bench` to call."""
     arguments: tuple[object, ...]
     timeout: float
 
@@ -82,7 +82,7 @@ class Crew:
         self.workers = list(workers)
 
     def run(self, jobs: Sequence[Job]) -> list[Any]:
-        """Each worker takes one job at a time. One that is lost leaves its job to the others."""
+        """Gives each worker one job at a time. If a worker is lost, another takes over its job."""
         results: dict[int, Any] = {}
         while waiting := [n for n in range(len(jobs)) if n not in results]:
             if len(self.workers) == 1:

@@ -57,7 +57,7 @@ def tune(
     `tw.compile`, and must be those of the compile that will use the log. The model runs on
     `inputs`, or on random ones whose open dimensions `dims` sizes. It runs here, on the server of
     the session `remote`, or on the Ray cluster at the address `ray`. A candidate gets `timeout`
-    seconds. `start` has choices, by kernel, that take the place of the cost model's.
+    seconds. `start` maps kernels' keys to choices that replace the cost model's as the baseline.
     """
     started, path = time.monotonic(), as_path(log)
     budget, timeout = finite(budget, "budget"), min(finite(timeout, "timeout"), _LONGEST_TIMEOUT)
@@ -125,6 +125,6 @@ def _feeds(declared: Sequence[TensorInfo], inputs: Any, dims: Any) -> dict[str, 
 
 
 def _sizes(declared: Sequence[TensorInfo], feeds: Mapping[str, Array]) -> dict[str, int]:
-    """Of the open dimensions. Inputs that do not fit are reported when the model first runs."""
+    """The open dimensions' sizes in `feeds`. The model's first run reports any that disagree."""
     shapes = (zip(x.shape, feeds[x.name].shape) for x in declared if x.name in feeds)
     return {dim: size for shape in shapes for dim, size in shape if isinstance(dim, str)}

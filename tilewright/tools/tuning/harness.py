@@ -1,7 +1,8 @@
-"""A small model around one kernel, in which the caches are as that kernel finds them in use.
+"""Wraps one kernel in a small model, so that it is timed with the caches as in the real model.
 
-It first reads as many bytes as the real model does in a run, which pushes the weights as far out.
-Then it copies the activations, as the kernels before would have just written them.
+Timed alone, a kernel would find its weights in the cache. So the small model first reads a filler
+as large as all that the real model touches, which evicts them. It then copies the kernel's other
+inputs, which in the real model would have just been written, and then calls the kernel.
 """
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
@@ -51,7 +52,7 @@ class Harness:
         self._kernel = tir.read_kernel(cast(tir.FuncOp, parse_module(task.text).ops.first))
         random = np.random.default_rng(0)
         self._arrays = {p: _random(p, dims, random) for p in self._kernel.params[: task.inputs]}
-        # A dimension may appear only inside sums and products, from which it cannot be read back.
+        # Each open dimension gets an input of that length, as a shape like `n * m` cannot give it.
         self.feeds = {f"dim.{x}": np.zeros(dims[x], np.int8) for x in task.symbols}
         self.feeds |= {p.name: x for p, x in self._arrays.items() if p.scope != "constant"}
 
@@ -63,7 +64,7 @@ class Harness:
     def build(
         self, config: Config, target: Target, opt_level: int
     ) -> tuple[Artifact, dict[str, Decision]]:
-        """The last output is the filler's. The kernel's calls name the task's key."""
+        """Compiles the small model. Its last output is the filler's sums, and can be ignored."""
         passes = default_pipeline(target, opt_level)
         rewrites = [x for x in passes if x.name == f"tir-{ALGORITHM}" and ALGORITHM in config]
         folding = [x for x in passes if x.name == "relax-fold-constants" and rewrites][:1]
@@ -110,7 +111,7 @@ class Harness:
         ]
         timed = call(self._kernel, *operands)
         timed.location = located_at([self.task.key])
-        # An output is new memory in each run, which a result in the middle of a model is not.
+        # Copy the results, so that the kernel writes to the arena and not to newly made outputs.
         results = [*map(copied, timed.outputs), *evicted.outputs]
         block.add_op(relax.ReturnOp.make(results))
         main = relax.FuncOp.make(
@@ -128,7 +129,7 @@ def _random(param: tir.Buffer, dims: Mapping[str, int], random: np.random.Genera
         values = random.integers(0, 2 if param.dtype == "bool" else 16, shape, np.int8)
     else:
         values = random.standard_normal(shape, np.float32)
-        if param.scope == "constant":  # So that sums stay where an activation tells them apart.
+        if param.scope == "constant":  # Small weights keep an activation from saturating.
             values = values / np.float32(max(1, math.prod(shape)) ** 0.25)
     return np.asarray(values, dtypes.to_numpy(param.dtype))
 
@@ -150,7 +151,7 @@ def moves_from(decisions: Mapping[str, Decision]) -> Iterator[Move]:
 
 
 def _change(old: dict[str, Any] | None, new: dict[str, Any] | None) -> str:
-    """The first field that differs is the decision, and the others follow from it."""
+    """Names a move, such as "rows up", by the first field that differs. Others follow from it."""
     if old is None or new is None:
         return "on" if new else "off"
     name = next(name for name in new if new[name] != old[name])

@@ -8,21 +8,21 @@ from tilewright.compiler.tuning_log import Config
 
 @dataclass(frozen=True)
 class Move:
-    """A candidate that is one decision away from another."""
+    """A candidate that differs from its parent in one choice, such as 8 rows in place of 6."""
 
     config: Config
-    """Choices that it leaves out are the cost model's."""
+    """The cost model makes any choices that this leaves out."""
     change: str
-    """What the decision is, in words that are the same for every kernel."""
+    """The kind of move, such as "tiles rows up". It has the same name in every kernel."""
     estimate: float
-    """Its time over the other's, by the cost model."""
+    """The cost model's estimate of the candidate's time divided by its parent's."""
 
 
 @dataclass(frozen=True)
 class Trial:
     config: Config
     ratios: tuple[float, ...] = ()
-    """Its time over the default's in each round. A simulated GPU gives none."""
+    """The candidate's time divided by the default's, in each round. A simulated GPU gives none."""
     seconds: float | None = None
     moves: tuple[Move, ...] = ()
     failure: str = ""
@@ -38,18 +38,18 @@ class Profile:
     """What a run spends in each kernel that has a choice, over all of its calls."""
     total: float
     footprint: int
-    """The bytes that a run touches, which is what comes between two uses of a weight."""
+    """The bytes that a run touches, which all pass through the cache between uses of a weight."""
     simulated: bool = False
 
 
 @dataclass(frozen=True)
 class Race:
-    """The whole model, without and with the winners, in alternating rounds."""
+    """The whole model's times without and with the winners, in alternating rounds."""
 
     baseline: tuple[float, ...] = ()
     tuned: tuple[float, ...] = ()
     kernels: dict[str, float] = field(default_factory=dict[str, float])
-    """The ratio of each kernel where the model calls it."""
+    """Each kernel's new time divided by its old time, measured inside the model."""
     failure: str = ""
 
     @property
@@ -63,10 +63,10 @@ class KernelResult:
     key: str
     calls: int
     share: float
-    """Of the untuned model's time."""
+    """The kernel's fraction of the untuned model's time."""
     trials: int
     ratio: float | None
-    """The kept schedule's time over the default's, or `None` if the default stays."""
+    """The kept schedule's time divided by the default's, or `None` if the default stays."""
     choices: Config | None
     default: Config
 
@@ -74,11 +74,11 @@ class KernelResult:
 @dataclass(frozen=True)
 class TuningResult:
     kernels: tuple[KernelResult, ...]
-    """Those that have a choice, the most costly first."""
+    """The kernels that can be tuned, the slowest first."""
     failures: int
     baseline_seconds: float | None
     tuned_seconds: float | None
-    """Of the whole model. Both are `None` if nothing was kept."""
+    """The whole model's times. Both are `None` if nothing was kept."""
     simulated: bool = False
 
     @property

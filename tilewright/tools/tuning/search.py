@@ -1,4 +1,7 @@
-"""Which of a kernel's candidates to measure next: best first, from the default outward."""
+"""Chooses which of a kernel's candidates to measure next, by best-first search from the default.
+
+A ratio here is a candidate's time divided by the default's, so lower is better.
+"""
 
 import math
 from collections import defaultdict
@@ -8,25 +11,25 @@ from dataclasses import dataclass
 from tilewright.compiler.tuning_log import Config, Record, config_key
 from tilewright.tools.tuning.results import Move, Trial
 
-# The share of a difference that the cost model predicts which is expected to be real.
+# How far to believe the cost model: if it predicts a gain of 10%, expect about 6%.
 _TRUST = 0.6
-_PROMISING = 0.99
+_PROMISING = 0.99  # Only a candidate with a lower ratio than this can be a finalist.
 FINALISTS = 2
 
 
 class Experience:
-    """By how much each kind of move has missed its estimate, over all the kernels so far."""
+    """Learns how far the cost model is off for each kind of move, over all the kernels so far."""
 
     def __init__(self) -> None:
         self._misses: dict[str, list[float]] = defaultdict(list)
 
     def learn(self, move: Move, ratio: float) -> None:
         miss = math.log(ratio) - _TRUST * math.log(move.estimate)
-        # One disaster must not rule a kind of move out for every other kernel.
+        # Clamped, so that one very slow result does not rule out that move for every kernel.
         self._misses[move.change].append(max(-0.1, min(miss, 0.1)))
 
     def expect(self, move: Move) -> float:
-        """The logarithm of the ratio that it will bring."""
+        """The logarithm of the factor by which a move is expected to change its parent's time."""
         misses = self._misses[move.change]
         return _TRUST * math.log(move.estimate) + sum(misses) / (len(misses) + 2)
 
@@ -46,7 +49,7 @@ class Search:
         self._frontier: list[Proposal] = []
         for record in sorted(history, key=lambda record: record.time):
             self._note(record.choices, record.ratio)
-        # The log has no moves, so the best that it knows are built once more to go on from.
+        # A candidate's moves are found by building it, so the log's best are built again first.
         self._first = [Proposal(config) for config in (start, *self.finalists())]
 
     @property
@@ -57,13 +60,13 @@ class Search:
         return self.ranked()[:FINALISTS]
 
     def ranked(self, within: float = math.inf) -> list[Config]:
-        """Those that beat the default and take less than `within` times the best's time."""
+        """The candidates that beat the default and are within that factor of the best, in order."""
         limit = min(_PROMISING, self.best * within)
         keys = sorted(self._ratios, key=self._ratios.__getitem__)
         return [self._configs[key] for key in keys if self._ratios[key] < limit]
 
     def propose(self) -> Proposal | None:
-        """None when there is nothing to try, until another result is told."""
+        """The next candidate, or `None` if there is none until `tell` brings more moves."""
         if self._first:
             return self._first.pop(0)
         self._frontier.sort(key=self._expected, reverse=True)

@@ -1,4 +1,4 @@
-"""Finds a model's distinct kernels that have a choice, by watching it being compiled."""
+"""Finds the distinct kernels of a model that can be tuned, by watching a compile."""
 
 import itertools
 from collections import Counter
@@ -28,7 +28,7 @@ class Task:
     name: str
     text: str
     inputs: int
-    """How many of its parameters are."""
+    """How many of the kernel's parameters are inputs. The rest are outputs."""
     symbols: tuple[str, ...]
     calls: int
     start: Config
@@ -38,7 +38,7 @@ class Task:
 @dataclass(frozen=True)
 class Survey:
     artifact: Artifact
-    """Its calls name their task's key, in place of the model's nodes."""
+    """Each call is labelled with its task's key in place of ONNX nodes, so timings map to tasks."""
     tasks: tuple[Task, ...]
     choices: Choices
 

@@ -1,4 +1,4 @@
-"""A run of the tuner: search, confirm and challenge the winners, and compare the whole model."""
+"""One run of the tuner, in the steps that docs/tuning.md lists under "How it works"."""
 
 import itertools
 import math
@@ -24,14 +24,15 @@ from tilewright.tools.tuning.tasks import Task
 Progress: TypeAlias = Callable[[float, str], object]
 """Gets the share of the budget that is spent, and what is being done."""
 
-# The shares of the budget by which searching ends, and confirming and challenging.
+# The fractions of the budget at which the search ends, and at which confirming and challenging end.
 _SEARCHED, _CONFIRMED = 0.72, 0.9
 _SEARCH_ROUNDS, _CONFIRM_ROUNDS, _RACE_ROUNDS = 3, 9, 15
-# A candidate that is this much slower than the best gets no further round.
+# A candidate that takes over this many times the best's time gets no further round.
 _HOPELESS = 1.05
-# Measured on its own, a candidate can be off by this much from its time in the model.
+# A candidate's time on its own can differ by this factor from its time inside the model.
 _CLOSE = 1.1
-# A winner is this fast in the median, and loses at most one round. Chance does that once in 50.
+# A winner's median time is below this fraction of the default's. It must also win eight of the nine
+# rounds, which an equally fast candidate does once in 50 tries.
 _WINNING = 0.985
 _WHOLE_MODEL_TIMEOUTS = 10
 
@@ -54,7 +55,7 @@ class _Kernel:
     share: float
     search: Search
     kept: list[Config]
-    """What the log says to apply."""
+    """The choices that earlier runs kept, which the log applies now."""
     spent: float = 0
     trials: int = 0
     winner: Trial | None = None
@@ -110,7 +111,7 @@ class Tuner:
         return TuningResult(results, self._failures, before, after, profile.simulated)
 
     def _kernels(self, profile: Profile, records: Sequence[Record]) -> list[_Kernel]:
-        """Not those that never ran, nor those whose size is known only from data."""
+        """The kernels to tune, slowest first. Skips any that never ran or whose size needs data."""
         subject, experience, kernels = self.subject, Experience(), list[_Kernel]()
         machine = tuning_log.identity(subject.target)
         kept = tuning_log.winners(records, subject.target)
@@ -124,7 +125,7 @@ class Tuner:
         return sorted(kernels, key=lambda kernel: -kernel.share)
 
     def _search(self, kernels: Sequence[_Kernel], rounds: int) -> None:
-        """Each kernel's share of the search follows its share of the model, as that now stands."""
+        """Tries candidates, giving each kernel time in proportion to its best time so far."""
         usual = 1e-3  # The seconds of the last batch.
         advanced = False  # However small the budget, each run takes the search a step further.
         while not (advanced and self._spent() > _SEARCHED):
@@ -158,9 +159,9 @@ class Tuner:
                     tuning_log.append(self.log, [self._record(kernel, trial, status)])
 
     def _confirm(self, kernels: Sequence[_Kernel]) -> None:
-        """The best of many noisy measurements flatters itself, so it is measured afresh.
+        """Measures each kernel's best candidates again, since the best of many is partly luck.
 
-        What an earlier run kept is always among them, since it would be applied otherwise.
+        Choices that an earlier run kept are always measured, or they would stay applied unchecked.
         """
         ranked = sorted(kernels, key=lambda x: x.share * (x.search.best - 1))
         due = [(x, config) for x in ranked for config in x.kept]
@@ -185,9 +186,9 @@ class Tuner:
                     kernel.losers.append(replace(trial, failure=trial.failure or note))
 
     def _challenge(self, kernels: Sequence[_Kernel]) -> None:
-        """Candidates that tie on their own can differ beside other kernels, so the model decides.
+        """Tries the runners-up inside the model, where candidates that tie alone can differ.
 
-        One race tries a challenger for every kernel at once.
+        Each race of the whole model tries one challenger for every kernel at once.
         """
         queues = [
             [config for config in x.search.ranked(_CLOSE)[FINALISTS:] if config not in x.kept]
@@ -227,7 +228,7 @@ class Tuner:
         return None
 
     def _write_verdicts(self, kernels: Sequence[_Kernel]) -> None:
-        """Only now, so that a run that is killed leaves nothing unproven to be applied."""
+        """Marks what is kept or dropped. This comes last, so a killed run applies nothing new."""
         records = [self._record(x, trial, "dropped") for x in kernels for trial in x.losers]
         records += [self._record(x, x.winner, "kept") for x in kernels if x.winner]
         tuning_log.append(self.log, records)
