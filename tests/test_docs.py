@@ -166,6 +166,23 @@ def test_operators():
     assert_close(tw.compile(model, opt_level=0).run(feeds), reference(model, feeds))
 
 
+def test_the_architecture_page_shows_the_real_ir():
+    """An excerpt's first line says where it is from, and `…` stands for anything."""
+    page = "docs/architecture.md"
+    names = run_python(page, onnx=onnx)
+    excerpts = snippets(page, "mlir") + snippets(page, "llvm")
+    assert len(excerpts) == 6
+    for excerpt in excerpts:
+        comment, *lines = map(str.strip, excerpt.splitlines())
+        text = eval(comment.lstrip("/; "), names)
+        patterns = (
+            "(?:.*\n)*?" if line == "…" else " *" + re.escape(line).replace("…", ".*") + "\n"
+            for line in lines
+        )
+        found = re.search("^" + "".join(patterns), text, re.MULTILINE)
+        assert found, excerpt
+
+
 def test_the_onnx_backend():
     model = make_model([node("Softmax", "x", "logits")], {"x": X.shape})
     outputs = run_python("docs/onnx-backend.md", model=model)["outputs"]
@@ -290,4 +307,4 @@ def test_links_lead_somewhere():
 
 def test_the_readme_lists_every_page():
     pages = {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/*.md")}
-    assert pages - set(links(ROOT / "README.md")) == set()
+    assert {*pages, "CHANGELOG.md"} - set(links(ROOT / "README.md")) == set()
