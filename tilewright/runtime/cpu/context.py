@@ -64,16 +64,16 @@ class CpuContext(Context):
             return start
         raise Error(self.program.message(step.error, [size]))
 
-    def allocator(self, dtype: np.dtype[Any]) -> Callable[[Shape, int], Array]:
+    def allocator(self, step: vm.Output, dtype: np.dtype[Any]) -> Callable[[Shape, int], Array]:
         recycler = Recycler()
 
         def allocate(shape: Shape, size: int) -> Array:
-            if size >= _DOUBTFUL_SIZE:
-                probe = ctypes.byref(abi.Storage())
-                if not self.support.reserve(probe, min(size, 2**63 - 1), 0):
-                    raise MemoryError
-                self.support.release(probe)
-            return recycler.empty(shape, dtype, size)
+            try:
+                if size < _DOUBTFUL_SIZE or self._can_allocate(size):
+                    return recycler.empty(shape, dtype, size)
+            except (MemoryError, OSError, ValueError):
+                pass
+            raise Error(self.program.message(step.error, [min(size, 2**63 - 1)]))
 
         return allocate
 
@@ -88,6 +88,12 @@ class CpuContext(Context):
 
     def launcher(self, call: vm.Call) -> Callable[[Frame], float]:
         return partial(self._launch, call)
+
+    def _can_allocate(self, size: int) -> bool:
+        probe = ctypes.byref(abi.Storage())
+        granted = self.support.reserve(probe, min(size, 2**63 - 1), 0)
+        self.support.release(probe)
+        return granted is not None
 
     def _launch(self, call: vm.Call, frame: Frame) -> float:
         kernel = self.program.kernels[call.kernel]

@@ -54,7 +54,7 @@ class CudaContext(Context):
             return array
         return self.view(self._grow(key, array.nbytes), array.shape, array.dtype.newbyteorder("="))
 
-    def allocator(self, dtype: np.dtype[Any]) -> Callable[[Shape, int], DeviceArray]:
+    def allocator(self, step: vm.Output, dtype: np.dtype[Any]) -> Callable[[Shape, int], DeviceArray]:
         return lambda shape, _: DeviceArray.empty(self.gpu, shape, dtype)
 
     def view(self, start: int, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray:

@@ -61,8 +61,8 @@ class Context(ABC):
         """Grow the step's storage slot to `size` bytes and return its address, or raise."""
 
     @abstractmethod
-    def allocator(self, dtype: np.dtype[Any]) -> Callable[[Shape, int], Buffer]:
-        """A function that makes arrays for one output, given their shape and size in bytes."""
+    def allocator(self, step: vm.Output, dtype: np.dtype[Any]) -> Callable[[Shape, int], Buffer]:
+        """A function that makes arrays for the step's output, given their shape and size in bytes."""
 
     @abstractmethod
     def view(self, start: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Buffer:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright import dtypes
-from tilewright.errors import Error
 from tilewright.runtime.execution.context import Context
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.tensors.buffers import Buffer, copy_into
@@ -30,7 +29,8 @@ class Entry(ABC):
         self.late_outputs = [i for i in range(len(function.outputs)) if i not in early]
         """The outputs whose shapes depend on the data, as that of `NonZero` does."""
         self._dtypes = [dtypes.to_numpy(info.dtype) for info in function.outputs]
-        self._allocators = [context.allocator(dtype) for dtype in self._dtypes]
+        steps = (s for s in vm.walk(function.prologue + function.body) if isinstance(s, vm.Output))
+        self._allocators = {s.index: context.allocator(s, self._dtypes[s.index]) for s in steps}
         self._input_shapes: list[Shape] | None = None
         self._planned: list[tuple[int, Shape, int]] = []
 
@@ -40,7 +40,7 @@ class Entry(ABC):
         self.bind_inputs(arrays)
         results: list[Buffer] = []
         for index, shape, size in self._planned:
-            results.append(result := self._allocate(index, shape, size))
+            results.append(result := self._allocators[index](shape, size))
             self.bind_output(index, result)
         for index in self.late_outputs:
             self.bind_output(index, None)
@@ -61,7 +61,8 @@ class Entry(ABC):
 
     def new_output(self, index: int) -> Buffer:
         """An uninitialized array of the output's shape."""
-        return self._allocate(*self._measure(index))
+        _, shape, size = self._measure(index)
+        return self._allocators[index](shape, size)
 
     def copy_output(self, index: int) -> Buffer:
         """A copy of an output that the last run left in the context's storage."""
@@ -97,11 +98,3 @@ class Entry(ABC):
     def _measure(self, index: int) -> tuple[int, Shape, int]:
         shape = self.output_shape(index)
         return index, shape, math.prod(shape) * self._dtypes[index].itemsize
-
-    def _allocate(self, index: int, shape: Shape, size: int) -> Buffer:
-        try:
-            return self._allocators[index](shape, size)
-        except (MemoryError, OSError, ValueError):
-            steps = vm.walk(self.signature.function.prologue + self.signature.function.body)
-            error = next(s.error for s in steps if isinstance(s, vm.Output) and s.index == index)
-            raise Error(self.context.program.message(error, [min(size, 2**63 - 1)])) from None
