@@ -1,1 +1,1 @@
-"""Runs compiled programs. It imports nothing of the compiler."""
+"""Loads and runs compiled programs. It imports neither the compiler, nor xDSL, nor ONNX."""

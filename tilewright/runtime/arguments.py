@@ -1,4 +1,4 @@
-"""Plain arguments as callers give them. Each check takes the value, and its name for the error."""
+"""Checks of a user's plain arguments. Each takes the value, and its name for the error."""
 
 import math
 from numbers import Integral, Real

@@ -11,7 +11,7 @@ from tilewright.runtime.tensors.tensor import Tensor, tensor
 
 
 def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
-    """A module without the model's weights, and those in the order that `main` takes them."""
+    """The module without its weights, and the weights in the order that `main` takes them."""
     if not isinstance(cast(object, lib), Module):
         raise Error(f"cannot detach the weights of a {type(lib).__name__}; pass a module")
     program = lib.artifact.program
@@ -20,7 +20,7 @@ def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
         raise Error(
             "the module has no weights to detach; compile it with keep_params_as_input=True"
         )
-    # Weights are numbered by first use, so those that only the last function has are the last.
+    # Weights are numbered by first use, so those that only `model_params` uses come last.
     infos, arrays = program.weights, lib.artifact.weights
     marks = [n for n, info in enumerate(infos) if info.name == CODE_MARK]
     used = len(infos) - len(marks) - len(last.outputs)
@@ -35,7 +35,7 @@ def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
 
 
 def _returned(lib: Module, function: Function) -> list[Tensor]:
-    """Host copies. The function only copies weights, so no GPU is needed to learn its results."""
+    """Host copies of the function's results. It only copies weights, so it need not be run."""
     lib.runner.weights.require_all()
     steps = function.prologue + function.body
     outputs = sorted((s for s in steps if isinstance(s, Output)), key=lambda s: s.index)

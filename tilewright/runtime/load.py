@@ -27,7 +27,7 @@ def load_module(path: str | os.PathLike[str]) -> Module:
 
 
 def read_module(path: str | os.PathLike[str]) -> Module:
-    """As `load_module`, but it may be for another machine: none of its code is loaded yet."""
+    """As `load_module`, but no code is loaded yet, so the file may be for another machine."""
     return _open(as_path(path), to_run=False)
 
 
@@ -56,7 +56,7 @@ def _load(file: BufferedReader, to_run: bool) -> Module:
             "for an ONNX model, use tw.compile"
         )
     machine = reader.machine()
-    # A GPU's has no code for the host, and the GPU is checked at the first run.
+    # A CUDA module has no code for the host, and the GPU is checked at the first run.
     if machine.gpu or not to_run:
         return Module.from_artifact(reader.artifact())
     check_machine(machine)

@@ -21,10 +21,10 @@ from tilewright.runtime.execution.context import Context
 from tilewright.runtime.execution.debug import DebugExecutor
 from tilewright.runtime.execution.executor import Executor
 from tilewright.runtime.execution.functions import Function, FunctionSet
-from tilewright.runtime.execution.latency import Latencies, time_runs
 from tilewright.runtime.execution.runner import Runner
 from tilewright.runtime.execution.stepped_entry import SteppedEntry
 from tilewright.runtime.execution.timeline import Timeline, time_kernels
+from tilewright.runtime.execution.timing import Latencies, time_runs
 from tilewright.runtime.files.export import export
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.host.memory import as_aligned
@@ -73,7 +73,6 @@ class Module(FunctionSet):
         return self.runner.run(self._main, inputs)
 
     def get_source(self) -> str:
-        """The generated code, as text."""
         return self.artifact.source
 
     def get_graph_json(self) -> str:
@@ -81,7 +80,7 @@ class Module(FunctionSet):
         return graph_json(self.artifact.program, self._main.function)
 
     def get_params(self) -> dict[str, Tensor]:
-        """The weights as compiled, read-only. One bound to this code is `NAME@FINGERPRINT`."""
+        """The compiled weights, read-only. One that fits only this code is `NAME@FINGERPRINT`."""
         return {key: Tensor(array) for key, array in self.runner.weights.arrays().items()}
 
     def remove_params(self) -> Module:
@@ -111,7 +110,7 @@ class Module(FunctionSet):
         return found
 
     def __iter__(self) -> Iterator[Any]:
-        """`graph_json, code, params = lib`"""
+        """Allows `graph_json, code, params = lib`."""
         return iter((self.get_graph_json(), self.remove_params(), self.get_params()))
 
     def __repr__(self) -> str:

@@ -22,7 +22,7 @@ from tilewright.runtime.tensors.tensor import Tensor, host_array
 
 def save_param_dict(params: Mapping[Any, object]) -> bytes:
     """Named arrays or tensors, in the safetensors format."""
-    import safetensors.numpy  # A deployed process only reads.
+    import safetensors.numpy  # Imported late, since most processes never save weights.
 
     if not hasattr(params, "items"):
         raise Error(f"cannot save a {type(params).__name__}; pass a dictionary of named tensors")

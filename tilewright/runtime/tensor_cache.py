@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 from tilewright.errors import Error
 from tilewright.runtime.arguments import flag, text, whole
@@ -35,7 +35,7 @@ def load(
 ) -> None:
     """Add a folder's tensors, replacing those of the same names: all of them, or on error none.
 
-    They are read into memory, so the files may be changed or removed afterwards.
+    The tensors are read into memory, so the files may be changed or removed afterwards.
     The device may be given as DLPack's two numbers, as TVM's callers do.
     """
     if isinstance(device, int):
@@ -95,35 +95,29 @@ def param_array_from_cache_by_name(names: Iterable[object]) -> list[Tensor]:
 
 
 def param_array_from_cache_by_name_unpacked(*names: object) -> list[Tensor]:
-    """For callers that cannot send a list."""
+    """Takes each name as an argument, for callers that cannot pass a list."""
     return _find("argument", names)
 
 
-def _find(role: str, names: Iterable[object]) -> list[Tensor]:
-    strings: list[str] = []
-    for position, name in enumerate(names):
+def _find(role: str, given: Iterable[Any]) -> list[Tensor]:
+    for position, name in enumerate(names := list(given)):
         if not isinstance(name, str):
             raise Error(
                 f"{role} {position} has the type {type(name).__name__}; pass each tensor's name "
                 "as a string"
             )
-        strings.append(name)
     with _lock:
-        if missing := [name for name in strings if name not in _tensors]:
+        if missing := [name for name in names if name not in _tensors]:
             raise Error(f"the tensor cache lacks {some_of(missing)}; add them with load or update")
-        return [_tensors[name] for name in strings]
+        return [_tensors[name] for name in names]
 
 
-def _register() -> None:
-    for function in (load, get, update, remove, clear):
-        register_func(f"vm.builtin.tensor_cache.{function.__name__}", function)
-        register_func(f"vm.builtin.ndarray_cache.{function.__name__}", function)
-    for function in (
-        param_array_from_cache,
-        param_array_from_cache_by_name,
-        param_array_from_cache_by_name_unpacked,
-    ):
-        register_func(f"vm.builtin.{function.__name__}", function)
-
-
-_register()
+for _function in (load, get, update, remove, clear):
+    register_func(f"vm.builtin.tensor_cache.{_function.__name__}", _function)
+    register_func(f"vm.builtin.ndarray_cache.{_function.__name__}", _function)
+for _function in (
+    param_array_from_cache,
+    param_array_from_cache_by_name,
+    param_array_from_cache_by_name_unpacked,
+):
+    register_func(f"vm.builtin.{_function.__name__}", _function)

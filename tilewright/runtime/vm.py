@@ -15,8 +15,7 @@ from tilewright.runtime.tensors.device import Device, RemoteDevice
 class VirtualMachine(FunctionSet):
     """`vm[name](*tensors)` returns a tuple of new tensors. Several threads may call at once.
 
-    With `stepping`, a Python interpreter takes the place of the native host program, as it always
-    does on a GPU.
+    With `stepping`, Python steps through the host program, as it always does for a GPU.
     """
 
     def __new__(

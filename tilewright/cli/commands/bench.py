@@ -21,8 +21,7 @@ from tilewright.cli.report import Report
 from tilewright.compiler.tuning_log import named, to_apply
 from tilewright.dtypes import Array
 from tilewright.runtime.execution.functions import FunctionSet
-from tilewright.runtime.execution.latency import Latencies
-from tilewright.runtime.execution.timing import BenchmarkResult
+from tilewright.runtime.execution.timing import BenchmarkResult, Latencies
 from tilewright.runtime.files.paths import is_library
 from tilewright.target import parse_target
 

@@ -30,7 +30,7 @@ class Support:
         self.pool: int = abi.GetPool(symbols("tw_pool"))()
 
 
-# The first serves every model. None is ever dropped: workers and a fork handler point into it.
+# The one that all models share. It is never dropped: threads and a fork handler run its code.
 _supports: list[Support] = []
 
 _loading = threading.RLock()
@@ -38,7 +38,7 @@ _held_over_fork = ExitStack()
 
 
 def _finish_loading() -> None:
-    """A child would wait forever for a lock that another thread held: an import's, or LLVM's."""
+    """Before a fork, take the loader's and LLVM's locks, or the child could find them held."""
     _held_over_fork.enter_context(_loading)
     library = getattr(sys.modules.get("llvmlite.binding.ffi"), "lib", None)
     if lock := getattr(library, "_lock", None):
@@ -55,7 +55,7 @@ os.register_at_fork(
 
 
 def _jit() -> ModuleType:
-    """A process that loads only libraries needs no LLVM."""
+    """Imported late, since a process that loads only `.so` files needs no LLVM."""
     try:
         from tilewright.runtime.cpu import jit
     except ImportError as error:
@@ -66,7 +66,7 @@ def _jit() -> ModuleType:
 
 
 class Code:
-    """It holds no weights, so modules with and without them can share it."""
+    """Machine code without weights, so a module and its `remove_params()` can share it."""
 
     def __init__(self, artifact: Artifact, symbols: Symbols | None = None) -> None:
         """`symbols` stands for a library that is already linked, with its support code."""
@@ -84,7 +84,7 @@ class Code:
             return self._linked(symbol)
 
     def support(self) -> Support:
-        """The process's one pool, which the first code to ask for it brings along."""
+        """The process's one thread pool and allocator, linked from the first model that runs."""
         with _loading:
             if not _supports:
                 _supports.append(Support(self._link(self._support_object)))

@@ -1,6 +1,6 @@
 """Consecutive kernel calls, resolved once for each set of sizes.
 
-All their arguments lie in one array of words, and each word is the sum of two values, such as an
+All their arguments lie in one array of words. Each word is the sum of two values, such as an
 address and an offset. So new sizes cost one evaluation of each distinct expression, new addresses
 cost one NumPy gather, and a warm run costs only the launches.
 """
@@ -89,14 +89,14 @@ class _Site:
     name: str
     function: Any
     blocks: int
-    """The index of its grid among the values."""
+    """Which of a plan's values is its number of blocks."""
     threads: tuple[int]
     words: slice
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """What one set of sizes leads to."""
+    """The values of expressions, the assigned registers and the launches, for one set of sizes."""
 
     values: list[int]
     assigned: dict[str, int]
@@ -108,7 +108,7 @@ class Batch:
         self._kernels = kernels
         self._in_loop = in_loop
         self._recipe: list[vm.Assign | vm.Check | vm.Expr] = []
-        """In order. Each expression gives the next value."""
+        """What `_plan` goes through. Each expression in it gives the next of a plan's values."""
         self._count = 0
         self._indices: dict[vm.Expr, int] = {}
         self._needed: dict[str, None] = {}
@@ -139,8 +139,8 @@ class Batch:
 
         def launch_all(stream: Any) -> None:
             if key != self._filled:
-                self._filled = None  # In case Ctrl-C comes before the words are known again.
-                # An address has a negative index, so that the values' own can start at 0.
+                self._filled = None  # Ctrl-C could leave the words half written.
+                # `_terms` counts values from 0 upwards, and addresses from -1 downwards.
                 values = np.array([*plan.values, *reversed(addresses)], np.int64)
                 np.add(values[self._left], values[self._right], out=self._words)
                 self._filled = key
@@ -149,7 +149,7 @@ class Batch:
 
         graph = self._graphs.get(key)
         if kernels.capturing:
-            # Arguments in a loop may differ at every turn, so there it waits until some recur.
+            # In a loop, arguments may differ at every turn, so capture only those that recur.
             if graph is None and (key in self._graphs or not self._in_loop):
                 graph = Graph(kernels.gpu, launch_all)
                 kernels.captures += 1
@@ -192,7 +192,7 @@ class Batch:
         )
 
     def _value(self, expr: vm.Expr) -> int:
-        """Its index among the values."""
+        """The index of the expression among a plan's values."""
         if expr not in self._indices:
             self._need(expr)
             self._recipe.append(expr)

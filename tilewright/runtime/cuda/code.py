@@ -11,7 +11,7 @@ from tilewright.runtime.tensors.cuda.driver import Gpu
 
 
 class CudaCode:
-    """It holds no weights, so modules with and without them can share it."""
+    """Kernels without weights, so a module and its `remove_params()` can share them."""
 
     def __init__(self, artifact: Artifact) -> None:
         self.program = artifact.program
@@ -51,7 +51,7 @@ class CudaCode:
             return {symbol: module.get_function(symbol) for symbol in symbols}
 
     def _image(self, gpu: Gpu) -> bytes:
-        """A cubin runs on later GPUs of its generation. The driver compiles PTX for any later."""
+        """The cubin for its own GPU generation, or else the PTX, which the driver compiles."""
         if match := re.fullmatch(r"sm_(\d+)(\d)([af]?)", self._machine.gpu):
             wanted, suffix = (int(match[1]), int(match[2])), match[3]
             later = gpu.capability > wanted and suffix != "a"

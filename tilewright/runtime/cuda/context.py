@@ -54,11 +54,13 @@ class CudaContext(Context):
             return array
         return self.view(self._grow(key, array.nbytes), array.shape, array.dtype.newbyteorder("="))
 
-    def allocator(self, step: vm.Output, dtype: np.dtype[Any]) -> Callable[[Shape, int], DeviceArray]:
+    def allocator(
+        self, step: vm.Output, dtype: np.dtype[Any]
+    ) -> Callable[[Shape, int], DeviceArray]:
         return lambda shape, _: DeviceArray.empty(self.gpu, shape, dtype)
 
     def view(self, start: int, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray:
-        return DeviceArray(self.gpu, start, shape, dtype, None)
+        return DeviceArray(self.gpu, start, tuple(shape), dtype)
 
     def copy(self, target: int, source: int, size: int) -> None:
         if size > 0 and target != source:

@@ -7,7 +7,7 @@ from tilewright.runtime.tensors.cuda.driver import Gpu, bindings, checked
 
 
 class Graph:
-    """The launches with their grids and arguments as they were. Use it inside `with gpu:`."""
+    """Replays launches with the grids and arguments of their capture. Use it in `with gpu:`."""
 
     def __init__(self, gpu: Gpu, launch_all: Callable[[Any], None]) -> None:
         """`launch_all` gets the stream to launch on. Nothing runs yet."""

@@ -25,12 +25,14 @@ class Step:
     """The model's nodes that it came from."""
     seconds: float
     shapes: tuple[tuple[int, ...], ...]
-    """Of the tensors that it wrote."""
+    """The shapes of the tensors that it wrote."""
     outputs: tuple[Tensor, ...]
     """Host copies of those tensors, in the compiler's layout. Empty in a profile."""
 
 
 class _Recorder:
+    """The stepper's observer. As a method of the executor, it would make a reference cycle."""
+
     def __init__(self, program: vm.Program) -> None:
         self._kernels = program.kernels
         self.steps: list[Step] = []

@@ -65,7 +65,7 @@ def _overlap(output: _Port, other: _Port) -> Error:
 
 
 class Executor(FunctionSet):
-    """It has its own storage and its own table of weights. Calls on it take turns."""
+    """An executor has its own storage and table of weights. Calls from threads take turns."""
 
     EXPORTED: tuple[str, ...] = (
         "set_input",
@@ -227,7 +227,7 @@ class Executor(FunctionSet):
         raise Error(f"{port} has open dimensions and is not set; call set_input first")
 
     def _prepare(self) -> None:
-        """Everything that need not be done again until another tensor is bound."""
+        """Do the checks and the placing that stay valid until another tensor is bound."""
         arrays = [port.array for port in self._inputs if port.array is not None]
         if len(arrays) < len(self._inputs):
             unset = [port.info.name for port in self._inputs if port.array is None]
@@ -240,11 +240,10 @@ class Executor(FunctionSet):
         self._prepared = True
 
     def _place(self, port: _Port) -> Buffer:
-        """Give an output its memory."""
         shape = self._entry.output_shape(port.index)
         array = port.array if port.lent else None
         if array is None:
-            # Not the old array again: the caller may have bound that as an input by now.
+            # Make a new array, since the caller may have bound the old one as an input.
             array = self._entry.new_output(port.index)
             port.bind(array)
         elif array.shape != shape:
@@ -256,7 +255,7 @@ class Executor(FunctionSet):
         return array
 
     def _refuse_overlaps(self) -> None:
-        """One sweep in address order. Only inputs that are just read may share memory."""
+        """Only read-only inputs may share memory. One sweep in address order finds any other."""
         ports = [port for port in self._inputs + self._outputs if port.end > port.start]
         furthest: _Port | None = None
         furthest_written: _Port | None = None

@@ -1,4 +1,4 @@
-"""Sets of named functions. Compiled modules, executors and virtual machines all are one."""
+"""A set of named functions: the base of compiled modules, executors and virtual machines."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class FunctionSet(ABC):
 
     @abstractmethod
     def _functions(self) -> Mapping[str, Function]:
-        """Built on demand: stored bound methods would be a cycle, and delay freeing the weights."""
+        """Built at each use: storing bound methods would make a cycle and keep weights alive."""
 
     @property
     def imports(self) -> tuple[FunctionSet, ...]:

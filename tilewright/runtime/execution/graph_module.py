@@ -1,4 +1,4 @@
-"""Methods for an executor's raw functions. They reach it by those functions' names alone."""
+"""`GraphModule` wraps an executor. It calls functions by name, so the executor may be remote."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -18,8 +18,8 @@ from tilewright.runtime.tensors.tensor import Tensor
 def _pairs(key: Key | None, value: object, more: dict[str, object]) -> dict[Any, object]:
     """The arguments of `set_input(key, value, **more)` as one dictionary.
 
-    The positional ones are positional only, since attention layers have inputs named `key` and
-    `value`. So those two keywords are TVM's spelling just when `key` is a name or an index.
+    Attention layers have inputs named `key` and `value`, so `key=a, value=b` sets those two,
+    unless `a` is a name or an index: `key="x", value=b` sets the input `x`.
     """
     if key is None and isinstance(more.get("key"), str | int) and "value" in more:
         key, value = cast(Key, more.pop("key")), more.pop("value")

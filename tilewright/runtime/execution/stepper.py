@@ -4,10 +4,10 @@ This is how every GPU program runs. On the CPU the host program is compiled to n
 stepping serves the debug executor, profiling and `VirtualMachine(stepping=True)`.
 """
 
-import itertools
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -46,16 +46,12 @@ def prepare(
 
     actions: list[Action] = []
     items = steps if observer else context.batched(steps, in_loop=in_loop)
-    for tensor, group in itertools.groupby(items, _tensor_read):
-        if tensor is None:
+    for tensor, group in groupby(items, lambda x: isinstance(x, vm.ReadElement) and x.tensor):
+        if not tensor:
             actions += map(action, group)
         else:
             actions.append(partial(_read, context, cast(list[vm.ReadElement], list(group))))
     return partial(_sequence, actions)
-
-
-def _tensor_read(step: object) -> vm.View | None:
-    return step.tensor if isinstance(step, vm.ReadElement) else None
 
 
 def _sequence(actions: Sequence[Action], frame: Frame) -> None:

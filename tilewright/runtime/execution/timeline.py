@@ -13,11 +13,9 @@ from tilewright import dtypes
 from tilewright.runtime.execution.executor import Executor
 from tilewright.runtime.execution.runner import Runner
 from tilewright.runtime.execution.stepped_entry import SteppedEntry
-from tilewright.runtime.host.threads import num_threads
+from tilewright.runtime.execution.timing import conditions
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.program.work import Arithmetic, Work
-from tilewright.runtime.tensors.buffers import Buffer
-from tilewright.runtime.tensors.cuda.driver import open_gpu
 from tilewright.runtime.tensors.device import Device
 from tilewright.runtime.tensors.signature import Signature
 
@@ -27,13 +25,13 @@ class Argument:
     role: vm.Role
     space: Literal["input", "output", "weight", "arena"]
     base: str
-    """Which one of that space."""
+    """The input's or output's name, the weight's index, or the arena's register."""
     offset: int
     dtype: str
     shape: tuple[int, ...]
     size: int
     touched: int
-    """The bytes that the call needs: `size`, unless it makes too few accesses for that."""
+    """The bytes that the call accesses. Less than `size` if it uses a part, as Gather does."""
 
 
 @dataclass(frozen=True)
@@ -58,23 +56,6 @@ class Timeline:
     gpu: str = ""
     simulated: bool = False
     """The GPU is simulated, so the times mean nothing."""
-
-
-class _Recorder:
-    def __init__(self) -> None:
-        self.calls: list[tuple[vm.Call, dict[str, int]]] = []
-        self.seconds: list[float] = []
-
-    def __call__(
-        self, call: vm.Call, seconds: float, _: Sequence[Buffer], registers: Mapping[str, int]
-    ) -> None:
-        self.calls.append((call, dict(registers)))
-        self.seconds.append(seconds)
-
-    def run(self, executor: Executor) -> list[float]:
-        self.calls, self.seconds = [], []
-        executor.run()
-        return self.seconds
 
 
 def _arguments(
@@ -112,25 +93,29 @@ def time_kernels(
     seconds: float,
 ) -> Timeline:
     """Run for about `seconds`, and at least three times."""
-    context, recorder = runner.new_context(runner.weights, device, 0), _Recorder()
+    context = runner.new_context(runner.weights, device, 0)
     function, program = signature.function, context.program
+    seen: list[tuple[vm.Call, dict[str, int], float]] = []
+
+    def observe(call: vm.Call, elapsed: float, _: object, registers: Mapping[str, int]) -> None:
+        seen.append((call, dict(registers), elapsed))
+
+    def stepped_times() -> list[float]:
+        seen.clear()
+        executor.run()
+        return [elapsed for _, _, elapsed in seen]
+
     values = signature.in_order(inputs)  # `load_params` would take another name for a weight's.
-    executor = Executor(SteppedEntry(signature, context, recorder))
+    executor = Executor(SteppedEntry(signature, context, observe))
     executor.load_params(inputs)
-    recorder.run(executor)
-    calls, entry = recorder.calls, runner.new_entry(signature, context)
-
-    def timer() -> list[float]:
-        """Inside one native run if possible, where caches and threads behave as they do in use."""
-        return entry.time_calls(values) or recorder.run(executor)
-
+    first, calls, entry = stepped_times(), list(seen), runner.new_entry(signature, context)
     entry.time_calls(values)  # To warm up.
-    gpu = open_gpu(device.index) if device.kind == "cuda" else None
-    simulated = gpu is not None and gpu.simulated
-    runs = [recorder.seconds] if simulated else []
+    threads, gpu, simulated = conditions(device)
+    runs = [first] if simulated else []
     deadline = time.perf_counter() + seconds
     while not simulated and (len(runs) < 3 or time.perf_counter() < deadline):
-        runs.append(timer())
+        # Inside one native run, caches and threads behave as they do in use.
+        runs.append(entry.time_calls(values) or stepped_times())
 
     steps = vm.walk(function.prologue + function.body)
     outputs: dict[int | str, str] = {
@@ -138,7 +123,7 @@ def time_kernels(
     }
     counters = [cache(each.count) for each in work]
     timed: list[TimedCall] = []
-    for (call, registers), times in zip(calls, zip(*runs)):
+    for (call, registers, _), times in zip(calls, zip(*runs)):
         kernel, dims = program.kernels[call.kernel], [vm.evaluate(x, registers) for x in call.dims]
         operations, accesses = counters[call.kernel](tuple(dims)) if work else (None, None)
         arguments = _arguments(function, kernel, call, registers, accesses, outputs)
@@ -146,6 +131,4 @@ def time_kernels(
         timed.append(
             TimedCall(kernel.name, call.nodes, kernel.parallel, *timing, operations, arguments)
         )
-    if gpu is None:
-        return Timeline(tuple(timed), len(runs), num_threads())
-    return Timeline(tuple(timed), len(runs), 0, gpu.name, simulated)
+    return Timeline(tuple(timed), len(runs), threads, gpu, simulated)

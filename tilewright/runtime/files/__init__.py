@@ -1,1 +1,1 @@
-"""Compiled models as files. docs/file-formats.md describes the bytes."""
+"""Reading and writing compiled models and weights. docs/file-formats.md describes the bytes."""

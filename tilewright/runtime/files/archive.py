@@ -1,4 +1,4 @@
-"""An artifact as an uncompressed tar archive: a `.tar` export, a cache entry, the core of a `.so`.
+"""An artifact as an uncompressed tar archive, which is a `.tar`, a cache entry or part of a `.so`.
 
 Nothing is ever extracted to disk. Weights go straight between the file and their final memory.
 """
@@ -31,7 +31,7 @@ _FORMAT = "tilewright"
 _MANIFEST, _CHECKSUMS, _WEIGHTS = "manifest.json", "checksums.json", "weights.bin"
 _WORK = "work.json"
 _END = bytes(2 * tarfile.BLOCKSIZE)
-# A header's checksum does not cover its own field, in which `tarfile` overlooks stray bytes.
+# Where a header's checksum is, and its form. `tarfile` ignores stray bytes in that field.
 _HEADER_SUM_AT, _HEADER_SUM = 148, re.compile(rb"[0-7]{6}(\0 |[0-7]\0)")
 _WEIGHT_ALIGNMENT = 64
 # Small enough that the checksum finds each piece still in the cache.
@@ -140,7 +140,7 @@ class Reader:
             self._check(_WEIGHTS, crc)
 
     def code(self) -> Artifact:
-        """All but the weights."""
+        """The artifact without its weights."""
         with self._parsing("program.json") as data:
             program = plain.loads(Program, data)
             validate(program)
@@ -223,7 +223,7 @@ class Reader:
             raise Damaged(f"it was altered: the checksum of {name} does not match")
 
     def weights(self, infos: Sequence[WeightInfo], checked: bool = False) -> tuple[Array, ...]:
-        """Read, not mapped: this gets huge pages, and no bus error if the file later shrinks."""
+        """Copied to huge pages. A mapping would have none, and crash if the file later shrank."""
         if _WEIGHTS not in self._checksums:
             return ()
         *offsets, total = weight_offsets(infos)

@@ -15,14 +15,14 @@ from tilewright.errors import Error
 STAGING_PREFIX = ".tilewright-"
 _STAGING_SUFFIX = ".unfinished"
 _LOCK = "lock"
-# A writer has no lock only for a moment: after it makes its folder, and while it removes it.
+# A folder with no lock file is abandoned at this age. A live one lacks it only for a moment.
 _UNLOCKED_SECONDS = 3600
 _ACCESS_LIST = "system.posix_acl_access"
 
 
 @contextmanager
 def scratch_folder(parent: Path) -> Generator[Path]:
-    """A folder that only this user can enter. Those that killed processes left are removed."""
+    """A private temporary folder. Any that killed processes left in `parent` are removed first."""
     with suppress(OSError):
         for other in parent.glob(f"{STAGING_PREFIX}*{_STAGING_SUFFIX}"):
             if _is_abandoned(other):
@@ -33,12 +33,12 @@ def scratch_folder(parent: Path) -> Generator[Path]:
     ):
         with suppress(OSError):  # Where there are no locks, nobody else can take it either.
             fcntl.flock(lock, fcntl.LOCK_EX)
-        claim.rename(claim.with_name(_LOCK))  # Only now, so that nobody finds it free.
+        claim.rename(claim.with_name(_LOCK))  # Named last, so nobody finds it unlocked.
         yield Path(folder)
 
 
 def _is_abandoned(folder: Path) -> bool:
-    """The system releases a process's locks however it ends."""
+    """True if its lock is free: the system releases a process's locks however it ends."""
     with suppress(OSError):
         if not (folder / _LOCK).exists():
             return time.time() - folder.stat().st_mtime > _UNLOCKED_SECONDS
@@ -70,10 +70,10 @@ def replacing(path: Path, *, durable: bool = True) -> Generator[Path]:
 def _copy_permissions(old: Path, new: int) -> None:
     status = old.stat()
     for owner, group in ((-1, status.st_gid), (status.st_uid, -1)):
-        with suppress(OSError):  # The first takes a member of the group, and the second root.
+        with suppress(OSError):  # Only a member may set the group, and only root the owner.
             os.chown(new, owner, group)
     with suppress(OSError):
-        os.removexattr(new, _ACCESS_LIST)  # It is the folder's default, if there is one.
+        os.removexattr(new, _ACCESS_LIST)  # Drop the list inherited from the folder.
     with suppress(OSError):
         os.setxattr(new, _ACCESS_LIST, os.getxattr(old, _ACCESS_LIST))
     mode = status.st_mode & 0o777

@@ -13,7 +13,7 @@ _MFD_CLOEXEC = 1
 
 
 class FileContents:
-    """Each slice is read into aligned memory of its own.
+    """Each slice of the file is read into new, aligned memory.
 
     A mapping would change when the file is saved again, and crash the process if it shrank.
     """
@@ -47,7 +47,7 @@ Contents: TypeAlias = memoryview | FileContents
 
 
 def memory_file() -> int:
-    """A Python that was built against an old glibc, as conda's is, has no `os.memfd_create`."""
+    """An anonymous file in memory. It calls libc, as conda's Python lacks `os.memfd_create`."""
     descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"tilewright", _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,4 +1,4 @@
-"""File names as callers give them."""
+"""Checks of the file names that users give."""
 
 import os
 import re

@@ -3,7 +3,7 @@
 from tilewright.errors import Error
 
 VERSION = 1
-"""Of the formats, and of the native interface that the code in them was compiled against."""
+"""The version of the file formats, and of the native interface that their code expects."""
 
 
 class Damaged(Error):

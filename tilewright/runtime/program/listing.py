@@ -8,7 +8,7 @@ _INFIX = {"add": ("+", 1), "mul": ("*", 2), "floordiv": ("//", 2)}
 
 
 def format_expr(expr: vm.Expr, binding: int = 0) -> str:
-    """`binding` is how tightly the text around it holds on to it."""
+    """`binding` is the precedence of the enclosing operator, which decides on parentheses."""
     if not isinstance(expr, tuple):
         return str(expr)
     operator, left, right = expr

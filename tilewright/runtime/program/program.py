@@ -18,7 +18,7 @@ Operator: TypeAlias = Literal["add", "mul", "floordiv", "min", "max", "eq"]
 Role: TypeAlias = Literal["read", "write", "workspace"]
 
 PACKED = "_packed"
-"""Ends the name of a function's twin, which takes its weight arguments already packed."""
+"""`main_packed` is the twin of `main` that takes its weight arguments already packed."""
 
 MODEL_PARAMS = "model_params"
 """The function that returns the weights which `main` takes as arguments, if it takes any."""
@@ -70,9 +70,9 @@ class WeightInfo:
     dtype: str
     shape: tuple[int, ...]
     layout: str = ""
-    """Its fingerprint: a digest of the code. Weights that were made from the same one share it.
+    """The fingerprint of the code that this weight fits. Weights of one source share it.
 
-    Empty for a weight of the model's own, in whose place the code takes any values.
+    It is empty if this is the model's weight as it was, and the code is right for any values.
     """
 
 
@@ -185,7 +185,7 @@ class Call:
     nodes: tuple[str, ...] = ()
     """The model's nodes that this call came from."""
     grids: tuple[Expr, ...] = ()
-    """On a GPU, the number of blocks in each of the kernel's launches. One of 0 is skipped."""
+    """On a GPU, the number of blocks in each of the kernel's launches. 0 skips a launch."""
 
 
 @dataclass(frozen=True)
@@ -249,7 +249,7 @@ class Program:
     kernels: tuple[Kernel, ...]
     weights: tuple[WeightInfo, ...]
     errors: tuple[tuple[str, ...], ...]
-    """Messages, each as the pieces of text between which the error's values go."""
+    """Messages, split where their values go, as in `("cannot allocate ", " bytes")`."""
     storages: int
     """How many storage slots a context needs."""
 

@@ -27,7 +27,7 @@ def source_of(key: str) -> str:
 
 @dataclass
 class Tie:
-    """Several weights by index, and how far their replacement has got."""
+    """The indices of weights made from one source, and which of them the user has replaced."""
 
     members: frozenset[int]
     given: set[int] = field(default_factory=set[int])
@@ -44,11 +44,11 @@ class Tie:
 
 
 def find_ties(infos: Sequence[WeightInfo]) -> list[Tie]:
-    """By fingerprint and by name. Only names tell in 0.1.0's libraries, and after IR as text."""
+    """Group by fingerprint, and by name for 0.1.0's libraries and for IR that was text."""
     groups = defaultdict[tuple[str, str], set[int]](set)
     for index, info in enumerate(infos):
         if info.layout:
             groups["fingerprint", info.layout].add(index)
-        if (source := source_of(info.name)) != "constant":  # All that has no name is called so.
+        if (source := source_of(info.name)) != "constant":  # The name of any unnamed weight.
             groups["name", source].add(index)
     return [Tie(x) for x in dict.fromkeys(map(frozenset, groups.values())) if len(x) > 1]

@@ -28,7 +28,7 @@ _OPERATORS: dict[Operator, Any] = {
 @dataclass(frozen=True)
 class Loop:
     variable: str
-    """Empty unless the extent of a loop inside depends on it, as a tail's does."""
+    """Its name if an inner loop's extent depends on it, as a last tile's does, or else empty."""
     extent: Expr
 
 
@@ -38,7 +38,7 @@ class Nest:
 
     loops: tuple[Loop, ...]
     operations: tuple[int, ...]
-    """Of each kind in `ARITHMETIC`."""
+    """A count for each kind in `ARITHMETIC`."""
     accesses: tuple[int, ...]
     """Elements read or written, for each tensor argument."""
 
@@ -69,7 +69,7 @@ def _evaluate(expr: Expr, values: Mapping[str, Array]) -> Any:
 
 
 def _turns(loops: Sequence[Loop], values: Mapping[str, Array], repeats: Array) -> int:
-    """`values` has a column of each variable's settings, and `repeats` how often each row runs."""
+    """Count innermost turns. In case `i`, `x` is `values[x][i]`. It occurs `repeats[i]` times."""
     if not loops:
         return int(repeats.sum())
     loop, inner = loops[0], loops[1:]
@@ -83,7 +83,7 @@ def _turns(loops: Sequence[Loop], values: Mapping[str, Array], repeats: Array) -
 
 
 def _unrolled(extents: Array) -> Iterator[tuple[Array, Array]]:
-    """Every turn of every row's loop, as the row and the turn, in pieces of bounded size."""
+    """Every pair of a case and a turn, in chunks: extents [2, 1] give [0, 0, 1] and [0, 1, 0]."""
     ends = np.cumsum(extents)
     for start in range(0, int(ends[-1]), _CHUNK):
         flat = np.arange(start, min(start + _CHUNK, int(ends[-1])))

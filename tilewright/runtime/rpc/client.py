@@ -47,7 +47,7 @@ class Client:
         self.address = connection.address
         self.timeout: float | None = None
         self.released: deque[int] = deque()
-        """Handles that no proxy has any more. They go with the next request."""
+        """Handles that no proxy has any more. The next request tells the worker."""
         error, _ = connection.exchange("connecting", None, self._resolve)
         if error is not None:
             connection.close()
@@ -67,7 +67,7 @@ class Client:
         return result
 
     def postpone(self, operation: str, *arguments: object) -> bool:
-        """For a request that is sure to succeed and has no result. False if it has to go now."""
+        """Hold back a request that cannot fail and has no result. False if there is no room."""
         return self.connection.postpone(wire.pack(((), operation, arguments), self._refer))
 
     def _refer(self, value: Any) -> object:
@@ -91,7 +91,7 @@ class Client:
 
 
 def _taken(queue: deque[int]) -> Iterator[int]:
-    """With no lock, since the collector may add to it at any point, on any thread."""
+    """Empty the queue. No lock, since the garbage collector may add to it on any thread."""
     try:
         while True:
             yield queue.popleft()

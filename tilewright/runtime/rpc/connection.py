@@ -14,14 +14,14 @@ from tilewright.runtime.rpc import transport, wire
 _Outbox = SimpleQueue[Sequence[wire.Piece] | None]
 
 _MOST_POSTPONED = 4 * wire.CHUNK
-"""Beside more bytes than these, an exchange of their own costs little."""
+"""The most bytes to hold back. For larger requests, one more round trip hardly matters."""
 
 _open: dict[_Outbox, int] = {}
 """For each connection that has not ended, the process that made it."""
 
 
 class Connection:
-    """Exchanges take turns. One that fails has lost its place, and so ends the connection."""
+    """One exchange at a time. A failed one may leave half a message, so it ends the connection."""
 
     def __init__(self, address: str, token: bytes, certificate: bytes | None) -> None:
         if set(_open.values()) - {os.getpid()}:
@@ -54,11 +54,11 @@ class Connection:
         self._postponed = list[bytes]()
         self._postponed_bytes = 0
         self.requests = 0
-        """How many were made. Nothing else changes anything on the far side."""
+        """A count of the requests. While it stays the same, so does the worker's state."""
         _open[self._outbox] = self._pid
 
     def postpone(self, request: wire.Packed) -> bool:
-        """Keep a copy, which is to go ahead of the next request. False if there is no room."""
+        """Keep a copy to send ahead of the next request. False if there is no room."""
         size = sum(map(len, request))
         with self._turn():
             if self._postponed_bytes + size > _MOST_POSTPONED:

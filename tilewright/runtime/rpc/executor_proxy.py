@@ -16,7 +16,7 @@ from tilewright.runtime.tensors.tensor import Tensor, from_dlpack
 
 
 class RemoteExecutor(RemoteFunctionSet):
-    """It expects each run to be like the last: inputs of the same shapes, the same outputs read."""
+    """Saves round trips by expecting the last run's input shapes, and the same outputs read."""
 
     def __init__(self, handle: Handle, device: Device, names: Sequence[str]) -> None:
         super().__init__(handle, device, names)
@@ -25,7 +25,7 @@ class RemoteExecutor(RemoteFunctionSet):
         self._read: set[object] = set()
         """The outputs that were asked for since the last run."""
         self._outputs: dict[object, RemoteTensor] = {}
-        """Those that came with the last run's reply."""
+        """The outputs that came with the last run's reply."""
 
     def _functions(self) -> Mapping[str, Function]:
         own = {
@@ -55,7 +55,7 @@ class RemoteExecutor(RemoteFunctionSet):
             self._call("load_params", params)
 
     def _set(self, pairs: Sequence[tuple[object, object]], name: str, *arguments: object) -> None:
-        """An executor checks only keys, types and shapes, so what it took once it takes again."""
+        """Postpone the call if each key, type and shape was accepted before: it cannot fail."""
         forms = {key: _form(value) for key, value in pairs if _is_key(key)}
         known = sum(form is not None and form == self._accepted.get(x) for x, form in forms.items())
         call = RemoteFunction(self.handle, name), arguments, dict[str, object]()
@@ -104,12 +104,12 @@ class _Shortcut(RemoteFunction):
 
 
 def _is_key(key: object) -> bool:
-    """Other types can equal a key without being one, as 0.0 does."""
+    """By exact type, since 0.0 equals the key 0 in a dictionary but is not a valid key."""
     return type(key) in (int, str)
 
 
 def _form(value: object) -> object:
-    """All that an executor checks of it, if it is an array or a tensor."""
+    """What an executor checks of an array or a tensor. `None` for any other value."""
     if isinstance(value, np.ndarray | Tensor):
         array = cast("Array | Tensor", value)
         return type(array), array.dtype, array.shape

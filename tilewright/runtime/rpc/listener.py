@@ -20,7 +20,7 @@ _START_SECONDS = 120
 
 
 class Listener:
-    """Serves on threads of this process. After its `with`, no worker or file of it is left."""
+    """Serves on threads of this process. Leaving its `with` ends every worker."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -138,7 +138,7 @@ class Listener:
 
 
 class _ThreadEach(Executor):
-    """Python waits at exit for a thread pool's threads, and a session may never end."""
+    """A daemon thread for each session. With a thread pool, Python would wait for them at exit."""
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future = Future[Any]()

@@ -18,9 +18,9 @@ from tilewright.runtime.rpc.wire import CHUNK, HEADER
 def start_python(
     module: str, *arguments: str, **environment: str
 ) -> tuple[socket.socket, subprocess.Popen[bytes]]:
-    """A new interpreter, since neither gRPC nor CUDA survives a fork, and a socket to it.
+    """Start a new Python with a socket to it. Neither gRPC nor CUDA would survive a fork.
 
-    It finds the same packages as this one, and gets its end's number as its first argument.
+    The child finds the same packages, and its first argument is its socket's descriptor.
     """
     ours, theirs = socket.socketpair()
     search_path = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -35,7 +35,7 @@ def start_python(
 
 
 class WorkerProcess:
-    """It has a folder and a process group of its own, so that `stop` can end all that it made."""
+    """A worker has its own folder and process group, so `stop` can end all that it made."""
 
     def __init__(self, upload_limit: int, imports: Sequence[str]) -> None:
         self._lock = threading.Lock()
@@ -74,9 +74,9 @@ class WorkerProcess:
             self._lock.release()
 
     def stop(self) -> int:
-        """Kill it, remove its files, and return its status. Any thread may call this, again too."""
+        """Kill it, remove its files, and return its status. Any thread may call it, repeatedly."""
         with self._lock:
-            if self._process.returncode is None:  # Until it is waited for, the number is its own.
+            if self._process.returncode is None:  # Its id cannot be reused before `wait`.
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(self.pid, signal.SIGKILL)
                 self._process.wait()
@@ -84,7 +84,7 @@ class WorkerProcess:
             return self._process.wait()
 
     def close(self) -> None:
-        """For the thread that sends and receives, when it is done."""
+        """Stop, and close the socket. Only the thread that uses the socket may call this."""
         self.stop()
         with self._lock:
             self._socket.close()

@@ -29,11 +29,11 @@ class RemoteTensor(Proxy, Tensor):
         self._device, self._shape, self._dtype = device, shape, dtype
         self._arrived = handle.client.connection.requests
         self._contents = {self._arrived: contents}
-        """They are right until the next request."""
+        """The contents that came with the reply, by request count: valid until the next one."""
 
     @property
     def is_fresh(self) -> bool:
-        """Whether all is as it was on the far side when this arrived."""
+        """Whether no request was made since this arrived, so that nothing can have changed."""
         return self._arrived == self.handle.client.connection.requests
 
     @property
@@ -107,7 +107,7 @@ class RemoteVirtualMachine(RemoteFunctionSet):
 
 
 class RemoteModule(RemoteFunctionSet):
-    """It has the members of a `tw.Module`, but for `export_library`."""
+    """A remote module has the members of a `tw.Module`, except `export_library`."""
 
     @cached_property
     def inputs(self) -> tuple[TensorInfo, ...]:

@@ -67,7 +67,7 @@ class Server:
 
     def terminate(self) -> None:
         """Stop, and end every session. On return, their processes and files are gone."""
-        if os.getpid() == self._owner:  # They are not a forked child's to end.
+        if os.getpid() == self._owner:  # A forked child must leave its parent's server alone.
             with self._socket, contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
             self._process.wait()
@@ -83,7 +83,7 @@ class Server:
         return f"<tw.rpc.Server on {transport.address_of(self.host, self.port)}>"
 
     def _start(self, settings: Settings) -> int:
-        """Not on its command line, where any user could read the token."""
+        """Send the settings by the socket: on a command line, any user could read the token."""
         try:
             self._socket.sendall(json.dumps(asdict(settings), default=int).encode() + b"\n")
             with self._socket.makefile() as lines:

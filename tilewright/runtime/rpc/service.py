@@ -56,7 +56,7 @@ class Service:
         return self._load_tensor_cache if function is tensor_cache.load else function
 
     def _load_tensor_cache(self, path: str, *device: Any, **more: Any) -> None:
-        """A checkpoint is often too large to upload, so it may also be one of the server's own."""
+        """`path` names an upload or, as checkpoints are often large, a folder on the server."""
         tensor_cache.load(self.uploads.find(path) or path, *device, **more)
 
 

@@ -37,12 +37,12 @@ _PROXIES = {
 
 
 class Session(ABC):
-    """It ends with `close`, or when neither it nor anything that came from it is in use."""
+    """A session ends with `close`, or when neither it nor anything from it is in use."""
 
     timeout: float | None = None
     """The seconds that one call may take, if that is to be less than the server allows."""
     reconnect: "Callable[[], Session] | None" = None
-    """Opens a new session with the same server. Another process can be given it."""
+    """Opens a new session with the same server. It can be pickled for another process."""
 
     def __init__(self) -> None:
         self._uploading = threading.RLock()

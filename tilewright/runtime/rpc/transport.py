@@ -1,4 +1,4 @@
-"""What a server and its clients agree on about gRPC. It has no annotations, so it is `Any` here."""
+"""The gRPC settings that a server and its clients share. grpcio is untyped, so it is `Any`."""
 
 import ipaddress
 import os
@@ -41,7 +41,7 @@ def address_of(host: object, port: object) -> str:
 
 
 def is_loopback(host: str) -> bool:
-    """By spelling alone, since a name may resolve to something else the next time."""
+    """Judged without a DNS lookup, since a name may resolve to something else the next time."""
     return host.lower() == "localhost" or bool((ip := _ip(host)) and ip.is_loopback)
 
 
@@ -58,7 +58,7 @@ def checked_seconds(seconds: object) -> float:
 
 
 def read_certificate(path: str | os.PathLike[str]) -> bytes:
-    """gRPC would say only that it cannot connect, or cannot listen."""
+    """Checked here, since gRPC would say only that it cannot connect or listen."""
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(as_path(path))
         return as_path(path).read_bytes()

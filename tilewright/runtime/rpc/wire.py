@@ -18,9 +18,8 @@ from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.execution.debug import Step
-from tilewright.runtime.execution.latency import Latencies
 from tilewright.runtime.execution.timeline import Argument, TimedCall, Timeline
-from tilewright.runtime.execution.timing import BenchmarkResult
+from tilewright.runtime.execution.timing import BenchmarkResult, Latencies
 from tilewright.runtime.host.memory import aligned_empty
 from tilewright.runtime.program.program import TensorInfo
 

@@ -29,7 +29,7 @@ from tilewright.runtime.tensors.tensor import Tensor, own_array
 from tilewright.runtime.vm import VirtualMachine
 
 _SENT_ALONG = 64 << 10
-"""A small result is nearly always read next, and its bytes cost far less than another exchange."""
+"""A reply carries up to this many bytes of its tensors' contents, which saves a round trip."""
 
 
 class _Worker:
@@ -127,7 +127,7 @@ def _explain(error: Exception) -> str:
 
 
 def _leave_with(server: socket.socket, root: Path) -> None:
-    """Even a server that is killed leaves nothing behind, and even if a kernel never returns."""
+    """When the server's socket closes, delete the files and die, even in the middle of a kernel."""
     poll = select.poll()
     poll.register(server, select.POLLRDHUP)
     poll.poll()
@@ -152,11 +152,11 @@ def _serve(server: socket.socket, root: Path, upload_limit: int, imports: Sequen
 
 def main(descriptor: str, folder: str, upload_limit: str, *imports: str) -> None:
     server = socket.socket(fileno=int(descriptor))
-    server.set_inheritable(False)  # A program that it starts must not hide its death.
+    server.set_inheritable(False)  # A child that kept it open would hide our death.
     watcher = threading.Thread(target=_leave_with, args=(server, Path(folder)), daemon=True)
     watcher.start()
     try:
-        # The second is what a client that leaves at once can cause, by way of the watcher.
+        # If the client leaves at once, the watcher may have deleted the folder already.
         with contextlib.suppress(ConnectionError, FileNotFoundError):
             _serve(server, Path(folder), int(upload_limit), imports)
         watcher.join(10)

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Generator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ HOST = (DLPACK_TYPES["cpu"], 0)
 # Pinned memory is the host's, and managed memory counts as its GPU's.
 _KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
 
-# Where the `DLTensor` lies in each kind of unused capsule, and two of its fields in it.
+# The byte offset of the `DLTensor` in each kind of capsule, and those of two of its fields.
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 _DEVICE_OFFSET, _TYPE_CODE_OFFSET = 8, 20
 
@@ -43,16 +44,6 @@ def _type_code(capsule: object) -> ctypes.c_uint8:
 def device_of(capsule: object) -> "ctypes.Array[ctypes.c_int32]":
     """The device's type and index, in the capsule's own memory."""
     return (ctypes.c_int32 * 2).from_address(_tensor_in(capsule) + _DEVICE_OFFSET)
-
-
-class _Producer:
-    """Hands NumPy a capsule that has already been made."""
-
-    def __init__(self, capsule: object) -> None:
-        self._capsule = capsule
-
-    def __dlpack__(self, **_: object) -> Any:
-        return self._capsule
 
 
 def to_capsule(array: Array, **options: Any) -> object:
@@ -91,11 +82,13 @@ def export(source: Any, **options: object) -> object:
 
 
 def consume(capsule: object) -> Array:
+    """An array over a capsule's memory. NumPy takes only producers, so the capsule gets one."""
+    producer: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)  # pyright: ignore[reportUnknownLambdaType]
     code = _type_code(capsule)
     if code.value != _BFLOAT:
-        return np.from_dlpack(_Producer(capsule))
+        return np.from_dlpack(producer)
     code.value = _UINT
-    return np.from_dlpack(_Producer(capsule)).view(dtypes.to_numpy("bfloat16"))
+    return np.from_dlpack(producer).view(dtypes.to_numpy("bfloat16"))
 
 
 @contextmanager

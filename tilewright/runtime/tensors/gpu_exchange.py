@@ -1,7 +1,7 @@
 """Shares device memory with other libraries, by DLPack and by `__cuda_array_interface__`.
 
-NumPy makes and consumes the DLPack structures, on arrays that lie at the device's addresses. It
-reads no element to do so, and no such array ever leaves this file.
+NumPy makes and reads the DLPack structures for us, through arrays whose data pointer is a GPU's
+address. Reading an element of one would crash. NumPy never does, and none leaves this file.
 """
 
 from collections.abc import Callable
@@ -20,15 +20,11 @@ from tilewright.runtime.tensors.cuda.memory import Block
 from tilewright.runtime.tensors.device import DLPACK_TYPES
 
 
-def _hand_over(array: DeviceArray) -> None:
-    """With nothing pending on our stream, the consumer may use any stream of its own."""
+def to_interface(array: DeviceArray) -> dict[str, object]:
+    """Waits for our stream, so that the consumer may use the array on any stream of its own."""
     array.gpu.synchronize()
     if isinstance(array.owner, Block):
         array.owner.leave_pool()
-
-
-def to_interface(array: DeviceArray) -> dict[str, object]:
-    _hand_over(array)
     return {
         "version": 3,
         "shape": array.shape,
@@ -54,13 +50,7 @@ def to_capsule(
         return dlpack.to_capsule(array.numpy(), max_version=max_version)
     if copy:
         array = DeviceArray.empty(array.gpu, array.shape, array.dtype).copy_from(array)
-    _hand_over(array)
-    interface = {
-        "version": 3,
-        "shape": array.shape,
-        "typestr": array.dtype.str,
-        "data": (array.address, not array.writeable),
-    }
+    interface = to_interface(array) | {"data": (array.address, not array.writeable)}
     keeper = SimpleNamespace(__array_interface__=interface, array=array)
     capsule = dlpack.to_capsule(np.asarray(keeper).view(array.dtype), max_version=max_version)
     dlpack.device_of(capsule)[:] = place

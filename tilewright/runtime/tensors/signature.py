@@ -68,7 +68,7 @@ def _overlap(first: Buffer, second: Buffer) -> bool:
 
 
 def check_shape(info: TensorInfo, shape: Shape, role: str = "input") -> None:
-    """The rank and the fixed dimensions."""
+    """Check the rank and the fixed dimensions."""
     if len(shape) != len(info.shape):
         problem = f"has rank {len(shape)}, not {len(info.shape)}"
     else:
@@ -140,7 +140,7 @@ class Signature:
         return arrays
 
     def check_shapes(self, shapes: Sequence[Shape]) -> None:
-        """Ranks, fixed dimensions, and the agreement of those that share a name."""
+        """Check ranks and fixed dimensions, and that dimensions of the same name are equal."""
         first: dict[str, tuple[int, str, int]] = {}
         for info, shape in zip(self.function.inputs, shapes):
             check_shape(info, shape)
@@ -156,7 +156,7 @@ class Signature:
                         )
 
     def _check_apart(self, index: int, arrays: Sequence[Buffer]) -> None:
-        """Kernels assume that what they write is none of their other arguments."""
+        """Kernels assume that an argument which they write overlaps no other."""
         for other, name in enumerate(self._names):
             if other != index and _overlap(arrays[index], arrays[other]):
                 raise Error(

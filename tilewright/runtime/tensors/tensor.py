@@ -139,7 +139,7 @@ def own_array(tensor: Tensor) -> Buffer:
 
 
 def shared_array(source: Any, what: str) -> Buffer:
-    """An array of our own over `source`'s memory. `what` names it in errors."""
+    """A new array object over `source`'s memory. `what` names it in errors."""
     if isinstance(source, Tensor):
         source = own_array(source)
     if isinstance(source, np.ndarray):
@@ -162,8 +162,8 @@ def host_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Arr
 def as_array(source: Any, what: str, hint: np.dtype[Any] | None = None) -> Buffer:
     """`source` as an array, shared if it can be.
 
-    Python's numbers have no width, so they take the type `hint` if it is of their kind. So do
-    arrays inside a list. A float may be rounded, but a number out of range is an error.
+    Python's numbers and lists have no element type, so they take `hint` if it can hold their
+    kind. A float may be rounded, but a number out of range is an error.
     """
     if isinstance(source, Tensor) and isinstance(source.device, RemoteDevice):
         return source.numpy()

@@ -30,7 +30,7 @@ def some_of(names: Sequence[str]) -> str:
 
 
 def _private(array: Array) -> Array:
-    """A copy, unless it is a table's already. Any other read-only array may change all the same."""
+    """A copy, unless a table already holds the array. Others may change even if read-only."""
     stored = _STORED.get(address(array))
     if stored is not None and stored.__array_interface__ == array.__array_interface__:
         return stored
@@ -42,7 +42,7 @@ def _same_bits(a: Array, b: Array) -> bool:
 
 
 class Weights:
-    """Any of them may be missing. Arrays are replaced and never written, so tables share them."""
+    """A table in which weights may be missing. Its arrays never change, so tables share them."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Weights:
         self.original = original
         """For an executor's table, the table of its module."""
         self.version = 0
-        """It grows whenever a weight is set."""
+        """A counter that grows whenever a weight is set."""
         self.table = (ctypes.c_void_p * len(infos))()
         for index, array in enumerate(arrays):
             self._store(index, array)
@@ -75,11 +75,11 @@ class Weights:
         }
 
     def by_index(self) -> dict[int, Array]:
-        """Each is the same object until that weight is set again."""
+        """The arrays that are present. Each stays the same object until its weight is set again."""
         return dict(self._arrays)
 
     def require_all(self) -> None:
-        """Raise if any is missing, or was left behind by another that it is tied to."""
+        """Raise if a weight is missing, or if only some of a set of tied weights were replaced."""
         for tie in self._unsettled:
             if tie.changed:
                 raise self._left_behind(tie.changed, tie.members - tie.given)
@@ -106,7 +106,7 @@ class Weights:
         return array
 
     def replace(self, checked: Mapping[str, Array]) -> None:
-        """All, or on an error none. Tied ones may come in several calls, before the next run."""
+        """Replace all, or on an error none. Tied weights may come in several calls before a run."""
         if not checked:
             return
         new, old = {self._indices[key]: x for key, x in checked.items()}, self._arrays
@@ -115,7 +115,7 @@ class Weights:
         new |= {n: _private(new[n]) for n in tied}
         changed = {n for n in tied if not _same_bits(new[n], old[n])}
         for tie in ties:
-            # A name with no fingerprint stands for all of that weight's uses.
+            # If the model's own weight changes, all that were made from it must change now.
             own = {n for n in tie.members & changed if not self._infos[n].layout}
             if own and (stale := (tie.members & old.keys()) - changed):
                 raise self._left_behind(own, stale)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,40 +19,30 @@ def _bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
+@dataclass(eq=False, slots=True)
 class DeviceArray:
-    """It has those attributes of a NumPy array that checks and executors look at."""
+    """A GPU's array, with those attributes of a NumPy array that checks and executors use."""
 
-    __slots__ = ("address", "dtype", "gpu", "nbytes", "owner", "shape", "writeable")
+    gpu: Gpu
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    owner: object = field(default=None, repr=False)
+    """Keeps the memory alive."""
+    writeable: bool = True
 
-    def __init__(
-        self,
-        gpu: Gpu,
-        address: int,
-        shape: Sequence[int],
-        dtype: np.dtype[Any],
-        owner: object,
-        *,
-        writeable: bool = True,
-    ) -> None:
-        """`owner` keeps the memory alive."""
-        self.gpu = gpu
-        self.address = address
-        self.shape = tuple(shape)
-        self.dtype = dtype
-        self.nbytes = math.prod(shape) * dtype.itemsize
-        self.owner = owner
-        self.writeable = writeable
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @classmethod
     def empty(cls, gpu: Gpu, shape: Sequence[int], dtype: np.dtype[Any]) -> DeviceArray:
         block = Block(gpu, math.prod(shape) * dtype.itemsize, pooled=True)
-        return cls(gpu, block.address, shape, dtype, block)
+        return cls(gpu, block.address, tuple(shape), dtype, block)
 
     def prefix(self, shape: Sequence[int]) -> DeviceArray:
         """The first elements, in a shape of their own."""
-        return DeviceArray(
-            self.gpu, self.address, shape, self.dtype, self.owner, writeable=self.writeable
-        )
+        return replace(self, shape=tuple(shape))
 
     def numpy(self) -> Array:
         array = np.empty(self.shape, self.dtype)
@@ -63,11 +54,11 @@ class DeviceArray:
         return array
 
     def copy_from(self, source: Array | DeviceArray) -> DeviceArray:
-        """From an array of the same shape and element type, in any layout and on any device."""
+        """Copy an array of the same shape and element type, in any layout and on any device."""
         if not self.nbytes:
             return self
         gpu = self.gpu
-        # The driver's copies must not overlap, and those between GPUs are rare.
+        # Copies that overlap, which the driver forbids, or that change GPU go through the host.
         if isinstance(source, DeviceArray) and (source.gpu is not gpu or self.overlaps(source)):
             source = source.numpy()
         with gpu:
@@ -80,6 +71,6 @@ class DeviceArray:
         return self
 
     def overlaps(self, other: DeviceArray) -> bool:
-        """All GPUs share one address space."""
+        """Comparing addresses is enough, since all GPUs share one address space."""
         start = max(self.address, other.address)
         return start < min(self.address + self.nbytes, other.address + other.nbytes)

@@ -73,7 +73,7 @@ def require_device(index: int) -> None:
 
 
 def architecture(index: int = 0) -> str:
-    """Of one GPU, such as `sm_90`."""
+    """A GPU's architecture, such as `sm_90`."""
     require_device(index)
     return "sm_{}{}".format(*pycuda().Device(index).compute_capability())
 
@@ -108,7 +108,7 @@ class Gpu:
             self.stream = self.api.Stream()
             self._capture_stream = self.api.Stream(_NON_BLOCKING)
         # pycuda can destroy an object only on the context's first thread, and at exit other
-        # libraries may be using the context still. So what is left then goes with the process.
+        # libraries may be using the context still. So this object is leaked on purpose.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         atexit.register(self._close)
 
@@ -159,7 +159,7 @@ class Gpu:
                 del start, end  # While the context is current, even if a traceback keeps the frame.
 
     def own(self, resource: Any, destroy: Callable[[Any], object] | None = None) -> int:
-        """Keep a driver object until `discard` gets the result. pycuda's need no `destroy`."""
+        """Keep a driver object until `discard` gets the result. pycuda's free themselves."""
         entry = [resource, destroy]
         self._owned[id(entry)] = entry
         return id(entry)
@@ -183,7 +183,7 @@ class Gpu:
 
     @contextlib.contextmanager
     def capture_stream(self) -> Generator[Any]:
-        """A stream that nothing else waits for. Meanwhile nothing is freed: that synchronizes."""
+        """The stream to capture on. Freeing waits meanwhile, since it would break the capture."""
         try:
             with self._exclusive:
                 yield self._capture_stream
@@ -209,7 +209,7 @@ class Gpu:
             ) from None
 
     def _close(self) -> None:
-        """pycuda aborts the process if a daemon thread is stopped with the context pushed."""
+        """At exit, wait for threads to leave the context. pycuda aborts if it is still pushed."""
         self._closing = True
         deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
         while self._inside and time.monotonic() < deadline:

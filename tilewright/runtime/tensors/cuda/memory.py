@@ -7,7 +7,7 @@ from tilewright.errors import Error
 from tilewright.runtime.tensors.cuda.driver import Gpu
 
 ALIGNMENT = 16
-"""Kernels assume this of every input, output and weight. The driver's blocks have 256."""
+"""The alignment in bytes that kernels assume of every input, output and weight."""
 
 _SMALL = 64 << 10
 _POOL_LIMIT = 256 << 20
@@ -54,7 +54,7 @@ _pools: defaultdict[Gpu, _Pool] = defaultdict(_Pool)
 
 
 def _size_class(size: int) -> int:
-    """At most an eighth more, so that an output which grows from run to run finds its block."""
+    """Round up by at most an eighth, so that an output which grows slowly can reuse its block."""
     return size if size <= _SMALL else size + -size % (1 << size.bit_length() - 4)
 
 
@@ -94,7 +94,7 @@ class Block:
         self._release.atexit = False
 
     def leave_pool(self) -> None:
-        """For memory that another library sees: only freeing it waits for that one's streams."""
+        """Never reuse this block. Another library has it, and only freeing waits for its work."""
         if self._release.detach():
             self._release = weakref.finalize(self, self._gpu.discard, self._key)
             self._release.atexit = False
