@@ -74,7 +74,7 @@ def _pooled(
         n.dim(extreme(n, n.compute((regions, *bins), "int64", longest, boxes), "max"), "")
     )
     width = int(min(max(sym.bounds(channels)[1], 1), _CHANNELS_TOGETHER))
-    total_dtype = expr.total_dtype(dtype, turns * turns) if combiner == "add" else dtype
+    widest = expr.total_dtype(dtype, turns * turns) if combiner == "add" else dtype
     tasks = (regions, *bins, sym.ceildiv(channels, width))
 
     def define(k: KernelBuilder, out: Buffer, x: Buffer, boxes: Buffer, images: Buffer) -> None:
@@ -87,7 +87,7 @@ def _pooled(
             taps = axis.taps(real(turn, dtype))
             return [(kept(expr.cast(pixel, "int64")), kept(weight)) for pixel, weight in taps]
 
-        with k.loop("bin", sym.product(tasks), "parallel") as task:
+        def pool(task: Dim, total_dtype: str) -> None:
             *cell, part = sym.unflatten(task, tasks, k.ranges)
             rows, columns = samples_of(boxes, *cell)
             lanes = [sym.minimum(width, channels - part * width, k.ranges)]
@@ -114,6 +114,15 @@ def _pooled(
                 shape=lanes,
                 at=lambda *c: (*cell, part * width + sym.total(c)),
             )
+
+        with k.loop("bin", sym.product(tasks), "parallel") as task:
+            if widest == dtype:
+                pool(task, dtype)
+            else:  # A float64 total is slower, so only a run that has a large bin pays for it.
+                with k.when(is_short := expr.index(turns * turns) <= expr.LONGEST_CHAIN):
+                    pool(task, dtype)
+                with k.when(~is_short):
+                    pool(task, widest)
 
     result = Tensor((regions, *bins, channels), dtype_of(x))
     inputs = channels_last(n, x), boxes, n.cast(images, "int64")
