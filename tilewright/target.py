@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tilewright import dtypes
 from tilewright.errors import Error
-from tilewright.runtime.host.cpus import CPUS, FEATURES, IMPLIED, host_cpu, host_l2_bytes
-from tilewright.runtime.host.features import host_architecture
+from tilewright.runtime.host.cpus import CPUS, IMPLIED, host_cpu, host_l2_bytes
+from tilewright.runtime.host.features import FEATURES, host_architecture
 from tilewright.runtime.host.threads import num_threads
 
 _CPU_OPTIONS = (

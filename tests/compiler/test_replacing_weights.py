@@ -233,3 +233,14 @@ def test_the_weights_of_get_params_are_shared():
     graph = executor(lib.remove_params())
     graph.load_params(params := lib.get_params())
     assert all(np.shares_memory(graph.get_input(key), params[key]) for key in params)
+
+
+def test_a_model_whose_only_weight_is_a_scalar_refuses_another():
+    first, second = (
+        tw.compile(make_model([node("Mul", "x w", "y")], {"x": (4,)}, {"w": np.float32([w])}))
+        for w in (2, 3)
+    )
+    with pytest.raises(tw.Error, match=r"tilewright\.code"):
+        tw.GraphModule(first["default"](tw.cpu())).load_params(
+            tw.save_param_dict(second.get_params())
+        )

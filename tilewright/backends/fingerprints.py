@@ -91,10 +91,10 @@ def with_fingerprints(
         for info, handle, group in zip(program.weights, lowered.handles, groups, strict=True)
     ]
     arrays = artifact.weights
-    unbound = infos and not any(info.layout for info in infos)
+    unbound = not any(info.layout for info in infos)
     absorbed = read - {handle.name for handle in lowered.handles if handle.name}
     # If no weight has a fingerprint but the code has the model's numbers, an empty one carries it.
-    if unbound and (absorbed or any(map(_holds_numbers, lowered.kernels))):
+    if unbound and (absorbed or (infos and any(map(_holds_numbers, lowered.kernels)))):
         infos.append(WeightInfo(CODE_MARK, "uint8", (0,), fingerprint(len(infos))))
         arrays += (np.zeros(0, np.uint8),)
     return replace(artifact, program=replace(program, weights=tuple(infos)), weights=arrays)

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -74,4 +75,6 @@ def write_text(path: Path, text: str, weights: Mapping[str, Array]) -> list[Path
             return [path]
         with writing(weights_path(path)) as beside:
             beside.write_bytes(save_param_dict(weights))
+            if path.exists():  # The weights are as private as the IR.
+                shutil.copymode(path, beside)
     return [path, weights_path(path)]

@@ -69,6 +69,16 @@ def test_an_extreme_value_stays_in_its_windows(monkeypatch, tiles, plane):
             _assert_each_pixel_close(lib.run({"x": x})[0], reference(model, {"x": x})[0])
 
 
+def test_loud_filters_do_not_hide_the_error_of_quiet_ones():
+    w, x = normal(48, 48, 3, 3, scale=0.05), normal(1, 48, 24, 24)
+    w[::4] *= 1000
+    w[::4, 0] = 0
+    model = make_model([node("Conv", "x w", "y", pads=[1] * 4)], {"x": x.shape}, {"w": w})
+    x[0, 0, 9, 10] = 1e5
+    got, want = tw.compile(model).run({"x": x})[0], reference(model, {"x": x})[0]
+    _assert_each_pixel_close(got[:, 1::4], want[:, 1::4])
+
+
 def test_the_weights_are_kept_once():
     lib = tw.compile(_layer((1, 24, 24), 48, 48, pads=[1] * 4), "llvm -vector-width=256")
     assert "winograd" in lib.get_graph_json()

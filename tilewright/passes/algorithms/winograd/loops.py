@@ -38,12 +38,14 @@ class Writer:
     lanes: int
     pixel: Callable[[Dim, Dim, Dim, Dim], Expr]
     """The padded input at an image, row, column and channel, and 0 past its ends."""
+    finish: Callable[[Dim, Dim, Dim, Dim, Expr], Store]
+    """What to do with the sum for an image, row, column and filter."""
     weights: Buffer
     """Transformed, as [points, channels, filters]."""
     centres: Buffer
     """The middle tap of each filter, as [channels, filters]."""
-    finish: Callable[[Dim, Dim, Dim, Dim, Expr], Store]
-    """What to do with the sum for an image, row, column and filter."""
+    scales: Buffer
+    """One over each filter's squared norm, so that a loud filter hides no other's error."""
 
     @property
     def side(self) -> int:
@@ -120,7 +122,9 @@ class Writer:
                     terms = [pixels[i + t // 3, j + t % 3] * taps[t, n] for t in range(9)]
                     k.store(sums, (i, j, start + n), expr.total(terms), "add")
 
-    def transform_products(self, products: Buffer, row: Dim) -> tuple[Buffer, Buffer, Buffer]:
+    def transform_products(
+        self, products: Buffer, row: Dim, first: Dim
+    ) -> tuple[Buffer, Buffer, Buffer]:
         """A tile's sums, and by lane the squares of its products and of each pixel's sums."""
         k, size, side, columns = self.k, self.tiles.size, self.side, self.tiles.columns
         noise = k.compute("noise", [self.lanes], lambda _: expr.const(0, "float32"))
@@ -129,7 +133,8 @@ class Writer:
             column = [products[i * side + j, row, f] for i in range(side)]
             for i, value in enumerate(transform_output(size, column)):
                 k.store(half, (i, j, f), value)
-            k.store(noise, [self.lane_of(f)], expr.total([x * x for x in column]), "add")
+            squared = expr.total([x * x for x in column]) * self.weight(self.scales, first + f)
+            k.store(noise, [self.lane_of(f)], squared, "add")
         sums = k.alloc("outputs", "float32", (size, size, columns))
         signal = k.alloc("signal", "float32", (size, size, self.lanes))
         with k.loop("line", size) as i:
@@ -138,7 +143,8 @@ class Writer:
                 line = [half[i, j, f] for j in range(side)]
                 for j, value in enumerate(transform_output(size, line)):
                     k.store(sums, (i, j, f), value)
-                    k.store(squares, (j, self.lane_of(f)), value * value, "add")
+                    squared = value * value * self.weight(self.scales, first + f)
+                    k.store(squares, (j, self.lane_of(f)), squared, "add")
             k.block(signal, lambda j, n: squares[j, n], shape=squares.shape, at=lambda *x: (i, *x))
         return sums, noise, signal
 
@@ -159,7 +165,7 @@ class Writer:
 
     def output_tile(self, tile: Dim, products: Buffer, row: Dim, first: Dim) -> None:
         k = self.k
-        sums, noise, signal = self.transform_products(products, row)
+        sums, noise, signal = self.transform_products(products, row, first)
         image, top, left = self.corner(tile)
         ends = (self.layer.height - top, self.layer.width - left, self.layer.filters - first)
         shape = [sym.minimum(*pair, k.ranges) for pair in zip(sums.shape, ends, strict=True)]

@@ -43,6 +43,9 @@ from tilewright.passes.schedule.patterns import is_dense, match_contraction
 from tilewright.passes.schedule.stages import Stage
 from tilewright.target import Target, parse_target
 
+# A filter whose squared norm is smaller counts as zero, since the reciprocal could overflow.
+_LEAST_NORM = 1e-30
+
 
 @dataclass(frozen=True)
 class Convolution:
@@ -105,7 +108,14 @@ def _weight_transform(conv: Convolution, size: int) -> Kernel:
     k.block(out, term, over=(3, 3), shape=shape, at=lambda c, f, point: (point, c, f))
     centres = Buffer("centres", "float32", out.shape[1:])
     k.block(centres, lambda c, f: weight(c, f, 1, 1))
-    return with_parameters("winograd_weights", [conv.weight.buffer, matrix], [out, centres], k.body)
+    norms, scales = (
+        k.alloc("norms", "float32", out.shape[2:]),
+        Buffer("scales", "float32", out.shape[2:]),
+    )
+    k.block(norms, lambda f, c, i, j: (w := weight(c, f, i, j)) * w, over=(out.shape[1], 3, 3))
+    k.block(scales, lambda f: expr.select(norms[f] > _LEAST_NORM, 1 / norms[f], 0))
+    outputs = [out, centres, scales]
+    return with_parameters("winograd_weights", [conv.weight.buffer, matrix], outputs, k.body)
 
 
 def _input(body: Sequence[Stmt], conv: Convolution) -> tuple[Expr, list[Stmt]]:
@@ -134,11 +144,10 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
     if (tiles := with_choices(kernel, partial(choose, space), algorithm=True)) is None:
         return None
     transform = _weight_transform(conv, tiles.size)
-    weights, centres = (
-        replace(x, name=name, scope="constant")
-        for x, name in zip(transform.params[-2:], ("transformed", "centres"), strict=True)
-    )
-    new = Replacement(kernel, conv.block, [weights, centres])
+    weights = [
+        replace(x, name=f"weights{n}", scope="constant") for n, x in enumerate(transform.params[2:])
+    ]
+    new = Replacement(kernel, conv.block, weights)
     element, needless = _input(kernel.body, conv)
     new.needless += needless
     ends = [axis.extent + 1 - axis.var for axis in conv.plane]
@@ -152,7 +161,7 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
         return new.finish(conv.point(image, row, column) | {conv.filter.name: f}, total)
 
     lanes = target.lanes("float32")
-    Writer(new.k, conv.layer, tiles, lanes, pixel, weights, centres, finish).write()
+    Writer(new.k, conv.layer, tiles, lanes, pixel, finish, *weights).write()
     name = stem(kernel.name).replace("conv", "winograd", 1)
     made = new.done(name, inputs)
     replaces(kernel, made.kernel)
