@@ -19,10 +19,12 @@ _HEAD = """\
 
 <!-- Written by `python -m tests.passes.pass_table`. Edit the passes' docstrings, not this page. -->
 
-These are the passes of `tw.compile`, in the order in which they first run; some run again later.
-Under CPU and GPU is the lowest `opt_level` at which a pass runs for that target. Each also runs
-alone in [`tilewright-opt`](dialects.md#tilewright-opt), with options as in
-`tir-winograd{target="llvm"}`. `tilewright compile --time-passes` lists the whole pipeline.
+These are the passes of `tw.compile`, in the order in which they first run. Some run again later,
+and `tilewright compile --time-passes` lists every run. The columns CPU and GPU give the lowest
+`opt_level` at which a pass runs for that target. A dash means that it does not run by default.
+
+Any pass can be run alone in [`tilewright-opt`](dialects.md#tilewright-opt). Its options go in
+braces, as in `tir-winograd{target="llvm"}`.
 
 | Pass | CPU | GPU | Options | Does |
 |---|---|---|---|---|

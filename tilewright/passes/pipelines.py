@@ -1,6 +1,7 @@
 """Every pass by name, and the order in which `tw.compile` runs them."""
 
 from dataclasses import fields
+from typing import Literal
 
 from xdsl.passes import ModulePass
 
@@ -25,121 +26,67 @@ from tilewright.passes.graph import (
     unify_dims,
     widen,
 )
-from tilewright.passes.lower import licm, plan_memory, threads, to_vm
+from tilewright.passes.lower import plan_memory, threads, to_vm
 from tilewright.passes.schedule import kernels
 from tilewright.passes.weights import hoisting, low_bit, narrowing
 from tilewright.target import Target
 
-PASSES: dict[str, type[ModulePass]] = {
-    kind.name: kind
-    for kind in (
-        attention.RecognizeAttention,
-        bands.FuseBands,
-        byte_products.ByteProducts,
-        cleanup.EliminateCommonSubexpressions,
-        cleanup.EliminateDeadCode,
-        cleanup.InlineFunctions,
-        fold_constants.FoldConstants,
-        fold_scales.FoldScales,
-        fuse.Fuse,
-        integer_products.IntegerProducts,
-        in_place.JoinInPlace,
-        hoisting.HoistConstants,
-        kernels.LowerBlocks,
-        hoisting.MarkConstants,
-        ScheduleForCpu,
-        ScheduleForGpu,
-        binding.DefaultGpuSchedule,
-        unify_dims.UnifyDims,
-        verify.VerifyMemory,
-        layout.ChannelsLast,
-        legalize.FindViews,
-        legalize.Legalize,
-        licm.HoistInvariants,
-        lift_params.LiftTransformParams,
-        low_bit.UnpackInRegisters,
-        merge_products.MergeProducts,
-        narrowing.NarrowWeights,
-        online_softmax.OnlineSoftmax,
-        plan_memory.PlanMemory,
-        recognize.RecognizeLayers,
-        simplify.Simplify,
-        threads.InsertBarriers,
-        threads.LiftWorkspace,
-        to_vm.ExposeKernels,
-        to_vm.LowerToVm,
-        widen.WidenFloat16,
-        winograd.Winograd,
-        strassen.Strassen,
-    )
-}
-
-# Each pass, with the lowest `opt_level` at which it runs.
-_PIPELINE = (
-    ("relax-inline", 0),
-    ("relax-unify-dims", 1),
-    ("relax-integer-products", 2),
-    ("relax-widen-float16", 0),
-    ("relax-fold-constants", 1),
-    ("relax-cse", 1),
-    ("relax-simplify", 1),
-    ("relax-recognize-layers", 2),
-    ("relax-recognize-attention", 2),
-    ("relax-fold-scales", 2),
-    ("relax-merge-products", 3),
-    ("relax-byte-products", 2),
-    ("relax-channels-last", 2),
-    ("relax-fold-constants", 1),
-    ("relax-cse", 1),
-    ("relax-dce", 1),
-    ("relax-online-softmax", 3),
-    ("relax-legalize", 0),
-    ("relax-fuse", 1),
-    ("relax-find-views", 0),
-    ("tir-mark-constants", 0),
-    ("tir-unpack-in-registers", 2),
-    ("tir-winograd", 3),
-    ("tir-strassen", 3),
-    ("relax-fold-constants", 2),
-    ("tir-narrow-weights", 3),
-    ("tir-fuse-bands", 3),
-    ("tir-join-in-place", 3),
-    ("tir-schedule-cpu", 0),
-    ("tir-schedule-gpu", 0),
-    ("tir-hoist-constants", 1),
-    ("relax-cse", 1),
-    ("relax-fold-constants", 1),
-    ("relax-lift-transform-params", 0),
-    ("tir-schedule-cpu", 0),  # For the packing that could not be done at compile time.
-    ("tir-default-gpu-schedule", 0),
-    ("tir-insert-barriers", 0),
-    ("tir-verify-memory", 0),
-    ("tir-lift-workspace", 0),
-    ("vm-expose-kernels", 0),
-    ("vm-lower", 0),
-    ("vm-plan-memory", 0),
+# Each pass, the lowest `opt_level` at which it runs, and the devices that it runs for.
+_PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ...] = (
+    (cleanup.InlineFunctions, 0, "both"),
+    (unify_dims.UnifyDims, 1, "both"),
+    (integer_products.IntegerProducts, 2, "both"),
+    (widen.WidenFloat16, 0, "cpu"),
+    (fold_constants.FoldConstants, 1, "both"),
+    (cleanup.EliminateCommonSubexpressions, 1, "both"),
+    (simplify.Simplify, 1, "both"),
+    (recognize.RecognizeLayers, 2, "both"),
+    (attention.RecognizeAttention, 2, "both"),
+    (fold_scales.FoldScales, 2, "both"),
+    (merge_products.MergeProducts, 3, "both"),
+    (byte_products.ByteProducts, 2, "cpu"),
+    (layout.ChannelsLast, 2, "both"),
+    (fold_constants.FoldConstants, 1, "both"),
+    (cleanup.EliminateCommonSubexpressions, 1, "both"),
+    (cleanup.EliminateDeadCode, 1, "both"),
+    (online_softmax.OnlineSoftmax, 3, "both"),
+    (legalize.Legalize, 0, "both"),
+    (fuse.Fuse, 1, "both"),
+    (legalize.FindViews, 0, "both"),
+    (hoisting.MarkConstants, 0, "both"),
+    (low_bit.UnpackInRegisters, 2, "cpu"),
+    (winograd.Winograd, 3, "cpu"),
+    (strassen.Strassen, 3, "cpu"),
+    (fold_constants.FoldConstants, 2, "both"),
+    (narrowing.NarrowWeights, 3, "cpu"),
+    (bands.FuseBands, 3, "cpu"),
+    (in_place.JoinInPlace, 3, "cpu"),
+    (ScheduleForCpu, 0, "cpu"),
+    (ScheduleForGpu, 0, "gpu"),
+    (hoisting.HoistConstants, 1, "both"),
+    (cleanup.EliminateCommonSubexpressions, 1, "both"),
+    (fold_constants.FoldConstants, 1, "both"),
+    (lift_params.LiftTransformParams, 0, "both"),
+    (ScheduleForCpu, 0, "cpu"),  # For the packing that could not be done at compile time.
+    (binding.DefaultGpuSchedule, 0, "gpu"),
+    (threads.InsertBarriers, 0, "both"),
+    (verify.VerifyMemory, 0, "gpu"),
+    (threads.LiftWorkspace, 0, "both"),
+    (to_vm.ExposeKernels, 0, "both"),
+    (to_vm.LowerToVm, 0, "both"),
+    (plan_memory.PlanMemory, 0, "both"),
 )
-_CPU_ONLY = {
-    "relax-widen-float16",
-    "relax-byte-products",
-    "tir-schedule-cpu",
-    "tir-winograd",
-    "tir-strassen",
-    "tir-join-in-place",
-    "tir-fuse-bands",
-    "tir-narrow-weights",
-    "tir-unpack-in-registers",
+_ON_REQUEST = (kernels.HoistInvariants, kernels.LowerBlocks)
+
+PASSES: dict[str, type[ModulePass]] = {
+    kind.name: kind for kind in (*(kind for kind, _, _ in _PIPELINE), *_ON_REQUEST)
 }
-_GPU_ONLY = {"tir-schedule-gpu", "tir-default-gpu-schedule", "tir-verify-memory"}
 
 
 def default_pipeline(target: Target, opt_level: int) -> list[ModulePass]:
     settings = {"target": target.text, "scalar_weights": opt_level > 0}
-    skipped = _CPU_ONLY if target.gpu else _GPU_ONLY
-    kinds = (
-        PASSES[name] for name, level in _PIPELINE if level <= opt_level and name not in skipped
-    )
     return [
         kind(**{f.name: settings[f.name] for f in fields(kind) if f.name in settings})
-        for kind in kinds
+        for kind, level, device in _PIPELINE
+        if level <= opt_level and device in ("both", "gpu" if target.gpu else "cpu")
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,8 +19,9 @@ from tilewright.passes.schedule.rules import Rule, apply_rule
 def rewrite_kernels(
     module: ModuleOp, change: Callable[[Kernel], Kernel], *, with_blocks: bool = False
 ) -> None:
-    """Replace the body of each kernel, or of each that still has blocks."""
-    # A rewrite may add or drop a dimension, so calls must not list them by position.
+    """Replace each kernel by `change(kernel)`. `with_blocks` skips those that have no blocks."""
+    # A call's `dims` go by position, and `change` may add or drop a dimension. So substitute them
+    # into the kernel first.
     with relax.KernelTable(module) as kernels:
         for call in (call for call in kernels.calls() if call.dims.data):
             kernels.redirect(call, kernels.kernel_of(call))
@@ -46,3 +48,17 @@ class LowerBlocks(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         rewrite_kernels(op, partial(apply_rule, rule=lambda _: ()), with_blocks=True)
+
+
+@dataclass(frozen=True)
+class HoistInvariants(ModulePass):
+    """Runs xDSL's `licm` on `tir.for`, which the stock pass skips: it matches only `scf.for`."""
+
+    name = "tir-licm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        # This imports xDSL's `scf` and `arith`, which are slow to load.
+        from xdsl.transforms.loop_invariant_code_motion import move_loop_invariant_code
+
+        for loop in [x for x in op.walk(region_first=True) if isinstance(x, tir.ops.ForOp)]:
+            move_loop_invariant_code(cast(Any, loop))
