@@ -121,16 +121,26 @@ def test_bad_text_is_refused(text: str) -> None:
         parse(text)
 
 
-def test_strides_and_quotients_are_exact() -> None:
+def test_strides_are_exact() -> None:
     rng = random.Random(0)
     for _ in range(300):
         e, _ = expression(rng, {}, 2)
-        divisor = rng.choice([2, m + 1, n * 2])
-        step, quotient = sym.stride(e, "%i"), sym.exact_quotient(e, divisor)
-        assert quotient is None or quotient * divisor == e
+        step = sym.stride(e, "%i")
         for point in points(RANGES[0], rng) if step is not None else ():
             following = point | {"%i": point["%i"] + 1}
             assert value(e, following) - value(e, point) == value(step, point)
+
+
+@pytest.mark.parametrize("divisor", [2, -3, m, m + 1, n * 2])
+def test_exact_quotients(divisor: Dim) -> None:
+    rng = random.Random(0)
+    for _ in range(100):
+        a, b, c, d = (rng.randint(-4, 9) for _ in range(4))
+        quotient = a * i * n + b * sym.minimum(n, j) + c * v + d
+        assert sym.exact_quotient(quotient * divisor, divisor) == quotient
+        assert sym.exact_quotient(quotient * divisor + 1, divisor) is None
+        assert sym.exact_quotient(quotient * divisor + j, divisor) is None
+        assert sym.exact_quotient(quotient, 0) is None
 
 
 def test_what_schedules_rely_on_is_proved() -> None:

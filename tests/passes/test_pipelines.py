@@ -1,6 +1,7 @@
 """Every stage of a compile is text that means the same when it is read back."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -11,10 +12,15 @@ from tests.models import assert_close, make_model, node, normal, reference
 from tests.passes.ir import stages, text_of
 from tests.passes.networks import residual_network, transformer_block
 from tests.passes.pass_table import PAGE, current_page
+from tilewright.compiler import pipeline
 from tilewright.compiler.pipeline import parse_module
-from tilewright.dialects import relax
+from tilewright.dialects import relax, tir
+from tilewright.dialects import symbolic as sym
 from tilewright.dtypes import Array
+from tilewright.passes.lower.threads import InsertBarriers
 from tilewright.passes.pipelines import PASSES
+from tilewright.passes.schedule.kernels import rewrite_kernels
+from tilewright.target import parse_target
 
 
 def awkward_names() -> tuple[onnx.ModelProto, dict[str, Array]]:
@@ -61,3 +67,29 @@ def test_every_pass_has_a_lit_test() -> None:
 
 def test_the_page_of_passes_is_current() -> None:
     assert PAGE.read_text() == current_page(), "run python -m tests.passes.pass_table"
+
+
+def test_every_compile_verifies_before_code_generation(monkeypatch):
+    def racing(kernel):
+        x, i = kernel.params[-1], sym.var("%i")
+        return replace(
+            kernel, body=(tir.For("%i", 7, "parallel", (tir.Store(x, (i + 1,), x[i]),)),)
+        )
+
+    monkeypatch.setattr(pipeline, "VERIFY_EACH_PASS", False)
+    monkeypatch.setattr(InsertBarriers, "apply", lambda _, __, op: rewrite_kernels(op, racing))
+    with pytest.raises(tw.Error, match=r"(?s)before code generation.*carries a dependence"):
+        tw.compile(make_model([node("Relu", "x", "y")], {"x": (8,)}))
+
+
+@pytest.mark.parametrize("trees", [False, True])
+def test_a_callback_sees_trees_only_if_it_asks(trees):
+    seen = set()
+
+    def watch(_, module):
+        funcs = [op for op in module.ops if isinstance(op, tir.FuncOp)]
+        seen.update((func.tree is not None, not func.body.block.ops) for func in funcs)
+
+    model = make_model([node("Relu", "x", "y")], {"x": (8,)})
+    pipeline.compile_model(model, parse_target("llvm"), {}, 3, after_pass=watch, trees=trees)
+    assert seen == {(trees, trees)}
