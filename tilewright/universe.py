@@ -3,7 +3,7 @@
 from xdsl.universe import Universe
 
 from tilewright.dialects.relax import RELAX
-from tilewright.dialects.tir import TIR
+from tilewright.dialects.tir.dialect import TIR
 from tilewright.dialects.vm import VM
 from tilewright.passes.pipelines import PASSES
 

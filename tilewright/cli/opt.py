@@ -17,7 +17,7 @@ from tilewright.errors import Error
 
 class _Kept(io.StringIO):
     def close(self) -> None:
-        """The text is read afterwards."""
+        """xDSL closes its output stream, but `run` still has to read the text."""
 
 
 class _Opt(xDSLOptMain):

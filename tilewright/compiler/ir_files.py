@@ -21,7 +21,7 @@ WEIGHTS = "relax.weights"
 
 
 def decode(data: bytes, name: str) -> str:
-    """Text as any editor or shell saves it."""
+    """Read UTF-8 or UTF-16, with a byte-order mark or CRLF line ends, as Windows tools write."""
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return io.TextIOWrapper(io.BytesIO(data), "utf-16" if wide else "utf-8-sig").read()
@@ -71,7 +71,7 @@ def write_text(path: Path, text: str, weights: Mapping[str, Array]) -> list[Path
     """Returns the files that it wrote."""
     with writing(path) as staged:
         staged.write_text(text, encoding="utf-8")
-        if not weights or staged == path:  # A device has no place beside it.
+        if not weights or staged == path:  # No file can go next to /dev/stdout.
             return [path]
         with writing(weights_path(path)) as beside:
             beside.write_bytes(save_param_dict(weights))

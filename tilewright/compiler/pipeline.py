@@ -1,4 +1,4 @@
-"""The way from a model to an artifact: import, the target's pipeline, the backend."""
+"""Compiles a model to an artifact: imports it, runs the passes, verifies, and generates code."""
 
 import errno
 import logging
@@ -26,21 +26,23 @@ from tilewright.runtime.program.artifact import Artifact
 from tilewright.target import Target
 
 AfterPass: TypeAlias = Callable[[str, ModuleOp], object]
-"""Gets `"import"` and then each pass's name, with the module, which it must not change."""
+"""Called with `"import"` and then with each pass's name. It must not change the module."""
 
 LOG = logging.getLogger(__name__)
-"""Says at the level DEBUG when each step has finished."""
+"""Logs the end of each step, at the level DEBUG."""
 
 VERIFY_EACH_PASS = False
 """Whether to verify after Tilewright's own passes too. Tests do; it doubles the compile time."""
 
 
 def _context() -> Context:
-    from xdsl.dialects.arith import Arith  # Most compiles parse nothing, and do without these.
+    from xdsl.dialects.arith import Arith  # Slow to import, and most compiles parse nothing.
     from xdsl.dialects.math import Math
 
+    from tilewright.dialects.tir.dialect import TIR
+
     context = Context()
-    for dialect in (Builtin, Arith, Math, relax.RELAX, tir.TIR, vm.VM):
+    for dialect in (Builtin, Arith, Math, relax.RELAX, TIR, vm.VM):
         context.load_dialect(dialect)
     return context
 
@@ -138,11 +140,12 @@ def compile_model(
     keep_params_as_input: bool = False,
     pipeline: Pipeline | None = None,
     after_pass: AfterPass | None = None,
-    after_pass_reads_trees: bool = False,
+    trees: bool = False,
 ) -> Artifact:
+    """`trees` promises that `after_pass` looks at kernels only through `tir.read_kernel`."""
     passes = choose_passes(pipeline, target, opt_level)
     # Trees are faster, but a user's pass or callback expects to find operations in each kernel.
-    trees = all(map(_is_own, passes)) and (after_pass is None or after_pass_reads_trees)
+    trees = all(map(_is_own, passes)) and (trees or after_pass is None)
     with recording_reads() as read:
         module = _imported(model, input_shapes, keep_params_as_input, trees)
         weights = ModelWeights(module, read)

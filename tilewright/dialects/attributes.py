@@ -1,4 +1,4 @@
-"""Attributes that the dialects share, and a syntax for operations that is derived from theirs."""
+"""The attributes that the dialects share, and `PlainOp`, the base of all their operations."""
 
 from __future__ import annotations
 
@@ -141,7 +141,7 @@ def parse_number(parser: AttrParser) -> int | float:
     return sign * (float(word) if word else parser.parse_number())
 
 
-# A rewrite that runs down a long chain would otherwise copy an ever longer list at each step.
+# The most ONNX nodes that a location names. Without a limit, fusing a long chain is quadratic.
 _MOST_NODES = 256
 
 

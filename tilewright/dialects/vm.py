@@ -101,7 +101,7 @@ class AllocOutputOp(PlainOp):
 
 @irdl_op_definition
 class AllocStorageOp(PlainOp):
-    """One of the context's slots, grown to `size` bytes. Its contents last only with `keep`."""
+    """Grows a numbered slot of memory to `size` bytes. It keeps its contents only with `keep`."""
 
     name = "vm.alloc_storage"
     slot = prop_def(DimAttr)
@@ -156,9 +156,8 @@ class CopyOp(PlainOp):
     target = operand_def(TensorType)
 
     def verify_(self) -> None:
-        require(
-            dtype_of(self.source) == dtype_of(self.target), "a copy cannot change the element type"
-        )
+        same = dtype_of(self.source) == dtype_of(self.target)
+        require(same, "a copy cannot change the element type")
 
 
 @irdl_op_definition

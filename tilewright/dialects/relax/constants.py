@@ -43,7 +43,7 @@ def recording_reads() -> Generator[set[str]]:
 
 @dataclass(frozen=True, eq=False)
 class Weight:
-    """A handle. One that was parsed from a bare name has no array until `attach_weights`."""
+    """A constant's array. If IR text gave only its name, `attach_weights` supplies the array."""
 
     name: str
     array: Array | None = None
@@ -52,11 +52,11 @@ class Weight:
     derivation: str = ""
     """For a weight that the compiler computed, a digest of how."""
     sources: frozenset[str] = frozenset()
-    """For such a weight, the names of the given ones that it was computed from."""
+    """For a weight that the compiler computed, the names of the model's weights behind it."""
 
     @property
     def origins(self) -> frozenset[str]:
-        """The names of the given weights that it is, or was computed from."""
+        """The names of the model's weights that this one is, or was computed from."""
         return self.sources if self.derivation else frozenset([self.name])
 
     @property

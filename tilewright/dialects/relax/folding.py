@@ -1,4 +1,4 @@
-"""The values of operations whose operands are known, from their loop-level definitions."""
+"""Constant folding: evaluates an operation's loop-level definition on known operands."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,13 +14,14 @@ from tilewright.dialects.tir import Kernel
 from tilewright.dialects.tir.evaluate import NotConstant, as_view, evaluate, is_float_product
 from tilewright.dtypes import Array
 
-# A result may be this many times its operands, plus a little. Anything larger stays a kernel.
+# A folded result may take this many times its operands' bytes, plus the slack. A larger one, such
+# as a big broadcast, is left for run time.
 _GROWTH, _SLACK_BYTES = 8, 4 << 20
-# Past this size it may grow only by padding, so that a chain of operations cannot fill memory.
+# Above 1 GiB it may exceed its largest operand only by 1/16, which is enough for padding.
 _LARGE_BYTES, _PADDING_SHARE = 1 << 30, 16
-# NumPy is slow at reductions that are written as loops; past this many points they stay kernels.
+# A reduction over more points than this is left for run time, since NumPy would be slow.
 _REDUCTION_POINTS = 1 << 25
-_PRODUCTS = 128  # It is this many times quicker at matrix products.
+_PRODUCTS = 128  # How many times faster NumPy is at matrix products than at other reductions.
 SYMBOLIC_LIMIT = 64
 """The most elements of a tensor that is tracked as symbolic integers."""
 

@@ -1,4 +1,4 @@
-"""The kernels behind a graph: those that its operations stand for, and those that it calls."""
+"""A graph's kernels: the definitions of its operations, and the `tir.func`s that it calls."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class KernelTable:
         calls, block = self.calls(), self._module.body.block
         for name in self._called - {call.callee.data for call in calls}:
             block.erase_op(self._funcs.pop(name))
-        # Numbers are handed out afresh, so that a kernel which replaces another takes its name.
+        # Name the new kernels after erasing, so that one which replaces `add_1` can be `add_1`.
         names = self._symbols()
         first = next((op for op in block.ops if isinstance(op, Function)), None)
         for call in calls:

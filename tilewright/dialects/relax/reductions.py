@@ -64,7 +64,7 @@ def _along(axes: Sequence[int], element: Element, *i: Dim) -> Expr:
 
 
 class _Rows:
-    """Statistics of a buffer over some of its axes, which they keep with extent 1."""
+    """Builds reductions of a buffer over some axes. Each result keeps those axes, with extent 1."""
 
     def __init__(self, k: KernelBuilder, x: Buffer, axes: Sequence[int]) -> None:
         self.k, self.axes = k, axes
@@ -143,7 +143,7 @@ class LogSoftmaxOp(TensorOp):
 
     @staticmethod
     def define(k: KernelBuilder, out: Buffer, x: Buffer, *, axis: int) -> None:
-        # The peak's own term is 1, beside which small ones would round away, so it is kept apart.
+        # The maximum's term is 1. It stays out of the sum, where small terms would round away.
         rows = _Rows(k, x, [axis])
         peak = rows.reduce("peak", lambda *i: x[i], "maxnum")
 

@@ -147,7 +147,7 @@ def all_symbols(outer: Operation) -> set[str]:
 
 
 def bound_symbols(op: Operation) -> list[str]:
-    """The dimensions that an operation gives values to, for those after it."""
+    """The dimensions that an operation defines, which later operations may use."""
     if isinstance(op, Let | MatchCast):
         return [sym.name_of(symbol) or "" for symbol in op.symbols.data]
     return bare_symbols(op.results) if isinstance(op, IfOp | LoopOp | CallOp) else []
@@ -234,7 +234,7 @@ def verify_kernel_call(
     require(isinstance(func, tir.FuncOp), f"there is no tir.func @{callee}")
     assert isinstance(func, tir.FuncOp)
     caller = func.parent.find_ancestor_op_in_block(op) if func.parent else None
-    if caller and caller.is_before_in_block(func):  # Its own turn has not come yet.
+    if caller and caller.is_before_in_block(func):  # Then `func` is not yet verified.
         func.verify()
     kernel = tir.read_kernel(func)
     require(len(dims) in (0, len(kernel.symbols)), f"@{callee} has the dimensions {kernel.symbols}")
@@ -279,14 +279,12 @@ class MatchCast(PlainOp, ABC):
     def verify_(self) -> None:
         _verify_symbols(self.symbols.data)
         tensor = tensor_of(self.source)
-        require(
-            tensor.dtype == "int64" and tensor.size == len(self.symbols.data),
-            "needs an int64 for each symbol",
-        )
+        fits = tensor.dtype == "int64" and tensor.size == len(self.symbols.data)
+        require(fits, "needs an int64 for each symbol")
 
 
 class Let(PlainOp, ABC):
-    """Names some expressions, all at once."""
+    """Gives names to expressions. All are evaluated first, so `a, b = b, a` swaps."""
 
     symbols = prop_def(DimsAttr)
     values = prop_def(DimsAttr)
@@ -310,7 +308,7 @@ class Check(PlainOp, ABC):
 
 
 DRAWN = Tensor((2,), "int64")
-"""How many draws a context has made before, and random bits that it got at the first."""
+"""A draw is a count of the earlier draws, and a random seed that was chosen at the first."""
 
 
 @irdl_op_definition
@@ -351,7 +349,7 @@ class YieldOp(PlainOp):
 
 
 def _verify_alike(values: Iterable[SSAValue], wanted: Iterable[SSAValue]) -> None:
-    """Dimensions must be equal, except where the wanted one is a name that this binds."""
+    """Shapes must be equal, except that a bare name in `wanted` matches any dimension."""
     found, expected = list(map(tensor_of, values)), list(map(tensor_of, wanted))
     require(len(found) == len(expected), f"expected {len(expected)} tensors, found {len(found)}")
     for a, b in zip(found, expected, strict=True):
@@ -400,7 +398,5 @@ class LoopOp(PlainOp):
         _verify_alike(yielded(block)[:carried], block.args)
         _verify_alike(block.args, self.outputs[:carried])
         for one, stacked in zip(yielded(block)[carried:], self.outputs[carried:], strict=True):
-            require(
-                len(shape_of(stacked)) == len(shape_of(one)) + 1,
-                "a stacked result has one more axis",
-            )
+            added = len(shape_of(stacked)) - len(shape_of(one))
+            require(added == 1, "a stacked result has one more axis")

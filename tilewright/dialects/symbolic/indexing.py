@@ -29,7 +29,7 @@ def unflatten(flat: Dim, shape: Sequence[Dim], ranges: Ranges = NO_RANGES) -> li
 
 
 def matching_axes(shape: Sequence[Dim], other: Sequence[Dim]) -> list[tuple[range, range]]:
-    """The axes of two shapes of one size, in the smallest groups that are plainly of equal size."""
+    """Pairs up axes across a reshape: from [n, 12] to [n, 3, 4], 0 with 0, and 1 with 1 and 2."""
     groups: list[tuple[range, range]] = []
     start = first = 0
     for end in range(1, len(shape) + 1):

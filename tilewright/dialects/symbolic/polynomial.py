@@ -27,7 +27,7 @@ _KEYWORDS = ("floordiv", "mod", "min", "max", "at")
 
 
 class Atom(str):
-    """An atom is its own text, which gives it a hash and an order for free."""
+    """A variable, or a division, minimum or maximum. As a `str` it hashes and sorts by its text."""
 
     kind: AtomKind
     name: str

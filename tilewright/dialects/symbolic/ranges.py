@@ -31,7 +31,7 @@ _PROOF_DEPTH = 8
 
 
 class _FixedRanges(dict[str, Dim]):
-    """Ranges that no one changes, so that answers can be remembered by them."""
+    """Hashable ranges, which serve as a key in the caches of proofs and bounds."""
 
     _hash: int
 
@@ -88,7 +88,7 @@ def _bounds(e: Sym, ranges: _FixedRanges) -> tuple[float, float]:
 
 
 def _limits(atom: Atom, upper: bool, ranges: Ranges) -> tuple[list[Dim], bool]:
-    """Expressions that bound an atom, and whether it takes all of them together to do so."""
+    """An atom's bounds, and whether a proof needs all (above `max(a, b)`) or one (below it)."""
     if atom.kind in ("min", "max"):
         return list(atom.args), (atom.kind == "max") == upper
     if atom.kind == "var":
@@ -161,7 +161,7 @@ def select(condition: Dim, a: Dim, b: Dim) -> Dim:
 
 
 def floordiv(a: Dim, b: Dim, ranges: Ranges) -> Dim:
-    """`a // b`, without the terms that are too small to matter."""
+    """`a // b`, simplified by the ranges: `(4 * i + j) // 4` is `i` if `j < 4`."""
     if b == 0:
         return a
     quotient, rest = divide(a, b)

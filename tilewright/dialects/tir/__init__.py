@@ -1,6 +1,4 @@
-"""The loop-level dialect: functions over buffers."""
-
-from typing import TYPE_CHECKING
+"""The loop-level dialect: kernels over buffers, both as xDSL operations and as trees."""
 
 from tilewright.dialects.tir import expr, ops, stmt
 from tilewright.dialects.tir.builder import Element, KernelBuilder, Names
@@ -27,20 +25,9 @@ from tilewright.dialects.tir.stmt import (
     Store,
 )
 
-if TYPE_CHECKING:
-    from tilewright.dialects.tir.dialect import TIR
-
 __all__ = [
-    "TIR", "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element",
+    "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element",
     "Expr", "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load", "LoopKind", "Names",
     "Prefetch", "Stmt", "Store", "Subscript", "Test", "expr", "keep_trees", "keeps_trees", "ops",
     "read_kernel", "stmt", "write_kernel",
 ]  # fmt: skip
-
-
-def __getattr__(name: str) -> object:
-    if name == "TIR":
-        from tilewright.dialects.tir.dialect import TIR
-
-        return TIR
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

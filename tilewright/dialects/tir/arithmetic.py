@@ -15,7 +15,7 @@ from tilewright.dialects.tir import expr
 from tilewright.dialects.tir.expr import FLOAT_FUNCTIONS, Apply, Const, Expr
 from tilewright.dialects.tir.ops import VALUE_TYPES
 
-# For floats, signed integers and unsigned integers.
+# Each operator's name in `arith` or `math`, for floats, signed integers and unsigned integers.
 _SPELLINGS: dict[str, tuple[str | None, str | None, str | None]] = {
     **{op: (f"{op}f", f"{op}i", f"{op}i") for op in ("add", "sub", "mul")},
     **{op: (None, f"{op}i", f"{op}i") for op in ("and", "or", "xor", "shl")},

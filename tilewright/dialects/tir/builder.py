@@ -55,7 +55,7 @@ class KernelBuilder:
         shape: Sequence[Dim] | None = None,
         at: Callable[..., Sequence[Subscript]] | None = None,
     ) -> None:
-        """Fill `out`, or for each point of `shape` the element that `at` gives.
+        """Add a block that fills `out`. With `shape` and `at`, point `i` writes `out[at(*i)]`.
 
         With `over`, each element is a reduction over those extents, by default a sum.
         """
@@ -72,7 +72,7 @@ class KernelBuilder:
         self.body.append(Block(out.name, tuple(axes), Store(out, tuple(indices), value, combiner)))
 
     def stores(self, shape: Sequence[Dim], store: Callable[..., Store]) -> None:
-        """As `block`, from the whole store for each point."""
+        """Add a block from a function that returns the whole `Store` for a point."""
         sample = store(*(sym.var(f"%i{n}") for n in range(len(shape))))
         self.block(
             sample.buffer,
@@ -97,7 +97,7 @@ class KernelBuilder:
         return buffer
 
     def reduce(self, out: Buffer, element: Element, **options: Any) -> None:
-        """As `block`, for a reduction, which a 16-bit float is too narrow to hold on the way."""
+        """Add a reduction. If `out` is a 16-bit float, the running total is kept in float32."""
         if out.dtype in expr.HALVES:
             wide = self.alloc("wide", "float32", out.shape)
             self.block(wide, element, **options)

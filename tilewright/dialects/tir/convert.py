@@ -1,14 +1,12 @@
 """Turns the operations in a `tir.func` into a `Kernel` tree, and a tree into operations."""
 
 from collections.abc import Iterable, Sequence
-from typing import cast
 
 from xdsl import ir
 from xdsl.dialects import builtin
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import expr, ops
 from tilewright.dialects.tir.builder import Names
@@ -41,7 +39,7 @@ class _Writer:
         self.buffers[buffer] = value
         value.name_hint = buffer.name
 
-    def region(self, body: Sequence[Stmt], params: Sequence[Buffer] = ()) -> Region:
+    def block(self, body: Sequence[Stmt], params: Sequence[Buffer] = ()) -> ir.Block:
         block = ir.Block(arg_types=map(_type_of, params))
         for param, argument in zip(params, block.args, strict=True):
             self.declare(param, argument)
@@ -54,7 +52,7 @@ class _Writer:
                     block.add_op(op)
                     done[node] = op.results[0]
             block.add_op(self.statement(stmt, done))
-        return Region(block)
+        return block
 
     def value(self, node: Expr, done: dict[Expr, SSAValue]) -> Operation | None:
         from tilewright.dialects.tir import arithmetic  # Slow to import, and often not needed.
@@ -85,22 +83,17 @@ class _Writer:
             case Block():
                 axes = sorted(stmt.axes, key=lambda axis: axis.reduce)
                 return ops.BlockOp.make(
-                    regions=[self.region([stmt.store])],
+                    regions=[Region(self.block([stmt.store]))],
                     label=stmt.name,
                     axes=[axis.var for axis in axes],
                     extents=[axis.extent for axis in axes],
                     spatial=len(stmt.spatial),
                 )
             case For():
-                return ops.ForOp.make(
-                    regions=[self.region(stmt.body)],
-                    variable=sym.var(stmt.name),
-                    extent=stmt.extent,
-                    kind=stmt.kind,
-                    lanes=stmt.lanes,
-                )
+                body = self.block(stmt.body)
+                return ops.ForOp.over(stmt.name, stmt.extent, stmt.kind, body, stmt.lanes)
             case If():
-                branches = [self.region(stmt.then), self.region(stmt.otherwise)]
+                branches = [Region(self.block(stmt.then)), Region(self.block(stmt.otherwise))]
                 return ops.IfOp.make([done[stmt.condition]], (), branches)
             case Alloc():
                 op = ops.AllocOp.make(result_types=[_type_of(stmt.buffer)])
@@ -120,7 +113,7 @@ def write_operations(kernel: Kernel) -> ir.Block:
     Each statement comes directly after the operations that compute its values, and shares none
     of them with another statement.
     """
-    return _Writer().region(kernel.body, kernel.params).detach_block(0)
+    return _Writer().block(kernel.body, kernel.params)
 
 
 class _Reader:
@@ -189,12 +182,8 @@ class _Reader:
         body = self.body(op.body.ops)
         if len(body) != 1 or not isinstance(body[0], Store):
             raise VerifyException(f"block '{op.label.data}' must have exactly one store")
-        axes = (
-            Axis(str(axis), extent, reduce=position >= cast(int, op.spatial.data))
-            for position, (axis, extent) in enumerate(
-                zip(op.axes.data, op.extents.data, strict=True)
-            )
-        )
+        pairs, spatial = zip(op.axes.data, op.extents.data, strict=True), op.options["spatial"]
+        axes = (Axis(str(axis), extent, n >= spatial) for n, (axis, extent) in enumerate(pairs))
         return Block(op.label.data, tuple(axes), body[0])
 
 

@@ -1,4 +1,4 @@
-"""The dialect, for a parser. It brings in xDSL's `arith` and `math`, which are slow to import."""
+"""The `Dialect` that a parser needs. It stands apart because `arith` is slow to import."""
 
 from xdsl.ir import Dialect
 

@@ -22,7 +22,7 @@ from tilewright.dtypes import Array
 # Points evaluated at once, which bounds the temporaries when a large weight is packed.
 _CHUNK = 1 << 20
 LONGEST_DIM = 24
-"""A symbolic integer of more atoms is not tracked further: proofs about it would take too long."""
+"""The most atoms in a symbolic integer that is folded. Proofs about longer ones take too long."""
 
 
 class NotConstant(Exception):
@@ -111,7 +111,7 @@ def _symbolic(function: Callable[..., Dim], args: Sequence[Array]) -> Array:
 
 
 def settle(array: Array, dtype: str) -> Array:
-    """An ordinary array, if no symbol is left in this one."""
+    """Convert an array of symbolic integers to `dtype`, if all its elements are constants."""
     if array.dtype == object and not any(isinstance(x, sym.Sym) for x in array.flat):
         return array.astype(np.int64).astype(dtypes.to_numpy(dtype))
     return array
@@ -229,7 +229,7 @@ def _static(dims: Sequence[Dim]) -> tuple[int, ...]:
 
 
 def is_float_product(block: Block) -> bool:
-    """Whether a block sums products of floats, which takes no array of all the products."""
+    """Whether a block sums products of floats, which NumPy does without storing each product."""
     factors = block.store.factors
     return (
         bool(factors)

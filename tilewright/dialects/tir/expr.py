@@ -183,7 +183,7 @@ class Apply(Expr):
 
 
 def offset_of(buffer: Buffer, indices: Sequence[Subscript]) -> Dim:
-    """The flat position of an element, less the part that depends on data."""
+    """The row-major position of an element. An index that comes from data counts as 0."""
     return sym.flatten([0 if isinstance(i, Expr) else i for i in indices], buffer.shape)
 
 
@@ -253,7 +253,7 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
 
 
 def product(a: Expr, b: Expr, dtype: str = "", bound: int = 0) -> Expr:
-    """In `dtype`, and with `b` clamped to a magnitude of `bound`, where those are given."""
+    """`a * b`. If given, `bound` clamps `b` to ±bound, and both are cast to `dtype`."""
     b = clamp(b, -bound, bound) if bound else b
     return cast(a, dtype) * cast(b, dtype) if dtype else a * b
 
@@ -289,7 +289,7 @@ LONGEST_CHAIN = 1024
 
 
 def total_dtype(dtype: str, additions: Dim) -> str:
-    """The type for a running total that takes so many additions, one after another."""
+    """The type to keep a running total in: float64 if it may take too many additions."""
     is_long = sym.bounds(additions)[1] > LONGEST_CHAIN
     return "float64" if is_long and dtype in dtypes.FLOATS else compute_dtype(dtype)
 
@@ -399,7 +399,7 @@ def replace_nodes(root: Expr, new: Mapping[Expr, Expr]) -> Expr:
 
 
 def element_of(target: Load, value: Expr, load: Load, ranges: Ranges) -> Expr:
-    """What `load` would read after `value` was stored to `target`, whose indices are axes."""
+    """Inline a store into a load: after `b[i] = a[i] + 1`, the load `b[j]` is `a[j] + 1`."""
     pairs = zip(dims_of(target), dims_of(load), strict=False)
     value = substitute(value, {name: i for axis, i in pairs if (name := sym.name_of(axis))}, ranges)
     if not load.where:

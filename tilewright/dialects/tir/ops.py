@@ -58,7 +58,7 @@ VALUE_TYPES: dict[str, Attribute] = {
     "float64": builtin.f64,
     **{dtype: builtin.IntegerType(8 * dtypes.itemsize(dtype)) for dtype in dtypes.INTEGERS},
 }
-"""As `arith` wants them: integers are signless, and the operations carry the sign."""
+"""The `arith` type of each dtype. Integers are signless: `divsi` and `divui` carry the sign."""
 
 
 _WITH_LANES = ("vectorized", "blocks")
@@ -197,6 +197,11 @@ class ForOp(PlainOp):
     body = region_def("single_block")
     traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
 
+    @classmethod
+    def over(cls, name: str, extent: Dim, kind: LoopKind, body: Block, lanes: int = 0) -> Self:
+        options = {"variable": sym.var(name), "extent": extent, "kind": kind, "lanes": lanes}
+        return cls.make((), (), [Region(body)], **options)
+
     def print(self, printer: Printer) -> None:
         kind = "" if self.kind.data == "serial" else f" {self.kind.data}"
         lanes = f"({self.lanes.data})" if self.kind.data in _WITH_LANES else ""
@@ -325,7 +330,7 @@ class Access(PlainOp):
     indices = prop_def(DimsAttr)
     computed_axes = prop_def(DimsAttr, default_value=DimsAttr(()))
 
-    if TYPE_CHECKING:  # It has to come last among each operation's operands.
+    if TYPE_CHECKING:  # Each subclass declares it, since it has to be the last operand.
         computed: VarOperand
 
     @property

@@ -15,14 +15,15 @@ from tilewright.dialects.tir.expr import Apply, Buffer, Expr, Load, Subscript
 LoopKind: TypeAlias = Literal[
     "serial", "parallel", "vectorized", "unrolled", "blocks", "threads", "warps", "matrix"
 ]
-"""The last four are a GPU's. A `blocks` loop is a launch, with `lanes` threads in each block. The
-threads or warps of a block take the turns of a `threads` or `warps` loop in rotation, and all of
-them run what is outside such loops. A nest of `matrix` loops is one tensor-core instruction.
+"""The last four are for GPUs. A `blocks` loop is a launch, with `lanes` threads in each block.
+A `threads` loop deals its turns out to them: of 128 threads, thread 5 runs turns 5, 133, 261...
+A `warps` loop does the same by warps. Every thread runs the code outside those two kinds of loop.
+A nest of `matrix` loops is one tensor-core instruction.
 """
 
 WARP = 32
 SHARED_OUT = ("parallel", "threads", "warps")
-"""The kinds of loop whose turns run on threads that can meet at a barrier."""
+"""The kinds of loop whose turns are divided among threads that can wait at a barrier."""
 
 COMBINERS = ("add", "mul", "max", "min", "maxnum")
 """`max` and `min` propagate NaN. `maxnum` skips it, and is cheaper."""
@@ -43,7 +44,7 @@ class Store:
 
     @property
     def factors(self) -> tuple[Expr, ...]:
-        """The two operands, if this adds up products, and otherwise none."""
+        """`(a, b)` if this store is `out += a * b`, and otherwise `()`."""
         value = self.value
         is_product = isinstance(value, Apply) and value.op == "mul"
         return value.children if is_product and self.combiner == "add" else ()
@@ -62,7 +63,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Block:
-    """A store at every point of some axes, in no particular order: what a schedule orders.
+    """A store at every point of some axes. It has no loop order until a schedule gives it one.
 
     Points that differ on a spatial axis write different elements. With a combiner, an element
     starts from the combiner's identity and gathers the values along the reduction axes.
@@ -81,13 +82,13 @@ class Block:
         return tuple(axis for axis in self.axes if not axis.reduce)
 
     def is_affine(self, access: Load) -> bool:
-        """Whether each axis moves an access by a uniform step."""
+        """Whether each axis moves an access by a fixed stride, as in `2 * i` but not `i // 2`."""
         return all(sym.stride(access.offset, axis.name) is not None for axis in self.axes)
 
 
 @dataclass(frozen=True)
 class For:
-    """A loop from 0. A vectorized one is a single operation on `lanes` lanes, `extent` active."""
+    """A loop from 0. A vectorized one is one vector of `lanes`, with the first `extent` active."""
 
     name: str
     extent: Dim
@@ -125,7 +126,7 @@ class Barrier:
 
 @dataclass(frozen=True)
 class AllReduce:
-    """Combines the copies of a local buffer that a block's threads hold, for all of them."""
+    """Combines a local buffer across a GPU block's threads, and gives each thread the result."""
 
     buffer: Buffer
     combiner: str
@@ -136,7 +137,7 @@ Stmt: TypeAlias = Store | Block | For | If | Alloc | Prefetch | Barrier | AllRed
 
 @dataclass(frozen=True)
 class Kernel:
-    """A function over buffers. Those that it only reads come first."""
+    """A function over buffers. Its inputs come first among the parameters, then its outputs."""
 
     name: str
     params: tuple[Buffer, ...]
@@ -253,7 +254,7 @@ def map_values(
 def move_stores(
     body: Sequence[Stmt], buffer: Buffer, move: Callable[[Store], Store]
 ) -> tuple[Stmt, ...]:
-    """Have the stores to a buffer go elsewhere. Its prefetches are dropped."""
+    """Replace each store to `buffer` by `move(store)`, and drop the buffer's prefetches."""
 
     def store(old: Store) -> Store:
         return move(old) if old.buffer == buffer else old

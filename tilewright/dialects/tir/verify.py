@@ -26,7 +26,7 @@ from tilewright.dialects.tir.stmt import (
 
 # Every turn of an unrolled loop is emitted, so a long one would stall the compiler.
 _UNROLLED = 1024
-# LLVM stalls on vectors that are much longer, and aborts on the longest.
+# The most lanes in a vector. LLVM stalls or aborts on much longer ones.
 _LANES = 1024
 
 
@@ -39,7 +39,10 @@ def verify_kernel(kernel: Kernel) -> None:
 def verify_load_order(
     region: Region, sources: dict[SSAValue, frozenset[SSAValue]], stale: set[SSAValue]
 ) -> None:
-    """A load takes effect in the statement that uses it, so no store may come in between."""
+    """Refuses a store to a buffer between a load from it and the use of the loaded value.
+
+    A tree has no place for such a value: it loads in the statement that uses the result.
+    """
     for op in region.block.ops:
         if not stale.isdisjoint(op.operands):
             raise VerifyException(
@@ -112,7 +115,7 @@ def _check_loop(loop: For, ranges: Ranges) -> None:
 
 
 def _check_parallel(loop: For) -> None:
-    """Refuses the races that are plain to see. That there is no other is the author's promise."""
+    """Refuses obvious races, such as `a[i + 1] = a[i]`. It does not prove that there is none."""
     if is_parallel(loop.body):
         raise VerifyException(f"parallel loop {loop.name} contains another")
     inside = list(walk(loop.body))
@@ -149,7 +152,7 @@ def _check_vectorized(loop: For, ranges: Ranges) -> None:
         raise VerifyException(f"vectorized loop {loop.name} may hold nothing but stores")
     for stmt in stores:
         read = [x for x in reads(stores) if x.buffer == stmt.buffer]
-        # Lanes may land on one element, where each would have to see what the last one left.
+        # Two lanes may write the same element, and then one would miss the other's update.
         collide = stmt.target.children or (
             stmt.combiner and sym.stride(stmt.target.offset, loop.name) is None
         )

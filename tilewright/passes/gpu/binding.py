@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, i1
+from xdsl.dialects.builtin import ModuleOp, StringAttr, i1
 from xdsl.ir import Block, Operation, Region
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
@@ -24,8 +24,8 @@ from xdsl.rewriter import InsertPoint
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir
-from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Alloc, For, Kernel, LoopKind, convert, expr, ops
+from tilewright.dialects.tir.ops import ForOp
 from tilewright.errors import Error
 from tilewright.passes.gpu.tiles import THREADS
 from tilewright.passes.schedule.kernels import rewrite_kernels
@@ -42,17 +42,11 @@ def _is_top_level(op: Operation) -> bool:
 
 
 def _is_loop(op: Operation, *kinds: LoopKind) -> bool:
-    return isinstance(op, ops.ForOp) and op.kind.data in kinds
+    return isinstance(op, ForOp) and op.kind.data in kinds
 
 
 def _in_launch(op: Operation) -> bool:
     return any(_is_loop(loop, "blocks") for loop in ops.loops_around(op))
-
-
-def _loop(name: str, extent: Dim, kind: LoopKind, body: Block, lanes: int = 0) -> ops.ForOp:
-    return ops.ForOp.make(
-        regions=[Region(body)], variable=sym.var(name), extent=extent, kind=kind, lanes=lanes
-    )
 
 
 class LowerBlock(RewritePattern):
@@ -77,14 +71,14 @@ class SerializeInnerLoop(RewritePattern):
     """A parallel loop below the top level becomes serial, since only the host can launch."""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ops.ForOp, rewriter: PatternRewriter, /) -> None:
+    def match_and_rewrite(self, op: ForOp, rewriter: PatternRewriter, /) -> None:
         if _is_loop(op, "parallel") and not _is_top_level(op) and not _in_launch(op):
-            body = op.body.detach_block(0)
-            rewriter.replace(op, _loop(str(op.variable.data), op.extent.data, "serial", body))
+            op.kind = StringAttr("serial")
+            rewriter.notify_op_modified(op)
 
 
 class EraseCpuHints(RewritePattern):
-    """Prefetches and barriers outside launches go. Each launch waits for the one before it."""
+    """Erases the CPU's prefetches and barriers. A launch waits for the one before it anyway."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(
@@ -100,8 +94,8 @@ class GlobalizeTopBuffer(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.AllocOp, rewriter: PatternRewriter, /) -> None:
         if _is_top_level(op) and op.layout.scope == "local":
-            shared = ops.BufferType(op.layout._replace(scope="global"))
-            rewriter.replace_value_with_new_type(op.buffer, shared)
+            kind = ops.BufferType(op.layout._replace(scope="global"))
+            rewriter.replace_value_with_new_type(op.buffer, kind)
 
 
 class SpillLargeBuffer(RewritePattern):
@@ -117,7 +111,7 @@ class SpillLargeBuffer(RewritePattern):
         while not _is_top_level(top):
             top = cast(Operation, top.parent_op())
         row, rows = 0, 1
-        if isinstance(top, ops.ForOp) and _is_loop(top, "parallel"):
+        if isinstance(top, ForOp) and _is_loop(top, "parallel"):
             row, rows = top.variable.data, top.extent.data
         layout = ops.BufferLayout((rows, *shape), dtype)
         whole = ops.AllocOp.make(result_types=[ops.BufferType(layout)])
@@ -132,7 +126,7 @@ class BindParallelLoop(RewritePattern):
     """A parallel loop at the top level becomes a launch, with a thread for each turn."""
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: ops.ForOp, rewriter: PatternRewriter, /) -> None:
+    def match_and_rewrite(self, op: ForOp, rewriter: PatternRewriter, /) -> None:
         if not (_is_loop(op, "parallel") and _is_top_level(op)):
             return
         name, extent = str(op.variable.data), op.extent.data
@@ -148,8 +142,8 @@ class BindParallelLoop(RewritePattern):
         if expr.undecided([extent - 1 - turn], ranges) != ():  # The last block has spare threads.
             test = ops.TestOp.make(result_types=[i1], conditions=[extent - 1 - turn])
             body = Block([test, ops.IfOp.make(test.results, (), [Region(body), Region(Block())])])
-        each_thread = Block([_loop(thread, threads, "threads", body)])
-        rewriter.replace(op, _loop(block, ranges[block], "blocks", each_thread, lanes=threads))
+        body = Block([ForOp.over(thread, threads, "threads", body)])
+        rewriter.replace(op, ForOp.over(block, ranges[block], "blocks", body, lanes=threads))
 
 
 class BindSerialWork(RewritePattern):
@@ -159,7 +153,7 @@ class BindSerialWork(RewritePattern):
         is_work = not isinstance(op, ops.AllocOp) and not _is_loop(op, "blocks", "parallel")
         if not (is_work and _is_top_level(op)):
             return
-        launch = rewriter.insert(_loop("%only", 1, "blocks", Block(), lanes=1))
+        launch = rewriter.insert(ForOp.over("%only", 1, "blocks", Block(), lanes=1))
         while (following := launch.next_op) and not _is_loop(following, "blocks", "parallel"):
             following.detach()
             if isinstance(following, ops.AllocOp):  # Later launches may use the buffer too.
@@ -196,7 +190,7 @@ class DefaultGpuSchedule(ModulePass):
         work = [x for x in kernel.body if not isinstance(x, Alloc)]
         if not kernel.blocks and all(isinstance(x, For) and x.kind == "blocks" for x in work):
             return kernel
-        func = tir.write_kernel(kernel)
+        func = tir.write_kernel(kernel)  # No two of its statements share a value, so each can move.
         for name in self.patterns:
             PatternRewriteWalker(PATTERNS[name], apply_recursively=False).rewrite_region(func.body)
         return tir.read_kernel(func)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,66 +9,54 @@ from xdsl.passes import ModulePass
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir
-from tilewright.dialects.tir import Alloc, AllReduce, Barrier, For, Kernel, Stmt, stmt
+from tilewright.dialects.tir import Alloc, AllReduce, Barrier, For, Stmt, stmt
 from tilewright.dialects.tir.stmt import WARP
 from tilewright.errors import Error
 from tilewright.target import MAX_BLOCKS, MAX_LOCAL_BYTES, MAX_SHARED_BYTES, MAX_THREADS
 
 
-def _fail(kernel: Kernel, reason: str) -> NoReturn:
-    raise Error(f"@{kernel.name} cannot run on a GPU: {reason}")
-
-
-def _check_host_code(kernel: Kernel, x: Stmt) -> None:
+def _check_host_code(x: Stmt) -> None:
     touched = [*stmt.writes([x]), *(load.buffer for load in stmt.reads([x]))]
     if touched:
         name = min(touched, key=lambda buffer: (buffer.scope == "local", buffer.name)).name
         reason = f"host code touches the device buffer '{name}': a thread binding is missing"
-        _fail(kernel, f"{reason}; the pass tir-default-gpu-schedule adds one")
+        raise Error(f"{reason}; the pass tir-default-gpu-schedule adds one")
     if not isinstance(x, Alloc) or x.buffer.scope in ("local", "shared"):
-        _fail(kernel, "only launches and global buffers may be outside a `blocks` loop")
+        raise Error("only launches and global buffers may be outside a `blocks` loop")
 
 
-def _check_meetings(kernel: Kernel, body: Sequence[Stmt], threads: int) -> None:
-    """Where threads must meet, all of them have to be there."""
+def _check_meetings(body: Sequence[Stmt], threads: int) -> None:
+    """Every thread of a block must reach each barrier and reduction, or the others would hang."""
     for x in body:
         if isinstance(x, For) and x.kind in ("blocks", "parallel"):
-            _fail(kernel, f"the {x.kind} loop {x.name} is inside a launch")
+            raise Error(f"the {x.kind} loop {x.name} is inside a launch")
         by_warps = isinstance(x, AllReduce) or (isinstance(x, For) and x.kind == "warps")
         if by_warps and threads % WARP:
-            _fail(kernel, f"a block of {threads} threads is not whole warps")
+            raise Error(f"a block of {threads} threads is not whole warps")
         if isinstance(x, For) and x.kind in ("threads", "warps"):
-            meets = stmt.is_parallel(x.body) or any(
-                isinstance(y, Barrier | AllReduce) for y in stmt.walk(x.body)
-            )
+            waits = any(isinstance(y, Barrier | AllReduce) for y in stmt.walk(x.body))
+            meets = waits or stmt.is_parallel(x.body)
             if meets and x.extent * (WARP if x.kind == "warps" else 1) != threads:
-                _fail(
-                    kernel,
-                    f"threads meet inside {x.name}, which not all {threads} of them run once",
+                raise Error(
+                    f"threads meet inside {x.name}, which not all {threads} of them run once"
                 )
         for inner in stmt.bodies(x):
-            _check_meetings(kernel, inner, threads)
+            _check_meetings(inner, threads)
 
 
-def _check_launch(kernel: Kernel, launch: For) -> None:
+def _check_launch(launch: For) -> None:
     if not 1 <= launch.lanes <= MAX_THREADS:
-        _fail(
-            kernel,
-            f"{launch.name} has {launch.lanes} threads in a block, not 1 to {MAX_THREADS}",
-        )
+        raise Error(f"{launch.name} has {launch.lanes} threads in a block, not 1 to {MAX_THREADS}")
     if sym.bounds(launch.extent)[0] > MAX_BLOCKS:
-        _fail(kernel, f"{launch.name} has {launch.extent} blocks, and the limit is {MAX_BLOCKS}")
+        raise Error(f"{launch.name} has {launch.extent} blocks, and the limit is {MAX_BLOCKS}")
     buffers = stmt.allocations(launch.body)
     for scope, limit in (("shared", MAX_SHARED_BYTES), ("local", MAX_LOCAL_BYTES)):
-        size = sym.total(
-            buffer.size * buffer.itemsize for buffer in buffers if buffer.scope == scope
-        )
+        size = sym.total(x.size * x.itemsize for x in buffers if x.scope == scope)
         if not isinstance(size, int) or size > limit:
-            _fail(
-                kernel,
-                f"{launch.name} needs {size} bytes of {scope} memory; the fixed limit is {limit}",
+            raise Error(
+                f"{launch.name} needs {size} bytes of {scope} memory; the fixed limit is {limit}"
             )
-    _check_meetings(kernel, launch.body, launch.lanes)
+    _check_meetings(launch.body, launch.lanes)
 
 
 @dataclass(frozen=True)
@@ -80,8 +67,11 @@ class VerifyMemory(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in (tir.read_kernel(func) for func in op.ops if isinstance(func, tir.FuncOp)):
-            for x in kernel.body:
-                if isinstance(x, For) and x.kind == "blocks":
-                    _check_launch(kernel, x)
-                else:
-                    _check_host_code(kernel, x)
+            try:
+                for x in kernel.body:
+                    if isinstance(x, For) and x.kind == "blocks":
+                        _check_launch(x)
+                    else:
+                        _check_host_code(x)
+            except Error as error:
+                raise Error(f"@{kernel.name} cannot run on a GPU: {error}") from None

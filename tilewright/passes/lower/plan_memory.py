@@ -30,7 +30,7 @@ from tilewright.dialects.relax.structure import (
 from tilewright.dialects.symbolic import Dim
 from tilewright.runtime.host.memory import ALIGNMENT
 
-# A tensor is compared with this many sizes of free slot, so that planning stays linear.
+# A tensor of open size tries only this many sizes of free slot, so that planning stays linear.
 _SIZES_COMPARED = 16
 
 
@@ -103,7 +103,7 @@ def _pack_static(tensors: Sequence[_Lifetime]) -> tuple[dict[_Lifetime, Dim], in
 
 
 def _share_dynamic(tensors: Sequence[_Lifetime]) -> list[tuple[Dim, list[_Lifetime]]]:
-    """Slots, each with its size and tenants. A tensor takes the smallest that surely holds it."""
+    """Shares slots among tensors of open size. Each takes the smallest that provably holds it."""
     slots: list[tuple[Dim, list[_Lifetime]]] = []
     busy: list[tuple[int, int]] = []
     free: dict[Dim, list[int]] = {}
@@ -141,16 +141,16 @@ class _Planner:
         self.early: dict[Operation | Block, list[Operation]] = defaultdict(list)
 
     def group(self, block: Block) -> set[str]:
-        """Sort a block's operations by the earliest place where their dimensions are known.
+        """Find the earliest place for each allocation and check, and return the dimensions set.
 
-        That is the block's start or the operation that last set one. Returns what the block sets.
+        That place is after the operation that sets its last dimension, or the block's start.
         """
         setters: dict[str, tuple[int, Operation | Block]] = {}
         for position, op in enumerate(list(block.ops)):
             needs = [setters[name] for name in mentioned_symbols(op) if name in setters]
             place = max(needs, key=lambda setter: setter[0], default=(-1, block))
             changed = set(bound_symbols(op)).union(*(self.group(r.block) for r in op.regions))
-            # A name that is given once can move up too, and what depends on it can then follow.
+            # A `vm.let` of names that nothing else sets can move up too, and its users with it.
             is_name = isinstance(op, vm.LetOp) and all(self.assignments[x] == 1 for x in changed)
             if isinstance(op, vm.AllocTensorOp):
                 lifetime = self.lifetimes[op]
@@ -168,19 +168,14 @@ class _Planner:
         for size, tenants in _share_dynamic([x for x in tensors if x not in offsets]):
             offsets.update(dict.fromkeys(tenants, end))
             following = sym.var(self.names.fresh("offset"))
-            ops.append(
-                vm.LetOp.make(
-                    symbols=[following], values=[end + sym.ceildiv(size, ALIGNMENT) * ALIGNMENT]
-                )
-            )
+            padded = sym.ceildiv(size, ALIGNMENT) * ALIGNMENT
+            ops.append(vm.LetOp.make(symbols=[following], values=[end + padded]))
             end = following
         storage = vm.AllocStorageOp.make((), [vm.StorageType()], slot=next(self.slots), size=end)
         storage.location = max(tensors, key=lambda x: sym.estimate(x.size)).op.location
         for tensor, offset in offsets.items():
-            Rewriter.replace_op(
-                tensor.op,
-                vm.ViewStorageOp.make([storage.result], tensor.op.result_types, offset=offset),
-            )
+            view = vm.ViewStorageOp.make([storage.result], tensor.op.result_types, offset=offset)
+            Rewriter.replace_op(tensor.op, view)
         return [*ops, storage]
 
     def run(self) -> None:

@@ -21,7 +21,7 @@ def _conflict(earlier: Sequence[Stmt], later: Stmt) -> bool:
 
 
 def _branch(choice: If, body: tuple[Stmt, ...]) -> tuple[Stmt, ...]:
-    """No thread may write what a condition loads, until all of them have loaded it."""
+    """If the condition loads, start with a barrier, so no thread writes before all have read."""
     waits = tir.expr.loads(choice.condition) and body[:1] != (Barrier(),)
     return (Barrier(), *body) if waits else body
 
@@ -33,7 +33,7 @@ def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, 
         if isinstance(x, For) and x.kind == "blocks":  # One launch ends before the next begins.
             result.append(replace(x, body=_with_barriers(x.body)))
             continue
-        # What is outside the parallel loops runs on thread 0, in order, and needs nothing.
+        # Serial statements all run on thread 0, so two of them cannot race.
         rivals = since if stmt.is_parallel([x]) else [y for y in since if stmt.is_parallel([y])]
         if isinstance(x, Barrier) or _conflict(rivals, x):
             result += [] if isinstance(x, Barrier) else [Barrier()]
@@ -70,7 +70,7 @@ def lifted(kernel: Kernel) -> Kernel:
 
 @dataclass(frozen=True)
 class LiftWorkspace(ModulePass):
-    """Makes each buffer that a kernel's threads share a result of its calls, to be planned."""
+    """Turns a kernel's global temporaries into parameters, so that the host plans their memory."""
 
     name = "tir-lift-workspace"
 

@@ -38,6 +38,10 @@ def _source(value: SSAValue) -> SSAValue:
     return value
 
 
+def _dims(values: Sequence[SSAValue]) -> list[Dim]:
+    return [dim for value in values for dim in shape_of(value)]
+
+
 class _Lowering:
     def __init__(self, function: relax.FuncOp, slots: Iterator[int]) -> None:
         self.function, self.slots = function, slots
@@ -68,22 +72,17 @@ class _Lowering:
         self.block.add_op(op)
         return op
 
+    def knows(self, *dims: Dim) -> bool:
+        return sym.variables(*dims) <= self.bound
+
     def let(self, symbols: Sequence[Dim], values: Sequence[Dim]) -> None:
         if pairs := [(a, b) for a, b in zip(symbols, values, strict=True) if a != b]:
             self.add(vm.LetOp, symbols=[a for a, _ in pairs], values=[b for _, b in pairs])
 
     def in_slot(self, slot: int, tensor: Tensor, keep: bool, offset: Dim = 0) -> SSAValue:
-        storage = self.add(
-            vm.AllocStorageOp,
-            (),
-            [vm.StorageType()],
-            slot=slot,
-            size=offset + tensor.nbytes,
-            keep=int(keep),
-        )
-        return self.add(
-            vm.ViewStorageOp, [storage.result], [TensorType(tensor)], offset=offset
-        ).result
+        options = {"slot": slot, "size": offset + tensor.nbytes, "keep": int(keep)}
+        storage = self.add(vm.AllocStorageOp, (), [vm.StorageType()], **options).result
+        return self.add(vm.ViewStorageOp, [storage], [TensorType(tensor)], offset=offset).result
 
     def save(self, value: SSAValue, slot: int) -> None:
         self.add(vm.CopyOp, [value, self.in_slot(slot, tensor_of(value), keep=False)])
@@ -94,24 +93,17 @@ class _Lowering:
         return [self.in_slot(slot, tensor_of(value), keep=True) for value, slot in pairs]
 
     def output(self, index: int) -> SSAValue:
-        self.outputs[index] = self.add(
-            vm.AllocOutputOp, (), [self.function.returned[index].type], index=index
-        ).result
+        kind = self.function.returned[index].type
+        self.outputs[index] = self.add(vm.AllocOutputOp, (), [kind], index=index).result
         return self.outputs[index]
 
     def allocate(self, result: SSAValue) -> SSAValue:
         index = self.direct.get(result)
-        if (
-            index is None
-            or not sym.variables(*shape_of(self.function.returned[index])) <= self.bound
-        ):
+        if index is None or not self.knows(*shape_of(self.function.returned[index])):
             return self.add(vm.AllocTensorOp, (), [result.type]).result
-        output = self.output(index)
-        return (
-            output
-            if output.type == result.type
-            else self.add(vm.ReshapeTensorOp, [output], [result.type]).result
-        )
+        if (output := self.output(index)).type == result.type:
+            return output
+        return self.add(vm.ReshapeTensorOp, [output], [result.type]).result
 
     def lower(self, block: Block) -> list[SSAValue]:
         """Lower a block into the current one, and return what it yields."""
@@ -163,27 +155,18 @@ class _Lowering:
                 self.add(vm.CheckOp, condition=same, message=message, values=(declared, dim))
         self.let(shape_of(result)[1:], shape_of(value))
         tensor = tensor_of(value)
-        self.add(
-            vm.CopyOp, [value, self.in_slot(slot, tensor, keep=True, offset=index * tensor.nbytes)]
-        )
+        row = self.in_slot(slot, tensor, keep=True, offset=index * tensor.nbytes)
+        self.add(vm.CopyOp, [value, row])
 
     def loop(self, op: relax.LoopOp, initial: Sequence[SSAValue]) -> list[SSAValue]:
         body, index, carried = op.body.block, op.index.data, len(initial)
         slots = [next(self.slots) for _ in op.outputs]
         going = sym.var(self.names.fresh("going"))
-        dims = [dim for argument in body.args for dim in shape_of(argument)]
+        dims = _dims(body.args)
         for value, slot in zip(initial, slots, strict=False):
             self.save(value, slot)
-        unset = [
-            d
-            for x in op.outputs[carried:]
-            for d in shape_of(x)[1:]
-            if not sym.variables(d) <= self.bound
-        ]
-        self.let(
-            [index, going, *dims, *unset],
-            [0, 1, *(d for x in initial for d in shape_of(x)), *[0] * len(unset)],
-        )
+        unset = [d for x in op.outputs[carried:] for d in shape_of(x)[1:] if not self.knows(d)]
+        self.let([index, going, *dims, *unset], [0, 1, *_dims(initial), *[0] * len(unset)])
         self.bound.update(sym.variables(index, *dims))
 
         outer, self.block = self.block, Block()
@@ -193,7 +176,7 @@ class _Lowering:
         for value, result, slot in list(zip(values, op.outputs, slots, strict=True))[carried:]:
             self.stack(value, result, slot, index, ", ".join(nodes_of(op)) or op.name)
         changed = [n for n in range(carried) if yielded(body)[n] is not body.args[n]]
-        # A value that is still in a carried slot has to leave it before any slot is written.
+        # A body may swap its carried tensors, so copy those aside before any slot is overwritten.
         for n in (n for n in changed if _source(yielded(body)[n]) in body.args):
             spare = self.add(vm.AllocTensorOp, (), [values[n].type]).result
             self.add(vm.CopyOp, [values[n], spare])
@@ -202,23 +185,15 @@ class _Lowering:
             self.save(values[n], slots[n])
         end = body.last_op
         assert isinstance(end, relax.YieldOp)
-        following = [dim for x in values[:carried] for dim in shape_of(x)]
-        self.let(
-            [index, going, *dims], [index + 1, 1 - sym.equal(end.condition.data, 0), *following]
-        )
+        goes_on = 1 - sym.equal(end.condition.data, 0)
+        self.let([index, going, *dims], [index + 1, goes_on, *_dims(values[:carried])])
         turn, self.block = self.block, outer
-        self.add(
-            vm.WhileOp,
-            regions=[Region(turn)],
-            condition=sym.minimum(going, sym.maximum(op.limit.data - index, 0)),
-        )
+        condition = sym.minimum(going, sym.maximum(op.limit.data - index, 0))
+        self.add(vm.WhileOp, regions=[Region(turn)], condition=condition)
 
         counts = dict.fromkeys(shape_of(x)[0] for x in op.outputs[carried:])
-        lengths = [count for count in counts if not sym.variables(count) <= self.bound]
-        self.let(
-            [*(d for x in op.outputs[:carried] for d in shape_of(x)), *lengths],
-            [*dims, *[index] * len(lengths)],
-        )
+        lengths = [count for count in counts if not self.knows(count)]
+        self.let([*_dims(op.outputs[:carried]), *lengths], [*dims, *[index] * len(lengths)])
         return self.restore(op.outputs, slots)
 
     def run(self) -> vm.FuncOp:
@@ -247,7 +222,7 @@ class LowerToVm(ModulePass):
 
 @dataclass(frozen=True)
 class ExposeKernels(ModulePass):
-    """Gives each kernel that no function calls an entry point, under its name, on its buffers."""
+    """Wraps each kernel that nothing calls in a host function of its name, for `tw.build`."""
 
     name = "vm-expose-kernels"
 

@@ -76,13 +76,7 @@ def survey(
 
     with choices.in_force():
         artifact = compile_model(
-            model,
-            target,
-            shapes,
-            opt_level,
-            keep_params,
-            after_pass=watch,
-            after_pass_reads_trees=True,
+            model, target, shapes, opt_level, keep_params, after_pass=watch, trees=True
         )
 
     def task(key: str) -> Task:
