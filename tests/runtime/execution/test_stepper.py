@@ -3,10 +3,12 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 import pytest
 from llvmlite import binding, ir
 
 import tilewright as tw
+from tests.models import make_model, node
 from tests.runtime.native import probes
 from tilewright.backends.llvm.host import emit_host
 from tilewright.runtime.program import program as vm
@@ -106,3 +108,16 @@ def test_failures_carry_their_values_and_do_no_harm() -> None:
         f"no room for {2**53} bytes",
         [2, 1],
     ]
+
+
+def test_seeded_draws_follow_the_native_sequence(target: str) -> None:
+    model = make_model([node("RandomUniformLike", "x", "y", seed=3.0)], {"x": (8,)})
+    native, stepped = (
+        [main(np.zeros(8, np.float32))[0].numpy() for _ in range(3)]
+        for main in (
+            tw.compile(model)["main"],
+            tw.VirtualMachine(tw.compile(model, target), stepping=True)["main"],
+        )
+    )
+    np.testing.assert_array_equal(stepped, native)
+    assert len(np.unique(native)) == 3 * 8
