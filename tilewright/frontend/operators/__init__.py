@@ -9,13 +9,13 @@ Importing a family's module registers its operators.
 from tilewright.frontend.operators import microsoft
 from tilewright.frontend.operators.control import sequences, subgraphs
 from tilewright.frontend.operators.math import (
+    cumulative,
     determinant,
     einsum,
     elementwise,
     linear,
     randomness,
     reductions,
-    rows,
 )
 from tilewright.frontend.operators.nn import attention, patches, recurrent, windows
 from tilewright.frontend.operators.quantized import gguf

@@ -13,7 +13,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 from tilewright.frontend.building.formulas import is_extreme, sorts_after
 from tilewright.frontend.building.node import HUGE, Node, Value, operator
-from tilewright.frontend.operators.math.rows import as_rows, each_row
+from tilewright.frontend.building.rows import as_rows, each_row
 
 
 def _list_true(k: KernelBuilder, out: Buffer, flags: Buffer) -> None:

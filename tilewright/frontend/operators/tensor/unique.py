@@ -10,7 +10,7 @@ from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 from tilewright.frontend.building.arguments import doublings
 from tilewright.frontend.building.formulas import sorts_after
 from tilewright.frontend.building.node import Node, Value, operator
-from tilewright.frontend.operators.math.rows import as_rows
+from tilewright.frontend.building.rows import as_rows
 
 
 def _compare(k: KernelBuilder, x: Buffer, a: Expr, b: Expr) -> Expr:
