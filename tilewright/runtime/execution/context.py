@@ -62,7 +62,7 @@ class Context(ABC):
 
     @abstractmethod
     def allocator(self, step: vm.Output, dtype: np.dtype[Any]) -> Callable[[Shape, int], Buffer]:
-        """A function that makes arrays for the step's output, given their shape and size in bytes."""
+        """A function that makes an array for the step's output from its shape and its bytes."""
 
     @abstractmethod
     def view(self, start: int, shape: Sequence[int], dtype: np.dtype[Any]) -> Buffer:

@@ -13,7 +13,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.frontend.building.arguments import result_dtype
 from tilewright.frontend.building.node import OPERATORS, Node, Value, in_float32, operator
-from tilewright.frontend.operators.signal.angles import where_with_phase
+from tilewright.frontend.operators.math.angles import where_with_phase
 
 _SAME_NAME = (
     "Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Not", "Neg", "Abs", "Sign", "IsNaN",

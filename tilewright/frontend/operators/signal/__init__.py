@@ -1,1 +1,1 @@
-"""Signal processing: Fourier transforms, their phases, windows and filter banks."""
+"""Signal processing: Fourier transforms, windows and filter banks."""
