@@ -69,7 +69,7 @@ class Indices:
         return _fixed(e, values) if values else e
 
     def _depth(self, names: frozenset[str]) -> int:
-        return max((self.variables[name][0] for name in names), default=0)
+        return max([self.variables[name][0] for name in names]) if names else 0
 
     def once(
         self, key: Hashable, names: frozenset[str], make: Callable[[Builder], ir.Value]

@@ -4,7 +4,7 @@ A value stays a scalar until it is combined with one that differs from lane to l
 """
 
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import reduce
 
 from llvmlite import ir
 
@@ -19,11 +19,6 @@ from tilewright.dialects.tir import Apply, Const, Expr, Index, Load, Store, Test
 from tilewright.errors import Error
 
 
-@lru_cache(maxsize=1024)
-def _order(root: Expr) -> tuple[Expr, ...]:
-    return tuple(expr.walk(root))
-
-
 class Values:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.indices, self.target = memory, memory.indices, memory.target
@@ -36,7 +31,7 @@ class Values:
 
     def value(self, root: Expr) -> ir.Value:
         done: dict[Expr, ir.Value] = {} if self.shared is None else self.shared
-        for node in _order(root := expand(root, self.target.converts_float16)):
+        for node in expr.walk(root := expand(root, self.target.converts_float16)):
             match node:
                 case _ if node in done:
                     pass

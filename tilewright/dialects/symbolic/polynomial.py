@@ -40,10 +40,11 @@ class Sym:
 
     __slots__ = ("_hash", "terms", "variables")
 
-    def __init__(self, terms: dict[Monomial, int]) -> None:
+    def __init__(self, terms: dict[Monomial, int], names: frozenset[str] | None = None) -> None:
+        """A caller that knows the variables' `names` saves the time of collecting them."""
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
-        self.variables = _NO_NAMES.union(*[atom.variables for m in terms for atom in m])
+        self.variables = names or _NO_NAMES.union(*[a.variables for m in terms for a in m])
 
     def __hash__(self) -> int:
         return self._hash
@@ -53,28 +54,38 @@ class Sym:
 
     def __add__(self, other: Dim) -> Dim:
         if isinstance(other, Sym):
-            return total((self, other))
+            return self._plus(other, 1)
         if not other:
             return self
         terms = dict(self.terms)
         if constant := terms.pop((), 0) + other:
             terms[()] = constant
-        return Sym(terms)
+        return Sym(terms, self.variables)
 
     __radd__ = __add__
+
+    def _plus(self, other: Sym, sign: int) -> Dim:
+        terms = dict(self.terms)
+        for monomial, c in other.terms.items():
+            terms[monomial] = terms.get(monomial, 0) + sign * c
+        if 0 in terms.values():
+            return from_terms(terms)
+        return Sym(terms, self.variables | other.variables)
 
     def __neg__(self) -> Dim:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return self._plus(other, -1) if isinstance(other, Sym) else self + -other
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int) and other:
-            return self if other == 1 else Sym({m: c * other for m, c in self.terms.items()})
+        if isinstance(other, int):
+            if other in (0, 1):
+                return self if other else 0
+            return Sym({m: c * other for m, c in self.terms.items()}, self.variables)
         terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in terms_of(other).items():
@@ -236,6 +247,7 @@ def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     return quotient, a
 
 
+@lru_cache(maxsize=1 << 14)
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     if b == 0:
         return None

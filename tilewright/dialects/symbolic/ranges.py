@@ -9,6 +9,7 @@ from typing import TypeAlias
 from tilewright.dialects.symbolic.polynomial import (
     Atom,
     Dim,
+    Monomial,
     Sym,
     atoms,
     coefficient,
@@ -18,7 +19,6 @@ from tilewright.dialects.symbolic.polynomial import (
     product,
     refold,
     terms_of,
-    total,
 )
 
 Ranges: TypeAlias = Mapping[str, Dim]
@@ -188,12 +188,17 @@ def substitute(e: Dim, values: Mapping[str, Dim], ranges: Ranges = NO_RANGES) ->
     if isinstance(e, int) or e.variables.isdisjoint(values):
         return e
     changed: dict[Atom, Dim] = {}
-    for atom in atoms(e):
+    for atom in (atom for atom in atoms(e) if not atom.variables.isdisjoint(values)):
         if atom.kind == "var":
-            changed[atom] = values.get(atom.name, from_terms({(atom,): 1}))
-        elif atom.variables.isdisjoint(values):
-            changed[atom] = from_terms({(atom,): 1})
+            changed[atom] = values[atom.name]
         else:
             a, b = (substitute(arg, values, ranges) for arg in atom.args)
             changed[atom] = _REBUILD[atom.kind](a, b, ranges)
-    return total(product(changed[atom] for atom in m) * c for m, c in e.terms.items())
+    terms: dict[Monomial, int] = {}
+    for monomial, c in e.terms.items():
+        kept = tuple([atom for atom in monomial if atom not in changed])
+        factor = product([changed[atom] for atom in monomial if atom in changed])
+        for new, scale in terms_of(factor).items():
+            key = tuple(sorted(kept + new)) if kept else new
+            terms[key] = terms.get(key, 0) + c * scale
+    return from_terms(terms)

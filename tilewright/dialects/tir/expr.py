@@ -8,9 +8,9 @@ expressions are the same object, so shared subexpressions stay shared through ev
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -61,7 +61,7 @@ class _Interned(type):
 
     def __call__(cls, *fields: Any) -> Any:
         # `repr` keeps 0.0 apart from -0.0, and makes NaN equal to itself.
-        key = (cls, *(repr(field) if isinstance(field, float) else field for field in fields))
+        key = (cls, fields[0], repr(fields[1])) if cls is Const else (cls, fields)
         if (node := cls._nodes.get(key)) is None:
             node = cls._nodes[key] = super().__call__(*fields)
         return node
@@ -69,10 +69,7 @@ class _Interned(type):
 
 class Expr(metaclass=_Interned):
     dtype: str
-
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return ()
+    children: tuple[Expr, ...] = ()
 
     def __add__(self, other: Operand) -> Expr:
         return apply("add", self, other)
@@ -159,10 +156,7 @@ class Load(Expr):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", self.buffer.dtype)
-
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return tuple(index for index in self.indices if isinstance(index, Expr))
+        object.__setattr__(self, "children", tuple(i for i in self.indices if isinstance(i, Expr)))
 
     @cached_property
     def offset(self) -> Dim:
@@ -177,9 +171,8 @@ class Apply(Expr):
     dtype: str
     args: tuple[Expr, ...]
 
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return self.args
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "children", self.args)
 
 
 def offset_of(buffer: Buffer, indices: Sequence[Subscript]) -> Dim:
@@ -310,18 +303,21 @@ def identity(combiner: str, dtype: str) -> Const:
     return const(limits.max if combiner == "min" else limits.min, dtype)
 
 
-def walk(*roots: Expr) -> Iterator[Expr]:
+@lru_cache(maxsize=1 << 13)
+def walk(*roots: Expr) -> tuple[Expr, ...]:
     """Each node once, after its children."""
+    order: list[Expr] = []
     seen: set[Expr] = set()
     stack = [(root, False) for root in reversed(roots)]
     while stack:
         node, expanded = stack.pop()
         if expanded:
-            yield node
+            order.append(node)
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((child, False) for child in reversed(node.children))
+            stack += [(child, False) for child in reversed(node.children)]
+    return tuple(order)
 
 
 def loads(*roots: Expr) -> list[Load]:
