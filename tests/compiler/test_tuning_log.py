@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 
 import tilewright as tw
-from tilewright.compiler import tuning_log
+from tests.models import make_model, node, normal
+from tests.runtime.files.test_load import RELEASED
+from tilewright.compiler import driver, tuning_log
 from tilewright.compiler.tuning_log import Record, identity, winners
 from tilewright.target import parse_target
 
@@ -118,3 +120,18 @@ def test_a_disk_that_takes_only_a_part_is_an_error(tmp_path):
             tuning_log.append(tmp_path / "log.jsonl", RECORDS)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_released_log_still_applies():
+    """Version 0.1.0 wrote it, for a target on which Strassen's algorithm was then the default."""
+    target, log = "llvm -mtriple=x86_64-linux -mcpu=x86-64-v3", RELEASED / "v1-tuning.jsonl"
+    nodes = [node("MatMul", "x w", "y"), node("Conv", "image filters", "z", pads=[1] * 4)]
+    weights = {"w": normal(96, 80), "filters": normal(48, 48, 3, 3)}
+    model = make_model(nodes, {"x": (64, 96), "image": (1, 48, "h", "w")}, weights, ["y", "z"])
+    records = tuning_log.to_apply(log, parse_target(target))
+    with driver.applying(records) as choices:
+        tw.compile(model, target)
+    assert len(records) == 2
+    for key, (config,) in records.items():
+        assert config.items() <= choices.config(key).items()

@@ -19,6 +19,8 @@ from tilewright.target import Target
 
 VARIABLE = "TILEWRIGHT_TUNING_LOG"
 VERSION = 1
+# Fields of a target that decide no choice. Strassen's kernels have digests of their own.
+_IRRELEVANT = ("text", "jit", "strassen")
 _MARK = "tilewright_tuning"
 _START = f'{{"{_MARK}"'
 
@@ -47,8 +49,12 @@ def identity(target: Target) -> dict[str, Any]:
     """The properties of a target that a record must match, however the target was written."""
     if target.gpu:
         return {"gpu": target.gpu, "cores": target.cores}
-    fields = {name: x for name, x in asdict(target).items() if name not in ("text", "jit", "gpu")}
-    return fields | {"features": ",".join(target.features)}
+    fields = {name: value for name, value in asdict(target).items() if name != "gpu"}
+    return _matched(fields) | {"features": ",".join(target.features)}
+
+
+def _matched(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in _IRRELEVANT}
 
 
 def config_key(config: Config) -> str:
@@ -81,6 +87,7 @@ def _record(value: object) -> Record:
     }
     if unsound := [name for name in sound if not sound[name]]:
         raise ValueError(f"its {unsound[0]!r} is missing or invalid")
+    fields = fields | {"target": _matched(fields["target"])}
     return Record(**{name: fields[name] for name in Record.__annotations__ if name in fields})
 
 

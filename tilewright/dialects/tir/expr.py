@@ -278,7 +278,7 @@ def compute_dtype(dtype: str) -> str:
 
 
 LONGEST_CHAIN = 1024
-"""The most float32 additions in a row whose error stays below 2e-5 of the sum."""
+"""The most float32 additions in a row. With terms alike, their error is about 2e-5 of the sum."""
 
 
 def total_dtype(dtype: str, additions: Dim) -> str:

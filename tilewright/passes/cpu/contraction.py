@@ -1,8 +1,9 @@
-"""The CPU schedule of every contraction: matrix products, convolutions, attention's products.
+"""The CPU schedule of every contraction, or sum of products: matmuls, convolutions, attention.
 
-One operand is packed in panels a few vectors wide. A tile of sums, some rows by one panel, stays
-in registers while each step along the reduction loads the panel's vectors and broadcasts one
-element of each row. The rows are read where they lie, so a convolution needs no im2col buffer.
+In `x @ w`, `w` is packed in panels: strips of columns, a few vectors wide. A tile of sums, some
+rows by one panel, stays in registers while each step along the reduction loads the panel's vectors
+and broadcasts one element of each row of `x`. Those rows are read in place unless their elements
+lie far apart, so a convolution needs no im2col buffer.
 `out` is the epilogue: the stage that takes the finished sums, adds a bias, say, and stores them.
 """
 
@@ -22,11 +23,11 @@ from tilewright.passes.schedule.spans import Span
 from tilewright.passes.schedule.stages import Loop, Stage
 from tilewright.target import Target
 
-# Unrolling makes code faster to run but slower to compile, so it is kept for where it shows.
+# Unrolling makes code faster to run but slower to compile, so it is done only where it pays.
 # The epilogue is unrolled over a tile's rows if it has at most this many instructions, and if the
 # reduction has at most this many steps. After a deeper one, the epilogue's loop costs under 1%.
 _LIGHT_EPILOGUE, _SHALLOW_REDUCTION = 12, 512
-# The reduction is unrolled this many times, in a kernel that may take milliseconds to run.
+# The reduction is unrolled `_UNROLL` times if the kernel may do `_HEAVY_PRODUCTS` products or more.
 _UNROLL, _HEAVY_PRODUCTS = 4, 1 << 27
 # A vector instruction does about this many products in the time of one elementwise operation.
 _PRODUCTS_PER_ELEMENT = 16
@@ -41,6 +42,7 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
 
     tasks, out_rows = _tile_epilogue(s, stage, out, c, problem, tiles, lanes)
     sums = _tile_sums(s, stage, c, tiles, lanes)
+    # `s.ranges` holds the loops around this block. Inside any, it is already one thread's work.
     if not s.ranges and worth_threads(problem.products, _PRODUCTS_PER_ELEMENT):
         s.parallel(*tasks)
     if sums.rows and not sums.blocks:
@@ -75,7 +77,10 @@ def _tile_epilogue(
     tiles: Tiles,
     lanes: int,
 ) -> tuple[list[Loop], list[Loop]]:
-    """The loops over tasks, and those over a task's tiles of rows and over a tile's rows."""
+    """Tile `out`. Returns the loops whose turns are threads' tasks, and two loops over rows.
+
+    The first of the two walks a task's register tiles, and the second a tile's rows.
+    """
     twin = twin_axes(stage, out)
     batch = [out.loop(twin[axis.name]) for axis in c.batch]
     panels, vectors, lane = s.split(out.loop(twin[c.column.name]), tiles.vectors, lanes)
@@ -113,7 +118,7 @@ def _tile_sums(s: Schedule, stage: Stage, c: Contraction, tiles: Tiles, lanes: i
 
 
 def _fuse_contiguous_terms(s: Schedule, stage: Stage, c: Contraction) -> None:
-    """Make one axis of the last reduction axes, where a row's terms follow on in memory.
+    """Fuse the last reduction axes into one, as far as they walk a row contiguously in memory.
 
     In a channels-last convolution those are the window's columns and the channels.
     """
@@ -154,12 +159,12 @@ def _finish_in_registers(
 
 
 def _unroll_steps(s: Schedule, stage: Stage, steps: Loop, rows: Loop, problem: Problem) -> Loop:
-    """Returns the innermost reduction loop that is left."""
+    """Unroll the reduction where that pays. Returns its innermost loop that is not unrolled."""
     products = problem.products * sym.product(s.ranges.values())
     is_heavy = sym.bounds(products, s.ranges)[1] >= _HEAVY_PRODUCTS
     divides = Span.whole(stage.axis(steps.axis).extent, s.ranges).remainders(_UNROLL) == set()
-    # LLVM reorders unrolled steps until the sums no longer fit in the registers, if they are
-    # integers, or if the rows' addresses depend on open dimensions and use up the other registers.
+    # Unrolling would push sums out of the registers in two cases: LLVM reorders integer sums, and
+    # row addresses that depend on open (dynamic) dimensions use up the general registers.
     fixed_rows = isinstance(problem.rows, int) or all(
         isinstance(sym.stride(x.offset, rows.axis), int) for x in stage.loads
     )

@@ -1,8 +1,8 @@
 """Thread binding: the rewrite patterns that put every statement of a kernel in a GPU launch.
 
-A launch is a `blocks` loop at the top level of a kernel. Each turn of a `parallel` loop gets a
-thread of its own. Other work has an order, so it runs on one thread. The patterns leave alone
-whatever is in a launch already.
+A launch is a `blocks` loop at the top level of a kernel, with a turn for each CUDA thread block.
+Each turn of a top-level `parallel` loop gets a thread of its own. Other work must keep its order,
+so it runs on one thread. Only `LowerBlock` changes what is in a launch already.
 """
 
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ def _in_launch(op: Operation) -> bool:
 
 
 class LowerBlock(RewritePattern):
-    """A block becomes loops. At the top level, one parallel loop covers all its spatial axes."""
+    """A `tir.block` becomes loops. At the top level, one parallel loop covers its spatial axes."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.BlockOp, rewriter: PatternRewriter, /) -> None:
@@ -99,7 +99,7 @@ class GlobalizeTopBuffer(RewritePattern):
 
 
 class SpillLargeBuffer(RewritePattern):
-    """A thread's buffer that is large, or of an open size, becomes its row of a global buffer."""
+    """A large or dynamically sized buffer becomes a global one, with a row for each thread."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ops.AllocOp, rewriter: PatternRewriter, /) -> None:
@@ -162,7 +162,7 @@ class BindSerialWork(RewritePattern):
                 launch.body.block.add_op(following)
 
 
-# In the order in which they run: the last two make launches, which the others leave alone.
+# In the order in which they run. Launches are made last, since most patterns skip what is in one.
 PATTERNS: dict[str, RewritePattern] = {
     "lower-block": LowerBlock(),
     "serialize-inner-loop": SerializeInnerLoop(),
@@ -190,7 +190,7 @@ class DefaultGpuSchedule(ModulePass):
         work = [x for x in kernel.body if not isinstance(x, Alloc)]
         if not kernel.blocks and all(isinstance(x, For) and x.kind == "blocks" for x in work):
             return kernel
-        func = tir.write_kernel(kernel)  # No two of its statements share a value, so each can move.
+        func = tir.write_kernel(kernel)  # Statements share no SSA value, so patterns may move them.
         for name in self.patterns:
             PatternRewriteWalker(PATTERNS[name], apply_recursively=False).rewrite_region(func.body)
         return tir.read_kernel(func)

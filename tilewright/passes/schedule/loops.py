@@ -1,4 +1,9 @@
-"""Turns a schedule into loops, with each stage in its place and each reduction's sums in a tile."""
+"""Turns a schedule into loop statements. Start at `lower`; stages.py explains stages and spans.
+
+A stage that `compute_at` moved is written inside its reader's loop, for just the part that is read
+there. A reduction adds into a small local buffer, its `sums`. One that is cut into many blocks adds
+the blocks' sums into float64 `totals`.
+"""
 
 from __future__ import annotations
 
@@ -75,7 +80,7 @@ class _Level:
 
 
 class _Lowering:
-    """`stage` is the way in. It and `nest` call each other for stages inside others' loops."""
+    """Start at `stage`. It calls `nest`, which calls it back for stages inside those loops."""
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
@@ -83,7 +88,7 @@ class _Lowering:
     def spans(
         self, stage: Stage, ranges: Ranges, known: Mapping[Stage, Mapping[str, Span]]
     ) -> dict[str, Span]:
-        """What a stage has to compute for readers that cover the `known` spans."""
+        """The span of each axis that a stage must compute, given its readers' spans in `known`."""
         spans = {axis.name: Span.whole(axis.extent, self.schedule.ranges) for axis in stage.axes}
         accesses = [
             (x, its) for s, its in known.items() for x in s.loads if x.buffer == stage.buffer
@@ -117,12 +122,11 @@ class _Lowering:
         return [Alloc(buffer), *self.stage(stage, replace(scope, spans=spans))], scope
 
     def for_all_threads(self, stage: Stage, loop: Loop, scope: Scope) -> dict[str, Span]:
-        """What a shared stage has to compute in a loop: for a whole block, not one thread."""
+        """The spans of a stage in a GPU's shared memory: what all of a block's threads read."""
         spans = dict(scope.spans)
         if scope.together is not None:
             owner, wide = scope.together
-            # Threads past the end of the axis read their part too, from the zeros that pad the
-            # panel.
+            # Take each span at its full size: threads past the axis's end read too, and get zeros.
             wide = {name: Span(x.start, x.bound, x.bound, None) for name, x in wide.items()}
             if owner is not loop.stage:
                 if loop.stage.inside is None or loop.stage.inside.stage is not owner:
@@ -168,6 +172,7 @@ class _Lowering:
             return store_to(scope.value(stage.store.target), scope.value(stage.store.value))
         if loops[0].kind in _CONCURRENT:
             return self.concurrent(level, scope)
+        # A reduction loop outside the sums runs at least once, so an empty sum still stores 0.
         is_over_blocks = loops[0].reduces and not level.sums
         return one_loop(loops[0], scope, partial(self.turn, level), at_least_once=is_over_blocks)
 
@@ -177,7 +182,7 @@ class _Lowering:
         return statements + self.nest(level.inside(1), scope)
 
     def concurrent(self, level: _Level, scope: Scope) -> list[Stmt]:
-        """Neighbouring loops that threads share become one, which counts through their turns."""
+        """Merge adjacent loops of one concurrent kind into one loop over all their turns."""
         loops, kind = level.alike(), level.loops[0].kind
         if len({loop.axis for loop in loops}) < len(loops):
             raise ScheduleError(f"cannot parallelize {loops[-1]}: its axis is already parallel")
@@ -206,8 +211,8 @@ class _Lowering:
         """Start a tile of sums, run the remaining loops over it, and store it."""
         stage, loops = level.stage, level.loops
         sums = Sums(stage, loops, scope, self.schedule.names, level.totals)
-        # An empty reduction still takes one turn of its outer loops, to store 0. If no inner loop
-        # runs over that axis, a test has to skip the update.
+        # An empty reduction still gets here once, to store 0. If its empty axis has no loop
+        # further in, only a test can keep it from adding a term.
         outside = {axis.name for axis in stage.reduced} - {loop.axis for loop in loops}
         filled = expr.test([scope.spans[axis].extent - 1 for axis in sorted(outside)], scope.ranges)
         among_threads = any(loop.reduces and loop.kind == "threads" for loop in loops)
@@ -220,7 +225,7 @@ class _Lowering:
 
 
 def lower(schedule: Schedule, deferred: Collection[Stage] = ()) -> list[Stmt]:
-    """The loops of every stage, after the private buffers. `deferred` stages stay blocks."""
+    """Each stage's loops and private buffer. `deferred` stages stay blocks, for a later pass."""
     schedule.verify()
     cut_long_sums(schedule)
     lowering, scope = _Lowering(schedule), Scope(schedule.ranges, {}, {})
@@ -228,7 +233,7 @@ def lower(schedule: Schedule, deferred: Collection[Stage] = ()) -> list[Stmt]:
     allocated: set[Buffer] = set()
     for stage in (stage for stage in schedule.stages if stage.inside is None):
         spans = lowering.spans(stage, scope.ranges, {})
-        if stage.rounded:
+        if stage.rounded:  # It computes past its buffer's end, so it gets a larger one.
             computed, scope = lowering.place(stage, spans, scope)
             statements += computed
             continue

@@ -132,7 +132,12 @@ class WinogradSpace(Space[WinogradTiles | None]):
         return choose_tiles(self.layer, self.target)
 
     def allows(self, value: WinogradTiles | None) -> bool:
-        return value is None or value in candidates(self.layer, self.target)
+        if value is None:
+            return True
+        every = candidates(self.layer, self.target)
+        return 0 < value.rows <= _MOST_TILES and any(
+            replace(x, rows=value.rows) == value for x in every
+        )
 
     def cost(self, value: WinogradTiles | None) -> float:
         if value is None:

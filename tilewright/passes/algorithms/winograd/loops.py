@@ -1,8 +1,12 @@
 """The loops of a Winograd convolution. The products are blocks, which the usual rules schedule.
 
-The transforms mix all the pixels of a tile, and only cancellation takes a pixel out of the outputs
-whose windows do not hold it. That fails for NaN, for infinity and for a value that dwarfs its
-neighbours, such as a raster's "no data". A tile in which it has failed is computed again, directly.
+A tile of `size` × `size` outputs reads `side` × `side` pixels, and transforms them into as many
+*points*. Each point is one matrix product, [tiles, channels] by [channels, filters], so a `row` is
+a tile's place in its block of tiles. A second transform turns the products into the outputs.
+
+Every pixel of a tile enters every output, and has to cancel out where it is outside the window.
+That fails for NaN, for infinity and for a value that dwarfs its neighbours, such as a raster's
+"no data". A tile in which it has failed is computed again, as a plain convolution.
 """
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
@@ -43,9 +47,9 @@ class Writer:
     weights: Buffer
     """Transformed, as [points, channels, filters]."""
     centres: Buffer
-    """The middle tap of each filter, as [channels, filters]."""
+    """The middle of each 3 × 3 filter, as [channels, filters]. `recover_taps` needs it."""
     scales: Buffer
-    """One over each filter's squared norm, so that a loud filter hides no other's error."""
+    """One over each filter's squared norm, so that `is_accurate` weighs all filters alike."""
 
     @property
     def side(self) -> int:
@@ -65,7 +69,7 @@ class Writer:
 
     @contextmanager
     def lines(self, count: int, vectors: Dim) -> Generator[tuple[Dim, Dim]]:
-        """Each of a tile's rows or columns, and each channel of some vectors."""
+        """Loops over `count` rows or columns of a tile, and over `vectors` vectors of channels."""
         with (
             self.k.loop("line", count) as line,
             each_lane(self.k, vectors * self.lanes, self.lanes) as c,
@@ -96,7 +100,7 @@ class Writer:
         return index - sym.floordiv(index, self.lanes, self.k.ranges) * self.lanes
 
     def weight(self, buffer: Buffer, *at: Dim) -> Expr:
-        """The last index is a filter. Past the last filter, weights are 0."""
+        """Load `buffer[at]`, whose last index is a filter. Past the last filter this gives 0."""
         return buffer.load(at, [self.layer.filters - 1 - at[-1]])
 
     def direct_tile(self, tile: Dim, sums: Buffer, first: Dim) -> None:
@@ -125,7 +129,10 @@ class Writer:
     def transform_products(
         self, products: Buffer, row: Dim, first: Dim
     ) -> tuple[Buffer, Buffer, Buffer]:
-        """A tile's sums, and by lane the squares of its products and of each pixel's sums."""
+        """A tile's outputs for the filters from `first` on, and two sums of squares in each lane.
+
+        `noise` adds up the products, which set the rounding error, and `signal` each output pixel.
+        """
         k, size, side, columns = self.k, self.tiles.size, self.side, self.tiles.columns
         noise = k.compute("noise", [self.lanes], lambda _: expr.const(0, "float32"))
         half = k.alloc("half", "float32", (size, side, columns))
@@ -149,7 +156,7 @@ class Writer:
         return sums, noise, signal
 
     def is_accurate(self, noise: Buffer, signal: Buffer, plane: Sequence[Dim]) -> Expr:
-        """Whether each pixel in the first rows and columns of a tile is clear of its noise."""
+        """Whether every pixel's signal is well above the noise. `plane` is the tile's used size."""
         k = self.k
         totals = k.compute("totals", [2], lambda _: expr.const(0, "float32"))
         with each_lane(k, self.lanes, self.lanes) as n:

@@ -1,17 +1,18 @@
-/* The thread pool. The caller of a launch is thread 0, and workers start when first needed.
+/* The thread pool. A launch, or job, runs a list of kernel calls on a team of threads (see job.h).
+ * Its caller owns the pool meanwhile and is thread 0. The others are workers, started when needed.
  * Workers never exit, so this code must stay loaded. A launch reaches the pool only through its
  * context, so one library's tw_launch and tw_pool can serve the models of any other. */
 #include <sys/param.h>
 
 #include "job.h"
 
-/* Over a megabyte, but too small for Linux to back it with a huge page. */
+/* A worker's stack. Just under 2 MB, so that Linux does not back it with a huge page. */
 enum { STACK_BYTES = (2 << 20) - (64 << 10) };
 /* An idle worker spins this long, which bridges the gap between two runs in a Python loop. */
 enum { SLEEP_WHEN_IDLE_AFTER = MILLISECOND };
-/* A yield hands another process a whole time slice while the team waits, so it is a last resort. */
+/* A waiting thread spins this long before it yields, which can cost its team a time slice. */
 enum { YIELD_AFTER = MILLISECOND };
-/* More scratch space than can be reserved, yet too little to overflow for a whole team. */
+/* Caps a thread's scratch size. Reserving this fails, but `stride * wanted` cannot overflow. */
 static const uint64_t TOO_MUCH_SCRATCH = 1ul << 50;
 
 /* Each worker waits on a counter of its own, so a small team does not disturb the other workers. */
@@ -19,7 +20,7 @@ struct worker {
   struct counter jobs;
 
   /* Only the pool's owner uses these. */
-  alignas(LINE_PAIR) int64_t jobs_given; /* A copy of jobs.value, off the line that is spun on. */
+  alignas(LINE_PAIR) int64_t jobs_given; /* Copies jobs.value, on another cache line. */
   pthread_t handle;
   int excluded_cpu; /* The CPU that the worker's affinity leaves out, or -1. */
 
@@ -29,7 +30,7 @@ struct worker {
 };
 
 struct pool {
-  struct counter arrivals; /* At barriers. */
+  struct counter arrivals; /* Counts the threads' arrivals at barriers. */
   struct job job;
 
   alignas(LINE_PAIR) _Atomic int64_t busy; /* 1 while a caller owns the pool. */
@@ -48,7 +49,7 @@ static void reset_pool(void) {
   counter_reset(&the_pool.arrivals);
 }
 
-/* What pthread_atfork calls. glibc has that wrapper only in a static archive, which a JIT lacks. */
+/* In place of pthread_atfork, which glibc has only in a static archive that a JIT cannot link. */
 int __register_atfork(void (*before)(void), void (*parent)(void), void (*child)(void), void *dso);
 
 static void prepare_pool(void) {
@@ -127,7 +128,7 @@ static void give_job(struct worker *worker, int cpu, int64_t threads) {
 }
 
 /* Runs a job on `wanted` threads, or as many as can be started. Returns false at once if another
- * caller owns the pool, since waiting would put a short run behind a long one. */
+ * caller owns the pool. This one then runs alone, rather than wait behind a long run. */
 static bool try_to_run(struct pool *pool, const struct job *job, int64_t wanted, int64_t **times) {
   if (atomic_exchange_explicit(&pool->busy, 1, memory_order_acquire)) return false;
   while (pool->started + 1 < wanted && start_worker(pool, pool->started + 1)) pool->started++;
