@@ -62,8 +62,8 @@ def test_a_fault_that_shows_only_while_a_value_is_no_output(tilewright, monkeypa
     """As a wrong fusion does: it drops a Relu whose operand nothing else needs."""
     imported = pipeline.import_model
 
-    def import_wrongly(*arguments):
-        module = imported(*arguments)
+    def import_wrongly(*arguments, **options):
+        module = imported(*arguments, **options)
         for op in list(module.walk()):
             if isinstance(op, relax.ELEMENTWISE["relu"]) and op.inputs[0].has_one_use():
                 op.result.replace_all_uses_with(op.inputs[0])
