@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import tilewright as tw
-from tests.models import assert_close, check, normal, reference
+from tests.models import assert_close, check, make_model, node, normal, reference
 from tests.passes.ir import module_after, operations_after
 from tests.passes.networks import Graph, transformer_block
 from tilewright.dialects import relax
@@ -190,3 +190,9 @@ def test_a_mask_whose_dimensions_have_other_names() -> None:
     # One key would broadcast against this mask, but then the values would be too few.
     with pytest.raises(tw.Error, match="MatMul node"):
         lib.run(feeds | {"x": feeds["x"][:, :1]})
+
+
+def test_as_many_keys_as_one_unrolled_step_and_an_open_batch():
+    nodes = [node("MatMul", "q k", "s"), node("Softmax", "s", "p"), node("MatMul", "p v", "y")]
+    model = make_model(nodes, {"q": ("n", 1, 9), "k": ("n", 9, 4), "v": ("n", 4, 9)})
+    check(model, {"q": normal(3, 1, 9), "k": normal(3, 9, 4), "v": normal(3, 4, 9)}, opt_levels=[3])

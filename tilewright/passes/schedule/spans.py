@@ -53,6 +53,8 @@ class Span:
                 dict(zip(loops, p, strict=True)) for p in itertools.product(*map(range, counts))
             )
             sizes = frozenset(sym.constant_term(sym.substitute(extent, point)) for point in points)
+        if sizes and len(sizes) == 1:  # As in a loop of one turn.
+            return Span.fixed(0, *sizes)
         return Span(0, extent, int(high) if loops else extent, sizes)
 
     def remainders(self, step: int) -> set[int] | None:
