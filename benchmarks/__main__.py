@@ -31,8 +31,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "scaling": latency.scaling,
     "dynamic": latency.dynamic,
     "quantized": latency.quantized,
-    "compile": compiling.cold,
-    "cache": compiling.cache,
+    "regression": latency.regression,
+    "compile": compiling.startup,
     "sweep": sequences.sweep,
     "tokens": sequences.tokens,
     "exported": deployment.exported,
@@ -50,14 +50,15 @@ WITH_OWN_MODELS: dict[str, Callable[[Options], Iterator[Row]]] = {
     "heavy": sizes.heavy,
     "rpc-clients": remote.rpc_clients,
 }
-_FRESH_PROCESS_EACH_ROUND = ("compile", "cache", "load")
+_FEWER_ROUNDS = {"compile": 3, "load": 7}
+_WITH_MEAN = ("latency", "regression", "compile")
 
 
 def _parser() -> argparse.ArgumentParser:
     described = BENCHMARKS | WITH_OWN_MODELS
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        epilog="\n".join(f"{name:9} {function.__doc__}" for name, function in described.items()),
+        epilog="\n".join(f"{name:10} {function.__doc__}" for name, function in described.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     zoo = os.environ.get("ZOO_DIR", Path.home() / ".cache" / "onnx-zoo")
@@ -69,9 +70,10 @@ def _parser() -> argparse.ArgumentParser:
     add("-m", "--models", nargs="+", default=(), metavar="GLOB", help="only these models")
     add("-w", "--workloads", nargs="+", default=(), metavar="GLOB", help="only these workloads")
     add("-t", "--threads", type=_positive, default=len(os.sched_getaffinity(0)))
-    add("-r", "--rounds", type=_positive, help="default: 9, or 7 where each starts a process")
+    add("-r", "--rounds", type=_positive, help="default: 9, but 7 for load and 3 for compile")
     add("--seconds", type=float, default=0.15, help="how long an engine is timed in a round")
-    add("--all-settings", action="store_true", help="latency: try more of the peers' settings")
+    add("--all-settings", action="store_true", help="latency, compile: try more peers")
+    add("--baseline", type=_checkout, metavar="FOLDER", help="compile, regression: a checkout")
     add("--longest", type=_positive, default=Options.longest, help="sweep: the last length")
     add("--tokens", type=_positive, default=Options.tokens, help="tokens: how many to generate")
     add("--nodes", nargs="+", type=_positive, default=Options.nodes, help="growth: graph sizes")
@@ -88,6 +90,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _checkout(text: str) -> Path:
+    if not Path(text, "tilewright", "__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text} is not a checkout: it has no tilewright package")
+    return Path(text).resolve()
+
+
 def _each_model(benchmark: Benchmark, models: Sequence[Model], options: Options) -> Iterator[Row]:
     for model in models:
         print(f"{model.name}...", file=sys.stderr)
@@ -101,7 +109,9 @@ def _each_model(benchmark: Benchmark, models: Sequence[Model], options: Options)
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_intermixed_args(arguments)
-    rounds = args.rounds or (7 if args.benchmark in _FRESH_PROCESS_EACH_ROUND else 9)
+    rounds = args.rounds or _FEWER_ROUNDS.get(args.benchmark, 9)
+    if args.benchmark == "regression" and not args.baseline:
+        parser.error("regression needs --baseline FOLDER")
     options = Options(
         args.threads,
         rounds,
@@ -113,6 +123,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         args.gigabytes,
         args.calls,
         args.budget,
+        args.baseline,
     )
     facts = report.machine()
     if args.benchmark == "gpu":
@@ -143,7 +154,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _report(args: argparse.Namespace, facts: Row, options: Options, rows: list[Row]) -> None:
     if args.json:
         report.write_json(args.json, args.benchmark, facts, options, rows)
-    if args.benchmark == "latency" and len(rows) > 1:
+    if args.benchmark in _WITH_MEAN and len(rows) > 1 and any("ratio" in row for row in rows):
         rows.append(latency.geometric_mean(rows))
     facts |= {"threads": options.threads, "rounds": options.rounds}
     print(", ".join(f"{name} {value}" for name, value in facts.items()), end="\n\n")

@@ -1,81 +1,105 @@
-"""What compiling costs. Each compile has a fresh process."""
+"""What it costs to start: compile time, peak memory and the wait for a first result.
+
+Each sample has a fresh process.
+"""
 
 import compileall
 import importlib.util
 import statistics
-from collections.abc import Iterator, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from benchmarks.engines import TILEWRIGHT, TVM, Engine
+from benchmarks.engines import ONNXRUNTIME, OPENVINO, TILEWRIGHT, TVM, Engine
 from benchmarks.measure import Options
+from benchmarks.memory import watching
 from benchmarks.report import Row
-from benchmarks.session import start
-from benchmarks.worker import Failure
+from benchmarks.session import Session
+from benchmarks.worker import Failure, Worker
 from benchmarks.zoo import Model
 
 
 class _Sample(NamedTuple):
-    seconds: float
-    imports: float
-    peak: float
+    load_s: float
+    first_result_s: float
+    peak_mb: float
+    with_children_mb: float
 
 
-def cold(model: Model, options: Options) -> Iterator[Row]:
-    """Cold compile time and peak memory; for static models, against apache-tvm untuned."""
-    ours, theirs, failure = [], [], None
-    _write_bytecode()
-    compiler = ("onnx", "tilewright.compiler.pipeline", "tilewright.backends.llvm.codegen")
-    tilewright = replace(TILEWRIGHT, imports=compiler)
+class _Newcomer:
+    """Loads a model in a call of its own, so that the process can be watched meanwhile."""
+
+    def use(self, engine: Engine, model: Model, threads: int) -> tuple[float, float, float]:
+        session = Session(engine, model.path, threads, None)
+        first, *others = model.workloads
+        session.select(first)
+        first_result_at = time.monotonic()  # All processes share this clock.
+        for workload in others:
+            session.select(workload)
+        return session.load_seconds(), first_result_at, session.peak_megabytes()
+
+
+def startup(model: Model, options: Options) -> Iterator[Row]:
+    """Compile time, peak memory and time to a first result, from an empty and a warm cache."""
+    _write_bytecode(options)
+    samples, failures = defaultdict[str, list[_Sample]](list), {}
     for _ in range(options.rounds):
-        ours.append(_compile(tilewright, model, options))
-        if not model.is_dynamic and not failure:
-            try:
-                theirs.append(_compile(TVM, model, options))
-            except Failure as error:
-                failure = f"apache-tvm: {error}"
-    seconds, whole = _medians(ours)
-    peer, peer_whole = _medians(theirs) if theirs else (None, None)
-    row = {
-        "tilewright_s": seconds,
-        "apache-tvm_s": peer,
-        "ratio": peer and seconds / peer,
-        "ratio_with_imports": peer_whole and whole / peer_whole,
-        "peak_MB": max(sample.peak for sample in ours),
-        "weights_MB": model.megabytes,
+        with TemporaryDirectory() as folder:
+            for name, engine in _engines(model, options, Path(folder)).items():
+                try:
+                    if name not in failures:
+                        samples[name].append(_sample(engine, model, options))
+                except Failure as failure:
+                    failures[name] = f"{name}: {failure}"
+    medians = {name: _Sample(*map(statistics.median, zip(*x))) for name, x in samples.items() if x}
+    row = _columns(medians) | {"samples": [{"engine": k, "rounds": v} for k, v in samples.items()]}
+    yield row | {"failure": "; ".join(failures.values())} if failures else row
+
+
+def _engines(model: Model, options: Options, folder: Path) -> dict[str, Engine]:
+    """In order: `cold` fills the cache that `warm` reads."""
+    ours = replace(TILEWRIGHT, options={"cache": str(folder / "ours")})
+    engines = {"cold": ours, "warm": ours, "onnxruntime": ONNXRUNTIME, "openvino": OPENVINO}
+    if options.baseline:
+        cache = {"cache": str(folder / "baseline")}
+        engines["baseline"] = replace(TILEWRIGHT, checkout=options.baseline, options=cache)
+    if options.all_settings and not model.is_dynamic:
+        engines["apache-tvm"] = TVM
+    return engines
+
+
+def _columns(medians: dict[str, _Sample]) -> Row:
+    cold, warm, baseline, peer = map(medians.get, ("cold", "warm", "baseline", "onnxruntime"))
+    row: Row = {"cold_s": cold and cold.load_s}
+    if baseline:
+        row |= {"baseline_s": baseline.load_s, "ratio": cold and cold.load_s / baseline.load_s}
+    peers = [name for name in ("openvino", "onnxruntime", "apache-tvm") if name in medians]
+    row |= {f"{name}_s": medians[name].load_s for name in peers}
+    return row | {
+        "onnxruntime_MB": peer and peer.peak_mb,
+        "cold_MB": cold and cold.peak_mb,
+        "with_children_MB": cold and cold.with_children_mb,
+        "cold_limit_MB": peer and 1.25 * peer.peak_mb + 150,
+        "warm_MB": warm and warm.peak_mb,
+        "warm_limit_MB": peer and 1.1 * peer.peak_mb + 50,
+        "warm_first_s": warm and warm.first_result_s,
+        "onnxruntime_first_s": peer and peer.first_result_s,
     }
-    yield row | {"failure": failure} if failure else row
 
 
-def cache(model: Model, options: Options) -> Iterator[Row]:
-    """`tw.compile` from a warm cache against a compile with the cache off."""
-    with TemporaryDirectory() as folder:
-        cached = replace(TILEWRIGHT, options={"cache": folder})
-        filling = _compile(cached, model, options).seconds
-        rounds = [
-            [_compile(engine, model, options).seconds for engine in (TILEWRIGHT, cached)]
-            for _ in range(options.rounds)
-        ]
-    off, warm = map(statistics.median, zip(*rounds))
-    yield {"cold_s": off, "filling_s": filling, "warm_s": warm, "ratio": warm / off}
-
-
-def _write_bytecode() -> None:
+def _write_bytecode(options: Options) -> None:
     """As pip has for the peers. An editable install would compile its source at each import."""
-    spec = importlib.util.find_spec("tilewright")
-    compileall.compile_dir(Path(spec.origin).parent, quiet=2)
+    compileall.compile_dir(Path(importlib.util.find_spec("tilewright").origin).parent, quiet=2)
+    if options.baseline:
+        compileall.compile_dir(options.baseline / "tilewright", quiet=2)
 
 
-def _medians(samples: Sequence[_Sample]) -> tuple[float, float]:
-    """The compile alone, and with the import of the compiler's Python modules."""
-    return (
-        statistics.median(x.seconds for x in samples),
-        statistics.median(x.seconds + x.imports for x in samples),
-    )
-
-
-def _compile(engine: Engine, model: Model, options: Options) -> _Sample:
-    with start(engine, model.path, options.threads) as worker:
-        return _Sample(*map(worker.call, ("load_seconds", "import_seconds", "peak_megabytes")))
+def _sample(engine: Engine, model: Model, options: Options) -> _Sample:
+    begin = time.monotonic()
+    with Worker(_Newcomer) as worker, watching(worker.pid) as totals:
+        seconds, first_result_at, peak = worker.call("use", engine, model, options.threads)
+    return _Sample(seconds, first_result_at - begin, peak, max([peak, *totals]))

@@ -26,6 +26,8 @@ class Engine:
     static: bool = False
     """Whether it is specialized to the shapes of one workload."""
     options: dict[str, Any] = field(default_factory=dict)
+    checkout: Path | None = None
+    """A folder to import the engine from, in place of the installed one."""
 
 
 def import_tilewright(threads: int, cache: str = "off") -> ModuleType:
@@ -121,6 +123,7 @@ def _openvino(setting: str, static: bool = False, **config: str) -> Engine:
 
 TILEWRIGHT = Engine("tilewright", "default", load_tilewright, ("tilewright",))
 ONNXRUNTIME = _onnxruntime("default")
+OPENVINO = _openvino("default")
 TVM = Engine("apache-tvm", "untuned", load_tvm, ("onnx", "tvm.relax.frontend.onnx"))
 
 PEERS = (ONNXRUNTIME, _openvino("static", static=True))
@@ -131,7 +134,7 @@ MORE_PEERS = (
     _onnxruntime("pinned", pinned=True),
     _onnxruntime("dynamic blocks", dynamic_blocks=True),
     _onnxruntime("no blocked layout", level="ORT_ENABLE_EXTENDED"),
-    _openvino("default"),
+    OPENVINO,
     _openvino("static, pinned", static=True, ENABLE_CPU_PINNING="YES"),
     _openvino("static, unpinned", static=True, ENABLE_CPU_PINNING="NO"),
     _openvino("static, no snippets", static=True, SNIPPETS_MODE="DISABLE"),

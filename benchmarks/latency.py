@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from benchmarks.engines import MORE_PEERS, ONNXRUNTIME, PEERS, TILEWRIGHT, Engine
 from benchmarks.measure import Options, alternate, compare, error, side_by_side
@@ -101,7 +102,18 @@ def _summarize(results: Sequence[Row]) -> Row:
 def geometric_mean(rows: Sequence[Row]) -> Row:
     ratios = [row["ratio"] for row in rows if row.get("ratio")]
     mean = statistics.geometric_mean(ratios) if ratios else None
-    return {"model": "geometric mean", "workload": f"{len(ratios)} of {len(rows)}", "ratio": mean}
+    return {"model": f"geometric mean, {len(ratios)} of {len(rows)}", "ratio": mean}
+
+
+def regression(model: Model, options: Options) -> Iterator[Row]:
+    """Latency against that of the checkout in --baseline."""
+    with (
+        start(TILEWRIGHT, model.path, options.threads) as ours,
+        start(replace(TILEWRIGHT, checkout=options.baseline), model.path, options.threads) as old,
+    ):
+        for workload in model.workloads:
+            workers = {"tilewright": ours, "baseline": old}
+            yield {"workload": workload.name, **side_by_side(workers, workload, options)}
 
 
 def scaling(model: Model, options: Options) -> Iterator[Row]:

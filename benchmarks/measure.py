@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Options:
     gigabytes: float = 2.5
     calls: int = 1000
     budget: float = 300
+    baseline: Path | None = None
+    """Another checkout of Tilewright to compare with."""
 
 
 @dataclass(frozen=True)

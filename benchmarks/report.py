@@ -60,4 +60,4 @@ def write_json(
     # JSON has no infinity, which is the error of a wrong shape.
     rows = [{k: "inf" if v == math.inf else v for k, v in row.items()} for row in rows]
     results = {"benchmark": benchmark, "machine": facts, "options": asdict(options)}
-    path.write_text(json.dumps(results | {"rows": rows}, indent=2) + "\n")
+    path.write_text(json.dumps(results | {"rows": rows}, indent=2, default=str) + "\n")

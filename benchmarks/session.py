@@ -1,6 +1,7 @@
 """One engine with one model loaded: what a worker holds."""
 
 import importlib
+import sys
 import time
 from pathlib import Path
 
@@ -13,17 +14,14 @@ from benchmarks.zoo import Array, Feeds, Shapes, Workload
 
 class Session:
     def __init__(self, engine: Engine, path: Path, threads: int, shapes: Shapes | None) -> None:
-        begin = time.perf_counter()
+        if engine.checkout:
+            sys.path.insert(0, str(engine.checkout))
         for name in engine.imports:
             importlib.import_module(name)
         start = time.perf_counter()
         self._run = engine.load(path, threads, shapes, **engine.options)
         self._load_seconds = time.perf_counter() - start
-        self._import_seconds = start - begin
         self._feeds: Feeds = {}
-
-    def import_seconds(self) -> float:
-        return self._import_seconds
 
     def load_seconds(self) -> float:
         return self._load_seconds
@@ -61,8 +59,8 @@ class Session:
         return status_megabytes("VmRSS")
 
 
-def status_megabytes(field: str, pid: int | str = "self") -> float:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+def status_megabytes(field: str, pid: int | str = "self", file: str = "status") -> float:
+    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
     status = dict(line.split(":", 1) for line in lines)
     return int(status[field].split()[0]) * 1024 / 1e6
 

@@ -37,6 +37,10 @@ class Worker:
             self.close()
             raise
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def call(self, method: str, *arguments: object) -> Any:
         return self._request(method, arguments)
 

@@ -3,8 +3,11 @@
 import json
 import math
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
+from subprocess import PIPE
 from xml.etree import ElementTree
 
 import numpy as np
@@ -14,6 +17,8 @@ import pytest
 from benchmarks.__main__ import main
 from benchmarks.chart import chart
 from benchmarks.measure import error
+from benchmarks.memory import family_megabytes
+from benchmarks.session import status_megabytes
 from benchmarks.worker import Failure, Worker
 from tests.models import make_model, node, normal
 
@@ -123,8 +128,7 @@ def test_latency_goes_on_past_a_refused_model(zoo: Path, capsys) -> None:
     [
         ("scaling -m dense", 1, "speedup"),
         ("dynamic -m de*", 2, "ratio"),
-        ("compile -m dense", 1, "apache-tvm_s"),
-        ("cache -m dense", 1, "warm_s"),
+        ("compile -m dense --all-settings", 1, "apache-tvm_s"),
         ("sweep -m de* --longest 5", 1, "second_MB"),
         ("tokens -m de* --tokens 4", 2, "same"),
         ("exported -m dense", 2, "ratio"),
@@ -144,6 +148,29 @@ def test_other_benchmarks(zoo: Path, line: str, count: int, column: str) -> None
         assert "failure" not in row
         assert row[column] > 0
         assert row.get("error", 0) < 1e-5
+
+
+@pytest.mark.slow
+def test_a_baseline_is_imported_from_its_own_folder(zoo: Path, tmp_path: Path) -> None:
+    (tmp_path / "tilewright").mkdir()
+    (tmp_path / "tilewright" / "__init__.py").write_text(
+        "import types, numpy\n"
+        "def compile(path, input_shapes):\n"
+        "    return types.SimpleNamespace(run=lambda feeds: [numpy.zeros(1)])\n"
+    )
+    (row,) = measure(zoo, "regression", "-m", "dense", f"--baseline={tmp_path}")
+    assert row["error"] == "inf"
+    (row,) = measure(zoo, "compile", "-m", "dense", f"--baseline={tmp_path}")
+    assert row["ratio"] == row["cold_s"] / row["baseline_s"]
+    assert 0 < row["warm_MB"] < row["cold_MB"] <= row["with_children_MB"]
+
+
+def test_the_memory_of_a_child_process_is_counted() -> None:
+    script = "held = b'x' * 100_000_000; print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=PIPE, stdout=PIPE) as child:
+        child.stdout.readline()
+        assert family_megabytes(os.getpid()) > status_megabytes("VmRSS") + 90
+        child.communicate(b"\n")
 
 
 @pytest.mark.slow
