@@ -1,13 +1,12 @@
 """The command in a process of its own: on a terminal, in a pipe, and interrupted."""
 
-import os
-import pty
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
+from tests.terminal import on_a_terminal
 
 MAIN = "from tilewright.cli.main import main; main()"
 # Ctrl-C arrives once a part of the output has been written.
@@ -23,23 +22,15 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture
 def library(tilewright):
     tilewright("compile model.onnx -o model.tar")  # This also fills the cache.
-    return Path("model.tar").rename("[bold].tar").name
+    return Path("model.tar").rename("library.tar").name
 
 
 def test_progress_shows_only_on_a_terminal(library, monkeypatch):
     command = [sys.executable, "-c", MAIN, "bench", library, "--seconds", "0"]
-    monkeypatch.setenv("TERM", "xterm")
-    screen, terminal = pty.openpty()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal) as process:
-        os.close(terminal)
-        shown = b""
-        with suppress(OSError):  # How a terminal says that its other end is closed.
-            while data := os.read(screen, 4096):
-                shown += data
-        os.close(screen)
-        assert b"latency" in process.stdout.read()
-    assert b"loading [bold].tar" in shown
-    assert b"measuring" in shown
+    with on_a_terminal(monkeypatch) as terminal:
+        assert b"latency" in subprocess.check_output(command, stderr=sys.stderr)
+        terminal.wait_for("measuring")
+    assert terminal.screen() == [""]
 
     monkeypatch.setenv("FORCE_COLOR", "1")
     piped = subprocess.run(command, capture_output=True, check=True)

@@ -19,8 +19,8 @@ from tilewright.cli.commands import (
     tune,
 )
 from tilewright.cli.groups import with_groups
-from tilewright.cli.report import printable
 from tilewright.errors import Error
+from tilewright.progress import hidden, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -44,7 +44,8 @@ def root(
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"warning: {printable(str(message))}", file=sys.stderr)
+    with hidden():
+        print(f"warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _command() -> Any:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import tilewright as tw
 from tilewright.cli.options import CompileOptions, Shapes, TargetOptions
-from tilewright.cli.progress import working
 from tilewright.cli.remote import target_on
 from tilewright.cli.report import Report
+from tilewright.progress import working
 from tilewright.runtime.files.paths import is_library
 from tilewright.runtime.load import read_module
 

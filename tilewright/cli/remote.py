@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 import tilewright as tw
-from tilewright.cli.progress import working
 from tilewright.cli.report import Report
+from tilewright.progress import working
 
 _PANEL = "On a server"
 

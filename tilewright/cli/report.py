@@ -9,12 +9,8 @@ from typing import Any, Self, TextIO, cast
 import numpy as np
 
 from tilewright.dtypes import Array
+from tilewright.progress import hidden, printable
 from tilewright.runtime.program.listing import format_type
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that a name in a model cannot control the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def size_text(count: float) -> str:
@@ -53,7 +49,8 @@ class Report:
 
     def say(self, line: str = "") -> None:
         if not self._as_json:
-            print(printable(line), file=self._stream, flush=True)
+            with hidden():
+                print(printable(line), file=self._stream, flush=True)
 
     def table(self, alignments: str, rows: Sequence[Sequence[str]]) -> None:
         """`alignments` has a `<` or a `>` for each column."""

@@ -8,8 +8,10 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from numbers import Integral, Real
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from tilewright import progress
 from tilewright.compiler.cache import cached, keep_out
 from tilewright.compiler.torch_export import ExportedProgram, onnx_if_pytorch
 from tilewright.compiler.tuning_log import Config, to_apply, warn
@@ -53,7 +55,8 @@ def applying(records: Mapping[str, Sequence[Config]]) -> Generator[Choices]:
         yield choices
     for problem in choices.stale:
         keep_out()  # A cached result would not repeat the warning.
-        warn(f"skipped a stale tuning record for {problem}; tune the model again")
+        with progress.hidden():
+            warn(f"skipped a stale tuning record for {problem}; tune the model again")
 
 
 def checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]]:
@@ -126,11 +129,13 @@ def compile(
     opt_level = checked_level(opt_level)
     if after_pass is not None and not callable(cast(object, after_pass)):
         raise Error(f"after_pass must be a function of a name and a module, not {after_pass!r}")
+    name = Path(model).name if isinstance(model, str | Path) else "a model"
     model = onnx_if_pytorch(read_if_ir(model))
     machine, shapes = parse_target(str(target)), checked_shapes(input_shapes)
     keep_params_as_input = flag(keep_params_as_input, "keep_params_as_input")
     records = to_apply(tuning_log, machine)
 
+    @progress.working(f"compiling {name}")
     @collector_paused()
     def run() -> Artifact:
         from tilewright.compiler.pipeline import compile_model

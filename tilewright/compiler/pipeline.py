@@ -13,6 +13,7 @@ from xdsl.parser import Parser
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
+from tilewright import progress
 from tilewright.backends.fingerprints import ModelWeights, with_fingerprints
 from tilewright.backends.program import write_program
 from tilewright.backends.work import describe_work
@@ -65,6 +66,7 @@ def parse_module(text: str, name: str = "<unknown>") -> ModuleOp:
 def _imported(
     model: object, input_shapes: InputShapes, keep_params_as_input: bool, trees: bool = False
 ) -> ModuleOp:
+    progress.step("importing")
     if not isinstance(model, ModuleOp):
         return import_model(cast(Model, model), input_shapes, keep_params_as_input, trees=trees)
     if input_shapes or keep_params_as_input:
@@ -108,12 +110,14 @@ def _apply(module: ModuleOp, passes: Sequence[ModulePass], after_pass: AfterPass
                 if isinstance(func, tir.FuncOp) and func.tree and func not in written:
                     written.add(func)
                     tir.write_kernel(func.tree.data).verify()
-        LOG.debug("finished %s", name)
-        if after_pass:
-            after_pass(name, module)
+        with progress.hidden():  # Either may print.
+            LOG.debug("finished %s", name)
+            if after_pass:
+                after_pass(name, module)
 
     finish("import", trusted=True)
     for step in passes:
+        progress.step(step.name)
         step.apply(context, module)
         finish(step.name, _is_own(step))
 
@@ -150,6 +154,7 @@ def compile_model(
         module = _imported(model, input_shapes, keep_params_as_input, trees)
         weights = ModelWeights(module, read)
         _apply(module, passes, after_pass)
+    progress.step("generating code")
     with _ir_errors("invalid IR before code generation"):
         module.verify()
     lowered = write_program(module)
@@ -159,5 +164,6 @@ def compile_model(
     else:
         from tilewright.backends.llvm.codegen import generate
     artifact = replace(generate(lowered, target), work=tuple(map(describe_work, lowered.kernels)))
-    LOG.debug("finished codegen")
+    with progress.hidden():
+        LOG.debug("finished codegen")
     return with_fingerprints(artifact, lowered, weights, read)

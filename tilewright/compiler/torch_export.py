@@ -7,6 +7,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
+from tilewright import progress
 from tilewright.errors import Error
 from tilewright.extras import import_extra
 
@@ -43,7 +44,8 @@ def _to_onnx(torch: Any, program: Any) -> Any:
             "the program has more than the 2 GB of weights that an ONNX model in memory can; "
             'write it with torch.onnx.export(program, f="model.onnx"), and compile that file'
         )
-    with exporting():
+    with progress.working("compiling a PyTorch program"), exporting():
+        progress.step("exporting to ONNX")
         converted = torch.onnx.export(program, verbose=False)
     # The exporter turns a write to a buffer or an input into a value, and then drops it.
     for output in converted.exported_program.graph_signature.output_specs:

@@ -15,11 +15,11 @@ import tilewright as tw
 from tilewright.cli import options
 from tilewright.cli.feeds import InputOptions
 from tilewright.cli.models import load_on, open_model
-from tilewright.cli.progress import measuring
 from tilewright.cli.remote import ServerOptions, target_on
 from tilewright.cli.report import Report
 from tilewright.compiler.tuning_log import named, to_apply
 from tilewright.dtypes import Array
+from tilewright.progress import measuring
 from tilewright.runtime.execution.functions import FunctionSet
 from tilewright.runtime.execution.timing import BenchmarkResult, Latencies
 from tilewright.runtime.files.paths import is_library

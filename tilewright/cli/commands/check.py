@@ -11,10 +11,10 @@ import typer
 from tilewright.cli import options
 from tilewright.cli.feeds import InputOptions
 from tilewright.cli.models import is_onnx, open_model
-from tilewright.cli.progress import working
 from tilewright.cli.report import Report
 from tilewright.compiler.tuning_log import to_apply
 from tilewright.errors import Error
+from tilewright.progress import working
 from tilewright.target import parse_target
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ import tilewright as tw
 from tilewright.cli import options
 from tilewright.cli.models import is_onnx, open_model, require_model
 from tilewright.cli.pass_log import PassLog
-from tilewright.cli.progress import working
 from tilewright.cli.report import Report
 from tilewright.dtypes import Array
+from tilewright.progress import working
 from tilewright.runtime.files.paths import is_library
 
 _PANEL = "Looking inside the compiler"

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from tilewright.cli import options
 from tilewright.cli.models import is_ir, open_model
-from tilewright.cli.progress import working
 from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error
+from tilewright.progress import working
 from tilewright.runtime.files.paths import is_library
 from tilewright.runtime.load import read_module
 from tilewright.runtime.program.listing import format_type

@@ -11,10 +11,10 @@ import typer
 from tilewright.cli import options
 from tilewright.cli.feeds import InputOptions
 from tilewright.cli.models import load_on, open_model
-from tilewright.cli.progress import working
 from tilewright.cli.remote import ServerOptions, target_on
 from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error
+from tilewright.progress import working
 from tilewright.runtime.files.atomic import writing
 
 if TYPE_CHECKING:

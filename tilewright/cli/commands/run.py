@@ -9,9 +9,9 @@ from tilewright.cli import options
 from tilewright.cli.arrays import write_outputs
 from tilewright.cli.feeds import InputOptions
 from tilewright.cli.models import load_on, open_model
-from tilewright.cli.progress import working
 from tilewright.cli.remote import ServerOptions
 from tilewright.cli.report import Report
+from tilewright.progress import working
 
 
 def command(

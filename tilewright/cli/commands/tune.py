@@ -12,9 +12,9 @@ import tilewright as tw
 from tilewright.cli import options
 from tilewright.cli.feeds import InputOptions
 from tilewright.cli.models import require_model, shapes_to_fix
-from tilewright.cli.progress import measuring
 from tilewright.cli.remote import ServerOptions, target_on
 from tilewright.cli.report import Report
+from tilewright.progress import measuring
 
 if TYPE_CHECKING:
     from tilewright.tools.tuning import TuningResult
