@@ -39,3 +39,17 @@ vm.func @from_data(%count: !relax.tensor<[1], i64>) {
   vm.check {condition = n, message = ["nothing to do"]}
   vm.return
 }
+
+// Open sizes share a place even if either may be the larger.
+// CHECK-LABEL: vm.func @open_sizes
+// CHECK-NEXT: vm.let {symbols = [offset], values = [m * 64]}
+// CHECK-NEXT: vm.let {symbols = {{\[}}[[END:.*]]], values = [max({{.*}}n * 64{{.*}})]}
+// CHECK-NEXT: vm.alloc_storage {slot = {{.*}}, size = [[END]]}
+// CHECK-NOT: {offset =
+vm.func @open_sizes(%x: !relax.tensor<[m, 16], f32>, %y: !relax.tensor<[n, 16], f32>) {
+  %a = vm.alloc_tensor : !relax.tensor<[m, 16], f32>
+  vm.copy(%x, %a)
+  %b = vm.alloc_tensor : !relax.tensor<[n, 16], f32>
+  vm.copy(%y, %b)
+  vm.return
+}

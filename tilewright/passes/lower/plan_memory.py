@@ -5,12 +5,13 @@ runs. A size that only data can tell needs an arena that is reserved once the si
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from heapq import heappop, heappush
-from itertools import count, islice
+from itertools import count
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -30,7 +31,7 @@ from tilewright.dialects.relax.structure import (
 from tilewright.dialects.symbolic import Dim
 from tilewright.runtime.host.memory import ALIGNMENT
 
-# A tensor of open size tries only this many sizes of free slot, so that planning stays linear.
+# An open size is compared with only this many others of its slot, so that planning stays linear.
 _SIZES_COMPARED = 16
 
 
@@ -102,31 +103,37 @@ def _pack_static(tensors: Sequence[_Lifetime]) -> tuple[dict[_Lifetime, Dim], in
     return offsets, top
 
 
-def _share_dynamic(tensors: Sequence[_Lifetime]) -> list[tuple[Dim, list[_Lifetime]]]:
-    """Shares slots among tensors of open size. Each takes the smallest that provably holds it."""
-    slots: list[tuple[Dim, list[_Lifetime]]] = []
-    busy: list[tuple[int, int]] = []
-    free: dict[Dim, list[int]] = {}
+@dataclass
+class _Slot:
+    """A place for tensors of open size. It is as large as the largest of `sizes` at run time."""
+
+    sizes: list[Dim]
+    tenants: list[_Lifetime]
+
+    def admit(self, tensor: _Lifetime, need: Dim) -> None:
+        self.tenants.append(tensor)
+        compared = self.sizes[-_SIZES_COMPARED:]
+        if need not in self.sizes and not any(sym.nonnegative(x - need) for x in compared):
+            covered = [x for x in compared if sym.nonnegative(need - x)]
+            self.sizes = [*(x for x in self.sizes if x not in covered), need]
+
+
+def _share_dynamic(tensors: Sequence[_Lifetime]) -> list[_Slot]:
+    """Each tensor takes the smallest free slot that is likely to hold it, or else the largest."""
+    slots: list[_Slot] = []
+    busy: list[tuple[int, int, int]] = []
+    free: list[tuple[int, int]] = []  # Estimated sizes and indices, in order.
+    estimate = cache(sym.estimate)
     for tensor in tensors:
         while busy and busy[0][0] < tensor.start:
-            size = slots[slot := heappop(busy)[1]][0]
-            free[size] = free.pop(size, [])
-            free[size].append(slot)
-        need = tensor_of(tensor.op.result).nbytes
-        recent = [need] if need in free else list(islice(reversed(free), _SIZES_COMPARED))
-        if large := [size for size in recent if sym.nonnegative(size - need)]:
-            size = min(large, key=sym.estimate)
-        elif small := [size for size in recent if sym.nonnegative(need - size)]:
-            size = max(small, key=sym.estimate)
-        else:
-            free.setdefault(size := need, []).append(len(slots))
-            slots.append((need, []))
-        chosen = free[size].pop()
-        if not free[size]:
-            del free[size]
-        slots[chosen] = (size if large else need, slots[chosen][1])
-        slots[chosen][1].append(tensor)
-        heappush(busy, (tensor.end, chosen))
+            insort(free, heappop(busy)[1:])
+        likely = estimate(need := tensor_of(tensor.op.result).nbytes)
+        if not free:
+            free.append((0, len(slots)))
+            slots.append(_Slot([], []))
+        room, chosen = free.pop(min(bisect_left(free, (likely, 0)), len(free) - 1))
+        slots[chosen].admit(tensor, need)
+        heappush(busy, (tensor.end, max(room, likely), chosen))
     return slots
 
 
@@ -165,12 +172,13 @@ class _Planner:
         offsets, top = _pack_static([x for x in tensors if isinstance(x.size, int)])
         ops: list[Operation] = []
         end: Dim = top
-        for size, tenants in _share_dynamic([x for x in tensors if x not in offsets]):
-            offsets.update(dict.fromkeys(tenants, end))
-            following = sym.var(self.names.fresh("offset"))
-            padded = sym.ceildiv(size, ALIGNMENT) * ALIGNMENT
-            ops.append(vm.LetOp.make(symbols=[following], values=[end + padded]))
-            end = following
+        for slot in _share_dynamic([x for x in tensors if x not in offsets]):
+            offsets.update(dict.fromkeys(slot.tenants, start := end))
+            for index, size in enumerate(slot.sizes):
+                reach = start + sym.ceildiv(size, ALIGNMENT) * ALIGNMENT
+                reach = sym.maximum(end, reach) if index else reach
+                end = sym.var(self.names.fresh("offset"))
+                ops.append(vm.LetOp.make(symbols=[end], values=[reach]))
         storage = vm.AllocStorageOp.make((), [vm.StorageType()], slot=next(self.slots), size=end)
         storage.location = max(tensors, key=lambda x: sym.estimate(x.size)).op.location
         for tensor, offset in offsets.items():
