@@ -7,8 +7,8 @@ from onnx import helper, numpy_helper
 
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal
+from tilewright.compiler.model_digest import ModelDigest
 from tilewright.frontend.model.loading import load
-from tilewright.onnx_files.model_digest import ModelDigest
 from tilewright.tools.checking.reference import reference_outputs
 from tilewright.tools.inspection.model import inspect_model
 

@@ -1,7 +1,8 @@
 """Writes a lowered module's host functions out as the runtime's plain `Program`."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from itertools import takewhile
 from typing import Literal, TypeAlias, cast
@@ -19,7 +20,8 @@ from tilewright.dialects.relax.structure import bound_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.host.memory import ALIGNMENT, address, aligned_copy
+from tilewright.runtime.host.mapped_files import release_file_pages
+from tilewright.runtime.host.memory import aligned_copy, as_aligned
 from tilewright.runtime.program import program as p
 
 _Space: TypeAlias = Literal["input", "weight", "register"]
@@ -56,20 +58,28 @@ class Lowered:
 
     program: p.Program
     kernels: tuple[tir.Kernel, ...]
-    weights: tuple[Array, ...]
-    """Until `place_weights` copies them, these may be strided views of the ONNX model's memory."""
     handles: tuple[Weight, ...]
-    """Each weight's handle in the IR, which has its name and what it was made from."""
+    """Each weight's handle in the IR, which has its name, its array and what it was made from.
+
+    Until `place_weights` copies them, the arrays may be strided views of the ONNX model's memory.
+    """
 
 
 def place_weights(lowered: Lowered) -> tuple[Array, ...]:
-    """Makes each weight contiguous and aligned, in memory that the ONNX model does not share."""
+    """Makes each weight contiguous and aligned, in memory that the ONNX model does not share.
 
-    def place(info: p.WeightInfo, array: Array) -> Array:
-        computed = info.layout and array.flags.c_contiguous and array.flags.writeable
-        return array if computed and address(array) % ALIGNMENT == 0 else aligned_copy(array)
-
-    return tuple(map(place, lowered.program.weights, lowered.weights))
+    What a weight was copied from is freed at once. The largest go first, while there is most room.
+    """
+    infos, placed = lowered.program.weights, dict[int, Array]()
+    for index in sorted(range(len(infos)), key=lambda n: -math.prod(infos[n].shape)):
+        handle = lowered.handles[index]
+        array = cast(Array, handle.array)
+        computed = handle.derivation and array.flags.c_contiguous and array.flags.writeable
+        placed[index] = as_aligned(array) if computed else aligned_copy(array)
+        release_file_pages(array)
+        if handle.derivation:
+            handle.move_to(placed[index])
+    return tuple(placed[index] for index in range(len(infos)))
 
 
 @dataclass
@@ -103,7 +113,7 @@ class _Writer:
     def __init__(self, module: ModuleOp) -> None:
         self.funcs = {op.sym_name.data: op for op in module.ops if isinstance(op, tir.FuncOp)}
         self.callees: dict[str, _Callee] = {}
-        self.weights: dict[tuple[Weight, Tensor], tuple[int, p.WeightInfo, Array]] = {}
+        self.weights: dict[tuple[Weight, Tensor], tuple[int, p.WeightInfo, Weight]] = {}
         self.weight_names = tir.Names()
         self.errors: dict[tuple[str, ...], int] = {}
         self.views: dict[SSAValue, p.View] = {}
@@ -137,7 +147,8 @@ class _Writer:
                 )
             name = self.weight_names.fresh(handle.name or "constant", ".")
             info = p.WeightInfo(name, tensor.dtype, array.shape, handle.derivation)
-            self.weights[key] = len(self.weights), info, array
+            filled = replace(handle, array=array) if handle.array is None else handle
+            self.weights[key] = len(self.weights), info, filled
         return self.weights[key][0]
 
     def callee(self, name: str) -> _Callee:
@@ -301,5 +312,4 @@ def write_program(module: ModuleOp) -> Lowered:
     table = tuple(callee.entry() for callee in writer.callees.values())
     infos = tuple(info for _, info, _ in writer.weights.values())
     program = p.Program(functions, table, infos, tuple(writer.errors), writer.storages)
-    arrays = tuple(array for _, _, array in writer.weights.values())
-    return Lowered(program, kernels, arrays, tuple(handle for handle, _ in writer.weights))
+    return Lowered(program, kernels, tuple(handle for _, _, handle in writer.weights.values()))

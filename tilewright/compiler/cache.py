@@ -14,8 +14,8 @@ from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
+from tilewright.compiler.model_digest import Model, ModelDigest
 from tilewright.errors import Error
-from tilewright.onnx_files.model_digest import Model, ModelDigest
 from tilewright.runtime.files import archive
 from tilewright.runtime.files.atomic import replacing
 from tilewright.runtime.module import Module
@@ -24,6 +24,7 @@ from tilewright.runtime.program.artifact import Artifact
 _DEFAULT_LIMIT_MB = 4096
 # The folder may be shared with the user's own files, so only names of this form are ever removed.
 _SUFFIX = ".tilewright.tar"
+_SOURCE_SUFFIXES = (".py", ".ll", ".h", ".cuh")
 _DEPENDENCIES = {
     **{name: name for name in ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")},
     "nvidia": "nvidia_cuda_*",
@@ -93,10 +94,12 @@ def _digest(model: Model) -> ModelDigest | None:
 def _compiler_digest() -> str:
     """Hashes the compiler's source files, since editing them does not change its version number."""
     digest = hashlib.sha256()
-    root = Path(__file__).parents[1]
-    for path in sorted(root.rglob("*.*")):
-        if path.suffix in (".py", ".ll", ".h", ".cuh"):
-            digest.update(f"{path.relative_to(root)}\0".encode() + path.read_bytes() + b"\0")
+    root = str(Path(__file__).parents[1])
+    for folder, inner, names in os.walk(root):  # With pathlib, this takes several times as long.
+        inner[:] = sorted(name for name in inner if name != "__pycache__")
+        for name in sorted(name for name in names if name.endswith(_SOURCE_SUFFIXES)):
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:
+                digest.update(os.fsencode(f"{folder[len(root) :]}/{name}\0") + file.read() + b"\0")
     for name, distribution in _DEPENDENCIES.items():
         # These folders' names hold the version. Importing the packages would take far longer.
         spec = importlib.util.find_spec(name)

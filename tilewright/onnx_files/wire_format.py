@@ -37,6 +37,8 @@ def fields(data: Data, at: int, end: int) -> Iterator[Field]:
 
 
 def _varint(data: Data, at: int, end: int) -> tuple[int, int]:
+    if at < end and (value := data[at]) < 0x80:
+        return value, at + 1
     value = 0
     for index in range(at, min(at + 10, end)):
         value |= (data[index] & 0x7F) << 7 * (index - at)

@@ -1,5 +1,6 @@
 import os
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -78,3 +79,18 @@ def test_the_cgroup_quota_limits_it_in_python_and_in_c(
         (tmp_path / name).write_text(text + "\n")
     assert tw.num_threads() == expected
     assert int(subprocess.check_output([c_program], cwd=tmp_path)) == expected
+
+
+def test_shared_work_keeps_its_order_and_the_limit(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "3")
+    together, seen = threading.Barrier(3, timeout=30), set()
+
+    def double(n: int) -> int:
+        together.wait()
+        seen.add(threading.get_ident())
+        return 2 * n
+
+    assert threads.in_parallel(double, range(12)) == list(range(0, 24, 2))
+    assert len(seen) == 3
+    with pytest.raises(ZeroDivisionError):
+        threads.in_parallel(lambda n: 1 / n, [3, 2, 1, 0])

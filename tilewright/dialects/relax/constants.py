@@ -63,6 +63,10 @@ class Weight:
     def key(self) -> tuple[str, str]:
         return self.name, "" if self.literal is None else repr(self.literal)
 
+    def move_to(self, copy: Array) -> None:
+        """Hold an equal array instead, so that the old one is freed whoever has this handle."""
+        object.__setattr__(self, "array", copy)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Weight) and self.key == other.key
 

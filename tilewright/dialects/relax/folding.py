@@ -13,6 +13,7 @@ from tilewright.dialects.relax.tensor import TensorOp, tensor_of
 from tilewright.dialects.tir import Kernel
 from tilewright.dialects.tir.evaluate import NotConstant, as_view, evaluate, is_float_product
 from tilewright.dtypes import Array
+from tilewright.runtime.host.mapped_files import release_file_pages
 
 # A folded result may take this many times its operands' bytes, plus the slack. A larger one, such
 # as a big broadcast, is left for run time.
@@ -62,3 +63,5 @@ def fold(
         return evaluate(kernel, inputs, allocate) if view is None else [view]
     except NotConstant:
         return None
+    finally:
+        release_file_pages(*inputs)

@@ -18,9 +18,10 @@ from tilewright.dialects.tir import expr
 from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load, Test
 from tilewright.dialects.tir.stmt import Alloc, Block, Kernel
 from tilewright.dtypes import Array
+from tilewright.runtime.host.threads import in_parallel
 
 # Points evaluated at once, which bounds the temporaries when a large weight is packed.
-_CHUNK = 1 << 20
+_CHUNK = 1 << 19
 LONGEST_DIM = 24
 """The most atoms in a symbolic integer that is folded. Proofs about longer ones take too long."""
 
@@ -241,14 +242,36 @@ def is_float_product(block: Block) -> bool:
     )
 
 
-def _contract(factors: Sequence[Array], shape: Sequence[int], spatial: int) -> Array:
+def _matrix_products(a: Array, b: Array) -> Array:
+    """The sums of `a * b` over the last axis, as a batch of matrix products.
+
+    Each operand gives the matrices only the longest axis that the other lacks. One product over all
+    axes would often be large enough for BLAS to start threads of its own, beyond our limit.
+    """
+
+    def own_axis(x: Array, other: Array, otherwise: int) -> int:
+        own = [n for n in range(x.ndim - 1) if x.shape[n] > other.shape[n] == 1]
+        return max(own, key=x.shape.__getitem__, default=otherwise)
+
+    a, b = a[None, None], b[None, None]  # For an operand that has no axis of its own.
+    row, column = own_axis(a, b, 0), own_axis(b, a, 1)
+    if a.shape[row] > b.shape[column]:  # Long rows of results are quicker to copy.
+        a, b, row, column = b, a, column, row
+    left, right = a[..., None, :].swapaxes(row, -2), b[..., None].swapaxes(column, -1)
+    return (left @ right).swapaxes(row, -2).swapaxes(column, -1)[0, 0, ..., 0, 0]
+
+
+def _contract(factors: Sequence[Array], shape: Sequence[int], spatial: int, dtype: str) -> Array:
     """The sums of products over the axes from `spatial` on, which stay with extent 1."""
-    operands: list[Any] = []
-    for x in factors:
-        x = x.reshape(x.shape or (1,) * len(shape))
-        x = np.broadcast_to(x, (*x.shape[:spatial], *shape[spatial:]))
-        operands += [x, list(range(len(shape)))]
-    sums = np.einsum(*operands, list(range(spatial)), optimize=True)
+    full = (x.reshape(x.shape or (1,) * len(shape)) for x in factors)
+    a, b = (np.broadcast_to(x, (*x.shape[:spatial], *shape[spatial:])) for x in full)
+    if a.shape == b.shape:  # No element is used twice, so copying them for BLAS would not pay.
+        axes = list(range(len(shape)))
+        sums: Array = np.einsum(a, axes, b, axes, axes[:spatial], dtype=dtypes.to_numpy(dtype))
+    else:
+        terms = math.prod(shape[spatial:])
+        a, b = (x.astype(dtype, copy=False).reshape(*x.shape[:spatial], terms) for x in (a, b))
+        sums = _matrix_products(a, b)
     return np.broadcast_to(sums, shape[:spatial])[(..., *[None] * (len(shape) - spatial))]
 
 
@@ -261,8 +284,8 @@ def _run_box(block: Block, box: Mapping[str, int], first: int, arrays: dict[Buff
     terms = math.prod(shape[len(block.spatial) :])
     running = expr.total_dtype(root.dtype, terms) if store.combiner == "add" else root.dtype
     if is_float_product(block):
-        factors = [grid.value(expr.cast(x, running)) for x in root.children]
-        value, reduced = _contract(factors, shape, len(block.spatial)), ()
+        factors = list(map(grid.value, root.children))
+        value, reduced = _contract(factors, shape, len(block.spatial), running), ()
     else:
         value = np.broadcast_to(grid.value(expr.cast(root, running)), shape)
     if reduced:
@@ -298,9 +321,13 @@ def _run(block: Block, arrays: dict[Buffer, Array]) -> None:
         return
     name, extent = next(iter(box.items()))
     held = block.spatial if is_float_product(block) else axes
-    step = max(1, _CHUNK * extent // max(1, math.prod(box[axis.name] for axis in held)))
-    for first in range(0, extent, step):
+    chunks = math.ceil(max(1, math.prod(box[axis.name] for axis in held)) / _CHUNK)
+    step = math.ceil(extent / chunks)
+
+    def run_from(first: int) -> None:
         _run_box(block, box | {name: min(step, extent - first)}, first, arrays)
+
+    in_parallel(run_from, range(0, extent, step))
 
 
 def as_view(kernel: Kernel, inputs: Sequence[Array]) -> Array | None:

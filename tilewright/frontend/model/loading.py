@@ -1,7 +1,6 @@
 """Reading a model and its tensors. External data is mapped, so that only what is used is read."""
 
 import math
-import mmap
 import os
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
@@ -24,7 +23,7 @@ from tilewright.frontend.model.parsing import OWN_FILE, parse
 from tilewright.onnx_files.external_data import OutsideError, data_file
 from tilewright.onnx_files.wire_format import Data
 from tilewright.runtime.files.paths import as_path
-from tilewright.runtime.host.memory import aligned_copy
+from tilewright.runtime.host.mapped_files import MappedFile
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -74,10 +73,10 @@ class Source:
             )
         named = str(self.path.parent / location)
         try:
-            path = data_file(self.path, location)
-            mapped = (
-                np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
-            )
+            path, mapped = data_file(self.path, location), np.empty(0, np.uint8)
+            if path.stat().st_size:  # A pipe has no size, and opening it could wait for ever.
+                with path.open("rb") as file:
+                    mapped = np.frombuffer(MappedFile(file), np.uint8)
         except OutsideError as error:
             raise Error(f"{owner} cannot be read: {error}") from error
         except (OSError, ValueError) as error:
@@ -85,8 +84,8 @@ class Source:
             raise Error(f"cannot read {named!r}, the data of {owner}: {reason}") from error
         if other_format(mapped[:HEAD_BYTES].tobytes()) == LFS_POINTER:
             raise Error(f"{named!r}, the data of {owner}, is {LFS_POINTER}")
-        self._files[location] = np.asarray(mapped)
-        return self._files[location]
+        self._files[location] = mapped
+        return mapped
 
     def _external(self, tensor: TensorProto, size: int, owner: str) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -111,8 +110,6 @@ class Source:
                 array = numpy_helper.to_array(tensor)
             else:
                 data = self._external(tensor, math.prod(shape) * dtype.itemsize, owner)
-                # NumPy is several times slower on elements that are not aligned.
-                data = data if data.view(dtype).flags.aligned else aligned_copy(data)
                 array = data.view(dtype).reshape(shape)
         except ValueError as error:
             reason = error.__cause__ or error  # onnx adds a long guess at what went wrong.
@@ -182,7 +179,7 @@ def load(model: Model | Source, *, portable: bool = False) -> Source:
 
 def _contents(file: BinaryIO) -> Data:
     try:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return MappedFile(file)
     except (OSError, ValueError):  # It is a pipe, or empty.
         return file.read()
 

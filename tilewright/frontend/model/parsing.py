@@ -10,6 +10,7 @@ import onnx
 from google.protobuf.message import Message
 
 from tilewright.onnx_files.wire_format import Data, Field, fields
+from tilewright.runtime.host.mapped_files import release_file_pages
 
 OWN_FILE = "."
 """The location that stands for the model's own bytes."""
@@ -41,4 +42,6 @@ def parse(data: Data) -> onnx.ModelProto:
                 tensor.external_data.add(key="location", value=OWN_FILE)
                 tensor.external_data.add(key="offset", value=str(raw[-1].start))
                 tensor.external_data.add(key="length", value=str(raw[-1].end - raw[-1].start))
+            release_file_pages(data)
+    release_file_pages(data)
     return model

@@ -16,6 +16,7 @@ from tilewright.dtypes import Array
 from tilewright.passes.cpu.costs import MEMORY_BYTES_PER_CYCLE, peak_cycles
 from tilewright.passes.schedule.patterns import match_contraction
 from tilewright.passes.schedule.stages import Stage
+from tilewright.runtime.host.mapped_files import release_file_pages
 from tilewright.target import Target, parse_target
 
 # Smaller weights stay in cache, and gain nothing.
@@ -80,3 +81,4 @@ class NarrowWeights(ModulePass):
                     continue
                 if dtype := next((x for x in choices if _is_exact(array, x)), None):
                     kernels.redirect(call, narrowed(kernel, *found, dtype))
+                release_file_pages(array)

@@ -9,10 +9,12 @@ import posixpath
 import re
 import tarfile
 import zlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from io import BufferedReader
+from operator import call
 from typing import BinaryIO
 
 import numpy as np
@@ -20,9 +22,11 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.runtime.files import plain
+from tilewright.runtime.files.checksums import read_with_crc
 from tilewright.runtime.files.problems import VERSION, Damaged, check_version
 from tilewright.runtime.files.validate import validate
 from tilewright.runtime.host.memory import aligned_empty
+from tilewright.runtime.host.threads import in_parallel
 from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.runtime.program.program import Program, WeightInfo
 from tilewright.runtime.program.work import Work
@@ -34,8 +38,6 @@ _END = bytes(2 * tarfile.BLOCKSIZE)
 # Where a header's checksum is, and its form. `tarfile` ignores stray bytes in that field.
 _HEADER_SUM_AT, _HEADER_SUM = 148, re.compile(rb"[0-7]{6}(\0 |[0-7]\0)")
 _WEIGHT_ALIGNMENT = 64
-# Small enough that the checksum finds each piece still in the cache.
-_CHUNK = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,13 @@ def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
     members: dict[str, Extent] = {}
     position = 0
 
-    def add(name: str, size: int, pieces: Iterable[bytes | memoryview]) -> None:
+    def add(name: str, size: int, pieces: Sequence[bytes | memoryview]) -> None:
         nonlocal position
         header = tarfile.TarInfo(name)  # It has no date or owner, so exports are reproducible.
         header.size = size
-        offset, crc = position + file.write(header.tobuf(tarfile.GNU_FORMAT)), 0
-        for piece in pieces:
-            crc = zlib.crc32(piece, crc)
-            file.write(piece)
+        offset = position + file.write(header.tobuf(tarfile.GNU_FORMAT))
+        jobs = [partial(_crc, pieces), lambda: sum(map(file.write, pieces))]
+        crc, _ = in_parallel(call, jobs) if name == _WEIGHTS else map(call, jobs)
         position = offset + size + file.write(bytes(-size % tarfile.BLOCKSIZE))
         members[name] = Extent(offset, size, crc)
 
@@ -87,7 +88,7 @@ def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
     ):
         add(name, len(data), [data])
     if artifact.weights:
-        add(_WEIGHTS, weight_offsets(artifact.program.weights)[-1], _weight_pieces(artifact))
+        add(_WEIGHTS, weight_offsets(artifact.program.weights)[-1], [*_weight_pieces(artifact)])
     checksums = plain.dumps({name: extent.crc for name, extent in members.items()})
     add(_CHECKSUMS, len(checksums), [checksums])
     file.write(_END)
@@ -97,13 +98,12 @@ def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
 def _weight_pieces(artifact: Artifact) -> Iterator[bytes | memoryview]:
     for info, array in zip(artifact.program.weights, artifact.weights, strict=True):
         assert array.nbytes == _size(info), f"weight {info.name} does not match its description"
-        yield from _chunks(array.reshape(-1).view(np.uint8))
+        yield array.reshape(-1).view(np.uint8).data
         yield bytes(-array.nbytes % _WEIGHT_ALIGNMENT)
 
 
-def _chunks(block: Array) -> Iterator[memoryview]:
-    data = block.data
-    return (data[start : start + _CHUNK] for start in range(0, block.size, _CHUNK))
+def _crc(pieces: Sequence[bytes | memoryview]) -> int:
+    return reduce(lambda crc, piece: zlib.crc32(piece, crc), pieces, 0)
 
 
 class Reader:
@@ -134,10 +134,14 @@ class Reader:
     def check_weights(self) -> None:
         """Without holding them in memory."""
         if _WEIGHTS in self._checksums:
-            size, crc = self._seek(_WEIGHTS), 0
-            for start in range(0, size, _CHUNK):
-                crc = zlib.crc32(self._file.read(min(_CHUNK, size - start)), crc)
-            self._check(_WEIGHTS, crc)
+            self._read_weights(None)
+
+    def _read_weights(self, into: memoryview | None) -> None:
+        size = self._seek(_WEIGHTS)
+        try:
+            self._check(_WEIGHTS, read_with_crc(self._file.fileno(), self._file.tell(), size, into))
+        except EOFError:
+            raise Damaged("it is truncated") from None
 
     def code(self) -> Artifact:
         """The artifact without its weights."""
@@ -229,12 +233,11 @@ class Reader:
         *offsets, total = weight_offsets(infos)
         if self._seek(_WEIGHTS) != total:
             raise Damaged(f"its {_WEIGHTS} does not have the {total} bytes that the program needs")
-        block, crc = aligned_empty((total,), np.uint8, shared=False), 0
-        for chunk in _chunks(block):
-            self._file.readinto(chunk)
-            crc = crc if checked else zlib.crc32(chunk, crc)
-        if not checked:
-            self._check(_WEIGHTS, crc)
+        block = aligned_empty((total,), np.uint8, shared=False)
+        if checked:
+            self._file.readinto(block.data)
+        else:
+            self._read_weights(block.data)
         return tuple(
             block[at : at + _size(info)].view(dtypes.to_numpy(info.dtype)).reshape(info.shape)
             for at, info in zip(offsets, infos)

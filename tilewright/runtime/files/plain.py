@@ -83,12 +83,17 @@ def _read_choice(choices: tuple[str, ...], value: Any) -> Any:
 
 
 def _read_expr(value: Any) -> Any:
-    if type(value) is not list:
-        return _read_scalar((int, str), value)
-    items = cast("list[Any]", value)
-    if len(items) != 3:
-        raise _expected("an operator and two operands", items)
-    return _read_choice(_OPERATORS, items[0]), _read_expr(items[1]), _read_expr(items[2])
+    """Most of a program with open dimensions is these, so a valid one makes no other call."""
+    if type(value) is list:
+        items = cast("list[Any]", value)
+        if len(items) != 3:
+            raise _expected("an operator and two operands", items)
+        name, left, right = items
+        name = name if name in _OPERATORS else _read_choice(_OPERATORS, name)
+        return name, _read_expr(left), _read_expr(right)
+    if type(value) is str or (type(value) is int and -(2**63) <= value < 2**63):
+        return value
+    return _read_scalar((int, str), value)
 
 
 def _read_instruction(classes: dict[str, type], value: Any) -> Any:

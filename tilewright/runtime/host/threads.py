@@ -1,11 +1,18 @@
-"""How many threads a run uses."""
+"""How many threads a run uses, and sharing other work, such as hashing, among as many."""
 
+import contextlib
+import contextvars
 import os
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from tilewright.errors import Error
 from tilewright.runtime.native.abi import MAX_THREADS
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -29,6 +36,39 @@ def num_threads() -> int:
     if text.isdecimal() and int(text) >= 1:
         return min(int(text), MAX_THREADS)
     return min(len(os.sched_getaffinity(0)), MAX_THREADS, *_quotas())
+
+
+def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """As `map`, on up to `num_threads()` threads. It gains if `function` releases the GIL.
+
+    Unlike a `ThreadPoolExecutor`, it also works at exit and where no thread can be started.
+    """
+    if len(items) < 2:
+        return list(map(function, items))
+    pending, results = enumerate(items), dict[int, R]()
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            for index, item in pending:
+                if errors:
+                    break
+                results[index] = function(item)
+        except BaseException as error:
+            errors.append(error)
+
+    helpers: list[threading.Thread] = []
+    with contextlib.suppress(RuntimeError):
+        for _ in range(min(num_threads(), len(items)) - 1):
+            helper = threading.Thread(target=contextvars.copy_context().run, args=(work,))
+            helper.start()
+            helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(items))]
 
 
 def _quotas() -> Iterator[int]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 import mmap
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewright.onnx_files.external_data import data_file
 from tilewright.onnx_files.wire_format import Data, fields
+from tilewright.runtime.host.threads import in_parallel
 
 if TYPE_CHECKING:
     import onnx
@@ -33,6 +35,8 @@ _WAYS_TO_DATA = {
     "SparseTensorProto": {1: "TensorProto", 2: "TensorProto"},
     "TensorProto": {13: "StringStringEntryProto"},
 }
+# Threads hash parts of this size separately, each reading a chunk that stays in its cache.
+_PART, _CHUNK = 4 << 20, 256 << 10
 
 
 class ModelDigest:
@@ -79,10 +83,21 @@ class ModelDigest:
     def _add_file(self, path: Path) -> None:
         self._watch(path)
         with path.open("rb") as file:
-            self._hash.update(hashlib.file_digest(file, "sha256").digest())
+            size = os.fstat(descriptor := file.fileno()).st_size
+            self._add_parts(size, lambda start: os.pread(descriptor, _CHUNK, start))
+
+    def _add_parts(self, size: int, chunk_at: Callable[[int], bytes | memoryview]) -> None:
+        def digest_from(start: int) -> bytes:
+            part = hashlib.sha256()
+            for at in range(start, min(start + _PART, size), _CHUNK):
+                part.update(chunk_at(at))
+            return part.digest()
+
+        digests = in_parallel(digest_from, range(0, size, _PART))
+        self._hash.update(hashlib.sha256(b"".join(digests)).digest())
 
     def _add_serialized(self, kind: str, data: bytes) -> None:
-        self._hash.update(hashlib.sha256(data).digest())
+        self._add_parts(len(data), lambda start: memoryview(data)[start : start + _CHUNK])
         self._find_locations(kind, data, 0, len(data))
 
     def _add_message(self, message: Any) -> None:
@@ -99,7 +114,8 @@ class ModelDigest:
 
     def _find_locations(self, kind: str, data: Data, start: int, end: int) -> None:
         ways = _WAYS_TO_DATA.get(kind)
-        if ways is None:
+        # Searching a node's bytes is far quicker than taking it apart.
+        if ways is None or (kind == "NodeProto" and data.find(b"location", start, end) < 0):
             return
         for number, _, first, last in fields(data, start, end):
             if ways.get(number) == "StringStringEntryProto":

@@ -6,8 +6,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tests.models import make_model, node, normal
-from tilewright.onnx_files import model_digest
-from tilewright.onnx_files.model_digest import ModelDigest
+from tilewright.compiler import model_digest
+from tilewright.compiler.model_digest import ModelDigest
 
 
 def nested() -> onnx.ModelProto:
@@ -65,3 +65,15 @@ def test_refuses_what_is_not_binary_onnx(tmp_path, data):
     (tmp_path / "model.onnx").write_bytes(data)
     with pytest.raises(ValueError, match=r"empty|protobuf"):
         ModelDigest(tmp_path / "model.onnx")
+
+
+def test_a_byte_in_any_part_of_a_large_model_counts(tmp_path):
+    weights = {"w": np.zeros(9 << 18, np.float32)}
+    data = make_model([node("Add", "x w", "y")], {"x": (1,)}, weights).SerializeToString()
+    digests = {ModelDigest(data).value}
+    places = [4096, (256 << 10) - 1, 256 << 10, (4 << 20) - 1, 4 << 20, len(data) - 4096]
+    for at in places:
+        (tmp_path / "model.onnx").write_bytes(changed := data[:at] + b"\1" + data[at + 1 :])
+        assert ModelDigest(tmp_path / "model.onnx").value == ModelDigest(changed).value
+        digests.add(ModelDigest(changed).value)
+    assert len(digests) == len(places) + 1
