@@ -6,8 +6,12 @@ import onnxruntime
 import pytest
 
 import tilewright as tw
-from tests.models import assert_close, make_model, node, normal
+from tests.models import assert_close, make_model, node, normal, reference
 from tilewright import ort
+from tilewright.dialects.relax import shape_of
+from tilewright.dialects.symbolic import name_of
+from tilewright.frontend import import_model
+from tilewright.frontend.building import ties
 
 MODEL = make_model(
     [node("MatMul", "x w", "y"), node("ArgMax", "y", "top", axis=1), node("Neg", "z", "minus")],
@@ -45,6 +49,89 @@ def test_a_script_switches_by_its_import():
     )
     assert facts == want_facts
     assert_close(results, want)
+
+
+def compiled_once(model, monkeypatch, **options):
+    """A function that checks a run against ONNX Runtime. Compiling again would fail."""
+    session = tw.InferenceSession(model.SerializeToString(), **options)
+    monkeypatch.delattr("tilewright.compiler.pipeline.compile_model")
+
+    def run(**feeds):
+        assert_close(outputs := session.run(None, feeds), reference(model, feeds))
+        return outputs
+
+    return session, run
+
+
+def decoder_branch(cached):
+    """Attention over an encoder's states, whose keys either come from the cache or fill it."""
+    nodes = [
+        node("Identity", "past", "keys") if cached else node("Tanh", "states", "keys"),
+        node("Transpose", "keys", "turned", perm=[0, 2, 1]),
+        node("MatMul", "x turned", "scores"),
+        node("Add", "scores mask", "masked"),
+        node("MatMul", "masked keys", "mixed"),
+    ]
+    outputs = [onnx.ValueInfoProto(name=name) for name in ("mixed", "keys")]
+    return onnx.helper.make_graph(nodes, f"cached_{cached}", [], outputs)
+
+
+def test_a_merged_decoder_compiles_once(monkeypatch):
+    branches = {"then_branch": decoder_branch(True), "else_branch": decoder_branch(False)}
+    keys = ("batch", "source", 2)
+    inputs = {"x": ("batch", 1, 2), "mask": ("batch", 1, "source"), "states": keys, "past": keys}
+    model = make_model(
+        [node("If", "use_cache", "y present", **branches)], inputs | {"use_cache": ("bool", (1,))}
+    )
+    monkeypatch.setattr(ties, "_MOST_BROADCASTS", 0)  # As if it had many layers.
+    session, run = compiled_once(model, monkeypatch)
+    assert [x.shape for x in session.get_inputs()[:4]] == list(map(list, inputs.values()))
+    step = {"x": normal(3, 1, 2), "mask": normal(3, 1, 5)}
+    _, past = run(**step, states=normal(3, 5, 2), past=normal(3, 1, 2), use_cache=np.array([False]))
+    step |= {"states": normal(0, 0, 2), "use_cache": np.array([True])}
+    run(**step, past=past)
+    with pytest.raises(tw.Error, match=r"'source' is 5 in one input but 4 .* input_shapes"):
+        session.run(None, step | {"past": normal(3, 4, 2)})
+
+
+def test_dimensions_of_one_name_broadcast(monkeypatch):
+    model = make_model([node("Sub", "x z", "y")], {"x": ("n", "n"), "z": ("n", "n")})
+    session, run = compiled_once(model, monkeypatch)
+    assert session.get_outputs()[0].shape == ["n", "n"]
+    for x, z in [((2, 3), (2, 3)), ((1, 3), (4, 1)), ((5, 1), (1, 0))]:
+        run(x=normal(*x), z=normal(*z, seed=1))
+    with pytest.raises(tw.Error, match="cannot broadcast"):
+        session.run(None, {"x": normal(2, 3), "z": normal(2, 4)})
+
+
+def imported_shapes(nodes, inputs, input_shapes=None):
+    module = import_model(make_model(nodes, inputs), input_shapes or {}, equal_by_name=False)
+    arguments = module.body.block.last_op.body.block.args
+    return [[name_of(dim) or dim for dim in shape_of(x)] for x in arguments]
+
+
+def test_which_dimensions_stay_equal():
+    pair = {"x": ("n", "m"), "z": ("n", "m")}
+    assert imported_shapes([node("Concat", "x z", "y", axis=1)], pair) == [["n", "m"], ["n", "m~1"]]
+    many = {f"x{k}": ("n",) for k in range(10)}
+    total = [node("Sum", list(many), "y")]
+    assert imported_shapes(total, many | {"apart": ("n",)}) == [["n"]] * 10 + [["n~10"]]
+    assert imported_shapes(total, many, {"x0": [None]})[0] == ["dim"]
+    cache = dict.fromkeys(many, (2, "n", 4))
+    assert imported_shapes([node("Neg", "x0", "y")], cache) == [[2, "n", 4]] * 10
+
+
+def test_a_loop_that_never_runs_needs_nothing_equal(monkeypatch):
+    body = onnx.parser.parse_graph("""
+        body (int64 i, bool c) => (bool go, float s)
+        { go = Identity(c)  s = MatMul(x, z) }""")
+    model = make_model(
+        [node("Loop", ["turns", ""], "y", body=body)],
+        {"turns": ("int64", ()), "x": ("n",), "z": ("n",)},
+    )
+    _, run = compiled_once(model, monkeypatch)
+    run(turns=np.array(2), x=normal(3), z=normal(3, seed=1))
+    run(turns=np.array(0), x=normal(3), z=normal(4))
 
 
 def test_a_library_and_the_thread_count(tmp_path):

@@ -7,10 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property, partial
-from typing import Any, TypeAlias, cast
-
-import numpy as np
+from typing import Any, TypeAlias
 
 from tilewright.compiler import driver
 from tilewright.dtypes import Array
@@ -18,9 +15,8 @@ from tilewright.errors import Error
 from tilewright.runtime.arguments import whole
 from tilewright.runtime.files.paths import as_path, is_library
 from tilewright.runtime.load import load_module
-from tilewright.runtime.module import Module
 from tilewright.runtime.native.abi import MAX_THREADS
-from tilewright.runtime.program.listing import format_expr
+from tilewright.runtime.program.listing import as_declared, format_expr
 from tilewright.runtime.program.program import Expr, TensorInfo
 from tilewright.runtime.tensors.device import enabled
 from tilewright.runtime.tensors.weights import some_of
@@ -104,20 +100,12 @@ def _choose_provider(
 
 def _node_arg(info: TensorInfo) -> NodeArg:
     def dimension(dim: Expr) -> int | str | None:
-        return dim if isinstance(dim, int) else None if "?" in str(dim) else format_expr(dim)
+        if isinstance(dim, int):
+            return dim
+        return None if "?" in str(dim) else as_declared(format_expr(dim))
 
     kind = f"tensor({_TYPE_NAMES.get(info.dtype, info.dtype)})"
     return NodeArg(info.name, kind, list(map(dimension, info.shape)))
-
-
-def _breaks_a_tie(inputs: Sequence[TensorInfo], feeds: Mapping[str, Any]) -> bool:
-    sizes: dict[str, int] = {}
-    return any(
-        isinstance(dim, str) and sizes.setdefault(dim, size) != size
-        for info in inputs
-        if isinstance(feed := feeds.get(info.name), np.ndarray)
-        for dim, size in zip(info.shape, cast(Array, feed).shape)
-    )
 
 
 class InferenceSession:
@@ -134,21 +122,21 @@ class InferenceSession:
         **_: object,
     ) -> None:
         self._model = path_or_bytes
-        self._threads = whole(getattr(sess_options, "intra_op_num_threads", 0), "a thread count")
-        if not 0 <= self._threads <= MAX_THREADS:
-            raise Error(f"intra_op_num_threads is {self._threads}; use 0 to {MAX_THREADS}")
+        threads = whole(getattr(sess_options, "intra_op_num_threads", 0), "a thread count")
+        if not 0 <= threads <= MAX_THREADS:
+            raise Error(f"intra_op_num_threads is {threads}; use 0 to {MAX_THREADS}")
         target = _TARGETS[_choose_provider(providers, provider_options)]
-        if target == "llvm" and self._threads:
-            target += f" -num-cores={self._threads}"
-        self._compile = partial(driver.compile, path_or_bytes, target)
+        if target == "llvm" and threads:
+            target += f" -num-cores={threads}"
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._loaded = is_path and is_library(as_path(path_or_bytes))
         if is_path and self._loaded and not input_shapes:
-            self.module = self._with_threads(load_module(path_or_bytes))
+            self.module = load_module(path_or_bytes)
         elif self._loaded:
             raise Error(f"{path_or_bytes!s} is compiled already; leave out input_shapes")
         else:
-            self.module = self._with_threads(self._compile(input_shapes))
+            self.module = driver.compile(path_or_bytes, target, input_shapes, equal_by_name=False)
+        self.module.runner.threads = threads
         self._positions = {info.name: n for n, info in enumerate(self.module.outputs)}
 
     def run(
@@ -163,13 +151,7 @@ class InferenceSession:
         for name in output_names or ():
             if name not in self._positions:
                 raise Error(f"there is no output {name!r}; use {some_of(list(self._positions))}")
-        try:
-            outputs = self.module.run(input_feed)
-        except Error:
-            is_dict = isinstance(input_feed, Mapping)  # pyright: ignore[reportUnnecessaryIsInstance]
-            if self._loaded or not is_dict or not _breaks_a_tie(self.module.inputs, input_feed):
-                raise
-            outputs = self._untied.run(input_feed)
+        outputs = self.module.run(input_feed)
         return [outputs[self._positions[x]] for x in output_names] if output_names else outputs
 
     def get_inputs(self) -> list[NodeArg]:
@@ -196,16 +178,3 @@ class InferenceSession:
             model.model_version,
             {entry.key: entry.value for entry in model.metadata_props},
         )
-
-    @cached_property
-    def _untied(self) -> Module:
-        """The model with independent dimensions. ONNX Runtime lets two of the same name differ."""
-        shapes = {
-            info.name: [dim if isinstance(dim, int) else None for dim in info.shape]
-            for info in self.module.inputs
-        }
-        return self._with_threads(self._compile(shapes))
-
-    def _with_threads(self, module: Module) -> Module:
-        module.runner.threads = self._threads
-        return module

@@ -113,13 +113,15 @@ def compile(
     tuning_log: str | os.PathLike[str] | None = None,
     *,
     keep_params_as_input: bool = False,
+    equal_by_name: bool = True,
     pipeline: Pipeline | None = None,
     after_pass: AfterPass | None = None,
 ) -> Module:
     """Compile an ONNX model, a `torch.export` program, or IR as an xDSL module or a `.mlir` file.
 
     `input_shapes` overrides inputs' shapes. In `{"x": (1, "n", None)}`, the first dimension is
-    fixed, the second equals every other `n`, and the third is independent of all others.
+    fixed, the second equals every other `n`, and the third is independent of all others. With
+    `equal_by_name=False`, dimensions of one name may differ too, as in ONNX Runtime.
     `opt_level` goes from 0, with no graph optimization, to 3. `tuning_log` is a log of `tw.tune`.
     It defaults to `$TILEWRIGHT_TUNING_LOG`, and `""` applies none.
 
@@ -133,6 +135,7 @@ def compile(
     model = onnx_if_pytorch(read_if_ir(model))
     machine, shapes = parse_target(str(target)), checked_shapes(input_shapes)
     keep_params_as_input = flag(keep_params_as_input, "keep_params_as_input")
+    equal_by_name = flag(equal_by_name, "equal_by_name")
     records = to_apply(tuning_log, machine)
 
     @progress.working(f"compiling {name}")
@@ -142,7 +145,14 @@ def compile(
 
         with applying(records) if records else nullcontext():
             return compile_model(
-                model, machine, shapes, opt_level, keep_params_as_input, pipeline, after_pass
+                model,
+                machine,
+                shapes,
+                opt_level,
+                keep_params_as_input,
+                pipeline,
+                after_pass,
+                equal_by_name=equal_by_name,
             )
 
     if _is_module(model) or pipeline is not None or after_pass:
@@ -152,6 +162,7 @@ def compile(
         "shapes": shapes,
         "level": opt_level,
         "keep": keep_params_as_input,
+        "equal": equal_by_name,
         "tuning": records,
     }
     return cached(cast(Any, model), options, run)

@@ -64,11 +64,21 @@ def parse_module(text: str, name: str = "<unknown>") -> ModuleOp:
 
 
 def _imported(
-    model: object, input_shapes: InputShapes, keep_params_as_input: bool, trees: bool = False
+    model: object,
+    input_shapes: InputShapes,
+    keep_params_as_input: bool,
+    trees: bool = False,
+    equal_by_name: bool = True,
 ) -> ModuleOp:
     progress.step("importing")
     if not isinstance(model, ModuleOp):
-        return import_model(cast(Model, model), input_shapes, keep_params_as_input, trees=trees)
+        return import_model(
+            cast(Model, model),
+            input_shapes,
+            keep_params_as_input,
+            trees=trees,
+            equal_by_name=equal_by_name,
+        )
     if input_shapes or keep_params_as_input:
         raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
     with _ir_errors():
@@ -145,13 +155,14 @@ def compile_model(
     pipeline: Pipeline | None = None,
     after_pass: AfterPass | None = None,
     trees: bool = False,
+    equal_by_name: bool = True,
 ) -> Artifact:
     """`trees` promises that `after_pass` looks at kernels only through `tir.read_kernel`."""
     passes = choose_passes(pipeline, target, opt_level)
     # Trees are faster, but a user's pass or callback expects to find operations in each kernel.
     trees = all(map(_is_own, passes)) and (trees or after_pass is None)
     with recording_reads() as read:
-        module = _imported(model, input_shapes, keep_params_as_input, trees)
+        module = _imported(model, input_shapes, keep_params_as_input, trees, equal_by_name)
         weights = ModelWeights(module, read)
         _apply(module, passes, after_pass)
     progress.step("generating code")

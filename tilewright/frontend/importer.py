@@ -3,7 +3,8 @@
 import inspect
 from collections import Counter
 from collections.abc import Iterator, MutableMapping
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 
 import onnx
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +12,7 @@ from xdsl.ir import Block, Region
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects import relax, tir
+from tilewright.dialects.relax.structure import bare_symbols
 from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.frontend import functions
@@ -19,6 +21,7 @@ from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, 
 from tilewright.frontend.building.node import OPERATORS, Node, Session, Value
 from tilewright.frontend.building.non_tensors import NonTensor, NotATensorError, describe
 from tilewright.frontend.building.schemas import schema_of
+from tilewright.frontend.building.ties import Ties, with_ties
 from tilewright.frontend.model.limits import check_shape
 from tilewright.frontend.model.loading import FLOAT_CODES, Model, Source, load
 from tilewright.frontend.model.ordering import initializer_names, needed_nodes, reads, subgraphs
@@ -167,13 +170,36 @@ def import_model(
     input_shapes: InputShapes,
     keep_params_as_input: bool = False,
     trees: bool = False,
+    equal_by_name: bool = True,
 ) -> ModuleOp:
-    """A module whose function `main` is the model. For `trees`, see `tir.keep_trees`."""
+    """A module whose function `main` is the model. For `trees`, see `tir.keep_trees`.
+
+    Without `equal_by_name`, input dimensions of one name may differ, as `building/ties.py` says.
+    """
     source = load(model)
-    graph = source.model.graph
     if missing := unsupported_operators(source):
         listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(missing.items()))
         raise Error(f"the model uses operators that are not supported: {listed}")
+    attempt = partial(_import, source, input_shapes, keep_params_as_input, trees)
+    if not equal_by_name:
+        # If the model imports only with its names held equal, they are. Any other error recurs.
+        with suppress(Error):
+            module, symbols = attempt(False, seen := Ties())
+            ties = seen.chosen(symbols)
+            return attempt(False, ties)[0] if ties.tied else module
+    return attempt(True, Ties())[0]
+
+
+def _import(
+    source: Source,
+    input_shapes: InputShapes,
+    keep_params_as_input: bool,
+    trees: bool,
+    equal_by_name: bool,
+    ties: Ties,
+) -> tuple[ModuleOp, list[str]]:
+    """The module, and the open dimensions of its inputs."""
+    graph = source.model.graph
     constants = initializer_names(graph)
     inputs = [value for value in graph.input if value.name not in constants]
     weights = _swappable_weights(source) if keep_params_as_input else {}
@@ -182,8 +208,9 @@ def import_model(
     if trees:
         tir.keep_trees(module)
     with relax.KernelTable(module) as kernels:
-        session = Session(source, _opset(source.model), kernels, import_graph)
-        tensors = input_types(inputs, input_shapes, session.symbols)
+        session = Session(source, _opset(source.model), kernels, import_graph, ties)
+        tensors = input_types(inputs, input_shapes, session.symbols, equal_by_name)
+        tensors = [with_ties(tensor, ties.tied.get((), {})) for tensor in tensors]
         tensors += [relax.Tensor(x.shape, x.dtype.name) for x in weights.values()]
         names = [*(value.name for value in inputs), *weights]
         block = Block(arg_types=map(relax.TensorType, tensors))
@@ -204,4 +231,4 @@ def import_model(
         relax.erase_unused(function)
         if keep_params_as_input:
             module.body.block.add_op(_params_function(session, weights))
-    return module
+    return module, list(dict.fromkeys(bare_symbols(block.args)))

@@ -17,6 +17,10 @@ from tilewright.frontend.model.loading import dtype_name
 Shape: TypeAlias = Sequence[int | str | None]
 InputShapes: TypeAlias = Mapping[str, Shape]
 
+# More inputs than this of one shape, with at least this rank, are taken for a key-value cache. With
+# dimensions of its own, each layer would need kernels of its own.
+_MOST_ALIKE, _CACHE_RANK = 8, 3
+
 
 def _declared(value: onnx.ValueInfoProto) -> Shape | None:
     if not value.type.HasField("tensor_type"):
@@ -73,10 +77,23 @@ def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: InputShapes) -> list[S
     return shapes
 
 
+def _apart(shapes: Sequence[Shape]) -> list[Shape]:
+    """Numbers the repeats of each name. The layers of a key-value cache keep sharing theirs."""
+    counts, names = Counter(map(tuple, shapes)), Names()
+    caches: dict[Shape, Shape] = {}
+    apart: list[Shape] = []
+    for shape in map(tuple, shapes):
+        own = caches.get(shape) or [names.fresh(d, "~") if isinstance(d, str) else d for d in shape]
+        if counts[shape] > _MOST_ALIKE and len(shape) >= _CACHE_RANK:
+            caches[shape] = own
+        apart.append(own)
+    return apart
+
+
 def input_types(
-    inputs: Sequence[onnx.ValueInfoProto], given: InputShapes, names: Names
+    inputs: Sequence[onnx.ValueInfoProto], given: InputShapes, names: Names, equal_by_name: bool
 ) -> list[Tensor]:
-    shapes = _shapes(inputs, given)
+    shapes = _shapes(inputs, given) if equal_by_name else _apart(_shapes(inputs, given))
     # A leading % or ? marks another kind of variable.
     named = dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str))
     symbols = {

@@ -23,8 +23,10 @@ from tilewright.dialects.tir import Buffer, KernelBuilder, expr
 from tilewright.dialects.tir.evaluate import LONGEST_DIM
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.frontend.building.ties import Ties
 from tilewright.frontend.model.loading import Source
 from tilewright.frontend.model.ordering import label
+from tilewright.runtime.program.listing import as_declared
 
 Value: TypeAlias = SSAValue
 Converter: TypeAlias = Callable[..., Value | Sequence[Value]]
@@ -77,6 +79,7 @@ class Session:
     import_graph: Callable[
         [Session, onnx.GraphProto, Block, MutableMapping[str, Value]], list[Value]
     ]
+    ties: Ties = field(default_factory=Ties)
     callers: tuple[str, ...] = ()
     """The custom operators that are being expanded, the outermost first."""
     spectra: set[Value] = field(default_factory=set[Value])
@@ -299,6 +302,7 @@ class Node(relax.Builder):
         own = shape_of(x)
         for a, b in zip(own, shape, strict=True) if len(own) == len(shape) else [(0, 1)]:
             if a != b:
+                self.session.ties.compare(a, b)
                 self.check(sym.equal(a, b), f"{what} has the shape ", own, ", but needs ", shape)
         if own == tuple(shape):
             return x
@@ -326,8 +330,15 @@ class Node(relax.Builder):
                 or sym.nonnegative(x - 2)
                 or (sym.nonnegative(x - y) and sym.nonnegative(y - sym.minimum(x, 2)))
             ):
+                self.session.ties.compare(a, b, x)
                 return x
-        made[result := self.named(sym.select(sym.equal(a, 1), b, a))] = self.block, parts
+        name, other = (as_declared(sym.name_of(x) or "") for x in (a, b))
+        symbols = self.session.symbols
+        result = sym.var(symbols.fresh(name, "~")) if name and name == other else self.symbol()
+        value = sym.select(sym.equal(a, 1), b, a)
+        self.add_op(relax.LetOp.make(symbols=[result], values=[value]))
+        self.session.ties.compare(a, b, result)
+        made[result] = self.block, parts
         return result
 
     def broadcast_shape(self, *shapes: Sequence[Dim]) -> list[Dim]:

@@ -17,6 +17,7 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar, cast
 
 from tilewright.dialects.tir import Expr, Kernel
 from tilewright.errors import Error
+from tilewright.runtime.program.listing import as_declared
 
 T = TypeVar("T")
 Config: TypeAlias = dict[str, Any]
@@ -82,7 +83,7 @@ def digest(kernel: Kernel) -> str:
         return f"#{numbers.setdefault(x, len(numbers))}"
 
     parts.append(visit((kernel.params, kernel.body)))
-    return hashlib.blake2b(repr(parts).encode(), digest_size=12).hexdigest()
+    return hashlib.blake2b(as_declared(repr(parts)).encode(), digest_size=12).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,16 @@
 """A program as text for people to read."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from tilewright.runtime.program import program as vm
 
 _INFIX = {"add": ("+", 1), "mul": ("*", 2), "floordiv": ("//", 2)}
+
+
+def as_declared(text: str) -> str:
+    """Drops the numbers that tell dimensions of one name apart, so that `n~1` is `n`."""
+    return re.sub(r"~\d+", "", text)
 
 
 def format_expr(expr: vm.Expr, binding: int = 0) -> str:

@@ -14,18 +14,36 @@ from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr
 from tilewright.frontend.building.node import HUGE, MisfitError, Node, Value, operator
+from tilewright.frontend.building.non_tensors import NonTensor
+from tilewright.frontend.building.ties import Substitution, with_ties
 from tilewright.frontend.building.views import axis_moved, flipped
-from tilewright.frontend.model.ordering import initializer_names
+from tilewright.frontend.model.ordering import initializer_names, reads
 from tilewright.frontend.operators.control.sequence_flow import (
     Turn,
     only_appended,
     through_branches,
     through_loop,
 )
+from tilewright.runtime.program.listing import as_declared
 
 
 def _inside(n: Node, block: Block) -> Node:
     return Node(n.session, n.proto, block, n.scope)
+
+
+def _tie(n: Node, tied: Substitution) -> dict[str, Value]:
+    """Checks the ties that begin in a subgraph, and returns the outer tensors that they retype."""
+    for name, dim in tied.items():
+        problem = (f"dimension {as_declared(name)!r} is ", dim, " in one input but ", sym.var(name))
+        remedy = "pass equal sizes, or compile with None for it in input_shapes"
+        n.check(sym.equal(sym.var(name), dim), *problem, f" in another; {remedy}")
+    views: dict[str, Value] = {}
+    for name in dict.fromkeys(reads(n.proto)) if tied else ():
+        if (x := n.scope.get(name)) is None or isinstance(x, NonTensor):
+            continue
+        if (tensor := with_ties(tensor_of(x), tied)) != tensor_of(x):
+            views[name] = n.add_op(relax.ViewOp.make([x], [TensorType(tensor)])).result
+    return views
 
 
 def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ()) -> list[Value]:
@@ -33,8 +51,9 @@ def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ())
     names = [x.name for x in graph.input if x.name not in constants]
     if len(names) != len(arguments):
         n.fail(f"its subgraph takes {len(names)} inputs, but is given {len(arguments)}")
-    scope = ChainMap(dict(zip(names, arguments, strict=True)), n.scope)
-    return n.session.import_graph(n.session, graph, n.block, scope)
+    with n.session.ties.inside(" ".join([graph.name, *(x.name for x in graph.output)])) as tied:
+        scope = ChainMap(dict(zip(names, arguments, strict=True)), _tie(n, tied), n.scope)
+        return n.session.import_graph(n.session, graph, n.block, scope)
 
 
 def _require_alike(n: Node, first: Sequence[Value], second: Sequence[Value], what: str) -> None:
