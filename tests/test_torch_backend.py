@@ -106,6 +106,35 @@ def test_a_change_that_pytorch_does_not_record_is_seen(torch, compiles, change):
     compare(torch, net, x)
 
 
+def test_graphs_for_other_shapes_share_weights_and_each_sees_a_change(torch):
+    from tilewright.torch_backend import backend
+
+    graphs = []
+
+    def keeping(graph, examples):
+        graphs.append(backend(graph, examples))
+        return graphs[-1]
+
+    net = torch.nn.Linear(96, 192)
+    compiled = torch.compile(net, backend=keeping, dynamic=False)
+    for _ in range(2):
+        for rows in (24, 48):
+            x = torch.tensor(normal(rows, 96))
+            assert_close([compiled(x).numpy()], [net(x).numpy()])
+        first, second = (
+            {x.ctypes.data for x in graph._variants[0].lib.artifact.weights} for graph in graphs
+        )
+        assert first == second
+        net.weight.data[5, 7] += 1
+
+
+def test_a_temporary_folder_that_cannot_be_written(torch, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    with pytest.raises(tw.Error, match="set TMPDIR"):
+        compare(torch, lambda x: x + 1, torch.ones(2))
+
+
 def test_weights_that_dynamo_puts_in_the_graph_are_watched_too(torch):
     net, x = torch.nn.Linear(4, 3), torch.tensor(normal(2, 4))
     with torch._dynamo.config.patch(install_free_tensors=True):

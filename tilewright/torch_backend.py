@@ -3,7 +3,8 @@
 Dynamo gives us a graph whose arguments are the inputs, the weights and the dynamic sizes. It reuses
 that graph for every module of the same class, each with its own weights. Folding and packing need
 the weights' values, so we compile when the graph is called, once for each set of weights. Every
-call then checks that the weights which were compiled in have not changed.
+call then checks that the weights which were compiled in have not changed. Dynamo makes further
+graphs for other shapes, and these share the packed weights.
 """
 
 import importlib
@@ -14,13 +15,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tilewright import progress
 from tilewright.compiler import driver
-from tilewright.compiler.torch_export import exporting
+from tilewright.compiler.torch_export import exporting, onnx_file
 from tilewright.compiler.torch_views import Views
 from tilewright.errors import Error
 from tilewright.runtime.arguments import flag
 from tilewright.runtime.module import Module
 from tilewright.tools.memory_digest import memory_digest
+from tilewright.tools.shared_weights import with_shared_weights
 
 __all__ = ["backend"]
 
@@ -157,6 +160,8 @@ class _Graph:
         self._variants.append(self._compile(args))
         return self._variants[-1]
 
+    @progress.working("compiling a PyTorch graph")
+    @driver.collector_paused()
     def _compile(self, args: Sequence[Any]) -> _Variant:
         options = dict(self._options)
         if unknown := [name for name in options if name not in _OPTIONS]:
@@ -185,7 +190,8 @@ class _Graph:
         weights = {at: (weakref.ref(x), stamp(x)) for at, x in watched.items()}
         inputs = [at for at in tensors if at not in frozen]
         options.setdefault("target", "cuda" if any(args[at].is_cuda for at in tensors) else "llvm")
-        lib = driver.compile(self._export(args, inputs, frozen), **options)
+        with onnx_file(self._export(args, inputs, frozen)) as path:
+            lib = with_shared_weights(driver.compile(path, **options))
         shapes = {at: info.shape for at, info in zip(inputs, lib.inputs, strict=True)}
         sizes = ((at, axis, shapes[at][axis]) for at, axis in self._open if at in shapes)
         return _Variant(
@@ -210,6 +216,7 @@ class _Graph:
                     values[at] = values[owner].shape[axis]
                 return [_as_tensor(x) for x in graph(*values)]
 
+        progress.step("tracing")
         module: Any = Bound()
         for at in frozen:
             module.register_buffer(names[at], args[at].detach())

@@ -37,6 +37,19 @@ def test_a_program_keeps_its_names_and_open_dimensions(torch, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_overwriting_a_whole_tensor_is_no_scatter(torch):
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            y = torch.zeros_like(x)
+            y[:] = x + 1
+            return y
+
+    x, shapes = torch.tensor(normal(3, 4)), ({0: torch.export.Dim.AUTO},)
+    lib = tw.compile(torch.export.export(Net(), (x,), dynamic_shapes=shapes))
+    assert_close(lib.run({"x": x}), [x.numpy() + 1])
+    assert len(lib.artifact.work) == 1
+
+
 def test_what_cannot_be_compiled_says_what_to_do(torch, monkeypatch):
     class Bessel(torch.nn.Module):
         def forward(self, x):

@@ -2,9 +2,11 @@
 
 import logging
 import sys
+import tempfile
 import warnings
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, Protocol
 
 from tilewright import progress
@@ -33,20 +35,43 @@ def onnx_if_pytorch(model: Any) -> Any:
             f"{type(model).__name__} is a PyTorch module; pass torch.export.export(module, "
             'example_inputs), or use torch.compile(module, backend="tilewright")'
         )
-    return _to_onnx(torch, model) if isinstance(model, torch.export.ExportedProgram) else model
-
-
-def _to_onnx(torch: Any, program: Any) -> Any:
-    import_extra("onnxscript", "torch", "PyTorch's exporter needs ONNX Script")
-    weights = [*program.state_dict.values(), *program.constants.values()]
+    if not isinstance(model, torch.export.ExportedProgram):
+        return model
+    weights = [*model.state_dict.values(), *model.constants.values()]
     if sum(x.nbytes for x in weights if isinstance(x, torch.Tensor)) > _LARGEST_MODEL:
         raise Error(
             "the program has more than the 2 GB of weights that an ONNX model in memory can; "
             'write it with torch.onnx.export(program, f="model.onnx"), and compile that file'
         )
-    with progress.working("compiling a PyTorch program"), exporting():
-        progress.step("exporting to ONNX")
-        converted = torch.onnx.export(program, verbose=False)
+    with progress.working("exporting a PyTorch program"):
+        return _converted(model).model_proto
+
+
+@contextmanager
+def onnx_file(program: ExportedProgram) -> Generator[Path]:
+    """A program as a temporary file, whose weights a compile reads without first copying them."""
+    converted = _converted(program)
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tilewright-"))
+            converted.save(path := Path(folder, "model.onnx"), external_data=True)
+        except OSError as error:
+            raise Error(
+                f"cannot write the exported model to a temporary folder ({error}); set TMPDIR to "
+                "a folder with room for its weights"
+            ) from error
+        yield path
+
+
+def _converted(program: Any) -> Any:
+    import_extra("onnxscript", "torch", "PyTorch's exporter needs ONNX Script")
+    progress.step("exporting to ONNX")
+    with exporting():
+        converted = sys.modules["torch"].onnx.export(program, verbose=False, optimize=False)
+        # The exporter's optimizer is slow, and our passes do its work, except that it removes a
+        # scatter which overwrites a whole tensor, as `y[:] = x` does.
+        if any(node.op_type == "ScatterND" for node in converted.model.graph.all_nodes()):
+            converted.optimize()
     # The exporter turns a write to a buffer or an input into a value, and then drops it.
     for output in converted.exported_program.graph_signature.output_specs:
         if output.kind.name in _MUTATIONS:
@@ -54,7 +79,7 @@ def _to_onnx(torch: Any, program: Any) -> Any:
                 f"the program changes {output.target!r} in place, and a compiled model has no "
                 "state; call eval() on the module first, or return the new value"
             )
-    return converted.model_proto
+    return converted
 
 
 @contextmanager
