@@ -1,6 +1,5 @@
 """Writes a lowered module's host functions out as the runtime's plain `Program`."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
@@ -20,8 +19,8 @@ from tilewright.dialects.relax.structure import bound_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.host.mapped_files import release_file_pages
-from tilewright.runtime.host.memory import aligned_copy, as_aligned
+from tilewright.runtime.host.mapped_files import copy_and_release
+from tilewright.runtime.host.memory import as_aligned
 from tilewright.runtime.program import program as p
 
 _Space: TypeAlias = Literal["input", "weight", "register"]
@@ -68,18 +67,18 @@ class Lowered:
 def place_weights(lowered: Lowered) -> tuple[Array, ...]:
     """Makes each weight contiguous and aligned, in memory that the ONNX model does not share.
 
-    What a weight was copied from is freed at once. The largest go first, while there is most room.
+    What a weight was copied from is freed at once, so that no model is ever in memory twice.
     """
-    infos, placed = lowered.program.weights, dict[int, Array]()
-    for index in sorted(range(len(infos)), key=lambda n: -math.prod(infos[n].shape)):
-        handle = lowered.handles[index]
+
+    def place(handle: Weight) -> Array:
         array = cast(Array, handle.array)
         computed = handle.derivation and array.flags.c_contiguous and array.flags.writeable
-        placed[index] = as_aligned(array) if computed else aligned_copy(array)
-        release_file_pages(array)
+        placed = as_aligned(array) if computed else copy_and_release(array)
         if handle.derivation:
-            handle.move_to(placed[index])
-    return tuple(placed[index] for index in range(len(infos)))
+            handle.move_to(placed)
+        return placed
+
+    return tuple(map(place, lowered.handles))
 
 
 @dataclass

@@ -18,6 +18,7 @@ from tilewright.compiler.tuning_log import Config, to_apply, warn
 from tilewright.errors import Error
 from tilewright.runtime.arguments import flag
 from tilewright.runtime.files.paths import as_path
+from tilewright.runtime.host.footprint import release_free_heap
 from tilewright.runtime.module import Module
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.target import parse_target
@@ -43,6 +44,8 @@ def collector_paused() -> Generator[None]:
     finally:
         if enabled:
             gc.enable()
+            gc.collect(0)  # The next allocation would do this anyway.
+        release_free_heap()
 
 
 @contextmanager

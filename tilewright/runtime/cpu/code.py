@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from tilewright.errors import Error
 from tilewright.runtime.host.features import check_machine
+from tilewright.runtime.host.footprint import release_llvm_pages
 from tilewright.runtime.native import abi
 from tilewright.runtime.program.artifact import Artifact
 
@@ -96,7 +97,7 @@ class Code:
         for function in self.program.functions:
             self.address(function.symbol)
             self.address(function.shapes_symbol)
-        _jit().release_pages()
+        release_llvm_pages()
 
     def _link(self, code: bytes) -> Symbols:
         check_machine(self._machine)

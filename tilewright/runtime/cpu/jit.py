@@ -4,10 +4,7 @@
 # pyright: reportUnknownArgumentType=false, reportUnknownMemberType=false
 # pyright: reportUnknownVariableType=false
 
-import ctypes
-import mmap
 from collections.abc import Callable
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
@@ -47,19 +44,6 @@ class _McJit:
 
 
 _JITS = {"orcjit": _Orc, "mcjit": _McJit}
-
-
-def release_pages() -> None:
-    """Gives back the memory that LLVM's own code occupies. Linux reloads a page if it is needed.
-
-    It lowers the peak of loading and running a `.tar` by 29 MB: for resnet50 from 238 to 209 MB,
-    where ONNX Runtime takes 212 MB or more (`python -m benchmarks load`).
-    """
-    for line in Path("/proc/self/maps").read_bytes().splitlines():
-        if line.endswith(b"/libllvmlite.so") and line.split()[1] == b"r-xp":
-            start, end = (int(x, 16) for x in line.split()[0].split(b"-"))
-            where = ctypes.c_void_p(start), ctypes.c_size_t(end - start)
-            ctypes.CDLL(None).madvise(*where, mmap.MADV_DONTNEED)
 
 
 def link(code: bytes, jit: str) -> Callable[[str], int]:

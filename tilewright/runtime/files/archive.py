@@ -12,10 +12,10 @@ import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from io import BufferedReader
 from operator import call
-from typing import BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -84,7 +84,7 @@ def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
         ("code.o", artifact.code),
         ("support.o", artifact.support),
         ("source.txt", artifact.source.encode()),
-        (_WORK, plain.dumps(artifact.work)),
+        (_WORK, plain.dumps(tuple(artifact.work))),
     ):
         add(name, len(data), [data])
     if artifact.weights:
@@ -104,6 +104,29 @@ def _weight_pieces(artifact: Artifact) -> Iterator[bytes | memoryview]:
 
 def _crc(pieces: Sequence[bytes | memoryview]) -> int:
     return reduce(lambda crc, piece: zlib.crc32(piece, crc), pieces, 0)
+
+
+class _StoredWork(Sequence[Work]):
+    """Parsed on first use: only profiling needs it, and it can be larger than the program."""
+
+    def __init__(self, text: bytes, kernels: int) -> None:
+        self._text, self._kernels = text, kernels
+
+    def __len__(self) -> int:
+        return len(self._parsed)
+
+    def __getitem__(self, index: Any) -> Any:
+        return cast(Any, self._parsed[index])
+
+    @cached_property
+    def _parsed(self) -> tuple[Work, ...]:
+        try:
+            work = plain.loads(tuple[Work, ...], self._text)
+            if len(work) not in (0, self._kernels):
+                raise ValueError(f"it describes {len(work)} kernels, not {self._kernels}")
+        except ValueError as error:
+            raise Damaged(f"the library's {_WORK} is malformed: {error}") from None
+        return work
 
 
 class Reader:
@@ -155,15 +178,10 @@ class Reader:
             support=self._checked("support.o"),
             weights=(),
             source=self._checked("source.txt").decode(errors="replace"),
-            work=self._work(len(program.kernels)) if _WORK in self._checksums else (),
+            work=_StoredWork(self._checked(_WORK), len(program.kernels))
+            if _WORK in self._checksums
+            else (),
         )
-
-    def _work(self, kernels: int) -> tuple[Work, ...]:
-        with self._parsing(_WORK) as data:
-            work = plain.loads(tuple[Work, ...], data)
-            if len(work) not in (0, kernels):
-                raise ValueError(f"it describes {len(work)} kernels, not {kernels}")
-        return work
 
     @contextmanager
     def _parsing(self, name: str) -> Generator[bytes]:

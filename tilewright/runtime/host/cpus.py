@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.runtime.host.features import FEATURES, has_feature, host_architecture
+from tilewright.runtime.host.footprint import release_llvm_pages
 from tilewright.runtime.host.threads import num_threads
 
 _V1 = ("sse2",)
@@ -61,7 +62,9 @@ def host_cpu(architecture: str) -> tuple[str, tuple[str, ...]]:
     # A feature counts if Linux lists it and LLVM does not deny it. LLVM reports few features on
     # AArch64, but on x86-64 it asks the CPU, and so sees what an emulator such as Valgrind hides.
     seen = llvm.get_host_cpu_features()
-    return llvm.get_host_cpu_name(), tuple(
+    cpu = llvm.get_host_cpu_name()
+    release_llvm_pages()  # Importing it touched 20 MB of code that will not run again.
+    return cpu, tuple(
         name for name in FEATURES[architecture] if has_feature(name) and seen.get(name, True)
     )
 

@@ -8,6 +8,13 @@ import contextlib
 import mmap
 from typing import BinaryIO, Self
 
+import numpy as np
+
+from tilewright.dtypes import Array
+from tilewright.runtime.host.memory import aligned_empty
+
+_PART_BYTES = 16 << 20
+
 
 class MappedFile(mmap.mmap):
     """A read-only mapping of a whole file, which must not be empty."""
@@ -27,3 +34,17 @@ def release_file_pages(*views: object) -> None:
         if view is not None:
             with contextlib.suppress(OSError):  # A process may have locked its memory.
                 view.madvise(mmap.MADV_DONTNEED)
+
+
+def copy_and_release(array: Array) -> Array:
+    """As `aligned_copy`, but only a small part of a `MappedFile` is in memory at a time."""
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    copy = aligned_empty(array.shape, dtype)
+    # Parts of the axis with the longest stride lie in separate parts of the file.
+    source, target = array[None], copy[None]
+    axis = max(range(source.ndim), key=lambda n: (source.shape[n] > 1, abs(source.strides[n])))
+    count = min(array.nbytes // _PART_BYTES, source.shape[axis]) or 1
+    for old, new in zip(*(np.array_split(x, count, axis) for x in (source, target)), strict=True):
+        new[...] = old
+        release_file_pages(array)
+    return copy

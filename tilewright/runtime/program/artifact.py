@@ -1,5 +1,6 @@
 """What the compiler hands to the runtime."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.dtypes import Array
@@ -35,5 +36,5 @@ class Artifact:
     weights: tuple[Array, ...]
     """One contiguous array for each of `program.weights`."""
     source: str
-    work: tuple[Work, ...] = ()
+    work: Sequence[Work] = ()
     """One for each of `program.kernels`, or none. Only profiling reads it."""
