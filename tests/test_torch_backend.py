@@ -183,6 +183,14 @@ def test_open_sizes_numbers_and_a_break_in_the_graph(torch, compiles):
             assert len(compiles) <= 3
 
 
+def test_a_float_that_cannot_be_an_input_is_compiled_in(torch, compiles):
+    net = torch.nn.Sequential(torch.nn.LayerNorm(4), torch.nn.Dropout(0.1)).eval()
+    for rows, epsilon in ((3, 1e-5), (5, 1e-5), (5, 0.5)):
+        net[0].eps = epsilon
+        compare(torch, net, torch.tensor(normal(rows, 4)), dynamic=True)
+    assert len(compiles) == 2
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_a_write_to_a_result_shows_in_what_it_is_a_view_of(torch, dynamic):
     from tilewright.torch_backend import backend

@@ -15,6 +15,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tilewright import progress
 from tilewright.compiler import driver
 from tilewright.compiler.torch_export import exporting, onnx_file
@@ -75,6 +77,14 @@ def _reads_once(user: Any) -> bool:
     return all(isinstance(size, int) and size == 1 for size in rows)
 
 
+def _sets_a_layer(node: Any) -> bool:
+    """Whether a node is a float that a layer takes, as a norm does its epsilon."""
+    return isinstance(node.meta.get("example_value"), torch.SymFloat) and any(
+        getattr(user.target, "__name__", "") in vars(torch.nn.functional) or _sets_a_layer(user)
+        for user in node.users
+    )
+
+
 @dataclass(frozen=True)
 class _Variant:
     """The graph compiled for one set of weights. An integer here is an argument's position."""
@@ -133,6 +143,12 @@ class _Graph:
             if isinstance(example, torch.SymInt) and str(example) in places
         }
         """For each integer argument that is a tensor's size, that tensor's position and axis."""
+        self._settings = {
+            at
+            for at, node in enumerate(nodes)
+            if node.meta["grapharg"].pass_arg_as_tensor and any(map(_sets_a_layer, node.users))
+        }
+        """Python floats that Dynamo passes as tensors, but that can only be compiled in."""
         self._views = Views(graph)
         (results,) = graph.graph.output_node().args
         values = [getattr(node, "meta", {}).get("example_value") for node in results]
@@ -142,6 +158,10 @@ class _Graph:
         )
 
     def __call__(self, *args: Any) -> list[Any]:
+        if self._settings:  # A NumPy scalar has the `item` method that the graph calls.
+            args = tuple(
+                np.float64(x.item()) if at in self._settings else x for at, x in enumerate(args)
+            )
         with self._lock:
             variant = self._variant(args)
         outputs = variant.lib["main"](*(args[at].detach() for at in variant.inputs))
