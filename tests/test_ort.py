@@ -8,10 +8,12 @@ import pytest
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
 from tilewright import ort
+from tilewright.dialects import tir
 from tilewright.dialects.relax import shape_of
 from tilewright.dialects.symbolic import name_of
 from tilewright.frontend import import_model
 from tilewright.frontend.building import ties
+from tilewright.passes.schedule.choices import digest
 
 MODEL = make_model(
     [node("MatMul", "x w", "y"), node("ArgMax", "y", "top", axis=1), node("Neg", "z", "minus")],
@@ -102,6 +104,25 @@ def test_dimensions_of_one_name_broadcast(monkeypatch):
         run(x=normal(*x), z=normal(*z, seed=1))
     with pytest.raises(tw.Error, match="cannot broadcast"):
         session.run(None, {"x": normal(2, 3), "z": normal(2, 4)})
+
+
+def test_a_tuning_record_fits_whichever_namesake_a_kernel_has():
+    def keys(inputs):
+        model, found = make_model([node("Exp", "z", "y")], inputs), set()
+
+        def collect(name, module):
+            if name == "relax-fuse":
+                found.update(
+                    digest(tir.read_kernel(x)) for x in module.ops if isinstance(x, tir.FuncOp)
+                )
+
+        lib = tw.compile(model, equal_by_name=False, after_pass=collect)
+        return lib.inputs[-1].shape, found
+
+    (shape, alone), (other, second) = keys({"z": ("n",)}), keys({"x": ("n",), "z": ("n",)})
+    assert shape != other
+    assert len(alone) == 1
+    assert alone == second
 
 
 def imported_shapes(nodes, inputs, input_shapes=None):

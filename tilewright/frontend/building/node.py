@@ -332,14 +332,19 @@ class Node(relax.Builder):
             ):
                 self.session.ties.compare(a, b, x)
                 return x
-        name, other = (as_declared(sym.name_of(x) or "") for x in (a, b))
-        symbols = self.session.symbols
-        result = sym.var(symbols.fresh(name, "~")) if name and name == other else self.symbol()
+        result = self._broadcast_symbol(a, b)
         value = sym.select(sym.equal(a, 1), b, a)
         self.add_op(relax.LetOp.make(symbols=[result], values=[value]))
         self.session.ties.compare(a, b, result)
         made[result] = self.block, parts
         return result
+
+    def _broadcast_symbol(self, a: Dim, b: Dim) -> Dim:
+        """The broadcast of `n` and `n~1` is `n~2`, so that it still goes by the model's name."""
+        name, parts = as_declared(sym.name_of(a) or sym.name_of(b) or ""), sym.variables(a, b)
+        if len(parts) > 1 and all(as_declared(part) == name for part in parts):
+            return sym.var(self.session.symbols.fresh(name, "~"))
+        return self.symbol()
 
     def broadcast_shape(self, *shapes: Sequence[Dim]) -> list[Dim]:
         result: list[Dim] = [1] * max(map(len, shapes))

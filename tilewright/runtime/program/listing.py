@@ -10,7 +10,8 @@ _INFIX = {"add": ("+", 1), "mul": ("*", 2), "floordiv": ("//", 2)}
 
 def as_declared(text: str) -> str:
     """Drops the numbers that tell dimensions of one name apart, so that `n~1` is `n`."""
-    return re.sub(r"~\d+", "", text)
+    # IR text quotes a name that has a number, and may not need to quote it without.
+    return re.sub(r'"([A-Za-z_]\w*)~\d+"|~\d+', r"\1", text)
 
 
 def format_expr(expr: vm.Expr, binding: int = 0) -> str:
