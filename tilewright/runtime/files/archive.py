@@ -22,7 +22,7 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.runtime.files import plain
-from tilewright.runtime.files.checksums import read_with_crc
+from tilewright.runtime.files.checksums import CHUNK, read_with_crc
 from tilewright.runtime.files.problems import VERSION, Damaged, check_version
 from tilewright.runtime.files.validate import validate
 from tilewright.runtime.host.memory import aligned_empty
@@ -72,7 +72,7 @@ def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
         header = tarfile.TarInfo(name)  # It has no date or owner, so exports are reproducible.
         header.size = size
         offset = position + file.write(header.tobuf(tarfile.GNU_FORMAT))
-        jobs = [partial(_crc, pieces), lambda: sum(map(file.write, pieces))]
+        jobs = [partial(_crc, pieces), lambda: sum(map(file.write, _chunks(pieces)))]
         crc, _ = in_parallel(call, jobs) if name == _WEIGHTS else map(call, jobs)
         position = offset + size + file.write(bytes(-size % tarfile.BLOCKSIZE))
         members[name] = Extent(offset, size, crc)
@@ -100,6 +100,11 @@ def _weight_pieces(artifact: Artifact) -> Iterator[bytes | memoryview]:
         assert array.nbytes == _size(info), f"weight {info.name} does not match its description"
         yield array.reshape(-1).view(np.uint8).data
         yield bytes(-array.nbytes % _WEIGHT_ALIGNMENT)
+
+
+def _chunks(pieces: Sequence[bytes | memoryview]) -> Iterator[bytes | memoryview]:
+    """Linux caches a write of megabytes in pages that large, which can be slow to come by."""
+    return (piece[at : at + CHUNK] for piece in pieces for at in range(0, len(piece), CHUNK))
 
 
 def _crc(pieces: Sequence[bytes | memoryview]) -> int:
