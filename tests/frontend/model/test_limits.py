@@ -134,12 +134,11 @@ def test_a_concat_of_more_parts_than_a_kernel_takes():
     check(g.model(), g.feed(n=3), opt_levels=[3])
 
 
-def test_a_host_program_too_long_to_optimize():
+def test_a_host_program_of_many_steps():
     g = Graph(x=("n", 2))
     for _ in range(150):
         g("Add", g("Concat", "x", "x", axis=0), normal(2, seed=len(g.nodes)))
     lib = g.compile()
-    assert "optnone" in lib.get_source()
     for feed in (g.feed(n=0), g.feed(n=3)):
         assert_close(lib.run(feed), reference(g.model(), feed))
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytest
-from llvmlite import binding, ir
 
 import tilewright as tw
 from tests.models import make_model, node
 from tests.runtime.native import probes
+from tilewright.backends.llvm.builder import Module
 from tilewright.backends.llvm.host import emit_host
+from tilewright.backends.llvm.machine import Unit
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.program.artifact import Artifact
 
@@ -25,10 +26,11 @@ def both_ways(body: Sequence[vm.Instruction], *numbers: Sequence[int]) -> list[o
     inputs, outputs = (vm.TensorInfo("x", "int64", (2,)),), (vm.TensorInfo("y", "int64", ("m",)),)
     function = vm.Function("main", "entry", inputs, outputs, (), (*READ, *body))
     program = vm.Program((function,), (), (), ERRORS, storages=2)
-    host, module = probes.artifact(), ir.Module()
-    emit_host(module, program, [])
-    machine = binding.Target.from_triple(host.machine.triple).create_target_machine(reloc="pic")
-    code = machine.emit_object(binding.parse_assembly(str(module)))
+    host, module = probes.artifact(), Module()
+    emit_host(module, program)
+    unit = Unit(module.text(host.machine.triple), host.machine.triple)
+    unit.compile()
+    code = unit.output()
     lib = tw.Module.from_artifact(Artifact(program, host.machine, code, host.support, (), ""))
 
     def outcome(main, pair: Sequence[int]) -> object:

@@ -6,205 +6,195 @@ the table's arguments refer to.
 """
 
 from collections.abc import Sequence
-from ctypes import sizeof
-
-from llvmlite import ir
+from ctypes import c_void_p, sizeof
 
 from tilewright.backends.llvm import types as t
+from tilewright.backends.llvm.builder import Builder, Function, Module
+from tilewright.backends.llvm.types import Type, Value
 from tilewright.runtime.native import abi
 from tilewright.runtime.program import program as p
 
-_ENTRY_TYPE = t.function_type(abi.Entry)
-_CALL_TYPE = ir.LiteralStructType([t.from_ctypes(field[1]) for field in abi.Call._fields_])
+_CALL_FIELDS = {x[0]: t.POINTER if x[1] is c_void_p else t.I64 for x in abi.Call._fields_}
 # Generated code addresses tensors and storages in words of 8 bytes.
 _TENSOR_WORDS, _STORAGE_WORDS = sizeof(abi.Tensor) // 8, sizeof(abi.Storage) // 8
 _DATA, _SHAPE, _CAPACITY = (
     field.offset // 8 for field in (abi.Tensor.data, abi.Tensor.shape, abi.Tensor.capacity)
 )
 _LARGEST = (1 << 63) - 1
-# An entry of more instructions than this is not optimized. LLVM's time grows with the square of a
-# function's length, and host code gains little from it.
-_LONGEST_OPTIMIZED = 4000
+# Host code is not optimized. It takes a tiny share of a run, and LLVM's time to optimize it would
+# grow with the square of its length.
+_ATTRIBUTES = 'nounwind noinline optnone "no-builtins"'
 _CLOCK_MONOTONIC_COARSE = 6
 # A loop calls `should_stop` only every 2²⁶ ns (67 ms), since Python takes the GIL to answer.
 _TICK_BITS = 26
 
 
 class _Emitter:
-    def __init__(
-        self,
-        function: ir.Function,
-        program: p.Program,
-        kernels: Sequence[ir.Function],
-        shapes_only: bool,
-    ) -> None:
-        self.program, self.kernels, self.shapes_only = program, kernels, shapes_only
-        self.context, self.inputs, self.outputs = function.args
-        self.entry = t.builder_at(function.append_basic_block("entry"))
-        self.start = function.append_basic_block("start")
-        self.b = t.builder_at(self.start)
-        self.fields: dict[int, ir.Value] = {}
-        self.registers: dict[str, ir.Value] = {}
-        self.computed: dict[p.Expr, ir.Value] = {}
+    def __init__(self, function: Function, program: p.Program, shapes_only: bool) -> None:
+        self.function, self.program, self.shapes_only = function, program, shapes_only
+        self.context, self.inputs, self.outputs = (
+            function.param(t.POINTER, name) for name in ("context", "inputs", "outputs")
+        )
+        self.entry = Builder(function, function.block("entry"))
+        self.start = function.block("start")
+        self.b = Builder(function, self.start)
+        self.registers: dict[str, Value] = {}
+        self.computed: dict[p.Expr, Value] = {}
         self.pending: list[p.Call] = []
-        self.clock: ir.Value | None = None
+        self.clock: Value | None = None
 
-    def field(self, name: str, index: int = 0) -> ir.Value:
+    def field(self, name: str, index: int = 0) -> Value:
         offset = getattr(abi.Context, name).offset + 8 * index
-        if offset not in self.fields:
-            self.fields[offset] = t.element_pointer(self.entry, self.context, offset, t.I8)
-        return self.fields[offset]
+        return self.b.element_pointer(self.context, offset, t.I8)
 
-    def callback(self, name: str, prototype: object) -> ir.Value:
-        """One of the context's function pointers."""
-        return self.b.load(self.field(name), typ=t.function_type(prototype).as_pointer())
+    def pointer_field(self, name: str) -> Value:
+        return self.b.load(t.POINTER, self.field(name))
 
-    def word(self, base: ir.Value, index: int, kind: ir.Type = t.I64) -> ir.Value:
-        return self.b.load(t.element_pointer(self.b, base, index), typ=kind)
+    def word(self, base: Value, index: int, kind: Type = t.I64) -> Value:
+        return self.b.load(kind, self.b.element_pointer(base, index))
 
-    def register(self, name: str) -> ir.Value:
+    def register(self, name: str) -> Value:
         if name not in self.registers:
-            self.registers[name] = self.entry.alloca(t.I64)
+            self.registers[name] = self.entry.result(t.POINTER, "alloca i64")
             self.entry.store(t.int64(0), self.registers[name])
         return self.registers[name]
 
-    def assign(self, name: str, value: ir.Value) -> None:
+    def assign(self, name: str, value: Value) -> None:
         if name in self.registers:
             self.computed.clear()
         self.b.store(value, self.register(name))
         self.computed[name] = value
 
-    def expr(self, e: p.Expr) -> ir.Value:
+    def expr(self, e: p.Expr) -> Value:
         if isinstance(e, int):
             return t.int64(e)
         if e not in self.computed:
             self.computed[e] = (
-                self.b.load(self.register(e))
+                self.b.load(t.I64, self.register(e))
                 if isinstance(e, str)
                 else self.operate(e[0], self.expr(e[1]), self.expr(e[2]))
             )
         return self.computed[e]
 
-    def operate(self, operator: p.Operator, x: ir.Value, y: ir.Value) -> ir.Value:
+    def operate(self, operator: p.Operator, x: Value, y: Value) -> Value:
         b = self.b
         if operator == "floordiv":
-            return t.floor_divide(b, x, t.intrinsic(b, "smax", y, t.int64(1)))
+            return b.floor_divide(x, self.operate("max", y, t.int64(1)))
         if operator == "eq":
-            return b.zext(b.icmp_signed("==", x, y), t.I64)
-        if operator == "mul":  # Sizes saturate, so that an overflow cannot pass for a small size.
-            product = b.smul_with_overflow(x, y)
-            limit = b.xor(b.ashr(b.xor(x, y), t.int64(63)), t.int64(_LARGEST))
-            return b.select(b.extract_value(product, 1), limit, b.extract_value(product, 0))
-        return t.intrinsic(b, {"add": "sadd.sat", "min": "smin", "max": "smax"}[operator], x, y)
+            return b.cast("zext", b.compare("icmp eq", x, y), t.I64)
+        if operator in ("min", "max"):
+            return b.select(b.compare("icmp slt" if operator == "min" else "icmp sgt", x, y), x, y)
+        # Sizes saturate, so that an overflow cannot pass for a small size.
+        pair = b.intrinsic(f"s{operator}.with.overflow", x, y, result=t.scalar_type("{i64, i1}"))
+        wrapped, overflowed = (
+            b.pure(kind, f"extractvalue {pair.typed}, {n}") for n, kind in enumerate((t.I64, t.I1))
+        )
+        sign = b.binary("ashr", b.binary("xor", x, y) if operator == "mul" else x, t.int64(63))
+        return b.select(overflowed, b.binary("xor", sign, t.int64(_LARGEST)), wrapped)
 
-    def base(self, view: p.View) -> ir.Value:
+    def base(self, view: p.View) -> Value:
         if isinstance(view.base, str):
             return self.expr(view.base)
         if view.space == "input":
             return self.word(self.inputs, view.base * _TENSOR_WORDS + _DATA)
-        return self.word(self.b.load(self.field("weights"), typ=t.POINTER), view.base)
+        return self.word(self.pointer_field("weights"), view.base)
 
-    def pointer(self, view: p.View) -> ir.Value:
-        return self.b.inttoptr(self.b.add(self.base(view), self.expr(view.offset)), t.POINTER)
+    def pointer(self, view: p.View) -> Value:
+        address = self.b.binary("add", self.base(view), self.expr(view.offset))
+        return self.b.cast("inttoptr", address, t.POINTER)
 
-    def fail_if(self, condition: ir.Value, error: int, values: Sequence[p.Expr]) -> None:
+    def fail_if(self, condition: Value, error: int, values: Sequence[p.Expr]) -> None:
         numbers = list(map(self.expr, values))
-        with self.b.if_then(condition, likely=False):
+        with self.b.leaving_if(condition, abi.FAILED):
             self.b.store(t.int64(error), self.field("error"))
             for position, number in enumerate(numbers):
                 self.b.store(number, self.field("error_values", position))
-            self.b.ret(ir.Constant(t.I32, abi.FAILED))
 
-    def is_zero(self, value: ir.Value) -> ir.Value:
-        return self.b.icmp_signed("==", value, t.int64(0))
+    def is_zero(self, value: Value) -> Value:
+        return self.b.compare("icmp eq", value, t.zeros(value.type))
 
-    def reserve(self, slot: int, size: ir.Value, keep: bool) -> ir.Value:
+    def is_set(self, value: Value) -> Value:
+        return self.b.compare("icmp ne", value, t.zeros(value.type))
+
+    def reserve(self, slot: int, size: Value, keep: bool) -> Value:
         b = self.b
-        storage = t.element_pointer(
-            b, b.load(self.field("storages"), typ=t.POINTER), slot * _STORAGE_WORDS
-        )
-        reserve = self.callback("reserve", abi.Reserve)
-        return b.ptrtoint(b.call(reserve, [storage, size, t.int64(int(keep))]), t.I64)
+        storage = b.element_pointer(self.pointer_field("storages"), slot * _STORAGE_WORDS)
+        data = b.call(self.pointer_field("reserve"), t.POINTER, storage, size, t.int64(int(keep)))
+        return b.cast("ptrtoint", data, t.I64)
 
     def output(self, x: p.Output) -> None:
         b, first = self.b, x.index * _TENSOR_WORDS
         shape = self.word(self.outputs, first + _SHAPE, t.POINTER)
         for axis, dim in enumerate(x.shape):
-            b.store(self.expr(dim), t.element_pointer(b, shape, axis))
+            b.store(self.expr(dim), b.element_pointer(shape, axis))
         if self.shapes_only:
             return
         size, given = self.expr(x.size), self.word(self.outputs, first + _DATA)
-        with b.if_then(self.is_zero(given), likely=False):
-            b.store(
-                self.reserve(x.slot, size, keep=False),
-                t.element_pointer(b, self.outputs, first + _DATA),
-            )
-        data = self.word(self.outputs, first + _DATA)
-        small = b.and_(
-            b.not_(self.is_zero(given)),
-            b.icmp_signed("<", self.word(self.outputs, first + _CAPACITY), size),
-        )
-        self.fail_if(b.or_(self.is_zero(data), small), x.error, [x.size])
+        with b.if_then(self.is_zero(given), rare=True):
+            data = self.reserve(x.slot, size, keep=False)
+            b.store(data, b.element_pointer(self.outputs, first + _DATA))
+        data, capacity = (self.word(self.outputs, first + n) for n in (_DATA, _CAPACITY))
+        small = b.binary("and", self.is_set(given), b.compare("icmp slt", capacity, size))
+        self.fail_if(b.binary("or", self.is_zero(data), small), x.error, [x.size])
         self.assign(x.register, data)
 
     def draw(self, x: p.Draw) -> None:
         """Gives a random operator two words: the number of earlier draws, and new random bits."""
         b, size = self.b, t.int64(p.DRAW_BYTES)
-        storages = b.load(self.field("storages"), typ=t.POINTER)
-        first = self.is_zero(
-            self.word(storages, x.slot * _STORAGE_WORDS + abi.Storage.data.offset // 8)
-        )
+        data = x.slot * _STORAGE_WORDS + abi.Storage.data.offset // 8
+        first = self.is_zero(self.word(self.pointer_field("storages"), data))
         address = self.reserve(x.slot, size, keep=True)
         self.fail_if(self.is_zero(address), x.error, [p.DRAW_BYTES])
-        state = b.inttoptr(address, t.POINTER)
-        bits = t.element_pointer(b, state, 1)
-        with b.if_then(first, likely=False):
+        state = b.cast("inttoptr", address, t.POINTER)
+        bits = b.element_pointer(state, 1)
+        with b.if_then(first, rare=True):
             b.store(t.int64(0), state)
             b.store(address, bits)  # This stays if the system has no random bits to give.
         # New bits at every draw, or a forked child would repeat its parent's numbers.
-        t.call(b, "getentropy", t.I32, bits, t.int64(8))
-        t.call(b, "memmove", t.POINTER, self.pointer(x.target), state, size)
-        b.store(b.add(self.word(state, 0), t.int64(1)), state)
+        b.call("getentropy", t.I32, bits, t.int64(8))
+        b.call("memmove", t.POINTER, self.pointer(x.target), state, size)
+        b.store(b.binary("add", self.word(state, 0), t.int64(1)), state)
 
     def stop_if_asked(self) -> None:
         b = self.b
         if self.clock is None:
-            self.clock = t.stack_array(self.entry, t.I64, 3)  # A timespec, and the last tick.
-            self.entry.store(t.int64(-1), t.element_pointer(self.entry, self.clock, 2))
-        error = b.load(self.field("error"), typ=t.I64)
-        with b.if_then(b.icmp_signed("==", error, t.int64(abi.STOPPABLE))):
-            coarse = ir.Constant(t.I32, _CLOCK_MONOTONIC_COARSE)
-            t.call(b, "clock_gettime", t.I32, coarse, self.clock)
+            self.clock = self.entry.stack_array(t.I64, 3, "clock")  # A timespec, and the last tick.
+            self.entry.store(t.int64(-1), self.entry.element_pointer(self.clock, 2))
+        error = b.load(t.I64, self.field("error"))
+        with b.if_then(b.compare("icmp eq", error, t.int64(abi.STOPPABLE))):
+            b.call("clock_gettime", t.I32, t.int32(_CLOCK_MONOTONIC_COARSE), self.clock)
             seconds, nanoseconds, last = (self.word(self.clock, index) for index in range(3))
-            tick = b.lshr(b.add(b.mul(seconds, t.int64(10**9)), nanoseconds), t.int64(_TICK_BITS))
-            b.store(tick, t.element_pointer(b, self.clock, 2))
+            now = b.binary("add", b.binary("mul", seconds, t.int64(10**9)), nanoseconds)
+            tick = b.binary("lshr", now, t.int64(_TICK_BITS))
+            b.store(tick, b.element_pointer(self.clock, 2))
             # The first iteration does not ask: `last` is -1, the largest unsigned number.
-            with b.if_then(b.icmp_unsigned(">", tick, last), likely=False):
-                should_stop = self.callback("should_stop", abi.ShouldStop)
-                with b.if_then(b.icmp_signed("!=", b.call(should_stop, []), ir.Constant(t.I32, 0))):
-                    b.ret(ir.Constant(t.I32, abi.STOPPED))
+            with b.if_then(b.compare("icmp ugt", tick, last), rare=True):
+                answer = b.call(self.pointer_field("should_stop"), t.I32)
+                with b.leaving_if(self.is_set(answer), abi.STOPPED):
+                    pass
 
-    def table(self, kind: ir.Type, items: Sequence[str]) -> ir.Value:
+    def table(self, kind: str, items: Sequence[str]) -> Value:
         module, text = self.b.module, ", ".join(f"{kind} {item}" for item in items)
-        contents = t.literal(ir.ArrayType(kind, len(items)), f"[{text}]")
-        return t.constant_global(module, module.get_unique_name("table"), contents)
+        name = f"table.{len(module.definitions)}"
+        return module.constant(name, f"[{len(items)} x {kind}] [{text}]")
 
-    def record(self, call: p.Call, arguments: ir.Value, start: int) -> str:
+    def record(self, call: p.Call, arguments: Value, start: int) -> str:
         """A `Call` structure, whose `Arg`s begin at word `start` of a table."""
+        kernel = self.program.kernels[call.kernel]
         fields = {
-            "kernel": t.typed(self.kernels[call.kernel]),
-            "args": f"ptr getelementptr (i64, {t.typed(arguments)}, i64 {start})",
-            "count": f"i64 {len(call.tensors) + len(call.dims)}",
-            "parallel": f"i64 {int(self.program.kernels[call.kernel].parallel)}",
+            "kernel": self.b.module.declare(kernel.symbol, t.VOID, ()).name,
+            "args": f"getelementptr (i64, {arguments.typed}, i64 {start})",
+            "count": len(call.tensors) + len(call.dims),
+            "parallel": int(kernel.parallel),
         }
-        return "{" + ", ".join(fields[field[0]] for field in abi.Call._fields_) + "}"
+        return "{" + ", ".join(f"{kind} {fields[x]}" for x, kind in _CALL_FIELDS.items()) + "}"
 
     def launch(self) -> None:
         """Emits one launch for all the calls that have been collected since the last."""
         calls, self.pending, b = self.pending, [], self.b
         if not calls:
             return
-        frame: dict[object, tuple[int, ir.Value]] = {}
+        frame: dict[object, tuple[int, Value]] = {}
         words: list[int] = []
         starts: list[int] = []
         for call in calls:
@@ -217,40 +207,54 @@ class _Emitter:
                     words += [~view.base, fixed]
                     continue
                 if (key := (view.space, view.base, moving)) not in frame:
-                    frame[key] = len(frame), b.add(self.base(view), self.expr(moving))
+                    frame[key] = len(frame), b.binary("add", self.base(view), self.expr(moving))
                 words += [frame[key][0], fixed]
             for dim in call.dims:
                 words += [frame.setdefault(dim, (len(frame), self.expr(dim)))[0], 0]
-        array = t.stack_array(self.entry, t.I64, max(len(frame), 1))
+        array = self.entry.stack_array(t.I64, max(len(frame), 1), "frame")
         for slot, value in frame.values():
-            b.store(value, t.element_pointer(b, array, slot))
+            b.store(value, b.element_pointer(array, slot))
         arguments = self.table(t.I64, list(map(str, words)))
         records = [self.record(call, arguments, start) for call, start in zip(calls, starts)]
         scratch = t.int64(0)
-        for size in dict.fromkeys(call.scratch for call in calls):
+        for size in dict.fromkeys(call.scratch for call in calls if call.scratch != 0):
             scratch = self.operate("max", scratch, self.expr(size))
-        launch = self.callback("launch", abi.Launch)
-        status = b.call(
-            launch,
-            [self.context, self.table(_CALL_TYPE, records), t.int64(len(calls)), array, scratch],
-        )
-        with b.if_then(b.icmp_signed("!=", status, ir.Constant(t.I32, abi.OK)), likely=False):
-            b.ret(ir.Constant(t.I32, abi.NO_SCRATCH))
+        table = self.table("{" + ", ".join(_CALL_FIELDS.values()) + "}", records)
+        operands = self.context, table, t.int64(len(calls)), array, scratch
+        status = b.call(self.pointer_field("launch"), t.I32, *operands)
+        with b.leaving_if(b.compare("icmp ne", status, t.int32(abi.OK)), abi.NO_SCRATCH):
+            pass
+
+    def branch(self, x: p.If) -> None:
+        b, condition = self.b, self.is_set(self.expr(x.condition))
+        then, otherwise, after = map(self.function.block, ("then", "else", "joined"))
+        b.branch(condition, then, otherwise)
+        for b.block, body in ((then, x.then), (otherwise, x.otherwise)):
+            self.block(body)
+            b.jump(after)
+        b.block = after
+
+    def loop(self, x: p.While) -> None:
+        b, (test, body, after) = self.b, map(self.function.block, ("while", "turn", "done"))
+        b.jump(test)
+        b.block = test
+        self.computed.clear()
+        b.branch(self.is_set(self.expr(x.condition)), body, after)
+        b.block = body
+        self.stop_if_asked()
+        self.block(x.body)
+        b.jump(test)
+        b.block = after
 
     def instruction(self, x: p.Instruction) -> None:
-        b = self.b
         match x:
             case p.Call():
                 self.pending.append(x)
             case p.Assign():
                 self.assign(x.register, self.expr(x.value))
             case p.ReadDim():
-                self.assign(
-                    x.register,
-                    self.word(
-                        self.word(self.inputs, x.input * _TENSOR_WORDS + _SHAPE, t.POINTER), x.axis
-                    ),
-                )
+                shape = self.word(self.inputs, x.input * _TENSOR_WORDS + _SHAPE, t.POINTER)
+                self.assign(x.register, self.word(shape, x.axis))
             case p.ReadElement():
                 self.assign(x.register, self.word(self.pointer(x.tensor), x.index))
             case p.Check():
@@ -262,30 +266,14 @@ class _Emitter:
             case p.Output():
                 self.output(x)
             case p.Copy():
-                t.call(
-                    b,
-                    "memmove",
-                    t.POINTER,
-                    self.pointer(x.target),
-                    self.pointer(x.source),
-                    self.expr(x.size),
-                )
+                operands = self.pointer(x.target), self.pointer(x.source), self.expr(x.size)
+                self.b.call("memmove", t.POINTER, *operands)
             case p.Draw():
                 self.draw(x)
             case p.If():
-                with b.if_else(self.is_zero(self.expr(x.condition))) as arms:
-                    for arm, body in zip(arms, (x.otherwise, x.then), strict=True):
-                        with arm:
-                            self.block(body)
+                self.branch(x)
             case p.While():
-                test = b.append_basic_block("while")
-                b.branch(test)
-                b.position_at_end(test)
-                self.computed.clear()
-                with b.if_then(b.not_(self.is_zero(self.expr(x.condition)))):
-                    self.stop_if_asked()
-                    self.block(x.body)
-                    b.branch(test)
+                self.loop(x)
 
     def block(self, instructions: Sequence[p.Instruction]) -> None:
         self.computed.clear()
@@ -297,15 +285,11 @@ class _Emitter:
         self.computed.clear()
 
 
-def emit_host(module: ir.Module, program: p.Program, kernels: Sequence[ir.Function]) -> None:
+def emit_host(module: Module, program: p.Program) -> None:
     for function in program.functions:
         for symbol, body in ((function.symbol, function.body), (function.shapes_symbol, None)):
-            emitter = _Emitter(
-                ir.Function(module, _ENTRY_TYPE, symbol), program, kernels, body is None
-            )
+            emitter = _Emitter(Function(module, symbol, t.I32), program, body is None)
             emitter.block((*function.prologue, *(body or ())))
-            emitter.b.ret(ir.Constant(t.I32, abi.OK))
-            emitter.entry.branch(emitter.start)
-            native = emitter.start.parent
-            if sum(len(block.instructions) for block in native.blocks) > _LONGEST_OPTIMIZED:
-                native.attributes.update(("noinline", "optnone"))
+            emitter.b.effect(f"ret i32 {abi.OK}")
+            emitter.entry.jump(emitter.start)
+            emitter.function.finish(_ATTRIBUTES)

@@ -1,29 +1,18 @@
 """Index arithmetic. Each part is computed once, outside every loop that it does not depend on."""
 
-from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
+from typing import NamedTuple
 
-from llvmlite import ir
-
-from tilewright.backends.llvm.types import (
-    I32,
-    Builder,
-    broadcast,
-    builder_at,
-    constant,
-    element_pointer,
-    floor_divide,
-    int64,
-    intrinsic,
-    memory_type,
-    vector_of,
-)
+from tilewright.backends.llvm import types as t
+from tilewright.backends.llvm.builder import Block, Builder
+from tilewright.backends.llvm.types import Type, Value
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import expr
 
-_NO_WRAP = ("nsw",)
 _LONG_SUM = 32
 
 
@@ -32,162 +21,210 @@ class Level:
     """The body of a function, loop or branch. Inner levels can still hoist values into it."""
 
     builder: Builder
-    known: dict[Hashable, ir.Value] = field(default_factory=dict)
+    facts: frozenset[Dim]
+    """What the branches around it have found to be at least 0."""
+    known: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
+
+
+class _Unrolled(NamedTuple):
+    """An index as `rest + shift`, plus a constant step times each of some unrolled variables."""
+
+    rest: Dim
+    shift: int
+    steps: tuple[tuple[str, int], ...]
+    in_rest: tuple[str, ...]
+    """The unrolled variables that `rest` still has, as `u` in `n * u` or in `(i + u) // n`."""
 
 
 @lru_cache(maxsize=1 << 14)
-def _fixed(e: Dim, values: tuple[tuple[str, int], ...]) -> Dim:
-    return sym.substitute(e, dict(values))
+def _unrolled(e: sym.Sym, names: tuple[str, ...]) -> _Unrolled:
+    terms = dict(e.terms)
+    shift = terms.pop((), 0)
+    alone = [m for m in terms if len(m) == 1 and m[0].name in names]
+    steps = tuple((m[0].name, terms.pop(m)) for m in alone)
+    rest = sym.from_terms(terms)
+    return _Unrolled(rest, shift, steps, tuple(x for x in names if x in sym.variables(rest)))
+
+
+@lru_cache(maxsize=1 << 14)
+def _substituted(e: Dim, names: tuple[str, ...], values: tuple[int, ...]) -> tuple[Dim, int]:
+    e = sym.substitute(e, dict(zip(names, values, strict=True)))
+    return e - (shift := sym.constant_term(e)), shift
+
+
+@lru_cache(maxsize=1 << 14)
+def along(e: Dim, lane: str) -> tuple[Dim, Dim | None]:
+    """`e` as `start + step * lane`. If it has no such form, `e` and None."""
+    step = sym.stride(e, lane)
+    return (e - step * sym.var(lane) if step else e), step
 
 
 class Indices:
-    def __init__(self, builder: Builder, symbols: Mapping[str, ir.Value]) -> None:
-        self.levels = [Level(builder)]
+    """Its methods take indices that may have unrolled loops' variables, unless they say not."""
+
+    def __init__(self, builder: Builder, symbols: Mapping[str, Value]) -> None:
+        self.builder = builder
+        self.levels = [Level(builder, frozenset())]
         self.variables = {name: (0, value) for name, value in symbols.items()}
         self.ranges: dict[str, Dim] = {}
         self.unrolled: dict[str, int] = {}
         """The present value of each unrolled loop's variable."""
 
-    @property
-    def builder(self) -> Builder:
-        return self.levels[-1].builder
-
     @contextmanager
-    def nested(self, block: ir.Block) -> Generator[Builder]:
-        self.levels.append(Level(builder_at(block)))
+    def nested(self, block: Block, facts: Iterable[Dim] = ()) -> Generator[Builder]:
+        outer, self.builder = self.levels[-1], Builder(self.builder.function, block)
+        self.levels.append(Level(self.builder, outer.facts.union(facts)))
         yield self.builder
         self.levels.pop()
+        self.builder = outer.builder
 
-    def bind(self, name: str, value: ir.Value) -> None:
+    def bind(self, name: str, value: Value) -> None:
         self.variables[name] = len(self.levels) - 1, value
+
+    def parts(self, e: Dim) -> tuple[Dim, int]:
+        """`e` at the unrolled variables' present values, as its constant term and the rest.
+
+        The turns of an unrolled loop mostly differ in that term, and share all work on the rest.
+        """
+        if isinstance(e, int):
+            return 0, e
+        values = self.unrolled
+        rest, shift, steps, in_rest = _unrolled(e, tuple(values))
+        for name, step in steps:
+            shift += step * values[name]
+        if not in_rest:
+            return rest, shift
+        rest, more = _substituted(rest, in_rest, tuple([values[name] for name in in_rest]))
+        return rest, shift + more
 
     def fixed(self, e: Dim) -> Dim:
         """`e` with the unrolled loops' variables replaced by their present values."""
-        if isinstance(e, int):
-            return e
-        values = tuple(item for item in self.unrolled.items() if item[0] in e.variables)
-        return _fixed(e, values) if values else e
+        rest, shift = self.parts(e)
+        return rest + shift
 
-    def _depth(self, names: frozenset[str]) -> int:
-        return max([self.variables[name][0] for name in names]) if names else 0
+    def undecided(self, conditions: Sequence[Dim]) -> tuple[Dim, ...] | None:
+        """The conditions that may or may not hold here, or None if one of them cannot."""
+        facts = self.levels[-1].facts
+        open_ones = [c for c in map(self.fixed, conditions) if c not in facts]
+        return expr.undecided(open_ones, self.ranges)
 
-    def once(
-        self, key: Hashable, names: frozenset[str], make: Callable[[Builder], ir.Value]
-    ) -> ir.Value:
+    def _depth(self, names: Iterable[str]) -> int:
+        return max([self.variables[name][0] for name in names], default=0)
+
+    def once(self, key: Hashable, names: frozenset[str], make: Callable[[Builder], Value]) -> Value:
         """Calls `make` once for each key, at the outermost level that has all of `names`."""
-        level = self.levels[self._depth(names)]
-        if key not in level.known:
-            level.known[key] = make(level.builder)
-        return level.known[key]
+        if (value := (here := self.levels[-1].known).get(key)) is None:
+            level = self.levels[self._depth(names)]
+            if (value := level.known.get(key)) is None:
+                value = level.known[key] = make(level.builder)
+            here[key] = value
+        return value
 
-    def _combine(
-        self, b: Builder, atom: sym.Atom, args: Sequence[ir.Value], lanes: int = 0
-    ) -> ir.Value:
-        x, y = args
+    def _combine(self, b: Builder, atom: sym.Atom, args: Sequence[Value]) -> Value:
+        (x, y), divisor = args, atom.args[1]
         if atom.kind != "floordiv":
-            return intrinsic(b, f"s{atom.kind}", x, y)
-        if not isinstance(atom.args[1], int):
-            y = intrinsic(b, "smax", y, constant(1, "int64", lanes))
-        return b.udiv(x, y) if sym.bounds(atom.args[0])[0] >= 0 else floor_divide(b, x, y)
+            return b.intrinsic(f"s{atom.kind}", x, y)
+        if not isinstance(divisor, int):
+            y = b.intrinsic("smax", y, t.constant(1, "int64", y.lanes))
+        is_natural = sym.bounds(atom.args[0])[0] >= 0
+        if isinstance(divisor, int) and divisor.bit_count() == 1:
+            bits = t.constant(divisor.bit_length() - 1, "int64", x.lanes)
+            return b.binary("lshr" if is_natural else "ashr", x, bits)
+        return b.binary("udiv", x, y) if is_natural else b.floor_divide(x, y)
 
-    def _atom(self, atom: sym.Atom) -> ir.Value:
+    def _atom(self, atom: sym.Atom) -> Value:
         if atom.kind == "var":
             return self.variables[atom.name][1]
         return self.once(
             atom, atom.variables, lambda b: self._combine(b, atom, [*map(self.scalar, atom.args)])
         )
 
-    def scalar(self, e: Dim) -> ir.Value:
-        """Outer variables come first: in `8 * i + j`, `8 * i` is computed outside `j`'s loop."""
+    def scalar(self, e: Dim) -> Value:
+        """Outer variables come first: in `8 * i + j`, `8 * i` is computed outside `j`'s loop.
+
+        `e` must have no unrolled variable.
+        """
         if isinstance(e, int):
-            return int64(e)
-        return self.once(e, e.variables, lambda b: self._polynomial(b, e))
+            return t.int64(e)
+        return self.levels[-1].known.get(e) or self.once(e, e.variables, partial(self._sum, e))
 
-    def _polynomial(self, b: Builder, e: sym.Sym) -> ir.Value:
-        def depth(atom: sym.Atom) -> int:
-            return self._depth(atom.variables)
+    def _sum(self, e: sym.Sym, b: Builder) -> Value:
+        if shift := e.terms.get(()):  # It is added last, so `i + j` and `i + j + 1` share a sum.
+            return b.binary("add nsw", self.scalar(e - shift), t.int64(shift))
+        if len(e.terms) == 1:
+            return self._product(e, b)
+        order = sorted(e.terms, key=lambda m: (max([self._depth(a.variables) for a in m]), m))
+        # A long sum is halved, since a term at a time would exhaust Python's stack.
+        cut = len(order) // 2 if len(order) > _LONG_SUM else -1
+        x, y = (sym.Sym({m: e.terms[m] for m in part}) for part in (order[:cut], order[cut:]))
+        return b.binary("add nsw", self.scalar(x), self.scalar(y))
 
-        order = sorted(e.terms, key=lambda m: (max(map(depth, m), default=-1), m))
-        last = order[-1]
-        if len(order) > 1:
-            # A long sum is halved, since a term at a time would exhaust Python's stack.
-            tail = order[len(order) // 2 :] if len(order) > _LONG_SUM else [last]
-            term = sym.from_terms({m: e.terms[m] for m in tail})
-            return b.add(self.scalar(e - term), self.scalar(term), flags=_NO_WRAP)
-        *rest, atom = sorted(last, key=depth)
-        factor = sym.from_terms({tuple(sorted(rest)): e.terms[last]})
-        return (
-            self._atom(atom)
-            if factor == 1
-            else b.mul(self.scalar(factor), self._atom(atom), flags=_NO_WRAP)
-        )
+    def _product(self, e: sym.Sym, b: Builder) -> Value:
+        ((monomial, c),) = e.terms.items()
+        *rest, atom = sorted(monomial, key=lambda a: self._depth(a.variables))
+        if (factor := sym.from_terms({tuple(sorted(rest)): c})) == 1:
+            return self._atom(atom)
+        return b.binary("mul nsw", self._atom(atom), self.scalar(factor))
 
-    def vector(self, e: Dim, lane: str, lanes: int) -> ir.Value:
-        """`e` for each value of the variable `lane`."""
+    def vector(self, e: Dim, lane: str, lanes: int) -> Value:
+        """`e` for each value of the variable `lane`. It must have no unrolled variable."""
 
-        def atom(b: Builder, a: sym.Atom) -> ir.Value:
+        def atom(b: Builder, a: sym.Atom) -> Value:
             if lane not in a.variables:
-                return broadcast(b, self._atom(a), lanes)
+                return b.broadcast(self._atom(a), lanes)
             if a.kind == "var":
-                return vector_of(tuple(range(lanes)), "int64")
-            return self._combine(b, a, [self.vector(arg, lane, lanes) for arg in a.args], lanes)
+                return t.vector_of(tuple(range(lanes)), "int64")
+            return self._combine(b, a, [self.vector(arg, lane, lanes) for arg in a.args])
 
-        def make(b: Builder) -> ir.Value:
+        def make(b: Builder) -> Value:
+            add, mul = (partial(b.binary, op) for op in ("add", "mul"))
             moving = {
                 m: c for m, c in sym.terms_of(e).items() if any(lane in a.variables for a in m)
             }
             terms = (
-                reduce(b.mul, [atom(b, a) for a in m], constant(c, "int64", lanes))
-                for m, c in moving.items()
+                reduce(mul, [atom(b, a) for a in m], t.constant(c, "int64", lanes))
+                for m, c in sorted(moving.items())
             )
-            return reduce(
-                b.add, terms, broadcast(b, self.scalar(e - sym.from_terms(moving)), lanes)
-            )
+            return reduce(add, terms, b.broadcast(self.scalar(e - sym.from_terms(moving)), lanes))
 
         return self.once((e, lane, lanes), sym.variables(e) - {lane}, make)
 
-    def holds(self, condition: Dim, lane: str = "", lanes: int = 0) -> ir.Value:
-        """Whether `condition >= 0`: one bit, or one for each lane if it depends on `lane`."""
-        names, step = sym.variables(condition), sym.stride(condition, lane)
+    def holds(self, condition: Dim, lane: str = "", lanes: int = 0) -> Value:
+        """Whether `condition >= 0`: one bit, or one for each lane if it depends on `lane`.
 
-        def make(b: Builder) -> ir.Value:
+        The condition must have no unrolled variable.
+        """
+
+        def make(b: Builder) -> Value:
+            first, step = along(condition, lane)
             if step == 0:
-                return b.icmp_signed(">=", self.scalar(condition), int64(0))
+                shift = sym.constant_term(condition)
+                return b.compare("icmp sge", self.scalar(condition - shift), t.int64(-shift))
             if not isinstance(step, int) or abs(step) * lanes >= 1 << 30:
-                return b.icmp_signed(
-                    ">=", self.vector(condition, lane, lanes), constant(0, "int64", lanes)
-                )
+                each = self.vector(condition, lane, lanes)
+                return b.compare("icmp sge", each, t.zeros(each.type))
             # Comparing in 32 bits takes one register, where 64 would take two.
-            first = self.scalar(condition - step * sym.var(lane))
-            first = intrinsic(
-                b, "smin", intrinsic(b, "smax", first, int64(-1 << 30)), int64(1 << 30)
-            )
-            floors = vector_of(tuple(-step * n for n in range(lanes)))
-            return b.icmp_signed(">=", broadcast(b, b.trunc(first, I32), lanes), floors)
+            clamped = b.intrinsic("smax", self.scalar(first), t.int64(-1 << 30))
+            clamped = b.cast("trunc", b.intrinsic("smin", clamped, t.int64(1 << 30)), t.I32)
+            floors = t.vector_of(tuple(-step * n for n in range(lanes)))
+            return b.compare("icmp sge", b.broadcast(clamped, lanes), floors)
 
-        return self.once(("holds", condition, lane, lanes), names - {lane}, make)
+        key = ("holds", condition, lane, lanes)
+        known = self.levels[-1].known.get(key)
+        return known or self.once(key, sym.variables(condition) - {lane}, make)
 
-    def address(self, base: ir.Value, dtype: str, offset: Dim) -> ir.Value:
-        """The offset's constant is added last, so `x[i]` and `x[i + 1]` share `x + i`."""
-        shift, kind = sym.constant_term(offset), memory_type(dtype)
-        if isinstance(rest := offset - shift, sym.Sym):
-            depth = self._depth(rest.variables)
-            inner = sym.from_terms(
-                {
-                    m: c
-                    for m, c in rest.terms.items()
-                    if any(self._depth(a.variables) == depth for a in m)
-                }
-            )
-            start = base
-            base = self.once(
-                (id(base), rest),
-                rest.variables,
-                lambda b: element_pointer(
-                    b, self.address(start, dtype, rest - inner), self.scalar(inner), kind
-                ),
-            )
-            return element_pointer(self.builder, base, shift, kind)
-        return self.once(
-            (id(base), shift), frozenset(), lambda b: element_pointer(b, base, shift, kind)
+    def address(self, base: Value, kind: Type, rest: Dim, shift: int = 0) -> Value:
+        """Takes an offset's `parts`. The constant comes last, so `x[i + 1]` shares `x + i`."""
+        if isinstance(rest, int):
+            return self.levels[0].builder.element_pointer(base, rest + shift, kind)
+        start = self.levels[-1].known.get((base, rest)) or self.once(
+            (base, rest), rest.variables, partial(self._pointer, base, kind, rest)
         )
+        return self.builder.element_pointer(start, shift, kind)
+
+    def _pointer(self, base: Value, kind: Type, e: sym.Sym, b: Builder) -> Value:
+        """Adds the terms that change in the innermost loop to a pointer that has the others."""
+        depths = {m: max([self._depth(a.variables) for a in m]) for m in e.terms}
+        deepest = max(depths.values())
+        inner = sym.Sym({m: c for m, c in e.terms.items() if depths[m] == deepest})
+        return b.element_pointer(self.address(base, kind, e - inner), self.scalar(inner), kind)

@@ -1,45 +1,97 @@
-"""LLVM's side of the backend: it parses and optimizes IR text for a target machine."""
+"""LLVM's side of the backend: it parses, optimizes and compiles IR text for a target machine."""
 
+import ctypes
+import os
+import threading
 from collections.abc import Sequence
+from typing import Any
 
 from llvmlite import binding
+from llvmlite.binding import ffi
 
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
-
-def target_machine(
-    triple: str, features: Sequence[str] = (), opt: int = 2
-) -> binding.TargetMachine:
-    """It makes position-independent code for the architecture's oldest CPU plus `features`."""
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
-    return binding.Target.from_triple(triple).create_target_machine(
-        cpu=_BASELINE_CPUS[triple.partition("-")[0]],
-        features=",".join(f"+{feature}" for feature in features),
-        opt=opt,
-        reloc="pic",
-        codemodel="small",
-    )
+# A fork waits until no thread is inside LLVM, or the child could find one of LLVM's locks held.
+_calls, _calls_changed = set[object](), threading.Condition()
 
 
-def parse(source: str, machine: binding.TargetMachine) -> binding.ModuleRef:
-    module = binding.parse_assembly(source, binding.create_context())
-    module.data_layout = str(machine.target_data)
-    module.verify()
-    return module
+def _wait_for_calls() -> None:
+    _calls_changed.acquire()
+    _calls_changed.wait_for(lambda: not _calls)
 
 
-def optimize(source: str, machine: binding.TargetMachine) -> binding.ModuleRef:
-    """Runs only the passes that put local buffers in registers, in a third of the time of -O2.
+os.register_at_fork(
+    before=_wait_for_calls,
+    after_in_parent=_calls_changed.release,
+    after_in_child=_calls_changed.release,
+)
 
-    The schedule has already vectorized and unrolled, and `indices.py` has hoisted invariants.
+
+def _unlocked(function: Any, *args: object) -> Any:
+    """Calls llvmlite's C function without its lock, which lets only one thread into LLVM at once.
+
+    LLVM needs none between threads that share no context and no target machine.
     """
-    module = parse(source, machine)
-    passes = binding.create_new_module_pass_manager()
-    passes.add_simplify_cfg_pass()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.run(
-        module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
-    )
-    return module
+    call = object()
+    try:
+        with _calls_changed:
+            _calls.add(call)
+        return function._cfn(*args)
+    finally:
+        with _calls_changed:
+            _calls.discard(call)
+            _calls_changed.notify_all()
+
+
+class Unit:
+    """A parsed module with a target machine of its own.
+
+    Any thread may call `compile`, beside other units' threads. It returns to Python only once on
+    the way, since each return waits milliseconds for the GIL while the next module is written.
+    """
+
+    def __init__(
+        self, source: str, triple: str, features: Sequence[str] = (), optimized: bool = False
+    ) -> None:
+        """The code is position-independent, for the architecture's oldest CPU plus `features`."""
+        binding.initialize_all_targets()
+        binding.initialize_all_asmprinters()
+        self._machine = binding.Target.from_triple(triple).create_target_machine(
+            cpu=_BASELINE_CPUS[triple.partition("-")[0]],
+            features=",".join(f"+{feature}" for feature in features),
+            reloc="pic",
+            codemodel="small",
+        )
+        self._context = binding.create_context()
+        self._module = binding.parse_assembly(source, self._context)
+        self._module.data_layout = str(self._machine.target_data)
+        self._module.verify()
+        # Only the passes that put local buffers in registers run, in a third of the time of -O2.
+        # The schedule has already vectorized and unrolled, and `indices.py` has hoisted invariants.
+        self._passes = binding.create_new_module_pass_manager()
+        if not optimized:
+            self._passes.add_simplify_cfg_pass()
+            self._passes.add_sroa_pass()
+            self._passes.add_instruction_combine_pass()
+        options = binding.create_pipeline_tuning_options()
+        self._builder = binding.create_pass_builder(self._machine, options)
+        self._error, self._output = ffi.OutputString(), None
+
+    def compile(self, as_object: bool = True) -> None:
+        """Makes an object file, or else assembly with comments that mark loops and spills."""
+        if not as_object:
+            self._machine.set_asm_verbosity(True)
+        _unlocked(ffi.lib.LLVMPY_RunNewModulePassManager, self._passes, self._module, self._builder)
+        emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory
+        self._output = _unlocked(emit, self._machine, self._module, int(as_object), self._error)
+
+    def output(self) -> bytes:
+        """Takes what `compile` made, and frees the rest."""
+        if not self._output:
+            raise RuntimeError(str(self._error))
+        start, size = ffi.lib.LLVMPY_GetBufferStart, ffi.lib.LLVMPY_GetBufferSize
+        data = ctypes.string_at(start(self._output), size(self._output))
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(self._output)
+        for part in (self._builder, self._passes, self._module, self._context, self._machine):
+            part.close()
+        return data

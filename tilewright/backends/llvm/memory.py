@@ -1,14 +1,14 @@
 """Reading and writing buffers, as scalars or vectors: masks, gathers and transposes."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from typing import NamedTuple
 
-from llvmlite import ir
-
-from tilewright import dtypes
 from tilewright.backends.llvm import types as t
-from tilewright.backends.llvm.indices import Indices
+from tilewright.backends.llvm.builder import Builder
+from tilewright.backends.llvm.indices import Indices, along
+from tilewright.backends.llvm.types import Type, Value
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Load, expr
@@ -17,12 +17,11 @@ from tilewright.target import Target
 MAX_VECTOR_BYTES = 1024
 
 
-@dataclass(frozen=True)
-class Lanes:
+class Lanes(NamedTuple):
     """A vectorized loop. The default stands for scalar code."""
 
     name: str = ""
-    count: int = 0
+    width: int = 0
     active: tuple[Dim, ...] = ()
     """A lane is within the loop's extent where this is >= 0. It is empty if all lanes are."""
 
@@ -34,68 +33,94 @@ class Lanes:
 
 
 class Memory:
-    def __init__(
-        self, indices: Indices, pointers: Mapping[Buffer, ir.Value], target: Target
-    ) -> None:
+    def __init__(self, indices: Indices, pointers: Mapping[Buffer, Value], target: Target) -> None:
         self.indices, self.pointers, self.target = indices, pointers, target
-        self._loaded: dict[Buffer, dict[object, ir.Value]] = {}
+        self._loaded = defaultdict[Buffer, dict[object, Value]](dict)
         """What the present basic block has read, and has not written since."""
-        self._broadcasts: dict[tuple[int, int], ir.Value] = {}
+        self._held = defaultdict[Buffer, dict[int, Value]](dict)
+        """Stores to local buffers that are not yet written, by offset. They are alike in width.
 
-    def forget(self) -> None:
+        Each sum of a register tile is updated many times in a block. Only its last value is stored.
+        """
+
+    def end(self, buffer: Buffer) -> None:
+        """Nothing will read the buffer again, and another may take its place in memory."""
+        self._held.pop(buffer, None)
+
+    def settle(self) -> None:
+        """Ends a basic block."""
+        for buffer in list(self._held):
+            self._release(buffer)
         self._loaded.clear()
-        self._broadcasts.clear()
 
-    def wide(self, value: ir.Value, lanes: int) -> ir.Value:
-        """Broadcasts a scalar to so many lanes. A vector is returned as it is."""
-        if not lanes or t.lanes_of(value) or isinstance(value, ir.Constant):
-            return t.broadcast(self.indices.builder, value, lanes)
-        if (key := (id(value), lanes)) not in self._broadcasts:
-            self._broadcasts[key] = t.broadcast(self.indices.builder, value, lanes)
-        return self._broadcasts[key]
+    def _release(self, buffer: Buffer) -> None:
+        for offset, value in self._held.pop(buffer, {}).items():
+            address = self.indices.address(self.pointers[buffer], value.type.element, offset)
+            self.indices.builder.store(value, address, buffer.itemsize)
 
-    def alike(self, values: Sequence[ir.Value]) -> list[ir.Value]:
-        lanes = max(map(t.lanes_of, values))
-        return [self.wide(value, lanes) for value in values]
+    def _address(self, buffer: Buffer, offset: Dim) -> Value:
+        """Every access to memory starts here."""
+        if buffer in self._held:
+            self._release(buffer)
+        kind = t.memory_type(buffer.dtype)
+        return self.indices.address(self.pointers[buffer], kind, *self.indices.parts(offset))
 
-    def all(self, conditions: Sequence[Dim], lanes: Lanes) -> ir.Value:
-        bits = [self.indices.holds(c, lanes.name, lanes.count) for c in conditions]
-        return reduce(lambda a, b: self.indices.builder.and_(*self.alike([a, b])), bits)
+    def _slot(self, access: Load, lanes: Lanes) -> tuple[int, int] | None:
+        """The offset and lanes of an access to a local buffer, if its stores can be held back.
+
+        The offset must be a constant multiple of the lanes, so that two slots never half overlap.
+        """
+        start, step = along(access.offset, lanes.name)
+        rest, offset = self.indices.parts(start)
+        if rest != 0 or step != bool(lanes.width) or (lanes.width and offset % lanes.width):
+            return None
+        return offset, lanes.width
+
+    def alike(self, values: Sequence[Value]) -> Sequence[Value]:
+        """Broadcasts the scalars among some values, if any of the others is a vector."""
+        lanes, b = max([x.lanes for x in values]), self.indices.builder
+        return [x if x.lanes == lanes else b.broadcast(x, lanes) for x in values]
+
+    def all(self, conditions: Sequence[Dim], lanes: Lanes) -> Value:
+        bits = [self.indices.holds(c, lanes.name, lanes.width) for c in conditions]
+        return reduce(lambda x, y: self.indices.builder.binary("and", *self.alike([x, y])), bits)
 
     def locate(
-        self, buffer: Buffer, offset: Dim, computed: ir.Value | None, lanes: Lanes
-    ) -> tuple[ir.Value, int]:
+        self, buffer: Buffer, offset: Dim, computed: Value | None, lanes: Lanes
+    ) -> tuple[Value, int]:
         """An address and the number of consecutive lanes there (0 for a scalar), or else a vector
         with each lane's address. `computed` is the part of the offset that comes from data."""
-        b, kind, base = self.indices.builder, t.memory_type(buffer.dtype), self.pointers[buffer]
-        step = sym.stride(offset, lanes.name)
-        spread: ir.Value | None = None
-        if isinstance(step, int) and abs(step) * lanes.count < 1 << 31:
-            base = self.indices.address(
-                base, buffer.dtype, offset - step * sym.var(lanes.name) if step else offset
-            )
-            if computed is not None and t.lanes_of(computed):
-                spread = b.add(
-                    computed, t.vector_of(tuple(step * n for n in range(lanes.count)), "int64")
-                )
+        b, kind = self.indices.builder, t.memory_type(buffer.dtype)
+        start, step = self._along(offset, lanes)
+        if isinstance(step, int) and abs(step) * lanes.width < 1 << 31:
+            base = self._address(buffer, start)
+            if computed is not None and computed.lanes:
+                steps = t.vector_of(tuple(step * n for n in range(lanes.width)), "int64")
+                spread = b.binary("add", computed, steps)
             else:
-                base = base if computed is None else t.element_pointer(b, base, computed, kind)
+                base = base if computed is None else b.element_pointer(base, computed, kind)
                 if step in (0, 1):
-                    return base, lanes.count * step
-                spread = t.vector_of(tuple(step * n for n in range(lanes.count)))
+                    return base, lanes.width * step
+                spread = t.vector_of(tuple(step * n for n in range(lanes.width)))
         else:
-            spread = self.indices.vector(offset, lanes.name, lanes.count)
-            spread = spread if computed is None else b.add(spread, self.wide(computed, lanes.count))
-        addresses = b.gep(base, [spread], source_etype=kind)
-        addresses.type = ir.VectorType(t.POINTER, lanes.count)
-        return addresses, lanes.count
+            base = self._address(buffer, 0)
+            spread = self.indices.vector(self.indices.fixed(offset), lanes.name, lanes.width)
+            if computed is not None:
+                spread = b.binary("add", spread, b.broadcast(computed, lanes.width))
+        return b.element_pointer(base, spread, kind), lanes.width
 
-    def _zeros(self) -> ir.Value:
-        module = self.indices.builder.module
-        if "tw_zeros" not in module.globals:
-            zeros = ir.Constant(ir.ArrayType(t.I8, MAX_VECTOR_BYTES), None)
-            t.constant_global(module, "tw_zeros", zeros)
-        return module.globals["tw_zeros"]
+    def _along(self, offset: Dim, lanes: Lanes) -> tuple[Dim, Dim | None]:
+        """The first lane's offset, and the step. Unrolling may make an uneven step even."""
+        start, step = along(offset, lanes.name)
+        if isinstance(step, int):
+            return start, step
+        return along(self.indices.fixed(offset), lanes.name)
+
+    def _or_zeros(self, pointer: Value, where: Sequence[Dim], lanes: Lanes) -> Value:
+        """A pointer to zeros unless the conditions hold, which needs no branch and no mask."""
+        b = self.indices.builder
+        zeros = b.module.constant("tw_zeros", f"[{MAX_VECTOR_BYTES} x i8] zeroinitializer")
+        return b.select(self.all(where, lanes), pointer, zeros)
 
     def _is_split(self, size: int) -> bool:
         """Whether a masked load of so many bytes becomes several of AVX's."""
@@ -103,17 +128,16 @@ class Memory:
 
     def _lane_by_lane(
         self, buffer: Buffer, offset: Dim, where: Sequence[Dim], lanes: Lanes
-    ) -> ir.Value:
+    ) -> Value:
         """Scalar loads in place of a gather. Each lane's index then simplifies on its own."""
-        ranges = self.indices.ranges
-        result: ir.Value = ir.Constant(t.memory_type(buffer.dtype, lanes.count), None)
-        for n in range(lanes.count):
-            place, *conditions = (
-                sym.substitute(e, {lanes.name: n}, ranges) for e in (offset, *where)
-            )
+        ranges, offset = self.indices.ranges, self.indices.fixed(offset)
+        result = t.zeros(t.memory_type(buffer.dtype, lanes.width))
+        for n in range(lanes.width):
+            conditions = [sym.substitute(c, {lanes.name: n}, ranges) for c in where]
             if (left := expr.undecided(conditions, ranges)) is not None:
+                place = sym.substitute(offset, {lanes.name: n}, ranges)
                 element = self.read(buffer, place, left, None, Lanes())
-                result = self.indices.builder.insert_element(result, element, ir.Constant(t.I32, n))
+                result = self.indices.builder.insert(result, element, n)
         return result
 
     def read(
@@ -121,150 +145,121 @@ class Memory:
         buffer: Buffer,
         offset: Dim,
         where: Sequence[Dim],
-        computed: ir.Value | None,
+        computed: Value | None,
         lanes: Lanes,
-    ) -> ir.Value:
-        b, align = self.indices.builder, dtypes.itemsize(buffer.dtype)
-        if computed is None and sym.stride(offset, lanes.name) not in (0, 1):
+    ) -> Value:
+        b, align = self.indices.builder, buffer.itemsize
+        if computed is None and self._along(offset, lanes)[1] not in (0, 1):
             return self._lane_by_lane(buffer, offset, [*where, *lanes.active], lanes)
         pointer, count = self.locate(buffer, offset, computed, lanes)
         varying = [c for c in where if lanes.name in sym.variables(c)]
         if not count and varying:
-            pointer, count = t.broadcast(b, pointer, lanes.count), lanes.count
-        scattered, kind = t.lanes_of(pointer), t.memory_type(buffer.dtype, count)
+            pointer, count = b.broadcast(pointer, lanes.width), lanes.width
+        scattered, kind = pointer.lanes, t.memory_type(buffer.dtype, count)
         # A local buffer is padded, so lanes past the end of a loop may read it freely.
         active = lanes.active if scattered or (count and buffer.scope != "local") else ()
-        if scattered or varying or active:
-            if not scattered and len(varying) < len(where) and self._is_split(count * align):
-                # LLVM 22 aborts, or drops the mask, where it splits a load whose mask is a
-                # broadcast bit in one half and false in the other.
-                uniform = [c for c in where if c not in varying]
-                pointer = b.select(self.all(uniform, lanes), pointer, self._zeros())
-                where = varying
-            conditions = [*where, *active]
-            mask = self.wide(
-                self.all(conditions, lanes) if conditions else t.constant(1, "bool"), count
-            )
-            name, zero = "masked.gather" if scattered else "masked.load", ir.Constant(kind, None)
-            return t.intrinsic(
-                b,
-                name,
-                pointer,
-                ir.Constant(t.I32, align),
-                mask,
-                zero,
-                result=kind,
-                overloads=(kind, t.type_of(pointer)),
-            )
-        if where:  # Reading zeros instead needs neither a branch nor masked instructions.
-            pointer = b.select(self.all(where, lanes), pointer, self._zeros())
-        return b.load(pointer, typ=kind, align=align)
+        if not (scattered or varying or active):
+            return b.load(kind, self._or_zeros(pointer, where, lanes) if where else pointer, align)
+        if not scattered and len(varying) < len(where) and self._is_split(count * align):
+            # LLVM 22 aborts, or drops the mask, where it splits a load whose mask is a
+            # broadcast bit in one half and false in the other.
+            pointer = self._or_zeros(pointer, [c for c in where if c not in varying], lanes)
+            where = varying
+        conditions = [*where, *active]
+        mask = self.all(conditions, lanes) if conditions else t.constant(1, "bool")
+        name = "masked.gather" if scattered else "masked.load"
+        operands = pointer, t.int32(align), b.broadcast(mask, count), t.zeros(kind)
+        return b.intrinsic(name, *operands, result=kind, overloads=(kind, pointer.type))
 
-    def _transposed(self, node: Load, lanes: Lanes) -> ir.Value | None:
+    def _transposed(self, node: Load, lanes: Lanes) -> Value | None:
         """Replaces strided loads that cover a square tile with loads of its rows and shuffles."""
-        indices = self.indices
-        across = next(reversed(indices.unrolled), None)
-        if (
-            across is None
-            or indices.ranges[across] != lanes.count
-            or lanes.count & lanes.count - 1
-            or node.children
-        ):
+        indices, across = self.indices, next(reversed(self.indices.unrolled), None)
+        if across is None or indices.ranges[across] != lanes.width or lanes.width.bit_count() != 1:
             return None
-        if sym.stride(node.offset, across) != 1 or sym.stride(node.offset, lanes.name) in (
-            None,
-            0,
-            1,
-        ):
+        if sym.stride(node.offset, across) != 1 or sym.stride(node.offset, lanes.name) is None:
             return None
         column = indices.unrolled.pop(across)
         offset, where = indices.fixed(node.offset), [*map(indices.fixed, node.where), *lanes.active]
+        known = self._loaded[node.buffer]
+        if ((key := (offset, *where)), column) not in known:
+            row = partial(self._row, node.buffer, offset, where, lanes, across)
+            columns = _transpose(indices.builder, [*map(row, range(lanes.width))])
+            known |= {(key, n): x for n, x in enumerate(columns)}
         indices.unrolled[across] = column
-        known = self._loaded.setdefault(node.buffer, {})
-        if (offset, column, *where) not in known:
-            rows: list[ir.Value] = []
-            for row in ({lanes.name: n} for n in range(lanes.count)):
-                left = expr.undecided([sym.substitute(c, row) for c in where], indices.ranges)
-                zero = ir.Constant(t.memory_type(node.dtype, lanes.count), None)
-                rows.append(
-                    zero
-                    if left is None
-                    else self.read(
-                        node.buffer,
-                        sym.substitute(offset, row),
-                        left,
-                        None,
-                        Lanes(across, lanes.count),
-                    )
-                )
-            for n, value in enumerate(_transpose(indices.builder, rows)):
-                known[offset, n, *where] = value
-        return known[offset, column, *where]
+        return known[key, column]
 
-    def load(self, node: Load, where: tuple[Dim, ...], lanes: Lanes) -> ir.Value:
+    def _row(
+        self, buffer: Buffer, offset: Dim, where: Sequence[Dim], lanes: Lanes, across: str, n: int
+    ) -> Value:
+        """What lane `n` reads in all the turns of the unrolled loop `across`."""
+        offset, *where = (sym.substitute(e, {lanes.name: n}) for e in (offset, *where))
+        if (left := expr.undecided(where, self.indices.ranges)) is None:
+            return t.zeros(t.memory_type(buffer.dtype, lanes.width))
+        return self.read(buffer, offset, left, None, Lanes(across, lanes.width))
+
+    def load(self, node: Load, where: tuple[Dim, ...], lanes: Lanes) -> Value:
         """A load whose indices do not come from data. `where` has its undecided conditions."""
-        offset, known = self.indices.fixed(node.offset), self._loaded.setdefault(node.buffer, {})
-        key = (offset, where, lanes if lanes.name in sym.variables(offset, *where) else None)
-        if key not in known:
-            transposed = self._transposed(node, lanes)
-            known[key] = transposed or self.read(node.buffer, offset, where, None, lanes)
+        buffer = node.buffer
+        if buffer in self._held and not where and (slot := self._slot(node, lanes)):
+            held = self._held[buffer]
+            if (value := held.get(slot[0])) and value.lanes == slot[1]:
+                return value
+            if next(iter(held.values())).lanes == slot[1]:  # It overlaps none of them.
+                kind = t.memory_type(buffer.dtype, slot[1])
+                address = self.indices.address(self.pointers[buffer], kind.element, slot[0])
+                return self.indices.builder.load(kind, address, buffer.itemsize)
+        step, known = along(node.offset, lanes.name)[1], self._loaded[buffer]
+        key = (*self.indices.parts(node.offset), where, lanes if step != 0 or where else None)
+        if (value := known.get(key)) is None:
+            transposed = None if step in (0, 1) else self._transposed(node, lanes)
+            value = known[key] = transposed or self.read(buffer, node.offset, where, None, lanes)
+        return value
+
+    def whole(self, first: Load, kind: Type, lanes: Lanes) -> Value:
+        """Loads a value of type `kind` from the address of the element `first`."""
+        start, known = along(first.offset, lanes.name)[0], self._loaded[first.buffer]
+        if (key := (*self.indices.parts(start), kind)) not in known:
+            known[key] = self.indices.builder.load(kind, self._address(first.buffer, start), 1)
         return known[key]
 
-    def whole(self, first: Load, kind: ir.Type, lanes: Lanes) -> ir.Value:
-        """Loads a value of type `kind` from the address of the element `first`."""
-        offset = sym.substitute(self.indices.fixed(first.offset), {lanes.name: 0})
-        known = self._loaded.setdefault(first.buffer, {})
-        if (offset, kind) not in known:
-            address = self.indices.address(self.pointers[first.buffer], first.dtype, offset)
-            known[offset, kind] = self.indices.builder.load(address, typ=kind, align=1)
-        return known[offset, kind]
+    def spreads(self, access: Load, computed: Value | None, lanes: Lanes) -> bool:
+        """Whether the lanes of an access may reach more than one element."""
+        return self._along(access.offset, lanes)[1] != 0 or bool(computed and computed.lanes)
 
-    def write(
-        self,
-        buffer: Buffer,
-        pointer: ir.Value,
-        value: ir.Value,
-        mask: ir.Value | None,
-        lanes: Lanes,
-    ) -> None:
-        """`pointer` comes from `locate`, and `value` has as many lanes as that reported."""
-        b, align, count = self.indices.builder, dtypes.itemsize(buffer.dtype), t.lanes_of(value)
-        kind = t.memory_type(buffer.dtype, count)
-        value = b.zext(value, kind) if buffer.dtype == "bool" else value
-        self._loaded.pop(buffer, None)
-        if mask and buffer.scope == "local" and not t.lanes_of(pointer):
+    def write(self, target: Load, computed: Value | None, value: Value, lanes: Lanes) -> None:
+        """`value` has as many lanes as `lanes`."""
+        b, buffer, count = self.indices.builder, target.buffer, lanes.width
+        if buffer.dtype == "bool":
+            value = b.cast("zext", value, t.memory_type("bool", count))
+        mask = self.all(lanes.active, lanes) if lanes.active else None
+        is_local = buffer.scope == "local" and computed is None
+        if mask and is_local and along(target.offset, lanes.name)[1] == 1:
             # A masked store would keep the buffer out of registers.
-            value, mask = b.select(mask, value, b.load(pointer, typ=kind, align=align)), None
-        if mask and not t.lanes_of(pointer) and (filled := lanes.filled):
+            value, mask = b.select(mask, value, self.load(target, (), lanes)), None
+        self._loaded.pop(buffer, None)
+        if is_local and (slot := self._slot(target, lanes)):
+            if buffer in self._held and next(iter(self._held[buffer].values())).lanes != count:
+                self._release(buffer)
+            self._held[buffer][slot[0]] = value
+            return
+        pointer, _ = self.locate(buffer, target.offset, computed, lanes)
+        if mask and not pointer.lanes and (filled := lanes.filled):
             # Shorter stores are many times faster than a masked one, on some CPUs.
-            value, mask = b.shuffle_vector(value, value, t.vector_of(tuple(range(filled)))), None
-        if mask or t.lanes_of(pointer):
-            name, mask = (
-                "masked.scatter" if t.lanes_of(pointer) else "masked.store",
-                mask or t.constant(1, "bool", count),
-            )
-            t.intrinsic(
-                b,
-                name,
-                value,
-                pointer,
-                ir.Constant(t.I32, align),
-                mask,
-                result=t.VOID,
-                overloads=(kind, t.type_of(pointer)),
-            )
-        else:
-            b.store(value, pointer, align=align)
+            value, mask = b.shuffle(value, value, tuple(range(filled))), None
+        if not (mask or pointer.lanes):
+            return b.store(value, pointer, buffer.itemsize)
+        name = "masked.scatter" if pointer.lanes else "masked.store"
+        mask = b.broadcast(mask or t.constant(1, "bool"), count)
+        operands = value, pointer, t.int32(buffer.itemsize), mask
+        b.intrinsic(name, *operands, result=t.VOID, overloads=(value.type, pointer.type))
 
 
-def _transpose(b: t.Builder, rows: Sequence[ir.Value]) -> Sequence[ir.Value]:
+def _transpose(b: Builder, rows: Sequence[Value]) -> Sequence[Value]:
     """Each round swaps one bit of the row's number with the same bit of the column's."""
     count, rows = len(rows), list(rows)
     for bit in (1 << n for n in range(count.bit_length() - 1)):
-        low = t.vector_of(tuple(count + n - bit if n & bit else n for n in range(count)))
-        high = t.vector_of(tuple(count + n if n & bit else n + bit for n in range(count)))
+        low = tuple(count + n - bit if n & bit else n for n in range(count))
+        high = tuple(count + n if n & bit else n + bit for n in range(count))
         for n in (n for n in range(count) if not n & bit):
-            rows[n], rows[n + bit] = [
-                b.shuffle_vector(rows[n], rows[n + bit], mask) for mask in (low, high)
-            ]
+            rows[n], rows[n + bit] = [b.shuffle(rows[n], rows[n + bit], x) for x in (low, high)]
     return rows

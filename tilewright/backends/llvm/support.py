@@ -6,7 +6,7 @@ Its source is the C in `runtime/native/support/`, from which `make support-ir` w
 from functools import cache
 from importlib.resources import files
 
-from tilewright.backends.llvm.machine import parse, target_machine
+from tilewright.backends.llvm.machine import Unit
 from tilewright.errors import Error
 
 # What a waiting thread does in each spin. Arm's `yield` does nothing on most cores, so it is `isb`.
@@ -24,5 +24,6 @@ def support_object(triple: str) -> bytes:
         )
     source = (files("tilewright.backends.llvm") / "support.ll").read_text()
     source = source.replace("call void @spin_hint()", f"call void {hint}")
-    machine = target_machine(triple, opt=1)
-    return machine.emit_object(parse(f'target triple = "{triple}"\n{source}', machine))
+    unit = Unit(f'target triple = "{triple}"\n{source}', triple, optimized=True)
+    unit.compile()
+    return unit.output()

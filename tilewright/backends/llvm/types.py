@@ -1,154 +1,99 @@
-"""LLVM types, constants and intrinsics for tir's element types."""
+"""LLVM's types and constants as text, for tir's element types."""
 
-from ctypes import c_int32, c_int64, c_void_p
-from functools import cache
-from typing import Any, TypeAlias
+import re
+import struct
+from functools import cache, lru_cache
 
 import numpy as np
-from llvmlite import ir
 
 from tilewright import dtypes
 
-Builder: TypeAlias = Any
-"""llvmlite makes its builder's methods by decorating empty ones, which misleads type checkers."""
 
-I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-POINTER = ir.PointerType()
-VOID = ir.VoidType()
+class Type(str):
+    """A type as the IR spells it."""
 
-
-def from_ctypes(kind: object) -> ir.Type:
-    types: dict[object, ir.Type] = {None: VOID, c_int32: I32, c_int64: I64, c_void_p: POINTER}
-    return types[kind]
+    suffix: str
+    """How the name of an overloaded intrinsic spells it."""
+    element: "Type"
+    lanes: int = 0
+    """0 for a scalar."""
 
 
-def function_type(prototype: Any) -> ir.FunctionType:
-    """The LLVM type of one of the function types in `runtime/native/abi.py`."""
-    return ir.FunctionType(from_ctypes(prototype._restype_), map(from_ctypes, prototype._argtypes_))
-
-
-def builder_at(block: ir.Block) -> Builder:
-    return ir.IRBuilder(block)
-
-
-def constant_global(module: ir.Module, name: str, value: ir.Value) -> ir.Value:
-    variable: Any = ir.GlobalVariable(module, type_of(value), name)
-    variable.initializer, variable.global_constant = value, True
-    variable.linkage, variable.align, variable.type = "private", 64, POINTER
-    return variable
+def scalar_type(text: str, suffix: str = "") -> Type:
+    kind = Type(text)
+    kind.suffix, kind.element = suffix or text, kind
+    return kind
 
 
 @cache
-def value_type(dtype: str, lanes: int = 0) -> ir.Type:
+def vector_type(element: Type, lanes: int) -> Type:
+    """`lanes` of 0 means the scalar itself."""
+    if not lanes:
+        return element
+    kind = Type(f"<{lanes} x {element}>")
+    kind.suffix, kind.element, kind.lanes = f"v{lanes}{element.suffix}", element, lanes
+    return kind
+
+
+I1, I8, I32, I64, VOID = map(scalar_type, ("i1", "i8", "i32", "i64", "void"))
+HALF, POINTER = scalar_type("half", "f16"), scalar_type("ptr", "p0")
+_NAMED = {
+    "bool": I1,
+    "float32": scalar_type("float", "f32"),
+    "float64": scalar_type("double", "f64"),
+}
+
+
+class Value:
+    """An operand: a local, a global or a constant."""
+
+    __slots__ = ("lanes", "name", "type", "typed")
+
+    def __init__(self, kind: Type, name: str) -> None:
+        self.type, self.name, self.lanes = kind, name, kind.lanes
+        self.typed = f"{kind} {name}"
+
+
+def identifier(text: str) -> str:
+    """A name that LLVM and every linker accept, whatever the text has in it."""
+    return re.sub(r"^(?=\d)|\W", "_", text, flags=re.ASCII)
+
+
+@cache
+def value_type(dtype: str, lanes: int = 0) -> Type:
     """16-bit floats are held as their bits. `lanes` of 0 means a scalar."""
-    if lanes:
-        return ir.VectorType(value_type(dtype), lanes)
-    kinds = {"bool": I1, "float32": ir.FloatType(), "float64": ir.DoubleType()}
-    return kinds.get(dtype) or ir.IntType(8 * dtypes.itemsize(dtype))
+    return vector_type(_NAMED.get(dtype) or scalar_type(f"i{8 * dtypes.itemsize(dtype)}"), lanes)
 
 
-def memory_type(dtype: str, lanes: int = 0) -> ir.Type:
+@cache
+def memory_type(dtype: str, lanes: int = 0) -> Type:
     return value_type("uint8" if dtype == "bool" else dtype, lanes)
 
 
-def lanes_of(value: ir.Value) -> int:
-    return getattr(type_of(value), "count", 0)
+def constant(value: float, dtype: str, lanes: int = 0) -> Value:
+    if dtype in ("float32", "float64"):  # Either is written as the bits of a float64.
+        exact = struct.unpack("f", struct.pack("f", value))[0] if dtype == "float32" else value
+        text = "0x" + struct.pack(">d", exact).hex()
+    elif dtype in dtypes.FLOATS:
+        text = str(np.array(value, dtypes.to_numpy(dtype)).view(np.uint16))
+    else:
+        text = str(int(value))
+    return Value(value_type(dtype, lanes), f"splat ({value_type(dtype)} {text})" if lanes else text)
 
 
-def type_of(value: ir.Value) -> ir.Type:
-    return value.type  # pyright: ignore[reportAttributeAccessIssue]
+def zeros(kind: Type) -> Value:
+    return Value(kind, "zeroinitializer")
 
 
-class _Literal(ir.Constant):
-    def __init__(self, kind: ir.Type, text: str) -> None:
-        self.type, self.constant = kind, text
-
-    def _get_reference(self) -> str:
-        return self.constant
+def int32(value: int) -> Value:
+    return Value(I32, str(value))
 
 
-def literal(kind: ir.Type, text: str) -> ir.Value:
-    """A constant written as IR text. `ir.Constant` would repeat the text in each vector lane."""
-    return _Literal(kind, text)
+def int64(value: int) -> Value:
+    return Value(I64, str(value))
 
 
-def typed(value: Any) -> str:
-    """The IR text of a constant or a global with its type, such as `i64 3`."""
-    return f"{POINTER if value.type.is_pointer else value.type} {value.get_reference()}"
-
-
-def constant(value: float, dtype: str, lanes: int = 0) -> ir.Value:
-    if dtype in ("float16", "bfloat16"):
-        value = int(np.array(value, dtypes.to_numpy(dtype)).view(np.uint16))
-    scalar = ir.Constant(value_type(dtype), value)
-    return literal(value_type(dtype, lanes), f"splat ({scalar})") if lanes else scalar
-
-
-@cache
-def int64(value: int) -> ir.Value:
-    return ir.Constant(I64, value)
-
-
-@cache
-def vector_of(values: tuple[int, ...], dtype: str = "int32") -> ir.Value:
-    return ir.Constant(value_type(dtype, len(values)), list(values))
-
-
-def broadcast(b: Builder, value: ir.Value, lanes: int) -> ir.Value:
-    if not lanes or lanes_of(value):
-        return value
-    kind = ir.VectorType(type_of(value), lanes)
-    if isinstance(value, ir.Constant):
-        return literal(kind, f"splat ({typed(value)})")
-    poison = literal(kind, "poison")
-    first = b.insert_element(poison, value, ir.Constant(I32, 0))
-    return b.shuffle_vector(first, poison, vector_of((0,) * lanes))
-
-
-def _suffix(kind: ir.Type) -> str:
-    if isinstance(kind, ir.VectorType):
-        return f"v{kind.count}{_suffix(kind.element)}"
-    return kind.intrinsic_name  # pyright: ignore[reportAttributeAccessIssue]
-
-
-def call(
-    b: Builder, name: str, result: ir.Type, *args: ir.Value, fastmath: tuple[str, ...] = ()
-) -> ir.Value:
-    """Call an external function, which is declared from the arguments on first use."""
-    function = b.module.globals.get(name)
-    if function is None:
-        function = ir.Function(b.module, ir.FunctionType(result, map(type_of, args)), name)
-    return b.call(function, args, fastmath=fastmath)
-
-
-def intrinsic(
-    b: Builder,
-    name: str,
-    *args: ir.Value,
-    result: ir.Type | None = None,
-    overloads: tuple[ir.Type, ...] = (),
-    fastmath: tuple[str, ...] = (),
-) -> ir.Value:
-    """By default the result has the first argument's type, and the name is overloaded on it."""
-    full = ".".join(["llvm", name, *map(_suffix, overloads or [type_of(args[0])])])
-    return call(b, full, result or type_of(args[0]), *args, fastmath=fastmath)
-
-
-def stack_array(b: Builder, kind: ir.Type, count: int, name: str = "") -> ir.Value:
-    array = b.alloca(ir.ArrayType(kind, count), name=name)
-    array.align, array.type = 64, POINTER
-    return array
-
-
-def element_pointer(
-    b: Builder, base: ir.Value, index: ir.Value | int, kind: ir.Type = I64
-) -> ir.Value:
-    if isinstance(index, int):
-        return b.gep(base, [int64(index)], source_etype=kind) if index else base
-    return b.gep(base, [index], source_etype=kind)
-
-
-def floor_divide(b: Builder, a: ir.Value, divisor: ir.Value) -> ir.Value:
-    """The divisor must be positive. For a negative `a`, the result is `~(~a // divisor)`."""
-    sign = b.ashr(a, broadcast(b, int64(63), lanes_of(a)))
-    return b.xor(b.udiv(b.xor(a, sign), divisor), sign)
+@lru_cache(maxsize=1024)
+def vector_of(values: tuple[int, ...], dtype: str = "int32") -> Value:
+    kind = value_type(dtype, len(values))
+    return Value(kind, f"<{', '.join(f'{kind.element} {x}' for x in values)}>")
