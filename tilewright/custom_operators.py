@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 import onnx
@@ -53,6 +53,11 @@ def _on_indices(operation: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 class _Index(Sym):
     """An index in a formula. It refuses `if i` and `i == 0`, which a `Sym` would answer wrongly."""
+
+    def __new__(cls, terms: Mapping[Any, int]) -> Self:
+        new, plain = object.__new__(cls), Sym(terms)
+        new.terms, new.atoms, new.variables = plain.terms, plain.atoms, plain.variables
+        return new
 
     __add__ = __radd__ = _on_indices(operator.add)
     __mul__ = __rmul__ = _on_indices(operator.mul)

@@ -247,7 +247,8 @@ class Memory:
             # Shorter stores are many times faster than a masked one, on some CPUs.
             value, mask = b.shuffle(value, value, tuple(range(filled))), None
         if not (mask or pointer.lanes):
-            return b.store(value, pointer, buffer.itemsize)
+            b.store(value, pointer, buffer.itemsize)
+            return
         name = "masked.scatter" if pointer.lanes else "masked.store"
         mask = b.broadcast(mask or t.constant(1, "bool"), count)
         operands = value, pointer, t.int32(buffer.itemsize), mask

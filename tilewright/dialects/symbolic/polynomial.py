@@ -17,12 +17,16 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Literal, TypeAlias, overload
 
+from tilewright.dialects.symbolic import interning
+
 Monomial: TypeAlias = "tuple[Atom, ...]"
 AtomKind: TypeAlias = Literal["var", "floordiv", "mod", "min", "max"]
 
 _PLAIN_NAME = re.compile(r"[%?]?[A-Za-z_][A-Za-z0-9_.]*")
 _NO_NAMES = frozenset[str]()
 _ESCAPED = re.compile(r'[\x00-\x1f"\\]')
+_REMEMBERED = 1 << 14
+"""How many results each function remembers. Layers repeat, and so does their arithmetic."""
 _KEYWORDS = ("floordiv", "mod", "min", "max", "at")
 
 
@@ -36,62 +40,46 @@ class Atom(str):
 
 
 class Sym:
-    """A polynomial that is not a constant. Constants are plain `int`s."""
+    """A polynomial that is not a constant. Constants are plain `int`s.
 
-    __slots__ = ("_hash", "terms", "variables")
+    Equal polynomials are one object.
+    """
 
-    def __init__(self, terms: dict[Monomial, int], names: frozenset[str] | None = None) -> None:
-        """A caller that knows the variables' `names` saves the time of collecting them."""
-        self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
-        self.variables = names or _NO_NAMES.union(*[a.variables for m in terms for a in m])
+    __slots__ = ("__weakref__", "atoms", "terms", "variables")
 
-    def __hash__(self) -> int:
-        return self._hash
+    terms: Mapping[Monomial, int]
+    """The coefficients, none of which is 0, in the order of their monomials."""
+    atoms: tuple[Atom, ...]
+    variables: frozenset[str]
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sym) and self._hash == other._hash and self.terms == other.terms
+    def __new__(cls, terms: Mapping[Monomial, int]) -> Sym:
+        key = tuple(sorted(terms.items()))
+        if (known := interning.find(key)) is not None:
+            return known
+        new = object.__new__(Sym)
+        new.terms = dict(key)
+        new.atoms, new.variables = _atoms_and_variables(tuple(new.terms))
+        return interning.enter(key, new)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Sym, (self.terms,)
 
     def __add__(self, other: Dim) -> Dim:
-        if isinstance(other, Sym):
-            return self._plus(other, 1)
-        if not other:
-            return self
-        terms = dict(self.terms)
-        if constant := terms.pop((), 0) + other:
-            terms[()] = constant
-        return Sym(terms, self.variables)
+        return _plus(self, other, 1) if other else self
 
     __radd__ = __add__
 
-    def _plus(self, other: Sym, sign: int) -> Dim:
-        terms = dict(self.terms)
-        for monomial, c in other.terms.items():
-            terms[monomial] = terms.get(monomial, 0) + sign * c
-        if 0 in terms.values():
-            return from_terms(terms)
-        return Sym(terms, self.variables | other.variables)
-
     def __neg__(self) -> Dim:
-        return self * -1
+        return _times(self, -1)
 
     def __sub__(self, other: Dim) -> Dim:
-        return self._plus(other, -1) if isinstance(other, Sym) else self + -other
+        return _plus(self, other, -1) if other else self
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int):
-            if other in (0, 1):
-                return self if other else 0
-            return Sym({m: c * other for m, c in self.terms.items()}, self.variables)
-        terms: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in terms_of(other).items():
-                monomial = tuple(sorted(left + right)) if right else left
-                terms[monomial] = terms.get(monomial, 0) + a * b
-        return from_terms(terms)
+        return self if other == 1 else _times(self, other)
 
     __rmul__ = __mul__
 
@@ -114,13 +102,42 @@ class Sym:
 Dim: TypeAlias = int | Sym
 
 
+@lru_cache(maxsize=_REMEMBERED)
+def _atoms_and_variables(
+    monomials: tuple[Monomial, ...],
+) -> tuple[tuple[Atom, ...], frozenset[str]]:
+    found = tuple(sorted(set().union(*monomials)))
+    return found, _NO_NAMES.union(*[atom.variables for atom in found])
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _plus(a: Sym, b: Dim, sign: int) -> Dim:
+    terms = dict(a.terms)
+    for monomial, c in terms_of(b).items():
+        terms[monomial] = terms.get(monomial, 0) + sign * c
+    return from_terms(terms)
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _times(a: Sym, b: Dim) -> Dim:
+    if not isinstance(b, Sym):
+        return Sym({m: c * b for m, c in a.terms.items()}) if b else 0
+    terms: dict[Monomial, int] = {}
+    for left, x in a.terms.items():
+        for right, y in b.terms.items():
+            monomial = tuple(sorted(left + right)) if right else left
+            terms[monomial] = terms.get(monomial, 0) + x * y
+    return from_terms(terms)
+
+
 def terms_of(e: Dim) -> Mapping[Monomial, int]:
     return e.terms if isinstance(e, Sym) else {(): e} if e else {}
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Dim:
-    kept = {monomial: c for monomial, c in terms.items() if c}
-    return Sym(kept) if any(kept) else kept.get((), 0)
+    if 0 in terms.values():
+        terms = {monomial: c for monomial, c in terms.items() if c}
+    return Sym(terms) if any(terms) else terms.get((), 0)
 
 
 def total(parts: Iterable[Dim]) -> Dim:
@@ -152,6 +169,8 @@ def even_step(extent: int, most: int) -> int:
 
 
 def variables(*exprs: Dim) -> frozenset[str]:
+    if len(exprs) == 1 and type(only := exprs[0]) is Sym:
+        return only.variables
     return _NO_NAMES.union(*[e.variables for e in exprs if isinstance(e, Sym)])
 
 
@@ -168,6 +187,7 @@ def var(name: str) -> Sym:
     return Sym({(atom,): 1})
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def compound(kind: AtomKind, a: Dim, b: Dim) -> Sym:
     """An atom of two operands, with nothing simplified."""
     if kind in ("min", "max"):
@@ -194,11 +214,11 @@ def name_of(e: Dim) -> str | None:
     return atom.name if atom is not None and atom.kind == "var" else None
 
 
-def atoms(e: Dim) -> list[Atom]:
-    return sorted({atom for monomial in terms_of(e) for atom in monomial})
+def atoms(e: Dim) -> tuple[Atom, ...]:
+    return e.atoms if isinstance(e, Sym) else ()
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=_REMEMBERED)
 def length(e: Dim) -> int:
     """How many atoms it takes to write `e` out."""
     return sum(1 + sum(map(length, atom.args)) for monomial in terms_of(e) for atom in monomial)
@@ -217,25 +237,30 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(rest)
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def coefficient(e: Dim, atom: Atom) -> Dim:
     """The sum of the terms that have `atom` as a factor, divided by it."""
-    return from_terms(
-        {rest: c for m, c in terms_of(e).items() if (rest := _without(m, (atom,))) is not None}
-    )
+    places = ((m, m.index(atom), c) for m, c in terms_of(e).items() if atom in m)
+    return from_terms({m[:at] + m[at + 1 :]: c for m, at, c in places})
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=_REMEMBERED)
 def stride(e: Dim, name: str) -> Dim | None:
     """How much `e` grows for each step of a variable, or None if that is not uniform."""
     if isinstance(e, int) or name not in e.variables:
         return 0
-    variable = var(name)
-    step = coefficient(e, atoms(variable)[0])
-    return None if name in variables(step, e - step * variable) else step
+    (variable,) = var(name).atoms
+    if any(name in atom.variables and atom != variable for atom in e.atoms):
+        return None
+    return None if name in variables(step := coefficient(e, variable)) else step
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     """`q` and `r` with `a == q * b + r`, where `r` keeps the terms that `b` does not divide."""
+    if isinstance(b, int):
+        quotient = from_terms({m: c // b for m, c in terms_of(a).items() if c % b == 0})
+        return quotient, a - quotient * b
     lead, scale = max(terms_of(b).items(), key=lambda term: (len(term[0]), term[0]))
     quotient: Dim = 0
     for monomial in sorted(terms_of(a), key=lambda m: (len(m), m), reverse=True):
@@ -247,7 +272,7 @@ def divide(a: Dim, b: Dim) -> tuple[Dim, Dim]:
     return quotient, a
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=_REMEMBERED)
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     if b == 0:
         return None
@@ -255,7 +280,7 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     return quotient if rest == 0 else None
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=_REMEMBERED)
 def _floordiv(a: Dim, b: Dim) -> Dim:
     if isinstance(b, int) and b < 0:
         return -a // -b
@@ -278,7 +303,7 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
     return quotient + compound("floordiv", rest, b)
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=_REMEMBERED)
 def refold(e: Dim) -> Dim:
     """`e` with each `a - b * (a // b)` in it written as one `mod` atom."""
     divisions = [atom for atom in atoms(e) if atom.kind == "floordiv"]
@@ -305,6 +330,7 @@ def sides(e: Dim) -> tuple[Dim, Dim]:
     return left, left - e
 
 
+@lru_cache(maxsize=_REMEMBERED)
 def _text(e: Dim) -> str:
     text = ""
     for monomial, c in sorted(terms_of(e).items(), key=lambda t: (not t[0], t[1] < 0, t[0])):

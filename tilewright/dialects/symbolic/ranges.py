@@ -16,10 +16,11 @@ from tilewright.dialects.symbolic.polynomial import (
     compound,
     divide,
     from_terms,
-    product,
     refold,
     terms_of,
+    variables,
 )
+from tilewright.dialects.symbolic.samples import sample_points
 
 Ranges: TypeAlias = Mapping[str, Dim]
 """The extent of each loop variable in scope, outermost first."""
@@ -30,28 +31,29 @@ NO_RANGES: Ranges = MappingProxyType({})
 _PROOF_DEPTH = 8
 
 
-class _FixedRanges(dict[str, Dim]):
-    """Hashable ranges, which serve as a key in the caches of proofs and bounds."""
+_Loops: TypeAlias = tuple[tuple[str, Dim], ...]
 
-    _hash: int
 
-    @staticmethod
-    def of(ranges: Ranges) -> "_FixedRanges":
-        if isinstance(ranges, _FixedRanges):
-            return ranges
-        fixed = _FixedRanges(ranges)
-        fixed._hash = hash(tuple(ranges.items()))
-        return fixed
-
-    def __hash__(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self._hash
+def _bearing_on(names: frozenset[str], ranges: Ranges) -> _Loops:
+    """The ranges that bound some variables, directly or not, as a key for the caches here."""
+    if names.isdisjoint(ranges):
+        return ()
+    loops: list[tuple[str, Dim]] = []
+    for loop in [*ranges.items()][::-1]:
+        if loop[0] in names:
+            loops.append(loop)
+            if type(extent := loop[1]) is Sym:
+                names |= extent.variables
+    return tuple(loops[::-1])
 
 
 def _times(a: float, b: float) -> float:
     return 0 if a == 0 or b == 0 else a * b
 
 
-def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[float, float]:
+@lru_cache(maxsize=1 << 14)
+def _atom_bounds(atom: Atom, loops: _Loops) -> tuple[float, float]:
+    ranges = dict(loops)
     if atom.kind == "var":
         if atom.name in ranges:
             return 0, max(bounds(ranges[atom.name], ranges)[1] - 1, 0)
@@ -72,16 +74,17 @@ def _atom_bounds(atom: Atom, ranges: Ranges) -> tuple[float, float]:
 
 def bounds(e: Dim, ranges: Ranges = NO_RANGES) -> tuple[float, float]:
     """The least and greatest value that `e` may take. Either may be infinite."""
-    return (e, e) if isinstance(e, int) else _bounds(e, _FixedRanges.of(ranges))
+    return (e, e) if isinstance(e, int) else _bounds(e, _bearing_on(e.variables, ranges))
 
 
 @lru_cache(maxsize=1 << 14)
-def _bounds(e: Sym, ranges: _FixedRanges) -> tuple[float, float]:
+def _bounds(e: Sym, loops: _Loops) -> tuple[float, float]:
     low = high = 0
     for monomial, c in terms_of(refold(e)).items():
         least = most = c
         for atom in monomial:
-            corners = [_times(a, b) for a in (least, most) for b in _atom_bounds(atom, ranges)]
+            a, b = _atom_bounds(atom, loops)
+            corners = _times(least, a), _times(least, b), _times(most, a), _times(most, b)
             least, most = min(corners), max(corners)
         low, high = low + least, high + most
     return low, high
@@ -98,15 +101,23 @@ def _limits(atom: Atom, upper: bool, ranges: Ranges) -> tuple[list[Dim], bool]:
 
 def nonnegative(e: Dim, ranges: Ranges = NO_RANGES, depth: int = _PROOF_DEPTH) -> bool:
     """Whether `e >= 0` can be proved."""
-    low, high = bounds(e, ranges)
-    if low >= 0 or high < 0 or depth == 0:
-        return low >= 0
-    return _prove(e, _FixedRanges.of(ranges), depth)
+    return (
+        e >= 0 if isinstance(e, int) else _nonnegative(e, _bearing_on(e.variables, ranges), depth)
+    )
 
 
 @lru_cache(maxsize=1 << 14)
-def _prove(e: Dim, ranges: _FixedRanges, depth: int) -> bool:
-    e = refold(e)
+def _nonnegative(e: Sym, loops: _Loops, depth: int) -> bool:
+    # Most questions have the answer no, and an example finds that much sooner than a failed proof.
+    if any(point.value(e) < 0 for point in sample_points(loops)):
+        return False
+    low, high = _bounds(e, loops)
+    if low >= 0 or high < 0 or depth == 0:
+        return low >= 0
+    return _prove(refold(e), dict(loops), depth)
+
+
+def _prove(e: Dim, ranges: Ranges, depth: int) -> bool:
     # An inner loop's extent may mention outer variables, so it has to be eliminated before them.
     order = {name: position for position, name in enumerate(ranges)}
 
@@ -162,9 +173,14 @@ def select(condition: Dim, a: Dim, b: Dim) -> Dim:
 
 def floordiv(a: Dim, b: Dim, ranges: Ranges) -> Dim:
     """`a // b`, simplified by the ranges: `(4 * i + j) // 4` is `i` if `j < 4`."""
-    if b == 0:
-        return a
-    quotient, rest = divide(a, b)
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b if b else a
+    return _floordiv(a, b, _bearing_on(variables(a, b), ranges)) if b else a
+
+
+@lru_cache(maxsize=1 << 14)
+def _floordiv(a: Dim, b: Dim, loops: _Loops) -> Dim:
+    (quotient, rest), ranges = divide(a, b), dict(loops)
     if nonnegative(rest, ranges) and nonnegative(b - 1 - rest, ranges):
         return quotient
     if isinstance(b, int):
@@ -187,18 +203,31 @@ def substitute(e: Dim, values: Mapping[str, Dim], ranges: Ranges = NO_RANGES) ->
     """`e` with variables replaced all at once, and what they touch simplified."""
     if isinstance(e, int) or e.variables.isdisjoint(values):
         return e
-    changed: dict[Atom, Dim] = {}
-    for atom in (atom for atom in atoms(e) if not atom.variables.isdisjoint(values)):
-        if atom.kind == "var":
+    pairs = tuple([(name, values[name]) for name in e.variables if name in values])
+    has_operands = any([atom.args for atom in e.atoms]) if ranges else False
+    names = variables(e, *[value for _, value in pairs]) if has_operands else frozenset[str]()
+    return _substitute(e, pairs, _bearing_on(names, ranges))
+
+
+@lru_cache(maxsize=1 << 14)
+def _substitute(e: Sym, pairs: tuple[tuple[str, Dim], ...], loops: _Loops) -> Dim:
+    values, ranges, changed = dict(pairs), dict(loops), dict[Atom, Dim]()
+    for atom in e.atoms:
+        if atom.name in values:
             changed[atom] = values[atom.name]
-        else:
-            a, b = (substitute(arg, values, ranges) for arg in atom.args)
-            changed[atom] = _REBUILD[atom.kind](a, b, ranges)
+        elif not atom.variables.isdisjoint(values):
+            a, b = atom.args
+            operands = substitute(a, values, ranges), substitute(b, values, ranges)
+            changed[atom] = _REBUILD[atom.kind](*operands, ranges)
     terms: dict[Monomial, int] = {}
     for monomial, c in e.terms.items():
-        kept = tuple([atom for atom in monomial if atom not in changed])
-        factor = product([changed[atom] for atom in monomial if atom in changed])
+        kept, factor = (), 1
+        for atom in monomial:
+            if atom in changed:
+                factor *= changed[atom]
+            else:
+                kept += (atom,)
         for new, scale in terms_of(factor).items():
-            key = tuple(sorted(kept + new)) if kept else new
+            key = tuple(sorted(kept + new)) if kept and new else kept or new
             terms[key] = terms.get(key, 0) + c * scale
     return from_terms(terms)

@@ -8,17 +8,16 @@ expressions are the same object, so shared subexpressions stay shared through ev
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal, TypeAlias
-from weakref import WeakValueDictionary
+from typing import ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.symbolic import Dim, Ranges, interning
 
 Scope: TypeAlias = Literal["global", "constant", "shared", "local"]
 """`constant` is global memory with the same contents in every run. `shared` belongs to a GPU's
@@ -32,18 +31,43 @@ FLOAT_FUNCTIONS = (
 )
 
 
-@dataclass(frozen=True)
-class Buffer:
+class _Interned:
+    """Calling such a class with equal fields gives the same object. Nothing may change a field."""
+
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), tuple(getattr(self, name) for name in self.__match_args__)
+
+    @classmethod
+    def _make(cls, key: Hashable, **attributes: object) -> Self:
+        new = object.__new__(cls)
+        vars(new).update(attributes)
+        return interning.enter(key, new)
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Buffer(_Interned):
     name: str
     dtype: str
     shape: tuple[Dim, ...]
     scope: Scope = "global"
 
-    @property
+    def __new__(cls, name: str, dtype: str, shape: Sequence[Dim], scope: Scope = "global") -> Self:
+        key = cls, name, dtype, (shape := tuple(shape)), scope
+        return interning.find(key) or cls._make(
+            key, name=name, dtype=dtype, shape=shape, scope=scope
+        )
+
+    @cached_property
     def size(self) -> Dim:
         return sym.product(self.shape)
 
-    @property
+    @cached_property
+    def strides(self) -> tuple[Dim, ...]:
+        return tuple(sym.strides(self.shape))
+
+    @cached_property
     def itemsize(self) -> int:
         return dtypes.itemsize(self.dtype)
 
@@ -56,18 +80,7 @@ class Buffer:
         return widen(Load(self, tuple(indices), tuple(where)))
 
 
-class _Interned(type):
-    _nodes: WeakValueDictionary[Any, Any] = WeakValueDictionary()
-
-    def __call__(cls, *fields: Any) -> Any:
-        # `repr` keeps 0.0 apart from -0.0, and makes NaN equal to itself.
-        key = (cls, fields[0], repr(fields[1])) if cls is Const else (cls, fields)
-        if (node := cls._nodes.get(key)) is None:
-            node = cls._nodes[key] = super().__call__(*fields)
-        return node
-
-
-class Expr(metaclass=_Interned):
+class Expr(_Interned):
     dtype: str
     children: tuple[Expr, ...] = ()
 
@@ -126,44 +139,64 @@ Subscript: TypeAlias = Dim | Expr
 Operand: TypeAlias = Expr | float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Const(Expr):
     dtype: str
     value: int | float
 
+    def __new__(cls, dtype: str, value: float) -> Self:
+        key = cls, dtype, repr(value)  # This keeps 0.0 apart from -0.0, and NaN equal to itself.
+        return interning.find(key) or cls._make(key, dtype=dtype, value=value)
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, init=False)
 class Index(Expr):
     """An index expression, as a value."""
 
     value: Dim
     dtype = "int64"
 
+    def __new__(cls, value: Dim) -> Self:
+        return interning.find(key := (cls, value)) or cls._make(key, value=value)
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, init=False)
 class Test(Expr):
     """Whether each of some index expressions is at least 0."""
 
     conditions: tuple[Dim, ...]
     dtype = "bool"
 
+    def __new__(cls, conditions: tuple[Dim, ...]) -> Self:
+        return interning.find(key := (cls, conditions)) or cls._make(key, conditions=conditions)
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, init=False)
 class Load(Expr):
     buffer: Buffer
     indices: tuple[Subscript, ...]
     where: tuple[Dim, ...]
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "dtype", self.buffer.dtype)
-        object.__setattr__(self, "children", tuple(i for i in self.indices if isinstance(i, Expr)))
+    def __new__(
+        cls, buffer: Buffer, indices: tuple[Subscript, ...], where: tuple[Dim, ...]
+    ) -> Self:
+        return interning.find(key := (buffer, indices, where)) or cls._make(
+            key,
+            buffer=buffer,
+            indices=indices,
+            where=where,
+            dtype=buffer.dtype,
+            children=tuple([i for i in indices if isinstance(i, Expr)]),
+        )
 
     @cached_property
     def offset(self) -> Dim:
-        return offset_of(self.buffer, self.indices)
+        """The row-major position of the element. An index that comes from data counts as 0."""
+        pairs = zip(self.indices, self.buffer.strides, strict=True)
+        return sym.total([i * step for i, step in pairs if not isinstance(i, Expr)])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Apply(Expr):
     """Arithmetic. Integer division truncates, and gives 0 for a divisor of 0."""
 
@@ -171,13 +204,10 @@ class Apply(Expr):
     dtype: str
     args: tuple[Expr, ...]
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "children", self.args)
-
-
-def offset_of(buffer: Buffer, indices: Sequence[Subscript]) -> Dim:
-    """The row-major position of an element. An index that comes from data counts as 0."""
-    return sym.flatten([0 if isinstance(i, Expr) else i for i in indices], buffer.shape)
+    def __new__(cls, op: str, dtype: str, args: tuple[Expr, ...]) -> Self:
+        return interning.find(key := (op, dtype, args)) or cls._make(
+            key, op=op, dtype=dtype, args=args, children=args
+        )
 
 
 def const(value: float, dtype: str) -> Const:

@@ -38,7 +38,7 @@ class Store:
     value: Expr
     combiner: str | None = None
 
-    @property
+    @cached_property
     def target(self) -> Load:
         return Load(self.buffer, self.indices, ())
 

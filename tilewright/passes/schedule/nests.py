@@ -89,6 +89,8 @@ def _iterate(
     if loop.kind == "unrolled" and not isinstance(count, int):
         raise ScheduleError(f"cannot unroll {loop}: it runs {count} times; peel the loop around it")
     lanes = lanes_for(loop, scope.spans[loop.axis]) if loop.kind == "vectorized" else 0
+    # The span's bound keeps the count within the lanes, but the verifier has only the count to go by.
+    count = sym.minimum(count, lanes, scope.ranges) if lanes else count
     name, inner = scope.open(loop.axis, count)
     statements = body(inner.narrowed(loop.axis, narrow(sym.var(name), inner.ranges)))
     return [For(name, count, loop.kind, tuple(statements), lanes)]

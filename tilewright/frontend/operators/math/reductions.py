@@ -130,7 +130,8 @@ def mean_variance_norm(n: Node, x: Value) -> Value:
     rank = len(shape_of(x))
     axes = {n.axis(axis, rank) for axis in n.attr("axes", [0, 2, 3]) or range(rank)}
     mean, variance = _moments(n, x, sorted(axes))
-    return n.apply("div", n.apply("sub", x, mean), n.apply("add", n.apply("sqrt", variance), 1e-9))
+    spread = n.apply("add", n.apply("sqrt", variance), n.attr("epsilon", 1e-9))
+    return n.apply("div", n.apply("sub", x, mean), spread)
 
 
 @operator("BatchNormalization")
