@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import ABC, ABCMeta, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any, ClassVar, Self, TypeVar, cast
@@ -47,6 +47,9 @@ def verify_shape(shape: Sequence[Dim]) -> None:
 
 class Plain(Data[_T], ABC):
     """A Python value. Inside an operation's own syntax it is written without its attribute name."""
+
+    def __post_init__(self) -> None:
+        self.verify()  # xDSL's version also checks the class, at several times the cost.
 
     @classmethod
     @abstractmethod
@@ -163,7 +166,7 @@ def nodes_of(*ops: Operation) -> tuple[str, ...]:
     places: list[Attribute] = []
     for where in (op.location for op in ops):
         fused = isinstance(where, FusedLoc)
-        places += cast(ArrayAttr[Attribute], where.locations) if fused else [where]
+        places += cast("ArrayAttr[Attribute]", where.locations).data if fused else [where]
     return tuple(dict.fromkeys(place.desc.data for place in places if isinstance(place, NameLoc)))
 
 
@@ -191,7 +194,25 @@ def print_body(printer: Printer, region: Region) -> None:
     printer.print_region(region, print_entry_block_args=False, print_empty_block=False)
 
 
-class PlainOp(IRDLOperation, ABC):
+def within(op: Operation) -> list[Operation]:
+    """The operations in an operation's regions, in order. It is quicker than xDSL's `walk`."""
+    found: list[Operation] = []
+    for block in (block for region in op.regions for block in region.blocks):
+        inner = block.first_op
+        while inner is not None:
+            found.append(inner)
+            if inner.regions:
+                found += within(inner)
+            inner = inner.next_op
+    return found
+
+
+class _OpClass(ABCMeta):
+    # Operations have no virtual subclasses, and looking for one makes `isinstance` far slower.
+    __instancecheck__ = type.__instancecheck__
+
+
+class PlainOp(IRDLOperation, ABC, metaclass=_OpClass):
     """An operation whose properties are plain values, and whose syntax follows from them:
 
         %r = dialect.name @symbol(%a, %b) {property = value} (%arg : type) { ... } : type
@@ -235,7 +256,7 @@ class PlainOp(IRDLOperation, ABC):
     @property
     def options(self) -> dict[str, Any]:
         """The properties, as Python values."""
-        return {name: cast(Data[Any], value).data for name, value in self.properties.items()}
+        return {name: x.data for name, x in cast("dict[str, Any]", self.properties).items()}
 
     def print(self, printer: Printer) -> None:
         if self.SYMBOL:

@@ -26,7 +26,7 @@ from tilewright.passes.graph import (
     unify_dims,
     widen,
 )
-from tilewright.passes.lower import plan_memory, threads, to_vm
+from tilewright.passes.lower import plan_memory, sharing, threads, to_vm
 from tilewright.passes.schedule import kernels
 from tilewright.passes.weights import hoisting, low_bit, narrowing
 from tilewright.target import Target
@@ -72,6 +72,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (threads.InsertBarriers, 0, "both"),
     (verify.VerifyMemory, 0, "gpu"),
     (threads.LiftWorkspace, 0, "both"),
+    (sharing.ShareKernels, 1, "both"),
     (to_vm.ExposeKernels, 0, "both"),
     (to_vm.LowerToVm, 0, "both"),
     (plan_memory.PlanMemory, 0, "both"),

@@ -5,19 +5,21 @@ threads compile the parts before it, since LLVM needs no GIL. The cuts depend on
 the file is the same for any number of threads.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
+from operator import call
+from typing import Any
 
 from tilewright import progress
 from tilewright.backends.llvm.builder import Module
 from tilewright.backends.llvm.host import emit_host
-from tilewright.backends.llvm.jobs import Job, Jobs
 from tilewright.backends.llvm.kernel import emit_kernel
 from tilewright.backends.llvm.machine import Unit
 from tilewright.backends.llvm.objects import join
 from tilewright.backends.llvm.support import support_object
 from tilewright.backends.program import Lowered, place_weights
-from tilewright.runtime.host.threads import num_threads
+from tilewright.runtime.host.threads import in_parallel
 from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.target import Target
 
@@ -39,27 +41,24 @@ def _parts(lowered: Lowered, target: Target) -> Iterator[Module]:
 
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
-    whole, objects, waiting = Module(), list[bytes](), list[tuple[Unit, Job[None]]]()
-    with Jobs(num_threads()) as jobs:
-        weights = jobs.add(partial(place_weights, lowered))
-        support = jobs.add(partial(support_object, target.triple))
+    whole, units, objects = Module(), deque[Unit](), list[bytes]()
+
+    def jobs() -> Iterator[Callable[[], Any]]:
+        yield partial(place_weights, lowered)
+        yield partial(support_object, target.triple)
         for part in _parts(lowered, target):
             whole.absorb(part)
-            unit = Unit(part.text(target.triple), target.triple, target.features)
-            waiting.append((unit, jobs.add(unit.compile)))
-            while waiting and waiting[0][1].done():  # This frees LLVM's memory early.
-                unit, job = waiting.pop(0)
-                job.result()
-                objects.append(unit.output())
-        jobs.finish()
-    for unit, job in waiting:
-        job.result()
-        objects.append(unit.output())
+            units.append(Unit(part.text(target.triple), target.triple, target.features))
+            yield units[-1].compile
+            while units and units[0].is_compiled:  # This frees LLVM's memory early.
+                objects.append(units.popleft().output())
+
+    weights, support, *_ = in_parallel(call, jobs())
     return Artifact(
         program=lowered.program,
         machine=Machine(target.text, target.triple, target.features, target.jit),
-        code=join(objects),
-        support=support.result(),
-        weights=weights.result(),
+        code=join([*objects, *(unit.output() for unit in units)]),
+        support=support,
+        weights=weights,
         source=whole.text(target.triple),
     )

@@ -20,13 +20,54 @@ _TENSOR_WORDS, _STORAGE_WORDS = sizeof(abi.Tensor) // 8, sizeof(abi.Storage) // 
 _DATA, _SHAPE, _CAPACITY = (
     field.offset // 8 for field in (abi.Tensor.data, abi.Tensor.shape, abi.Tensor.capacity)
 )
-_LARGEST = (1 << 63) - 1
 # Host code is not optimized. It takes a tiny share of a run, and LLVM's time to optimize it would
 # grow with the square of its length.
 _ATTRIBUTES = 'nounwind noinline optnone "no-builtins"'
 _CLOCK_MONOTONIC_COARSE = 6
 # A loop calls `should_stop` only every 2²⁶ ns (67 ms), since Python takes the GIL to answer.
 _TICK_BITS = 26
+
+
+def _operator(module: Module, operator: p.Operator) -> Value:
+    """A function for an operator on sizes. A call of it is quicker to compile than its body."""
+    if (name := f"tw_{operator}") not in module.definitions:
+        function = Function(module, name, t.I64)
+        x, y = (function.param(t.I64, hint) for hint in "xy")
+        b = Builder(function, function.block("entry"))
+        if operator == "floordiv":
+            result = b.floor_divide(x, b.intrinsic("smax", y, t.int64(1)))
+        elif operator == "mul":  # Sizes saturate, so that an overflow cannot pass for a small size.
+            result = b.intrinsic("smul.fix.sat", x, y, t.int32(0))
+        else:
+            result = b.intrinsic("sadd.sat" if operator == "add" else f"s{operator}", x, y)
+        b.effect(f"ret {result.typed}")
+        function.finish("nounwind", linkage="internal")
+    return Value(t.POINTER, f"@{name}")
+
+
+def _registers(e: p.Expr) -> set[str]:
+    if isinstance(e, tuple):
+        return _registers(e[1]) | _registers(e[2])
+    return {e} if isinstance(e, str) else set()
+
+
+def _for_shapes(prologue: Sequence[p.Instruction]) -> list[p.Instruction]:
+    """A prologue without the assignments that only the body needs, such as offsets in the arena."""
+    kept, needed = list[p.Instruction](), set[str]()
+    for x in reversed(prologue):
+        match x:
+            case p.Assign() if x.register not in needed:
+                continue
+            case p.Assign():
+                needed |= _registers(x.value)
+            case p.Check():
+                needed.update(*map(_registers, (x.condition, *x.values)))
+            case p.Output():
+                needed.update(*map(_registers, x.shape))
+            case _:
+                pass
+        kept.append(x)
+    return kept[::-1]
 
 
 class _Emitter:
@@ -78,19 +119,11 @@ class _Emitter:
 
     def operate(self, operator: p.Operator, x: Value, y: Value) -> Value:
         b = self.b
-        if operator == "floordiv":
-            return b.floor_divide(x, self.operate("max", y, t.int64(1)))
         if operator == "eq":
             return b.cast("zext", b.compare("icmp eq", x, y), t.I64)
-        if operator in ("min", "max"):
-            return b.select(b.compare("icmp slt" if operator == "min" else "icmp sgt", x, y), x, y)
-        # Sizes saturate, so that an overflow cannot pass for a small size.
-        pair = b.intrinsic(f"s{operator}.with.overflow", x, y, result=t.scalar_type("{i64, i1}"))
-        wrapped, overflowed = (
-            b.pure(kind, f"extractvalue {pair.typed}, {n}") for n, kind in enumerate((t.I64, t.I1))
-        )
-        sign = b.binary("ashr", b.binary("xor", x, y) if operator == "mul" else x, t.int64(63))
-        return b.select(overflowed, b.binary("xor", sign, t.int64(_LARGEST)), wrapped)
+        if operator == "floordiv" and y.name.isdecimal() and int(y.name).bit_count() == 1:
+            return b.binary("ashr", x, t.int64(int(y.name).bit_length() - 1))
+        return b.call(_operator(b.module, operator), t.I64, x, y)
 
     def base(self, view: p.View) -> Value:
         if isinstance(view.base, str):
@@ -287,9 +320,12 @@ class _Emitter:
 
 def emit_host(module: Module, program: p.Program) -> None:
     for function in program.functions:
-        for symbol, body in ((function.symbol, function.body), (function.shapes_symbol, None)):
-            emitter = _Emitter(Function(module, symbol, t.I32), program, body is None)
-            emitter.block((*function.prologue, *(body or ())))
+        for symbol, instructions in (
+            (function.symbol, (*function.prologue, *function.body)),
+            (function.shapes_symbol, _for_shapes(function.prologue)),
+        ):
+            emitter = _Emitter(Function(module, symbol, t.I32), program, symbol != function.symbol)
+            emitter.block(instructions)
             emitter.b.effect(f"ret i32 {abi.OK}")
             emitter.entry.jump(emitter.start)
             emitter.function.finish(_ATTRIBUTES)

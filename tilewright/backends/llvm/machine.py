@@ -85,6 +85,10 @@ class Unit:
         emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory
         self._output = _unlocked(emit, self._machine, self._module, int(as_object), self._error)
 
+    @property
+    def is_compiled(self) -> bool:
+        return self._output is not None
+
     def output(self) -> bytes:
         """Takes what `compile` made, and frees the rest."""
         if not self._output:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
@@ -12,9 +12,9 @@ from xdsl.ir import Data, SSAValue
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir
-from tilewright.dialects.attributes import DimsAttr
+from tilewright.dialects.attributes import DimsAttr, within
 from tilewright.dialects.relax.structure import CallTirOp, Function
-from tilewright.dialects.relax.tensor import Tensor, TensorOp, TensorType, tensor_of
+from tilewright.dialects.relax.tensor import Tensor, TensorOp, tensor_of, type_of
 from tilewright.dialects.tir import Buffer, Kernel
 
 
@@ -65,7 +65,7 @@ class KernelTable:
         self._module = module
         self._funcs = {op.sym_name.data: op for op in module.ops if isinstance(op, tir.FuncOp)}
         self._kernels: dict[str, Kernel] = {}
-        self._by_content: dict[Kernel, Kernel] = {}
+        self._by_content: dict[Hashable, Kernel] = {}
         self._names = self._symbols()
         self._called = {call.callee.data for call in self.calls()}
 
@@ -75,7 +75,7 @@ class KernelTable:
 
     def calls(self) -> list[CallTirOp]:
         graphs = (op for op in self._module.ops if isinstance(op, Function))
-        return [op for graph in graphs for op in graph.walk() if isinstance(op, CallTirOp)]
+        return [op for graph in graphs for op in within(graph) if isinstance(op, CallTirOp)]
 
     def __enter__(self) -> Self:
         return self
@@ -97,25 +97,22 @@ class KernelTable:
             call.callee = self._funcs[call.callee.data].sym_name
 
     def add(self, kernel: Kernel) -> Kernel:
-        content = replace(kernel, name="")
-        if content not in self._by_content:
-            named = replace(kernel, name=self._names.fresh(stem(kernel.name), "_"))
+        if (named := self._by_content.get(content := (kernel.params, kernel.body))) is None:
+            named = Kernel(self._names.fresh(stem(kernel.name), "_"), *content)
             self._by_content[content] = self._kernels[named.name] = named
-        return self._by_content[content]
+        return named
 
     def kernel_of(self, call: CallTirOp) -> Kernel:
         """What a call runs, in terms of the caller's dimensions."""
         name = call.callee.data
         if name not in self._kernels:
             self._kernels[name] = tir.read_kernel(self._funcs[name])
-        kernel = self._kernels[name]
-        if not call.dims.data:
-            return kernel
-        return bind(kernel, dict(zip(kernel.symbols, call.dims.data, strict=True)))
+        kernel, dims = self._kernels[name], call.dims.data
+        return _bound(kernel, dims) if dims else kernel
 
     def call(self, kernel: Kernel, operands: Sequence[SSAValue]) -> CallTirOp:
         """A call of `kernel`, whose parameters after the operands become results."""
-        results = [TensorType(Tensor(p.shape, p.dtype)) for p in kernel.params[len(operands) :]]
+        results = [type_of(Tensor(p.shape, p.dtype)) for p in kernel.params[len(operands) :]]
         return CallTirOp.make(operands, results, callee=self.add(kernel).name)
 
     def redirect(self, call: CallTirOp, kernel: Kernel) -> None:
@@ -123,11 +120,16 @@ class KernelTable:
         call.callee, call.dims = StringAttr(self.add(kernel).name), DimsAttr(())
 
 
+@lru_cache(maxsize=1024)
+def _bound(kernel: Kernel, dims: tuple[sym.Dim, ...]) -> Kernel:
+    pairs = zip(kernel.symbols, dims, strict=True)
+    changed = {name: dim for name, dim in pairs if dim is not sym.var(name)}
+    return bind(kernel, changed) if changed else kernel
+
+
 def bind(kernel: Kernel, dims: dict[str, sym.Dim]) -> Kernel:
-    params = (
-        replace(p, shape=tuple(sym.substitute(d, dims) for d in p.shape)) for p in kernel.params
-    )
-    return Kernel(kernel.name, tuple(params), tir.stmt.rename(kernel.body, {}, dims))
+    params = tuple(param.substitute(dims) for param in kernel.params)
+    return Kernel(kernel.name, params, tir.stmt.rename(kernel.body, {}, dims))
 
 
 def stem(name: str) -> str:

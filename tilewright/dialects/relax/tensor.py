@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
@@ -62,8 +63,12 @@ class TensorType(Data[Tensor], TypeAttribute):
         verify_shape(self.data.shape)
 
 
-def tensor_of(value: SSAValue) -> Tensor:
-    return cast(TensorType, value.type).data
+type_of = lru_cache(maxsize=4096)(TensorType)
+"""As `TensorType`, but each is made and verified only once."""
+
+
+def tensor_of(value: SSAValue[Any]) -> Tensor:
+    return value.type.data
 
 
 def shape_of(value: SSAValue) -> tuple[Dim, ...]:
@@ -125,9 +130,9 @@ class TensorOp(PlainOp, ABC):
 
     @classmethod
     def of(cls, *operands: SSAValue, **options: Any) -> Self:
-        defaults = {name: cast(Data[Any], value).data for name, value in cls.defaults().items()}
+        defaults = {name: cast(Any, value).data for name, value in cls.defaults().items()}
         result = cls.infer(*map(tensor_of, operands), **defaults | options)
-        return cls.make(operands, [TensorType(result)], **options)
+        return cls.make(operands, [type_of(result)], **options)
 
     def verify_(self) -> None:
         try:

@@ -71,6 +71,11 @@ class Buffer(_Interned):
     def itemsize(self) -> int:
         return dtypes.itemsize(self.dtype)
 
+    def substitute(self, dims: Mapping[str, Dim]) -> Buffer:
+        return Buffer(
+            self.name, self.dtype, [sym.substitute(d, dims) for d in self.shape], self.scope
+        )
+
     def __getitem__(self, indices: Subscript | Sequence[Subscript]) -> Expr:
         return self.load(indices if isinstance(indices, Sequence) else (indices,))
 
@@ -227,9 +232,8 @@ def index(value: Dim) -> Expr:
 
 def undecided(conditions: Sequence[Dim], ranges: Ranges) -> tuple[Dim, ...] | None:
     """The conditions that may or may not hold, or None if one of them cannot."""
-    if any(sym.bounds(condition, ranges)[1] < 0 for condition in conditions):
-        return None
-    return tuple(dict.fromkeys(c for c in conditions if not sym.nonnegative(c, ranges)))
+    left = dict.fromkeys([c for c in conditions if not sym.nonnegative(c, ranges)])
+    return None if any([sym.bounds(c, ranges)[1] < 0 for c in left]) else tuple(left)
 
 
 def test(conditions: Sequence[Dim], ranges: Ranges = sym.NO_RANGES) -> Expr:  # noqa: PT028
@@ -367,15 +371,15 @@ def rewrite(root: Expr, leaf: Callable[[Expr], Expr]) -> Expr:
     """Rebuild an expression from the bottom up, with `leaf` applied to all but the arithmetic."""
     done: dict[Expr, Expr] = {}
     for node in walk(root):
-        if isinstance(node, Apply):
-            args = tuple(done[arg] for arg in node.args)
+        if type(node) is Apply:
+            args = tuple([done[arg] for arg in node.args])
             if node.op == "select":
                 done[node] = select(*args)
             elif node.op == "cast":
                 done[node] = cast(args[0], node.dtype)
             else:
-                done[node] = Apply(node.op, node.dtype, args)
-        elif isinstance(node, Load) and node.children:
+                done[node] = node if args == node.args else Apply(node.op, node.dtype, args)
+        elif node.children and isinstance(node, Load):
             indices = tuple(done[i] if isinstance(i, Expr) else i for i in node.indices)
             done[node] = leaf(Load(node.buffer, indices, node.where))
         else:
@@ -391,9 +395,11 @@ def substitute(root: Expr, values: Mapping[str, Dim], ranges: Ranges = sym.NO_RA
 
     def leaf(node: Expr) -> Expr:
         if isinstance(node, Load):
-            if (where := undecided(each(node.where), ranges)) is None:
+            if (where := node.where and undecided(each(node.where), ranges)) is None:
                 return const(0, node.dtype)
-            indices = (i if isinstance(i, Expr) else each([i])[0] for i in node.indices)
+            indices = [
+                sym.substitute(i, values, ranges) if type(i) is sym.Sym else i for i in node.indices
+            ]
             return Load(node.buffer, tuple(indices), where)
         if isinstance(node, Test):
             return test(each(node.conditions), ranges)

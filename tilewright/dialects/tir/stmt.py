@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
@@ -61,8 +61,16 @@ class Axis:
         return sym.var(self.name)
 
 
+class _Compound:
+    """A statement with others inside it."""
+
+    @cached_property
+    def inside(self) -> tuple[Stmt, ...]:
+        return tuple([x for body in bodies(cast(Stmt, self)) for x in walk(body)])
+
+
 @dataclass(frozen=True)
-class Block:
+class Block(_Compound):
     """A store at every point of some axes. It has no loop order until a schedule gives it one.
 
     Points that differ on a spatial axis write different elements. With a combiner, an element
@@ -87,7 +95,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class For:
+class For(_Compound):
     """A loop from 0. A vectorized one is one vector of `lanes`, with the first `extent` active."""
 
     name: str
@@ -98,7 +106,7 @@ class For:
 
 
 @dataclass(frozen=True)
-class If:
+class If(_Compound):
     condition: Expr
     then: tuple[Stmt, ...]
     otherwise: tuple[Stmt, ...] = ()
@@ -171,10 +179,11 @@ def bodies(stmt: Stmt) -> tuple[tuple[Stmt, ...], ...]:
 
 
 def walk(body: Sequence[Stmt]) -> Iterator[Stmt]:
+    """Each statement, before those inside it."""
     for stmt in body:
         yield stmt
-        for inner in bodies(stmt):
-            yield from walk(inner)
+        if isinstance(stmt, _Compound):
+            yield from stmt.inside
 
 
 def values(stmt: Stmt) -> tuple[Expr, ...]:
@@ -235,10 +244,10 @@ def map_values(
         match stmt:
             case Store():
                 indices = (change(i, ranges) if isinstance(i, Expr) else i for i in stmt.indices)
-                return replace(stmt, indices=tuple(indices), value=change(stmt.value, ranges))
+                return Store(stmt.buffer, tuple(indices), change(stmt.value, ranges), stmt.combiner)
             case Block():
                 (store,) = map_values([stmt.store], change, {**ranges, **stmt.ranges})
-                return replace(stmt, store=store)
+                return Block(stmt.name, stmt.axes, store)
             case For():
                 inner = {**ranges, stmt.name: stmt.extent}
                 return replace(stmt, body=map_values(stmt.body, change, inner))
@@ -280,18 +289,24 @@ def rename(
 ) -> tuple[Stmt, ...]:
     """Replace buffers by others of the same shape, and dimensions by expressions."""
 
+    renamed = dict(buffers)
+
     def dim(e: Dim) -> Dim:
         return sym.substitute(e, dims)
 
     def buffer(old: Buffer) -> Buffer:
-        return buffers.get(old) or replace(old, shape=tuple(map(dim, old.shape)))
+        if old not in renamed:
+            renamed[old] = old.substitute(dims)
+        return renamed[old]
 
     def value(e: Expr) -> Expr:
         e = expr.substitute(e, dims) if dims else e
         return expr.replace_loads(e, lambda x: Load(buffer(x.buffer), x.indices, x.where))
 
     def store(old: Store) -> Store:
-        indices = tuple(value(i) if isinstance(i, Expr) else dim(i) for i in old.indices)
+        indices = old.indices
+        if dims or old.target.children:
+            indices = tuple([value(i) if isinstance(i, Expr) else dim(i) for i in indices])
         return Store(buffer(old.buffer), indices, value(old.value), old.combiner)
 
     def one(stmt: Stmt) -> Stmt:
@@ -299,10 +314,11 @@ def rename(
             case Store():
                 return store(stmt)
             case Block():
-                axes = tuple(replace(axis, extent=dim(axis.extent)) for axis in stmt.axes)
-                return Block(stmt.name, axes, store(stmt.store))
+                axes = (Axis(x.name, dim(x.extent), x.reduce) for x in stmt.axes)
+                return Block(stmt.name, tuple(axes) if dims else stmt.axes, store(stmt.store))
             case For():
-                return replace(stmt, extent=dim(stmt.extent), body=tuple(map(one, stmt.body)))
+                inner = tuple(map(one, stmt.body))
+                return For(stmt.name, dim(stmt.extent), stmt.kind, inner, stmt.lanes)
             case If():
                 return If(value(stmt.condition), *(tuple(map(one, b)) for b in bodies(stmt)))
             case Alloc():

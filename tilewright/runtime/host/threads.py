@@ -4,8 +4,9 @@ import contextlib
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sized
 from pathlib import Path
+from queue import SimpleQueue
 from typing import TypeVar
 
 from tilewright.errors import Error
@@ -38,37 +39,46 @@ def num_threads() -> int:
     return min(len(os.sched_getaffinity(0)), MAX_THREADS, *_quotas())
 
 
-def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """As `map`, on up to `num_threads()` threads. It gains if `function` releases the GIL.
 
+    Only this thread iterates over `items`. Others begin on them meanwhile, and then it joins in.
     Unlike a `ThreadPoolExecutor`, it also works at exit and where no thread can be started.
     """
-    if len(items) < 2:
+    if isinstance(items, Sized) and len(items) < 2:
         return list(map(function, items))
-    pending, results = enumerate(items), dict[int, R]()
-    errors: list[BaseException] = []
+    pending, results = SimpleQueue[tuple[int, T] | None](), dict[int, R]()
+    helpers, errors, threads = list[threading.Thread](), list[BaseException](), num_threads()
 
     def work() -> None:
         try:
-            for index, item in pending:
-                if errors:
-                    break
-                results[index] = function(item)
+            while (job := pending.get()) and not errors:
+                results[job[0]] = function(job[1])
         except BaseException as error:
             errors.append(error)
 
-    helpers: list[threading.Thread] = []
-    with contextlib.suppress(RuntimeError):
-        for _ in range(min(num_threads(), len(items)) - 1):
-            helper = threading.Thread(target=contextvars.copy_context().run, args=(work,))
-            helper.start()
-            helpers.append(helper)
+    try:
+        for job in enumerate(items):
+            if len(helpers) < threads - 1:
+                with contextlib.suppress(RuntimeError):
+                    helper = threading.Thread(target=contextvars.copy_context().run, args=(work,))
+                    helper.start()
+                    helpers.append(helper)
+            if helpers:
+                pending.put(job)
+            else:
+                results[job[0]] = function(job[1])
+    except BaseException as error:
+        errors.append(error)
+    finally:
+        for _ in range(threads):
+            pending.put(None)
     work()
     for helper in helpers:
         helper.join()
     if errors:
         raise errors[0]
-    return [results[index] for index in range(len(items))]
+    return [results[index] for index in range(len(results))]
 
 
 def _quotas() -> Iterator[int]:
