@@ -138,12 +138,11 @@ class _Emitter:
             self.indices.unrolled.pop(loop.name, None)
 
         # Test once whether a vector inside has an active lane, so that all turns are one block.
-        inner = loop.body[0] if len(loop.body) == 1 else None
-        is_vector = isinstance(inner, For) and inner.kind == "vectorized"
-        if is_vector and loop.name not in sym.variables(inner.extent):
-            self.provided(self.indices.fixed(inner.extent) - 1, turns)
-        else:
-            turns()
+        match loop.body:
+            case (For(kind="vectorized", extent=lanes),) if loop.name not in sym.variables(lanes):
+                self.provided(self.indices.fixed(lanes) - 1, turns)
+            case _:
+                turns()
 
     def any_loop(self, loop: For, as_team: bool) -> None:
         indices = self.indices

@@ -72,7 +72,7 @@ class _Joined:
         numbers = {old: new for new, old in enumerate(kept, len(self.sections))}
         table = next(data for x, data in zip(sections, contents) if x.kind == _SYMTAB)
         symbols = [
-            self._entered(_Symbol(name + shift, info, other, numbers.get(at, at), *rest))
+            self._entered(_Symbol(name + shift, info, other, numbers.get(at) or at, *rest))
             for name, info, other, at, *rest in _SYMBOL.iter_unpack(table)
         ]
         for old, new in numbers.items():

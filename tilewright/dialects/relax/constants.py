@@ -19,7 +19,7 @@ from xdsl.traits import Pure
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import Plain, PlainOp, number_text, parse_number
-from tilewright.dialects.relax.tensor import Tensor, TensorType, require, tensor_of
+from tilewright.dialects.relax.tensor import Tensor, TensorType, require, tensor_of, type_of
 from tilewright.dialects.tir import expr
 from tilewright.dtypes import Array
 from tilewright.errors import Error
@@ -111,12 +111,12 @@ class Constant(PlainOp, ABC):
         sources: frozenset[str] = frozenset(),
     ) -> Self:
         """A large array needs a name that is unique in its module."""
-        literal = None
+        literal, dtype = None, dtypes.from_numpy(array.dtype)
         if array.size <= LITERAL_LIMIT:
-            numbers = array.astype(np.float64) if array.dtype.name in dtypes.FLOATS else array
+            numbers = array.astype(np.float64) if dtype in dtypes.FLOATS else array
             literal = tuple(numbers.reshape(-1).tolist())
         assert name or literal is not None
-        kind = TensorType(Tensor(array.shape, array.dtype.name))
+        kind = type_of(Tensor(array.shape, dtype))
         return cls.make(
             result_types=[kind], value=Weight(name, array, literal, derivation, sources)
         )

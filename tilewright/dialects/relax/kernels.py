@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
@@ -18,9 +18,13 @@ from tilewright.dialects.relax.tensor import Tensor, TensorOp, tensor_of, type_o
 from tilewright.dialects.tir import Buffer, Kernel
 
 
+def parameter_names(inputs: int, outputs: int) -> list[str]:
+    """Buffers are named by position, so that kernels which do the same come out equal."""
+    return [f"in{n}" for n in range(inputs)] + [f"out{n or ''}" for n in range(outputs)]
+
+
 def parameters(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> tuple[Buffer, ...]:
-    """Buffers named by position, so that kernels which do the same come out equal."""
-    names = [f"in{n}" for n in range(len(inputs))] + [f"out{n or ''}" for n in range(len(outputs))]
+    names = parameter_names(len(inputs), len(outputs))
     return tuple(
         Buffer(n, t.dtype, t.shape) for n, t in zip(names, [*inputs, *outputs], strict=True)
     )
@@ -127,7 +131,7 @@ def _bound(kernel: Kernel, dims: tuple[sym.Dim, ...]) -> Kernel:
     return bind(kernel, changed) if changed else kernel
 
 
-def bind(kernel: Kernel, dims: dict[str, sym.Dim]) -> Kernel:
+def bind(kernel: Kernel, dims: Mapping[str, sym.Dim]) -> Kernel:
     params = tuple(param.substitute(dims) for param in kernel.params)
     return Kernel(kernel.name, params, tir.stmt.rename(kernel.body, {}, dims))
 

@@ -25,6 +25,7 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure, SymbolOpInterface, SymbolTable
+from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir
@@ -243,7 +244,8 @@ def verify_kernel_call(
         Tensor(tuple(sym.substitute(d, bound) for d in p.shape), p.dtype) for p in kernel.params
     ]
     found = list(map(tensor_of, tensors))
-    require(found == wanted, f"@{callee} takes {', '.join(f'<{tensor}>' for tensor in wanted)}")
+    if found != wanted:
+        raise VerifyException(f"@{callee} takes {', '.join(f'<{tensor}>' for tensor in wanted)}")
     return kernel
 
 

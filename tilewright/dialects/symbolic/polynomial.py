@@ -106,7 +106,7 @@ Dim: TypeAlias = int | Sym
 def _atoms_and_variables(
     monomials: tuple[Monomial, ...],
 ) -> tuple[tuple[Atom, ...], frozenset[str]]:
-    found = tuple(sorted(set().union(*monomials)))
+    found = tuple(sorted(set[Atom]().union(*monomials)))
     return found, _NO_NAMES.union(*[atom.variables for atom in found])
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from operator import attrgetter
 from types import MappingProxyType
 from typing import TypeAlias
 
@@ -191,6 +192,7 @@ def _floordiv(a: Dim, b: Dim, loops: _Loops) -> Dim:
     return a // b
 
 
+_OPERANDS = attrgetter("args")
 _REBUILD: dict[str, Callable[[Dim, Dim, Ranges], Dim]] = {
     "floordiv": floordiv,
     "mod": lambda a, b, ranges: a - b * floordiv(a, b, ranges),
@@ -204,7 +206,7 @@ def substitute(e: Dim, values: Mapping[str, Dim], ranges: Ranges = NO_RANGES) ->
     if isinstance(e, int) or e.variables.isdisjoint(values):
         return e
     pairs = tuple([(name, values[name]) for name in e.variables if name in values])
-    has_operands = any([atom.args for atom in e.atoms]) if ranges else False
+    has_operands = ranges and any(map(_OPERANDS, e.atoms))
     names = variables(e, *[value for _, value in pairs]) if has_operands else frozenset[str]()
     return _substitute(e, pairs, _bearing_on(names, ranges))
 

@@ -247,7 +247,7 @@ def map_values(
                 return Store(stmt.buffer, tuple(indices), change(stmt.value, ranges), stmt.combiner)
             case Block():
                 (store,) = map_values([stmt.store], change, {**ranges, **stmt.ranges})
-                return Block(stmt.name, stmt.axes, store)
+                return Block(stmt.name, stmt.axes, cast(Store, store))
             case For():
                 inner = {**ranges, stmt.name: stmt.extent}
                 return replace(stmt, body=map_values(stmt.body, change, inner))

@@ -1,7 +1,7 @@
 """Fusion of kernels. It looks at how blocks read and write, and never at operators' names."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from xdsl.context import Context
@@ -48,17 +48,22 @@ class FusePattern(RewritePattern):
 
     kernels: relax.KernelTable
     merge: Merge
+    injective: tuple[bool, bool]
+    """Whether `merge` needs the producer, and the consumer, to be one injective block."""
     # Layers repeat, so most pairs of kernels have been seen before.
     seen: dict[object, Kernel | None] = field(default_factory=dict[object, Kernel | None])
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if not isinstance(op, relax.CallTirOp) or len(op.inputs) > merging.MAX_INPUTS:
+        if (
+            not isinstance(op, relax.CallTirOp)
+            or len(inputs := [*op.operands]) > merging.MAX_INPUTS
+        ):
             return
-        for link in dict.fromkeys(op.inputs):
+        for link in dict.fromkeys(inputs):
             source = producer(link, relax.CallTirOp)
             if not source or not self.may_fuse(source, op):
                 continue
-            spliced = (y for x in op.inputs for y in (source.inputs if x is link else [x]))
+            spliced = (y for x in inputs for y in (source.operands if x is link else [x]))
             if len(operands := list(dict.fromkeys(spliced))) > merging.MAX_INPUTS:
                 continue
             if kernel := self._fuse(source, op, operands):
@@ -70,24 +75,26 @@ class FusePattern(RewritePattern):
 
     def may_fuse(self, source: relax.CallTirOp, user: relax.CallTirOp) -> bool:
         """Fusing must repeat no work: the result has no other user, or costs only an index."""
-        if len(source.outputs) != 1 or source.parent is not user.parent:
+        if len(source.results) != 1 or source.parent is not user.parent:
             return False
-        if all(use.operation is user for use in source.outputs[0].uses):
+        block, reader = (merging.injective_block(self.kernels.kernel_of(x)) for x in (source, user))
+        if (self.injective[0] and not block) or (self.injective[1] and not reader):
+            return False
+        if all(use.operation is user for use in source.results[0].uses):
             return True
-        block = merging.injective_block(self.kernels.kernel_of(source))
         return block is not None and merging.only_moves(block)
 
     def _fuse(
         self, source: relax.CallTirOp, user: relax.CallTirOp, operands: list[SSAValue]
     ) -> Kernel | None:
-        places = {x: n for n, x in enumerate([*operands, *source.outputs, *user.outputs])}
+        places = {x: n for n, x in enumerate([*operands, *source.results, *user.results])}
         calls = [
-            (self.kernels.kernel_of(c), tuple(places[x] for x in (*c.inputs, *c.outputs)))
+            (self.kernels.kernel_of(c), tuple(places[x] for x in (*c.operands, *c.results)))
             for c in (source, user)
         ]
         if (key := tuple(calls)) not in self.seen:
             shared = {
-                n: replace(p, name=f"shared{n}")
+                n: Buffer(f"shared{n}", p.dtype, p.shape, p.scope)
                 for k, wiring in calls
                 for n, p in zip(wiring, k.params, strict=True)
             }
@@ -108,7 +115,7 @@ class ChainPattern(FusePattern):
         return super().may_fuse(source, user) and not all(map(self._is_epilogue, (source, user)))
 
     def _is_epilogue(self, call: relax.CallTirOp) -> bool:
-        sources = (producer(x, relax.CallTirOp) for x in call.inputs if x.has_one_use())
+        sources = (producer(x, relax.CallTirOp) for x in call.operands if x.has_one_use())
         last = (block for x in sources if x for block in self.kernels.kernel_of(x).blocks[-1:])
         return any(map(merging.is_contraction, last))
 
@@ -122,6 +129,9 @@ class Fuse(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
             # Consumers go first, so that both arms of a diamond are in one kernel by its top.
-            apply_pattern(op, ChainPattern(kernels, _chain_elementwise), reverse=True)
-            for merge in (merging.attach_epilogue, merging.inline_producer):
-                apply_pattern(op, FusePattern(kernels, merge), reverse=True)
+            for pattern in (
+                ChainPattern(kernels, _chain_elementwise, injective=(True, True)),
+                FusePattern(kernels, merging.attach_epilogue, injective=(False, True)),
+                FusePattern(kernels, merging.inline_producer, injective=(True, False)),
+            ):
+                apply_pattern(op, pattern, reverse=True)

@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax.kernels import parameters, stem
-from tilewright.dialects.relax.tensor import Tensor
+from tilewright.dialects.relax.kernels import parameter_names, stem
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import (
     Alloc,
@@ -33,11 +32,8 @@ def with_parameters(
     name: str, inputs: Sequence[Buffer], outputs: Sequence[Buffer], body: Sequence[Stmt]
 ) -> Kernel:
     """A kernel whose parameters are renamed by position."""
-    tensors = ([Tensor(b.shape, b.dtype) for b in buffers] for buffers in (inputs, outputs))
-    old = (*inputs, *outputs)
-    params = tuple(
-        replace(new, scope=b.scope) for new, b in zip(parameters(*tensors), old, strict=True)
-    )
+    old, names = (*inputs, *outputs), parameter_names(len(inputs), len(outputs))
+    params = tuple(Buffer(n, b.dtype, b.shape, b.scope) for n, b in zip(names, old, strict=True))
     return Kernel(name, params, stmt.rename(body, dict(zip(old, params, strict=True))))
 
 
@@ -49,6 +45,7 @@ def _fills(block: Block, buffer: Buffer) -> bool:
     ]
 
 
+@lru_cache(maxsize=1024)
 def injective_block(kernel: Kernel) -> Block | None:
     """The kernel's only block, if it computes each output element alone, with no reduction."""
     match kernel.body:
@@ -99,6 +96,7 @@ def _is_dense(load: Load, block: Block) -> bool:
     return not block.spatial or sym.stride(load.offset, block.spatial[-1].name) in (0, 1)
 
 
+@lru_cache(maxsize=1024)
 def _index_size(index: Dim | Expr) -> int:
     if isinstance(index, Expr):
         return 1

@@ -1,7 +1,7 @@
 """What graph rewrites share: a rewrite is a function from an operation to its replacement."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from xdsl.context import Context
@@ -56,11 +56,12 @@ class TablePattern(RewritePattern):
 
     table: Sequence[tuple[type[Operation], Rewrite]]
     builder: type[relax.Builder] = relax.Builder
+    _by_class: dict[type, list[Rewrite]] = field(default_factory=dict[type, list[Rewrite]])
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        for kind, rewrite in self.table:
-            if not isinstance(op, kind) or not op.results[0].uses:
-                continue
+        if (rewrites := self._by_class.get(type(op))) is None:
+            rewrites = self._by_class[type(op)] = [x for k, x in self.table if isinstance(op, k)]
+        for rewrite in rewrites if rewrites and op.results[0].uses else ():
             if (value := rewrite(self.builder(rewriter.insert, op.location), op)) is not None:
                 replace_value(op, value, rewriter)
                 return

@@ -67,7 +67,7 @@ class _Level:
         return not self.loops or self.loops[0].reduces
 
     def inside(self, count: int) -> _Level:
-        return replace(self, depth=self.depth + count)
+        return _Level(self.stage, self.depth + count, self.totals, self.sums)
 
     def alike(self) -> list[Loop]:
         """The next loops that are of one kind and have nothing between them."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
@@ -35,14 +35,14 @@ class Scope:
     """Inside a GPU's thread loop: its stage, and the spans that all the threads cover."""
 
     def narrowed(self, axis: str, span: Span) -> Scope:
-        return replace(self, spans={**self.spans, axis: span})
+        return Scope(self.ranges, {**self.spans, axis: span}, self.windows, self.together)
 
     def open(self, axis: str, extent: Dim) -> tuple[str, Scope]:
         """A new loop variable, named after an axis."""
         name = next(
             name for n in range(len(self.ranges) + 1) if (name := f"{axis}.{n}") not in self.ranges
         )
-        return name, replace(self, ranges={**self.ranges, name: extent})
+        return name, Scope({**self.ranges, name: extent}, self.spans, self.windows, self.together)
 
     def index(self, e: Dim) -> Dim:
         return sym.substitute(
@@ -89,7 +89,7 @@ def _iterate(
     if loop.kind == "unrolled" and not isinstance(count, int):
         raise ScheduleError(f"cannot unroll {loop}: it runs {count} times; peel the loop around it")
     lanes = lanes_for(loop, scope.spans[loop.axis]) if loop.kind == "vectorized" else 0
-    # The span's bound keeps the count within the lanes, but the verifier has only the count to go by.
+    # The span's bound keeps the count within the lanes, but the verifier sees only the count.
     count = sym.minimum(count, lanes, scope.ranges) if lanes else count
     name, inner = scope.open(loop.axis, count)
     statements = body(inner.narrowed(loop.axis, narrow(sym.var(name), inner.ranges)))
