@@ -68,8 +68,12 @@ def _groups(sources: Sequence[Set[str]]) -> list[int]:
 def _holds_numbers(kernel: tir.Kernel) -> bool:
     """Whether a kernel has a float constant, which may be from the model. A sum's 0 is not."""
     values = (x for step in tir.stmt.walk(kernel.body) for x in tir.stmt.values(step))
-    numbers = (x for x in tir.expr.walk(*values) if isinstance(x, tir.Const))
-    return any(x.dtype in dtypes.FLOATS and x.value != 0 for x in numbers)
+    floats = (x for x in tir.expr.walk(*values) if x.dtype in dtypes.FLOATS)
+    return any(  # A kernel that layers share gets its constants as bits.
+        (isinstance(x, tir.Const) and x.value != 0)
+        or (isinstance(x, tir.Apply) and x.op == "bitcast")
+        for x in floats
+    )
 
 
 def with_fingerprints(

@@ -1,6 +1,5 @@
 // RUN: tilewright-opt %s -p tir-share-kernels | filecheck %s
 
-// CHECK: tir.func @fill(%y: !tir.buffer<[a, b], i64>)
 tir.func @fill(%y: !tir.buffer<[a, b], i64>) {
   %0 = tir.index a
   tir.store %0, %y[0, 0]
@@ -20,7 +19,8 @@ tir.func @fill_2(%y: !tir.buffer<[n, m], i64>) {
   tir.store %0, %y[0, 0]
 }
 
-// CHECK: relax.call_tir @fill : !relax.tensor<[a, b], i64>
+// CHECK: tir.func @fill(%y: !tir.buffer<[a, b], i64>)
+// CHECK: relax.call_tir @fill {dims = [a, b]} : !relax.tensor<[a, b], i64>
 // CHECK-NEXT: relax.call_tir @fill {dims = [n, m]} : !relax.tensor<[n, m], i64>
 // CHECK-NEXT: relax.call_tir @fill_2 : !relax.tensor<[n, m], i64>
 relax.func @main(%p: !relax.tensor<[a, b], f32>, %q: !relax.tensor<[n, m], f32>) {

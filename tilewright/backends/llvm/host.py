@@ -81,6 +81,7 @@ class _Emitter:
         self.b = Builder(function, self.start)
         self.registers: dict[str, Value] = {}
         self.computed: dict[p.Expr, Value] = {}
+        self.passed: set[Value] = set()
         self.pending: list[p.Call] = []
         self.clock: Value | None = None
 
@@ -142,6 +143,12 @@ class _Emitter:
             self.b.store(t.int64(error), self.field("error"))
             for position, number in enumerate(numbers):
                 self.b.store(number, self.field("error_values", position))
+
+    def check(self, x: p.Check) -> None:
+        """Layers repeat their checks, and what has passed once need not be tested again."""
+        if (condition := self.expr(x.condition)) not in self.passed:
+            self.fail_if(self.is_zero(condition), x.error, x.values)
+            self.passed.add(condition)
 
     def is_zero(self, value: Value) -> Value:
         return self.b.compare("icmp eq", value, t.zeros(value.type))
@@ -291,7 +298,7 @@ class _Emitter:
             case p.ReadElement():
                 self.assign(x.register, self.word(self.pointer(x.tensor), x.index))
             case p.Check():
-                self.fail_if(self.is_zero(self.expr(x.condition)), x.error, x.values)
+                self.check(x)
             case p.Reserve():
                 data = self.reserve(x.slot, self.expr(x.size), x.keep)
                 self.fail_if(self.is_zero(data), x.error, [x.size])
@@ -310,12 +317,14 @@ class _Emitter:
 
     def block(self, instructions: Sequence[p.Instruction]) -> None:
         self.computed.clear()
+        self.passed.clear()
         for x in instructions:
             if not isinstance(x, p.Call):
                 self.launch()
             self.instruction(x)
         self.launch()
         self.computed.clear()
+        self.passed.clear()
 
 
 def emit_host(module: Module, program: p.Program) -> None:

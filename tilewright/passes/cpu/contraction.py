@@ -27,8 +27,9 @@ from tilewright.target import Target
 # The epilogue is unrolled over a tile's rows if it has at most this many instructions, and if the
 # reduction has at most this many steps. After a deeper one, the epilogue's loop costs under 1%.
 _LIGHT_EPILOGUE, _SHALLOW_REDUCTION = 12, 512
-# The reduction is unrolled `_UNROLL` times if the kernel may do `_HEAVY_PRODUCTS` products or more.
-_UNROLL, _HEAVY_PRODUCTS = 4, 1 << 27
+# If the kernel may do `_HEAVY_PRODUCTS` products or more, the reduction is unrolled, at most
+# `_UNROLL` times, until a turn has `_TURN_PRODUCTS` vector products to hide the loop's own work.
+_UNROLL, _TURN_PRODUCTS, _HEAVY_PRODUCTS = 4, 48, 1 << 27
 # A vector instruction does about this many products in the time of one elementwise operation.
 _PRODUCTS_PER_ELEMENT = 16
 
@@ -46,11 +47,11 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
     if not s.ranges and worth_threads(problem.products, _PRODUCTS_PER_ELEMENT):
         s.parallel(*tasks)
     if sums.rows and not sums.blocks:
-        _finish_in_registers(s, stage, out, out_rows, problem)
+        _finish_in_registers(s, stage, out, c, out_rows, problem)
     else:
         s.compute_at(stage, tasks[-1])  # The sums wait in memory until the last block is done.
     if sums.rows and sums.steps:
-        turn = _unroll_steps(s, stage, sums.steps[-1], sums.rows, problem)
+        turn = _unroll_steps(s, stage, sums.steps[-1], sums.rows, tiles, problem)
         if packed and tiles.prefetch:
             prefetch_next_block(s, packed, sums.steps, turn, sums.rows, tiles, problem)
     return packed
@@ -112,9 +113,19 @@ def _tile_sums(s: Schedule, stage: Stage, c: Contraction, tiles: Tiles, lanes: i
     s.unroll(*rows[1:], vectors)
     s.vectorize(lane)
     if rows:
-        s.peel(rows[0])
+        s.peel(rows[0], _largest_tail(stage, c))
         s.accumulate_in(rows[0])
     return _SumLoops(blocks, rows[0] if rows else None, steps)
+
+
+def _largest_tail(stage: Stage, c: Contraction) -> int:
+    """Each size of tile for the rows left over is one more copy of the loops to compile.
+
+    A convolution's rows are pixels or samples. They are many, so the last few need no large tile.
+    Other rows, such as a text's tokens, may be only those few.
+    """
+    is_convolution = len(stage.reduced) > 1 or len(stage.buffer.shape) > 3
+    return 2 if is_convolution and c.vector.buffer.scope == "constant" else 0
 
 
 def _fuse_contiguous_terms(s: Schedule, stage: Stage, c: Contraction) -> None:
@@ -147,28 +158,32 @@ def _block_reduction(s: Schedule, stage: Stage, depth: int) -> tuple[list[Loop],
 
 
 def _finish_in_registers(
-    s: Schedule, stage: Stage, out: Stage, rows: list[Loop], problem: Problem
+    s: Schedule, stage: Stage, out: Stage, c: Contraction, rows: list[Loop], problem: Problem
 ) -> None:
     """Run the epilogue on each register tile as soon as its sums are done."""
     tiles, row = rows
     s.compute_at(stage, tiles)
-    s.peel(tiles)
+    s.peel(tiles, _largest_tail(stage, c))
     is_shallow = sym.estimate(problem.depth) <= _SHALLOW_REDUCTION
-    if is_shallow and arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:
+    is_straight = out.loops[-2].kind == "unrolled"  # Or else each row has a loop over its vectors.
+    if is_shallow and is_straight and arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:
         s.unroll(row)
 
 
-def _unroll_steps(s: Schedule, stage: Stage, steps: Loop, rows: Loop, problem: Problem) -> Loop:
+def _unroll_steps(
+    s: Schedule, stage: Stage, steps: Loop, rows: Loop, tiles: Tiles, problem: Problem
+) -> Loop:
     """Unroll the reduction where that pays. Returns its innermost loop that is not unrolled."""
     products = problem.products * sym.product(s.ranges.values())
     is_heavy = sym.bounds(products, s.ranges)[1] >= _HEAVY_PRODUCTS
-    divides = Span.whole(stage.axis(steps.axis).extent, s.ranges).remainders(_UNROLL) == set()
+    count = next((n for n in (1, 2) if n * tiles.rows * tiles.vectors >= _TURN_PRODUCTS), _UNROLL)
+    divides = Span.whole(stage.axis(steps.axis).extent, s.ranges).remainders(count) == set()
     # Unrolling would push sums out of the registers in two cases: LLVM reorders integer sums, and
     # row addresses that depend on open (dynamic) dimensions use up the general registers.
     fixed_rows = isinstance(problem.rows, int) or all(
         isinstance(sym.stride(x.offset, rows.axis), int) for x in stage.loads
     )
-    if is_heavy and divides and fixed_rows and problem.dtype in dtypes.FLOATS:
-        steps, unrolled = s.split(steps, _UNROLL)
+    if count > 1 and is_heavy and divides and fixed_rows and problem.dtype in dtypes.FLOATS:
+        steps, unrolled = s.split(steps, count)
         s.unroll(unrolled)
     return steps

@@ -55,11 +55,11 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     lanes = target.lanes(wide[0] if wide else "float32")
 
     def transposable(load: Load, axis: Axis) -> Axis | None:
+        """A transposed tile repeats the arithmetic for each row. That pays if gathers cost more."""
         across = (a for a in stage.spatial if a != axis and sym.stride(load.offset, a.name) == 1)
         even = sym.stride(load.offset, axis.name) is not None and not load.children
-        return next(
-            (a for a in across if even and not stage.reduced and _length(s, a) >= lanes), None
-        )
+        is_light = not stage.reduced and arithmetic <= lanes * _GATHERED_LANE
+        return next((a for a in across if even and is_light and _length(s, a) >= lanes), None)
 
     def load_cost(load: Load, axis: Axis) -> float:
         if is_dense(load, axis):
@@ -96,6 +96,9 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
         return Tile(vector, lanes)
     # Neighbouring windows share their loads, and give the adders independent sums.
     others = [axis for axis in stage.spatial if axis != vector and _length(s, axis) >= _CHAINS]
+    if isinstance(sym.product(axis.extent for axis in stage.reduced), sym.Sym):
+        # Beside a sum of open length, as over an image, an open axis is probably a small batch.
+        others = [axis for axis in others if isinstance(axis.extent, int)]
     if others:
         most = min(8, target.registers // 3) if isinstance(others[-1].extent, int) else _CHAINS
         return Tile(vector, lanes, others[-1], sym.even_step(_length(s, others[-1]), most))
@@ -121,7 +124,7 @@ def _annotate(
 ) -> None:
     for axis in {tile.vector, tile.unrolled}:
         if axis is not None and outer[axis].kind == "serial":
-            s.peel(outer[axis])
+            s.peel(outer[axis], largest_tail=1)
     if tile.unrolled is not None:
         s.unroll(inside[0])
     if tile.vector is not None:

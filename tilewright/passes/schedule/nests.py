@@ -96,24 +96,35 @@ def _iterate(
     return [For(name, count, loop.kind, tuple(statements), lanes)]
 
 
-def _tails(loop: Loop, span: Span, ranges: Ranges) -> list[tuple[list[Dim], Span]]:
-    """The pieces of a peeled loop's tail, each after the conditions under which it runs."""
+def _tail(loop: Loop, scope: Scope, body: Body) -> list[Stmt]:
+    """What a peeled loop's whole steps leave over."""
+    span, ranges = scope.spans[loop.axis], scope.ranges
     rest = span.extent % loop.step
     start, short = span.start + span.extent - rest, span.remainders(loop.step)
+
+    def piece(conditions: list[Dim], part: Span) -> list[Stmt]:
+        return when(expr.test(conditions, ranges), partial(body, scope.narrowed(loop.axis, part)))
+
     if short is not None and len(short) <= 2:
-        return [([rest - size, size - rest], Span.fixed(start, size)) for size in sorted(short)]
+        return [x for n in sorted(short) for x in piece([rest - n, n - rest], Span.fixed(start, n))]
     inner = loop.stage.loops[loop.stage.loops.index(loop) + 1 :]
     following = next(x for x in inner if x.axis == loop.axis)
     if following.kind != "unrolled" or following.step != 1:
-        return [([rest - 1], Span(start, rest, loop.step, None))]
+        return piece([rest - 1], Span(start, rest, loop.step, None))
     # An unrolled loop needs a constant size, so the rows left over run in tiles of 4, 2 and 1. For
-    # example, 5 left over run as 4 + 1.
-    digits = [1 << bit for bit in reversed(range((loop.step - 1).bit_length()))]
-    above = [sym.floordiv(rest, 2 * size, ranges) * 2 * size for size in digits]
-    return [
-        ([rest - done - size], Span.fixed(start + done, size))
-        for size, done in zip(digits, above, strict=True)
-    ]
+    # example, 5 left over run as 4 + 1, or as 2 + 2 + 1 if the largest tile allowed is 2.
+    largest = min(loop.step - 1, loop.largest_tail or loop.step)
+    sizes = [1 << bit for bit in reversed(range(largest.bit_length()))]
+    statements: list[Stmt] = []
+    if 2 * (first := sizes[0]) < loop.step:
+        count, sizes = sym.floordiv(rest, first, ranges), sizes[1:]
+        statements += _iterate(
+            loop, count, scope, lambda i, _: Span.fixed(start + i * first, first), body
+        )
+    for size in sizes:
+        done = sym.floordiv(rest, 2 * size, ranges) * 2 * size
+        statements += piece([rest - done - size], Span.fixed(start + done, size))
+    return statements
 
 
 def one_loop(loop: Loop, scope: Scope, body: Body, at_least_once: bool = False) -> list[Stmt]:
@@ -144,10 +155,7 @@ def one_loop(loop: Loop, scope: Scope, body: Body, at_least_once: bool = False) 
     statements = _iterate(
         loop, whole, scope, lambda i, _: Span.fixed(span.start + i * step, step), body
     )
-    for conditions, tail in _tails(loop, span, scope.ranges):
-        inner = scope.narrowed(loop.axis, tail)
-        statements += when(expr.test(conditions, scope.ranges), partial(body, inner))
-    return statements
+    return statements + _tail(loop, scope, body)
 
 
 def nest(loops: Sequence[Loop], scope: Scope, body: Body) -> list[Stmt]:

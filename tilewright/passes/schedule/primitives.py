@@ -246,10 +246,14 @@ class Schedule:
             _check(loop.kind == "serial", "unroll", loop, f"it is already {loop.kind}")
             loop.kind = "unrolled"
 
-    def peel(self, loop: Loop) -> None:
-        """Give a short last step code of its own, so that the whole steps have a constant size."""
+    def peel(self, loop: Loop, largest_tail: int = 0) -> None:
+        """Give a short last step code of its own, so that the whole steps have a constant size.
+
+        Where that step is unrolled and its size is open, it needs code for each power of two.
+        `largest_tail` limits those sizes, for less code.
+        """
         _check(loop.kind in ("serial", "unrolled"), "peel", loop, f"it is {loop.kind}")
-        loop.peeled = True
+        loop.peeled, loop.largest_tail = True, largest_tail
 
     def prefetch(self, loop: Loop, buffer: Buffer, offset: Dim) -> None:
         """In each iteration, fetch the flat position that `offset` gives for the stage's axes."""

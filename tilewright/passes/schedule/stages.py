@@ -26,6 +26,8 @@ class Loop:
     step: int = 1
     kind: LoopKind = "serial"
     peeled: bool = False
+    largest_tail: int = 0
+    """If it is peeled and this is not 0, what is left over runs in tiles of at most this size."""
     guarded: bool = False
     threads: int = 0
     """For a loop that is bound to a GPU's blocks, the threads in each."""
