@@ -4,7 +4,6 @@ import errno
 import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import TypeAlias, cast
 
 from xdsl.context import Context
@@ -16,7 +15,6 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from tilewright import progress
 from tilewright.backends.fingerprints import ModelWeights, with_fingerprints
 from tilewright.backends.program import write_program
-from tilewright.backends.work import describe_work
 from tilewright.dialects import relax, tir, vm
 from tilewright.dialects.relax.constants import recording_reads
 from tilewright.errors import Error
@@ -174,7 +172,7 @@ def compile_model(
         from tilewright.backends.cuda.codegen import generate
     else:
         from tilewright.backends.llvm.codegen import generate
-    artifact = replace(generate(lowered, target), work=tuple(map(describe_work, lowered.kernels)))
+    artifact = generate(lowered, target)
     with progress.hidden():
         LOG.debug("finished codegen")
     return with_fingerprints(artifact, lowered, weights, read)

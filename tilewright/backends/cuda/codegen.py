@@ -7,6 +7,7 @@ from tilewright.backends.cuda.kernel import emit_launch
 from tilewright.backends.cuda.nvrtc import compile_cuda
 from tilewright.backends.program import Lowered, place_weights
 from tilewright.dialects.tir import stmt
+from tilewright.backends.work import describe_work
 from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.target import Target
 
@@ -29,6 +30,7 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
         weights = background.submit(place_weights, lowered)
         compiled = compile_cuda(source := emit_source(lowered), target.gpu)
         machine = Machine(target.text, target.triple, (), gpu=target.gpu)
+        work = tuple(map(describe_work, lowered.kernels))
         return Artifact(
-            lowered.program, machine, compiled.cubin, compiled.ptx, weights.result(), source
+            lowered.program, machine, compiled.cubin, compiled.ptx, weights.result(), source, work
         )

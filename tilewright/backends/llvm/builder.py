@@ -44,7 +44,8 @@ class Block:
     __slots__ = ("label", "lines", "results")
 
     def __init__(self, label: str) -> None:
-        self.label, self.lines = label, list[str]()
+        self.label = label
+        self.lines: list[str] = []
         self.results: dict[str, Value] = {}
         """The result of each instruction that need not be repeated, by the instruction's text."""
 

@@ -5,6 +5,7 @@ threads compile the parts before it, since LLVM needs no GIL. The cuts depend on
 the file is the same for any number of threads.
 """
 
+import gc
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,8 +20,10 @@ from tilewright.backends.llvm.machine import Unit
 from tilewright.backends.llvm.objects import join
 from tilewright.backends.llvm.support import support_object
 from tilewright.backends.program import Lowered, place_weights
+from tilewright.backends.work import describe_work
 from tilewright.runtime.host.threads import in_parallel
 from tilewright.runtime.program.artifact import Artifact, Machine
+from tilewright.runtime.program.work import Work
 from tilewright.target import Target
 
 # A part costs LLVM about as much as 200 instructions do. Larger parts would leave threads idle.
@@ -42,6 +45,7 @@ def _parts(lowered: Lowered, target: Target) -> Iterator[Module]:
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
     whole, units, objects = Module(), deque[Unit](), list[bytes]()
+    work: list[Work] = []
 
     def jobs() -> Iterator[Callable[[], Any]]:
         yield partial(place_weights, lowered)
@@ -52,6 +56,9 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
             yield units[-1].compile
             while units and units[0].is_compiled:  # This frees LLVM's memory early.
                 objects.append(units.popleft().output())
+        # These need the GIL, so they cost least while LLVM is still at work.
+        work.extend(map(describe_work, lowered.kernels))
+        gc.collect(1)
 
     weights, support, *_ = in_parallel(call, jobs())
     return Artifact(
@@ -61,4 +68,5 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
         support=support,
         weights=weights,
         source=whole.text(target.triple),
+        work=tuple(work),
     )

@@ -36,7 +36,7 @@ class _Unrolled(NamedTuple):
     """The unrolled variables that `rest` still has, as `u` in `n * u` or in `(i + u) // n`."""
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=2048)
 def _unrolled(e: sym.Sym, names: tuple[str, ...]) -> _Unrolled:
     terms = dict(e.terms)
     shift = terms.pop((), 0)
@@ -46,13 +46,13 @@ def _unrolled(e: sym.Sym, names: tuple[str, ...]) -> _Unrolled:
     return _Unrolled(rest, shift, steps, tuple(x for x in names if x in sym.variables(rest)))
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=2048)
 def _substituted(e: Dim, names: tuple[str, ...], values: tuple[int, ...]) -> tuple[Dim, int]:
     e = sym.substitute(e, dict(zip(names, values, strict=True)))
     return e - (shift := sym.constant_term(e)), shift
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=2048)
 def along(e: Dim, lane: str) -> tuple[Dim, Dim | None]:
     """`e` as `start + step * lane`. If it has no such form, `e` and None."""
     step = sym.stride(e, lane)

@@ -23,9 +23,9 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 AtomKind: TypeAlias = Literal["var", "floordiv", "mod", "min", "max"]
 
 _PLAIN_NAME = re.compile(r"[%?]?[A-Za-z_][A-Za-z0-9_.]*")
-_NO_NAMES = frozenset[str]()
+_NO_NAMES, _NO_ATOMS = frozenset[str](), frozenset["Atom"]()
 _ESCAPED = re.compile(r'[\x00-\x1f"\\]')
-_REMEMBERED = 1 << 14
+_REMEMBERED = 2048
 """How many results each function remembers. Layers repeat, and so does their arithmetic."""
 _KEYWORDS = ("floordiv", "mod", "min", "max", "at")
 
@@ -53,12 +53,12 @@ class Sym:
     variables: frozenset[str]
 
     def __new__(cls, terms: Mapping[Monomial, int]) -> Sym:
-        key = tuple(sorted(terms.items()))
+        monomials, atoms, names = _skeleton(*terms)
+        key = (monomials, *map(terms.__getitem__, monomials))
         if (known := interning.find(key)) is not None:
             return known
         new = object.__new__(Sym)
-        new.terms = dict(key)
-        new.atoms, new.variables = _atoms_and_variables(tuple(new.terms))
+        new.terms, new.atoms, new.variables = dict(zip(monomials, key[1:])), atoms, names
         return interning.enter(key, new)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -103,11 +103,12 @@ Dim: TypeAlias = int | Sym
 
 
 @lru_cache(maxsize=_REMEMBERED)
-def _atoms_and_variables(
-    monomials: tuple[Monomial, ...],
-) -> tuple[tuple[Atom, ...], frozenset[str]]:
-    found = tuple(sorted(set[Atom]().union(*monomials)))
-    return found, _NO_NAMES.union(*[atom.variables for atom in found])
+def _skeleton(
+    *monomials: Monomial,
+) -> tuple[tuple[Monomial, ...], tuple[Atom, ...], frozenset[str]]:
+    """Some monomials in order, their atoms and their variables, which polynomials share."""
+    found = tuple(sorted(_NO_ATOMS.union(*monomials)))
+    return tuple(sorted(monomials)), found, _NO_NAMES.union(*[atom.variables for atom in found])
 
 
 @lru_cache(maxsize=_REMEMBERED)

@@ -52,7 +52,7 @@ def _times(a: float, b: float) -> float:
     return 0 if a == 0 or b == 0 else a * b
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=2048)
 def _atom_bounds(atom: Atom, loops: _Loops) -> tuple[float, float]:
     ranges = dict(loops)
     if atom.kind == "var":
@@ -78,7 +78,7 @@ def bounds(e: Dim, ranges: Ranges = NO_RANGES) -> tuple[float, float]:
     return (e, e) if isinstance(e, int) else _bounds(e, _bearing_on(e.variables, ranges))
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=2048)
 def _bounds(e: Sym, loops: _Loops) -> tuple[float, float]:
     low = high = 0
     for monomial, c in terms_of(refold(e)).items():
@@ -107,7 +107,7 @@ def nonnegative(e: Dim, ranges: Ranges = NO_RANGES, depth: int = _PROOF_DEPTH) -
     )
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=2048)
 def _nonnegative(e: Sym, loops: _Loops, depth: int) -> bool:
     # Most questions have the answer no, and an example finds that much sooner than a failed proof.
     if any(point.value(e) < 0 for point in sample_points(loops)):
@@ -179,7 +179,7 @@ def floordiv(a: Dim, b: Dim, ranges: Ranges) -> Dim:
     return _floordiv(a, b, _bearing_on(variables(a, b), ranges)) if b else a
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=2048)
 def _floordiv(a: Dim, b: Dim, loops: _Loops) -> Dim:
     (quotient, rest), ranges = divide(a, b), dict(loops)
     if nonnegative(rest, ranges) and nonnegative(b - 1 - rest, ranges):
@@ -206,14 +206,16 @@ def substitute(e: Dim, values: Mapping[str, Dim], ranges: Ranges = NO_RANGES) ->
     if isinstance(e, int) or e.variables.isdisjoint(values):
         return e
     pairs = tuple([(name, values[name]) for name in e.variables if name in values])
-    has_operands = ranges and any(map(_OPERANDS, e.atoms))
-    names = variables(e, *[value for _, value in pairs]) if has_operands else frozenset[str]()
+    if not (ranges and any(map(_OPERANDS, e.atoms))):  # Then there is nothing to simplify.
+        return _substitute(e, pairs, ())
+    names = variables(e, *[value for _, value in pairs])
     return _substitute(e, pairs, _bearing_on(names, ranges))
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=2048)
 def _substitute(e: Sym, pairs: tuple[tuple[str, Dim], ...], loops: _Loops) -> Dim:
-    values, ranges, changed = dict(pairs), dict(loops), dict[Atom, Dim]()
+    values, ranges = dict(pairs), dict(loops)
+    changed: dict[Atom, Dim] = {}
     for atom in e.atoms:
         if atom.name in values:
             changed[atom] = values[atom.name]

@@ -13,7 +13,8 @@ class Point(dict[Atom, int]):
     """The value of each atom, which is computed when it is first needed."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.loops = size, dict[str, int]()
+        self.size = size
+        self.loops: dict[str, int] = {}
 
     def __missing__(self, atom: Atom) -> int:
         if atom.kind == "var":
@@ -38,7 +39,7 @@ class Point(dict[Atom, int]):
         return total
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=2048)
 def sample_points(loops: tuple[tuple[str, Dim], ...]) -> tuple[Point, ...]:
     """Points inside all the loops, which are given by name and extent, outermost first."""
     points: list[Point] = []

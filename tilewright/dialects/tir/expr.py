@@ -337,7 +337,7 @@ def identity(combiner: str, dtype: str) -> Const:
     return const(limits.max if combiner == "min" else limits.min, dtype)
 
 
-@lru_cache(maxsize=1 << 13)
+@lru_cache(maxsize=2048)
 def walk(*roots: Expr) -> tuple[Expr, ...]:
     """Each node once, after its children."""
     order: list[Expr] = []

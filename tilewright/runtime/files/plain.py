@@ -36,7 +36,7 @@ def loads(kind: type[T], text: bytes) -> T:
 def _encode(value: Any) -> object:
     if not dataclasses.is_dataclass(value):
         return operator.index(value)  # One of NumPy's integers.
-    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    fields = {name: getattr(value, name) for name in value.__dataclass_fields__}
     return {_TAG: type(value).__name__, **fields} if isinstance(value, Instruction) else fields
 
 
