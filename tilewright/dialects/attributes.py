@@ -146,11 +146,19 @@ def parse_number(parser: AttrParser) -> int | float:
 
 # The most ONNX nodes that a location names. Without a limit, fusing a long chain is quadratic.
 _MOST_NODES = 256
+_NONE = NoneAttr()
+
+
+def _unchecked(kind: type[_T], **parameters: Attribute) -> _T:
+    """A location. xDSL's constructor would check its parameters, which takes most of the time."""
+    made = object.__new__(kind)
+    vars(made).update(parameters)
+    return made
 
 
 @lru_cache(maxsize=4 * _MOST_NODES)
 def _named_place(node: str) -> NameLoc:
-    return NameLoc(StringAttr(node), NoneAttr())
+    return _unchecked(NameLoc, desc=StringAttr(node), location=_NONE)
 
 
 def located_at(nodes: Iterable[str]) -> LocationAttr:
@@ -158,7 +166,7 @@ def located_at(nodes: Iterable[str]) -> LocationAttr:
     names = list(map(_named_place, dict.fromkeys(nodes)))
     del names[_MOST_NODES // 2 : -_MOST_NODES // 2]
     if len(names) > 1:
-        return FusedLoc(ArrayAttr(names), NoneAttr())
+        return _unchecked(FusedLoc, locations=ArrayAttr(names), metadata=_NONE)
     return names[0] if names else builtin.UnknownLoc()
 
 
@@ -222,6 +230,9 @@ class PlainOp(IRDLOperation, ABC, metaclass=_OpClass):
 
     SYMBOL: ClassVar[str | None] = None
     """The string property that is written as `@symbol`."""
+
+    # As xDSL's, but without a call into Python.
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     @classmethod
     @cache

@@ -6,8 +6,8 @@ from importlib.resources import files
 from tilewright.backends.cuda.kernel import emit_launch
 from tilewright.backends.cuda.nvrtc import compile_cuda
 from tilewright.backends.program import Lowered, place_weights
-from tilewright.dialects.tir import stmt
 from tilewright.backends.work import describe_work
+from tilewright.dialects.tir import stmt
 from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.target import Target
 

@@ -228,4 +228,4 @@ def emit_kernel(module: Module, kernel: Kernel, symbol: str, target: Target) -> 
     arguments = [b.load(kind, b.element_pointer(packed, n)) for n, kind in enumerate(kinds)]
     b.call(callee, t.VOID, *arguments, *team)
     b.effect("ret void")
-    outer.finish(attributes)
+    outer.finish(f"noinline optnone {attributes}")  # It is too simple to be worth LLVM's time.

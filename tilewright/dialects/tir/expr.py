@@ -216,6 +216,8 @@ class Apply(Expr):
 
 
 def const(value: float, dtype: str) -> Const:
+    if dtype in dtypes.FLOATS and value in (0, 1):
+        return Const(dtype, float(value))
     if dtype in dtypes.FLOATS:
         with np.errstate(over="ignore"):
             return Const(dtype, float(np.array(value, np.float64).astype(dtypes.to_numpy(dtype))))
@@ -337,9 +339,11 @@ def identity(combiner: str, dtype: str) -> Const:
     return const(limits.max if combiner == "min" else limits.min, dtype)
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=8192)
 def walk(*roots: Expr) -> tuple[Expr, ...]:
     """Each node once, after its children."""
+    if len(roots) == 1 and not roots[0].children:
+        return roots
     order: list[Expr] = []
     seen: set[Expr] = set()
     stack = [(root, False) for root in reversed(roots)]
@@ -349,8 +353,11 @@ def walk(*roots: Expr) -> tuple[Expr, ...]:
             order.append(node)
         elif node not in seen:
             seen.add(node)
-            stack.append((node, True))
-            stack += [(child, False) for child in reversed(node.children)]
+            if node.children:
+                stack.append((node, True))
+                stack += [(child, False) for child in reversed(node.children)]
+            else:
+                order.append(node)
     return tuple(order)
 
 
@@ -361,7 +368,7 @@ def loads(*roots: Expr) -> list[Load]:
 def dims_of(node: Expr) -> tuple[Dim, ...]:
     """The index expressions in one node."""
     if isinstance(node, Load):
-        return (*(i for i in node.indices if not isinstance(i, Expr)), *node.where)
+        return (*[i for i in node.indices if not isinstance(i, Expr)], *node.where)
     if isinstance(node, Test):
         return node.conditions
     return (node.value,) if isinstance(node, Index) else ()

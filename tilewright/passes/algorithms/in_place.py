@@ -1,7 +1,7 @@
 """Has the kernels that make the parts of a concatenation write them where they belong."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, lru_cache
 
 from xdsl.context import Context
@@ -75,7 +75,6 @@ def _merged(source: Kernel, joiner: Kernel, position: int) -> Kernel | None:
     return with_parameters(fused_name(source, joiner), inputs, [out], body)
 
 
-@dataclass(frozen=True)
 class JoinInPlace(ModulePass):
     """Merges a concatenation with the kernels whose results nothing else needs."""
 

@@ -1,7 +1,6 @@
 """Checks that a module's kernels can run on a GPU."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -59,7 +58,6 @@ def _check_launch(launch: For) -> None:
     _check_meetings(launch.body, launch.lanes)
 
 
-@dataclass(frozen=True)
 class VerifyMemory(ModulePass):
     """Refuses host code that touches device memory, and launches that exceed a GPU's limits."""
 

@@ -127,7 +127,6 @@ def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
     return b.reshape(b.transpose(y, (0, 2, 1, 3)), shape_of(op.result))
 
 
-@dataclass(frozen=True)
 class RecognizeAttention(TablePass):
     """Rewrites `softmax(q @ k * scale + mask) @ v`, in exporters' many forms, as attention."""
 

@@ -2,7 +2,6 @@
 
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, MutableMapping
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
@@ -22,7 +21,6 @@ from tilewright.errors import Error
 from tilewright.passes.graph.rewriting import functions
 
 
-@dataclass(frozen=True)
 class EliminateDeadCode(ModulePass):
     """Erases the operations whose results nothing uses, and the kernels that only they called."""
 
@@ -49,7 +47,6 @@ def _merge_equal(block: Block, seen: MutableMapping[Hashable, Operation]) -> Non
                 Rewriter.replace_op(op, (), earlier.results)
 
 
-@dataclass(frozen=True)
 class EliminateCommonSubexpressions(ModulePass):
     """Replaces an operation by an earlier one with the same operands and properties."""
 
@@ -134,7 +131,6 @@ def _as_declared(value: SSAValue, result: SSAValue, call: relax.CallOp) -> SSAVa
     return view.result
 
 
-@dataclass(frozen=True)
 class InlineFunctions(ModulePass):
     """Replaces each `relax.call` by the body that it calls. Every function stays an entry point."""
 

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -137,7 +136,6 @@ def _fold_function(function: relax.FuncOp, kernels: relax.KernelTable) -> None:
         erase_dead(op, Rewriter.erase_op)
 
 
-@dataclass(frozen=True)
 class FoldConstants(ModulePass):
     """Evaluates operations and kernels whose operands are all constants or symbolic integers."""
 

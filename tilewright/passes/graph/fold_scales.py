@@ -1,7 +1,5 @@
 """Folds a constant scale for each channel, such as a batch norm's, into the weights before it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from xdsl.ir import SSAValue
 
@@ -52,7 +50,6 @@ def _two_biases(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     return None
 
 
-@dataclass(frozen=True)
 class FoldScales(TablePass):
     """Folds batch norms and other constant scales into a convolution's or a product's weights."""
 

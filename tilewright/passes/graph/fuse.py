@@ -120,7 +120,6 @@ class ChainPattern(FusePattern):
         return any(map(merging.is_contraction, last))
 
 
-@dataclass(frozen=True)
 class Fuse(ModulePass):
     """Fuses elementwise chains, makes them epilogues, and inlines what is left into its readers."""
 

@@ -143,7 +143,6 @@ def _conv(b: Builder, op: relax.ConvOp) -> SSAValue | None:
     return _product(b, op, x, w)
 
 
-@dataclass(frozen=True)
 class IntegerProducts(TablePass):
     """Multiplies dequantized 8-bit tensors as integers, and keeps them 8-bit through views."""
 

@@ -5,7 +5,7 @@ does not care about the order of axes, until it meets its inverse.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -129,7 +129,6 @@ _INDIFFERENT = (
 )
 
 
-@dataclass(frozen=True)
 class ChannelsLast(ModulePass):
     """Puts convolutions and poolings in channels-last layout, and carries it between them."""
 

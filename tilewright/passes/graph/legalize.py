@@ -78,7 +78,6 @@ class Legalize(ModulePass):
                     erase_dead(x.owner, Rewriter.erase_op)  # pyright: ignore[reportArgumentType]
 
 
-@dataclass(frozen=True)
 class FindViews(ModulePass):
     """Replaces a call by a view where the index map is the flat identity on a parameter."""
 

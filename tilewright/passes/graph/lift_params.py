@@ -1,6 +1,5 @@
 """Where weights are arguments, moves their packing to a function that is called only once."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -78,7 +77,6 @@ def _lift(function: relax.FuncOp, kernels: relax.KernelTable) -> list[relax.Func
     ]
 
 
-@dataclass(frozen=True)
 class LiftTransformParams(ModulePass):
     """Adds `transform_params`, which packs weight arguments, and `main_packed` for its results."""
 

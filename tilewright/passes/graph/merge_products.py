@@ -92,7 +92,6 @@ class _Merge(RewritePattern):
             replace_value(sibling.last, part, rewriter)
 
 
-@dataclass(frozen=True)
 class MergeProducts(ModulePass):
     """Makes one product of the query, key and value projections of the same tensor."""
 

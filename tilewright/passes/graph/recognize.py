@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
@@ -161,7 +160,6 @@ def _rotary(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     return None
 
 
-@dataclass(frozen=True)
 class RecognizeLayers(TablePass):
     """Makes one operation of a spelled-out norm, GELU, SiLU, log-softmax or rotary embedding."""
 

@@ -72,7 +72,6 @@ def apply_pattern(module: ModuleOp, pattern: RewritePattern, reverse: bool = Fal
         PatternRewriteWalker(pattern, walk_reverse=reverse).rewrite_region(function.body)
 
 
-@dataclass(frozen=True)
 class TablePass(ModulePass):
     """A pass that applies a table of rewrites until none fires."""
 

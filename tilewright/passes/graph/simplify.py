@@ -1,7 +1,5 @@
 """Local identities: operations that do nothing, and pairs that are one."""
 
-from dataclasses import dataclass
-
 from xdsl.ir import SSAValue
 
 from tilewright.dialects import relax
@@ -128,7 +126,6 @@ VIEW_REWRITES = [
 ]
 
 
-@dataclass(frozen=True)
 class Simplify(TablePass):
     """Removes operations that do nothing, and merges pairs that are one."""
 

@@ -1,7 +1,5 @@
 """Uses what a graph's checks guarantee about its dimensions."""
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -43,7 +41,6 @@ def _equalities(function: relax.FuncOp) -> dict[str, Dim]:
     return found
 
 
-@dataclass(frozen=True)
 class UnifyDims(ModulePass):
     """Replaces a dimension by one that a check makes it equal, which turns broadcasts into nothing.
 

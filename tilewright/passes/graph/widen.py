@@ -4,7 +4,7 @@ The sum of two −65504 masks or the square of 300 is infinite in float16. Here 
 only where the model casts to float16, and where it leaves a function, a branch or a loop's turn.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from xdsl.context import Context
@@ -107,7 +107,6 @@ class _Widener:
         Rewriter.replace_op(op, [], narrow)
 
 
-@dataclass(frozen=True)
 class WidenFloat16(ModulePass):
     """Computes and keeps float16 intermediates in float32, and rounds at outputs and casts."""
 

@@ -200,7 +200,6 @@ class _Planner:
                 Rewriter.insert_op(ops, InsertPoint.after(anchor))
 
 
-@dataclass(frozen=True)
 class PlanMemory(ModulePass):
     """Gives each tensor a place in an arena, by liveness, and moves checks as early as it can."""
 

@@ -5,7 +5,7 @@ The layers of a quantized model are such kernels: each has its own scales and ze
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from xdsl.context import Context
@@ -90,7 +90,6 @@ def _grouped(kernels: Sequence[Kernel], keys: Sequence[Hashable]) -> list[list[K
     return [group for group in groups.values() if len(group) > 1]
 
 
-@dataclass(frozen=True)
 class ShareKernels(ModulePass):
     """Makes one kernel of those that differ only in names of dimensions, or in scalar factors."""
 

@@ -1,7 +1,7 @@
 """What a kernel needs so that a team of threads can run it: barriers and shared workspace."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -49,7 +49,6 @@ def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, 
     return tuple(result)
 
 
-@dataclass(frozen=True)
 class InsertBarriers(ModulePass):
     """Puts a barrier between a parallel loop and any work that it could race with."""
 
@@ -68,7 +67,6 @@ def lifted(kernel: Kernel) -> Kernel:
     return Kernel(kernel.name, (*kernel.params, *(alloc.buffer for alloc in shared)), body)
 
 
-@dataclass(frozen=True)
 class LiftWorkspace(ModulePass):
     """Turns a kernel's global temporaries into parameters, so that the host plans their memory."""
 

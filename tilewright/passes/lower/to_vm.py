@@ -1,7 +1,7 @@
 """From a graph of kernel calls to a host program whose tensors are memory."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
 
@@ -208,7 +208,6 @@ class _Lowering:
         return vm.FuncOp.make(regions=[Region(self.block)], **self.function.options)
 
 
-@dataclass(frozen=True)
 class LowerToVm(ModulePass):
     """Makes each graph a host program, whose kernels write into tensors that it allocates."""
 
@@ -220,7 +219,6 @@ class LowerToVm(ModulePass):
             Rewriter.replace_op(function, _Lowering(function, slots).run())
 
 
-@dataclass(frozen=True)
 class ExposeKernels(ModulePass):
     """Wraps each kernel that nothing calls in a host function of its name, for `tw.build`."""
 

@@ -1,7 +1,6 @@
 """Rewriting and scheduling all the kernels of a module."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -40,7 +39,6 @@ def schedule_kernels(module: ModuleOp, rule: Rule) -> None:
     rewrite_kernels(module, scheduled, with_blocks=True)
 
 
-@dataclass(frozen=True)
 class LowerBlocks(ModulePass):
     """Turns every block into plain serial loops."""
 
@@ -50,7 +48,6 @@ class LowerBlocks(ModulePass):
         rewrite_kernels(op, partial(apply_rule, rule=lambda _: ()), with_blocks=True)
 
 
-@dataclass(frozen=True)
 class HoistInvariants(ModulePass):
     """Runs xDSL's `licm` on `tir.for`, which the stock pass skips: it matches only `scf.for`."""
 

@@ -1,7 +1,7 @@
 """Lets a schedule ask for any layout of a constant, and has the packing done at compile time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 
 from xdsl.context import Context
@@ -38,7 +38,6 @@ def _replace_call(
     Rewriter.replace_op(call, new)
 
 
-@dataclass(frozen=True)
 class MarkConstants(ModulePass):
     """Tells each kernel which of its parameters are constant, so that it may ask for any layout."""
 
@@ -83,7 +82,6 @@ def _split_packing(
     return None
 
 
-@dataclass(frozen=True)
 class HoistConstants(ModulePass):
     """Moves each block that reads only constants to a kernel of its own, for folding to run."""
 

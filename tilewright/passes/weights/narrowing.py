@@ -8,7 +8,6 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Block, Kernel, expr
@@ -25,12 +24,17 @@ _CHUNK = 1 << 16
 
 
 def _is_exact(array: Array, dtype: str) -> bool:
-    """Bit for bit, so that a NaN keeps its payload. Most weights fail in their first chunk."""
+    """Whether no bit is lost. Most weights fail in their first chunk."""
     flags = ["external_loop", "buffered"]
     with np.errstate(all="ignore"):
         for chunk in np.nditer(array, flags, buffersize=_CHUNK, order="K"):  # pyright: ignore[reportArgumentType, reportCallIssue]
-            back = np.asarray(chunk).astype(dtypes.to_numpy(dtype)).astype(np.float32)
-            if not np.array_equal(back.view(np.uint32), np.asarray(chunk).view(np.uint32)):
+            values = np.asarray(chunk)
+            bits = values.view(np.uint32)
+            if dtype == "bfloat16":  # It is the upper half of a float32.
+                lost = np.bitwise_or.reduce(bits) & 0xFFFF
+            else:
+                lost = (values.astype(dtype).astype(np.float32).view(np.uint32) != bits).any()
+            if lost:
                 return False
     return True
 
