@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from benchmarks.engines import ONNXRUNTIME, OPENVINO, TILEWRIGHT, TVM, Engine
 from benchmarks.measure import Options
-from benchmarks.memory import watching
 from benchmarks.report import Row
 from benchmarks.session import Session
 from benchmarks.worker import Failure, Worker
@@ -27,11 +26,10 @@ class _Sample(NamedTuple):
     load_s: float
     first_result_s: float
     peak_mb: float
-    with_children_mb: float
 
 
 class _Newcomer:
-    """Loads a model in a call of its own, so that the process can be watched meanwhile."""
+    """A process that loads a model and runs each workload once."""
 
     def use(self, engine: Engine, model: Model, threads: int) -> tuple[float, float, float]:
         session = Session(engine, model.path, threads, None)
@@ -82,7 +80,6 @@ def _columns(medians: dict[str, _Sample]) -> Row:
     return row | {
         "onnxruntime_MB": peer and peer.peak_mb,
         "cold_MB": cold and cold.peak_mb,
-        "with_children_MB": cold and cold.with_children_mb,
         "cold_limit_MB": peer and 1.25 * peer.peak_mb + 150,
         "warm_MB": warm and warm.peak_mb,
         "warm_limit_MB": peer and 1.1 * peer.peak_mb + 50,
@@ -100,6 +97,6 @@ def _write_bytecode(options: Options) -> None:
 
 def _sample(engine: Engine, model: Model, options: Options) -> _Sample:
     begin = time.monotonic()
-    with Worker(_Newcomer) as worker, watching(worker.pid) as totals:
+    with Worker(_Newcomer) as worker:
         seconds, first_result_at, peak = worker.call("use", engine, model, options.threads)
-    return _Sample(seconds, first_result_at - begin, peak, max([peak, *totals]))
+    return _Sample(seconds, first_result_at - begin, peak)

@@ -3,11 +3,8 @@
 import json
 import math
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
-from subprocess import PIPE
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,8 +14,6 @@ import pytest
 from benchmarks.__main__ import main
 from benchmarks.chart import chart
 from benchmarks.measure import error
-from benchmarks.memory import family_megabytes
-from benchmarks.session import status_megabytes
 from benchmarks.worker import Failure, Worker
 from tests.models import make_model, node, normal
 
@@ -162,15 +157,7 @@ def test_a_baseline_is_imported_from_its_own_folder(zoo: Path, tmp_path: Path) -
     assert row["error"] == "inf"
     (row,) = measure(zoo, "compile", "-m", "dense", f"--baseline={tmp_path}")
     assert row["ratio"] == row["cold_s"] / row["baseline_s"]
-    assert 0 < row["warm_MB"] < row["cold_MB"] <= row["with_children_MB"]
-
-
-def test_the_memory_of_a_child_process_is_counted() -> None:
-    script = "held = b'x' * 100_000_000; print(flush=True); input()"
-    with subprocess.Popen([sys.executable, "-c", script], stdin=PIPE, stdout=PIPE) as child:
-        child.stdout.readline()
-        assert family_megabytes(os.getpid()) > status_megabytes("VmRSS") + 90
-        child.communicate(b"\n")
+    assert 0 < row["warm_MB"] < row["cold_MB"]
 
 
 @pytest.mark.slow

@@ -42,3 +42,19 @@ tir.func @one_row(%x: !tir.buffer<[64], f32>, %w: !tir.buffer<[64, 96], f32>, %y
     tir.store add %v, %y[%j]
   }
 }
+
+// A convolution has many rows, so those left over run in a loop of small tiles, which is less code.
+// CHECK-LABEL: tir.func @convolution
+// CHECK: tir.for %i{{.*}} < {{[5-8]}} unrolled
+// CHECK-NOT: tir.for %i{{.*}} < 4 unrolled
+// CHECK: tir.for %i{{.*}} < ({{.*}} floordiv 2) {
+// CHECK-NOT: tir.for %i{{.*}} < 4 unrolled
+// CHECK: tir.if
+tir.func @convolution(%x: !tir.buffer<[n + 2, 64], f32>, %w: !tir.buffer<[3, 64, 32], f32, constant>, %y: !tir.buffer<[n, 32], f32>) {
+  tir.block "y" spatial(%i < n, %j < 32) reduce(%t < 3, %k < 64) {
+    %a = tir.load %x[%i + %t, %k]
+    %b = tir.load %w[%t, %k, %j]
+    %v = arith.mulf %a, %b : f32
+    tir.store add %v, %y[%i, %j]
+  }
+}

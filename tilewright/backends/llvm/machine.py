@@ -3,7 +3,9 @@
 import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from llvmlite import binding
@@ -54,6 +56,10 @@ class Unit:
         self, source: str, triple: str, features: Sequence[str] = (), optimized: bool = False
     ) -> None:
         """The code is position-independent, for the architecture's oldest CPU plus `features`."""
+        # A module must be freed before its context, and the garbage collector keeps no such order.
+        parts = ExitStack()
+        self._free = weakref.finalize(self, parts.close)
+        self._free.atexit = False
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
         self._machine = binding.Target.from_triple(triple).create_target_machine(
@@ -62,19 +68,20 @@ class Unit:
             reloc="pic",
             codemodel="small",
         )
-        self._context = binding.create_context()
-        self._module = binding.parse_assembly(source, self._context)
+        parts.callback(self._machine.close)
+        context = parts.enter_context(binding.create_context())
+        self._module = parts.enter_context(binding.parse_assembly(source, context))
         self._module.data_layout = str(self._machine.target_data)
         self._module.verify()
         # Only the passes that put local buffers in registers run, in a third of the time of -O2.
         # The schedule has already vectorized and unrolled, and `indices.py` has hoisted invariants.
-        self._passes = binding.create_new_module_pass_manager()
+        self._passes = parts.enter_context(binding.create_new_module_pass_manager())
         if not optimized:
             self._passes.add_simplify_cfg_pass()
             self._passes.add_sroa_pass()
             self._passes.add_instruction_combine_pass()
         options = binding.create_pipeline_tuning_options()
-        self._builder = binding.create_pass_builder(self._machine, options)
+        self._builder = parts.enter_context(binding.create_pass_builder(self._machine, options))
         self._error, self._output = ffi.OutputString(), None
 
     def compile(self, as_object: bool = True) -> None:
@@ -96,6 +103,5 @@ class Unit:
         start, size = ffi.lib.LLVMPY_GetBufferStart, ffi.lib.LLVMPY_GetBufferSize
         data = ctypes.string_at(start(self._output), size(self._output))
         ffi.lib.LLVMPY_DisposeMemoryBuffer(self._output)
-        for part in (self._builder, self._passes, self._module, self._context, self._machine):
-            part.close()
+        self._free()
         return data

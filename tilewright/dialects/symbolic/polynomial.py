@@ -12,6 +12,7 @@ tensor, and anything else is a dimension. All but the signed ones are at least 0
 from __future__ import annotations
 
 import math
+import operator
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -58,7 +59,9 @@ class Sym:
         if (known := interning.find(key)) is not None:
             return known
         new = object.__new__(Sym)
-        new.terms, new.atoms, new.variables = dict(zip(monomials, key[1:])), atoms, names
+        # A NumPy integer equals an `int`, and would otherwise reach all who ask for this value.
+        new.terms = dict(zip(monomials, [operator.index(terms[m]) for m in monomials]))
+        new.atoms, new.variables = atoms, names
         return interning.enter(key, new)
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.tir import expr
 from tilewright.passes.cpu.costs import Problem, Tiles, TileSpace, arithmetic_cost, worth_threads
 from tilewright.passes.cpu.operands import describe, gather_rows, pack, size_of
 from tilewright.passes.cpu.prefetch import prefetch_next_block
@@ -42,12 +43,13 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
     c, packed = pack(s, stage, problem, tiles.vectors * lanes)
 
     tasks, out_rows = _tile_epilogue(s, stage, out, c, problem, tiles, lanes)
-    sums = _tile_sums(s, stage, c, tiles, lanes)
+    tail = _largest_tail(stage, c)
+    sums = _tile_sums(s, stage, c, tiles, lanes, tail)
     # `s.ranges` holds the loops around this block. Inside any, it is already one thread's work.
     if not s.ranges and worth_threads(problem.products, _PRODUCTS_PER_ELEMENT):
         s.parallel(*tasks)
     if sums.rows and not sums.blocks:
-        _finish_in_registers(s, stage, out, c, out_rows, problem)
+        _finish_in_registers(s, stage, out, out_rows, problem, tail)
     else:
         s.compute_at(stage, tasks[-1])  # The sums wait in memory until the last block is done.
     if sums.rows and sums.steps:
@@ -103,7 +105,9 @@ def _tile_epilogue(
     return tasks, rows
 
 
-def _tile_sums(s: Schedule, stage: Stage, c: Contraction, tiles: Tiles, lanes: int) -> _SumLoops:
+def _tile_sums(
+    s: Schedule, stage: Stage, c: Contraction, tiles: Tiles, lanes: int, tail: int
+) -> _SumLoops:
     """Put the register tile innermost, unrolled and vectorized, with the reduction around it."""
     vectors, lane = s.split(stage.loop(c.column), lanes)
     _fuse_contiguous_terms(s, stage, c)
@@ -113,7 +117,7 @@ def _tile_sums(s: Schedule, stage: Stage, c: Contraction, tiles: Tiles, lanes: i
     s.unroll(*rows[1:], vectors)
     s.vectorize(lane)
     if rows:
-        s.peel(rows[0], _largest_tail(stage, c))
+        s.peel(rows[0], tail)
         s.accumulate_in(rows[0])
     return _SumLoops(blocks, rows[0] if rows else None, steps)
 
@@ -124,7 +128,10 @@ def _largest_tail(stage: Stage, c: Contraction) -> int:
     A convolution's rows are pixels or samples. They are many, so the last few need no large tile.
     Other rows, such as a text's tokens, may be only those few.
     """
-    is_convolution = len(stage.reduced) > 1 or len(stage.buffer.shape) > 3
+    rows, terms = ({axis.name for axis in axes} for axes in (c.rows, stage.reduced))
+    indices = map(sym.variables, expr.dims_of(c.scalar))
+    has_window = any(names & rows and names & terms for names in indices)  # As in `x[row + tap]`.
+    is_convolution = has_window or len(stage.buffer.shape) > 3
     return 2 if is_convolution and c.vector.buffer.scope == "constant" else 0
 
 
@@ -158,12 +165,12 @@ def _block_reduction(s: Schedule, stage: Stage, depth: int) -> tuple[list[Loop],
 
 
 def _finish_in_registers(
-    s: Schedule, stage: Stage, out: Stage, c: Contraction, rows: list[Loop], problem: Problem
+    s: Schedule, stage: Stage, out: Stage, rows: list[Loop], problem: Problem, tail: int
 ) -> None:
     """Run the epilogue on each register tile as soon as its sums are done."""
     tiles, row = rows
     s.compute_at(stage, tiles)
-    s.peel(tiles, _largest_tail(stage, c))
+    s.peel(tiles, tail)
     is_shallow = sym.estimate(problem.depth) <= _SHALLOW_REDUCTION
     is_straight = out.loops[-2].kind == "unrolled"  # Or else each row has a loop over its vectors.
     if is_shallow and is_straight and arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:

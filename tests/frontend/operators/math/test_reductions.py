@@ -1,7 +1,8 @@
 import numpy as np
+import onnx
 
 from tests.frontend.graphs import Graph, i64, scalar
-from tests.models import normal
+from tests.models import assert_close, normal
 
 KINDS = ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
 
@@ -134,3 +135,11 @@ def test_mean_variance_normalization_far_from_0():
         centered = given - given.mean((0, 2, 3), np.float64, keepdims=True)
         want = centered / centered.std((0, 2, 3), keepdims=True)
         np.testing.assert_allclose(got, want, atol=2e-3)
+
+
+def test_mean_variance_normalization_takes_an_epsilon():
+    """The attribute is newer than any opset that ONNX Runtime has."""
+    g, x = Graph(onnx.defs.onnx_opset_version(), x=(3, 4)), normal(3, 4).astype(np.float64)
+    g("MeanVarianceNormalization", "x", axes=[1], epsilon=0.5)
+    want = (x - x.mean(1, keepdims=True)) / (x.std(1, keepdims=True) + 0.5)
+    assert_close(g.compile().run({"x": np.float32(x)}), [np.float32(want)])

@@ -1,0 +1,96 @@
+"""Code that is compiled in parts, on several threads."""
+
+import gc
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tests.models import assert_close, normal, reference
+from tests.passes.networks import Graph
+from tilewright.backends.llvm import codegen, machine
+
+X = {"x": normal(5, 7)}
+
+
+@pytest.fixture(autouse=True)
+def a_part_for_each_kernel(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+    monkeypatch.setattr(codegen, "_PART_INSTRUCTIONS", 1)
+
+
+def chain(width=9):
+    """Its kernels have constants of their own, padding, and calls of the C library."""
+    g = Graph()
+    y = g.Tan(g.MatMul("x", normal(7, width, scale=0.1)))
+    y = g.Softmax(g.Pad(y, np.array([1, 0, 0, 2])))
+    g.Asin(g.MatMul(y, normal(width + 2, 3, scale=0.1)))
+    return g.model({"x": ("n", 7)})
+
+
+@pytest.mark.parametrize("jit", ["orcjit", "mcjit"])
+def test_the_joined_parts_run_in_process(jit):
+    assert_close(tw.compile(chain(), f"llvm -jit={jit}").run(X), reference(chain(), X))
+
+
+def test_the_system_linker_takes_the_joined_parts(tmp_path):
+    tw.compile(chain()).export_library(tmp_path / "chain.so")
+    assert_close(tw.load_module(tmp_path / "chain.so").run(X), reference(chain(), X))
+
+
+def test_the_thread_limit_is_obeyed_and_does_not_change_the_code(monkeypatch):
+    compile_unit, seen, codes = machine.Unit.compile, set(), set()
+
+    def watched(unit):
+        seen.add(threading.get_ident())
+        compile_unit(unit)
+
+    monkeypatch.setattr(machine.Unit, "compile", watched)
+    for limit in (1, 3):
+        monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", str(limit))
+        codes.add(tw.compile(chain(), "llvm -num-cores=2").artifact.code)
+        assert len(seen | {threading.get_ident()}) in ((1,) if limit == 1 else (2, 3))
+    assert len(codes) == 1
+
+
+def test_several_threads_compile_at_once():
+    models = [chain(width) for width in (8, 9, 10, 11)]
+    with ThreadPoolExecutor(len(models)) as pool:
+        for model, lib in zip(models, pool.map(tw.compile, models)):
+            assert_close(lib.run(X), reference(model, X))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_was_forked_during_a_compile_can_compile(monkeypatch):
+    inside, unlocked = threading.Event(), machine._unlocked
+    monkeypatch.setattr(machine, "_unlocked", lambda *args: inside.set() or unlocked(*args))
+    want = reference(chain(12), X)
+    with ThreadPoolExecutor(1) as pool:
+        compiled = pool.submit(tw.compile, chain())
+        inside.wait()
+        if (child := os.fork()) == 0:
+            try:
+                assert_close(tw.compile(chain(12)).run(X), want)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+        assert_close(compiled.result().run(X), reference(chain(), X))
+
+
+def test_an_error_in_a_later_part_leaves_no_thread_behind(monkeypatch):
+    emit, before = codegen.emit_kernel, set(threading.enumerate())
+
+    def interrupted(module, kernel, symbol, target):
+        if symbol == "tw_kernel_2":
+            raise KeyboardInterrupt
+        emit(module, kernel, symbol, target)
+
+    monkeypatch.setattr(codegen, "emit_kernel", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tw.compile(chain())
+    assert set(threading.enumerate()) <= before
+    gc.collect()  # It frees the parts that were left, which must not crash.

@@ -1,0 +1,35 @@
+"""The LLVM backend holds stores to local buffers back, and must not change what is read."""
+
+import numpy as np
+
+import tilewright as tw
+
+
+def run(body):
+    buffers = "%x: !tir.buffer<[8], f32>, %y: !tir.buffer<[8], f32>"
+    y = tw.tensor(np.zeros(8, np.float32))
+    tw.build(f"tir.func @f({buffers}) {{{body}}}")["f"](tw.tensor(np.arange(8, dtype="f") + 1), y)
+    return y.numpy().tolist()
+
+
+def copy(target, source, lanes):
+    kind = f"vectorized({lanes})" if lanes > 1 else "unrolled"
+    return f"tir.for %i < {lanes} {kind} {{ %v = tir.load {source}  tir.store %v, {target} }}\n"
+
+
+def test_stores_of_different_widths_and_places_overlap():
+    body = "%t = tir.alloc : !tir.buffer<[8], f32, local>\n"
+    body += copy("%t[%i]", "%x[%i]", 8)
+    body += copy("%t[%i + 4]", "%x[%i]", 4)
+    body += copy("%t[%i + 2]", "%x[%i + 4]", 4)
+    body += copy("%t[%i]", "%x[%i + 7]", 1)
+    body += copy("%y[%i]", "%t[%i]", 8)
+    assert run(body) == [8, 2, 5, 6, 7, 8, 3, 4]
+
+
+def test_a_buffer_that_has_ended_does_not_overwrite_the_next_in_its_place():
+    large = "tir.alloc : !tir.buffer<[4096], f32, local>\n"
+    body = f"tir.for %u < 2 unrolled {{ %old = {large} {copy('%old[%i]', '%x[%i]', 4)} }}\n"
+    body += f"%new = {large}" + copy("%new[%i + 1]", "%x[%i + 4]", 4)
+    body += f"tir.for %j < 2 {{ {copy('%y[%j * 4 + %i]', '%new[%i + 1]', 4)} }}"
+    assert run(body) == [5, 6, 7, 8] * 2
