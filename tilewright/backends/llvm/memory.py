@@ -140,6 +140,15 @@ class Memory:
                 result = self.indices.builder.insert(result, element, n)
         return result
 
+    def _broadcast_or_not(
+        self, buffer: Buffer, start: Dim, step: Dim, where: Sequence[Dim], lanes: Lanes
+    ) -> Value:
+        """A load whose step is 0 or 1, as along an open axis that may have the length 1."""
+        b = self.indices.builder
+        row = self.read(buffer, start + sym.var(lanes.name), [*where, step - 1], None, lanes)
+        element = self.read(buffer, start, [*where, -step], None, lanes)
+        return b.select(self.indices.holds(step - 1), row, b.broadcast(element, lanes.width))
+
     def read(
         self,
         buffer: Buffer,
@@ -149,7 +158,10 @@ class Memory:
         lanes: Lanes,
     ) -> Value:
         b, align = self.indices.builder, buffer.itemsize
-        if computed is None and self._along(offset, lanes)[1] not in (0, 1):
+        start, step = self._along(offset, lanes)
+        if computed is None and isinstance(step, sym.Sym) and sym.bounds(step) == (0, 1):
+            return self._broadcast_or_not(buffer, start, step, where, lanes)
+        if computed is None and step not in (0, 1):
             return self._lane_by_lane(buffer, offset, [*where, *lanes.active], lanes)
         pointer, count = self.locate(buffer, offset, computed, lanes)
         varying = [c for c in where if lanes.name in sym.variables(c)]

@@ -28,6 +28,7 @@ _UNROLLED_TAPS = 9
 # Costs in vector instructions, counted from the code that the backend emits for each.
 _GATHERED_LANE = 1.5  # A scalar load or store, and its insertion or extraction.
 _TRANSPOSED_VECTOR = 4  # A load, and three rounds of shuffles.
+_MAYBE_BROADCAST = 3  # A load, a broadcast, and the choice between them.
 _HORIZONTAL_SUM = 8  # Combining a vector's lanes.
 # An axis that may be longer than this counts as open.
 _OPEN = 1 << 16
@@ -64,6 +65,8 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     def load_cost(load: Load, axis: Axis) -> float:
         if is_dense(load, axis):
             return 1
+        if not load.children and sym.bounds(sym.stride(load.offset, axis.name) or 0) == (0, 1):
+            return _MAYBE_BROADCAST
         return _TRANSPOSED_VECTOR if transposable(load, axis) else lanes * _GATHERED_LANE
 
     def cost(axis: Axis) -> float:
