@@ -18,6 +18,7 @@ from benchmarks import (
     sizes,
     tuning,
 )
+from benchmarks.forest import forest
 from benchmarks.measure import Options
 from benchmarks.overhead import overhead
 from benchmarks.report import Row
@@ -46,6 +47,7 @@ BENCHMARKS: dict[str, Benchmark] = {
 }
 WITH_OWN_MODELS: dict[str, Callable[[Options], Iterator[Row]]] = {
     "overhead": overhead,
+    "forest": forest,
     "growth": sizes.growth,
     "heavy": sizes.heavy,
     "rpc-clients": remote.rpc_clients,

@@ -46,14 +46,14 @@ def _is_in_scope(case) -> bool:
     graph = case.model.graph
     return (
         all(x.type.tensor_type.elem_type in _STANDARD_TYPES for x in (*graph.input, *graph.output))
-        and all(node.domain in ("", "ai.onnx") for node in graph.node)
+        and all(node.domain in ("", "ai.onnx", "ai.onnx.ml") for node in graph.node)
         and not _LEFT_OUT.match(case.name)
     )
 
 
 @cache
 def cases() -> dict:
-    """The tests in the default domain whose inputs and outputs are tensors of standard types."""
+    """The tests of the supported domains whose inputs and outputs are tensors of standard types."""
     with warnings.catch_warnings():  # Making their data overflows and divides by 0, on purpose.
         warnings.simplefilter("ignore")
         every = load_model_tests(kind="node")

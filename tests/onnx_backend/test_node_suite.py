@@ -15,7 +15,7 @@ def surprises(names, device):
 
 
 def test_the_selection_and_the_known_tests():
-    assert len(cases()) == 1966
+    assert len(cases()) == 1970
     assert cases().keys() >= REFUSED | DISPUTED
 
 

@@ -59,7 +59,13 @@ _LISTED = {
 
 @cache
 def schema_of(name: str, opset: int) -> onnx.defs.OpSchema | None:
-    """An operator that is newer than the opset has its first schema."""
+    """An operator that is newer than the opset has its first schema.
+
+    One of `ai.onnx.ml` has its newest, since `opset` is the default domain's.
+    """
+    domain, _, op_type = name.rpartition(".")
+    if domain == "ai.onnx.ml" and onnx.defs.has(op_type, domain):
+        return onnx.defs.get_schema(op_type, domain)
     versions = range(opset, max(opset, onnx.defs.onnx_opset_version()) + 1)
     return next((onnx.defs.get_schema(name, v) for v in versions if onnx.defs.has(name, v)), None)
 

@@ -6,7 +6,7 @@ Importing a family's module registers its operators.
 # pyright: reportUnusedImport=false
 # ruff: noqa: F401
 
-from tilewright.frontend.operators import microsoft
+from tilewright.frontend.operators import microsoft, ml
 from tilewright.frontend.operators.control import sequences, subgraphs
 from tilewright.frontend.operators.math import (
     cumulative,
