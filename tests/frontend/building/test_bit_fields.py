@@ -35,4 +35,4 @@ def test_gathering_from_a_narrow_table():
 def test_no_other_use(op):
     g = Graph(21)
     g(op, narrow(ml_dtypes.int4, 2, 2))
-    g.refused("of type INT4, which can only be dequantized")
+    g.refused("of type INT4, which can only be cast or dequantized")

@@ -1,4 +1,4 @@
-"""Integers of 2 or 4 bits, which are packed in bytes from the lowest bits up."""
+"""Types that are stored as bytes: 8-bit floats, and integers of 2 or 4 bits, the lowest first."""
 
 import math
 from collections.abc import Sequence
@@ -12,12 +12,14 @@ from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.errors import Error
 from tilewright.frontend.building.node import Node, Value
 from tilewright.frontend.building.non_tensors import NonTensor
+from tilewright.frontend.building.small_floats import FLOAT8_TYPES, Float8Tensor, decoded
 
 NARROW_TYPES: dict[int, tuple[int, str]] = {
     TensorProto.INT4: (4, "int8"),
     TensorProto.UINT4: (4, "uint8"),
     26: (2, "int8"),  # INT2 and UINT2, which have no names before onnx 1.20.
     25: (2, "uint8"),
+    **dict.fromkeys(FLOAT8_TYPES, (8, "uint8")),
 }
 """The bits of each type, and the type of a byte that holds its values."""
 
@@ -46,10 +48,11 @@ class NarrowTensor(NonTensor):
     """An initializer of one of `NARROW_TYPES`."""
 
     def __init__(self, tensor: TensorProto, packed: Value) -> None:
-        self.packed, self.shape = packed, tuple(tensor.dims)
+        self.packed, self.shape, self.code = packed, tuple(tensor.dims), tensor.data_type
         self.bits, self.dtype = NARROW_TYPES[tensor.data_type]
         kind = f"{self.dtype.removesuffix('8').upper()}{self.bits}"
-        self.what = f"{tensor.name!r} of type {kind}, which can only be dequantized"
+        kind = TensorProto.DataType.Name(self.code) if self.code in FLOAT8_TYPES else kind
+        self.what = f"{tensor.name!r} of type {kind}, which can only be cast or dequantized"
 
 
 def as_bytes(tensor: TensorProto) -> TensorProto:
@@ -64,8 +67,15 @@ def as_bytes(tensor: TensorProto) -> TensorProto:
     return stored
 
 
+def float8_type(x: Value | None) -> int:
+    """ONNX's number for the type of a tensor of 8-bit floats, and 0 for anything else."""
+    return x.code if isinstance(x, NarrowTensor | Float8Tensor) and x.code in FLOAT8_TYPES else 0
+
+
 def widened(n: Node, x: Value) -> Value:
-    """A narrow tensor with a byte for each element, and any other tensor as it is."""
+    """Narrow integers with a byte for each, 8-bit floats as float32, and anything else as it is."""
     if not isinstance(x, NarrowTensor):
-        return x
+        return x.values if isinstance(x, Float8Tensor) else x
+    if x.code in FLOAT8_TYPES:
+        return decoded(n, n.reshape(x.packed, x.shape), x.code)
     return n.reshape(unpacked(n, x.packed, math.prod(x.shape), x.bits, x.dtype), x.shape)

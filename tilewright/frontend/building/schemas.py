@@ -16,6 +16,8 @@ _MICROSOFT = {
     "qkv_hidden_sizes:INTS",
     "BiasGelu": "",
     "DequantizeLinear": "axis",
+    "DynamicQuantizeLSTM": "hidden_size input_forget direction:STRING clip:FLOAT "
+    "activations:STRINGS activation_alpha:FLOATS activation_beta:FLOATS",
     "DynamicQuantizeMatMul": "",
     "EmbedLayerNormalization": "mask_index_type epsilon:FLOAT",
     "FastGelu": "",
@@ -29,6 +31,7 @@ _MICROSOFT = {
     "softcap:FLOAT smooth_softmax do_rotary rotary_interleaved qk_output sliding_window_cache "
     "q_norm_epsilon:FLOAT k_norm_epsilon:FLOAT qk_norm_epsilon:FLOAT kv_cache_bit_width "
     "k_quant_type:STRING v_quant_type:STRING",
+    "MatMulBnb4": "K N block_size quant_type training_mode transB",
     "MatMulIntegerToFloat": "",
     "MatMulNBits": "K N bits block_size accuracy_level weight_prepacked",
     "MultiHeadAttention": _ATTENTION,

@@ -4,7 +4,7 @@ import pytest
 from tests.frontend.graphs import i64, on_both_targets
 from tests.frontend.operators.microsoft.graphs import Microsoft
 from tests.frontend.operators.quantized.test_linear import integers, scales
-from tests.models import normal
+from tests.models import assert_close, normal, reference
 
 
 def n_bits(g, x, depth, width, block, bits, *others):
@@ -61,3 +61,17 @@ def test_refusals(options, message):
     sizes = {"K": 32, "N": 4, "block_size": 16} | options
     g("MatMulNBits", "x", integers("uint8", 4, 2, 8), scales(4, 2), **sizes)
     g.refused(message)
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_bitsandbytes_weights(check, kind):
+    g, rng = Microsoft(x=("n", 21)), np.random.default_rng(0)
+    weight = rng.integers(0, 256, 53, np.uint8), rng.random(7, np.float32)
+    g("MatMulBnb4", "x", *weight, K=21, N=5, block_size=16, quant_type=kind)
+    check(g, g.feed(n=1), g.feed(n=9), tolerance=1e-6)
+
+    # ONNX Runtime ignores transB on the CPU, so it only gives the weight.
+    (transposed,) = reference(g.model(), {"x": np.eye(21, dtype=np.float32)})
+    g = Microsoft(x=(x := normal(2, 3, 5)))
+    g("MatMulBnb4", "x", *weight, K=21, N=5, block_size=16, quant_type=kind, transB=0)
+    assert_close(g.compile().run({"x": x}), [x @ transposed.T], 1e-6)

@@ -43,3 +43,18 @@ def test_operators_between_conversions():
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         assert np.abs(got.astype(int) - want).max() <= 1
         assert np.mean(got != want) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("direction", "dtype", "columns"), [("forward", "uint8", ()), ("bidirectional", "int8", (20,))]
+)
+def test_an_lstm_that_quantizes_as_it_runs(check, direction, dtype, columns):
+    ways, rng = 1 + (direction == "bidirectional"), np.random.default_rng(0)
+    g = Microsoft(x=("steps", 1, 6), h=(ways, 1, 5), c=(ways, 1, 5))
+    middle = 60 * (dtype == "uint8")
+    w, r = ((rng.integers(-60, 60, (ways, k, 20)) + middle).astype(dtype) for k in (6, 5))
+    scales = [rng.uniform(0.005, 0.01, (ways, *columns)).astype(np.float32) for _ in "wr"]
+    zero = np.full((ways, *columns), middle, dtype)
+    operands = normal(ways, 40), None, "h", "c", normal(ways, 15), scales[0], zero, scales[1], zero
+    g("DynamicQuantizeLSTM", "x", w, r, *operands, hidden_size=5, direction=direction, results=3)
+    check(g, g.feed(steps=1), g.feed(steps=4))

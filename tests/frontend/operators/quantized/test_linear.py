@@ -127,6 +127,7 @@ def test_integer_weights_are_not_stored_as_int32():
         ("QuantizeLinear", ["x", scales(2, 3)], {"block_size": 2}, r"needs \[2, 2\]"),
         ("QuantizeLinear", ["x", 1.0], {"block_size": -2}, "must not be negative"),
         ("QuantizeLinear", ["x", 1.0], {"output_dtype": TensorProto.FLOAT8E5M2}, "FLOAT8E5M2"),
+        ("QuantizeLinear", ["x", 1.0, scalar(0, "int8")], {"output_dtype": 17}, "their own type"),
         ("DequantizeLinear", ["x", 1.0], {}, "must be integers of one type, not float32"),
         ("DequantizeLinear", ["q", 1.0, scalar(1, "int8")], {}, "not uint8 and int8"),
         ("MatMulInteger", ["q", "q", integers("uint8", 3)], {}, "the left zero point has"),

@@ -12,7 +12,9 @@ from tilewright.dialects.relax.tensor import same_dtype
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.frontend.building.arguments import result_dtype
+from tilewright.frontend.building.bit_fields import float8_type, widened
 from tilewright.frontend.building.node import OPERATORS, Node, Value, in_float32, operator
+from tilewright.frontend.building.small_floats import FLOAT8_TYPES, to_float8
 from tilewright.frontend.operators.math.angles import where_with_phase
 
 _SAME_NAME = (
@@ -71,12 +73,16 @@ def identity(n: Node, x: Value) -> Value:
 
 @operator("Cast")
 def cast(n: Node, x: Value) -> Value:
-    return n.convert(x, result_dtype(n, "to"))
+    if (code := n.attr("to")) in FLOAT8_TYPES:
+        return to_float8(n, widened(n, x), code)
+    return n.convert(widened(n, x), result_dtype(n, "to"))
 
 
 @operator("CastLike")
 def cast_like(n: Node, x: Value, like: Value) -> Value:
-    return n.convert(x, dtype_of(like))
+    if code := float8_type(like):
+        return to_float8(n, widened(n, x), code)
+    return n.convert(widened(n, x), dtype_of(like))
 
 
 @operator("BitCast")

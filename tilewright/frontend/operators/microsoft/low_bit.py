@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
@@ -13,6 +15,13 @@ from tilewright.frontend.building.bit_fields import NarrowTensor, field, unpacke
 from tilewright.frontend.building.node import Node, Value, operator
 from tilewright.frontend.operators.math.linear import matmul
 from tilewright.frontend.operators.quantized.linear import by_blocks, dequantized
+
+# What each of bitsandbytes' 16 codes stands for, in units of its block's greatest magnitude.
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)  # The other eight are their negatives.
+_NF4 = (
+    -1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
+)  # fmt: skip
 
 
 def _bits(n: Node) -> int:
@@ -76,6 +85,28 @@ def matmul_n_bits(
     else:
         y = matmul(n, a, _weight(n, packed, scales, zeros, groups))
     return biased(n, y, bias)
+
+
+@operator("com.microsoft.MatMulBnb4")
+def matmul_bnb4(n: Node, a: Value, packed: Value, scales: Value) -> Value:
+    """The weight is [N, K]. Its blocks run on across rows, and a byte's high half comes first."""
+    depth, width, block, kind = (n.attr(x) for x in ("K", "N", "block_size", "quant_type"))
+    if block < 16 or block & block - 1 or min(depth, width) < 1:
+        n.fail("K and N must be positive, and block_size a power of two from 16 on")
+    if dtype_of(packed) != "uint8" or kind not in (0, 1):
+        n.fail("the weight must be uint8, and quant_type 0 (FP4) or 1 (NF4)")
+    packed = _table(n, packed, 1, sym.ceildiv(width * depth, 2), "the weight")
+    scales = _table(n, scales, 1, sym.ceildiv(width * depth, block), "absmax")
+    levels = n.constant(np.array(_NF4 if kind else [*_FP4, *(-x for x in _FP4)], np.float32))
+
+    def element(i: Sequence[Dim], packed: Buffer, scales: Buffer, levels: Buffer) -> Expr:
+        at = i[0] * depth + i[1]
+        code = field(packed, [0], at // 2 * 2 + 1 - at % 2, 4)
+        scale = scales[0, at // block]
+        return expr.cast(levels[expr.cast(code, "int64")], scale.dtype) * scale
+
+    weight = n.compute((width, depth), dtype_of(scales), element, packed, scales, levels)
+    return matmul(n, a, n.transpose(weight, (1, 0) if n.attr("transB", 1) else (0, 1)))
 
 
 @operator("com.microsoft.GatherBlockQuantized")

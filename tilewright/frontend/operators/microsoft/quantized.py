@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from tilewright.dialects.relax import dtype_of, shape_of
-from tilewright.frontend.building.arguments import per_column, required, single
+from tilewright.frontend.building.arguments import dims_of_rank, per_column, required, single
 from tilewright.frontend.building.delegation import posing_as
 from tilewright.frontend.building.node import OPERATORS, Node, Value, operator
-from tilewright.frontend.building.views import channels_first, channels_last
+from tilewright.frontend.building.views import channels_first, channels_last, item_at
 from tilewright.frontend.operators.math.elementwise import leaky_relu
 from tilewright.frontend.operators.math.reductions import softmax
+from tilewright.frontend.operators.nn.recurrent import layer
 from tilewright.frontend.operators.nn.windows import average_pool, global_pool
 from tilewright.frontend.operators.quantized import linear as quantized
 from tilewright.frontend.operators.quantized.linear import (
@@ -51,6 +52,44 @@ def dynamic_product(
 ) -> Value:
     a, a_scale, a_zero = quantized.dynamic_quantize_linear(n, x)
     return scaled_product(n, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM")
+def dynamic_lstm(
+    n: Node,
+    x: Value,
+    w: Value,
+    r: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    h: Value | None = None,
+    c: Value | None = None,
+    peepholes: Value | None = None,
+    w_scale: Value | None = None,
+    w_zero: Value | None = None,
+    r_scale: Value | None = None,
+    r_zero: Value | None = None,
+) -> list[Value]:
+    """The input is quantized as a whole, and the hidden state anew in each step."""
+    ways = 2 if n.attr("direction", "") == "bidirectional" else 1
+
+    def each_way(value: Value | None, name: str) -> list[Value]:
+        value = required(n, value, name)
+        value = n.conform(value, (ways, *shape_of(value)[1:2]), name)
+        return [item_at(n, value, way) for way in range(ways)]
+
+    def as_in_lstm(weight: Value, name: str) -> Value:
+        dims_of_rank(n, weight, 3, name)
+        return n.transpose(weight, (0, 2, 1))
+
+    scales = {"W": each_way(w_scale, "W_scale"), "R": each_way(r_scale, "R_scale")}
+    zeros = {"W": each_way(w_zero, "W_zero_point"), "R": each_way(r_zero, "R_zero_point")}
+
+    def product(n: Node, rows: Value, weight: Value, name: str, way: int) -> Value:
+        return dynamic_product(n, rows, weight, scales[name][way], zeros[name][way])
+
+    w, r = as_in_lstm(w, "W"), as_in_lstm(r, "R")
+    return layer(posing_as(n, "LSTM"), x, w, r, bias, lengths, [h, c], peepholes, product)
 
 
 @operator("com.microsoft.QGemm")

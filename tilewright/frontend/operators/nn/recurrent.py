@@ -22,6 +22,12 @@ from tilewright.frontend.building.views import flipped, item_at, with_axis
 from tilewright.frontend.operators.control.subgraphs import repeat_turns
 
 _Activation: TypeAlias = Callable[[Expr], Expr]
+_Product: TypeAlias = Callable[[Node, Value, Value, str, int], Value]
+"""Multiplies rows by a weight, given also the weight's name (W or R) and its direction's number."""
+
+
+def _float_product(n: Node, x: Value, weight: Value, name: str, way: int) -> Value:
+    return n.emit(relax.MatmulOp, x, weight)
 
 
 def _softplus(x: Expr) -> Expr:
@@ -72,9 +78,10 @@ class _Step:
     vector: Value | None
     """The peepholes of an LSTM, or the bias that a GRU keeps apart."""
     functions: Sequence[_Activation]
+    multiply: Callable[[Value, Value], Value]
 
     def product(self, state: Value, part: int = 0) -> Value:
-        return self.n.emit(relax.MatmulOp, state, self.weights[part])
+        return self.multiply(state, self.weights[part])
 
     def gate(self, x: Value, number: int) -> Value:
         return self.n.slice(x, len(shape_of(x)) - 1, number * self.hidden, self.hidden)
@@ -166,7 +173,7 @@ def _sweep(
     return [flipped(n, results[-1]) if backwards else results[-1], *last]
 
 
-def _layer(
+def layer(
     n: Node,
     x: Value,
     w: Value,
@@ -175,6 +182,7 @@ def _layer(
     lengths: Value | None,
     initial: Sequence[Value | None],
     peepholes: Value | None = None,
+    product: _Product = _float_product,
 ) -> list[Value]:
     (cell, gates, defaults), dtype = _CELLS[n.proto.op_type], float_dtype(n, x, "the input")
     direction = n.choice("direction", "forward", "reverse", "bidirectional")
@@ -210,7 +218,7 @@ def _layer(
     spans = [(0, 2), (2, 1)] if cell is _gru_cell and not resets_late else [(0, gates)]
 
     def sweep(way: int, *states: Value) -> list[Value]:
-        projected = n.emit(relax.MatmulOp, x, n.transpose(ws[way], (1, 0)))
+        projected = product(n, x, n.transpose(ws[way], (1, 0)), "W", way)
         vector = vectors[way] if vectors else None
         if biases:
             own, recurrent = (n.slice(biases[way], 0, start, width) for start in (0, width))
@@ -222,8 +230,11 @@ def _layer(
         parts = [n.transpose(n.slice(rs[way], 0, a * hidden, b * hidden), (1, 0)) for a, b in spans]
 
         def step(n: Node, inputs: Value, states: Sequence[Value]) -> Sequence[Value]:
+            def multiply(state: Value, weight: Value) -> Value:
+                return product(n, state, weight, "R", way)
+
             mine = functions[way * len(defaults) :]
-            return cell(_Step(n, hidden, inputs, parts, vector, mine), *states)
+            return cell(_Step(n, hidden, inputs, parts, vector, mine, multiply), *states)
 
         return _sweep(n, step, projected, states, lengths, ways[way])
 
@@ -246,7 +257,7 @@ def layer_of_one_state(
     lengths: Value | None = None,
     h: Value | None = None,
 ) -> list[Value]:
-    return _layer(n, x, w, r, bias, lengths, [h])
+    return layer(n, x, w, r, bias, lengths, [h])
 
 
 @operator("LSTM")
@@ -261,7 +272,7 @@ def lstm(
     c: Value | None = None,
     peepholes: Value | None = None,
 ) -> list[Value]:
-    return _layer(n, x, w, r, bias, lengths, [h, c], peepholes)
+    return layer(n, x, w, r, bias, lengths, [h, c], peepholes)
 
 
 @operator("ReverseSequence")

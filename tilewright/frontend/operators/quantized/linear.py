@@ -14,8 +14,9 @@ from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr
 from tilewright.frontend.building.arguments import per_channel, single
-from tilewright.frontend.building.bit_fields import widened
+from tilewright.frontend.building.bit_fields import float8_type, widened
 from tilewright.frontend.building.node import Node, Value, operator
+from tilewright.frontend.building.small_floats import FLOAT8_TYPES, to_float8
 from tilewright.frontend.model.loading import dtype_name
 from tilewright.frontend.operators.math.linear import matmul
 from tilewright.frontend.operators.nn.windows import conv
@@ -87,21 +88,38 @@ def dequantized(n: Node, x: Value, scale: Value, zero: Value | None) -> Value:
     return n.apply("mul", centered(n, x, zero, dtype_of(scale)), scale)
 
 
+def _float8_zero(n: Node, zero: Value | None, code: int, x: Value) -> Value | None:
+    """The zero point of 8-bit floats as float32, or None for the usual one of 0."""
+    if zero and float8_type(zero) != code:
+        n.fail("8-bit floats need a zero point of their own type")
+    zero = zero and widened(n, zero)
+    return None if zero is None or _is_zero(n, zero) else _spread(n, zero, x, "the zero point")
+
+
 @operator("QuantizeLinear")
 def quantize_linear(n: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
     own = dtype_of(scale) if dtype_of(scale) in dtypes.FLOATS else "float64"
     precision = _typed_by(n, "precision", own)
     scale = _spread(n, n.cast(scale, precision), x, "the scale")
-    dtype = _typed_by(n, "output_dtype", dtype_of(zero) if zero else "uint8")
     steps = n.apply("div", n.cast(x, precision), scale)
+    if (code := n.attr("output_dtype", 0) or float8_type(zero)) in FLOAT8_TYPES:
+        offset = _float8_zero(n, zero, code, x)
+        return to_float8(
+            n, n.apply("add", n.cast(steps, "float32"), offset) if offset else steps, code
+        )
+    dtype = _typed_by(n, "output_dtype", dtype_of(zero) if zero else "uint8")
     return rounded(n, steps, zero and _spread(n, zero, x, "the zero point"), dtype)
 
 
 @operator("DequantizeLinear")
 def dequantize_linear(n: Node, x: Value, scale: Value, zero: Value | None = None) -> Value:
-    x = widened(n, x)
-    zero = zero and _spread(n, widened(n, zero), x, "the zero point")
-    y = dequantized(n, x, _spread(n, scale, x, "the scale"), zero)
+    code, x = float8_type(x), widened(n, x)
+    factors = _spread(n, scale, x, "the scale")
+    if code:
+        offset = _float8_zero(n, zero, code, x)
+        y = n.apply("mul", n.apply("sub", x, offset) if offset else x, n.cast(factors, "float32"))
+    else:
+        y = dequantized(n, x, factors, zero and _spread(n, widened(n, zero), x, "the zero point"))
     return n.cast(y, _typed_by(n, "output_dtype", dtype_of(scale)))
 
 

@@ -23,6 +23,7 @@ from tilewright.frontend.building.axes import (
     with_unit_axes,
     without_axes,
 )
+from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
 from tilewright.frontend.building.node import HUGE, Node, Value, is_from_data, operator
 from tilewright.frontend.building.partly_known import finer_dims
 from tilewright.frontend.model.loading import dtype_name
@@ -38,6 +39,8 @@ def constant(n: Node) -> Value:
             return n.constant(np.array(value, dtype))
     if (sparse := n.attr("sparse_value", None)) is not None:
         return n.constant(n.session.source.dense(sparse))
+    for tensor in (x.t for x in n.proto.attribute if x.t.data_type in NARROW_TYPES):
+        return NarrowTensor(tensor, n.constant(n.session.source.array(as_bytes(tensor))))
     if (array := n.attr("value", None)) is None:
         n.fail("it needs a numeric value; strings are not supported")
     return n.constant(array)
