@@ -2,6 +2,7 @@ import json
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -9,6 +10,7 @@ from tests.models import make_model, node, normal
 from tilewright.compiler import pipeline
 from tilewright.dialects import relax
 from tilewright.frontend.building.node import OPERATORS
+from tilewright.passes.graph.recognize import RecognizeLayers
 
 BRANCHES = make_model(
     [
@@ -45,7 +47,7 @@ def test_large_weights_inside_the_file(tilewright, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
     assert "agrees with" in tilewright("check large.onnx")
     monkeypatch.setitem(OPERATORS, "Tanh", lambda n, x: n.apply("erf", x))
-    assert "first diverges at Tanh" in tilewright("check large.onnx", status=3)
+    assert "diverges at Tanh" in tilewright("check large.onnx", status=3)
 
 
 @pytest.mark.parametrize(("broken", "position"), [("Tanh", 2), ("Sigmoid", 4)])
@@ -56,6 +58,43 @@ def test_a_wrong_operator_is_named(tilewright, branches, monkeypatch, broken, po
     assert not report["agrees"]
     assert (found["node"].split()[0], found["position"]) == (broken, position)
     assert found["error_before"] < 1e-5 < found["differences"][0]["error"]
+    assert (found["opt_level"], report["other_jumps"]) == (0, [])
+
+
+@pytest.mark.parametrize(("fault", "blamed", "other"), [(0, "Tanh", "Sub"), (0.5, "Neg", "Tanh")])
+def test_a_node_that_magnifies_an_error_is_not_blamed(
+    tilewright, monkeypatch, fault, blamed, other
+):
+    """Tanh is off by less than the tolerance, which shows once most of its value cancels."""
+    nodes = [
+        node("Relu", "x", "a"),
+        node("Tanh", "a", "b"),
+        node("Abs", "b", "c"),
+        node("Sub", "c a", "d"),
+        node("Neg", "d", "y"),
+    ]
+    onnx.save(make_model(nodes, {"x": (4, 64)}), "cancels.onnx")
+    np.save("small.npy", normal(4, 64, scale=0.03))
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+    monkeypatch.setitem(OPERATORS, "Tanh", lambda n, x: n.apply("mul", n.apply("tanh", x), 1.00002))
+    monkeypatch.setitem(OPERATORS, "Neg", lambda n, x: n.apply("mul", x, fault - 1))
+    printed = tilewright("check cancels.onnx -i small.npy", status=3)
+    assert f"diverges at {blamed} node" in printed
+    assert f"also grows at {other} node" in printed
+    assert printed.count("only magnifies") == 1
+
+
+def test_the_level_of_a_faulty_pass_is_named(tilewright, monkeypatch):
+    def drop_relus(self, context, module):
+        for op in list(module.walk()):
+            if isinstance(op, relax.ELEMENTWISE["relu"]):
+                op.result.replace_all_uses_with(op.inputs[0])
+
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+    monkeypatch.setattr(RecognizeLayers, "apply", drop_relus)
+    printed = tilewright("check model.onnx -i x.npy", status=3)
+    assert "diverges at Relu" in printed
+    assert "begins at opt_level 2" in printed
 
 
 def test_a_fault_that_shows_only_while_a_value_is_no_output(tilewright, monkeypatch):
@@ -71,7 +110,7 @@ def test_a_fault_that_shows_only_while_a_value_is_no_output(tilewright, monkeypa
 
     monkeypatch.setattr(pipeline, "import_model", import_wrongly)
     printed = tilewright("check model.onnx -i x.npy", status=3)
-    assert "first diverges at Relu node 'Relu_y', number 2 of 2" in printed
+    assert "diverges at Relu node 'Relu_y', number 2 of 2" in printed
 
 
 def test_a_library_of_other_weights(tilewright):

@@ -47,7 +47,7 @@ def test_check_looks_for_a_difference_under_the_log(tilewright, log, monkeypatch
     monkeypatch.setattr(bisection, "compile_model", watched)
     monkeypatch.setattr(differences, "_relative_error", lambda got, want: float(want.min() >= 0))
     assert "diverges at Relu" in tilewright(f"check model.onnx --tuning-log {log}", status=3)
-    assert sources[-1] == tw.compile(MODEL, tuning_log=log).get_source()
+    assert tw.compile(MODEL, tuning_log=log).get_source() in sources
 
 
 def test_inspect_applies_a_log(tilewright, log):

@@ -19,7 +19,7 @@ from tilewright.target import parse_target
 
 if TYPE_CHECKING:
     from tilewright.frontend.model.loading import Source
-    from tilewright.tools.checking.bisection import Trial
+    from tilewright.tools.checking.bisection import Jump, Trial
 
 _MISMATCH = 3
 
@@ -37,7 +37,7 @@ def command(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare with ONNX Runtime, and name the first node that diverges."""
+    """Compare with ONNX Runtime, and name the node at which the error jumps."""
     from tilewright.frontend.model.loading import load
     from tilewright.tools.checking.bisection import Trial
     from tilewright.tools.checking.differences import default_tolerance, differences
@@ -56,6 +56,7 @@ def command(
             found = differences(got, reference_outputs(source, feeds), tolerance)
         agrees = all(x.agrees for x in found)
         report.add(agrees=agrees, tolerance=tolerance, onnxruntime=version, divergence=None)
+        report.add(other_jumps=[])
         report.add(outputs=list(map(asdict, found)))
         for x in found:
             report.say(f"output {x.name} {'agrees' if x.agrees else 'DIFFERS'}: {x.detail}")
@@ -71,21 +72,34 @@ def command(
 
 
 def _locate(source: Source, trial: Trial, report: Report) -> None:
-    from tilewright.tools.checking.bisection import first_divergence
+    from tilewright.tools.checking.bisection import find_jumps
 
     try:
-        with working("looking for the first difference") as show:
-            found = first_divergence(source, trial, show)
+        with working("looking for where the error jumps") as show:
+            jumps = find_jumps(source, trial, show)
     except Error as error:
         report.say(f"cannot tell which node diverges, since a part of the model failed: {error}")
         return
-    if found is None:
+    if not jumps:
         report.say(
             "the model agrees when it is compiled afresh; was the library made from another?"
         )
         return
-    report.add(divergence=asdict(found))
-    report.say(f"first diverges at {found.node}, number {found.position + 1} of {found.nodes}")
+    found, *others = jumps
+    report.add(divergence=asdict(found), other_jumps=list(map(asdict, others)))
+    _describe("diverges", found, report)
     for x in found.differences:
         report.say(f"  {x.name}: {x.detail}")
-    report.say(f"  before that node, the greatest relative error is {found.error_before:.2g}")
+    level = found.opt_level
+    report.say(
+        f"  this begins at opt_level {level}" if level else "  this is so at opt_level 0 too"
+    )
+    for jump in sorted(others, key=lambda x: x.position):
+        _describe("the error also grows", jump, report)
+
+
+def _describe(verb: str, jump: Jump, report: Report) -> None:
+    cause = "the node only magnifies the error of its inputs; " if jump.only_magnifies else ""
+    report.say(f"{verb} at {jump.node}, number {jump.position + 1} of {jump.nodes}")
+    report.say(f"  the relative error goes from {jump.error_before:.2g} to {jump.error_after:.2g}")
+    report.say(f"  {cause}on equal inputs it is {jump.own_error:.2g}")

@@ -1,1 +1,1 @@
-"""Comparing a compiled model with ONNX Runtime, and finding the first node that differs."""
+"""Comparing a compiled model with ONNX Runtime, and finding the node at which they part."""

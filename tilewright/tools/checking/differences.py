@@ -22,6 +22,8 @@ class Difference:
     error: float | None
     """‖got − want‖ / ‖want‖, over the elements that are finite in both."""
     detail: str
+    unmeasured: bool = False
+    """Whether the mismatch is one that `error` does not show: of types, shapes, NaN or infinity."""
 
 
 def default_tolerance(graph: onnx.GraphProto) -> float:
@@ -42,7 +44,7 @@ def _relative_error(got: Array, want: Array) -> float:
 def _difference(name: str, got: Array, want: Array, tolerance: float) -> Difference:
     ours, theirs = (format_type(x.dtype.name, x.shape) for x in (got, want))
     if ours != theirs:
-        return Difference(name, False, None, f"it is {ours}, not {theirs}")
+        return Difference(name, False, None, f"it is {ours}, not {theirs}", unmeasured=True)
     a, b = got.astype(np.float64).ravel(), want.astype(np.float64).ravel()
     finite = np.isfinite(a) & np.isfinite(b)
     error = _relative_error(a[finite], b[finite])
@@ -56,7 +58,7 @@ def _difference(name: str, got: Array, want: Array, tolerance: float) -> Differe
     unequal = (got != want).ravel() & ~(np.isnan(a) & np.isnan(b)) & ~(finite & floats)
     if count := int(unequal.sum()):
         detail = f"{count} of {a.size} elements differ; {example(int(unequal.argmax()))}"
-        return Difference(name, False, error, detail)
+        return Difference(name, False, error, detail, unmeasured=floats)
     if error <= tolerance:
         return Difference(name, True, error, f"relative error {error:.2g}")
     worst = int(np.flatnonzero(finite)[np.abs(a[finite] - b[finite]).argmax()])
@@ -69,6 +71,6 @@ def differences(
     return [
         _difference(name, got[name], cast(Array, value), tolerance)
         if name in got and isinstance(value, np.ndarray)
-        else Difference(name, False, None, "only ONNX Runtime has it, or it is no tensor")
+        else Difference(name, False, None, "only ONNX Runtime has it, or it is no tensor", True)
         for name, value in want.items()
     ]
