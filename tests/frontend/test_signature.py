@@ -1,10 +1,11 @@
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
 import tilewright as tw
 from tests.frontend.graphs import Graph, fails_and_recovers, instructions
-from tests.models import assert_close, normal
+from tests.models import assert_close, normal, reference
 from tilewright.runtime.program import program
 
 
@@ -53,6 +54,31 @@ def test_an_input_without_a_rank_needs_input_shapes():
         tw.compile(model)
     lib = tw.compile(model, input_shapes={"a": (None, 3)})
     assert lib.run({"a": normal(1, 3), "b": normal(4, 3)})[0].shape == (5, 3)
+
+
+@pytest.mark.parametrize("keep_params_as_input", [False, True])
+def test_an_initializer_that_input_shapes_names_is_fed(keep_params_as_input):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        g (float[3] x, float[1] gain) => (float[3] y) <float[1] gain = {2}> { y = Mul(x, gain) }""")
+    feed = {"x": normal(3)}
+    assert_close(tw.compile(model).run(feed), reference(model, feed))
+    feed["gain"] = normal(1)
+    lib = tw.compile(model, input_shapes={"gain": [1]}, keep_params_as_input=keep_params_as_input)
+    assert_close(lib.run(feed), reference(model, feed))
+
+
+def test_an_optional_input_is_present():
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        g (float[n] x, optional(float[n]) b) => (float[n] y) {
+            has = OptionalHasElement(b)
+            y = If (has) <
+                then_branch = a () => (float[n] p) { e = OptionalGetElement(b) p = Add(x, e) },
+                else_branch = b () => (float[n] q) { q = Neg(x) }>
+        }""")
+    feed = {"x": normal(3), "b": normal(3, seed=1)}
+    assert_close(tw.compile(model).run(feed), reference(model, feed))
 
 
 def test_an_input_must_be_a_tensor():

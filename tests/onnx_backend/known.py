@@ -1,9 +1,4 @@
-"""The node tests that do not pass. These lists only shrink: one that passes must be taken out."""
-
-REFUSED = {
-    # A condition from data chooses between a scalar and a vector, so a rank would depend on it.
-    "test_affine_grid_3d_align_corners_expanded",
-}
+"""The node tests that do not pass. The list only shrinks: one that passes must be taken out."""
 
 DISPUTED = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",

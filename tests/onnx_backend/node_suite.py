@@ -23,7 +23,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import tilewright as tw
-from tests.onnx_backend.known import DISPUTED, REFUSED
+from tests.onnx_backend.known import DISPUTED
 from tilewright import dtypes, onnx_backend
 
 _STANDARD_TYPES = {helper.np_dtype_to_tensor_dtype(dtypes.to_numpy(x)) for x in dtypes.ALL}
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
     @property
     def expected(self) -> str:
-        return "refused" if self.name in REFUSED else "wrong" if self.name in DISPUTED else "passed"
+        return "wrong" if self.name in DISPUTED else "passed"
 
 
 def _is_in_scope(case) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.onnx_backend.known import DISPUTED, REFUSED
+from tests.onnx_backend.known import DISPUTED
 from tests.onnx_backend.node_suite import cases, run_case
 
 
@@ -16,7 +16,7 @@ def surprises(names, device):
 
 def test_the_selection_and_the_known_tests():
     assert len(cases()) == 1970
-    assert cases().keys() >= REFUSED | DISPUTED
+    assert cases().keys() >= DISPUTED
 
 
 def test_a_sample():

@@ -120,6 +120,7 @@ class _Writer:
         slots = (op.options["slot"] for op in module.walk() if isinstance(op, vm.AllocStorageOp))
         self.storages: int = max(slots, default=-1) + 1
         self.output_names: Sequence[str] = ()
+        self.squeezed: dict[int, int] = {}
         self.written_inputs: set[int | str] = set()
         self.draw_slot: int | None = None
 
@@ -210,7 +211,8 @@ class _Writer:
                     f"{node}there is no room for the ",
                     f" bytes of output {self.output_names[index]!r}",
                 )
-                shape, size = _exprs(tensor.shape), plain_expr(tensor.nbytes)
+                shape = p.reported_shape(_exprs(tensor.shape), self.squeezed.get(index, 0))
+                size = plain_expr(tensor.nbytes)
                 return [p.Output(register, index, shape, size, self.new_slot(), error)]
             case vm.CheckOp():
                 error = self.error(*op.message.data)
@@ -278,6 +280,7 @@ class _Writer:
     def function(self, op: vm.FuncOp, symbol: str) -> p.Function:
         arguments = op.body.block.args
         names = op.input_names.data or [f"input{n}" for n in range(len(arguments))]
+        self.squeezed = dict(enumerate(map(sym.constant_term, op.squeezed.data)))
         self.output_names = op.output_names.data or [f"output{n}" for n in range(len(op.returned))]
         for index, argument in enumerate(arguments):
             self.place(argument, "input", index)

@@ -18,10 +18,11 @@ from tilewright.errors import Error
 from tilewright.frontend import functions
 from tilewright.frontend.building.attribute_checks import check_attributes, check_names
 from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
-from tilewright.frontend.building.node import OPERATORS, Node, Session, Value
+from tilewright.frontend.building.node import OPERATORS, Fork, Node, Session, Task, Value
 from tilewright.frontend.building.non_tensors import NonTensor, NotATensorError, describe
 from tilewright.frontend.building.schemas import schema_of
 from tilewright.frontend.building.ties import Ties, with_ties
+from tilewright.frontend.forks import Forks
 from tilewright.frontend.model.limits import check_shape
 from tilewright.frontend.model.loading import FLOAT_CODES, Model, Source, load
 from tilewright.frontend.model.ordering import initializer_names, needed_nodes, reads, subgraphs
@@ -80,7 +81,7 @@ def _opset(owner: onnx.ModelProto | onnx.FunctionProto, default: int = 0) -> int
     return version
 
 
-def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
+def _convert(node: Node, inputs: list[Value | None], resume: Task | None) -> list[Value]:
     if (function := node.session.source.function_of(node.proto)) is not None:
         check_names(node, functions.attribute_names(function), f"the function {function.name!r}")
         return functions.call(node, function, _opset(function, node.opset), inputs)
@@ -100,7 +101,7 @@ def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
     if (schema := schema_of(operator, node.opset)) and len(inputs) > schema.max_input:
         node.fail(f"it cannot have {len(inputs)} inputs at opset {node.opset}")
     try:
-        results = convert(node, *inputs)
+        results = resume(node) if resume else convert(node, *inputs)
     except (VerifyException, onnx.shape_inference.InferenceError) as error:
         node.fail(str(error))
     except NotATensorError as error:
@@ -113,6 +114,20 @@ def _convert(node: Node, inputs: list[Value | None]) -> list[Value]:
     return [results] if isinstance(results, Value) else list(results)
 
 
+def _import_node(node: Node, resume: Task | None = None) -> None:
+    proto, scope = node.proto, node.scope
+    if unknown := [name for name in proto.input if name and name not in scope]:
+        node.fail(f"nothing produces its input {unknown[0]!r}")
+    results = _convert(node, [scope[name] if name else None for name in proto.input], resume)
+    if any(proto.output[len(results) :]):
+        node.fail(f"only its first {len(results)} outputs are supported")
+    for name, result in zip(proto.output, results, strict=False):
+        scope[name] = result
+        if not isinstance(result, NonTensor):
+            check_shape(relax.shape_of(result), f"{node.label}: its result")
+            scope[name] = node.with_short_dims(result)
+
+
 def import_graph(
     session: Session, graph: onnx.GraphProto, block: Block, scope: MutableMapping[str, Value]
 ) -> list[Value]:
@@ -120,7 +135,7 @@ def import_graph(
     nodes = needed_nodes(graph)
     used = {name for proto in nodes for name in reads(proto)} | {x.name for x in graph.output}
     if graph is session.source.model.graph:
-        used -= scope.keys()  # The weights that were kept as inputs.
+        used -= scope.keys()  # The initializers that are fed as inputs.
     for tensor in graph.initializer:
         if tensor.data_type in NARROW_TYPES and tensor.name in used:
             block.add_op(
@@ -131,18 +146,13 @@ def import_graph(
     for name, array in session.source.initializers(graph, used):
         block.add_op(constant := session.constant(array, name))
         scope[name] = constant.result
-    for proto in nodes:
+    for position, proto in enumerate(nodes):
         node = Node(session, proto, block, scope)
-        if unknown := [name for name in proto.input if name and name not in scope]:
-            node.fail(f"nothing produces its input {unknown[0]!r}")
-        results = _convert(node, [scope[name] if name else None for name in proto.input])
-        if any(proto.output[len(results) :]):
-            node.fail(f"only its first {len(results)} outputs are supported")
-        for name, result in zip(proto.output, results, strict=False):
-            scope[name] = result
-            if not isinstance(result, NonTensor):
-                check_shape(relax.shape_of(result), f"{node.label}: its result")
-                scope[name] = node.with_short_dims(result)
+        try:
+            _import_node(node)
+        except Fork as fork:
+            session.squeezed |= Forks(node, _import_node).finish(graph, nodes[position:], fork)
+            break
     if unknown := [output.name for output in graph.output if output.name not in scope]:
         raise Error(f"nothing produces the output {unknown[0]!r}")
     return [scope[output.name] for output in graph.output]
@@ -163,6 +173,12 @@ def _params_function(session: Session, weights: dict[str, Array]) -> relax.FuncO
     return relax.FuncOp.make(
         regions=[Region(block)], sym_name=MODEL_PARAMS, output_names=[*weights]
     )
+
+
+def _squeezed(session: Session) -> list[int]:
+    """The property of that name of `relax.func`."""
+    outputs = session.source.model.graph.output if session.squeezed else ()
+    return [sum(1 << axis for axis in session.squeezed.get(x.name, ())) for x in outputs]
 
 
 def import_model(
@@ -200,9 +216,10 @@ def _import(
 ) -> tuple[ModuleOp, list[str]]:
     """The module, and the open dimensions of its inputs."""
     graph = source.model.graph
-    constants = initializer_names(graph)
+    constants = initializer_names(graph) - input_shapes.keys()
     inputs = [value for value in graph.input if value.name not in constants]
-    weights = _swappable_weights(source) if keep_params_as_input else {}
+    swappable = _swappable_weights(source) if keep_params_as_input else {}
+    weights = {name: array for name, array in swappable.items() if name in constants}
 
     module = ModuleOp([])
     if trees:
@@ -214,6 +231,7 @@ def _import(
         tensors += [relax.Tensor(x.shape, x.dtype.name) for x in weights.values()]
         names = [*(value.name for value in inputs), *weights]
         block = Block(arg_types=map(relax.TensorType, tensors))
+        session.input_symbols = frozenset(bare_symbols(block.args))
         outputs = import_graph(session, graph, block, dict(zip(names, block.args, strict=True)))
         for output, value in zip(graph.output, outputs, strict=True):
             if isinstance(value, NonTensor):
@@ -225,6 +243,7 @@ def _import(
             input_names=names,
             output_names=[output.name for output in graph.output],
             weights=len(weights),
+            squeezed=_squeezed(session),
         )
         module.body.block.add_op(function)
         # Shape arithmetic was folded during the import, which left its operations unused.

@@ -22,14 +22,20 @@ InputShapes: TypeAlias = Mapping[str, Shape]
 _MOST_ALIKE, _CACHE_RANK = 8, 3
 
 
+def _tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
+    """An optional input is taken to be present."""
+    kind = (
+        value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    )
+    if not kind.HasField("tensor_type"):
+        raise Error(f"input {value.name!r} is not a tensor; sequences and maps are not supported")
+    return kind.tensor_type
+
+
 def _declared(value: onnx.ValueInfoProto) -> Shape | None:
-    if not value.type.HasField("tensor_type"):
-        raise Error(
-            f"input {value.name!r} is not a tensor; sequences, maps and optionals are not supported"
-        )
-    if not value.type.tensor_type.HasField("shape"):
+    if not (tensor := _tensor_type(value)).HasField("shape"):
         return None
-    dims = value.type.tensor_type.shape.dim
+    dims = tensor.shape.dim
     # Exporters write these to mean that a dimension is open, not that it equals another.
     names = [None if dim.dim_param in ("", "?", "None", "-1") else dim.dim_param for dim in dims]
     return [
@@ -109,5 +115,5 @@ def input_types(
     for value, shape in zip(inputs, shapes, strict=True):
         owner, dims = f"input {value.name!r}", tuple(map(dimension, shape))
         check_shape(dims, owner)
-        tensors.append(Tensor(dims, dtype_name(value.type.tensor_type.elem_type, owner)))
+        tensors.append(Tensor(dims, dtype_name(_tensor_type(value).elem_type, owner)))
     return tensors

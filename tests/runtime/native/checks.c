@@ -146,6 +146,25 @@ static void sizes_from_data(char **argv) {
   tw_destroy(instance);
 }
 
+/* The model squeezes a matrix of two columns. */
+static void varying_rank(char **argv) {
+  tw_instance *instance = open_instance(argv[0]);
+  float x[] = {1, 2, 3, 4}, y[4];
+  for (int rows = 1; rows <= 2; rows++) {
+    DLTensor input = matrix(x, (int64_t[]){rows, 2}), output = {0};
+    OK(tw_run(instance, &input, 1, &output, 1));
+    CHECK(output.ndim == rows && output.shape[rows - 1] == 2);
+    OK(tw_output_shapes(instance, &input, 1, &output, 1));
+    CHECK(output.ndim == rows && output.shape[0] == 2);
+    output.data = y;
+    OK(tw_run(instance, &input, 1, &output, 1));
+    CHECK(y[2 * rows - 1] == x[2 * rows - 1]);
+  }
+  DLTensor row = matrix(x, (int64_t[]){1, 2}), output = matrix(y, (int64_t[]){1, 2});
+  FAILS(tw_run(instance, &row, 1, &output, 1), TW_ERROR_ARGUMENT, "has the shape (2), but");
+  tw_destroy(instance);
+}
+
 /* A dense layer whose bias counts from 0 to 4. */
 static void released(char **argv) {
   tw_instance *instance = open_instance(argv[0]);
@@ -248,7 +267,7 @@ int main(int argc, char **argv) {
   } checks[] = {ENTRY(describes),       ENTRY(buffers),    ENTRY(refusals),
                 ENTRY(sizes_from_data), ENTRY(concurrent), ENTRY(one_pool),
                 ENTRY(shared_pool),     ENTRY(open_fails), ENTRY(compile_fails),
-                ENTRY(released),        ENTRY(released_pool)};
+                ENTRY(released),        ENTRY(released_pool), ENTRY(varying_rank)};
   for (size_t i = 0; argc > 1 && i < sizeof checks / sizeof *checks; i++) {
     if (strcmp(checks[i].name, argv[1]) != 0) continue;
     checks[i].run(argv + 2);

@@ -14,6 +14,7 @@ import onnx
 import pytest
 
 import tilewright as tw
+from tests import models
 from tests.conftest import require_module, require_tool
 from tests.models import make_model, node, reference
 from tests.runtime import samples
@@ -83,6 +84,12 @@ def test_two_models(check, folder, name):
 def test_sizes_from_data(check, tmp_path):
     samples.nonzero().export_library(tmp_path / "m.so")
     check("sizes_from_data", tmp_path / "m.so")
+
+
+def test_a_rank_that_varies(check, tmp_path):
+    model = models.make_model([models.node("Squeeze", ["x"], ["y"])], {"x": ("n", 2)}, {}, ["y"])
+    tw.compile(model).export_library(tmp_path / "m.so")
+    check("varying_rank", tmp_path / "m.so")
 
 
 @runs_released_files

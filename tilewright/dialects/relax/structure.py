@@ -50,6 +50,8 @@ class Function(PlainOp, ABC):
     output_names = prop_def(TextsAttr, default_value=TextsAttr(()))
     weights = prop_def(DimAttr, default_value=DimAttr(0))
     """How many of the last arguments are weights, which stay the same from run to run."""
+    squeezed = prop_def(DimsAttr, default_value=DimsAttr(()))
+    """For each result, a bit for each axis that the caller does not see when it is 1."""
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
 
@@ -67,6 +69,9 @@ class Function(PlainOp, ABC):
             printer.print_string(" -> ")
             self.output_names.print_bare(printer)
         printer.print_string(f" weights {self.weights.data}" if self.weights.data else "")
+        if self.squeezed.data:
+            printer.print_string(" squeezed ")
+            self.squeezed.print_bare(printer)
         print_body(printer, self.body)
 
     @classmethod
@@ -78,9 +83,15 @@ class Function(PlainOp, ABC):
             parser.parse_punctuation("->")
             outputs = TextsAttr.parse_bare(parser)
         weights = parser.parse_integer() if parser.parse_optional_keyword("weights") else 0
+        squeezed = DimsAttr.parse_bare(parser) if parser.parse_optional_keyword("squeezed") else ()
         body = parser.parse_region(arguments)
         return cls.make(
-            regions=[body], sym_name=name, input_names=inputs, output_names=outputs, weights=weights
+            regions=[body],
+            sym_name=name,
+            input_names=inputs,
+            output_names=outputs,
+            weights=weights,
+            squeezed=squeezed,
         )
 
     def verify_(self) -> None:
@@ -91,6 +102,9 @@ class Function(PlainOp, ABC):
         require(self.weights.data in range(len(arguments) + 1), "has more weights than arguments")
         require(len(self.input_names.data) in (0, len(arguments)), "name each argument, or none")
         require(len(self.output_names.data) in (0, len(self.returned)), "name each result, or none")
+        masks = self.squeezed.data
+        fits = len(masks) in (0, len(self.returned)) and not sym.variables(*masks)
+        require(fits, "squeezed needs a number for each result")
 
 
 def _verify_contents(block: Block, dialect: str, outer: set[SSAValue]) -> None:

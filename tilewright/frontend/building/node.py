@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import onnx
 from onnx import helper
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilewright import dtypes
 from tilewright.dialects import relax, tir
@@ -23,6 +23,7 @@ from tilewright.dialects.tir import Buffer, KernelBuilder, expr
 from tilewright.dialects.tir.evaluate import LONGEST_DIM
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.frontend.building.partly_known import PartlyKnown
 from tilewright.frontend.building.ties import Ties
 from tilewright.frontend.model.loading import Source
 from tilewright.frontend.model.ordering import label
@@ -30,6 +31,10 @@ from tilewright.runtime.program.listing import as_declared
 
 Value: TypeAlias = SSAValue
 Converter: TypeAlias = Callable[..., Value | Sequence[Value]]
+Task: TypeAlias = Callable[["Node"], Sequence[Value]]
+"""Makes a node's results."""
+Answers: TypeAlias = Mapping[Dim, bool]
+"""Conditions, and whether each holds."""
 _F = TypeVar("_F", bound=Converter)
 
 OPERATORS: dict[str, Converter] = {}
@@ -45,6 +50,13 @@ _REQUIRED: Any = object()
 
 class MisfitError(Error):
     """A check that is sure to fail if it is reached."""
+
+
+class Fork(Exception):
+    """Asks the importer to import a node once where a condition holds, and once where not."""
+
+    def __init__(self, condition: Dim, resume: Task | None = None) -> None:
+        self.condition, self.resume = condition, resume
 
 
 def is_from_data(dim: Dim) -> bool:
@@ -94,6 +106,18 @@ class Session:
     abbreviations: dict[tuple[Block, Dim], Dim] = field(
         default_factory=dict[tuple[Block, Dim], Dim]
     )
+
+    full_lengths: dict[Dim, int] = field(default_factory=dict[Dim, int])
+    """For the open length of a slice such as `x[i : i + 2]`, its length if it lies within `x`."""
+    input_symbols: frozenset[str] = frozenset()
+    answers: Answers = field(default_factory=dict[Dim, bool])
+    """What is known in the arm that is being imported. See `frontend/forks.py`."""
+    squeezed: dict[str, list[int]] = field(default_factory=dict[str, list[int]])
+    """For the model's outputs whose rank varies, the axes that they lack when those are 1."""
+
+    def follows_from_inputs(self, *dims: Dim) -> bool:
+        """Whether fixing the inputs' shapes is sure to make these dimensions constant."""
+        return sym.variables(*dims) <= self.input_symbols
 
     def constant(self, array: Array, name: str) -> relax.ConstantOp:
         """A constant. IR text refers to a large one by name, so that gets a unique name."""
@@ -211,11 +235,26 @@ class Node(relax.Builder):
     def symbol(self, stem: str = "size") -> Dim:
         return sym.var(self.session.symbols.fresh(stem))
 
+    def _of_known_length(self, x: Value) -> Value:
+        """A shape-like input. If it is made of slices, this checks that none was cut short."""
+        if isinstance(count := tensor_of(x).size, int):
+            return x
+        for length, full in self.session.full_lengths.items():
+            if sym.variables(length) <= sym.variables(count):
+                count = min(count, count - length + full, key=sym.length)
+        if not isinstance(count, int):
+            remedy = (
+                "fix it with input_shapes"
+                if self.session.follows_from_inputs(count)
+                else "here it is computed during the run, so Reshape the input to a constant length"
+            )
+            self.fail(f"the length of a shape-like input must be known; {remedy}")
+        return self.conform(self.reshape(x, [tensor_of(x).size]), [count], "a shape-like input")
+
     def read(self, x: Value, stem: str = "?element") -> list[Dim]:
         """Bind new symbols to a tensor's elements at run time. Only `?` ones may be negative."""
-        if not isinstance(count := tensor_of(x).size, int):
-            self.fail("the length of a shape-like input must be known; fix it with input_shapes")
-        symbols = [self.symbol(stem) for _ in range(count)]
+        x = self._of_known_length(x)
+        symbols = [self.symbol(stem) for _ in range(sym.constant_term(tensor_of(x).size))]
         self.add_op(relax.MatchCastOp.make([self.cast(x, "int64")], symbols=symbols))
         return symbols
 
@@ -229,12 +268,19 @@ class Node(relax.Builder):
         )
 
     def dims(self, x: Value) -> list[Dim]:
-        """An integer tensor's elements: folded if they can be, and otherwise read at run time."""
+        """An integer tensor's elements: each folded if it can be, or else read at run time."""
         if (known := self.known(x)) is not None:
             return known
         if dtype_of(x) == "bool":
             return [sym.minimum(flag, 1) for flag in self.read(x, "flag")]
-        return [self.named(sym.clamp(value, -HUGE, HUGE), "?value") for value in self.read(x)]
+        values = self.read(x := self._of_known_length(x))
+        partly = (
+            PartlyKnown(self.session.value_of).elements(x) if values[1:] else [None] * len(values)
+        )
+        return [
+            self.named(sym.clamp(value, -HUGE, HUGE), "?value") if known is None else known
+            for value, known in zip(values, partly, strict=True)
+        ]
 
     def dim(self, x: Value, what: str) -> Dim:
         """As `dims`, for a tensor of one element."""
@@ -277,7 +323,7 @@ class Node(relax.Builder):
 
     def check(self, condition: Dim, *message: str | Dim | Sequence[Dim]) -> None:
         """Fail now if `condition` is 0, or at run time if it turns out to be."""
-        if sym.nonnegative(condition - 1):
+        if sym.nonnegative(condition - 1) or self.session.answers.get(condition):
             return
         parts: list[str | Dim] = []
         for part in message:
@@ -297,16 +343,53 @@ class Node(relax.Builder):
             raise MisfitError(pieces[0])
         self.add_op(relax.CheckOp.make(condition=condition, message=pieces, values=values))
 
-    def conform(self, x: Value, shape: Sequence[Dim], what: str) -> Value:
-        """Check that `x` has this shape, at run time if need be, and give it that shape's type."""
+    def conform(self, x: Value, shape: Sequence[Dim], what: str, unless_zero: Dim = 1) -> Value:
+        """Check that `x` has this shape, at run time if need be, and give it that shape's type.
+
+        `unless_zero` is a dimension of both shapes. If it is 0, the others may differ.
+        """
         own = shape_of(x)
         for a, b in zip(own, shape, strict=True) if len(own) == len(shape) else [(0, 1)]:
             if a != b:
                 self.session.ties.compare(a, b)
-                self.check(sym.equal(a, b), f"{what} has the shape ", own, ", but needs ", shape)
+                fits = sym.equal(a, b)
+                if unless_zero != 1:
+                    fits = sym.maximum(fits, sym.at_least(0, unless_zero))
+                self.check(fits, f"{what} has the shape ", own, ", but needs ", shape)
         if own == tuple(shape):
             return x
         return self.emit(relax.SliceOp, x, starts=[0] * len(own), steps=[1] * len(own), shape=shape)
+
+    # Choices at run time.
+
+    def answer(self, condition: Dim) -> bool | None:
+        """Whether a condition holds, or None if that is not known here."""
+        if sym.nonnegative(condition - 1) or sym.nonnegative(-condition):
+            return sym.nonnegative(condition - 1)
+        return self.session.answers.get(condition)
+
+    def decide(self, condition: Dim, resume: Task | None = None) -> bool:
+        """Whether a condition holds, for an operator whose result's rank depends on it.
+
+        If only the run can tell, the operator is called again for each answer. A condition that it
+        read from data would be a new symbol in that call, so it must give `resume` to call instead.
+        """
+        if (answer := self.answer(condition)) is None:
+            raise Fork(condition, resume)
+        return answer
+
+    def choose(
+        self, flag: Dim, blocks: Sequence[Block], first: Sequence[Value], second: Sequence[Value]
+    ) -> Sequence[Value]:
+        """Run the first block and take `first` if the flag is set, and otherwise the second."""
+        types: list[relax.TensorType] = []
+        for a, b in zip(map(tensor_of, first), map(tensor_of, second), strict=True):
+            shape = [x if x == y else self.symbol() for x, y in zip(a.shape, b.shape, strict=True)]
+            types.append(relax.TensorType(a.with_shape(shape)))
+        for block, values in zip(blocks, (first, second), strict=True):
+            block.add_op(relax.YieldOp.make(values))
+        op = relax.IfOp.make((), types, regions=list(map(Region, blocks)), condition=flag)
+        return self.add_op(op).outputs
 
     # Broadcasting.
 

@@ -57,7 +57,7 @@ class NativeEntry(Entry):
             raise poll.raised if poll and poll.raised else self._failure(status)
 
     def output_shape(self, index: int) -> Shape:
-        return tuple(self._dims[self._output_dims[index]])
+        return vm.present(self._dims[self._output_dims[index]])
 
     def time_calls(self, values: Sequence[object]) -> list[float] | None:
         """A loop could make more calls than there is room for, so then the answer is `None`."""

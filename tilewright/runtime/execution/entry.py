@@ -29,7 +29,11 @@ class Entry(ABC):
         self.late_outputs = [i for i in range(len(function.outputs)) if i not in early]
         """The outputs whose shapes depend on the data, as that of `NonZero` does."""
         self._dtypes = [dtypes.to_numpy(info.dtype) for info in function.outputs]
-        steps = (s for s in vm.walk(function.prologue + function.body) if isinstance(s, vm.Output))
+        steps = [s for s in vm.walk(function.prologue + function.body) if isinstance(s, vm.Output)]
+        self.squeezed_outputs = {
+            s.index for s in steps if s.shape != function.outputs[s.index].shape
+        }
+        """The outputs that lack some of their axes in some runs."""
         self._allocators = {s.index: context.allocator(s, self._dtypes[s.index]) for s in steps}
         self._input_shapes: list[Shape] | None = None
         self._planned: list[tuple[int, Shape, int]] = []

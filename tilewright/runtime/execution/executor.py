@@ -132,7 +132,7 @@ class Executor(FunctionSet):
         """
         port = self._outputs.find(key)
         array = borrowed(port.info, value, "output", written=True, device=self.device)
-        if port not in self._late:
+        if port not in self._late and port.index not in self._entry.squeezed_outputs:
             check_shape(port.info, array.shape, "output")
         start = start_of(array)
         end = start + array.nbytes

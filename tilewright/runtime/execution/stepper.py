@@ -93,7 +93,7 @@ def _step(context: Context, step: vm.Instruction, frame: Frame) -> None:
 
 
 def _output(context: Context, step: vm.Output, frame: Frame) -> int:
-    frame.output_shapes[step.index] = tuple(map(frame.value, step.shape))
+    frame.output_shapes[step.index] = vm.present([*map(frame.value, step.shape)])
     if frame.outputs is None:
         return 0
     size = frame.value(step.size)

@@ -12,6 +12,8 @@
 enum { TWI_OK = 0, TWI_FAILED = 1, TWI_NO_SCRATCH = 2, TWI_STOPPED = 3 };
 /* A caller puts this in the context's `error` to have loops call `should_stop`. */
 enum { TWI_STOPPABLE = -1 };
+/* An entry writes this in an output's shape for an axis that the output lacks in this run. */
+enum { TWI_ABSENT = -2 };
 enum { TWI_MAX_THREADS = 1024 };
 
 struct twi_context;

@@ -162,8 +162,12 @@ static tw_status bind_outputs(tw_instance *instance, const DLTensor *outputs) {
     struct twi_tensor *bound = &instance->outputs[i];
     *bound = (struct twi_tensor){0};
     if (has_own_buffer(&outputs[i], &instance->results[i])) {
-      const tw_tensor_info *info = &instance->function->outputs[i];
-      tw_status status = twi_bind("output", info, &outputs[i], true, bound);
+      /* Open axes may turn out to be absent. check_shape finds a wrong rank after the run. */
+      tw_tensor_info info = instance->function->outputs[i];
+      int32_t fixed = 0;
+      for (int32_t axis = 0; axis < info.ndim; axis++) fixed += info.shape[axis] >= 0;
+      if (fixed <= outputs[i].ndim && outputs[i].ndim < info.ndim) info.ndim = outputs[i].ndim;
+      tw_status status = twi_bind("output", &info, &outputs[i], true, bound);
       if (status != TW_OK) return status;
     }
     bound->shape = instance->results[i].shape;
@@ -230,12 +234,14 @@ tw_status tw_output_shapes(tw_instance *instance, const DLTensor *inputs, int nu
 }
 
 /* The generated code checks only the size of a caller's buffer, so its shape is checked here. */
-static tw_status check_shape(const tw_tensor_info *info, const int64_t *got, const int64_t *want) {
-  if (info->ndim == 0 || memcmp(got, want, (size_t)info->ndim * sizeof *got) == 0) return TW_OK;
+static tw_status check_shape(const tw_tensor_info *info, const DLTensor *got, const DLTensor *want) {
+  size_t bytes = (size_t)want->ndim * sizeof *want->shape;
+  if (got->ndim == want->ndim && (bytes == 0 || memcmp(got->shape, want->shape, bytes) == 0))
+    return TW_OK;
   twi_fail(TW_ERROR_ARGUMENT, "output '%s' has the shape ", info->name);
-  twi_explain_shape(want, info->ndim);
+  twi_explain_shape(want->shape, want->ndim);
   twi_explain(", but its buffer has ");
-  twi_explain_shape(got, info->ndim);
+  twi_explain_shape(got->shape, got->ndim);
   twi_explain("; ask tw_output_shapes, or set its data to NULL");
   return TW_ERROR_ARGUMENT;
 }
@@ -251,11 +257,12 @@ tw_status tw_run(tw_instance *instance, const DLTensor *inputs, int num_inputs, 
   for (int i = 0; i < num_outputs && status == TW_OK; i++) {
     const tw_tensor_info *info = &instance->function->outputs[i];
     struct output *result = &instance->results[i];
+    DLTensor made = twi_describe(info, instance->outputs[i].data, result->shape);
     if (has_own_buffer(&outputs[i], result)) {
-      status = check_shape(info, outputs[i].shape, result->shape);
+      status = check_shape(info, &outputs[i], &made);
     } else {
-      result->lent = instance->outputs[i].data;
-      outputs[i] = twi_describe(info, result->lent, result->shape);
+      result->lent = made.data;
+      outputs[i] = made;
     }
   }
   return status;

@@ -80,8 +80,12 @@ tw_status twi_bind(const char *role, const tw_tensor_info *info, const DLTensor 
   return TW_OK;
 }
 
+/* Removes the absent axes from `shape`, which an entry has just written. */
 DLTensor twi_describe(const tw_tensor_info *info, void *data, int64_t *shape) {
-  return (DLTensor){data, {kDLCPU, 0}, info->ndim, info->dtype, shape, NULL, 0};
+  int32_t ndim = 0;
+  for (int32_t axis = 0; axis < info->ndim; axis++)
+    if (shape[axis] != TWI_ABSENT) shape[ndim++] = shape[axis];
+  return (DLTensor){data, {kDLCPU, 0}, ndim, info->dtype, shape, NULL, 0};
 }
 
 bool twi_overlap(const void *a, int64_t a_size, const void *b, int64_t b_size) {

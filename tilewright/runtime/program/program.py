@@ -53,6 +53,23 @@ def evaluate(expr: Expr, registers: Mapping[str, int]) -> int:
     return max(-(2**63), min(exact, 2**63 - 1))
 
 
+ABSENT = -2
+"""What `Output` reports for an axis that the output lacks in this run. C calls it TWI_ABSENT."""
+
+
+def reported_shape(shape: Sequence[Expr], squeezed: int) -> tuple[Expr, ...]:
+    """An `Output`'s shape. `squeezed` has a bit for each axis that is absent when it is 1."""
+    return tuple(
+        ("add", dim, ("mul", ("eq", dim, 1), ABSENT - 1)) if squeezed >> axis & 1 else dim
+        for axis, dim in enumerate(shape)
+    )
+
+
+def present(shape: Sequence[int]) -> tuple[int, ...]:
+    """An output's shape, from the one that was reported."""
+    return tuple(size for size in shape if size != ABSENT) if ABSENT in shape else tuple(shape)
+
+
 @dataclass(frozen=True)
 class TensorInfo:
     """An input or output. An open dimension of an input is a register named after it."""
@@ -139,7 +156,7 @@ class Output:
     """Report an output's shape to the caller, and put the address of its data in a register.
 
     That is the caller's buffer, which must hold `size` bytes, or else storage `slot`. If neither
-    can be had, the error's one value is `size`.
+    can be had, the error's one value is `size`. A dimension may be `ABSENT`.
     """
 
     register: str

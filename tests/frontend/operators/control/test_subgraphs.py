@@ -59,7 +59,6 @@ def test_a_known_condition_leaves_one_branch():
     g = Graph(x=("n", 3))
     is_one = g("Equal", g("Shape", "x", end=1), 1)
     choose(g, is_one, lambda h: [h("Squeeze", "x", i64(0))], lambda h: [h("Exp", "x")], name="if")
-    g.refused("If node 'if': unless input_shapes decides the condition, .* agree in rank")
     for n, count in ((1, 0), (4, 1)):
         lib = g.check(g.feed(n=n), input_shapes={"x": (n, 3)})
         assert not instructions(lib, program.If)

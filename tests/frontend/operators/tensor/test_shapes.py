@@ -189,3 +189,53 @@ def test_an_open_dimension_of_0_stays_where_onnx_has_no_other_answer():
     g = _reshape_like(("n", 4))
     lib = g.check(g.feed(n=0, a=0, b=7))
     assert lib.run(g.feed(n=0, a=2, b=0))[0].shape == (2, 0)
+
+
+def test_concat_skips_an_empty_part_whatever_its_other_dimensions():
+    g = Graph(past=("p", "k"), other=("q", "j"), y=(2, 3))
+    g("Concat", "past", "y", axis=0)
+    g("Concat", "other", "y", "past", axis=0)
+    good = g.feed(p=0, k=8, q=0, j=5)
+    lib = g.check(good, g.feed(p=2, k=3, q=0, j=5), input_shapes={"other": ("q", 5)})
+    fails_and_recovers(lib, good, r"\[1, 8\], but needs \[1, 3\]", past=normal(1, 8))
+    fails_and_recovers(lib, good, r"\[1, 5\], but needs \[1, 3\]", other=normal(1, 5))
+    g.check(good, input_shapes={"past": (0, 8), "other": (0, 5)})
+
+
+def test_constants_stay_known_in_a_shape_that_is_partly_data():
+    g = Graph(x=("n", 3), k=i64(2))
+    g("Tile", "x", g("Concat", "k", i64(1), axis=0))
+    g("ConstantOfShape", g("Concat", "k", i64(5), axis=0))
+    g("Reshape", "x", g("Concat", "k", i64(-1, 3), axis=0))
+    lib = g.check(g.feed(n=4), {**g.feed(n=3), "k": i64(3)})
+    assert [x.shape[-1] for x in lib.outputs] == [3, 5, 3]
+
+
+def bags(position_is_data: bool) -> Graph:
+    """Sums the rows between each two offsets, as `torch.nn.EmbeddingBag` does."""
+    g = Graph(x=("n", 3), offsets=i64(0, 2, 2, 5), count=np.array(3))
+    h = g.inner(i=np.array(0), going=np.array(True), k=i64(0))
+    at = "k" if position_is_data else h("Unsqueeze", "i", i64(0))
+    start = h("Slice", "offsets", at, h("Add", at, i64(1)))
+    end = h("Slice", "offsets", h("Add", at, i64(1)), h("Add", at, i64(2)))
+    total = h("ReduceSum", h("Slice", "x", start, end, name="bag"), i64(0), keepdims=0)
+    body = h.returning("going", h("Add", "k", i64(1)), total)
+    g("Loop", "count", None, i64(0), body=body, results=2)
+    return g
+
+
+@pytest.mark.parametrize("position_is_data", [False, True])
+def test_a_slice_of_constant_span_serves_as_a_bound(position_is_data):
+    g = bags(position_is_data)
+    lib = g.check(g.feed(n=5))
+    message = r"'bag': a shape-like input has the shape \[0\], but needs \[1\]"
+    fails_and_recovers(lib, g.feed(n=5), message, count=np.array(4))
+
+
+def test_input_shapes_is_advised_only_where_it_fixes_a_shapes_length():
+    g = Graph(x=(6,), y=("n",))
+    g("Reshape", "x", g("Cast", "y", to=7))
+    g.refused("must be known; fix it with input_shapes")
+    g = Graph(x=(6,))
+    g("Reshape", "x", g("Reshape", g("NonZero", "x"), i64(-1)))
+    g.refused("must be known; here it is computed during the run, so Reshape the input")

@@ -13,10 +13,11 @@ from tilewright.dialects.relax import Tensor, TensorType, dtype_of, shape_of, te
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr
-from tilewright.frontend.building.node import HUGE, MisfitError, Node, Value, operator
+from tilewright.errors import Error
+from tilewright.frontend.building.node import HUGE, Fork, MisfitError, Node, Value, operator
 from tilewright.frontend.building.non_tensors import NonTensor
 from tilewright.frontend.building.ties import Substitution, with_ties
-from tilewright.frontend.building.views import axis_moved, flipped
+from tilewright.frontend.building.views import axis_moved, flipped, with_axis
 from tilewright.frontend.model.ordering import initializer_names, reads
 from tilewright.frontend.operators.control.sequence_flow import (
     Turn,
@@ -24,6 +25,7 @@ from tilewright.frontend.operators.control.sequence_flow import (
     through_branches,
     through_loop,
 )
+from tilewright.frontend.operators.control.sequence_forms import concatenated
 from tilewright.runtime.program.listing import as_declared
 
 
@@ -64,37 +66,56 @@ def _require_alike(n: Node, first: Sequence[Value], second: Sequence[Value], wha
             n.fail(f"{what} must agree in rank and element type, but are <{a}> and <{b}>")
 
 
+def _ranks_differ(first: Sequence[Value], second: Sequence[Value]) -> bool:
+    pairs = (x for x in zip(first, second) if not any(isinstance(y, NonTensor) for y in x))
+    return any(len(shape_of(a)) != len(shape_of(b)) for a, b in pairs)
+
+
 @operator("If")
 def branch(n: Node, condition: Value) -> Sequence[Value]:
     graphs, flag = (n.attr("then_branch"), n.attr("else_branch")), n.dim(condition, "the condition")
-    if isinstance(flag, int):
-        return call_graph(n, graphs[flag == 0])
+
+    def taken(n: Node) -> Sequence[Value]:
+        return call_graph(n, graphs[not n.decide(flag, taken)])
+
+    if n.answer(flag) is not None:
+        return taken(n)
     blocks, results = (Block(), Block()), list[tuple[Node, list[Value]]]()
     outer = n.session.symbols.taken()
-    for position, (block, graph) in enumerate(zip(blocks, graphs, strict=True)):
-        try:
-            results.append((inside := _inside(n, block), call_graph(inside, graph)))
-        except MisfitError as error:
-            # The branch cannot take these shapes, which is an error only if it is taken.
-            for unused in blocks:
-                unused.drop_all_references()
-            n.check(flag if position else 1 - flag, f"in the branch that it took, {error}")
-            return call_graph(n, graphs[1 - position])
-    return through_branches(results, outer, partial(_choose, n, flag, blocks))
+    try:
+        for position, (block, graph) in enumerate(zip(blocks, graphs, strict=True)):
+            try:
+                results.append((inside := _inside(n, block), call_graph(inside, graph)))
+            except MisfitError as error:
+                # The branch cannot take these shapes, which is an error only if it is taken.
+                n.check(flag if position else 1 - flag, f"in the branch that it took, {error}")
+                return call_graph(n, graphs[1 - position])
+        (_, first), (_, second) = results
+        if len(first) == len(second) and _ranks_differ(first, second):
+            return taken(n)
+        return through_branches(results, outer, partial(_choose, n, flag, blocks))
+    finally:
+        for block in blocks:
+            if block.parent is None:
+                block.drop_all_references()
 
 
 def _choose(
     n: Node, flag: Dim, blocks: Sequence[Block], first: Sequence[Value], second: Sequence[Value]
 ) -> Sequence[Value]:
-    _require_alike(n, first, second, "unless input_shapes decides the condition, the branches")
-    types: list[TensorType] = []
-    for a, b in zip(map(tensor_of, first), map(tensor_of, second), strict=True):
-        shape = [x if x == y else n.symbol() for x, y in zip(a.shape, b.shape, strict=True)]
-        types.append(TensorType(a.with_shape(shape)))
-    for block, values in zip(blocks, (first, second), strict=True):
-        block.add_op(relax.YieldOp.make(values))
-    op = relax.IfOp.make((), types, regions=list(map(Region, blocks)), condition=flag)
-    return n.add_op(op).outputs
+    _require_alike(n, first, second, "the branches")
+    return n.choose(flag, blocks, first, second)
+
+
+class _RankChangeError(Error):
+    """A turn changes the rank of a carried value."""
+
+    def __init__(self, n: Node, before: Sequence[Value], after: Sequence[Value]) -> None:
+        pairs = zip(map(tensor_of, before), map(tensor_of, after), strict=False)
+        a, b = next((a, b) for a, b in pairs if a.rank != b.rank)
+        problem = "a carried value and its next one must agree in rank"
+        super().__init__(f"{n.label}: {problem}, but are <{a}> and <{b}>")
+        self.proto, self.stacked = n.proto, list(map(tensor_of, after[len(before) :]))
 
 
 def _body(n: Node, index: Dim, initial: Sequence[Value], turn: Turn) -> Block:
@@ -110,10 +131,12 @@ def _body(n: Node, index: Dim, initial: Sequence[Value], turn: Turn) -> Block:
         block = Block(arg_types=map(TensorType, carried))
         try:
             condition, values = turn(_inside(n, block), index, block.args)
-        except MisfitError:
-            block.drop_all_references()  # An If around the loop may go on without it.
+            if _ranks_differ(initial, values):
+                raise _RankChangeError(n, initial, values)
+            _require_alike(n, initial, values[: len(initial)], "a carried value and its next one")
+        except (Error, Fork):
+            block.drop_all_references()  # The import may go on without this body.
             raise
-        _require_alike(n, initial, values[: len(initial)], "a carried value and its next one")
         changed = {(k, a) for k, a in every if shape_of(values[k])[a] != carried[k].shape[a]}
         if changed <= opened:
             block.add_op(relax.YieldOp.make(values, condition=condition))
@@ -166,7 +189,53 @@ def loop(
         return n.dim(going, "the body's condition"), values
 
     growing = only_appended(body) & {*range(len(initial))}
-    return repeat_with_sequences(n, limit, initial, turn, growing)
+    return _remaining_turns(n, limit, initial, turn, growing, [])
+
+
+def _remaining_turns(
+    n: Node,
+    limit: Dim,
+    state: Sequence[Value],
+    turn: Turn,
+    growing: Collection[int],
+    rows: Sequence[Sequence[Value]],
+) -> Sequence[Value]:
+    """A `Loop`'s results. `rows` has the values to stack from each turn that is already imported.
+
+    A turn that changes a carried value's rank, as by broadcasting it, is imported before the loop.
+    One value may pass its new rank on to another, so each value is allowed one such turn.
+    """
+    carried, done = len(state), len(rows)
+
+    def with_rows(n: Node, results: Sequence[Value]) -> Sequence[Value]:
+        columns = zip(*rows, results[carried:], strict=True)
+        parts = ([*(with_axis(n, x, 0) for x in earlier), rest] for *earlier, rest in columns)
+        return [*results[:carried], *(concatenated(n, each, 0) for each in parts)]
+
+    def later(n: Node, index: Dim, values: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
+        return turn(n, index + done, values)
+
+    outer = n.session.symbols.taken()
+    try:
+        return with_rows(n, repeat_with_sequences(n, limit, state, later, growing))
+    except _RankChangeError as change:
+        if done == carried or change.proto is not n.proto:
+            raise
+        count = len(n.attr("body").output) - 1 - carried
+        stacked = change.stacked[len(change.stacked) - count :]
+
+    def one_turn(n: Node) -> Sequence[Value]:
+        if n.decide(sym.at_least(0, limit), one_turn):
+            shapes = (
+                [0, *(d if sym.variables(d) <= outer else 0 for d in x.shape)] for x in stacked
+            )
+            empty = (n.filled(shape, 0, x.dtype) for shape, x in zip(shapes, stacked, strict=True))
+            return with_rows(n, [*state, *empty])
+        going, values = turn(n, done, state)
+        now, row = values[:carried], values[carried:]
+        return _remaining_turns(n, (limit - 1) * going, now, turn, growing, [*rows, row])
+
+    return one_turn(n)
 
 
 def _element(n: Node, x: Value, axis: int, position: Dim) -> Value:

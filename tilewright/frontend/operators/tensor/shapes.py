@@ -10,8 +10,9 @@ from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
+from tilewright.dialects.relax.folding import SYMBOLIC_LIMIT
 from tilewright.dialects.relax.movement import inverse
-from tilewright.dialects.relax.tensor import replaced
+from tilewright.dialects.relax.tensor import replaced, same_dtype
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.frontend.building.arguments import dims_of_rank, of_length
@@ -25,7 +26,7 @@ from tilewright.frontend.building.axes import (
 )
 from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
 from tilewright.frontend.building.node import HUGE, Node, Value, is_from_data, operator
-from tilewright.frontend.building.partly_known import finer_dims
+from tilewright.frontend.building.partly_known import PartlyKnown
 from tilewright.frontend.model.loading import dtype_name
 
 
@@ -66,7 +67,7 @@ def constant_of_shape(n: Node, shape: Value) -> Value:
 
 @operator("Expand")
 def expand(n: Node, x: Value, shape: Value) -> Value:
-    wanted = n.broadcast_shape(shape_of(x), n.sizes(finer_dims(n, shape), "the shape"))
+    wanted = n.broadcast_shape(shape_of(x), n.sizes(n.dims(shape), "the shape"))
     return n.emit(relax.BroadcastToOp, x, shape=wanted)
 
 
@@ -171,15 +172,7 @@ def flatten(n: Node, x: Value) -> Value:
 def squeeze(n: Node, x: Value, given: Value | None = None) -> Value:
     own = shape_of(x)
     if not (listed := n.dims(given) if given else n.attr("axes", [])):
-        remedy = "; give the node its axes, or fix them with input_shapes"
-        for dim in filter(sym.variables, own):
-            n.check(
-                1 - sym.equal(dim, 1),
-                "the rank would depend on the open dimensions of ",
-                own,
-                remedy,
-            )
-        listed = [axis for axis, dim in enumerate(own) if dim == 1]
+        listed = [axis for axis, dim in enumerate(own) if n.decide(sym.equal(dim, 1))]
     axes = checked_axes(n, distinct(n, listed, len(own)), len(own))
     flags = is_listed(n, axes, len(own))
     for axis, (flag, dim) in enumerate(zip(flags, own, strict=True)):
@@ -203,13 +196,27 @@ def transpose(n: Node, x: Value) -> Value:
 _MOST_JOINED = 128
 
 
+def _fitted(n: Node, x: Value, common: Sequence[Dim], axis: int) -> Value:
+    """A part with the `common` dimensions, which it must have unless its length on `axis` is 0."""
+    own = shape_of(x)
+    shape = replaced(common, axis, own[axis])
+    if any(isinstance(a - b, int) and a != b for a, b in zip(own, shape, strict=True)):
+        n.check(sym.equal(own[axis], 0), "an input has the shape ", own, ", but needs ", shape)
+        return n.filled(replaced(common, axis, 0), 0, dtype_of(x))
+    return n.conform(x, shape, "an input", unless_zero=own[axis])
+
+
 @operator("Concat")
 def concat(n: Node, first: Value, *others: Value) -> Value:
     parts = (first, *others)
-    axis = n.axis(n.attr("axis"), len(shape_of(first)))
-    shapes = (dims_of_rank(n, x, len(shape_of(first)), "each input") for x in parts)
+    axis = n.axis(n.attr("axis"), rank := len(shape_of(first)))
+    # As in ONNX Runtime, a part whose length is 0 may have any other dimensions.
+    parts = [x for x in parts if dims_of_rank(n, x, rank, "each input")[axis] != 0] or parts[:1]
+    same_dtype(*map(tensor_of, (first, *others)))
+    # The other dimensions are constants if possible, and come from a part that cannot be empty.
+    shapes = sorted(map(shape_of, parts), key=lambda shape: not sym.nonnegative(shape[axis] - 1))
     common = [min(dims, key=lambda dim: isinstance(dim, sym.Sym)) for dims in zip(*shapes)]
-    fitted = [n.conform(x, replaced(common, axis, shape_of(x)[axis]), "an input") for x in parts]
+    fitted = [_fitted(n, x, common, axis) for x in parts]
     while len(fitted) > _MOST_JOINED:
         groups = (fitted[k : k + _MOST_JOINED] for k in range(0, len(fitted), _MOST_JOINED))
         fitted = [n.emit(relax.ConcatOp, *group, axis=axis) for group in groups]
@@ -240,6 +247,17 @@ def _bound(index: Dim, extent: Dim, low: Dim, high: Dim) -> Dim:
     return sym.clamp(sym.select(sym.at_least(index, 0), index, index + extent), low, high)
 
 
+def _spans(
+    n: Node, starts: Value | None, ends: Value | None, begins: Sequence[Dim], stops: Sequence[Dim]
+) -> Sequence[Dim | None]:
+    """Each end less its start, which may be known although both come from data."""
+    spans = [stop - begin for begin, stop in zip(begins, stops, strict=True)]
+    if not (starts and ends) or sym.variables(*shape_of(starts), *shape_of(ends)):
+        return spans
+    from_data = any(map(is_from_data, spans))
+    return PartlyKnown(n.session.value_of).differences(ends, starts) if from_data else spans
+
+
 @operator("Slice")
 def take_slice(
     n: Node,
@@ -258,14 +276,15 @@ def take_slice(
     moves = n.dims(steps) if steps else [1] * len(begins)
     for values, name in ((stops, "ends"), (listed, "axes"), (moves, "steps")):
         of_length(n, values, len(begins), f"like the starts, the {name}")
+    spans = _spans(n, starts, ends, begins, stops)
     if sym.variables(*listed):  # Slice every axis, and take the whole of those that are not listed.
         whole = ((begins, 0), (stops, HUGE), (moves, 1))
         begins, stops, moves = (spread(n, listed, own, len(shape), rest) for own, rest in whole)
-        listed = range(len(shape))
+        listed, spans = range(len(shape)), [None] * len(shape)
     first: list[Dim] = [0] * len(shape)
     strides: list[Dim] = [1] * len(shape)
-    for axis, begin, stop, step in zip(
-        map(sym.constant_term, listed), begins, stops, moves, strict=True
+    for axis, begin, stop, step, span in zip(
+        map(sym.constant_term, listed), begins, stops, moves, spans, strict=True
     ):
         extent = shape[axis]
         n.check(1 - sym.equal(step, 0), "a step must not be 0")
@@ -275,6 +294,13 @@ def take_slice(
         end = _bound(stop, extent, -back, extent - back)
         distance = sym.maximum(sym.select(back, start - end, end - start), 0)
         shape[axis] = n.size(sym.ceildiv(distance, sym.maximum(step, -step)))
+        if (
+            step == 1
+            and isinstance(span, int)
+            and 0 < span <= SYMBOLIC_LIMIT
+            and sym.variables(shape[axis])
+        ):
+            n.session.full_lengths[shape[axis]] = span
         first[axis], strides[axis] = n.size(start), step
     return n.emit(relax.SliceOp, x, starts=first, steps=strides, shape=shape)
 
