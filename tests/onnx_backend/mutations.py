@@ -89,7 +89,9 @@ def mutant(case, random: Random) -> Mutant:
         for x in case.data_sets[0][0]
     )
     feed = dict(zip((x.name for x in graph.input), given))
-    attributes = onnx.defs.get_schema(node.op_type, model.opset_import[0].version).attributes
+    attributes = onnx.defs.get_schema(
+        node.op_type, model.opset_import[0].version, node.domain
+    ).attributes
     if attributes and (random.random() < 0.5 or not feed):
         name = random.choice(sorted(attributes))
         change = _spoil_attribute(random, node, name, int(attributes[name].type))
