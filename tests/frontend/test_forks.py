@@ -117,12 +117,21 @@ def test_data_chooses_the_rank():
     g.check(g.feed(), {**g.feed(), "c": scalar(False)})
 
 
-def test_an_output_whose_ranks_cannot_be_told_apart_has_the_higher():
+def test_an_axis_of_one_is_dropped_only_in_the_runs_that_lack_it():
     g = Graph(x=("n", "m"))
     g("ReduceSum", squeeze_if_one(g, "x", 1), i64(-1))
-    lib = g.check(g.feed(n=1, m=2), g.feed(n=3, m=2))
-    message = "would have a rank that is not supported; fix the open dimensions with input_shapes"
-    fails_and_recovers(lib, g.feed(n=1, m=2), message, x=normal(3, 1))
+    g.check(*(g.feed(n=n, m=m) for n in (1, 3) for m in (1, 2)))
+    text = str(import_model(g.model(), {}))
+    assert str(parse_module(text)) == text
+
+
+def test_an_output_whose_ranks_only_data_tells_apart_has_the_higher():
+    g = Graph(x=("n",), c=scalar(True))
+    a, b = g.inner(), g.inner()
+    then, otherwise = a.returning(a("Unsqueeze", "x", i64(0))), b.returning("x")
+    g("If", "c", then_branch=then, else_branch=otherwise)
+    message = "would have a rank that is not supported; Reshape it"
+    fails_and_recovers(g.check(g.feed(n=2)), g.feed(n=2), message, c=scalar(False))
 
 
 def test_ranks_beyond_the_limit_are_errors_of_their_runs():

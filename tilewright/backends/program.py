@@ -108,6 +108,16 @@ class _Callee:
         )
 
 
+def _reported(shape: Sequence[sym.Dim], squeezed: sym.Dim) -> tuple[p.Expr, ...]:
+    """An `Output`'s shape. `squeezed` has a bit for each axis that is absent when it is 1."""
+    reported = list(_exprs(shape))
+    for axis, dim in enumerate(reported):
+        if (bit := squeezed // (1 << axis) % 2) != 0:
+            change = plain_expr(bit * (p.ABSENT - 1))
+            reported[axis] = ("add", dim, ("mul", ("eq", dim, 1), change))
+    return tuple(reported)
+
+
 class _Writer:
     def __init__(self, module: ModuleOp) -> None:
         self.funcs = {op.sym_name.data: op for op in module.ops if isinstance(op, tir.FuncOp)}
@@ -120,7 +130,7 @@ class _Writer:
         slots = (op.options["slot"] for op in module.walk() if isinstance(op, vm.AllocStorageOp))
         self.storages: int = max(slots, default=-1) + 1
         self.output_names: Sequence[str] = ()
-        self.squeezed: dict[int, int] = {}
+        self.squeezed: dict[int, sym.Dim] = {}
         self.written_inputs: set[int | str] = set()
         self.draw_slot: int | None = None
 
@@ -211,7 +221,7 @@ class _Writer:
                     f"{node}there is no room for the ",
                     f" bytes of output {self.output_names[index]!r}",
                 )
-                shape = p.reported_shape(_exprs(tensor.shape), self.squeezed.get(index, 0))
+                shape = _reported(tensor.shape, self.squeezed.get(index, 0))
                 size = plain_expr(tensor.nbytes)
                 return [p.Output(register, index, shape, size, self.new_slot(), error)]
             case vm.CheckOp():
@@ -280,7 +290,7 @@ class _Writer:
     def function(self, op: vm.FuncOp, symbol: str) -> p.Function:
         arguments = op.body.block.args
         names = op.input_names.data or [f"input{n}" for n in range(len(arguments))]
-        self.squeezed = dict(enumerate(map(sym.constant_term, op.squeezed.data)))
+        self.squeezed = dict(enumerate(op.squeezed.data))
         self.output_names = op.output_names.data or [f"output{n}" for n in range(len(op.returned))]
         for index, argument in enumerate(arguments):
             self.place(argument, "input", index)

@@ -9,7 +9,7 @@ An arm that a node does not fit becomes a check, so it is an error only if the r
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -58,6 +58,17 @@ class _Split:
     """Where the condition holds, and where it does not."""
 
 
+def _mask(axes: Iterable[int]) -> int:
+    return sum(1 << axis for axis in axes)
+
+
+def _selected(arm: _Arm, values: dict[_Arm, int]) -> Dim:
+    """The value of the leaf that the run takes."""
+    if not arm.split:
+        return values[arm]
+    return sym.select(arm.split.condition, *(_selected(x, values) for x in arm.split.arms))
+
+
 class Forks:
     """Imports the rest of a graph, from the first node that asks a question."""
 
@@ -70,8 +81,8 @@ class Forks:
 
     def finish(
         self, graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], fork: Fork
-    ) -> dict[str, list[int]]:
-        """`nodes[0]` raised `fork`. Returns the axes that each output lacks when they are 1."""
+    ) -> dict[str, Dim]:
+        """`nodes[0]` raised `fork`. Returns `Session.squeezed` for the graph's outputs."""
         last_read = {name: k for k, proto in enumerate(nodes) for name in reads(proto)}
         last_read |= {x.name: len(nodes) for x in graph.output}
         answers, root = self._session.answers, self._root
@@ -155,12 +166,10 @@ class Forks:
         arm.split = _Split(proto, condition, (yes, no))
         if len(self._root.leaves()) > _MOST_ARMS:
             problem = f"the model has more than {_MOST_ARMS} combinations of ranks"
-            self._prune(yes, f"{problem}, and this one was not compiled{self._advice(condition)}")
+            helps = self._session.follows_from_inputs(condition)
+            remedy = "; fix the open dimensions with input_shapes" if helps else ""
+            self._prune(yes, f"{problem}, and this one was not compiled{remedy}")
         self._import_into(arm, proto, fork.resume or task)
-
-    def _advice(self, *conditions: Dim) -> str:
-        helps = self._session.follows_from_inputs(*conditions)
-        return "; fix the open dimensions with input_shapes" if helps else ""
 
     def _prune(self, arm: _Arm, reason: str) -> None:
         """Replaces an arm by a check that the run does not take it."""
@@ -179,25 +188,33 @@ class Forks:
 
     # Joining the arms.
 
-    def _end(self, graph: onnx.GraphProto, names: Sequence[str]) -> dict[str, list[int]]:
+    def _end(self, graph: onnx.GraphProto, names: Sequence[str]) -> dict[str, Dim]:
         """Joins the arms at the graph's outputs, whose ranks may still differ."""
         root, is_main = self._root, graph is self._session.source.model.graph
         while root.split:
-            conditions = [x.split.condition for x in root.family() if x.split]
             uneven = [name for name in names if not self._agrees(name)]
-            if uneven and not is_main and self._session.follows_from_inputs(conditions[0]):
-                raise Fork(conditions[0])  # The graph around this one can fork instead.
+            if uneven and not is_main and self._session.follows_from_inputs(root.split.condition):
+                raise Fork(root.split.condition)  # The graph around this one can fork instead.
             paddings = {name: Padding(self._shaped(name), is_main) for name in uneven}
+            masks: dict[str, Dim] = {name: _mask(x.axes) for name, x in paddings.items()}
+            for name in (x for x in uneven if paddings[x].misfits):
+                padding = Padding(self._shaped(name), is_main, by_form=True)
+                mask = _selected(root, dict(zip(root.leaves(), map(_mask, padding.added))))
+                if self._session.follows_from_inputs(mask):
+                    paddings[name], masks[name] = padding, mask
             if not (misfits := [(x, k) for x in uneven for k in paddings[x].misfits]):
                 values = {name: self._values(name) for name in names}
                 for name, padding in paddings.items():
                     pairs = zip(root.leaves(), values[name], padding.shapes, strict=True)
                     values[name] = [self._viewed(*each) for each in pairs]
                 self._join(values)
-                return {name: sorted(padding.axes) for name, padding in paddings.items()}
+                return masks
             name, position = misfits[0]
-            problem = f"in this run, the output {name!r} would have a rank that is not supported"
-            self._prune(root.leaves()[position], problem + self._advice(*conditions))
+            problem = (
+                f"in this run, the output {name!r} would have a rank that is not supported; "
+                "Reshape it to one rank in the model"
+            )
+            self._prune(root.leaves()[position], problem)
         return {}
 
     def _shaped(self, name: str) -> list[Shaped]:

@@ -175,12 +175,6 @@ def _params_function(session: Session, weights: dict[str, Array]) -> relax.FuncO
     )
 
 
-def _squeezed(session: Session) -> list[int]:
-    """The property of that name of `relax.func`."""
-    outputs = session.source.model.graph.output if session.squeezed else ()
-    return [sum(1 << axis for axis in session.squeezed.get(x.name, ())) for x in outputs]
-
-
 def import_model(
     model: Model | Source,
     input_shapes: InputShapes,
@@ -243,7 +237,7 @@ def _import(
             input_names=names,
             output_names=[output.name for output in graph.output],
             weights=len(weights),
-            squeezed=_squeezed(session),
+            squeezed=[session.squeezed.get(x.name, 0) for x in graph.output if session.squeezed],
         )
         module.body.block.add_op(function)
         # Shape arithmetic was folded during the import, which left its operations unused.

@@ -102,9 +102,10 @@ class Function(PlainOp, ABC):
         require(self.weights.data in range(len(arguments) + 1), "has more weights than arguments")
         require(len(self.input_names.data) in (0, len(arguments)), "name each argument, or none")
         require(len(self.output_names.data) in (0, len(self.returned)), "name each result, or none")
-        masks = self.squeezed.data
-        fits = len(masks) in (0, len(self.returned)) and not sym.variables(*masks)
-        require(fits, "squeezed needs a number for each result")
+        if masks := self.squeezed.data:
+            require(len(masks) == len(self.returned), "squeezed needs a mask for each result")
+            known = sym.variables(*masks) <= set(bare_symbols(arguments))
+            require(known, "squeezed may use only the arguments' dimensions")
 
 
 def _verify_contents(block: Block, dialect: str, outer: set[SSAValue]) -> None:

@@ -112,8 +112,8 @@ class Session:
     input_symbols: frozenset[str] = frozenset()
     answers: Answers = field(default_factory=dict[Dim, bool])
     """What is known in the arm that is being imported. See `frontend/forks.py`."""
-    squeezed: dict[str, list[int]] = field(default_factory=dict[str, list[int]])
-    """For the model's outputs whose rank varies, the axes that they lack when those are 1."""
+    squeezed: dict[str, Dim] = field(default_factory=dict[str, Dim])
+    """For each output whose rank varies, a bit for each axis that it lacks if that is 1."""
 
     def follows_from_inputs(self, *dims: Dim) -> bool:
         """Whether fixing the inputs' shapes is sure to make these dimensions constant."""

@@ -55,10 +55,13 @@ class Padding:
 
     The forms `[n, 10]` where `n` is not 1, and `[10]`, become `[n, 10]` and `[1, 10]`, with axis 0.
     If `n` could be 1 in the first form, the two could not be told apart, so `[10]` is a misfit.
+    That cannot happen if the run knows `by_form` which axes to drop.
     """
 
-    def __init__(self, forms: Sequence[Shaped], may_add: bool) -> None:
+    def __init__(self, forms: Sequence[Shaped], may_add: bool, by_form: bool = False) -> None:
         self.axes = set[int]()
+        self.added: list[set[int]] = [set() for _ in forms]
+        self._by_form = by_form
         self.shapes: list[Sequence[Dim]] = [()] * len(forms)
         self.misfits: list[int] = []
         """The positions of the forms that cannot be padded."""
@@ -72,25 +75,25 @@ class Padding:
         for k in order:
             fits = may_add or len(shape_of(forms[k].value)) == len(self._full)
             same_type = dtype_of(forms[k].value) == dtype_of(forms[order[0]].value)
-            if fits and same_type and (shape := self._padded(forms[k])) is not None:
-                self.shapes[k] = shape
+            if fits and same_type and (padded := self._padded(forms[k])):
+                self.shapes[k], self.added[k] = padded
             else:
                 self.misfits.append(k)
 
-    def _padded(self, form: Shaped) -> list[Dim] | None:
+    def _padded(self, form: Shaped) -> tuple[list[Dim], set[int]] | None:
         own, rank = shape_of(form.value), len(self._full)
         free = [axis for axis in range(rank) if axis not in self._needed]
         choices: list[tuple[int, list[Dim], set[int], set[int]]] = []
         for added in islice(combinations(free, rank - len(own)), _MOST_PLACEMENTS):
             kept = dict(zip((axis for axis in range(rank) if axis not in added), own, strict=True))
             needed = {axis for axis, dim in kept.items() if is_one(dim, form.answers) is not False}
-            if needed.isdisjoint(self.axes):
+            if self._by_form or needed.isdisjoint(self.axes):
                 matches = sum(dim == self._full[axis] for axis, dim in kept.items())
                 shape = [kept.get(axis, 1) for axis in range(rank)]
                 choices.append((matches, shape, needed, set(added)))
         if not choices:
             return None
         _, shape, needed, axes = max(choices, key=lambda choice: choice[0])
-        self._needed |= needed
+        self._needed |= set[int]() if self._by_form else needed
         self.axes |= axes
-        return shape
+        return shape, axes

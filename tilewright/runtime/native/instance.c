@@ -162,10 +162,10 @@ static tw_status bind_outputs(tw_instance *instance, const DLTensor *outputs) {
     struct twi_tensor *bound = &instance->outputs[i];
     *bound = (struct twi_tensor){0};
     if (has_own_buffer(&outputs[i], &instance->results[i])) {
-      /* Open axes may turn out to be absent. check_shape finds a wrong rank after the run. */
+      /* An axis that can be 1 may be absent. check_shape finds a wrong rank after the run. */
       tw_tensor_info info = instance->function->outputs[i];
       int32_t fixed = 0;
-      for (int32_t axis = 0; axis < info.ndim; axis++) fixed += info.shape[axis] >= 0;
+      for (int32_t axis = 0; axis < info.ndim; axis++) fixed += llabs(info.shape[axis]) != 1;
       if (fixed <= outputs[i].ndim && outputs[i].ndim < info.ndim) info.ndim = outputs[i].ndim;
       tw_status status = twi_bind("output", &info, &outputs[i], true, bound);
       if (status != TW_OK) return status;

@@ -57,14 +57,6 @@ ABSENT = -2
 """What `Output` reports for an axis that the output lacks in this run. C calls it TWI_ABSENT."""
 
 
-def reported_shape(shape: Sequence[Expr], squeezed: int) -> tuple[Expr, ...]:
-    """An `Output`'s shape. `squeezed` has a bit for each axis that is absent when it is 1."""
-    return tuple(
-        ("add", dim, ("mul", ("eq", dim, 1), ABSENT - 1)) if squeezed >> axis & 1 else dim
-        for axis, dim in enumerate(shape)
-    )
-
-
 def present(shape: Sequence[int]) -> tuple[int, ...]:
     """An output's shape, from the one that was reported."""
     return tuple(size for size in shape if size != ABSENT) if ABSENT in shape else tuple(shape)
