@@ -68,7 +68,7 @@ def test_an_initializer_that_input_shapes_names_is_fed(keep_params_as_input):
     assert_close(lib.run(feed), reference(model, feed))
 
 
-def test_an_optional_input_is_present():
+def test_an_optional_input_is_fed_or_left_out():
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["" : 18]>
         g (float[n] x, optional(float[n]) b) => (float[n] y) {
@@ -79,6 +79,10 @@ def test_an_optional_input_is_present():
         }""")
     feed = {"x": normal(3), "b": normal(3, seed=1)}
     assert_close(tw.compile(model).run(feed), reference(model, feed))
+    del feed["b"]
+    assert_close(tw.compile(model, input_shapes={"b": None}).run(feed), reference(model, feed))
+    with pytest.raises(tw.Error, match="only an optional input can be left out"):
+        tw.compile(model, input_shapes={"x": None})
 
 
 def test_an_input_must_be_a_tensor():

@@ -62,13 +62,16 @@ def applying(records: Mapping[str, Sequence[Config]]) -> Generator[Choices]:
             warn(f"skipped a stale tuning record for {problem}; tune the model again")
 
 
-def checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...]]:
+def checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...] | None]:
     if input_shapes is None or (isinstance(input_shapes, list | tuple) and not input_shapes):
         return {}
     if not isinstance(input_shapes, Mapping):
         raise Error("input_shapes must map input names to shapes, as in {'x': (1, 3, 224, 224)}")
-    shapes: dict[str, tuple[int | str | None, ...]] = {}
+    shapes: dict[str, tuple[int | str | None, ...] | None] = {}
     for name, shape in cast(Mapping[str, Any], input_shapes).items():
+        if shape is None:  # Leaves out an optional input.
+            shapes[str(name)] = None
+            continue
         dims: list[Any] = (
             list(shape) if hasattr(shape, "__iter__") and not isinstance(shape, str) else [-1]
         )
@@ -111,7 +114,7 @@ def read_if_ir(model: Any) -> Any:
 def compile(
     model: str | os.PathLike[str] | bytes | ModelProto | ModuleOp | ExportedProgram,
     target: str = "llvm",
-    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    input_shapes: Mapping[str, Sequence[int | str | None] | None] | None = None,
     opt_level: int = 3,
     tuning_log: str | os.PathLike[str] | None = None,
     *,

@@ -19,14 +19,14 @@ from tilewright.frontend import functions
 from tilewright.frontend.building.attribute_checks import check_attributes, check_names
 from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
 from tilewright.frontend.building.node import OPERATORS, Fork, Node, Session, Task, Value
-from tilewright.frontend.building.non_tensors import NonTensor, NotATensorError, describe
+from tilewright.frontend.building.non_tensors import Absent, NonTensor, NotATensorError, describe
 from tilewright.frontend.building.schemas import schema_of
 from tilewright.frontend.building.ties import Ties, with_ties
 from tilewright.frontend.forks import Forks
 from tilewright.frontend.model.limits import check_shape
 from tilewright.frontend.model.loading import FLOAT_CODES, Model, Source, load
 from tilewright.frontend.model.ordering import initializer_names, needed_nodes, reads, subgraphs
-from tilewright.frontend.signature import InputShapes, input_types
+from tilewright.frontend.signature import InputShapes, input_types, left_out
 from tilewright.runtime.program.program import MODEL_PARAMS
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
@@ -211,7 +211,8 @@ def _import(
     """The module, and the open dimensions of its inputs."""
     graph = source.model.graph
     constants = initializer_names(graph) - input_shapes.keys()
-    inputs = [value for value in graph.input if value.name not in constants]
+    absent = left_out(graph, input_shapes)
+    inputs = [x for x in graph.input if x.name not in constants and x.name not in absent]
     swappable = _swappable_weights(source) if keep_params_as_input else {}
     weights = {name: array for name, array in swappable.items() if name in constants}
 
@@ -226,7 +227,9 @@ def _import(
         names = [*(value.name for value in inputs), *weights]
         block = Block(arg_types=map(relax.TensorType, tensors))
         session.input_symbols = frozenset(bare_symbols(block.args))
-        outputs = import_graph(session, graph, block, dict(zip(names, block.args, strict=True)))
+        scope: dict[str, Value] = {name: Absent() for name in absent}
+        scope.update(zip(names, block.args, strict=True))
+        outputs = import_graph(session, graph, block, scope)
         for output, value in zip(graph.output, outputs, strict=True):
             if isinstance(value, NonTensor):
                 raise Error(f"the output {output.name!r} is {value.what}; outputs must be tensors")

@@ -15,7 +15,8 @@ from tilewright.frontend.model.limits import check_shape
 from tilewright.frontend.model.loading import dtype_name
 
 Shape: TypeAlias = Sequence[int | str | None]
-InputShapes: TypeAlias = Mapping[str, Shape]
+InputShapes: TypeAlias = Mapping[str, Shape | None]
+"""None leaves out an optional input."""
 
 # More inputs than this of one shape, with at least this rank, are taken for a key-value cache. With
 # dimensions of its own, each layer would need kernels of its own.
@@ -23,7 +24,7 @@ _MOST_ALIKE, _CACHE_RANK = 8, 3
 
 
 def _tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
-    """An optional input is taken to be present."""
+    """An optional input has the type of its element."""
     kind = (
         value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
     )
@@ -44,7 +45,7 @@ def _declared(value: onnx.ValueInfoProto) -> Shape | None:
     ]
 
 
-def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: InputShapes) -> list[Shape]:
+def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Shape]) -> list[Shape]:
     declared = {value.name: _declared(value) for value in inputs}
     if repeated := [name for name, n in Counter(x.name for x in inputs).items() if n > 1]:
         raise Error(f"the model has more than one input named {repeated[0]!r}")
@@ -96,9 +97,24 @@ def _apart(shapes: Sequence[Shape]) -> list[Shape]:
     return apart
 
 
+def left_out(graph: onnx.GraphProto, input_shapes: InputShapes) -> set[str]:
+    """The optional inputs that the model is compiled without."""
+    names = {name for name, shape in input_shapes.items() if shape is None}
+    if others := names - {x.name for x in graph.input if x.type.HasField("optional_type")}:
+        raise Error(
+            f"input_shapes gives {min(others)!r} the shape None, but only an optional input can be "
+            "left out; each dimension must be a size, a name or None"
+        )
+    return names
+
+
 def input_types(
-    inputs: Sequence[onnx.ValueInfoProto], given: InputShapes, names: Names, equal_by_name: bool
+    inputs: Sequence[onnx.ValueInfoProto],
+    input_shapes: InputShapes,
+    names: Names,
+    equal_by_name: bool,
 ) -> list[Tensor]:
+    given = {name: shape for name, shape in input_shapes.items() if shape is not None}
     shapes = _shapes(inputs, given) if equal_by_name else _apart(_shapes(inputs, given))
     # A leading % or ? marks another kind of variable.
     named = dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str))

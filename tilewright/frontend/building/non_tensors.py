@@ -30,5 +30,11 @@ class NonTensor(Value):
         raise NotATensorError(self.what)
 
 
+class Absent(NonTensor):
+    """An empty optional. One that has an element is represented by that element."""
+
+    what = "an empty optional"
+
+
 def describe(x: Value) -> str:
     return x.what if isinstance(x, NonTensor) else f"<{tensor_of(x)}>"

@@ -10,7 +10,7 @@ from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.frontend.building.delegation import posing_as
 from tilewright.frontend.building.node import Node, Value, operator
-from tilewright.frontend.building.non_tensors import NonTensor, describe
+from tilewright.frontend.building.non_tensors import Absent, describe
 from tilewright.frontend.building.views import axis_moved, with_axis
 from tilewright.frontend.model.loading import dtype_name
 from tilewright.frontend.operators.control.sequence_forms import (
@@ -179,23 +179,17 @@ def map_over(n: Node, first: Value, *others: Value) -> Sequence[Value]:
     return made
 
 
-class _Absent(NonTensor):
-    """An empty optional. One that has an element is represented by that element."""
-
-    what = "an empty optional"
-
-
 @operator("Optional")
 def optional(n: Node, x: Value | None = None) -> Value:
-    return x or _Absent()
+    return x or Absent()
 
 
 @operator("OptionalHasElement")
 def has_element(n: Node, x: Value | None = None) -> Value:
-    return n.scalar(x is not None and not isinstance(x, _Absent), "bool")
+    return n.scalar(x is not None and not isinstance(x, Absent), "bool")
 
 
 @operator("OptionalGetElement")
 def get_element(n: Node, x: Value) -> Value:
-    n.check(int(not isinstance(x, _Absent)), "the optional is empty")
+    n.check(int(not isinstance(x, Absent)), "the optional is empty")
     return x
