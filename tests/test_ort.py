@@ -93,7 +93,33 @@ def test_a_merged_decoder_compiles_once(monkeypatch):
     step |= {"states": normal(0, 0, 2), "use_cache": np.array([True])}
     run(**step, past=past)
     with pytest.raises(tw.Error, match=r"'source' is 5 in one input but 4 .* input_shapes"):
-        session.run(None, step | {"past": normal(3, 4, 2)})
+        session.module.run(step | {"past": normal(3, 4, 2)})
+
+
+def test_inputs_that_only_look_like_a_cache_are_compiled_again_with_a_warning(caplog):
+    names = [f"x{k}" for k in range(9)]
+    model = make_model([node("Concat", names, "y", axis=0)], dict.fromkeys(names, ("n", 3, 4)))
+    session = tw.InferenceSession(model.SerializeToString())
+    with pytest.raises(tw.Error, match="missing input"):
+        session.run(None, {"x0": normal(1, 3, 4)})
+    assert not caplog.records
+    for first in (1, 2):
+        feed = {name: normal(first + k, 3, 4, seed=k) for k, name in enumerate(names)}
+        assert_close(session.run(None, feed), reference(model, feed))
+    assert ["again" in record.getMessage() for record in caplog.records] == [True]
+
+
+def test_branches_with_the_same_names_hold_different_dimensions_equal(monkeypatch):
+    branches = {
+        name: onnx.parser.parse_graph(
+            f"b () => (float[?, ?] o) {{ o = Concat<axis={axis}>(x, z) }}"
+        )
+        for axis, name in enumerate(["then_branch", "else_branch"])
+    }
+    inputs = {"c": ("bool", ()), "x": ("n", "m"), "z": ("n", "m")}
+    _, run = compiled_once(make_model([node("If", "c", "y", **branches)], inputs), monkeypatch)
+    run(c=np.array(True), x=normal(3, 2), z=normal(5, 2))
+    run(c=np.array(False), x=normal(3, 2), z=normal(3, 4))
 
 
 def test_dimensions_of_one_name_broadcast(monkeypatch):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from tilewright.compiler import driver
@@ -14,7 +16,9 @@ from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.arguments import whole
 from tilewright.runtime.files.paths import as_path, is_library
+from tilewright.runtime.host.threads import limited_to
 from tilewright.runtime.load import load_module
+from tilewright.runtime.module import Module
 from tilewright.runtime.native.abi import MAX_THREADS
 from tilewright.runtime.program.listing import as_declared, format_expr
 from tilewright.runtime.program.program import Expr, TensorInfo
@@ -108,6 +112,10 @@ def _node_arg(info: TensorInfo) -> NodeArg:
     return NodeArg(info.name, kind, list(map(dimension, info.shape)))
 
 
+# The remedy in every error about dimensions that the compiler held equal.
+_UNTIE = "compile with None for"
+
+
 class InferenceSession:
     """Compiles a model, or loads a `.so` or `.tar`. `module` is the `tw.Module` behind it."""
 
@@ -128,6 +136,7 @@ class InferenceSession:
         target = _TARGETS[_choose_provider(providers, provider_options)]
         if target == "llvm" and threads:
             target += f" -num-cores={threads}"
+        self._compile = limited_to(threads)(partial(driver.compile, path_or_bytes, target))
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._loaded = is_path and is_library(as_path(path_or_bytes))
         if is_path and self._loaded and not input_shapes:
@@ -135,7 +144,7 @@ class InferenceSession:
         elif self._loaded:
             raise Error(f"{path_or_bytes!s} is compiled already; leave out input_shapes")
         else:
-            self.module = driver.compile(path_or_bytes, target, input_shapes, equal_by_name=False)
+            self.module = self._compile(input_shapes, equal_by_name=False)
         self.module.runner.threads = threads
         self._positions = {info.name: n for n, info in enumerate(self.module.outputs)}
 
@@ -151,7 +160,12 @@ class InferenceSession:
         for name in output_names or ():
             if name not in self._positions:
                 raise Error(f"there is no output {name!r}; use {some_of(list(self._positions))}")
-        outputs = self.module.run(input_feed)
+        try:
+            outputs = self.module.run(input_feed)
+        except Error as error:
+            if self._loaded or _UNTIE not in str(error):
+                raise
+            outputs = self._untied.run(input_feed)
         return [outputs[self._positions[x]] for x in output_names] if output_names else outputs
 
     def get_inputs(self) -> list[NodeArg]:
@@ -178,3 +192,18 @@ class InferenceSession:
             model.model_version,
             {entry.key: entry.value for entry in model.metadata_props},
         )
+
+    @cached_property
+    def _untied(self) -> Module:
+        """The model with no two dimensions held equal, which may take far longer to compile."""
+        logging.getLogger(__name__).warning(
+            "compiling the model again, since its inputs differ in dimensions that it held equal; "
+            "to compile it once, give those dimensions None in input_shapes"
+        )
+        shapes = {
+            info.name: [dim if isinstance(dim, int) else None for dim in info.shape]
+            for info in self.module.inputs
+        }
+        module = self._compile(shapes)
+        module.runner.threads = self.module.runner.threads
+        return module

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -42,18 +43,41 @@ def test_the_system_linker_takes_the_joined_parts(tmp_path):
 
 
 def test_the_thread_limit_is_obeyed_and_does_not_change_the_code(monkeypatch):
-    compile_unit, seen, codes = machine.Unit.compile, set(), set()
+    compile_unit, counts, codes = machine.Unit.compile, [], set()
+    others = threading.active_count() - 1
 
     def watched(unit):
-        seen.add(threading.get_ident())
+        counts.append(threading.active_count() - others)
         compile_unit(unit)
 
     monkeypatch.setattr(machine.Unit, "compile", watched)
     for limit in (1, 3):
         monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", str(limit))
         codes.add(tw.compile(chain(), "llvm -num-cores=2").artifact.code)
-        assert len(seen | {threading.get_ident()}) in ((1,) if limit == 1 else (2, 3))
+        assert max(counts) in ((1,) if limit == 1 else (2, 3))
     assert len(codes) == 1
+
+    counts.clear()
+    options = tw.ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    tw.InferenceSession(chain().SerializeToString(), options)
+    assert max(counts) == 1
+
+
+def test_ctrl_c_waits_until_llvmlite_has_handed_a_module_over(monkeypatch):
+    parse, parsed = machine.binding.parse_assembly, []
+
+    def interrupted(*args):
+        module = parse(*args)
+        signal.raise_signal(signal.SIGINT)
+        parsed.append(module)
+        return module
+
+    monkeypatch.setattr(machine.binding, "parse_assembly", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        machine.Unit("", "x86_64-linux-gnu")
+    gc.collect()
+    assert [module.closed for module in parsed] == [True]
 
 
 def test_several_threads_compile_at_once():

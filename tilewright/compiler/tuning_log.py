@@ -87,7 +87,7 @@ def _record(value: object) -> Record:
     }
     if unsound := [name for name in sound if not sound[name]]:
         raise ValueError(f"its {unsound[0]!r} is missing or invalid")
-    fields = fields | {"target": _matched(fields["target"])}
+    fields["target"] = _matched(fields["target"])
     return Record(**{name: fields[name] for name in Record.__annotations__ if name in fields})
 
 

@@ -232,7 +232,7 @@ class PlainOp(IRDLOperation, ABC, metaclass=_OpClass):
     """The string property that is written as `@symbol`."""
 
     # As xDSL's, but without a call into Python.
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    __eq__, __hash__ = cast(Any, object.__eq__), object.__hash__
 
     @classmethod
     @cache

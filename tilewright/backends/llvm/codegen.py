@@ -26,7 +26,8 @@ from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.runtime.program.work import Work
 from tilewright.target import Target
 
-# A part costs LLVM about as much as 200 instructions do. Larger parts would leave threads idle.
+# Setting LLVM up for a part takes as long as compiling 200 instructions, so parts are several times
+# that size. Much larger ones would leave threads idle at the end.
 _PART_INSTRUCTIONS = 1500
 
 
@@ -56,6 +57,7 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
             yield units[-1].compile
             while units and units[0].is_compiled:  # This frees LLVM's memory early.
                 objects.append(units.popleft().output())
+        progress.step("compiling the last kernels")
         # These need the GIL, so they cost least while LLVM is still at work.
         work.extend(map(describe_work, lowered.kernels))
         gc.collect(1)

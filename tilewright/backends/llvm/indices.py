@@ -60,7 +60,7 @@ def along(e: Dim, lane: str) -> tuple[Dim, Dim | None]:
 
 
 class Indices:
-    """Its methods take indices that may have unrolled loops' variables, unless they say not."""
+    """Emits indices. Pass one through `fixed` first if it may have an unrolled loop's variable."""
 
     def __init__(self, builder: Builder, symbols: Mapping[str, Value]) -> None:
         self.builder = builder

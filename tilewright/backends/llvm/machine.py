@@ -11,6 +11,8 @@ from typing import Any
 from llvmlite import binding
 from llvmlite.binding import ffi
 
+from tilewright.runtime.host.interrupts import postponing_ctrl_c
+
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
 
 # A fork waits until no thread is inside LLVM, or the child could find one of LLVM's locks held.
@@ -50,15 +52,17 @@ class Unit:
 
     Any thread may call `compile`, beside other units' threads. It returns to Python only once on
     the way, since each return waits milliseconds for the GIL while the next module is written.
+    Ctrl-C waits during the other methods, since an interrupted llvmlite may free memory twice.
     """
 
+    @postponing_ctrl_c()
     def __init__(
         self, source: str, triple: str, features: Sequence[str] = (), optimized: bool = False
     ) -> None:
         """The code is position-independent, for the architecture's oldest CPU plus `features`."""
         # A module must be freed before its context, and the garbage collector keeps no such order.
         parts = ExitStack()
-        self._free = weakref.finalize(self, parts.close)
+        self._free = weakref.finalize(self, postponing_ctrl_c()(parts.close))
         self._free.atexit = False
         binding.initialize_all_targets()
         binding.initialize_all_asmprinters()
@@ -96,6 +100,7 @@ class Unit:
     def is_compiled(self) -> bool:
         return self._output is not None
 
+    @postponing_ctrl_c()
     def output(self) -> bytes:
         """Takes what `compile` made, and frees the rest."""
         if not self._output:

@@ -38,7 +38,11 @@ def enter(key: Hashable, new: _T) -> _T:
 
 
 def _sweep() -> None:
-    """A key keeps the object's parts alive. They are older, so going backwards frees them too."""
+    """Drops the entries of dead objects.
+
+    The key of `a + b` keeps `a` and `b` alive. They were entered before it, so starting from the
+    newest entry frees them in the same sweep.
+    """
     global _sweep_at
     keys = list(_objects)
     while keys:

@@ -1,4 +1,4 @@
-"""A few values for the variables in scope, at which a false claim about them usually fails."""
+"""Example values for the variables in scope. If `e` is negative at one, `e >= 0` has no proof."""
 
 from functools import lru_cache
 

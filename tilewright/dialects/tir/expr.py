@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges, interning
+from tilewright.dialects.tir.lazy import lazy
 
 Scope: TypeAlias = Literal["global", "constant", "shared", "local"]
 """`constant` is global memory with the same contents in every run. `shared` belongs to a GPU's
@@ -59,15 +60,15 @@ class Buffer(_Interned):
             key, name=name, dtype=dtype, shape=shape, scope=scope
         )
 
-    @cached_property
+    @lazy
     def size(self) -> Dim:
         return sym.product(self.shape)
 
-    @cached_property
+    @lazy
     def strides(self) -> tuple[Dim, ...]:
         return tuple(sym.strides(self.shape))
 
-    @cached_property
+    @lazy
     def itemsize(self) -> int:
         return dtypes.itemsize(self.dtype)
 
@@ -194,7 +195,7 @@ class Load(Expr):
             children=tuple([i for i in indices if isinstance(i, Expr)]),
         )
 
-    @cached_property
+    @lazy
     def offset(self) -> Dim:
         """The row-major position of the element. An index that comes from data counts as 0."""
         pairs = zip(self.indices, self.buffer.strides, strict=True)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal, TypeAlias, cast
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import expr
 from tilewright.dialects.tir.expr import Apply, Buffer, Expr, Load, Subscript
+from tilewright.dialects.tir.lazy import lazy
 
 LoopKind: TypeAlias = Literal[
     "serial", "parallel", "vectorized", "unrolled", "blocks", "threads", "warps", "matrix"
@@ -38,7 +38,7 @@ class Store:
     value: Expr
     combiner: str | None = None
 
-    @cached_property
+    @lazy
     def target(self) -> Load:
         return Load(self.buffer, self.indices, ())
 
@@ -64,7 +64,7 @@ class Axis:
 class _Compound:
     """A statement with others inside it."""
 
-    @cached_property
+    @lazy
     def inside(self) -> tuple[Stmt, ...]:
         return tuple([x for body in bodies(cast(Stmt, self)) for x in walk(body)])
 
@@ -151,21 +151,21 @@ class Kernel:
     params: tuple[Buffer, ...]
     body: tuple[Stmt, ...]
 
-    @cached_property
+    @lazy
     def symbols(self) -> tuple[str, ...]:
         """The dimensions that it takes as arguments."""
         dims = [dim for param in self.params for dim in param.shape]
         dims += [dim for stmt in walk(self.body) for dim in dims_of(stmt)]
         return tuple(sorted(name for name in sym.variables(*dims) if not name.startswith("%")))
 
-    @cached_property
+    @lazy
     def blocks(self) -> tuple[Block, ...]:
         return tuple(stmt for stmt in walk(self.body) if isinstance(stmt, Block))
 
     def __hash__(self) -> int:
         return self._hash
 
-    @cached_property
+    @lazy
     def _hash(self) -> int:
         return hash((self.name, self.params, self.body))
 

@@ -69,6 +69,12 @@ class Ties:
 
 
 class _Solution:
+    """The ties for each place, found by going through the comparisons in order.
+
+    It always ties namesakes that must be equal. With `tie_broadcasts` it also ties those that are
+    only broadcast, and so refuses inputs in which one of them is 1.
+    """
+
     def __init__(
         self, symbols: Sequence[str], comparisons: Sequence[_Comparison], tie_broadcasts: bool
     ) -> None:
@@ -89,6 +95,7 @@ class _Solution:
             self.tied |= {place: own} if own else {}
 
     def _learn(self, comparison: _Comparison, known: Substitution) -> None:
+        """Adds to `known` the ties that would settle one comparison, if they are allowed."""
         gap = sym.substitute(comparison.a - comparison.b, known)
         names = sorted(sym.variables(gap) & self._order.keys(), key=self._order.__getitem__)
         if gap != 0 and sym.substitute(gap, self._all_tied) != 0:

@@ -123,10 +123,11 @@ def _tile_sums(
 
 
 def _largest_tail(stage: Stage, c: Contraction) -> int:
-    """Each size of tile for the rows left over is one more copy of the loops to compile.
+    """The tallest tile for the rows that are left after the full tiles, or 0 for no limit.
 
-    A convolution's rows are pixels or samples. They are many, so the last few need no large tile.
-    Other rows, such as a text's tokens, may be only those few.
+    Each height is one more copy of the loops to compile. A convolution has many rows, which are
+    pixels or samples, so the speed of the last few hardly matters. A product of three tokens, in
+    contrast, has no rows but the ones left over.
     """
     rows, terms = ({axis.name for axis in axes} for axes in (c.rows, stage.reduced))
     indices = map(sym.variables, expr.dims_of(c.scalar))

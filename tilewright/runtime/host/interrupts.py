@@ -49,20 +49,24 @@ class SignalPoll:
 
 @contextmanager
 def postponing_ctrl_c() -> Generator[Callable[[], None]]:
-    """Holds Ctrl-C back until the yielded function is called, or the block ends."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not (on_main_thread() and callable(handler)):
-        yield lambda: None
-        return
-    pending: list[FrameType | None] = []
+    """Holds Ctrl-C back until the yielded function is called, or the block ends.
+
+    It does the same for a timeout or a request to terminate, whose handlers often raise too.
+    """
+    signals = (signal.SIGINT, signal.SIGALRM, signal.SIGTERM) if on_main_thread() else ()
+    handlers = {int(x): found for x in signals if callable(found := signal.getsignal(x))}
+    pending: list[tuple[int, FrameType | None]] = []
 
     def deliver() -> None:
         while pending:
-            handler(signal.SIGINT, pending.pop())
+            number, frame = pending.pop(0)
+            handlers[number](number, frame)
 
-    signal.signal(signal.SIGINT, lambda _, frame: pending.append(frame))
     try:
+        for number in handlers:
+            signal.signal(number, lambda *arguments: pending.append(arguments))
         yield deliver
     finally:
-        signal.signal(signal.SIGINT, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     deliver()

@@ -4,9 +4,9 @@ import contextlib
 import contextvars
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from tilewright.errors import Error
@@ -17,6 +17,7 @@ R = TypeVar("R")
 
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
+_LIMIT = contextvars.ContextVar("limit", default=0)
 
 
 def num_threads() -> int:
@@ -39,6 +40,16 @@ def num_threads() -> int:
     return min(len(os.sched_getaffinity(0)), MAX_THREADS, *_quotas())
 
 
+@contextlib.contextmanager
+def limited_to(threads: int) -> Generator[None]:
+    """Has `in_parallel` use at most so many threads inside the block, unless that is 0."""
+    token = _LIMIT.set(threads)
+    try:
+        yield
+    finally:
+        _LIMIT.reset(token)
+
+
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """As `map`, on up to `num_threads()` threads. It gains if `function` releases the GIL.
 
@@ -47,38 +58,42 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """
     if isinstance(items, Sized) and len(items) < 2:
         return list(map(function, items))
-    pending, results = SimpleQueue[tuple[int, T] | None](), dict[int, R]()
-    helpers, errors, threads = list[threading.Thread](), list[BaseException](), num_threads()
+    pending, results = SimpleQueue[tuple[int, T]](), dict[int, R]()
+    helpers, errors = list[threading.Thread](), list[BaseException]()
+    most_helpers = min(num_threads(), _LIMIT.get() or MAX_THREADS) - 1
 
     def work() -> None:
+        """It never waits for an item, so no interrupt can leave a helper waiting for ever."""
         try:
-            while (job := pending.get()) and not errors:
+            while not errors and (job := _next_of(pending)):
                 results[job[0]] = function(job[1])
         except BaseException as error:
             errors.append(error)
 
     try:
         for job in enumerate(items):
-            if len(helpers) < threads - 1:
+            pending.put(job)
+            helpers = [helper for helper in helpers if helper.is_alive()]
+            if len(helpers) < most_helpers:
                 with contextlib.suppress(RuntimeError):
                     helper = threading.Thread(target=contextvars.copy_context().run, args=(work,))
                     helper.start()
                     helpers.append(helper)
-            if helpers:
-                pending.put(job)
-            else:
-                results[job[0]] = function(job[1])
+            if not helpers:
+                work()
     except BaseException as error:
         errors.append(error)
-    finally:
-        for _ in range(threads):
-            pending.put(None)
     work()
     for helper in helpers:
         helper.join()
     if errors:
         raise errors[0]
     return [results[index] for index in range(len(results))]
+
+
+def _next_of(queue: SimpleQueue[T]) -> T | None:
+    with contextlib.suppress(Empty):
+        return queue.get_nowait()
 
 
 def _quotas() -> Iterator[int]:

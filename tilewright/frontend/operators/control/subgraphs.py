@@ -53,7 +53,8 @@ def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ())
     names = [x.name for x in graph.input if x.name not in constants]
     if len(names) != len(arguments):
         n.fail(f"its subgraph takes {len(names)} inputs, but is given {len(arguments)}")
-    with n.session.ties.inside(" ".join([graph.name, *(x.name for x in graph.output)])) as tied:
+    attribute = next((x.name for x in n.proto.attribute if x.g == graph), graph.name)
+    with n.session.ties.inside(repr([*n.proto.output, attribute])) as tied:
         scope = ChainMap(dict(zip(names, arguments, strict=True)), _tie(n, tied), n.scope)
         return n.session.import_graph(n.session, graph, n.block, scope)
 
