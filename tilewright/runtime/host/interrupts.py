@@ -64,7 +64,7 @@ def postponing_ctrl_c() -> Generator[Callable[[], None]]:
 
     try:
         for number in handlers:
-            signal.signal(number, lambda *arguments: pending.append(arguments))
+            signal.signal(number, lambda caught, frame: pending.append((caught, frame)))
         yield deliver
     finally:
         for number, handler in handlers.items():
