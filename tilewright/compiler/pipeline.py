@@ -4,6 +4,7 @@ import errno
 import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeAlias, cast
 
 from xdsl.context import Context
@@ -14,13 +15,14 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from tilewright import progress
 from tilewright.backends.fingerprints import ModelWeights, with_fingerprints
-from tilewright.backends.program import write_program
+from tilewright.backends.program import Lowered, write_program
 from tilewright.dialects import relax, tir, vm
 from tilewright.dialects.relax.constants import recording_reads
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
 from tilewright.passes.custom import Pipeline, choose_passes
 from tilewright.passes.pipelines import PASSES
+from tilewright.runtime.host.threads import meanwhile
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.target import Target
 
@@ -159,19 +161,27 @@ def compile_model(
     passes = choose_passes(pipeline, target, opt_level)
     # Trees are faster, but a user's pass or callback expects to find operations in each kernel.
     trees = all(map(_is_own, passes)) and (trees or after_pass is None)
-    with recording_reads() as read:
-        module = _imported(model, input_shapes, keep_params_as_input, trees, equal_by_name)
-        weights = ModelWeights(module, read)
-        _apply(module, passes, after_pass)
-    progress.step("generating code")
-    with _ir_errors("invalid IR before code generation"):
-        module.verify()
-    lowered = write_program(module)
-    del module
+
+    def lower() -> tuple[Lowered, ModelWeights, set[str]]:
+        with recording_reads() as read:
+            module = _imported(model, input_shapes, keep_params_as_input, trees, equal_by_name)
+            weights = ModelWeights(module, read)
+            _apply(module, passes, after_pass)
+        progress.step("generating code")
+        with _ir_errors("invalid IR before code generation"):
+            module.verify()
+        return write_program(module), weights, read
+
     if target.gpu:
         from tilewright.backends.cuda.codegen import generate
+
+        lowered, weights, read = lower()
     else:
         from tilewright.backends.llvm.codegen import generate
+        from tilewright.backends.llvm.support import support_object
+
+        # The passes keep only one core busy, so another makes this, which is cached for `generate`.
+        lowered, weights, read = meanwhile(partial(support_object, target.triple), lower)
     artifact = generate(lowered, target)
     with progress.hidden():
         LOG.debug("finished codegen")

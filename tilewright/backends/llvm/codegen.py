@@ -6,8 +6,10 @@ the file is the same for any number of threads.
 """
 
 import gc
+import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from operator import call
 from typing import Any
@@ -31,6 +33,19 @@ from tilewright.target import Target
 _PART_INSTRUCTIONS = 1500
 
 
+_SWITCH_SECONDS = 0.0002
+
+
+@contextmanager
+def _switching_often() -> Generator[None]:
+    """Has Python hand the GIL over sooner. LLVM's threads would wait 5 ms for it at each return."""
+    with ExitStack() as stack:
+        if (usual := sys.getswitchinterval()) > _SWITCH_SECONDS:  # Not if another compile set it.
+            stack.callback(sys.setswitchinterval, usual)
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        yield
+
+
 def _parts(lowered: Lowered, target: Target) -> Iterator[Module]:
     part = Module()
     emit_host(part, lowered.program)
@@ -50,7 +65,6 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
 
     def jobs() -> Iterator[Callable[[], Any]]:
         yield partial(place_weights, lowered)
-        yield partial(support_object, target.triple)
         for part in _parts(lowered, target):
             whole.absorb(part)
             units.append(Unit(part.text(target.triple), target.triple, target.features))
@@ -62,12 +76,13 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
         work.extend(map(describe_work, lowered.kernels))
         gc.collect(1)
 
-    weights, support, *_ = in_parallel(call, jobs())
+    with _switching_often():
+        weights, *_ = in_parallel(call, jobs())
     return Artifact(
         program=lowered.program,
         machine=Machine(target.text, target.triple, target.features, target.jit),
         code=join([*objects, *(unit.output() for unit in units)]),
-        support=support,
+        support=support_object(target.triple),
         weights=weights,
         source=whole.text(target.triple),
         work=tuple(work),

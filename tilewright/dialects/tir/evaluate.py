@@ -21,7 +21,7 @@ from tilewright.dtypes import Array
 from tilewright.runtime.host.threads import in_parallel
 
 # Points evaluated at once, which bounds the temporaries when a large weight is packed.
-_CHUNK = 1 << 19
+_CHUNK = 1 << 18
 LONGEST_DIM = 24
 """The most atoms in a symbolic integer that is folded. Proofs about longer ones take too long."""
 

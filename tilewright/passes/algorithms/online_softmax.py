@@ -17,7 +17,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter
 
 from tilewright import dtypes
 from tilewright.dialects import relax
@@ -26,7 +26,7 @@ from tilewright.dialects.relax.attention import masked
 from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, expr
-from tilewright.passes.graph.rewriting import apply_pattern
+from tilewright.passes.graph.rewriting import KindPattern, apply_pattern
 from tilewright.target import MAX_SHARED_BYTES, Target, parse_target
 
 # Keys in a block: its scores stay in the first-level cache, and common tile heights divide it.
@@ -165,10 +165,12 @@ def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffer
                 tile(b, h, first + index * size, size)
 
 
-class _Expand(RewritePattern):
+class _Expand(KindPattern):
     def __init__(self, target: Target, kernels: relax.KernelTable) -> None:
         self.target, self.kernels = target, kernels
         self.made: dict[object, Kernel] = {}
+
+    kinds = (relax.AttentionOp,)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, relax.AttentionOp):

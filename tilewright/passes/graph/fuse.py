@@ -8,13 +8,13 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter
 
 from tilewright.dialects import relax
 from tilewright.dialects.attributes import located_at, nodes_of
 from tilewright.dialects.tir import Buffer, Kernel, stmt
 from tilewright.passes.graph import merging
-from tilewright.passes.graph.rewriting import apply_pattern, erase_dead, producer
+from tilewright.passes.graph.rewriting import KindPattern, apply_pattern, erase_dead, producer
 
 Merge: TypeAlias = Callable[[Kernel, Kernel, Sequence[Buffer], Sequence[Buffer]], Kernel | None]
 """From a producer and a consumer that share their buffers, and the parameters of their fusion."""
@@ -43,9 +43,10 @@ def _rebound(kernel: Kernel, params: Sequence[Buffer]) -> Kernel:
 
 
 @dataclass
-class FusePattern(RewritePattern):
+class FusePattern(KindPattern):
     """Merges a call with the call that makes one of its operands."""
 
+    kinds = (relax.CallTirOp,)
     kernels: relax.KernelTable
     merge: Merge
     injective: tuple[bool, bool]

@@ -7,7 +7,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.pattern_rewriter import PatternRewriter
 
 from tilewright import dtypes
 from tilewright.dialects import relax
@@ -16,7 +16,7 @@ from tilewright.dialects.attributes import located_at, nodes_of
 from tilewright.dialects.relax import shape_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.passes.graph.fold_constants import FoldingBuilder
-from tilewright.passes.graph.rewriting import apply_pattern, commuted, replace_value
+from tilewright.passes.graph.rewriting import KindPattern, apply_pattern, commuted, replace_value
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,9 @@ def _projection(op: Operation) -> _Projection | None:
     return found if split and found.last.parent is op.parent else None
 
 
-class _Merge(RewritePattern):
+class _Merge(KindPattern):
+    kinds = (relax.MatmulOp,)
+
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         # The walk is in program order, so this is the first of the siblings.
         if not _projection(op):

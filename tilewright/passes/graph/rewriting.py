@@ -1,17 +1,18 @@
 """What graph rewrites share: a rewrite is a function from an operation to its replacement."""
 
+from abc import ABC
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 
 from tilewright.dialects import relax
-from tilewright.dialects.attributes import located_at, nodes_of
+from tilewright.dialects.attributes import located_at, nodes_of, within
 
 _Op = TypeVar("_Op", bound=Operation)
 
@@ -50,13 +51,21 @@ def replace_value(op: Operation, value: SSAValue, rewriter: PatternRewriter) -> 
         value.owner.location = located_at([*inherited, *nodes_of(value.owner)])
 
 
+class KindPattern(RewritePattern, ABC):
+    kinds: tuple[type[Operation], ...] = (Operation,)
+    """The classes of operation that it may match."""
+
+
 @dataclass
-class TablePattern(RewritePattern):
+class TablePattern(KindPattern):
     """Tries the rewrites that are listed for an operation's class."""
 
     table: Sequence[tuple[type[Operation], Rewrite]]
     builder: type[relax.Builder] = relax.Builder
     _by_class: dict[type, list[Rewrite]] = field(default_factory=dict[type, list[Rewrite]])
+
+    def __post_init__(self) -> None:
+        self.kinds = tuple(kind for kind, _ in self.table)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if (rewrites := self._by_class.get(type(op))) is None:
@@ -67,9 +76,22 @@ class TablePattern(RewritePattern):
                 return
 
 
-def apply_pattern(module: ModuleOp, pattern: RewritePattern, reverse: bool = False) -> None:
+class _Walker(PatternRewriteWalker):
+    """It starts each sweep from only those operations that the pattern may match."""
+
+    def __init__(self, pattern: KindPattern, function: relax.FuncOp, reverse: bool) -> None:
+        super().__init__(pattern, walk_reverse=reverse)
+        self._function, self._kinds = function, pattern.kinds
+
+    def _populate_worklist(self, op: Operation | Region | Block) -> None:
+        found = [x for x in within(self._function) if isinstance(x, self._kinds)]
+        for x in found if self.walk_reverse else reversed(found):
+            self._worklist.push(x)
+
+
+def apply_pattern(module: ModuleOp, pattern: KindPattern, reverse: bool = False) -> None:
     for function in functions(module):
-        PatternRewriteWalker(pattern, walk_reverse=reverse).rewrite_region(function.body)
+        _Walker(pattern, function, reverse).rewrite_region(function.body)
 
 
 class TablePass(ModulePass):

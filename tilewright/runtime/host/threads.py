@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import operator
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
@@ -89,6 +90,18 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if errors:
         raise errors[0]
     return [results[index] for index in range(len(results))]
+
+
+def meanwhile(background: Callable[[], object], foreground: Callable[[], R]) -> R:
+    """Calls `foreground` on this thread, and `background` on another if the limit allows."""
+    results: list[R] = []
+
+    def jobs() -> Iterator[Callable[[], object]]:
+        yield background
+        results.append(foreground())
+
+    in_parallel(operator.call, jobs())
+    return results[0]
 
 
 def _next_of(queue: SimpleQueue[T]) -> T | None:
