@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright import dtypes
 from tilewright.backends.program import Lowered
 from tilewright.dialects import relax, tir
+from tilewright.dialects.attributes import within
 from tilewright.runtime.files import plain
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.runtime.program.program import CODE_MARK, WeightInfo
@@ -31,7 +32,7 @@ class ModelWeights:
         self.large: set[str] = set()
         """The constants that are not scalars. Only these link weights into a group."""
         self._may_shape_code = set(read)
-        for op in module.walk():
+        for op in within(module):
             if isinstance(op, relax.ConstantOp):
                 name, tensor = op.value.data.name, relax.tensor_of(op.result)
                 uses[name] += op.result.uses.get_length()

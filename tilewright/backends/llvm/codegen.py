@@ -25,7 +25,6 @@ from tilewright.backends.program import Lowered, place_weights
 from tilewright.backends.work import describe_work
 from tilewright.runtime.host.threads import in_parallel
 from tilewright.runtime.program.artifact import Artifact, Machine
-from tilewright.runtime.program.work import Work
 from tilewright.target import Target
 
 # Setting LLVM up for a part takes as long as compiling 200 instructions, so parts are several times
@@ -61,7 +60,6 @@ def _parts(lowered: Lowered, target: Target) -> Iterator[Module]:
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
     whole, units, objects = Module(), deque[Unit](), list[bytes]()
-    work: list[Work] = []
 
     def jobs() -> Iterator[Callable[[], Any]]:
         yield partial(place_weights, lowered)
@@ -72,12 +70,13 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
             while units and units[0].is_compiled:  # This frees LLVM's memory early.
                 objects.append(units.popleft().output())
         progress.step("compiling the last kernels")
-        # These need the GIL, so they cost least while LLVM is still at work.
-        work.extend(map(describe_work, lowered.kernels))
+        # These need the GIL, so they cost least while LLVM is still at work. The collection must
+        # happen on this thread, since the finalizers of other garbage may need its CUDA context.
         gc.collect(1)
+        yield lambda: tuple(map(describe_work, lowered.kernels))
 
     with _switching_often():
-        weights, *_ = in_parallel(call, jobs())
+        weights, *_, work = in_parallel(call, jobs())
     return Artifact(
         program=lowered.program,
         machine=Machine(target.text, target.triple, target.features, target.jit),
@@ -85,5 +84,5 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
         support=support_object(target.triple),
         weights=weights,
         source=whole.text(target.triple),
-        work=tuple(work),
+        work=work,
     )

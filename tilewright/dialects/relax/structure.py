@@ -37,6 +37,7 @@ from tilewright.dialects.attributes import (
     parse_arguments,
     print_arguments,
     print_body,
+    within,
 )
 from tilewright.dialects.relax.tensor import Tensor, TensorType, require, shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
@@ -121,11 +122,11 @@ def _verify_contents(block: Block, dialect: str, outer: set[SSAValue]) -> None:
 
 
 def is_dead(op: Operation) -> bool:
-    return not any(result.uses for result in op.results) and op.has_trait(Pure)
+    return not any(result.first_use for result in op.results) and op.has_trait(Pure)
 
 
 def erase_unused(function: Operation) -> None:
-    for op in list(function.walk(reverse=True)):
+    for op in reversed(within(function)):
         if is_dead(op) and op.parent is not None:
             op.parent.erase_op(op)
 
@@ -156,7 +157,7 @@ def mentioned_symbols(op: Operation) -> frozenset[str]:
 def all_symbols(outer: Operation) -> set[str]:
     """The dimensions anywhere in an operation or its regions, which a new name must differ from."""
     symbols: set[str] = set()
-    for op in outer.walk():
+    for op in (outer, *within(outer)):
         symbols |= mentioned_symbols(op)
         symbols.update(name for region in op.regions for name in bare_symbols(region.block.args))
     return symbols
@@ -243,12 +244,25 @@ class CallTirOp(PlainOp):
         require(written.isdisjoint(kernel.params[: len(self.inputs)]), f"@{name} writes an operand")
 
 
+def _kernel_named(op: Operation, name: str) -> tir.FuncOp | None:
+    """As xDSL's `lookup_symbol`, which takes several times as long."""
+    module = op
+    while not module.has_trait(SymbolTable) and (outer := module.parent_op()) is not None:
+        module = outer
+    func = module.regions[0].block.first_op if module.regions else None
+    while func is not None:
+        if isinstance(func, tir.FuncOp) and func.sym_name.data == name:
+            return func
+        func = func.next_op
+    return None
+
+
 def verify_kernel_call(
     op: Operation, callee: str, dims: tuple[Dim, ...], tensors: Iterable[SSAValue]
 ) -> tir.Kernel:
-    func = SymbolTable.lookup_symbol(op, callee)
-    require(isinstance(func, tir.FuncOp), f"there is no tir.func @{callee}")
-    assert isinstance(func, tir.FuncOp)
+    func = _kernel_named(op, callee)
+    require(func, f"there is no tir.func @{callee}")
+    assert func is not None
     caller = func.parent.find_ancestor_op_in_block(op) if func.parent else None
     if caller and caller.is_before_in_block(func):  # Then `func` is not yet verified.
         func.verify()

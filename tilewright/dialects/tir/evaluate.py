@@ -207,6 +207,7 @@ class _Grid:
 
     def value(self, root: Expr) -> Array:
         done: dict[Expr, Array] = {}
+        last_user = {child: node for node in expr.walk(root) for child in node.children}
         for node in expr.walk(root):
             match node:
                 case Const():
@@ -220,6 +221,9 @@ class _Grid:
                 case _:
                     assert isinstance(node, Apply)
                     done[node] = _apply(node, [done[arg] for arg in node.args])
+            for child in node.children:  # The next array can then have its memory, still in cache.
+                if last_user[child] is node:
+                    done.pop(child, None)
         return done[root]
 
 

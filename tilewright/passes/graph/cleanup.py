@@ -14,7 +14,7 @@ from xdsl.traits import Pure
 
 from tilewright.dialects import relax, tir
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.attributes import DimAttr, DimsAttr
+from tilewright.dialects.attributes import DimAttr, DimsAttr, within
 from tilewright.dialects.relax.structure import all_symbols, bare_symbols, bound_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
@@ -140,7 +140,7 @@ class InlineFunctions(ModulePass):
         by_name = {function.sym_name.data: function for function in functions(op)}
 
         def flatten(function: relax.FuncOp, callers: tuple[str, ...]) -> None:
-            if calls := [call for call in function.walk() if isinstance(call, relax.CallOp)]:
+            if calls := [call for call in within(function) if isinstance(call, relax.CallOp)]:
                 names = tir.Names(all_symbols(function))
                 for call in calls:
                     if (name := call.callee.data) in callers:

@@ -14,6 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from tilewright import dtypes
 from tilewright.dialects import relax, tir
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.attributes import within
 from tilewright.dialects.relax.constants import LITERAL_LIMIT
 from tilewright.dialects.relax.folding import fold, kernel_behind
 from tilewright.dtypes import Array
@@ -108,7 +109,7 @@ class FoldingBuilder(relax.Builder):
 
 def _fold_function(function: relax.FuncOp, kernels: relax.KernelTable) -> None:
     symbolic: dict[SSAValue, Array] = {}
-    for op in list(function.walk()):
+    for op in within(function):
         if op.parent is None or not isinstance(op, relax.TensorOp | relax.CallTirOp):
             continue
         known = (symbolic[x] if x in symbolic else relax.array_of(x) for x in op.operands)

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from tilewright.dialects import relax
+from tilewright.dialects.attributes import within
 from tilewright.dialects.relax.folding import kernel_behind
 from tilewright.dialects.tir import Expr, Kernel, Load, expr, stmt
 from tilewright.passes.graph.merging import reshaped_parameter, with_parameters
@@ -63,7 +64,7 @@ class Legalize(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
             # In reverse, so that an operation's scalar operands are not yet kernels themselves.
-            for old in [x for function in functions(op) for x in function.walk(reverse=True)]:
+            for old in [x for function in functions(op) for x in reversed(within(function))]:
                 if old.parent is None or (kernel := kernel_behind(old, kernels)) is None:
                     continue
                 scalars = tuple(_scalar(x, self.scalar_weights) for x in old.operands)

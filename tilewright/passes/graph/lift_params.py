@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import relax
+from tilewright.dialects.attributes import within
 from tilewright.dialects.relax.structure import mentioned_symbols
 from tilewright.errors import Error
 from tilewright.passes.graph.rewriting import functions
@@ -24,7 +25,7 @@ def _weights(function: relax.FuncOp) -> tuple[SSAValue, ...]:
 def unchanging_values(function: relax.FuncOp, kernels: relax.KernelTable) -> dict[SSAValue, bool]:
     """The values that are the same in every run, and whether each comes from a weight argument."""
     values = dict.fromkeys(_weights(function), True)
-    for op in function.walk():
+    for op in within(function):
         if isinstance(op, relax.ConstantOp | relax.CallTirOp | relax.ViewOp):
             symbolic = isinstance(op, relax.CallTirOp) and kernels.kernel_of(op).symbols
             if all(x in values for x in op.operands) and not (symbolic or mentioned_symbols(op)):
