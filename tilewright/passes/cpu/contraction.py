@@ -185,6 +185,8 @@ def _unroll_steps(
     products = problem.products * sym.product(s.ranges.values())
     is_heavy = sym.bounds(products, s.ranges)[1] >= _HEAVY_PRODUCTS
     count = next((n for n in (1, 2) if n * tiles.rows * tiles.vectors >= _TURN_PRODUCTS), _UNROLL)
+    if problem.step_bytes < 4:  # One row streams 16-bit weights a tenth slower in shorter turns.
+        count = _UNROLL
     divides = Span.whole(stage.axis(steps.axis).extent, s.ranges).remainders(count) == set()
     # Unrolling would push sums out of the registers in two cases: LLVM reorders integer sums, and
     # row addresses that depend on open (dynamic) dimensions use up the general registers.
