@@ -1,5 +1,6 @@
 """Speed: against the peers, on more threads, and with dimensions left open."""
 
+import re
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -137,8 +138,9 @@ def scaling(model: Model, options: Options) -> Iterator[Row]:
 
 
 def quantized(model: Model, options: Options) -> Iterator[Row]:
-    """How far NAME-int8's outputs are from those of NAME, for Tilewright and ONNX Runtime."""
-    original = model.path.parent.with_name(model.name.removesuffix("-int8")) / model.path.name
+    """How far a reduced model's outputs are from the original's, ours and ONNX Runtime's."""
+    name = re.sub(r"-(int8|qdq|fp16|q4)$", "", model.name)
+    original = model.path.parent.with_name(name) / model.path.name
     if original == model.path or not original.exists():
         return
     runs = [(ONNXRUNTIME, original), (TILEWRIGHT, model.path), (ONNXRUNTIME, model.path)]
