@@ -25,14 +25,6 @@ from tilewright.runtime.program.program import Expr, TensorInfo
 from tilewright.runtime.tensors.device import enabled
 from tilewright.runtime.tensors.weights import some_of
 
-__all__ = [
-    "ExecutionMode",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "SessionOptions",
-    "get_available_providers",
-]
-
 _Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -196,7 +188,7 @@ class InferenceSession:
     @cached_property
     def _untied(self) -> Module:
         """The model with no two dimensions held equal, which may take far longer to compile."""
-        logging.getLogger(__name__).warning(
+        logging.getLogger("tilewright.ort").warning(
             "compiling the model again, since its inputs differ in dimensions that it held equal; "
             "to compile it once, give those dimensions None in input_shapes"
         )
