@@ -7,6 +7,8 @@ argument and only the standard library at hand. It reads these lines from standa
     library IMAGE_BYTES PATH
     kernel NAME MAX_THREADS SHARED_BYTES
     shared OFFSET SIZE                      (a variable of the kernel above)
+
+Under CUDA_SIM_COUNT a second library follows, with the build of the same kernels that is counted.
 """
 
 import hashlib
@@ -37,12 +39,14 @@ FLAGS = [
     "-fno-sanitize-recover=all",
 ]
 FAST = ["-O2"]
-SANITIZED = [
-    "-O1",
+INSTRUMENTED = [
     "-fno-threadsafe-statics",
     "-fsanitize=thread,bounds",
     "--param=tsan-instrument-func-entry-exit=0",
 ]
+SANITIZED = ["-O1", *INSTRUMENTED]
+# -Og copies no code, so each access in the source has one address, by which it is known.
+COUNTED = ["-Og", "-DSIM_COUNTING", *INSTRUMENTED]
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,10 @@ def describe(folder: Path, kernels: list[Kernel]) -> list[str]:
     return lines
 
 
+def is_on(setting: str) -> bool:
+    return os.environ.get(setting, "") not in ("", "0")
+
+
 def load(image: bytes, device: int) -> list[str]:
     is_cubin = image.startswith(b"\x7fELF")
     path = HERE.parent / "sources" / hashlib.sha256(image.rstrip(b"\0")).hexdigest()
@@ -143,13 +151,14 @@ def load(image: bytes, device: int) -> list[str]:
     target = re.findall(r"^\.target sm_(\w+)", record["ptx"], re.MULTILINE)[0]
     if not runs_on(target, is_cubin, device):
         return [f"error {NO_BINARY_FOR_GPU if is_cubin else INVALID_PTX}"]
-    sanitize = os.environ.get("CUDA_SIM_SANITIZE", "") not in ("", "0")
     macros = [option for option in record["options"] if option.startswith("-D")]
     if "__CUDA_ARCH__" in record["source"]:
         macros.append(f"-D__CUDA_ARCH__={target.rstrip('af')}0")
     kernels = kernels_in(record["ptx"])
-    flags = [*FLAGS, *(SANITIZED if sanitize else FAST), *macros]
-    return describe(build(record["source"], kernels, flags), kernels)
+    builds = [SANITIZED if is_on("CUDA_SIM_SANITIZE") else FAST]
+    builds += [COUNTED] * is_on("CUDA_SIM_COUNT")
+    folders = [build(record["source"], kernels, [*FLAGS, *flags, *macros]) for flags in builds]
+    return [line for folder in folders for line in describe(folder, kernels)]
 
 
 if __name__ == "__main__":

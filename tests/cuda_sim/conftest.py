@@ -6,7 +6,7 @@ def cuda(simulator, monkeypatch):
     """`pycuda.driver` with a current context, on a simulator with its default settings."""
     import pycuda.driver
 
-    for setting in ("ARCH", "DEVICES", "MEMORY_MB", "ORDER", "SANITIZE"):
+    for setting in ("ARCH", "COUNT", "DEVICES", "MEMORY_MB", "ORDER", "SANITIZE"):
         monkeypatch.delenv(f"CUDA_SIM_{setting}", raising=False)
     monkeypatch.delenv("CUDA_LAUNCH_BLOCKING", raising=False)
     pycuda.driver.init()

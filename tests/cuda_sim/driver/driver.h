@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -12,6 +13,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
@@ -189,6 +191,8 @@ struct Kernel : Owned {
   // The library's image, which holds the kernel's constants.
   Span image;
   bool unloaded = false;
+  // Under CUDA_SIM_COUNT, a second build that reports its accesses and loops.
+  std::shared_ptr<Kernel> counted;
 };
 
 std::shared_ptr<Kernel> find_kernel(CUfunction handle);
@@ -215,5 +219,21 @@ void run_grid(const Launch& launch);
 const Launch& running_launch();
 Moment now();
 bool on_a_thread_stack(const char* address);
+
+// sanitizer.cpp
+
+// Where an access lies in the running kernel's shared memory, if it does.
+std::optional<size_t> shared_offset(const char* address, size_t size);
+
+// counters.cpp
+
+void begin_counting(const Launch& launch);
+// Whether the block that runs next is counted.
+bool choose_for_counting(const Launch& launch, uint64_t block, uint64_t blocks);
+bool is_counting();
+void count_plain_access(const void* place, const char* address, size_t bytes, bool writes);
+// Adds up the accesses of the warp that has just reached a barrier or its end.
+void count_warp();
+void end_counting(const Launch& launch);
 
 }  // namespace sim

@@ -97,7 +97,9 @@ static CUmodule load_module(const void* image) {
       library_image.begin = static_cast<char*>(where.dli_fbase);
       kernel->image = library_image;
       kernel->entry = reinterpret_cast<Entry (*)()>(entry)();
-      module->functions[kernel->name] = kernels.add(kernel);
+      CUfunction& function = module->functions[kernel->name];
+      if (function) kernels.at(function)->counted = kernel;
+      else function = kernels.add(kernel);
     } else {
       size_t offset, size;
       lines >> offset >> size;

@@ -46,15 +46,20 @@ static bool is_builtin_variable(const char* address, size_t size) {
   return false;
 }
 
-static void check_access(const char* address, size_t size, bool writes) {
-  if (on_a_thread_stack(address) || is_builtin_variable(address, size)) return;
-  const Launch& launch = running_launch();
+std::optional<size_t> shared_offset(const char* address, size_t size) {
   size_t offset = 0;
-  for (const Span& variable : launch.kernel->shared) {
-    if (variable.holds(address, size))
-      return check_shared(offset + (address - variable.begin), size, writes);
-    offset += variable.size;
+  for (const Span& variable : running_launch().kernel->shared) {
+    if (variable.holds(address, size)) return offset + (address - variable.begin);
+    offset += (variable.size + 15) / 16 * 16;  // Keeps each vector's alignment.
   }
+  return std::nullopt;
+}
+
+static void check_access(const void* place, const char* address, size_t size, bool writes) {
+  if (on_a_thread_stack(address) || is_builtin_variable(address, size)) return;
+  if (is_counting()) return count_plain_access(place, address, size, writes);
+  const Launch& launch = running_launch();
+  if (auto offset = shared_offset(address, size)) return check_shared(*offset, size, writes);
   const Allocation* allocation = allocation_behind(address);
   if (allocation && Span{allocation->bytes, allocation->size}.holds(address, size)) return;
   // A warp's collectives run on the host thread's stack, where this very frame is then.
@@ -86,12 +91,13 @@ void __ubsan_handle_out_of_bounds_abort(const Site* site, void*) {
 }
 
 void __tsan_init() {}
-void __tsan_read_range(const char* address, size_t size) { check_access(address, size, false); }
-void __tsan_write_range(const char* address, size_t size) { check_access(address, size, true); }
+#define CHECK(size, writes) check_access(__builtin_return_address(0), address, size, writes)
+void __tsan_read_range(const char* address, size_t size) { CHECK(size, false); }
+void __tsan_write_range(const char* address, size_t size) { CHECK(size, true); }
 
-#define ACCESSES(size)                                                                  \
-  void __tsan_read##size(const char* address) { check_access(address, size, false); }   \
-  void __tsan_write##size(const char* address) { check_access(address, size, true); }
+#define ACCESSES(size)                                                  \
+  void __tsan_read##size(const char* address) { CHECK(size, false); }   \
+  void __tsan_write##size(const char* address) { CHECK(size, true); }
 ACCESSES(1)
 ACCESSES(2)
 ACCESSES(4)

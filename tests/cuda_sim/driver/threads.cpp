@@ -175,6 +175,7 @@ static void run_block() {
     for (int i = 0; i < warps; ++i) {
       int first = (grid.step > 0 ? i : warps - 1 - i) * kWarpSize;
       run_warp(grid.threads + first, std::min(kWarpSize, grid.count - first));
+      if (is_counting()) count_warp();
     }
   } while (pass_barrier());
 }
@@ -189,12 +190,17 @@ static void run_blocks(const Launch& launch) {
   grid.count = blockDim.x * blockDim.y * blockDim.z;
   for (int id = 0; id < grid.count; ++id) grid.threads[id].index = unflatten(id, blockDim);
   uint64_t blocks = uint64_t(gridDim.x) * gridDim.y * gridDim.z;
+  Launch counted = launch;
+  counted.kernel = launch.kernel->counted;
+  begin_counting(launch);
   for (uint64_t i = 0; i < blocks; ++i) {
+    grid.launch = choose_for_counting(launch, i, blocks) ? &counted : &launch;
     bool reverse = launch.order == Order::reverse || (launch.order == Order::mixed && i % 2);
     grid.step = reverse ? -1 : 1;
     blockIdx = unflatten(launch.order == Order::reverse ? blocks - 1 - i : i, gridDim);
     run_block();
   }
+  end_counting(launch);
 }
 
 // Turns the signals that a kernel raises into faults, for as long as it lives.

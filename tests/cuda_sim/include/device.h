@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "counters.h"
 #include "entry.h"
 #include "simulator.h"
 
