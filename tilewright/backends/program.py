@@ -213,7 +213,8 @@ class _Writer:
                     f"{node}cannot allocate ", " bytes; check the sizes that the inputs ask for"
                 )
                 register, size = self.register(op.result), plain_expr(op.size.data)
-                return [p.Reserve(register, op.options["slot"], size, bool(op.keep.data), error)]
+                keep, zeroed = bool(op.keep.data), bool(op.zeroed.data)
+                return [p.Reserve(register, op.options["slot"], size, keep, error, zeroed)]
             case vm.AllocOutputOp():
                 tensor, index = tensor_of(op.result), op.options["index"]
                 self.place(op.result, "register", register := self.register(op.result))

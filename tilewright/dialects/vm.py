@@ -101,12 +101,16 @@ class AllocOutputOp(PlainOp):
 
 @irdl_op_definition
 class AllocStorageOp(PlainOp):
-    """Grows a numbered slot of memory to `size` bytes. It keeps its contents only with `keep`."""
+    """Grows a numbered slot of memory to `size` bytes. It keeps its contents only with `keep`.
+
+    With `zeroed`, the slot is filled with zeros whenever it grows. Only a GPU's program has that.
+    """
 
     name = "vm.alloc_storage"
     slot = prop_def(DimAttr)
     size = prop_def(DimAttr)
     keep = prop_def(DimAttr, default_value=DimAttr(0))
+    zeroed = prop_def(DimAttr, default_value=DimAttr(0))
     result = result_def(StorageType)
 
     def verify_(self) -> None:

@@ -37,3 +37,23 @@ relax.func @loop(%x: !t) {
   } : !t
   relax.return(%y)
 }
+
+// Counters get memory that is cleared once, which kernels share. Other results are planned as usual.
+// CHECK-LABEL: vm.func @counting
+// CHECK: vm.alloc_tensor
+// CHECK-NEXT: %[[ZEROS:.*]] = vm.alloc_storage {slot = [[SLOT:.*]], size = 16, zeroed = 1}
+// CHECK-NEXT: %[[COUNTS:.*]] = vm.view_storage(%[[ZEROS]])
+// CHECK-NEXT: vm.call @count(%{{.*}}, %{{.*}}, %[[COUNTS]])
+// CHECK: vm.alloc_storage {slot = [[SLOT]], size = 16, zeroed = 1}
+tir.func @count(%x: !tir.buffer<[4], i32>, %y: !tir.buffer<[4], i32>, %counts: !tir.buffer<[4], i32, counters>) {
+  tir.for %i < 4 {
+    %count = tir.load %counts[%i]
+    tir.store %count, %y[%i]
+  }
+}
+!four = !relax.tensor<[4], i32>
+relax.func @counting(%x: !four) {
+  %y, %first = relax.call_tir @count(%x) : !four, !four
+  %z, %second = relax.call_tir @count(%y) : !four, !four
+  relax.return(%z)
+}

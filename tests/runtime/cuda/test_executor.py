@@ -183,3 +183,22 @@ def test_simulated_times_are_marked_and_not_printed(simulator) -> None:
 def test_the_wrong_device_or_executor_is_an_error(mistake, message: str) -> None:
     with pytest.raises(tw.Error, match=message):
         mistake()
+
+
+COUNTING = """
+tir.func @count(%y: !tir.buffer<[n], i32>) {
+  %counts = tir.alloc : !tir.buffer<[n], i32, counters>
+  tir.block "y" spatial(%i < n) {
+    %count = tir.load %counts[%i]
+    tir.store %count, %y[%i]
+  }
+}
+"""
+
+
+def test_counters_start_at_zero_whenever_they_grow() -> None:
+    count = tw.build(COUNTING, "cuda")["count"]
+    for size in (4, 100, 110, 3):
+        seen = np.ones(size, "int32")
+        count(seen)
+        assert not seen.any()

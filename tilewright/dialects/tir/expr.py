@@ -20,9 +20,10 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges, interning
 from tilewright.dialects.tir.lazy import lazy
 
-Scope: TypeAlias = Literal["global", "constant", "shared", "local"]
+Scope: TypeAlias = Literal["global", "constant", "shared", "local", "counters"]
 """`constant` is global memory with the same contents in every run. `shared` belongs to a GPU's
-block of threads, and `local` to one thread."""
+block of threads, and `local` to one thread. `counters` is a GPU's global memory that holds zeros
+when the kernel starts, and in which the kernel must leave zeros."""
 
 COMPARISONS = ("eq", "ne", "lt", "le")
 FLOAT_FUNCTIONS = (

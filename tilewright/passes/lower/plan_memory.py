@@ -29,6 +29,7 @@ from tilewright.dialects.relax.structure import (
     mentioned_symbols,
 )
 from tilewright.dialects.symbolic import Dim
+from tilewright.passes.lower.to_vm import free_slots
 from tilewright.runtime.host.memory import ALIGNMENT
 
 # An open size is compared with only this many others of its slot, so that planning stays linear.
@@ -206,7 +207,6 @@ class PlanMemory(ModulePass):
     name = "vm-plan-memory"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        used = [x.options["slot"] for x in op.walk() if isinstance(x, vm.AllocStorageOp)]
-        slots = count(max(used, default=-1) + 1)
+        slots = free_slots(op)
         for function in (x for x in op.ops if isinstance(x, vm.FuncOp)):
             _Planner(function, slots).run()

@@ -60,9 +60,8 @@ class InsertBarriers(ModulePass):
 
 def lifted(kernel: Kernel) -> Kernel:
     """A kernel with its shared temporaries as parameters, after all the others."""
-    shared = [
-        x for x in kernel.body if isinstance(x, Alloc) and x.buffer.scope in ("global", "constant")
-    ]
+    scopes = ("global", "constant", "counters")
+    shared = [x for x in kernel.body if isinstance(x, Alloc) and x.buffer.scope in scopes]
     body = tuple(x for x in kernel.body if not any(x is alloc for alloc in shared))
     return Kernel(kernel.name, (*kernel.params, *(alloc.buffer for alloc in shared)), body)
 

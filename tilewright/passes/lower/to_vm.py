@@ -1,6 +1,7 @@
 """From a graph of kernel calls to a host program whose tensors are memory."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
@@ -42,9 +43,25 @@ def _dims(values: Sequence[SSAValue]) -> list[Dim]:
     return [dim for value in values for dim in shape_of(value)]
 
 
+def _counters(slot: int, kind: TensorType) -> list[PlainOp]:
+    """A tensor of zeros. Its kernel leaves it so, and only new memory has to be cleared."""
+    size = kind.data.nbytes
+    storage = vm.AllocStorageOp.make((), [vm.StorageType()], slot=slot, size=size, zeroed=1)
+    return [storage, vm.ViewStorageOp.make([storage.result], [kind])]
+
+
+def free_slots(module: ModuleOp) -> Iterator[int]:
+    used = (x.options["slot"] for x in module.walk() if isinstance(x, vm.AllocStorageOp))
+    return count(max(used, default=-1) + 1)
+
+
 class _Lowering:
-    def __init__(self, function: relax.FuncOp, slots: Iterator[int]) -> None:
-        self.function, self.slots = function, slots
+    def __init__(
+        self, function: relax.FuncOp, slots: Iterator[int], kernels: Mapping[str, tir.FuncOp]
+    ) -> None:
+        self.function, self.slots, self.kernels = function, slots, kernels
+        # Kernels run one after another, so they can share counters of one size.
+        self.counter_slots = defaultdict[tuple[int, Dim], int](slots.__next__)
         self.block = Block(arg_types=function.body.block.arg_types)
         self.values: dict[SSAValue, SSAValue] = dict(
             zip(function.body.block.args, self.block.args, strict=True)
@@ -105,14 +122,27 @@ class _Lowering:
             return output
         return self.add(vm.ReshapeTensorOp, [output], [result.type]).result
 
+    def call(self, op: relax.CallTirOp, operands: Sequence[SSAValue]) -> list[SSAValue]:
+        params = tir.read_kernel(self.kernels[op.callee.data]).params[len(operands) :]
+        results: list[SSAValue] = []
+        for position, (param, result) in enumerate(zip(params, op.outputs, strict=True)):
+            if param.scope == "counters":
+                tensor = tensor_of(result)
+                ops = _counters(self.counter_slots[position, tensor.nbytes], TensorType(tensor))
+                self.block.add_ops(ops)
+                results += ops[-1].results
+            else:
+                results.append(self.allocate(result))
+        self.add(vm.CallOp, [*operands, *results], callee=op.callee.data, dims=op.dims.data)
+        return results
+
     def lower(self, block: Block) -> list[SSAValue]:
         """Lower a block into the current one, and return what it yields."""
         for op in list(block.ops)[:-1]:
             self.location = op.location
             operands = [self.values[x] for x in op.operands]
             if isinstance(op, relax.CallTirOp):
-                results = [self.allocate(result) for result in op.outputs]
-                self.add(vm.CallOp, operands + results, callee=op.callee.data, dims=op.dims.data)
+                results = self.call(op, operands)
             elif isinstance(op, relax.DrawOp):
                 results = [self.allocate(op.result)]
                 self.add(vm.DrawOp, results)
@@ -214,9 +244,10 @@ class LowerToVm(ModulePass):
     name = "vm-lower"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        slots = count()
+        slots = free_slots(op)
+        kernels = {x.sym_name.data: x for x in op.ops if isinstance(x, tir.FuncOp)}
         for function in functions(op):
-            Rewriter.replace_op(function, _Lowering(function, slots).run())
+            Rewriter.replace_op(function, _Lowering(function, slots, kernels).run())
 
 
 class ExposeKernels(ModulePass):
@@ -229,6 +260,7 @@ class ExposeKernels(ModulePass):
         names = tir.Names(
             x.sym_name.data for x in op.ops if isinstance(x, tir.FuncOp | relax.FuncOp | vm.FuncOp)
         )
+        slots = free_slots(op)
         for func in [
             x for x in op.ops if isinstance(x, tir.FuncOp) and x.sym_name.data not in called
         ]:
@@ -240,9 +272,15 @@ class ExposeKernels(ModulePass):
                 raise Error(
                     f"@{kernel.name} needs a parameter that has {min(unknown)} as a dimension"
                 )
-            workspace = [vm.AllocTensorOp.make((), [kind]) for kind in types[len(kernel.params) :]]
-            call = vm.CallOp.make([*block.args, *(x.result for x in workspace)], callee=whole.name)
-            block.add_ops([*workspace, call, vm.ReturnOp.make()])
+            tensors: list[SSAValue] = [*block.args]
+            for param, kind in list(zip(whole.params, types))[len(kernel.params) :]:
+                counts = param.scope == "counters"
+                ops = (
+                    _counters(next(slots), kind) if counts else [vm.AllocTensorOp.make((), [kind])]
+                )
+                block.add_ops(ops)
+                tensors += ops[-1].results
+            block.add_ops([vm.CallOp.make(tensors, callee=whole.name), vm.ReturnOp.make()])
             labels = [param.name for param in kernel.params]
             entry = vm.FuncOp.make(
                 regions=[Region(block)], sym_name=kernel.name, input_names=labels

@@ -24,7 +24,7 @@ from tilewright.runtime.tensors.cuda.driver import Gpu
 Batched: TypeAlias = vm.Assign | vm.Check | vm.Call
 """The instructions whose effect on the host depends on nothing but registers."""
 
-_Launch: TypeAlias = tuple[Any, tuple[int], tuple[int], memoryview]
+_Launch: TypeAlias = tuple[Any, tuple[int], tuple[int], memoryview, int]
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
 
@@ -92,6 +92,7 @@ class _Site:
     """Which of a plan's values is its number of blocks."""
     threads: tuple[int]
     words: slice
+    shared_bytes: int
 
 
 @dataclass(frozen=True)
@@ -144,8 +145,8 @@ class Batch:
                 values = np.array([*plan.values, *reversed(addresses)], np.int64)
                 np.add(values[self._left], values[self._right], out=self._words)
                 self._filled = key
-            for launch, blocks, threads, arguments in plan.launches:
-                launch(blocks, threads, arguments, 0, stream)
+            for launch, blocks, threads, arguments, shared_bytes in plan.launches:
+                launch(blocks, threads, arguments, shared_bytes, stream)
 
         graph = self._graphs.get(key)
         if kernels.capturing:
@@ -181,10 +182,12 @@ class Batch:
             self._terms.append((-1 - base, self._value(view.offset)))
         self._terms += [(self._value(0), self._value(dim)) for dim in call.dims]
         words = slice(start, len(self._terms))
-        for n, (blocks, threads) in enumerate(zip(call.grids, kernel.threads, strict=True)):
+        for blocks, (symbol, threads, shared) in zip(call.grids, kernel.launches(), strict=True):
             # pycuda's public wrappers pack the arguments anew at every launch.
-            function = self._kernels.functions[f"{kernel.symbol}_{n}"]._launch_kernel
-            self._sites.append(_Site(kernel.name, function, self._value(blocks), (threads,), words))
+            function = self._kernels.functions[symbol]._launch_kernel
+            self._sites.append(
+                _Site(kernel.name, function, self._value(blocks), (threads,), words, shared)
+            )
 
     def _need(self, *exprs: vm.Expr) -> None:
         self._needed.update(
@@ -220,5 +223,7 @@ class Batch:
                     f"{gpu.max_blocks}; use smaller inputs"
                 )
             if blocks > 0:
-                launches.append((site.function, (blocks,), site.threads, arguments))
+                launches.append(
+                    (site.function, (blocks,), site.threads, arguments, site.shared_bytes)
+                )
         return _Plan(values, {name: registers[name] for name in self._assigned}, launches)

@@ -33,9 +33,8 @@ class CudaCode:
 
     def _load(self, gpu: Gpu) -> dict[str, Any]:
         image = self._image(gpu)
-        kernels = self.program.kernels
-        symbols = [f"{k.symbol}_{n}" for k in kernels for n in range(len(k.threads))]
-        if not symbols:
+        launches = [launch for kernel in self.program.kernels for launch in kernel.launches()]
+        if not launches:
             return {}
         with gpu:
             try:
@@ -48,7 +47,12 @@ class CudaCode:
                     "update the driver, or compile on this machine with the target 'cuda'"
                 ) from None
             gpu.own_for(self, module)
-            return {symbol: module.get_function(symbol) for symbol in symbols}
+            functions = {x.symbol: module.get_function(x.symbol) for x in launches}
+            attribute = gpu.api.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+            for launch in launches:
+                if launch.shared_bytes:
+                    functions[launch.symbol].set_attribute(attribute, launch.shared_bytes)
+            return functions
 
     def _image(self, gpu: Gpu) -> bytes:
         """The cubin for its own GPU generation, or else the PTX, which the driver compiles."""

@@ -42,7 +42,14 @@ class CudaContext(Context):
 
     def reserve(self, step: vm.Reserve | vm.Output, size: int, *, keep: bool = False) -> int:
         try:
-            return self._grow(step.slot, size, keep=keep)
+            old = self._storages.get(step.slot)
+            fits = old is not None and size <= old.size
+            del old
+            start = self._grow(step.slot, size, keep=keep)
+            if isinstance(step, vm.Reserve) and step.zeroed and not fits:
+                size = self._storages[step.slot].size
+                self.gpu.api.memset_d8_async(start, 0, size, self.gpu.stream)
+            return start
         except OutOfMemory:
             message = self.program.message(step.error, [size])
             raise OutOfMemory(f"{self.gpu} is out of memory: {message}") from None

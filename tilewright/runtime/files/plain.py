@@ -12,7 +12,7 @@ from functools import cache
 from types import UnionType
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from tilewright.runtime.program.program import Instruction, Operator
+from tilewright.runtime.program.program import FOR_GPU, Instruction, Operator
 
 T = TypeVar("T")
 _Reader = Callable[[Any], Any]
@@ -37,7 +37,15 @@ def _encode(value: Any) -> object:
     if not dataclasses.is_dataclass(value):
         return operator.index(value)  # One of NumPy's integers.
     fields = {name: getattr(value, name) for name in value.__dataclass_fields__}
+    for name, default in _optional_fields(type(value)):
+        if fields[name] == default:
+            del fields[name]
     return {_TAG: type(value).__name__, **fields} if isinstance(value, Instruction) else fields
+
+
+@cache
+def _optional_fields(kind: Any) -> list[tuple[str, object]]:
+    return [(x.name, x.default) for x in dataclasses.fields(kind) if x.metadata == FOR_GPU]
 
 
 class _Expr:

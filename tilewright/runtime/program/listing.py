@@ -81,7 +81,7 @@ class _Lister:
                 message = "{}".join(self._program.errors[error])
                 yield f"check {format_expr(condition)} else {message!r}"
             case vm.Reserve(register, slot, size, keep):
-                how = ", keeping its contents" if keep else ""
+                how = ", keeping its contents" if keep else ", zeroed" * step.zeroed
                 yield f"{register} = reserve slot {slot}, {format_expr(size)} bytes{how}"
             case vm.Output(register, index, shape):
                 info = self._function.outputs[index]

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
 
 from tilewright.errors import Error
 
@@ -25,6 +25,9 @@ MODEL_PARAMS = "model_params"
 
 CODE_MARK = "tilewright.code"
 """An empty last weight, which carries the code's fingerprint if no other weight does."""
+
+FOR_GPU = {"for_gpu": True}
+"""Marks a field that format version 1 lacks. Files leave it out while it has its default."""
 
 Expr: TypeAlias = "int | str | tuple[Operator, Expr, Expr]"
 """A literal, a register's name, or an operation.
@@ -141,6 +144,8 @@ class Reserve:
     size: Expr
     keep: bool
     error: int
+    zeroed: bool = field(default=False, metadata=FOR_GPU)
+    """On a GPU, growing fills the storage with zeros. It holds counters that kernels reset."""
 
 
 @dataclass(frozen=True)
@@ -215,6 +220,14 @@ Instruction: TypeAlias = (
 )
 
 
+class Launch(NamedTuple):
+    """One of a kernel's functions on a GPU."""
+
+    symbol: str
+    threads: int
+    shared_bytes: int
+
+
 @dataclass(frozen=True)
 class Kernel:
     name: str
@@ -226,9 +239,18 @@ class Kernel:
     threads: tuple[int, ...] = ()
     """On a GPU, the threads in a block of each launch. Launch `n` runs `f"{symbol}_{n}"`.
 
-    Grids and blocks have one dimension, shared memory is static, and every launch takes all of
-    the call's arguments, each as 64 bits.
+    Grids and blocks have one dimension, and every launch takes all of the call's arguments, each
+    as 64 bits.
     """
+    shared_bytes: tuple[int, ...] = field(default=(), metadata=FOR_GPU)
+    """The dynamic shared memory of each launch. Empty if none has any."""
+
+    def launches(self) -> list[Launch]:
+        shared = self.shared_bytes or (0,) * len(self.threads)
+        return [
+            Launch(f"{self.symbol}_{n}", *sizes)
+            for n, sizes in enumerate(zip(self.threads, shared))
+        ]
 
 
 @dataclass(frozen=True)
