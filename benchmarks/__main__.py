@@ -82,6 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--gigabytes", type=float, default=Options.gigabytes, help="heavy: the weights' size")
     add("--calls", type=_positive, default=Options.calls, help="rpc-clients: those of each client")
     add("--budget", type=float, default=Options.budget, help="tune: seconds for each workload")
+    add("--float16", action="store_true", help="cuda-*: also convert each model to float16")
     add("--json", type=Path, metavar="FILE", help="also write the results here, with every round")
     return parser
 
@@ -126,6 +127,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         args.calls,
         args.budget,
         args.baseline,
+        args.float16,
     )
     facts = report.machine()
     if args.benchmark == "gpu":

@@ -27,6 +27,7 @@ class Options:
     budget: float = 300
     baseline: Path | None = None
     """Another checkout of Tilewright to compare with."""
+    float16: bool = False
 
 
 @dataclass(frozen=True)

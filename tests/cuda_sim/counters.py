@@ -38,8 +38,12 @@ class Counts:
 
 
 def take_counts() -> dict[str, Counts]:
-    """The counts of each kernel that has finished since the last call, by its name."""
-    take = ctypes.CDLL("libcuda.so.1").cuda_sim_take_counts
+    """The counts of each kernel that has finished since the last call, by its name.
+
+    A real driver has none.
+    """
+    if (take := getattr(ctypes.CDLL("libcuda.so.1"), "cuda_sim_take_counts", None)) is None:
+        return {}
     take.restype = ctypes.c_char_p
     lines = map(str.split, take().decode().splitlines())
     return {name: Counts(*map(int, numbers)) for name, *numbers in lines}
