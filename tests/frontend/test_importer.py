@@ -24,9 +24,7 @@ def test_one_error_lists_every_missing_operator():
     )
     with pytest.raises(tw.Error) as error:
         tw.compile(model)
-    assert str(error.value).endswith(
-        "ImageDecoder (2×), StringNormalizer (2×), com.example.Relu (1×)"
-    )
+    assert ": ImageDecoder (2×), StringNormalizer (2×), com.example.Relu (1×);" in str(error.value)
 
 
 def test_nodes_may_be_unused_or_out_of_order():
@@ -91,4 +89,21 @@ def test_opsets_out_of_range(opset):
     model = make_model([node("Add", "x x", "y")], {"x": (2,)})
     model.opset_import[0].version = opset
     with pytest.raises(tw.Error, match=f"opset {opset}, but 7 to .* onnx.version_converter"):
+        tw.compile(model)
+
+
+@pytest.mark.parametrize(
+    ("domain", "name", "remedy"),
+    [
+        ("ai.onnx.ml", "ZipMap", "convert it with .*'zipmap': False}, or run"),
+        ("", "StringConcat", "run"),
+        ("org.example", "Guess", "define them with tw.register_operator, or .* run"),
+    ],
+)
+def test_the_remedy_for_a_missing_operator(domain, name, remedy):
+    g = Graph(x=(2, 3))
+    g("Relu", "x")
+    model = g.model()
+    model.graph.node[0].op_type, model.graph.node[0].domain = name, domain
+    with pytest.raises(tw.Error, match=rf"{name} \(1×\); {remedy} .* tilewright.ort.install\(\)"):
         tw.compile(model)

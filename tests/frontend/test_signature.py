@@ -47,15 +47,6 @@ def test_names_on_outputs_and_inner_values_are_not_trusted():
     assert_close(tw.compile(model).run({"x": x}), [np.maximum(np.vstack([x, x]), 0)])
 
 
-def test_an_input_without_a_rank_needs_input_shapes():
-    model = joined().model()
-    model.graph.input[0].type.tensor_type.ClearField("shape")
-    with pytest.raises(tw.Error, match="input 'a' has no rank; give its shape in input_shapes"):
-        tw.compile(model)
-    lib = tw.compile(model, input_shapes={"a": (None, 3)})
-    assert lib.run({"a": normal(1, 3), "b": normal(4, 3)})[0].shape == (5, 3)
-
-
 @pytest.mark.parametrize("keep_params_as_input", [False, True])
 def test_an_initializer_that_input_shapes_names_is_fed(keep_params_as_input):
     model = onnx.parser.parse_model("""

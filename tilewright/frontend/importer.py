@@ -2,9 +2,10 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from functools import cache, partial
+from typing import NamedTuple
 
 import onnx
 from xdsl.dialects.builtin import ModuleOp
@@ -21,13 +22,14 @@ from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, 
 from tilewright.frontend.building.node import OPERATORS, Fork, Node, Session, Task, Value
 from tilewright.frontend.building.non_tensors import Absent, NonTensor, NotATensorError, describe
 from tilewright.frontend.building.schemas import schema_of
-from tilewright.frontend.building.ties import Ties, with_ties
+from tilewright.frontend.building.ties import Place, Substitution, Ties, with_ties
 from tilewright.frontend.forks import Forks
 from tilewright.frontend.model.limits import check_shape
-from tilewright.frontend.model.loading import FLOAT_CODES, Model, Source, load
+from tilewright.frontend.model.loading import FLOAT_CODES, USE_THE_PROVIDER, Model, Source, load
 from tilewright.frontend.model.ordering import initializer_names, needed_nodes, reads, subgraphs
-from tilewright.frontend.signature import InputShapes, input_types, left_out
-from tilewright.runtime.program.program import MODEL_PARAMS
+from tilewright.frontend.ranks import suitable_ranks
+from tilewright.frontend.signature import InputShapes, input_types, left_out, without_rank
+from tilewright.runtime.program.program import MODEL_PARAMS, name_for_ranks
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET, _NEWEST_OPSET = 7, 29
@@ -175,6 +177,31 @@ def _params_function(session: Session, weights: dict[str, Array]) -> relax.FuncO
     )
 
 
+def _refuse_unsupported(source: Source) -> None:
+    if not (missing := unsupported_operators(source)):
+        return
+    listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(missing.items()))
+    remedy = USE_THE_PROVIDER
+    if missing.keys() == {"ai.onnx.ml.ZipMap"}:
+        remedy = f"convert it with skl2onnx's options={{'zipmap': False}}, or {remedy}"
+    elif not all(map(_is_in_onnx_runtime, missing)):
+        remedy = f"define them with tw.register_operator, or if ONNX Runtime has them, {remedy}"
+    raise Error(f"the model uses operators that are not supported: {listed}; {remedy}")
+
+
+def _is_in_onnx_runtime(operator: str) -> bool:
+    domain, _, name = operator.rpartition(".")
+    return domain == "com.microsoft" or onnx.defs.has(name, domain)
+
+
+class _Variant(NamedTuple):
+    """How to import the model as one function."""
+
+    input_shapes: InputShapes
+    equal_by_name: bool
+    tied: dict[Place, Substitution]
+
+
 def import_model(
     model: Model | Source,
     input_shapes: InputShapes,
@@ -185,66 +212,90 @@ def import_model(
     """A module whose function `main` is the model. For `trees`, see `tir.keep_trees`.
 
     Without `equal_by_name`, input dimensions of one name may differ, as `building/ties.py` says.
+    If inputs declare no rank, there is one more function for each other way to give them ranks.
     """
     source = load(model)
-    if missing := unsupported_operators(source):
-        listed = ", ".join(f"{name} ({count}×)" for name, count in sorted(missing.items()))
-        raise Error(f"the model uses operators that are not supported: {listed}")
-    attempt = partial(_import, source, input_shapes, keep_params_as_input, trees)
-    if not equal_by_name:
-        # If the model imports only with its names held equal, they are. Any other error recurs.
-        with suppress(Error):
-            module, symbols = attempt(False, seen := Ties())
-            ties = seen.chosen(symbols)
-            return attempt(False, ties)[0] if ties.tied else module
-    return attempt(True, Ties())[0]
+    _refuse_unsupported(source)
+    build = partial(_import, source, keep_params_as_input, trees)
+
+    def alone(shapes: InputShapes) -> tuple[ModuleOp, _Variant]:
+        if not equal_by_name:
+            # If the model imports only with its names held equal, they are. Any other error recurs.
+            with suppress(Error):
+                module, ties = build({"main": _Variant(shapes, False, {})})
+                variant = _Variant(shapes, False, ties.chosen(_open_dimensions(module)).tied)
+                return build({"main": variant})[0] if variant.tied else module, variant
+        variant = _Variant(shapes, True, {})
+        return build({"main": variant})[0], variant
+
+    graph = source.model.graph
+    if not (rankless := without_rank(graph, input_shapes)):
+        return alone(input_shapes)[0]
+    suitable = suitable_ranks(graph, rankless, input_shapes, alone)
+    _, (module, variant) = next(suitable)
+    if keep_params_as_input:  # Packed weights suit only one function.
+        return module
+    others = {name_for_ranks("main", ranks): its for ranks, (_, its) in suitable}
+    return build({"main": variant} | others)[0] if others else module
+
+
+def _open_dimensions(module: ModuleOp) -> list[str]:
+    main = next(op for op in module.ops if isinstance(op, relax.FuncOp))
+    return list(dict.fromkeys(bare_symbols(main.body.block.args)))
 
 
 def _import(
-    source: Source,
-    input_shapes: InputShapes,
-    keep_params_as_input: bool,
-    trees: bool,
-    equal_by_name: bool,
-    ties: Ties,
-) -> tuple[ModuleOp, list[str]]:
-    """The module, and the open dimensions of its inputs."""
-    graph = source.model.graph
+    source: Source, keep_params_as_input: bool, trees: bool, variants: Mapping[str, _Variant]
+) -> tuple[ModuleOp, Ties]:
+    """A module with a function for each variant, and the comparisons that the last one made."""
+    module, ties, weights = ModuleOp([]), Ties(), tir.Names()
+    if trees:
+        tir.keep_trees(module)
+    shared = dict[object, str]() if len(variants) > 1 else None
+    with relax.KernelTable(module) as kernels:
+        new_session = partial(Session, source, _opset(source.model), kernels, import_graph)
+        for name, variant in variants.items():
+            session = new_session(ties := Ties(variant.tied), weights=weights, weight_names=shared)
+            _add_function(module, session, name, variant, keep_params_as_input)
+    return module, ties
+
+
+def _add_function(
+    module: ModuleOp, session: Session, name: str, variant: _Variant, keep_params_as_input: bool
+) -> None:
+    graph, input_shapes = session.source.model.graph, variant.input_shapes
     constants = initializer_names(graph) - input_shapes.keys()
     absent = left_out(graph, input_shapes)
     inputs = [x for x in graph.input if x.name not in constants and x.name not in absent]
-    swappable = _swappable_weights(source) if keep_params_as_input else {}
-    weights = {name: array for name, array in swappable.items() if name in constants}
+    swappable = _swappable_weights(session.source) if keep_params_as_input else {}
+    weights = {key: array for key, array in swappable.items() if key in constants}
 
-    module = ModuleOp([])
-    if trees:
-        tir.keep_trees(module)
-    with relax.KernelTable(module) as kernels:
-        session = Session(source, _opset(source.model), kernels, import_graph, ties)
-        tensors = input_types(inputs, input_shapes, session.symbols, equal_by_name)
-        tensors = [with_ties(tensor, ties.tied.get((), {})) for tensor in tensors]
-        tensors += [relax.Tensor(x.shape, x.dtype.name) for x in weights.values()]
-        names = [*(value.name for value in inputs), *weights]
-        block = Block(arg_types=map(relax.TensorType, tensors))
-        session.input_symbols = frozenset(bare_symbols(block.args))
-        scope: dict[str, Value] = {name: Absent() for name in absent}
-        scope.update(zip(names, block.args, strict=True))
-        outputs = import_graph(session, graph, block, scope)
-        for output, value in zip(graph.output, outputs, strict=True):
-            if isinstance(value, NonTensor):
-                raise Error(f"the output {output.name!r} is {value.what}; outputs must be tensors")
-        block.add_op(relax.ReturnOp.make(outputs))
-        function = relax.FuncOp.make(
-            regions=[Region(block)],
-            sym_name="main",
-            input_names=names,
-            output_names=[output.name for output in graph.output],
-            weights=len(weights),
-            squeezed=[session.squeezed.get(x.name, 0) for x in graph.output if session.squeezed],
-        )
-        module.body.block.add_op(function)
-        # Shape arithmetic was folded during the import, which left its operations unused.
-        relax.erase_unused(function)
-        if keep_params_as_input:
-            module.body.block.add_op(_params_function(session, weights))
-    return module, list(dict.fromkeys(bare_symbols(block.args)))
+    tensors = input_types(inputs, input_shapes, session.symbols, variant.equal_by_name)
+    tensors = [with_ties(tensor, variant.tied.get((), {})) for tensor in tensors]
+    tensors += [relax.Tensor(x.shape, x.dtype.name) for x in weights.values()]
+    names = [*(value.name for value in inputs), *weights]
+    block = Block(arg_types=map(relax.TensorType, tensors))
+    session.input_symbols = frozenset(bare_symbols(block.args))
+    scope: dict[str, Value] = {key: Absent() for key in absent}
+    scope.update(zip(names, block.args, strict=True))
+    outputs = import_graph(session, graph, block, scope)
+    for output, value in zip(graph.output, outputs, strict=True):
+        if isinstance(value, NonTensor):
+            raise Error(
+                f"the output {output.name!r} is {value.what}, but outputs must be tensors; "
+                f"{USE_THE_PROVIDER}"
+            )
+    block.add_op(relax.ReturnOp.make(outputs))
+    function = relax.FuncOp.make(
+        regions=[Region(block)],
+        sym_name=name,
+        input_names=names,
+        output_names=[output.name for output in graph.output],
+        weights=len(weights),
+        squeezed=[session.squeezed.get(x.name, 0) for x in graph.output if session.squeezed],
+    )
+    module.body.block.add_op(function)
+    # Shape arithmetic was folded during the import, which left its operations unused.
+    relax.erase_unused(function)
+    if keep_params_as_input:
+        module.body.block.add_op(_params_function(session, weights))

@@ -12,7 +12,9 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Names
 from tilewright.errors import Error
 from tilewright.frontend.model.limits import check_shape
-from tilewright.frontend.model.loading import dtype_name
+from tilewright.frontend.model.loading import USE_THE_PROVIDER, dtype_name
+from tilewright.frontend.model.ordering import initializer_names
+from tilewright.onnx_files.inputs import NOT_NAMES
 
 Shape: TypeAlias = Sequence[int | str | None]
 InputShapes: TypeAlias = Mapping[str, Shape | None]
@@ -29,7 +31,10 @@ def _tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
         value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
     )
     if not kind.HasField("tensor_type"):
-        raise Error(f"input {value.name!r} is not a tensor; sequences and maps are not supported")
+        raise Error(
+            f"input {value.name!r} is not a tensor, and sequences and maps are not supported as "
+            f"inputs; {USE_THE_PROVIDER}"
+        )
     return kind.tensor_type
 
 
@@ -37,8 +42,7 @@ def _declared(value: onnx.ValueInfoProto) -> Shape | None:
     if not (tensor := _tensor_type(value)).HasField("shape"):
         return None
     dims = tensor.shape.dim
-    # Exporters write these to mean that a dimension is open, not that it equals another.
-    names = [None if dim.dim_param in ("", "?", "None", "-1") else dim.dim_param for dim in dims]
+    names = [None if dim.dim_param in NOT_NAMES else dim.dim_param for dim in dims]
     return [
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else n
         for d, n in zip(dims, names, strict=True)
@@ -74,12 +78,8 @@ def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Shape]) -
                     for a, b in zip(own or given[name], given[name], strict=True)
                 ]
             )
-        elif own is None:
-            raise Error(
-                f"input {name!r} has no rank; "
-                "give its shape in input_shapes, with None for open dimensions"
-            )
         else:
+            assert own is not None, "see `without_rank`"
             shapes.append([sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in own])
     return shapes
 
@@ -106,6 +106,12 @@ def left_out(graph: onnx.GraphProto, input_shapes: InputShapes) -> set[str]:
             "left out; each dimension must be a size, a name or None"
         )
     return names
+
+
+def without_rank(graph: onnx.GraphProto, input_shapes: InputShapes) -> list[str]:
+    """The inputs that must be given a shape before `input_types` is called."""
+    settled = initializer_names(graph) | input_shapes.keys()
+    return [x.name for x in graph.input if x.name not in settled and _declared(x) is None]
 
 
 def input_types(

@@ -18,8 +18,11 @@ class Field(NamedTuple):
     end: int
 
 
-def fields(data: Data, at: int, end: int) -> Iterator[Field]:
-    """The length-delimited fields of a message. Raises `ValueError` if it is not one."""
+def fields(data: Data, at: int, end: int, *, integers: bool = False) -> Iterator[Field]:
+    """The length-delimited fields of a message, and with `integers` those for `integer` too.
+
+    Raises `ValueError` if it is not a message.
+    """
     while at < end:
         key, start = _varint(data, tag := at, end)
         number, wire_type = divmod(key, 8)
@@ -32,8 +35,13 @@ def fields(data: Data, at: int, end: int) -> Iterator[Field]:
             at = start + _FIXED_SIZES[wire_type]
         if not number or not tag < at <= end:
             raise ValueError("not a protobuf message")
-        if wire_type == _DELIMITED:
+        if wire_type == _DELIMITED or (integers and wire_type == _VARINT):
             yield Field(number, tag, start, at)
+
+
+def integer(data: Data, field: Field) -> int:
+    value, _ = _varint(data, field.start, field.end)
+    return value - (value >> 63 << 64)
 
 
 def _varint(data: Data, at: int, end: int) -> tuple[int, int]:

@@ -1,27 +1,28 @@
-"""ONNX Runtime's names, so that a script switches with `from tilewright import ort`."""
+"""`InferenceSession`, as ONNX Runtime has it, for programs that run without ONNX Runtime."""
 
 from __future__ import annotations
 
-import logging
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from enum import IntEnum
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
-from tilewright.compiler import driver
+from tilewright.compiler.driver import checked_shapes
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+from tilewright.onnx_files.inputs import DeclaredInput
+from tilewright.ort.builds import Builds, Shapes, inputs_of
+from tilewright.ort.options import SessionOptions
 from tilewright.runtime.arguments import whole
 from tilewright.runtime.files.paths import as_path, is_library
-from tilewright.runtime.host.threads import limited_to
+from tilewright.runtime.host.interrupts import stopped_by
 from tilewright.runtime.load import load_module
 from tilewright.runtime.module import Module
 from tilewright.runtime.native.abi import MAX_THREADS
 from tilewright.runtime.program.listing import as_declared, format_expr
-from tilewright.runtime.program.program import Expr, TensorInfo
+from tilewright.runtime.program.program import Expr, Function, TensorInfo
 from tilewright.runtime.tensors.device import enabled
 from tilewright.runtime.tensors.weights import some_of
 
@@ -30,28 +31,6 @@ _Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _TARGETS = {_CUDA: "cuda", _CPU: "llvm"}
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
-
-
-class GraphOptimizationLevel(IntEnum):
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
-
-
-class ExecutionMode(IntEnum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
-
-
-class SessionOptions:
-    """Only `intra_op_num_threads` has an effect. Any other attribute may be set, and has none."""
-
-    intra_op_num_threads: int = 0
-
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        """Has no effect, since the keys are ONNX Runtime's own."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +55,10 @@ def get_available_providers() -> list[str]:
     return [name for name, target in _TARGETS.items() if enabled(target)]
 
 
+def get_device() -> str:
+    return "GPU" if enabled("cuda") else "CPU"
+
+
 def _choose_provider(
     providers: Sequence[_Provider] | None, options: Sequence[Mapping[str, Any]] | None
 ) -> str:
@@ -86,7 +69,7 @@ def _choose_provider(
         beside = options[position] if options and position < len(options) else dict[str, Any]()
         name, settings = (provider, beside) if isinstance(provider, str) else provider
         if name not in _TARGETS or not enabled(_TARGETS[name]):
-            warnings.warn(f"the provider {name!r} is not available, and is skipped", stacklevel=3)
+            warnings.warn(f"the provider {name!r} is not available, and is skipped", stacklevel=4)
         elif str(settings.get("device_id", 0)) != "0":
             raise Error("a session runs on the first GPU; choose that with CUDA_VISIBLE_DEVICES")
         else:
@@ -104,12 +87,37 @@ def _node_arg(info: TensorInfo) -> NodeArg:
     return NodeArg(info.name, kind, list(map(dimension, info.shape)))
 
 
-# The remedy in every error about dimensions that the compiler held equal.
-_UNTIE = "compile with None for"
+def _declared_arg(declared: DeclaredInput) -> NodeArg:
+    """For an input that the first module does not take."""
+    from onnx import TensorProto
+
+    kind = f"tensor({TensorProto.DataType.Name(declared.element_type).lower()})"  # pyright: ignore
+    return NodeArg(declared.name, kind, list(declared.shape))
+
+
+def _overridden(declared: DeclaredInput, options: object) -> tuple[int | str | None, ...]:
+    """An input's shape, with the sizes that the options give to its open dimensions."""
+    if not isinstance(options, SessionOptions):
+        return declared.shape
+    return tuple(
+        own
+        if isinstance(own, int)
+        else options.sizes_by_name.get(
+            dim.name, options.sizes_by_denotation.get(dim.denotation.lower(), own)
+        )
+        for own, dim in zip(declared.shape, declared.dimensions or (), strict=True)
+    )
+
+
+def _check_terminate(run_options: object) -> None:
+    if getattr(run_options, "terminate", False):
+        raise Error("the run was stopped by RunOptions.terminate; set that to False to run again")
 
 
 class InferenceSession:
     """Compiles a model, or loads a `.so` or `.tar`. `module` is the `tw.Module` behind it."""
+
+    module: Module
 
     def __init__(
         self,
@@ -118,27 +126,63 @@ class InferenceSession:
         providers: Sequence[_Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
-        input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+        input_shapes: Mapping[str, Sequence[int | str | None] | None] | None = None,
         **_: object,
     ) -> None:
-        self._model = path_or_bytes
-        threads = whole(getattr(sess_options, "intra_op_num_threads", 0), "a thread count")
-        if not 0 <= threads <= MAX_THREADS:
-            raise Error(f"intra_op_num_threads is {threads}; use 0 to {MAX_THREADS}")
-        target = _TARGETS[_choose_provider(providers, provider_options)]
-        if target == "llvm" and threads:
-            target += f" -num-cores={threads}"
-        self._compile = limited_to(threads)(partial(driver.compile, path_or_bytes, target))
+        self._model, self._options = path_or_bytes, sess_options or SessionOptions()
+        self._threads = whole(getattr(sess_options, "intra_op_num_threads", 0), "a thread count")
+        if not 0 <= self._threads <= MAX_THREADS:
+            raise Error(f"intra_op_num_threads is {self._threads}; use 0 to {MAX_THREADS}")
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._loaded = is_path and is_library(as_path(path_or_bytes))
-        if is_path and self._loaded and not input_shapes:
-            self.module = load_module(path_or_bytes)
-        elif self._loaded:
+        if self._loaded and input_shapes:
             raise Error(f"{path_or_bytes!s} is compiled already; leave out input_shapes")
+        self._declared = [] if self._loaded else inputs_of(path_or_bytes)
+        given = checked_shapes(input_shapes)
+        shapes: Shapes = {x.name: _overridden(x, sess_options) for x in self._declared}
+        fixed = (x for x in self._declared if shapes[x.name] != x.shape and not x.has_default)
+        self._shapes = {x.name: shapes[x.name] for x in fixed} | given
+        self._default_shapes = {x.name: (shapes | given)[x.name] for x in self._defaults()}
+        self._provider = ""
+        self._use(providers, provider_options)
+
+    def _defaults(self) -> list[DeclaredInput]:
+        return [x for x in self._declared if x.has_default]
+
+    def _use(
+        self, providers: Sequence[_Provider] | None, options: Sequence[Mapping[str, Any]] | None
+    ) -> None:
+        if (provider := _choose_provider(providers, options)) == self._provider:
+            return
+        if self._loaded:
+            self.module = module = self._load()
+            self._run = module.run
         else:
-            self.module = self._compile(input_shapes, equal_by_name=False)
-        self.module.runner.threads = threads
+            cores = f" -num-cores={self._threads}" if provider == _CPU and self._threads else ""
+            builds = Builds(
+                self._model,
+                self._declared,
+                _TARGETS[provider] + cores,
+                self._threads,
+                self._shapes,
+                self._default_shapes,
+            )
+            self.module, self._run = builds.first, builds.run
+        self._provider = provider
         self._positions = {info.name: n for n, info in enumerate(self.module.outputs)}
+
+    def _load(self) -> Module:
+        module = load_module(as_path(self._model))
+        module.runner.threads = self._threads
+        names = {dim for info in module.inputs for dim in _node_arg(info).shape}
+        if isinstance(self._options, SessionOptions) and (
+            fixed := names & self._options.sizes_by_name.keys()
+        ):
+            raise Error(
+                f"{self._model!s} is compiled already, so its dimension {min(map(str, fixed))!r} "
+                "cannot be fixed; leave out the override, or open the ONNX model"
+            )
+        return module
 
     def run(
         self,
@@ -152,22 +196,59 @@ class InferenceSession:
         for name in output_names or ():
             if name not in self._positions:
                 raise Error(f"there is no output {name!r}; use {some_of(list(self._positions))}")
-        try:
-            outputs = self.module.run(input_feed)
-        except Error as error:
-            if self._loaded or _UNTIE not in str(error):
-                raise
-            outputs = self._untied.run(input_feed)
+        if run_options is None:
+            outputs = self._run(input_feed)
+        else:
+            _check_terminate(run_options)
+            with stopped_by(partial(_check_terminate, run_options)):
+                outputs = self._run(input_feed)
         return [outputs[self._positions[x]] for x in output_names] if output_names else outputs
 
     def get_inputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self.module.inputs))
+        compiled = {x.name: x for x in self._described(lambda function: function.inputs)}
+        inputs: list[NodeArg] = []
+        for declared in self._declared:
+            arg = compiled.pop(declared.name, None)
+            if not declared.has_default:
+                arg = arg or _declared_arg(declared)
+                kind = f"optional({arg.type})" if declared.is_optional else arg.type
+                inputs.append(NodeArg(arg.name, kind, arg.shape))
+        return [*inputs, *compiled.values()]
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_node_arg, self.module.outputs))
+        return self._described(lambda function: function.outputs)
+
+    def _described(self, tensors: Callable[[Function], Sequence[TensorInfo]]) -> list[NodeArg]:
+        """As in ONNX Runtime, a tensor of unknown rank has the shape `[]`."""
+        main = self.module.signature
+        forms = zip(*(tensors(x.function) for x in (main, *main.others)), strict=True)
+        return [
+            _node_arg(
+                x if all(len(y.shape) == len(x.shape) for y in rest) else replace(x, shape=())
+            )
+            for x, *rest in forms
+        ]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The initializers that a run may feed, since the model also lists them as inputs."""
+        return list(map(_declared_arg, self._defaults()))
 
     def get_providers(self) -> list[str]:
         return [_CUDA if self.module.device.kind == "cuda" else _CPU]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: {"device_id": "0"} if name == _CUDA else {} for name in self.get_providers()}
+
+    def set_providers(
+        self,
+        providers: Sequence[_Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Compiles the model again, if that moves it to another device."""
+        self._use(providers, provider_options)
+
+    def get_session_options(self) -> Any:
+        return self._options
 
     def get_modelmeta(self) -> ModelMetadata:
         if self._loaded:
@@ -184,18 +265,3 @@ class InferenceSession:
             model.model_version,
             {entry.key: entry.value for entry in model.metadata_props},
         )
-
-    @cached_property
-    def _untied(self) -> Module:
-        """The model with no two dimensions held equal, which may take far longer to compile."""
-        logging.getLogger("tilewright.ort").warning(
-            "compiling the model again, since its inputs differ in dimensions that it held equal; "
-            "to compile it once, give those dimensions None in input_shapes"
-        )
-        shapes = {
-            info.name: [dim if isinstance(dim, int) else None for dim in info.shape]
-            for info in self.module.inputs
-        }
-        module = self._compile(shapes)
-        module.runner.threads = self.module.runner.threads
-        return module

@@ -43,7 +43,8 @@ class Module(FunctionSet):
     def __init__(self, artifact: Artifact, code: Code | CudaCode) -> None:
         super().__init__(cuda(0) if isinstance(code, CudaCode) else CPU)
         self.artifact, self.code = artifact, code
-        signatures = {f.name: Signature(f) for f in artifact.program.functions}
+        program = artifact.program
+        signatures = {f.name: Signature(f, program.for_other_ranks(f)) for f in program.functions}
         weights = Weights(artifact.program.weights, artifact.weights)
         new_runner = partial(Runner, signatures, weights)
         if isinstance(code, CudaCode):
@@ -62,22 +63,22 @@ class Module(FunctionSet):
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         """The name, element type and shape of each input of `run`."""
-        return self._main.function.inputs
+        return self.signature.function.inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return self._main.function.outputs
+        return self.signature.function.outputs
 
     def run(self, inputs: Mapping[str, object]) -> list[Array]:
         """The model's outputs in order, as new arrays. Several threads may call this at once."""
-        return self.runner.run(self._main, inputs)
+        return self.runner.run(self.signature, inputs)
 
     def get_source(self) -> str:
         return self.artifact.source
 
     def get_graph_json(self) -> str:
         """The inputs, outputs, weights and kernel calls."""
-        return graph_json(self.artifact.program, self._main.function)
+        return graph_json(self.artifact.program, self.signature.function)
 
     def get_params(self) -> dict[str, Tensor]:
         """The compiled weights, read-only. One that fits only this code is `NAME@FINGERPRINT`."""
@@ -118,7 +119,8 @@ class Module(FunctionSet):
         return f"<tw.Module for '{self.artifact.machine.target}' with {names}>"
 
     @cached_property
-    def _main(self) -> Signature:
+    def signature(self) -> Signature:
+        """That of the function which `run` calls."""
         signatures = self.runner.signatures
         if "main" in signatures:
             return signatures["main"]
@@ -144,14 +146,14 @@ class Module(FunctionSet):
         }
 
     def _create_executor(self, device: Device | None = None) -> Executor:
-        return Executor(self.runner.new_entry(self._main, self._new_context(device)))
+        return Executor(self.runner.new_entry(self.signature, self._new_context(device)))
 
     def _create_debug_executor(
         self, name: str = "default", device: Device | None = None
     ) -> DebugExecutor:
         if text(name, "an executor's name") != "default":
             raise Error(f"there is no executor {name!r}; call debug_create('default', device)")
-        return DebugExecutor(self._main, self._new_context(device))
+        return DebugExecutor(self.signature, self._new_context(device))
 
     def _create_cuda_graph_executor(self, device: Device | None = None) -> CudaGraphExecutor:
         if not isinstance(self.code, CudaCode):
@@ -159,11 +161,13 @@ class Module(FunctionSet):
                 f"the module was compiled for '{self.artifact.machine.target}', which has no CUDA "
                 "graphs; compile with the target 'cuda', or use lib['default']"
             )
-        return CudaGraphExecutor(self._main, cast(CudaContext, self._new_context(device)))
+        return CudaGraphExecutor(self.signature, cast(CudaContext, self._new_context(device)))
 
     def _time_kernels(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Timeline:
         device, seconds = self.checked_device(None), finite(seconds, "seconds")
-        return time_kernels(self.runner, self._main, self.artifact.work, device, inputs, seconds)
+        return time_kernels(
+            self.runner, self.signature, self.artifact.work, device, inputs, seconds
+        )
 
     def _time_runs(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Latencies:
         device, seconds = self.checked_device(None), finite(seconds, "seconds")

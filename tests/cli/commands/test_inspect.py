@@ -31,6 +31,20 @@ def test_a_model(tilewright):
     assert inspect(tilewright, LAYERS, "--input-shape=x=3,8")["outputs"][0]["shape"] == [6, 16]
 
 
+def test_inputs_that_leave_a_choice(tilewright):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        g (float[] x, float[1] gain, optional(float[3]) b) => (float[] y) <float[1] gain = {2}>
+        { s = Softmax<axis = 3>(x)  y = Mul(s, gain) }""")
+    facts = inspect(tilewright, model)
+    assert facts["initializer_inputs"] == [{"name": "gain", "dtype": "float32", "shape": [1]}]
+    assert (facts["optional_inputs"], facts["other_ranks"]) == (["b"], [[5, 1]])
+    assert "initializer gain: float32[1], fed if" in tilewright("inspect net.onnx")
+    assert not inspect(tilewright, model, "--input-shape=gain=1")["initializer_inputs"]
+    model.ir_version = 3
+    assert not inspect(tilewright, model)["initializer_inputs"]
+
+
 def test_a_model_that_cannot_be_compiled(tilewright):
     model = make_model([node("Relu", "x", "y")], {"x": (None, 3), "\x1b[2J": ("object", (1,))})
     assert "element type" in inspect(tilewright, model)["problem"]

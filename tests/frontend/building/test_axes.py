@@ -53,4 +53,4 @@ def test_bad_axes_are_reported_at_run_time(op):
 def test_the_number_of_axes_must_be_known():
     g = Graph(x=(2, 3), axes=("int64", ["count"]))
     g("ReduceSum", "x", "axes", keepdims=0)
-    g.refused("the length of a shape-like input must be known; fix it with input_shapes")
+    g.refused("the length of a shape-like input must be known; fix .* with input_shapes")

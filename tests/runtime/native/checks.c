@@ -165,6 +165,23 @@ static void varying_rank(char **argv) {
   tw_destroy(instance);
 }
 
+/* The model negates an input that declares no rank. */
+static void any_rank(char **argv) {
+  tw_instance *instance = open_instance(argv[0]);
+  float x[] = {1, 2};
+  int64_t shape[] = {1, 1, 1, 1, 1, 2};
+  DLTensor input = matrix(x, shape), output = {0};
+  for (input.ndim = 1; input.ndim <= 5; input.ndim++) {
+    input.shape = shape + 6 - input.ndim;
+    OK(tw_run(instance, &input, 1, &output, 1));
+    CHECK(output.ndim == input.ndim && output.shape[input.ndim - 1] == 2);
+    CHECK(((float *)output.data)[1] == -2);
+  }
+  input.shape = shape;
+  FAILS(tw_run(instance, &input, 1, &output, 1), TW_ERROR_ARGUMENT, "dimensions, not 6");
+  tw_destroy(instance);
+}
+
 /* A dense layer whose bias counts from 0 to 4. */
 static void released(char **argv) {
   tw_instance *instance = open_instance(argv[0]);
@@ -267,7 +284,8 @@ int main(int argc, char **argv) {
   } checks[] = {ENTRY(describes),       ENTRY(buffers),    ENTRY(refusals),
                 ENTRY(sizes_from_data), ENTRY(concurrent), ENTRY(one_pool),
                 ENTRY(shared_pool),     ENTRY(open_fails), ENTRY(compile_fails),
-                ENTRY(released),        ENTRY(released_pool), ENTRY(varying_rank)};
+                ENTRY(released),        ENTRY(released_pool), ENTRY(varying_rank),
+                ENTRY(any_rank)};
   for (size_t i = 0; argc > 1 && i < sizeof checks / sizeof *checks; i++) {
     if (strcmp(checks[i].name, argv[1]) != 0) continue;
     checks[i].run(argv + 2);

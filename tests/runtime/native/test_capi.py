@@ -92,6 +92,13 @@ def test_a_rank_that_varies(check, tmp_path):
     check("varying_rank", tmp_path / "m.so")
 
 
+def test_an_input_that_declares_no_rank(check, tmp_path):
+    model = make_model([node("Neg", "x", "y")], {"x": ()})
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    tw.compile(model).export_library(tmp_path / "m.so")
+    check("any_rank", tmp_path / "m.so")
+
+
 @runs_released_files
 def test_a_released_file_of_this_version(check):
     check("released", HERE.parent / "files" / "released" / f"v{VERSION}.so")

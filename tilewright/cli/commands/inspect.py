@@ -75,6 +75,13 @@ def _show_model(facts: ModelFacts, report: Report) -> None:
     report.say(f"opsets: {opsets}")
     report.say(f"producer: {facts.producer or 'not named'}")
     _show_tensors(facts, report)
+    for tensor in facts.initializer_inputs:
+        report.say(f"initializer {tensor.name}: {_type(tensor)}, fed if --input-shape names it")
+    if facts.optional_inputs:
+        report.say(f"optional inputs: {', '.join(facts.optional_inputs)}")
+    if facts.other_ranks:
+        listed = "; ".join(", ".join(map(str, ranks)) for ranks in facts.other_ranks)
+        report.say(f"the inputs may also have the ranks: {listed}")
     report.say(f"operators: {_counts(facts.operators)}")
     report.say(f"unsupported operators: {_counts(facts.unsupported)}")
     if facts.problem and not facts.unsupported:

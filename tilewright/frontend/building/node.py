@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from functools import wraps
@@ -114,6 +115,8 @@ class Session:
     """What is known in the arm that is being imported. See `frontend/forks.py`."""
     squeezed: dict[str, Dim] = field(default_factory=dict[str, Dim])
     """For each output whose rank varies, a bit for each axis that it lacks if that is 1."""
+    weight_names: dict[object, str] | None = None
+    """If the model is imported once for each rank of an input, the names of the weights so far."""
 
     def follows_from_inputs(self, *dims: Dim) -> bool:
         """Whether fixing the inputs' shapes is sure to make these dimensions constant."""
@@ -121,10 +124,15 @@ class Session:
 
     def constant(self, array: Array, name: str) -> relax.ConstantOp:
         """A constant. IR text refers to a large one by name, so that gets a unique name."""
-        named = name or array.size > LITERAL_LIMIT
-        return relax.ConstantOp.of(
-            array, self.weights.fresh(name or "constant", ".") if named else ""
-        )
+        if not name and array.size <= LITERAL_LIMIT:
+            return relax.ConstantOp.of(array)
+        stem = name or "constant"
+        if (names := self.weight_names) is None:
+            return relax.ConstantOp.of(array, self.weights.fresh(stem, "."))
+        key = stem, array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+        if key not in names:
+            names[key] = self.weights.fresh(stem, ".")
+        return relax.ConstantOp.of(array, names[key])
 
     def value_of(self, value: Value) -> Array | None:
         pending = [value]
@@ -180,6 +188,12 @@ class Node(relax.Builder):
 
     def fail(self, reason: str) -> NoReturn:
         raise Error(f"{self.label}: {reason}")
+
+    def fail_on_open(self, problem: str, *dims: Dim) -> NoReturn:
+        """Fail because these dimensions are not constant."""
+        if self.session.follows_from_inputs(*dims):
+            self.fail(f"{problem}; fix the open dimensions with input_shapes")
+        self.fail(f"{problem}, not computed during the run; Reshape the input to constant sizes")
 
     def attr(self, name: str, default: Any = _REQUIRED) -> Any:
         if name not in self._attributes:
@@ -243,12 +257,7 @@ class Node(relax.Builder):
             if sym.variables(length) <= sym.variables(count):
                 count = min(count, count - length + full, key=sym.length)
         if not isinstance(count, int):
-            remedy = (
-                "fix it with input_shapes"
-                if self.session.follows_from_inputs(count)
-                else "here it is computed during the run, so Reshape the input to a constant length"
-            )
-            self.fail(f"the length of a shape-like input must be known; {remedy}")
+            self.fail_on_open("the length of a shape-like input must be known", count)
         return self.conform(self.reshape(x, [tensor_of(x).size]), [count], "a shape-like input")
 
     def read(self, x: Value, stem: str = "?element") -> list[Dim]:

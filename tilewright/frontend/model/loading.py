@@ -27,6 +27,12 @@ from tilewright.runtime.host.mapped_files import MappedFile
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
+USE_THE_PROVIDER = (
+    "run the model in ONNX Runtime after tilewright.ort.install(), which leaves to ONNX Runtime "
+    "what Tilewright cannot compile"
+)
+"""The remedy for a valid model that needs something which Tilewright lacks."""
+
 _LARGEST_FILE = (1 << 31) - 1
 
 _DTYPES: dict[int, str] = {
@@ -38,9 +44,10 @@ FLOAT_CODES = {code for code, dtype in _DTYPES.items() if dtype in dtypes.FLOATS
 def dtype_name(code: int, owner: str) -> str:
     if code not in _DTYPES:
         name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else code  # pyright: ignore
+        remedy = f"; {USE_THE_PROVIDER}" if code == TensorProto.STRING else ""
         raise Error(
             f"{owner} has the element type {name}; "
-            "only bool, 8- to 64-bit integers and 16- to 64-bit floats are supported"
+            f"only bool, 8- to 64-bit integers and 16- to 64-bit floats are supported{remedy}"
         )
     return _DTYPES[code]
 

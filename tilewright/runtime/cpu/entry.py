@@ -3,11 +3,12 @@
 import ctypes
 import itertools
 from collections.abc import Sequence
+from typing import cast
 
 from tilewright.dtypes import Array
 from tilewright.runtime.cpu.context import CpuContext
 from tilewright.runtime.execution.entry import Entry
-from tilewright.runtime.host.interrupts import SignalPoll, has_loop, on_main_thread
+from tilewright.runtime.host.interrupts import SignalPoll, has_loop, may_be_stopped
 from tilewright.runtime.host.memory import address
 from tilewright.runtime.native import abi
 from tilewright.runtime.program import program as vm
@@ -39,6 +40,9 @@ class NativeEntry(Entry):
         inputs = ctypes.addressof(self._words)
         self._arguments = (context.address, inputs, inputs + 8 * self._first_output)
 
+    def like(self, signature: Signature) -> Entry:
+        return NativeEntry(signature, cast(CpuContext, self.context))
+
     def bind_inputs(self, arrays: Sequence[Array]) -> None:
         self._words[self._input_data] = [*map(address, arrays)]
 
@@ -52,7 +56,7 @@ class NativeEntry(Entry):
             if poll.raised:  # A poll that has stopped one run cannot be used again.
                 poll = self._poll = SignalPoll()
             self._native.should_stop = poll.address
-            self._native.error = abi.STOPPABLE if on_main_thread() else 0
+            self._native.error = abi.STOPPABLE if may_be_stopped() else 0
         if status := self._run(*self._arguments):
             raise poll.raised if poll and poll.raised else self._failure(status)
 

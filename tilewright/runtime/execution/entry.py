@@ -74,6 +74,10 @@ class Entry(ABC):
         copy_into(result, self.context.view(self._output_start(index), result.shape, result.dtype))
         return result
 
+    @abstractmethod
+    def like(self, signature: Signature) -> "Entry":
+        """An entry of the same kind and context, for another function."""
+
     def time_calls(self, values: Sequence[object]) -> list[float] | None:
         """Run, and return each kernel call's seconds. `None` if only an observer can time them."""
         return None

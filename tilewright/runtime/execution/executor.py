@@ -87,7 +87,8 @@ class Executor(FunctionSet):
     def __init__(self, entry: Entry) -> None:
         super().__init__(entry.context.device)
         self._weights = entry.context.weights
-        self._entry = entry
+        self._entry, self._signature = entry, entry.signature
+        self._entries = {entry.signature: entry}
         self._inputs = _Ports("input", entry.signature.function.inputs)
         self._outputs = _Ports("output", entry.signature.function.outputs)
         self._late = [self._outputs[index] for index in self._entry.late_outputs]
@@ -121,7 +122,7 @@ class Executor(FunctionSet):
         """Read an input from the caller's memory, at every run until it is set again."""
         port = self._inputs.find(key)
         array = borrowed(port.info, value, "input", written=port.info.written, device=self.device)
-        check_shape(port.info, array.shape)
+        self._signature.check_input(port.index, array.shape)
         with self._lock:
             self._bind(port, array, lent=True)
 
@@ -132,7 +133,8 @@ class Executor(FunctionSet):
         """
         port = self._outputs.find(key)
         array = borrowed(port.info, value, "output", written=True, device=self.device)
-        if port not in self._late and port.index not in self._entry.squeezed_outputs:
+        rank_varies = self._signature.others or port.index in self._entry.squeezed_outputs
+        if port not in self._late and not rank_varies:
             check_shape(port.info, array.shape, "output")
         start = start_of(array)
         end = start + array.nbytes
@@ -179,6 +181,8 @@ class Executor(FunctionSet):
         with self._lock:
             if self._results is not None and not self._changed:
                 return [self._results[port.index].shape for port in self._outputs]
+            if self._signature.others:
+                self._choose_entry([self._known_shape(port) for port in self._inputs])
             if self._late:
                 raise Error(f"the shape of {self._late[0]} depends on the data; call run first")
             self._entry.bind_shapes([self._known_shape(port) for port in self._inputs])
@@ -212,7 +216,7 @@ class Executor(FunctionSet):
             self._weights.refuse_other_layout(key)
         port = self._inputs.find(key)
         array = typed(port.info, value)
-        check_shape(port.info, array.shape)
+        self._signature.check_input(port.index, array.shape)
         return port, array
 
     def _bind(self, port: _Port, array: Buffer, *, lent: bool = False) -> None:
@@ -226,13 +230,24 @@ class Executor(FunctionSet):
             return cast(Shape, port.info.shape)
         raise Error(f"{port} has open dimensions and is not set; call set_input first")
 
+    def _choose_entry(self, shapes: Sequence[Shape]) -> Entry:
+        """Switches to the function for these ranks, if inputs declare none."""
+        if (signature := self._signature.for_shapes(shapes)) is not self._entry.signature:
+            if signature not in self._entries:
+                self._entries[signature] = self._entry.like(signature)
+            self._entry = self._entries[signature]
+            self._late = [self._outputs[index] for index in self._entry.late_outputs]
+            for port in (x for x in self._outputs if not x.lent):
+                port.bind(None)
+        return self._entry
+
     def _prepare(self) -> None:
         """Do the checks and the placing that stay valid until another tensor is bound."""
         arrays = [port.array for port in self._inputs if port.array is not None]
         if len(arrays) < len(self._inputs):
             unset = [port.info.name for port in self._inputs if port.array is None]
             raise Error(f"input {some_of(unset)} is not set; call set_input before run")
-        entry = self._entry
+        entry = self._choose_entry([array.shape for array in arrays])
         entry.bind_shapes([array.shape for array in arrays])
         entry.bind_inputs(arrays)
         self._early_results = {i: self._place(self._outputs[i]) for i in entry.early_outputs}

@@ -63,6 +63,8 @@ class Runner:
         else:
             arrays = signature.for_gpu(values)
             device = device or next((x for x in map(device_of, arrays) if x is not CPU), cuda(0))
+        if signature.others:
+            signature = signature.for_shapes([array.shape for array in arrays])
         idle = self._idle[device.index]
         try:
             lent: _Lent = idle.pop()

@@ -18,7 +18,7 @@ class SteppedEntry(Entry):
         self, signature: Signature, context: Context, observer: Observer | None = None
     ) -> None:
         super().__init__(signature, context)
-        function = signature.function
+        function, self._observer = signature.function, observer
         self._prologue = prepare(function.prologue, context, observer)
         self._body = prepare(function.body, context, observer)
         self._early = {s.register: s.index for s in function.prologue if isinstance(s, vm.Output)}
@@ -27,6 +27,9 @@ class SteppedEntry(Entry):
         self._inputs: Sequence[Buffer] = ()
         self._outputs: dict[int, Buffer | None] = {}
         self._placed: dict[int, tuple[int, int]] = {}
+
+    def like(self, signature: Signature) -> Entry:
+        return SteppedEntry(signature, self.context, self._observer)
 
     def call(self, arrays: Sequence[Buffer]) -> list[Any]:
         try:

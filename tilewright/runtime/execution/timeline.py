@@ -94,6 +94,9 @@ def time_kernels(
 ) -> Timeline:
     """Run for about `seconds`, and at least three times."""
     context = runner.new_context(runner.weights, device, 0)
+    values = signature.in_order(inputs)  # `load_params` would take another name for a weight's.
+    if signature.others:
+        signature = signature.for_shapes([x.shape for x in signature.for_gpu(values)])
     function, program = signature.function, context.program
     seen: list[tuple[vm.Call, dict[str, int], float]] = []
 
@@ -105,7 +108,6 @@ def time_kernels(
         executor.run()
         return [elapsed for _, _, elapsed in seen]
 
-    values = signature.in_order(inputs)  # `load_params` would take another name for a weight's.
     executor = Executor(SteppedEntry(signature, context, observe))
     executor.load_params(inputs)
     first, calls, entry = stepped_times(), list(seen), runner.new_entry(signature, context)

@@ -1,4 +1,4 @@
-"""Lets Ctrl-C stop a model's loop between two iterations.
+"""Lets Ctrl-C, or a request from another thread, stop a model's loop between two iterations.
 
 Python runs a signal's handler only on the main thread, and only while that runs Python code.
 """
@@ -8,10 +8,32 @@ import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 from tilewright.runtime.native import abi
 from tilewright.runtime.program import program as vm
+
+_CHECK = ContextVar[Callable[[], None] | None]("check", default=None)
+
+
+@contextmanager
+def stopped_by(check: Callable[[], None]) -> Generator[None]:
+    """Has the loops that run inside the block call `check`, which stops them by raising."""
+    token = _CHECK.set(check)
+    try:
+        yield
+    finally:
+        _CHECK.reset(token)
+
+
+def may_be_stopped() -> bool:
+    return _CHECK.get() is not None or on_main_thread()
+
+
+def _check() -> None:
+    if check := _CHECK.get():
+        check()
 
 
 def has_loop(function: vm.Function) -> bool:
@@ -23,7 +45,7 @@ def on_main_thread() -> bool:
 
 
 class SignalPoll:
-    """A `Context.should_stop` that runs pending signal handlers, and says yes if one raises."""
+    """A `Context.should_stop` that says yes if a signal's handler or `stopped_by` raises."""
 
     def __init__(self) -> None:
         self.raised: BaseException | None = None
@@ -39,6 +61,7 @@ class SignalPoll:
             yield False
             while True:
                 ctypes.pythonapi.PyErr_CheckSignals()
+                _check()
                 yield False
         except GeneratorExit:
             return
@@ -62,10 +85,14 @@ def postponing_ctrl_c() -> Generator[Callable[[], None]]:
             number, frame = pending.pop(0)
             handlers[number](number, frame)
 
+    def before_turn() -> None:
+        deliver()
+        _check()
+
     try:
         for number in handlers:
             signal.signal(number, lambda caught, frame: pending.append((caught, frame)))
-        yield deliver
+        yield before_turn
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -14,7 +14,8 @@ struct output {
 struct tw_instance {
   tw_model *model;
   const struct twi_tables *tables;
-  const struct twi_function *function;
+  const struct twi_function *named;    /* The one that the caller asked for. */
+  const struct twi_function *function; /* That, or its twin for the latest inputs' ranks. */
   twi_release *release;
   struct twi_context context;
   struct twi_tensor *inputs, *outputs;
@@ -37,6 +38,36 @@ static const struct twi_function *find_function(const struct twi_tables *tables,
   return NULL;
 }
 
+/* If inputs declare no rank, a function such as "main_ranks_3" stands in for "main". */
+static bool stands_in(const struct twi_function *twin, const struct twi_function *named) {
+  static const char mark[] = "_ranks_";
+  size_t length = strlen(named->name);
+  return twin->num_inputs == named->num_inputs && twin->num_outputs == named->num_outputs &&
+         strncmp(twin->name, named->name, length) == 0 &&
+         strncmp(twin->name + length, mark, sizeof mark - 1) == 0;
+}
+
+static const struct twi_function *for_ranks(const tw_instance *instance, const DLTensor *inputs) {
+  for (int32_t i = 0; i < instance->tables->num_functions; i++) {
+    const struct twi_function *twin = &instance->tables->functions[i];
+    bool fits = twin != instance->named && stands_in(twin, instance->named);
+    for (int32_t j = 0; fits && j < twin->num_inputs; j++)
+      fits = inputs[j].ndim == twin->inputs[j].ndim;
+    if (fits) return twin;
+  }
+  return instance->named;
+}
+
+static int32_t highest_rank(const tw_instance *instance, int32_t output) {
+  int32_t rank = instance->named->outputs[output].ndim;
+  for (int32_t i = 0; i < instance->tables->num_functions; i++) {
+    const struct twi_function *twin = &instance->tables->functions[i];
+    if (stands_in(twin, instance->named) && twin->outputs[output].ndim > rank)
+      rank = twin->outputs[output].ndim;
+  }
+  return rank;
+}
+
 static bool allocate_arrays(tw_instance *instance) {
   const struct twi_function *function = instance->function;
   instance->context.storages = zeros(instance->tables->num_storages, sizeof(struct twi_storage));
@@ -46,8 +77,8 @@ static bool allocate_arrays(tw_instance *instance) {
   bool all = instance->context.storages && instance->inputs && instance->outputs;
   for (int32_t i = 0; instance->results && i < function->num_outputs; i++) {
     struct output *result = &instance->results[i];
-    result->shape = zeros(function->outputs[i].ndim, sizeof(int64_t));
-    result->predicted = zeros(function->outputs[i].ndim, sizeof(int64_t));
+    result->shape = zeros(highest_rank(instance, i), sizeof(int64_t));
+    result->predicted = zeros(highest_rank(instance, i), sizeof(int64_t));
     all = all && result->shape && result->predicted;
   }
   return all && instance->results;
@@ -66,6 +97,7 @@ tw_status tw_create(tw_model *model, const char *name, tw_instance **result) {
   *instance = (tw_instance){
       .model = model,
       .tables = tables,
+      .named = function,
       .function = function,
       .release = pool->release,
       .context = {.weights = model->weights,
@@ -119,12 +151,12 @@ static tw_status pick(const char *role, const tw_tensor_info *all, int count, in
 
 tw_status tw_input_info(const tw_instance *instance, int index, tw_tensor_info *info) {
   if (!instance || !info) return null_argument(__func__);
-  return pick("input", instance->function->inputs, tw_num_inputs(instance), index, info);
+  return pick("input", instance->named->inputs, tw_num_inputs(instance), index, info);
 }
 
 tw_status tw_output_info(const tw_instance *instance, int index, tw_tensor_info *info) {
   if (!instance || !info) return null_argument(__func__);
-  return pick("output", instance->function->outputs, tw_num_outputs(instance), index, info);
+  return pick("output", instance->named->outputs, tw_num_outputs(instance), index, info);
 }
 
 tw_status tw_set_num_threads(tw_instance *instance, int threads) {
@@ -141,11 +173,12 @@ int tw_num_threads(const tw_instance *instance) {
 
 static tw_status bind_inputs(tw_instance *instance, const DLTensor *inputs, int num_inputs,
                              int num_outputs, bool needs_data) {
-  const struct twi_function *function = instance->function;
+  const struct twi_function *function = instance->named;
   if (num_inputs != function->num_inputs || num_outputs != function->num_outputs)
     return twi_fail(TW_ERROR_ARGUMENT, "'%s' has %d inputs and %d outputs, not %d and %d",
                     function->name, function->num_inputs, function->num_outputs, num_inputs,
                     num_outputs);
+  function = instance->function = for_ranks(instance, inputs);
   tw_status status = TW_OK;
   for (int i = 0; i < num_inputs && status == TW_OK; i++)
     status = twi_bind("input", &function->inputs[i], &inputs[i], needs_data, &instance->inputs[i]);

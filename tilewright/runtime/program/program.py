@@ -20,6 +20,9 @@ Role: TypeAlias = Literal["read", "write", "workspace"]
 PACKED = "_packed"
 """`main_packed` is the twin of `main` that takes its weight arguments already packed."""
 
+OTHER_RANKS = "_ranks_"
+"""`main_ranks_3_1` does what `main` does, if two inputs that declare no rank have ranks 3 and 1."""
+
 MODEL_PARAMS = "model_params"
 """The function that returns the weights which `main` takes as arguments, if it takes any."""
 
@@ -54,6 +57,10 @@ def evaluate(expr: Expr, registers: Mapping[str, int]) -> int:
     name, left, right = expr
     exact = _OPERATORS[name](evaluate(left, registers), evaluate(right, registers))
     return max(-(2**63), min(exact, 2**63 - 1))
+
+
+def name_for_ranks(function: str, ranks: Sequence[int]) -> str:
+    return function + OTHER_RANKS + "_".join(map(str, ranks))
 
 
 ABSENT = -2
@@ -284,6 +291,15 @@ class Program:
     storages: int
     """How many storage slots a context needs."""
 
+    def for_other_ranks(self, function: Function) -> list[Function]:
+        """The functions that stand in for this one when its inputs have other ranks."""
+        return [
+            other
+            for other in self.functions
+            if other.name.startswith(function.name + OTHER_RANKS)
+            and _tensors(other) == _tensors(function)
+        ]
+
     def message(self, error: int, values: Sequence[int]) -> str:
         first, *rest = self.errors[error]
         return first + "".join(f"{value}{piece}" for value, piece in zip(values, rest))
@@ -291,6 +307,10 @@ class Program:
     def require(self, check: Check, registers: Mapping[str, int]) -> None:
         if not evaluate(check.condition, registers):
             raise Error(self.message(check.error, [evaluate(x, registers) for x in check.values]))
+
+
+def _tensors(function: Function) -> list[list[tuple[str, str]]]:
+    return [[(x.name, x.dtype) for x in each] for each in (function.inputs, function.outputs)]
 
 
 def walk(instructions: Sequence[Instruction]) -> Iterator[Instruction]:

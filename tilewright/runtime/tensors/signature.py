@@ -85,8 +85,11 @@ def check_shape(info: TensorInfo, shape: Shape, role: str = "input") -> None:
 
 
 class Signature:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, others: Sequence[Function] = ()) -> None:
         self.function = function
+        self.others = [Signature(other) for other in others]
+        """The functions for other ranks of the inputs that declare none."""
+        self.ranks = [len(info.shape) for info in function.inputs]
         self._names = [info.name for info in function.inputs]
         self._dtypes = [dtypes.to_numpy(info.dtype) for info in function.inputs]
         self._written = [index for index, info in enumerate(function.inputs) if info.written]
@@ -106,6 +109,23 @@ class Signature:
         if len(inputs) != len(values):
             raise self._wrong_names(inputs)
         return values
+
+    def for_shapes(self, shapes: Sequence[Shape]) -> "Signature":
+        """This signature, or the one among `others` that has the ranks of these shapes."""
+        ranks = list(map(len, shapes))
+        for signature in (self, *self.others):
+            if signature.ranks == ranks:
+                return signature
+        for index, shape in enumerate(shapes):
+            self.check_input(index, shape)
+        raise self._wrong_ranks(dict(zip(self._names, ranks)))
+
+    def check_input(self, index: int, shape: Shape) -> None:
+        """Check one input's rank and fixed dimensions."""
+        infos = {x.ranks[index]: x.function.inputs[index] for x in (*self.others, self)}
+        if len(infos) > 1 and len(shape) not in infos:
+            raise self._wrong_ranks({self._names[index]: len(shape)})
+        check_shape(infos.get(len(shape), self.function.inputs[index]), shape)
 
     def for_cpu(self, values: Sequence[Any]) -> list[Array]:
         """The values as arrays that the CPU's kernels can use, copied only if they must be."""
@@ -167,6 +187,13 @@ class Signature:
     def _convert(self, info: TensorInfo, value: object) -> Array:
         array = on_host(typed(info, value))
         return array if _is_ready(array) else on_host(copy_to(array, CPU))
+
+    def _wrong_ranks(self, ranks: Mapping[str, int]) -> Error:
+        given = " and ".join(f"input '{name}' of rank {rank}" for name, rank in ranks.items())
+        return Error(
+            f"the module has no code for {given}; if the model accepts that, compile it with "
+            "such shapes in input_shapes"
+        )
 
     def _wrong_count(self, count: int) -> Error:
         return Error(

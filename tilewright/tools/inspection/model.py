@@ -16,6 +16,7 @@ from tilewright.frontend import InputShapes, import_model
 from tilewright.frontend.importer import operator_name, unsupported_operators
 from tilewright.frontend.model.loading import load
 from tilewright.frontend.model.ordering import initializer_names, subgraphs
+from tilewright.onnx_files.inputs import FIRST_IR_WITH_DEFAULTS
 from tilewright.tools.inspection.tensors import (
     Described,
     Weight,
@@ -33,6 +34,11 @@ class ModelFacts:
     producer: str
     opsets: dict[str, int]
     inputs: tuple[Described, ...]
+    initializer_inputs: tuple[Described, ...]
+    """Inputs for which an initializer is the default. They are constants unless given a shape."""
+    optional_inputs: tuple[str, ...]
+    other_ranks: tuple[tuple[int, ...], ...]
+    """If inputs declare no rank, the ranks of `inputs` in each further function."""
     outputs: tuple[Described, ...]
     """As inferred, or as declared if there is a `problem`."""
     open_dimensions: tuple[str, ...]
@@ -55,7 +61,8 @@ def _dtype(code: int) -> tuple[str, int]:
 
 
 def _declared(value: onnx.ValueInfoProto) -> Described:
-    kind, tensor = value.type.WhichOneof("value"), value.type.tensor_type
+    own = value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
+    kind, tensor = own.WhichOneof("value"), own.tensor_type
     if kind != "tensor_type":
         return Described(value.name, (kind or "unknown").removesuffix("_type"), None)
     shape = tuple(
@@ -97,13 +104,15 @@ def _weights(graph: onnx.GraphProto) -> Iterator[Weight]:
 def inspect_model(path: Path, input_shapes: InputShapes) -> ModelFacts:
     source = load(path)
     model, graph = source.model, source.model.graph
-    constants = initializer_names(graph)
+    constants = initializer_names(graph) - input_shapes.keys()
+    can_feed = constants if model.ir_version >= FIRST_IR_WITH_DEFAULTS else ()
+    others: list[relax.FuncOp] = []
     inputs = tuple(_declared(x) for x in graph.input if x.name not in constants)
     outputs, unsupported, problem = tuple(map(_declared, graph.output)), Counter[str](), None
     try:
         unsupported = unsupported_operators(source)
         module = import_model(source, input_shapes)
-        main = next(op for op in module.ops if isinstance(op, relax.FuncOp))
+        main, *others = (op for op in module.ops if isinstance(op, relax.FuncOp))
         inputs = _inferred(main.input_names.data, main.body.block.args)
         outputs = _inferred(main.output_names.data, main.returned)
     except Error as error:
@@ -113,6 +122,9 @@ def inspect_model(path: Path, input_shapes: InputShapes) -> ModelFacts:
         f"{model.producer_name} {model.producer_version}".strip(),
         {x.domain or "ai.onnx": x.version for x in model.opset_import},
         inputs,
+        tuple(_declared(x) for x in graph.input if x.name in can_feed),
+        tuple(x.name for x in graph.input if x.type.HasField("optional_type")),
+        tuple(tuple(len(relax.shape_of(x)) for x in each.body.block.args) for each in others),
         outputs,
         open_dimensions(inputs),
         summarize_weights([weight for each in graphs for weight in _weights(each)]),

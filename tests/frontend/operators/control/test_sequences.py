@@ -222,3 +222,15 @@ def test_an_input_cannot_be_a_sequence():
     as_sequence(model.graph.input[0])
     with pytest.raises(tw.Error, match="input 's'"):
         tw.compile(model)
+
+
+def test_input_shapes_is_advised_only_if_it_can_give_the_elements_one_layout():
+    def picked(second):
+        g = Graph(a=(2, 3), b=second, position=np.array(1))
+        g("SequenceAt", g("SequenceConstruct", "a", "b"), "position")
+        return g
+
+    picked((4, 5)).refused(r"not \[2, 3\] and \[4, 5\]; run the model in ONNX Runtime")
+    g = picked((4, "m"))
+    g.refused("make the other dimensions equal with input_shapes")
+    assert g.compile(input_shapes={"b": (4, 3)}).run(g.feed(m=3))[0].shape == (4, 3)

@@ -1,10 +1,11 @@
 import numpy as np
+import onnxruntime
 import pytest
 
 from tests.frontend.graphs import scalar
 from tests.frontend.operators.microsoft.graphs import Microsoft
 from tests.frontend.operators.quantized.test_linear import integers, scales
-from tests.models import normal, reference
+from tests.models import assert_close, normal, reference
 
 ZERO = scalar(120, "uint8")
 
@@ -58,3 +59,15 @@ def test_an_lstm_that_quantizes_as_it_runs(check, direction, dtype, columns):
     operands = normal(ways, 40), None, "h", "c", normal(ways, 15), scales[0], zero, scales[1], zero
     g("DynamicQuantizeLSTM", "x", w, r, *operands, hidden_size=5, direction=direction, results=3)
     check(g, g.feed(steps=1), g.feed(steps=4))
+
+
+def test_each_sample_has_its_own_scale_for_the_hidden_state():
+    """As in ONNX Runtime, when that has a thread for each sample."""
+    rng, g = np.random.default_rng(0), Microsoft(x=(4, "batch", 6))
+    w, r = (rng.integers(-60, 60, (1, k, 20)).astype("int8") for k in (6, 5))
+    scale, zero = np.float32([0.01]), np.int8([0])
+    g("DynamicQuantizeLSTM", "x", w, r, *[None] * 5, scale, zero, scale, zero, hidden_size=5)
+    options, feed = onnxruntime.SessionOptions(), g.feed(batch=3)
+    options.intra_op_num_threads = 3
+    want = onnxruntime.InferenceSession(g.model().SerializeToString(), options).run(None, feed)
+    assert_close(g.compile().run(feed), want)

@@ -235,7 +235,7 @@ def test_a_slice_of_constant_span_serves_as_a_bound(position_is_data):
 def test_input_shapes_is_advised_only_where_it_fixes_a_shapes_length():
     g = Graph(x=(6,), y=("n",))
     g("Reshape", "x", g("Cast", "y", to=7))
-    g.refused("must be known; fix it with input_shapes")
+    g.refused("must be known; fix the open dimensions with input_shapes")
     g = Graph(x=(6,))
     g("Reshape", "x", g("Reshape", g("NonZero", "x"), i64(-1)))
-    g.refused("must be known; here it is computed during the run, so Reshape the input")
+    g.refused("must be known, not computed during the run; Reshape the input")

@@ -23,6 +23,7 @@ from tilewright.frontend.building.delegation import posing_as
 from tilewright.frontend.building.node import Node, Value
 from tilewright.frontend.building.non_tensors import NonTensor
 from tilewright.frontend.building.views import axis_moved, item_at, with_axis
+from tilewright.frontend.model.loading import USE_THE_PROVIDER
 from tilewright.frontend.operators.tensor.shapes import concat
 
 Layout: TypeAlias = tuple[Dim | None, ...]
@@ -181,14 +182,24 @@ def restored(tensors: Sequence[Value], layout: Layout) -> TensorSequence:
     return Stacked(tensors[0])
 
 
+def _inputs_could_equate(n: Node, dims: Sequence[Dim | None]) -> bool:
+    known = [dim for dim in dims if dim is not None]
+    sizes = {dim for dim in known if isinstance(dim, int)}
+    return len(known) == len(dims) and len(sizes) < 2 and n.session.follows_from_inputs(*known)
+
+
 def common_layout(n: Node, layouts: Sequence[Layout]) -> Layout:
     layout = tuple(dims[0] if len(set(dims)) == 1 else None for dims in zip(*layouts, strict=False))
     if len(set(map(len, layouts))) > 1 or layout.count(None) > 1:
         shapes = (", ".join("?" if dim is None else str(dim) for dim in x) for x in layouts)
+        uneven = (x for x in zip(*layouts, strict=False) if None in x or len(set(x)) > 1)
+        stubborn = sum(not _inputs_could_equate(n, dims) for dims in uneven)
+        helps = len(set(map(len, layouts))) == 1 and stubborn < 2
+        remedy = "make the other dimensions equal with input_shapes" if helps else USE_THE_PROVIDER
         n.fail(
             "a sequence whose length or positions are known only at run time needs elements that "
             f"differ in one dimension at most, not [{'] and ['.join(dict.fromkeys(shapes))}]; "
-            "fix the other dimensions with input_shapes"
+            f"{remedy}"
         )
     return layout
 

@@ -26,7 +26,7 @@ def parts(n: Node, x: Value, widths: Sequence[Dim], what: str) -> list[Value]:
 def scores_of(n: Node, q: Value, k: Value) -> Value:
     """Scaling first keeps the products of 16-bit floats in range."""
     if not isinstance(depth := shape_of(q)[3], int):
-        n.fail("the size of the heads must be known; fix it with input_shapes")
+        n.fail_on_open("the size of the heads must be known", depth)
     if not depth:
         n.fail("the heads are empty")
     q = n.apply("mul", q, n.attr("scale", 0.0) or 1 / math.sqrt(depth))

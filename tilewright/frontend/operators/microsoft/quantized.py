@@ -70,7 +70,7 @@ def dynamic_lstm(
     r_scale: Value | None = None,
     r_zero: Value | None = None,
 ) -> list[Value]:
-    """The input is quantized as a whole, and the hidden state anew in each step."""
+    """The input is quantized as a whole, and each sample's hidden state anew in each step."""
     ways = 2 if n.attr("direction", "") == "bidirectional" else 1
 
     def each_way(value: Value | None, name: str) -> list[Value]:
@@ -86,7 +86,8 @@ def dynamic_lstm(
     zeros = {"W": each_way(w_zero, "W_zero_point"), "R": each_way(r_zero, "R_zero_point")}
 
     def product(n: Node, rows: Value, weight: Value, name: str, way: int) -> Value:
-        return dynamic_product(n, rows, weight, scales[name][way], zeros[name][way])
+        a, scale, zero = quantized.fitted_to_bytes(n, rows, each_row=name == "R")
+        return scaled_product(n, a, weight, scale, scales[name][way], zero, zeros[name][way])
 
     w, r = as_in_lstm(w, "W"), as_in_lstm(r, "R")
     return layer(posing_as(n, "LSTM"), x, w, r, bias, lengths, [h, c], peepholes, product)

@@ -5,6 +5,7 @@ import numpy as np
 from tilewright.dialects.relax import shape_of
 from tilewright.dtypes import Array
 from tilewright.frontend.building.node import Node, Value
+from tilewright.frontend.model.loading import USE_THE_PROVIDER
 
 
 def numbers(n: Node, name: str, dtype: str, *lengths: int) -> Array:
@@ -25,7 +26,8 @@ def matrix(n: Node, name: str, rows: int) -> Array:
 
 def refuse_strings(n: Node) -> None:
     if names := [x.name for x in n.proto.attribute if x.strings and x.name.endswith("_strings")]:
-        n.fail(f"it has {names[0]}, and strings are not supported; number them before training")
+        remedy = f"number them before training, or {USE_THE_PROVIDER}"
+        n.fail(f"it has {names[0]}, and strings are not supported; {remedy}")
 
 
 def samples(n: Node, x: Value, dtype: str, features: int | None = None) -> Value:

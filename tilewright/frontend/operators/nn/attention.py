@@ -108,7 +108,7 @@ def attention(
         q, k, v = (split_heads(n, x, n.attr(name)) for x, name in named)
     (batch, heads, queries, depth), (_, groups, new, _) = shape_of(q), shape_of(k)
     if not (isinstance(heads, int) and isinstance(groups, int) and isinstance(depth, int)):
-        n.fail("the number and size of the heads must be known; fix them with input_shapes")
+        n.fail_on_open("the number and size of the heads must be known", heads, groups, depth)
     if heads % groups:
         n.fail(f"{heads} query heads cannot share {groups} key heads")
     k = _cached(n, past_key, n.conform(k, (batch, groups, new, depth), "the key"))

@@ -125,9 +125,17 @@ def dequantize_linear(n: Node, x: Value, scale: Value, zero: Value | None = None
 
 @operator("DynamicQuantizeLinear")
 def dynamic_quantize_linear(n: Node, x: Value) -> list[Value]:
+    return fitted_to_bytes(n, x, each_row=False)
+
+
+def fitted_to_bytes(n: Node, x: Value, *, each_row: bool) -> list[Value]:
+    """`x` as uint8, and the scale and zero point that span all of it, or each of its rows."""
+    kept = shape_of(x)[:-1] if each_row else ()
+
     def extreme(how: str) -> Value:
-        found = n.emit(relax.ReduceOp, x, axes=list(range(len(shape_of(x)))), combiner=how)
-        return n.apply(how, n.reshape(found, ()), 0)
+        axes = list(range(len(kept), len(shape_of(x))))
+        found = n.emit(relax.ReduceOp, x, axes=axes, combiner=how)
+        return n.apply(how, n.reshape(found, (*kept, 1) if each_row else ()), 0)
 
     low, high = extreme("min"), extreme("max")
     scale = n.apply("div", n.apply("sub", high, low), 255)

@@ -130,7 +130,9 @@ def _check_open_zeros(n: Node, own: Sequence[Dim], dims: Sequence[Dim], infers: 
         # The input is empty. ONNX has no answer if the copies leave no 0 among the dimensions.
         others = (a + b for k, (a, b) in enumerate(zip(dims, own, strict=False)) if k != axis)
         impossible = 0 if infers else sym.at_least(reduce(sym.minimum, others, 1), 1)
-        remedy = "; set allowzero=1 on the node to keep it, or fix the sizes with input_shapes"
+        remedy = "; set allowzero=1 on the node to keep it"
+        if n.session.follows_from_inputs(dim):
+            remedy += ", or fix the sizes with input_shapes"
         problem = f"dimension {axis} of the new shape is 0, which ONNX would replace by "
         n.check(sym.maximum(same, impossible), problem, copied, remedy)
 
