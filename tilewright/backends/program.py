@@ -184,7 +184,7 @@ class _Writer:
         dims = op.dims.data or [sym.var(symbol) for symbol in kernel.symbols]
         bound = dict(zip(kernel.symbols, dims, strict=True))
         scratch = plain_expr(sym.substitute(callee.scratch, bound))
-        grids = [sym.substitute(launch.extent, bound) for launch in tir.stmt.launches(kernel)]
+        grids = [sym.substitute(blocks, bound) for blocks in tir.stmt.grids(kernel)]
         return p.Call(callee.index, views, _exprs(dims), scratch, nodes_of(op), _exprs(grids))
 
     def assign(self, symbols: Sequence[str], values: Sequence[Dim]) -> list[p.Instruction]:

@@ -7,7 +7,7 @@ from xdsl.passes import ModulePass
 
 from tilewright.passes.algorithms import bands, in_place, online_softmax, strassen, winograd
 from tilewright.passes.cpu.schedule import ScheduleForCpu
-from tilewright.passes.gpu import binding, verify
+from tilewright.passes.gpu import binding, narrow_indices, verify
 from tilewright.passes.gpu.schedule import ScheduleForGpu
 from tilewright.passes.graph import (
     attention,
@@ -54,7 +54,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (fuse.Fuse, 1, "both"),
     (legalize.FindViews, 0, "both"),
     (hoisting.MarkConstants, 0, "both"),
-    (low_bit.UnpackInRegisters, 2, "cpu"),
+    (low_bit.UnpackInRegisters, 2, "both"),
     (winograd.Winograd, 3, "cpu"),
     (strassen.Strassen, 3, "cpu"),
     (fold_constants.FoldConstants, 2, "both"),
@@ -71,6 +71,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (binding.DefaultGpuSchedule, 0, "gpu"),
     (threads.InsertBarriers, 0, "both"),
     (verify.VerifyMemory, 0, "gpu"),
+    (narrow_indices.NarrowIndices, 1, "gpu"),
     (threads.LiftWorkspace, 0, "both"),
     (sharing.ShareKernels, 1, "both"),
     (to_vm.ExposeKernels, 0, "both"),

@@ -111,7 +111,7 @@ def half_model():
 def test_float16_runs_on_tensor_cores():
     model, weights = half_model()
     lib = tw.compile(model, "cuda")
-    assert lib.get_source().count("wmma::mma_sync") == 2
+    assert lib.get_source().count("wmma::mma_sync") >= 2
     image = normal(1, 8, 9, 9).astype(np.float16)
     padded = np.pad(image.astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))

@@ -28,25 +28,20 @@ from tilewright.dialects.tir import (
     expr,
     stmt,
 )
+from tilewright.dialects.tir.index_width import fits_32_bits
 from tilewright.dialects.tir.stmt import WARP
 
 _VECTOR_BYTES = 16
-# If all sizes and coefficients are below this, indices fit in an `int`, which is twice as fast.
-_SMALL = 1 << 29
 
 
-def _index_type(kernel: Kernel) -> str:
-    dims = [buffer.size for buffer in kernel.params]
-    dims += [dim for x in stmt.walk(kernel.body) for dim in stmt.dims_of(x)]
-    values = (value for x in stmt.walk(kernel.body) for value in stmt.values(x))
-    indices = any(isinstance(node, Index) for node in expr.walk(*values))
-    small = all(abs(c) < _SMALL for dim in dims for c in sym.terms_of(dim).values())
-    return "int" if small and not indices and not kernel.symbols else "long long"
+def _index_type(kernel: Kernel, launch: For) -> str:
+    places = (step for step in stmt.host_steps(kernel.body) if step.stmt is launch)
+    return "int" if all(fits_32_bits(launch, x.facts) == 0 for x in places) else "long long"
 
 
 class _Emitter:
     def __init__(self, kernel: Kernel, launch: For) -> None:
-        self.source, self.threads = Source(_index_type(kernel)), launch.lanes
+        self.source, self.threads = Source(_index_type(kernel, launch)), launch.lanes
         self.names = {param: self.source.name(param.name) for param in kernel.params}
         self.fragments = tensor_cores.fragment_buffers(launch)
         self.in_thread_loop = False
@@ -148,7 +143,10 @@ class _Emitter:
             return None
         if sym.exact_quotient(sym.substitute(access.offset, first), lanes) is None:
             return None
-        if any(loop.name in sym.variables(sym.floordiv(c, lanes, ranges)) for c in conditions):
+        same = {loop.name: sym.var(loop.name)}  # Substituting it simplifies by the ranges.
+        if loop.name in sym.variables(
+            *(sym.substitute(c // lanes, same, ranges) for c in conditions)
+        ):
             return None
         return [sym.substitute(c, first) for c in conditions]
 
@@ -263,8 +261,10 @@ def emit_launch(kernel: Kernel, launch: For, symbol: str) -> str:
         for p in kernel.params
     ]
     for dimension in kernel.symbols:
-        source.bind(dimension, name := source.name(dimension))
-        parameters.append(f"long long {name}")
+        name, given = source.name(dimension), source.name(f"{dimension} given")
+        source.bind(dimension, name)
+        source.lines.append(f"const {source.index_type} {name} = {given};")
+        parameters.append(f"long long {given}")
     emitter.loop(launch)
     title = "".join(c if c.isascii() and c.isalnum() else "_" for c in kernel.name)
     # Requiring only one block on each multiprocessor lets a thread use more registers, not spill.

@@ -1,6 +1,6 @@
 """Symbolic integers, for dimensions and for index arithmetic."""
 
-from tilewright.dialects.symbolic.estimates import OPEN_SIZE, estimate, smallest
+from tilewright.dialects.symbolic.estimates import OPEN_SIZE, assuming, estimate, smallest
 from tilewright.dialects.symbolic.indexing import (
     flatten,
     matching_axes,
@@ -54,8 +54,8 @@ from tilewright.dialects.symbolic.syntax import (
 )
 
 __all__ = [
-    "NO_RANGES", "OPEN_SIZE", "Atom", "Dim", "Ranges", "Sym", "at_least", "atoms", "bounds",
-    "ceildiv", "clamp", "constant_term", "dims_text", "equal", "estimate", "even_step",
+    "NO_RANGES", "OPEN_SIZE", "Atom", "Dim", "Ranges", "Sym", "assuming", "at_least", "atoms",
+    "bounds", "ceildiv", "clamp", "constant_term", "dims_text", "equal", "estimate", "even_step",
     "exact_quotient", "flatten", "floordiv", "from_terms", "length", "matching_axes", "maximum",
     "minimum", "name_of", "nonnegative", "parse_dim", "parse_dims", "parse_loop_variable",
     "parse_optional_text", "parse_text", "product", "quoted", "refold", "reindex", "select",

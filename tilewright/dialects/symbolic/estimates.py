@@ -3,15 +3,32 @@
 They decide how fast the code is, and never what it computes.
 """
 
+from collections.abc import Generator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import MappingProxyType
+
 from tilewright.dialects.symbolic.polynomial import Dim, constant_term, variables
 from tilewright.dialects.symbolic.ranges import substitute
 
 OPEN_SIZE = 256
 """The one guess at an open dimension. It is a common size for an image's side and for a text."""
 
+_ASSUMED: ContextVar[Mapping[str, int]] = ContextVar("assumed", default=MappingProxyType({}))
+
+
+@contextmanager
+def assuming(sizes: Mapping[str, int]) -> Generator[None]:
+    """Have every estimate take some dimensions to have these sizes."""
+    token = _ASSUMED.set(sizes)
+    try:
+        yield
+    finally:
+        _ASSUMED.reset(token)
+
 
 def _with_open_sizes(e: Dim, size: int) -> int:
-    return constant_term(substitute(e, dict.fromkeys(variables(e), size)))
+    return constant_term(substitute(e, {**dict.fromkeys(variables(e), size), **_ASSUMED.get()}))
 
 
 def estimate(e: Dim) -> int:

@@ -231,8 +231,44 @@ def is_parallel(body: Sequence[Stmt]) -> bool:
     return any(isinstance(stmt, For) and stmt.kind in SHARED_OUT for stmt in walk(body))
 
 
+def is_host_branch(stmt: Stmt) -> bool:
+    """Whether a statement tests the dimensions to choose between a GPU's launches."""
+    is_test = isinstance(stmt, If) and isinstance(stmt.condition, expr.Test)
+    return is_test and any(isinstance(x, For) and x.kind == "blocks" for x in walk([stmt]))
+
+
+@dataclass(frozen=True)
+class HostStep:
+    """A statement that is outside any launch, or is one, with the host's branches around it."""
+
+    stmt: Stmt
+    taken: Dim = 1
+    """1 if those branches lead here, and otherwise 0."""
+    facts: tuple[Dim, ...] = ()
+    """Expressions that are at least 0 here."""
+
+
+def host_steps(body: Sequence[Stmt]) -> Iterator[HostStep]:
+    for x in body:
+        if isinstance(x, If) and isinstance(x.condition, expr.Test) and is_host_branch(x):
+            tests = x.condition.conditions
+            taken = sym.product(sym.at_least(test, 0) for test in tests)
+            yield from (
+                HostStep(y.stmt, y.taken * taken, (*tests, *y.facts)) for y in host_steps(x.then)
+            )
+            yield from (replace(y, taken=y.taken * (1 - taken)) for y in host_steps(x.otherwise))
+        else:
+            yield HostStep(x)
+
+
 def launches(kernel: Kernel) -> list[For]:
-    return [stmt for stmt in kernel.body if isinstance(stmt, For) and stmt.kind == "blocks"]
+    return [stmt for stmt in walk(kernel.body) if isinstance(stmt, For) and stmt.kind == "blocks"]
+
+
+def grids(kernel: Kernel) -> list[Dim]:
+    """The number of blocks of each launch. It is 0 in a branch that the host does not take."""
+    steps = host_steps(kernel.body) if launches(kernel) else ()
+    return [x.stmt.extent * x.taken for x in steps if isinstance(x.stmt, For)]
 
 
 def map_values(

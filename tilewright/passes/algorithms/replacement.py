@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -111,6 +111,11 @@ class Replacement:
         )
         indices = tuple(sym.substitute(i, at) for i in expr.dims_of(self._store.target))
         return Store(self._store.buffer, indices, value)
+
+    def keep_block(self, term: Expr) -> None:
+        """Go on with the old reduction and its epilogue after all, but over another term."""
+        self.k.body.append(replace(self.block, store=replace(self.block.store, value=term)))
+        self.needless = []
 
     def done(self, name: str, inputs: int) -> "NewKernel":
         kept = [x for x in self.kernel.body if x not in self.needless]

@@ -3,6 +3,9 @@
 A launch is a `blocks` loop at the top level of a kernel, with a turn for each CUDA thread block.
 Each turn of a top-level `parallel` loop gets a thread of its own. Other work must keep its order,
 so it runs on one thread. Only `LowerBlock` changes what is in a launch already.
+
+The host decides a top-level test of the dimensions that has launches or parallel loops under it.
+So the branches of such a test count as the top level too.
 """
 
 from collections.abc import Sequence
@@ -24,7 +27,7 @@ from xdsl.rewriter import InsertPoint
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir
-from tilewright.dialects.tir import Alloc, For, Kernel, LoopKind, convert, expr, ops
+from tilewright.dialects.tir import Alloc, For, Kernel, LoopKind, convert, expr, ops, stmt
 from tilewright.dialects.tir.ops import ForOp
 from tilewright.errors import Error
 from tilewright.passes.gpu.tiles import THREADS
@@ -37,8 +40,24 @@ from tilewright.passes.schedule.stages import Stage
 _LOCAL_BYTES = 4096
 
 
+def _is_host_branch(op: Operation | None) -> bool:
+    if not (isinstance(op, ops.IfOp) and isinstance(op.condition.owner, ops.TestOp)):
+        return False
+    shared_out = (
+        isinstance(x, ops.BlockOp) or _is_loop(x, "blocks", "parallel") for x in op.walk()
+    )
+    return _is_top_level(op) and any(shared_out)
+
+
 def _is_top_level(op: Operation) -> bool:
-    return isinstance(op.parent_op(), tir.FuncOp)
+    return isinstance(op.parent_op(), tir.FuncOp) or _is_host_branch(op.parent_op())
+
+
+def _is_for_host(op: Operation) -> bool:
+    """Whether a top-level operation is a launch, will be one, or chooses between some."""
+    if isinstance(op, ops.TestOp):
+        return any(_is_host_branch(use.operation) for use in op.results[0].uses)
+    return _is_loop(op, "blocks", "parallel") or _is_host_branch(op)
 
 
 def _is_loop(op: Operation, *kinds: LoopKind) -> bool:
@@ -122,6 +141,19 @@ class SpillLargeBuffer(RewritePattern):
         rewriter.replace(op, [], whole.results)
 
 
+class HoistBranchBuffer(RewritePattern):
+    """A global buffer in a branch of the host moves to the kernel's start, where they all are."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: ops.AllocOp, rewriter: PatternRewriter, /) -> None:
+        top = op
+        while _is_host_branch(top.parent_op()):
+            top = cast(Operation, top.parent_op())
+        if top is not op:
+            op.detach()
+            rewriter.insert(op, InsertPoint.at_start(cast(Block, top.parent)))
+
+
 class BindParallelLoop(RewritePattern):
     """A parallel loop at the top level becomes a launch, with a thread for each turn."""
 
@@ -150,11 +182,10 @@ class BindSerialWork(RewritePattern):
     """Any other top-level operation runs on one thread, in the same launch as its neighbours."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        is_work = not isinstance(op, ops.AllocOp) and not _is_loop(op, "blocks", "parallel")
-        if not (is_work and _is_top_level(op)):
+        if isinstance(op, ops.AllocOp) or not _is_top_level(op) or _is_for_host(op):
             return
         launch = rewriter.insert(ForOp.over("%only", 1, "blocks", Block(), lanes=1))
-        while (following := launch.next_op) and not _is_loop(following, "blocks", "parallel"):
+        while (following := launch.next_op) and not _is_for_host(following):
             following.detach()
             if isinstance(following, ops.AllocOp):  # Later launches may use the buffer too.
                 rewriter.insert(following, InsertPoint.before(launch))
@@ -169,6 +200,7 @@ PATTERNS: dict[str, RewritePattern] = {
     "erase-cpu-hints": EraseCpuHints(),
     "globalize-top-buffer": GlobalizeTopBuffer(),
     "spill-large-buffer": SpillLargeBuffer(),
+    "hoist-branch-buffer": HoistBranchBuffer(),
     "bind-parallel-loop": BindParallelLoop(),
     "bind-serial-work": BindSerialWork(),
 }
@@ -187,7 +219,7 @@ class DefaultGpuSchedule(ModulePass):
         rewrite_kernels(op, self._bind)
 
     def _bind(self, kernel: Kernel) -> Kernel:
-        work = [x for x in kernel.body if not isinstance(x, Alloc)]
+        work = [x.stmt for x in stmt.host_steps(kernel.body) if not isinstance(x.stmt, Alloc)]
         if not kernel.blocks and all(isinstance(x, For) and x.kind == "blocks" for x in work):
             return kernel
         func = tir.write_kernel(kernel)  # Statements share no SSA value, so patterns may move them.

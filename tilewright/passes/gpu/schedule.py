@@ -11,17 +11,21 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from tilewright.dialects import symbolic as sym
-from tilewright.passes.gpu.contraction import schedule_contraction, split_reduction
+from tilewright.dialects.tir import Kernel
+from tilewright.passes.gpu.contraction import schedule_contraction
+from tilewright.passes.gpu.one_row import schedule_one_row, suits_one_row
 from tilewright.passes.gpu.tiles import (
     THREADS,
     schedule_tiles,
     split_long_rows,
     spread_over_threads,
 )
+from tilewright.passes.gpu.variants import schedule_variants
 from tilewright.passes.schedule import patterns
-from tilewright.passes.schedule.kernels import schedule_kernels
+from tilewright.passes.schedule.choices import with_choices
+from tilewright.passes.schedule.kernels import rewrite_kernels
 from tilewright.passes.schedule.primitives import Schedule
+from tilewright.passes.schedule.rules import apply_rule
 from tilewright.passes.schedule.stages import Stage
 from tilewright.target import Target, parse_target
 
@@ -60,18 +64,15 @@ def schedule_for_gpu(s: Schedule, target: Target) -> list[Stage]:
     patterns.inline_gathers(s, keep_for_contractions=False)
     original, done = list(s.stages), set[Stage]()
     for stage in original:
-        if (c := patterns.match_contraction(stage)) and c.rows:
+        c = patterns.match_contraction(stage, any_vector=True)
+        if c and (c.rows or suits_one_row(stage, c)):
             if patterns.epilogue_of(s, stage) in done:
                 s.cache_write(stage)
-            done |= schedule_contraction(s, stage, c, target)
-        elif c:
-            # One row reuses nothing, so threads stream the columns straight from memory.
-            columns = sym.estimate(sym.product(axis.extent for axis in stage.spatial))
-            split_reduction(s, stage, max(1, columns // (THREADS * _LANES)), 1, target)
+            done |= (schedule_contraction if c.rows else schedule_one_row)(s, stage, c, target)
+        elif c and c.vector.buffer.scope == "constant":
+            # The sum is short, so each thread takes a few whole columns.
             weight = next(x for x in stage.loads if x.buffer == c.vector.buffer)
             s.cache_read(stage, weight, c.column, THREADS * _LANES)
-            schedule_tiles(s, stage, [])
-            done.add(stage)
         elif not patterns.is_constant(stage) and split_long_rows(s, stage, target.cores):
             schedule_tiles(s, stage, [])
             done.add(stage)
@@ -92,4 +93,10 @@ class ScheduleForGpu(ModulePass):
     target: str = "cuda -arch=sm_80"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        schedule_kernels(op, partial(schedule_for_gpu, target=parse_target(self.target)))
+        rule = partial(schedule_for_gpu, target=parse_target(self.target))
+
+        def scheduled(kernel: Kernel) -> Kernel:
+            change = partial(schedule_variants, kernel, partial(apply_rule, rule=rule))
+            return with_choices(kernel, change)
+
+        rewrite_kernels(op, scheduled, with_blocks=True)

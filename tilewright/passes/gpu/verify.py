@@ -66,7 +66,7 @@ class VerifyMemory(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in (tir.read_kernel(func) for func in op.ops if isinstance(func, tir.FuncOp)):
             try:
-                for x in kernel.body:
+                for x in (step.stmt for step in stmt.host_steps(kernel.body)):
                     if isinstance(x, For) and x.kind == "blocks":
                         _check_launch(x)
                     else:

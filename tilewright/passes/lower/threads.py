@@ -33,6 +33,9 @@ def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, 
         if isinstance(x, For) and x.kind == "blocks":  # One launch ends before the next begins.
             result.append(replace(x, body=_with_barriers(x.body)))
             continue
+        if isinstance(x, If) and stmt.is_host_branch(x):
+            result.append(If(x.condition, *map(_with_barriers, stmt.bodies(x))))
+            continue
         # Serial statements all run on thread 0, so two of them cannot race.
         rivals = since if stmt.is_parallel([x]) else [y for y in since if stmt.is_parallel([y])]
         if isinstance(x, Barrier) or _conflict(rivals, x):

@@ -146,7 +146,8 @@ class _Lowering:
                 known[stage] = self.spans(stage, scope.ranges, known)
         statements: list[Stmt] = [Prefetch(x, scope.index(offset)) for x, offset in loop.prefetches]
         for stage in here:
-            spans = self.for_all_threads(stage, loop, scope) if stage.shared else known[stage]
+            is_wider = stage.shared and scope.together
+            spans = self.for_all_threads(stage, loop, scope) if is_wider else known[stage]
             computed, scope = self.place(stage, spans, scope)
             statements += computed
         return statements, scope

@@ -57,7 +57,8 @@ def _mentions(load: Load, axis: Axis) -> bool:
     return axis.name in sym.variables(*expr.dims_of(load))
 
 
-def match_contraction(stage: Stage) -> Contraction | None:
+def match_contraction(stage: Stage, *, any_vector: bool = False) -> Contraction | None:
+    """With no rows, only a product with a constant matches, unless `any_vector` is set."""
     if not (factors := stage.store.factors):
         return None
     a, b = map(_operand, factors)
@@ -69,7 +70,7 @@ def match_contraction(stage: Stage) -> Contraction | None:
     (scalar, _), (vector, element) = (b, a) if _mentions(a[0], column) else (a, b)
     rows = tuple(axis for axis in stage.spatial if not _mentions(vector, axis))
     # With a single row nothing is reused, so packing pays only if it is done at compile time.
-    if not rows and vector.buffer.scope != "constant":
+    if not rows and vector.buffer.scope != "constant" and not any_vector:
         return None
     batch = tuple(axis for axis in stage.spatial[:-1] if axis not in rows)
     return Contraction(scalar, vector, batch, rows, column, element)

@@ -411,7 +411,8 @@ class Schedule:
         )
         _check(all(x.step == 1 for x in stage.loops), "cut", stage, "it is already split")
         assert length is not None
-        part, spatial, store = Axis("%part", parts), stage.spatial, stage.store
+        part = Axis(Names(self.ranges_of(stage)).fresh("%part"), parts)
+        spatial, store = stage.spatial, stage.store
         indices = tuple(a.var for a in (part, *spatial))
         buffer = self._new_buffer("parts", stage.buffer.dtype, (a.extent for a in (part, *spatial)))
         join = Stage(

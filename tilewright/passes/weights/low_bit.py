@@ -2,6 +2,7 @@
 
 The weights stay packed in 32-bit words, one word in each vector lane. With up to three rows they
 are unpacked in registers. With more, a panel is unpacked once into the thread's own memory.
+A GPU unpacks in registers for one row, and for more it first unpacks the whole matrix.
 """
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
@@ -28,6 +29,7 @@ from tilewright.dialects.tir import (
     Expr,
     Kernel,
     KernelBuilder,
+    Load,
     Store,
     expr,
 )
@@ -62,6 +64,12 @@ class _Weight:
     @property
     def blocks(self) -> int:
         return sym.ceildiv(self.depth, self.block)
+
+    @property
+    def factors(self) -> dict[str, Expr]:
+        """What is stored for each block: a scale, and a zero point unless there is just one."""
+        zeros = {} if isinstance(self.zero, Const) else {"zeros": self.zero}
+        return {"scales": self.scale, **zeros}
 
 
 def _bits(codes: Expr) -> int | None:
@@ -114,10 +122,9 @@ def _packing(w: _Weight, sources: Sequence[Buffer], width: int) -> Kernel:
 
     outputs = [Buffer("words", "uint32", (panels, w.blocks * w.block // w.per_word, width))]
     k.block(outputs[0], word)
-    for name, value in (("scales", w.scale), ("zeros", w.zero)):
-        if name == "scales" or not isinstance(value, Const):
-            outputs.append(Buffer(name, "float32", (panels, w.blocks, width)))
-            k.block(outputs[-1], lambda p, b, lane, x=value: at(x, b * w.block, p, lane))
+    for name, value in w.factors.items():
+        outputs.append(Buffer(name, "float32", (panels, w.blocks, width)))
+        k.block(outputs[-1], lambda p, b, lane, x=value: at(x, b * w.block, p, lane))
     return with_parameters("pack", sources, outputs, k.body)
 
 
@@ -231,6 +238,46 @@ class _Writer:
             self.many_rows()
 
 
+def _packing_for_gpu(w: _Weight, sources: Sequence[Buffer]) -> Kernel:
+    """A word holds one term of neighbouring columns, so a vector of words lines up with the row."""
+    k = KernelBuilder(sources)
+
+    def word(group: Dim, term: Dim) -> Expr:
+        def code(n: int) -> Expr:
+            column = group * w.per_word + n
+            value = expr.substitute(w.codes, {"%k": term, "%n": column})
+            value = expr.guarded(value, [w.columns - 1 - column])
+            return expr.apply("shl", expr.cast(value, "uint32"), n * w.bits)
+
+        return reduce(Expr.__or__, map(code, range(w.per_word)))
+
+    outputs = [Buffer("words", "uint32", (sym.ceildiv(w.columns, w.per_word), w.depth))]
+    k.block(outputs[0], word)
+    for name, value in w.factors.items():
+        outputs.append(Buffer(name, "float32", (w.columns, w.blocks)))
+        k.block(outputs[-1], lambda n, b, x=value: expr.substitute(x, {"%k": b * w.block, "%n": n}))
+    return with_parameters("pack", sources, outputs, k.body)
+
+
+def _unpacked_for_gpu(w: _Weight, packed: Sequence[Buffer], column: Dim, term: Dim) -> Expr:
+    words, scales, *zeros = packed
+    shift = expr.cast(expr.index(column % w.per_word * w.bits), "uint32")
+    code = expr.apply("shr", words[column // w.per_word, term], shift) & (1 << w.bits) - 1
+    # A GPU is slow to convert integers, so put the code in the low bits of the float 2 ** 23.
+    value = expr.bitcast(code | 0x4B000000, "float32") - 2.0**23
+    own = column, term // w.block
+    return (value - (zeros[0][own] if zeros else w.zero)) * scales[own]
+
+
+def _write_for_gpu(new: Replacement, c: Contraction, w: _Weight) -> None:
+    """Unpack and multiply as two blocks. The schedule for one row inlines the first."""
+    floats = new.k.alloc("floats", c.vector.dtype, (w.columns, w.depth))
+    new.k.block(floats, partial(_unpacked_for_gpu, w, new.added))
+    term = next(axis for axis in new.block.axes if axis.reduce)
+    unpacked = {c.vector: Load(floats, (c.column.var, term.var), ())}
+    new.keep_block(expr.replace_nodes(new.block.store.value, unpacked))
+
+
 def _product(kernel: Kernel) -> tuple[Block, Contraction] | None:
     for block in (x for x in kernel.body if isinstance(x, Block)):
         c = match_contraction(stage := Stage(block))
@@ -252,8 +299,11 @@ def _rewrite(
     if not (w := _match_weight(value, term.extent, c.column.extent)):
         return None
     rows, lanes = sym.product(axis.extent for axis in c.rows), target.lanes("float32")
-    tiles = choose_tiles(Problem(1, rows, w.columns, w.depth, "float32", 0, True), target)
-    packing = _packing(w, source.params[:-1], max(tiles.vectors, 2) * lanes)
+    if target.gpu:
+        packing = _packing_for_gpu(w, source.params[:-1])
+    else:
+        tiles = choose_tiles(Problem(1, rows, w.columns, w.depth, "float32", 0, True), target)
+        packing = _packing(w, source.params[:-1], max(tiles.vectors, 2) * lanes)
     outputs = packing.params[len(source.params) - 1 :]
     packed = [replace(x, name=f"packed{n}", scope="constant") for n, x in enumerate(outputs)]
     new = Replacement(kernel, block, packed)
@@ -265,7 +315,10 @@ def _rewrite(
     def finish(row: Dim, column: Dim, total: Expr) -> Store:
         return new.finish(point_of(c.rows, row) | {c.column.name: column}, total)
 
-    _Writer(new.k, w, packed, rows, lanes, factor, finish).write()
+    if target.gpu:
+        _write_for_gpu(new, c, w)
+    else:
+        _Writer(new.k, w, packed, rows, lanes, factor, finish).write()
     return packing, new.done(f"{stem(kernel.name)}_{w.bits}bit", inputs)
 
 

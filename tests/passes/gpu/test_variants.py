@@ -1,0 +1,28 @@
+"""A product with an open number of rows has a schedule for each range of them."""
+
+import pytest
+
+import tilewright as tw
+from tests.models import assert_close, make_model, node, normal, reference
+
+
+@pytest.mark.cuda
+def test_the_host_picks_one_variant_and_all_share_the_weight(launched):
+    nodes = [node("MatMul", "x w", "a"), node("Add", "a bias", "y")]
+    weights = {"w": normal(64, 128), "bias": normal(128)}
+    model = make_model(nodes, {"x": ("batch", "length", 64)}, weights)
+    lib = tw.compile(model, "cuda -num-cores=8")
+    assert sum(x.numpy().size for x in lib.get_params().values()) == 64 * 128 + 128
+    ran = []
+    for sizes in [(0, 3), (1, 1), (1, 2), (4, 181), (5, 145)]:
+        feeds = {"x": normal(*sizes, 64)}
+        assert_close(lib.run(feeds), reference(model, feeds))
+        ran.append(list(launched()))
+    none, one, few, most_of_few, many = ran
+    assert none == []
+    assert few == most_of_few
+    functions = {*one, *few, *many}
+    assert len(functions) == 3
+    for text in lib.get_source().split("__global__")[1:]:
+        is_used = any(f"{name}(" in text for name in functions)
+        assert ("const long long" not in text) == is_used
