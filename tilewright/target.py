@@ -20,12 +20,16 @@ _CPU_OPTIONS = (
     "winograd",
     "strassen",
 )
-_OPTIONS = {"llvm": _CPU_OPTIONS, "cpu": _CPU_OPTIONS, "cuda": ("arch", "host", "num-cores")}
+_CUDA_OPTIONS = ("arch", "host", "num-cores", "precision")
+_OPTIONS = {"llvm": _CPU_OPTIONS, "cpu": _CPU_OPTIONS, "cuda": _CUDA_OPTIONS}
 # The multiprocessors of a typical GPU of an architecture, for telling when a grid is too small.
 _MULTIPROCESSORS = {"sm_75": 40, "sm_80": 108, "sm_90": 132}
 
 # Every CUDA architecture allows these, without a kernel having to opt in to more.
-MAX_THREADS, MAX_BLOCKS, MAX_SHARED_BYTES, MAX_LOCAL_BYTES = 1024, 2**31 - 1, 48 << 10, 512 << 10
+MAX_THREADS, MAX_BLOCKS, MAX_LOCAL_BYTES = 1024, 2**31 - 1, 512 << 10
+STATIC_SHARED_BYTES = 48 << 10
+MMA_BYTES = 32
+"""How much of each operand's row one tensor-core instruction sums over: 16 float16s, say."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class Target:
     winograd: bool = True
     strassen: bool = False
     """Off unless asked for, since it mixes neighbouring rows, which may be different samples."""
+    tf32: bool = False
+    """Whether a GPU's float32 products may round their operands to TF32, for its tensor cores."""
 
     @property
     def architecture(self) -> str:
@@ -83,6 +89,18 @@ class Target:
     def dot_products(self) -> list[DotProduct]:
         """The fastest first."""
         return [dot for feature, dot in _DOT_PRODUCTS.items() if feature in self.features]
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most shared memory for a block, on every GPU that can run this target's code."""
+        return (64 if self.gpu == "sm_75" else 99) << 10
+
+    def has_tensor_cores(self, a: str, b: str, total: str) -> bool:
+        """For a sum, of type `total`, of products of an `a` and a `b`."""
+        if total == "int32":
+            return {a, b} <= {"int8", "uint8"}
+        present = {"float16": True, "bfloat16": self.gpu != "sm_75", "float32": self.tf32}
+        return total == "float32" and a == b and present.get(a, False)
 
     def lanes(self, dtype: str) -> int:
         """Elements in a vector register. Narrow types keep float32's count, to mix with it."""
@@ -156,7 +174,11 @@ def _cuda_target(text: str, options: dict[str, str]) -> Target:
         raise Error(f"-arch in target {text!r} must be sm_75 or later, such as sm_80 or sm_90")
     triple = f"{_architecture(text, options, 'host')}-unknown-linux-gnu"
     cores = _positive(text, options, "num-cores", _MULTIPROCESSORS.get(gpu, 80))
-    return Target(text, triple, "", (), "orcjit", 16, 0, 0, cores, gpu)
+    precision = options.get("precision", "float32")
+    tf32 = _choice(text, "-precision", precision, ("float32", "tf32")) == "tf32"
+    if tf32 and gpu == "sm_75":
+        raise Error(f"target {text!r} needs sm_80 or later for TF32; leave -precision out")
+    return Target(text, triple, "", (), "orcjit", 16, 0, 0, cores, gpu, tf32=tf32)
 
 
 def parse_target(text: str) -> Target:

@@ -12,7 +12,11 @@ from pathlib import Path
 
 from tests.cuda_sim.folders import HERE, cache_folder, toolkit_folder
 
-SCRIPTS = {"build_kernels.py": "build_kernels.py", "record_sources.py": "sitecustomize.py"}
+SCRIPTS = {
+    "build_kernels.py": "build_kernels.py",
+    "translate.py": "translate.py",
+    "record_sources.py": "sitecustomize.py",
+}
 
 GENERATED = """
 #include <stdio.h>

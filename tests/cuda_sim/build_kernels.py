@@ -16,6 +16,7 @@ import json
 import math
 import os
 import re
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
+TRANSLATOR = HERE / "translate.py"
+translate = runpy.run_path(str(TRANSLATOR))  # An isolated Python imports nothing from this folder.
 INVALID_IMAGE, NO_BINARY_FOR_GPU, INVALID_PTX = 200, 209, 218
 
 FLAGS = [
@@ -85,9 +88,11 @@ def processor_features() -> str:
 def build(source: str, kernels: list[Kernel], flags: list[str]) -> Path:
     """The folder of the library and its symbol table."""
     exports = "".join(f"SIM_EXPORT({kernel.name})\n" for kernel in kernels)
-    unit = f"{source}\n{exports}"
+    unit = f"{translate['dynamic_shared'](source)}\n{exports}"
     headers = [path.read_text() for path in sorted((HERE / "include").iterdir())]
-    key = hashlib.sha256(repr([unit, flags, headers, processor_features()]).encode()).hexdigest()
+    key = hashlib.sha256(
+        repr([unit, flags, headers, TRANSLATOR.read_text(), processor_features()]).encode()
+    ).hexdigest()
     folder = HERE.parent / "kernels" / key[:32]
     if folder.exists():
         return folder
@@ -97,13 +102,18 @@ def build(source: str, kernels: list[Kernel], flags: list[str]) -> Path:
         work.mkdir()
         (work / "kernels.cu").write_text(unit)
         include = ["-I", HERE / "include", "-include", "device.h"]
+        # Inline PTX may be put together by macros, so those are expanded first.
+        preprocess = ["g++", *flags, *include, "-E", "-x", "c++", "kernels.cu"]
+        expanded = subprocess.check_output(preprocess, cwd=work, text=True)
+        (work / "kernels.ii").write_text(translate["inline_ptx"](expanded))
         # The driver stands in for the sanitizers' libraries, so the link must not name them.
         for command in (
-            ["g++", *flags, *include, "-c", "-x", "c++", "kernels.cu"],
+            ["g++", *flags, "-c", "kernels.ii"],
             ["g++", "-shared", "kernels.o", HERE / "libcuda.so.1", "-o", "kernels.so"],
         ):
             subprocess.run(command, cwd=work, stdout=sys.stderr, check=True)
-        (work / "kernels.o").unlink()
+        for temporary in ("kernels.ii", "kernels.o"):
+            (work / temporary).unlink()
         symbols = subprocess.check_output(["objdump", "--syms", "kernels.so"], cwd=work)
         (work / "symbols").write_bytes(symbols)
         try:

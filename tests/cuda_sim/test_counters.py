@@ -33,17 +33,17 @@ extern "C" __global__ void banks4(float* y, long long stride) { through_shared(y
 extern "C" __global__ void banks8(double* y, long long stride) { through_shared(y, stride); }
 extern "C" __global__ void banks16(float4* y, long long stride) { through_shared(y, stride); }
 
-// Stands for the model of an instruction that reads 16 bytes for each lane, a float at a time.
-extern "C" __global__ void modelled(const float* x, float* y) {
-  float sum = 0;
-  {
-#ifndef __CUDACC_RTC__
-    sim::count_access(x + threadIdx.x * 4, 16, false);
-    sim::Uncounted uncounted;
-#endif
-    for (int i = 0; i < 4; ++i) sum += x[threadIdx.x * 4 + i];
-  }
-  y[threadIdx.x] = sum;
+// Each thread copies 16 bytes, and then names the piece `stride` pieces after its neighbour's.
+extern "C" __global__ void modelled(const float* x, long long stride) {
+  __shared__ __align__(16) float staged[1024];
+  unsigned base = __cvta_generic_to_shared(staged), a, b, c, d;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, 16;"
+               :: "r"(base + threadIdx.x * 16), "l"(x + threadIdx.x * 8));
+  asm volatile("cp.async.commit_group;");
+  asm volatile("cp.async.wait_group 0;");
+  __syncthreads();
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(base + threadIdx.x * 16 * int(stride)));
 }
 """
 
@@ -113,5 +113,6 @@ def test_bank_conflicts(count):
         assert (counts.fewest_passes, counts.passes) == (filling + fewest, filling + passes)
 
 
-def test_a_model_reports_its_own_accesses(count):
-    assert count("modelled", floats(), floats()) == Counts(1, 2, 512 + 128, 512 + 128)
+def test_asynchronous_copies_and_matrix_loads_are_counted(count):
+    assert count("modelled", floats(), 1) == Counts(1, 1, 512, 1024, 4 + 4, 4 + 4)
+    assert count("modelled", floats(), 8) == Counts(1, 1, 512, 1024, 4 + 4, 4 + 32)

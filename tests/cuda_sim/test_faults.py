@@ -8,9 +8,6 @@ from tests.cuda_sim.kernels import load
 pytestmark = pytest.mark.cuda
 
 SOURCE = r"""
-#include <cuda_fp16.h>
-#include <mma.h>
-using namespace nvcuda;
 #define KERNEL(name) extern "C" __global__ void name(float* x, long long n)
 
 // Thread 0 hands two values to the others, and barrier n is dropped.
@@ -56,15 +53,35 @@ KERNEL(shuffle_or_barrier) {
   if (threadIdx.x < n) x[threadIdx.x] = __shfl_xor_sync(0xffffffffu, 1.0f, 1);
   __syncthreads();
 }
-static __device__ void store_tile(float* x, int stride) {
-  wmma::fragment<wmma::accumulator, 16, 16, 16, float> zero;
-  wmma::fill_fragment(zero, 0.0f);
-  wmma::store_matrix_sync(x, zero, stride, wmma::mem_row_major);
+static __device__ float load_matrices(int offset) {
+  __shared__ __align__(16) char rows[512];
+  unsigned a, b, c, d, address = __cvta_generic_to_shared(rows) + threadIdx.x % 32 * 16 + offset;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(address));
+  return a + b + c + d;
 }
-KERNEL(tile_offset) { store_tile(x + n, 16); }
-KERNEL(tile_stride) { store_tile(x, n); }
-KERNEL(tile_of_each_lane) { store_tile(x + threadIdx.x % 2 * n, 16); }
-KERNEL(tile_of_some_lanes) { if (threadIdx.x < n) store_tile(x, 16); }
+KERNEL(matrix_offset) { x[0] = load_matrices(n); }
+KERNEL(matrix_of_some_lanes) { if (threadIdx.x < n) x[0] = load_matrices(0); }
+
+// Two groups of copies. The first is read after mistake n, if any.
+KERNEL(copy_async) {
+  __shared__ float slots[128];
+  x[threadIdx.x] = 3;
+  for (int group = 0; group < 2; ++group) {
+    unsigned address = __cvta_generic_to_shared(&slots[64 * group + threadIdx.x]);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, 4;"
+                 :: "r"(address), "l"(x + threadIdx.x));
+    if (n != 1) asm volatile("cp.async.commit_group;");
+  }
+  if (n == 2) asm volatile("cp.async.wait_group 2;");
+  else asm volatile("cp.async.wait_group 1;");
+  if (n != 3) __syncthreads();
+  x[threadIdx.x] = slots[63 - threadIdx.x];
+}
+KERNEL(dynamic) {
+  extern __shared__ float slots[];
+  x[0] = slots[n];
+}
 """
 SIZE = 500
 """Floats in `x`. They end short of the guard page, since allocations are aligned to 256 bytes."""
@@ -74,10 +91,12 @@ SIZE = 500
 def launch(cuda, simulator):
     """Runs a kernel, and returns its fault and `x`."""
 
-    def launch(name, n, blocks=1, threads=64):
+    def launch(name, n, blocks=1, threads=64, shared=0, allowed=None):
         x, result = cuda.mem_alloc(4 * SIZE), np.zeros(SIZE, np.float32)
         kernel = load(cuda, SOURCE).get_function(name)
-        kernel(x, np.int64(n), grid=(blocks, 1), block=(threads, 1, 1))
+        if allowed:
+            kernel.set_attribute(cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, allowed)
+        kernel(x, np.int64(n), grid=(blocks, 1), block=(threads, 1, 1), shared=shared)
         fault = simulator.take_fault()
         cuda.memcpy_dtoh(result, x)
         return fault, result
@@ -117,10 +136,9 @@ def test_the_sanitizer_names_a_race_in_any_order(launch, monkeypatch, order, dro
         ("two_barriers", 64, 32, "barrier divergence"),
         ("some_shuffle", 32, 16, "takes no part"),
         ("shuffle_or_barrier", 32, 16, "warp divergence"),
-        ("tile_offset", 8, 4, "not aligned to 32 bytes"),
-        ("tile_stride", 20, 18, "no multiple of 16"),
-        ("tile_of_each_lane", 0, 8, "different wmma tiles"),
-        ("tile_of_some_lanes", 32, 31, "takes no part in a wmma"),
+        ("matrix_offset", 0, 8, "not aligned to 16 bytes"),
+        ("matrix_offset", 0, 4096, "out of bounds of shared memory"),
+        ("matrix_of_some_lanes", 32, 31, "takes no part in ldmatrix"),
     ],
 )
 def test_a_fault_names_the_kernel_and_the_cause(launch, name, good, bad, message):
@@ -135,6 +153,26 @@ def test_the_sanitizer_knows_exact_bounds(launch, monkeypatch, name, size):
     monkeypatch.setenv("CUDA_SIM_SANITIZE", "1")
     assert launch(name, size - 1)[0] == ""
     assert "out of bounds" in launch(name, size)[0]
+
+
+@pytest.mark.parametrize("mistake", range(4))
+def test_an_asynchronous_copy_is_not_there_before_its_wait(launch, monkeypatch, mistake):
+    _, x = launch("copy_async", mistake)
+    assert (x[:64] == 3).all() == (mistake == 0)
+    monkeypatch.setenv("CUDA_SIM_SANITIZE", "1")
+    fault, _ = launch("copy_async", mistake)
+    assert ("before the wait" in fault or "a race" in fault) if mistake else fault == ""
+
+
+def test_dynamic_shared_memory_has_the_size_that_was_allowed_and_asked_for(cuda, launch):
+    size = 64 << 10
+    fault, x = launch("dynamic", size // 4 - 1, shared=size, allowed=size)
+    assert fault == ""
+    assert np.isnan(x[0])
+    assert "out of bounds" in launch("dynamic", size // 4, shared=size, allowed=size)[0]
+    for allowed in (None, size - 1, 1 << 20):
+        with pytest.raises(cuda.Error, match="invalid"):
+            launch("dynamic", 0, shared=size, allowed=allowed)
 
 
 def test_device_memory_and_each_blocks_shared_memory_start_as_nan(launch):

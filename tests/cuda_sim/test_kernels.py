@@ -9,8 +9,6 @@ pytestmark = pytest.mark.cuda
 
 SOURCE = r"""
 #include <cuda_fp16.h>
-#include <mma.h>
-using namespace nvcuda;
 
 extern "C" __global__ void __launch_bounds__(256) matmul(const float* __restrict__ a,
     const float* __restrict__ b, float* __restrict__ c, long long n) {
@@ -59,23 +57,6 @@ extern "C" __global__ void convert(const __half* h, float* wide, const float* f,
   wide[i] = __half2float(h[i]);
   narrow[i] = __float2half_rn(f[i]);
 }
-
-// a is 16x32 and row major, b is 32x16 and column major, and c gets the product's transpose.
-extern "C" __global__ void tensor_cores(const __half* a, const __half* b, float* c) {
-  __shared__ __align__(32) float tile[256];
-  wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major> left;
-  wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::col_major> right;
-  wmma::fragment<wmma::accumulator, 16, 16, 16, float> sum;
-  wmma::fill_fragment(sum, 1.0f);
-  for (int k = 0; k < 32; k += 16) {
-    wmma::load_matrix_sync(left, a + k, 32);
-    wmma::load_matrix_sync(right, b + k, 32);
-    wmma::mma_sync(sum, left, right, sum);
-  }
-  wmma::store_matrix_sync(tile, sum, 16, wmma::mem_col_major);
-  __syncwarp();
-  for (int i = threadIdx.x; i < 256; i += 32) c[i] = tile[i];
-}
 """
 
 
@@ -122,10 +103,3 @@ def test_every_half_widens_and_every_tie_rounds_to_even(launch):
             launch("convert", halves, widened, floats, narrow, grid=(256, 1, 1), block=(256, 1, 1))
             np.testing.assert_array_equal(widened, exact)
             np.testing.assert_array_equal(narrow, floats.astype(np.float16))
-
-
-def test_tensor_cores(launch):
-    a, b = np.random.default_rng(0).integers(-5, 5, (2, 16, 32)).astype(np.float16)
-    c = np.zeros((16, 16), np.float32)
-    launch("tensor_cores", a, b, c)
-    np.testing.assert_array_equal(c.T, a @ b.T + 1)

@@ -57,7 +57,7 @@ def test_a_host_with_no_index_runs_cuda_tests_from_the_kit(tmp_path):
 
     assert step("run", "tilewright", "--version").startswith("tilewright ")
     # All files are collected. The first test needs CUDA's headers, and the last the CPU's compiler.
-    chosen = "float16_runs_on_tensor_cores or launches_and_graphs or a_cpu_module_copies"
+    chosen = "matrix_loops_written_by_hand or launches_and_graphs or a_cpu_module_copies"
     printed = step("run", "pytest", "-m", "cuda", "-k", chosen, "--verbose")
     assert re.search(r"= 2 passed, \d+ skipped", printed)
     assert re.search(r"a_cpu_module_copies.* SKIPPED", printed)

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilewright.backends.locals import plan_locals
+from tilewright.backends.shared_memory import dynamic_bytes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir, vm
 from tilewright.dialects.attributes import nodes_of
@@ -105,6 +106,7 @@ class _Callee:
             tuple(self.role(n) for n in range(len(self.kernel.params))),
             tir.stmt.is_parallel(self.kernel.body),
             tuple(launch.lanes for launch in tir.stmt.launches(self.kernel)),
+            tuple(map(dynamic_bytes, tir.stmt.launches(self.kernel))),
         )
 
 

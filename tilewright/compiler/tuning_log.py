@@ -20,7 +20,7 @@ from tilewright.target import Target
 VARIABLE = "TILEWRIGHT_TUNING_LOG"
 VERSION = 1
 # Fields of a target that decide no choice. Strassen's kernels have digests of their own.
-_IRRELEVANT = ("text", "jit", "strassen")
+_IRRELEVANT = ("text", "jit", "strassen", "tf32")
 _MARK = "tilewright_tuning"
 _START = f'{{"{_MARK}"'
 
@@ -48,7 +48,7 @@ class Record:
 def identity(target: Target) -> dict[str, Any]:
     """The properties of a target that a record must match, however the target was written."""
     if target.gpu:
-        return {"gpu": target.gpu, "cores": target.cores}
+        return {"gpu": target.gpu, "cores": target.cores} | ({"tf32": True} if target.tf32 else {})
     fields = {name: value for name, value in asdict(target).items() if name != "gpu"}
     return _matched(fields) | {"features": ",".join(target.features)}
 

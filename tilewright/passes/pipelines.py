@@ -7,7 +7,7 @@ from xdsl.passes import ModulePass
 
 from tilewright.passes.algorithms import bands, in_place, online_softmax, strassen, winograd
 from tilewright.passes.cpu.schedule import ScheduleForCpu
-from tilewright.passes.gpu import binding, narrow_indices, verify
+from tilewright.passes.gpu import binding, narrow_indices, pipelining, verify
 from tilewright.passes.gpu.schedule import ScheduleForGpu
 from tilewright.passes.graph import (
     attention,
@@ -44,7 +44,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (attention.RecognizeAttention, 2, "both"),
     (fold_scales.FoldScales, 2, "both"),
     (merge_products.MergeProducts, 3, "both"),
-    (byte_products.ByteProducts, 2, "cpu"),
+    (byte_products.ByteProducts, 2, "both"),
     (layout.ChannelsLast, 2, "both"),
     (fold_constants.FoldConstants, 1, "both"),
     (cleanup.EliminateCommonSubexpressions, 1, "both"),
@@ -69,6 +69,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (lift_params.LiftTransformParams, 0, "both"),
     (ScheduleForCpu, 0, "cpu"),  # For the packing that could not be done at compile time.
     (binding.DefaultGpuSchedule, 0, "gpu"),
+    (pipelining.PipelineCopies, 0, "gpu"),
     (threads.InsertBarriers, 0, "both"),
     (verify.VerifyMemory, 0, "gpu"),
     (narrow_indices.NarrowIndices, 1, "gpu"),

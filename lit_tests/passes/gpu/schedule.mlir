@@ -1,14 +1,18 @@
 // RUN: tilewright-opt %s -p 'tir-schedule-gpu{target="cuda -arch=sm_80"},tir-insert-barriers' | filecheck %s
 
 // CHECK-LABEL: tir.func @matmul
-// CHECK: < 512 blocks(256) {
-// CHECK-NEXT: < 256 threads {
-// CHECK: tir.alloc : !tir.buffer<[8, 4], f32, local>
-// CHECK: tir.alloc : !tir.buffer<[1, 16, 128], f32, shared>
+// CHECK: < 256 blocks(256) {
+// CHECK-NEXT: < 8 warps {
+// CHECK: tir.alloc : !tir.buffer<[64, 32], f32, local>
+// CHECK: < 4 pipelined(4) {
+// Each tile is laid out as its source is, so that whole vectors can be copied.
+// CHECK-NEXT: tir.alloc : !tir.buffer<[1, 128, 16], f32, swizzled>
 // CHECK: < 4 vectorized(4) {
-// CHECK: tir.alloc : !tir.buffer<[1, 16, 64], f32, shared>
+// CHECK: tir.alloc : !tir.buffer<[1, 16, 128], f32, swizzled>
 // CHECK: tir.barrier
-// CHECK-NEXT: < 16 unrolled {
+// CHECK-NEXT: < 64 matrix {
+// CHECK-NEXT: < 32 matrix {
+// CHECK-NEXT: < 16 matrix {
 // CHECK: tir.store add
 // CHECK: tir.barrier
 tir.func @matmul(%a: !tir.buffer<[2048, 64], f32>, %b: !tir.buffer<[64, 2048], f32>,
@@ -39,12 +43,14 @@ tir.func @few_rows(%a: !tir.buffer<[4, 4096], f32>, %b: !tir.buffer<[4096, 64], 
   }
 }
 
+// The whole sum fits in one turn, so there is nothing to pipeline.
 // CHECK-LABEL: tir.func @halves
 // CHECK: < 4 warps {
+// CHECK-NOT: pipelined
 // CHECK: tir.barrier
-// CHECK: < 16 matrix {
 // CHECK-NEXT: < 16 matrix {
-// CHECK-NEXT: < 16 matrix {
+// CHECK-NEXT: < 32 matrix {
+// CHECK-NEXT: < 64 matrix {
 tir.func @halves(%a: !tir.buffer<[n, 64], f16>, %b: !tir.buffer<[64, 64], f16>,
                  %c: !tir.buffer<[n, 64], f32>) {
   tir.block "c" spatial(%i < n, %j < 64) reduce(%k < 64) {

@@ -34,7 +34,6 @@ static struct Counting {
   // How many blocks the running one stands for. It is 0 if that block is not counted.
   uint64_t weight = 0;
   uint64_t turns[kMaxThreads];
-  int uncounted[kMaxThreads];
   std::vector<Access> accesses;
   Counts launch;
   bool repeats;
@@ -113,7 +112,7 @@ void count_warp() {
   all.clear();
 }
 
-static void record(const void* place, const void* address, size_t bytes, bool writes) {
+void count_access(const void* place, const void* address, size_t bytes, bool writes) {
   const char* at = static_cast<const char*>(address);
   if (!on_a_thread_stack(static_cast<char*>(__builtin_frame_address(0)))) return;
   std::optional<size_t> offset = shared_offset(at, bytes);
@@ -126,17 +125,6 @@ static void record(const void* place, const void* address, size_t bytes, bool wr
 }
 
 bool is_counting() { return counting.weight; }
-
-void count_plain_access(const void* place, const char* address, size_t bytes, bool writes) {
-  if (!counting.uncounted[now().thread]) record(place, address, bytes, writes);
-}
-
-void count_access(const void* address, unsigned bytes, bool writes) {
-  if (is_counting()) record(__builtin_return_address(0), address, bytes, writes);
-}
-
-Uncounted::Uncounted() { ++counting.uncounted[now().thread]; }
-Uncounted::~Uncounted() { --counting.uncounted[now().thread]; }
 
 CountedLoop::CountedLoop() : outside(counting.turns[now().thread]) {}
 CountedLoop::~CountedLoop() { counting.turns[now().thread] = outside; }
@@ -154,7 +142,6 @@ void begin_counting(const Launch& launch) {
   counting.weight = 0;
   counting.accesses.clear();  // A fault may have left some.
   std::fill_n(counting.turns, kMaxThreads, 0);
-  std::fill_n(counting.uncounted, kMaxThreads, 0);
   counting.launch = {};
   if (!launch.kernel->counted) return;
   auto found = counting.known.find(shape_of(launch));

@@ -84,6 +84,8 @@ constexpr unsigned kMaxSharedBytes = 48 << 10;
 
 long setting(const char* variable, long otherwise);
 int compute_capability();
+// The most that a block can have, once its kernel has opted in to more than kMaxSharedBytes.
+unsigned most_shared_bytes();
 size_t total_memory();
 void check_device(CUdevice device);
 
@@ -187,6 +189,8 @@ struct Kernel : Owned {
   std::string name;
   Entry entry;
   unsigned max_threads, shared_bytes;
+  // What cuFuncSetAttribute has allowed, if it was called.
+  std::optional<unsigned> most_dynamic_bytes;
   std::vector<Span> shared;
   // The library's image, which holds the kernel's constants.
   Span image;
@@ -205,6 +209,7 @@ struct Launch {
   std::shared_ptr<Kernel> kernel;
   uint3 grid, block;
   Order order;
+  unsigned dynamic_shared_bytes;
   std::vector<unsigned long long> slots;
 };
 
@@ -220,10 +225,18 @@ const Launch& running_launch();
 Moment now();
 bool on_a_thread_stack(const char* address);
 
-// sanitizer.cpp
+// shared_memory.cpp
 
 // Where an access lies in the running kernel's shared memory, if it does.
 std::optional<size_t> shared_offset(const char* address, size_t size);
+// Fills a new block's shared memory with garbage, and drops the last block's unfinished copies.
+void reset_shared_memory();
+
+// sanitizer.cpp
+
+// Marks bytes of shared memory as the target of an unfinished asynchronous copy, or no longer so.
+void set_in_flight(size_t offset, size_t size, bool in_flight);
+void check_shared(size_t offset, size_t size, bool writes);
 
 // counters.cpp
 
@@ -231,7 +244,7 @@ void begin_counting(const Launch& launch);
 // Whether the block that runs next is counted.
 bool choose_for_counting(const Launch& launch, uint64_t block, uint64_t blocks);
 bool is_counting();
-void count_plain_access(const void* place, const char* address, size_t bytes, bool writes);
+void count_access(const void* place, const void* address, size_t bytes, bool writes);
 // Adds up the accesses of the warp that has just reached a barrier or its end.
 void count_warp();
 void end_counting(const Launch& launch);

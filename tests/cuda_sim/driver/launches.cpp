@@ -3,7 +3,7 @@
 
 namespace sim {
 
-static void check_limits(const Launch& launch, unsigned dynamic_shared_bytes) {
+static void check_limits(const Launch& launch) {
   auto within = [](uint3 size, const unsigned* limit) {
     return size.x && size.y && size.z && size.x <= limit[0] && size.y <= limit[1] &&
            size.z <= limit[2];
@@ -15,8 +15,9 @@ static void check_limits(const Launch& launch, unsigned dynamic_shared_bytes) {
   check(within(launch.block, kMaxBlock), "the block is empty or too large");
   check(launch.block.x * launch.block.y * launch.block.z <= launch.kernel->max_threads,
         "the block has more threads than the device or __launch_bounds__ allows");
-  check(size_t(launch.kernel->shared_bytes) + dynamic_shared_bytes <= kMaxSharedBytes,
-        "the block needs more than 48 KB of shared memory");
+  unsigned by_default = kMaxSharedBytes - launch.kernel->shared_bytes;
+  check(launch.dynamic_shared_bytes <= launch.kernel->most_dynamic_bytes.value_or(by_default),
+        "the block needs more shared memory than 48 KB, or than cuFuncSetAttribute has allowed");
 }
 
 static Order thread_order() {
@@ -79,11 +80,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                         void** extra) {
   return api([&] {
     Launch launch{find_kernel(function), {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
-                  thread_order()};
+                  thread_order(), dynamic_shared_bytes};
     Context* context = launch.kernel->context;
     require(context == &current_context() && context == find_stream(stream)->context,
             CUDA_ERROR_INVALID_HANDLE, "the kernel or the stream is from another context");
-    check_limits(launch, dynamic_shared_bytes);
+    check_limits(launch);
     launch.slots = read_arguments(launch.kernel->entry.signature, pointers, extra);
     submit(stream, [launch] { execute(launch); });
   });

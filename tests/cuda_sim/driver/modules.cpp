@@ -159,6 +159,17 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
   });
 }
 
+CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
+  return api([&] {
+    auto kernel = find_kernel(handle);
+    require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED,
+            "this function attribute is not simulated");
+    require(value >= 0 && kernel->shared_bytes + value <= most_shared_bytes(),
+            CUDA_ERROR_INVALID_VALUE, "the device does not have that much shared memory");
+    kernel->most_dynamic_bytes = value;
+  });
+}
+
 // pycuda calls this before a launch, although cuLaunchKernel overrides it.
 CUresult cuFuncSetBlockShape(CUfunction handle, int, int, int) {
   return api([&] { find_kernel(handle); });

@@ -8,6 +8,7 @@ namespace sim {
 // first or one of the last two threads to read does.
 struct History {
   Moment write, first_read, previous_read, last_read;
+  bool in_flight = false;
 };
 
 static bool races(const Moment& earlier, const Moment& later) {
@@ -16,17 +17,29 @@ static bool races(const Moment& earlier, const Moment& later) {
   return !same_warp || earlier.warp_syncs == later.warp_syncs;
 }
 
-static void check_shared(size_t offset, size_t size, bool writes) {
+static History* histories_of(size_t offset, size_t size) {
   // By byte of a kernel's shared memory. Barriers are counted across launches, so none is stale.
   static auto& histories = *new std::vector<History>;
   if (histories.size() < offset + size) histories.resize(offset + size);
+  return &histories[offset];
+}
+
+void set_in_flight(size_t offset, size_t size, bool in_flight) {
+  for (History* history = histories_of(offset, size); size--; ++history)
+    history->in_flight = in_flight;
+}
+
+void check_shared(size_t offset, size_t size, bool writes) {
   Moment moment = now();
   auto check = [&](const Moment& earlier, const char* did) {
     if (races(earlier, moment))
       fault(Fault::launch_failed, "a race: it %s shared memory that thread %d %s, with no barrier",
             writes ? "writes" : "reads", earlier.thread, did);
   };
-  for (History* history = &histories[offset]; size--; ++history) {
+  for (History* history = histories_of(offset, size); size--; ++history) {
+    if (history->in_flight)
+      fault(Fault::launch_failed, "it %s the target of thread %d's asynchronous copy before the wait",
+            writes ? "writes" : "reads", history->write.thread);
     check(history->write, "wrote");
     if (writes) {
       for (const Moment* read : {&history->first_read, &history->previous_read, &history->last_read})
@@ -46,18 +59,9 @@ static bool is_builtin_variable(const char* address, size_t size) {
   return false;
 }
 
-std::optional<size_t> shared_offset(const char* address, size_t size) {
-  size_t offset = 0;
-  for (const Span& variable : running_launch().kernel->shared) {
-    if (variable.holds(address, size)) return offset + (address - variable.begin);
-    offset += (variable.size + 15) / 16 * 16;  // Keeps each vector's alignment.
-  }
-  return std::nullopt;
-}
-
 static void check_access(const void* place, const char* address, size_t size, bool writes) {
   if (on_a_thread_stack(address) || is_builtin_variable(address, size)) return;
-  if (is_counting()) return count_plain_access(place, address, size, writes);
+  if (is_counting()) return count_access(place, address, size, writes);
   const Launch& launch = running_launch();
   if (auto offset = shared_offset(address, size)) return check_shared(*offset, size, writes);
   const Allocation* allocation = allocation_behind(address);
@@ -68,6 +72,10 @@ static void check_access(const void* place, const char* address, size_t size, bo
   Span slots{(char*)launch.slots.data(), launch.slots.size() * sizeof launch.slots[0]};
   if (!writes && (slots.holds(address, size) || launch.kernel->image.holds(address, size))) return;
   fault(Fault::illegal_address, "a %s of %zu bytes out of bounds", writes ? "store" : "load", size);
+}
+
+void modelled_access(const void* address, unsigned bytes, bool writes) {
+  check_access(__builtin_return_address(0), static_cast<const char*>(address), bytes, writes);
 }
 
 // How the description of each of -fsanitize=undefined's checks begins.

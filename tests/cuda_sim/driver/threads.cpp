@@ -166,8 +166,7 @@ static bool pass_barrier() {
 }
 
 static void run_block() {
-  for (const Span& variable : grid.launch->kernel->shared)
-    fill_with_garbage(variable.begin, variable.size);
+  reset_shared_memory();
   for (int id = 0; id < grid.count; ++id) grid.threads[id].state = Thread::unstarted;
   int warps = (grid.count + kWarpSize - 1) / kWarpSize;
   do {

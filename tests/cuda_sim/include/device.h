@@ -6,6 +6,7 @@
 
 #include "counters.h"
 #include "entry.h"
+#include "ptx.h"
 #include "simulator.h"
 
 #define __CUDACC__ 1

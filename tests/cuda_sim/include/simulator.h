@@ -33,4 +33,7 @@ void barrier(int line);
 using Resolve = void (*)(void* const* operands);
 void collective(unsigned mask, Resolve resolve, void* operand, bool orders_memory);
 
+// The shared memory that the launch asked for, which an `extern __shared__` array names.
+void* dynamic_shared();
+
 }  // namespace sim

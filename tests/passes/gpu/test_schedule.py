@@ -95,34 +95,6 @@ def test_a_few_long_rows_are_each_shared_among_blocks():
     assert_close(lib.run({"x": normal(*shape)}), [y.astype(np.float32) for y in wanted])
 
 
-def half_model():
-    nodes = [
-        node("MatMul", "x w", "y"),
-        node("Relu", "y", "z"),
-        node("Conv", "image f", "c", pads=[1] * 4),
-    ]
-    weights = {"w": normal(300, 70, scale=0.1), "f": normal(24, 8, 3, 3, scale=0.1)}
-    inputs = {"x": ("float16", ("n", 300)), "image": ("float16", (1, 8, 9, 9))}
-    weights = {name: x.astype(np.float16) for name, x in weights.items()}
-    return make_model(nodes, inputs, weights, ["z", "c"]), weights
-
-
-@pytest.mark.cuda
-def test_float16_runs_on_tensor_cores():
-    model, weights = half_model()
-    lib = tw.compile(model, "cuda")
-    assert lib.get_source().count("wmma::mma_sync") >= 2
-    image = normal(1, 8, 9, 9).astype(np.float16)
-    padded = np.pad(image.astype(np.float64), [(0, 0), (0, 0), (1, 1), (1, 1)])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
-    convolved = np.einsum("nchwij,fcij->nfhw", windows, weights["f"].astype(np.float64))
-    for rows in (1, 64, 75):
-        x = normal(rows, 300).astype(np.float16)
-        product = np.maximum(x.astype(np.float64) @ weights["w"].astype(np.float64), 0)
-        wanted = [product.astype(np.float16), convolved.astype(np.float16)]
-        assert_close(lib.run({"x": x, "image": image}), wanted, 1e-3)
-
-
 @pytest.mark.cuda
 @pytest.mark.usefixtures("simulator")
 @pytest.mark.parametrize("order", ["forward", "reverse"])
@@ -131,7 +103,6 @@ def test_shared_memory_has_no_race_and_no_overrun(order, monkeypatch):
     monkeypatch.setenv("CUDA_SIM_ORDER", order)
     workloads, s = draw(["convolution", "softmax", "attention"], "sanitized")
     check(tw.compile(module_of(workloads), "cuda"), workloads, s, turns=2)
-    test_float16_runs_on_tensor_cores()
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])

@@ -14,8 +14,8 @@ STORE = "%v = tir.load %x[0]\n tir.store %v, %x[1]"
         ("4294967296 blocks(1)", STORE, "4294967296 blocks"),
         (
             "1 blocks(1)",
-            "%s = tir.alloc : !tir.buffer<[12289], f32, shared>",
-            "49156 bytes of shared",
+            "%s = tir.alloc : !tir.buffer<[25345], f32, shared>",
+            "101380 bytes of shared",
         ),
         ("1 blocks(1)", "%s = tir.alloc : !tir.buffer<[n], f32, local>", "bytes of local"),
         ("1 blocks(64)", "tir.for %t < 40 threads {\n tir.barrier\n }", "not all 64 of them"),

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 
-from tilewright.backends.cuda.kernel import emit_launch
+from tilewright.backends.cuda.kernel import emit_launch, works_on_tiles
 from tilewright.backends.cuda.nvrtc import compile_cuda
 from tilewright.backends.program import Lowered, place_weights
 from tilewright.backends.work import describe_work
@@ -12,23 +12,23 @@ from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.target import Target
 
 
-def emit_source(lowered: Lowered) -> str:
+def emit_source(lowered: Lowered, target: Target) -> str:
     functions = "\n\n".join(
-        emit_launch(kernel, launch, f"{entry.symbol}_{n}")
+        emit_launch(kernel, launch, f"{entry.symbol}_{n}", target)
         for kernel, entry in zip(lowered.kernels, lowered.program.kernels, strict=True)
         for n, launch in enumerate(stmt.launches(kernel))
     )
-    # Include these only if needed: NVRTC takes longer over them than over most models' kernels.
+    # Include this only if needed: NVRTC takes longer over it than over most models' kernels.
     headers = "#include <cuda_fp16.h>\n" * ("__half" in functions or "__float2half" in functions)
-    headers += "#include <mma.h>\nnamespace wmma = nvcuda::wmma;\n" * ("wmma::" in functions)
-    prelude = (files("tilewright.backends.cuda") / "prelude.cuh").read_text()
+    parts = ["prelude.cuh", *["tiles.cuh"] * any(map(works_on_tiles, lowered.kernels))]
+    prelude = "".join((files("tilewright.backends.cuda") / name).read_text() for name in parts)
     return f"{headers}{prelude}\n{functions}\n"
 
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
     with ThreadPoolExecutor(1) as background:
         weights = background.submit(place_weights, lowered)
-        compiled = compile_cuda(source := emit_source(lowered), target.gpu)
+        compiled = compile_cuda(source := emit_source(lowered, target), target.gpu)
         machine = Machine(target.text, target.triple, (), gpu=target.gpu)
         work = tuple(map(describe_work, lowered.kernels))
         return Artifact(

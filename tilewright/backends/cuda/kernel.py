@@ -4,9 +4,12 @@ from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from tilewright.backends.cuda import tensor_cores
 from tilewright.backends.cuda.arithmetic import C_TYPES, arithmetic, constant, operation
+from tilewright.backends.cuda.fragments import Fragments
+from tilewright.backends.cuda.products import emit_product
 from tilewright.backends.cuda.source import Source, bare
+from tilewright.backends.cuda.swizzle import swizzled
+from tilewright.backends.shared_memory import dynamic_offsets
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import (
@@ -25,13 +28,20 @@ from tilewright.dialects.tir import (
     Stmt,
     Store,
     Test,
+    Wait,
     expr,
     stmt,
 )
 from tilewright.dialects.tir.index_width import fits_32_bits
 from tilewright.dialects.tir.stmt import WARP
+from tilewright.target import Target
 
 _VECTOR_BYTES = 16
+# The sizes that an asynchronous copy can have.
+_ASYNC_BYTES = (4, 8, 16)
+# A thread's turns of a `threads` loop are unrolled up to this count, so that the parts of their
+# addresses that do not change can leave the loops around.
+_UNROLLED_TURNS = 8
 
 
 def _index_type(kernel: Kernel, launch: For) -> str:
@@ -39,16 +49,26 @@ def _index_type(kernel: Kernel, launch: For) -> str:
     return "int" if all(fits_32_bits(launch, x.facts) == 0 for x in places) else "long long"
 
 
+def _first(access: Load, loop: For) -> Load:
+    """The element of a vectorized loop's first lane."""
+    start = expr.substitute(Load(access.buffer, access.indices, ()), {loop.name: 0})
+    assert isinstance(start, Load)
+    return start
+
+
 class _Emitter:
-    def __init__(self, kernel: Kernel, launch: For) -> None:
+    def __init__(self, kernel: Kernel, launch: For, target: Target) -> None:
+        self.target = target
         self.source, self.threads = Source(_index_type(kernel, launch)), launch.lanes
         self.names = {param: self.source.name(param.name) for param in kernel.params}
-        self.fragments = tensor_cores.fragment_buffers(launch)
-        self.in_thread_loop = False
+        self.fragments, self.offsets = Fragments(self, launch), dynamic_offsets(launch)
+        self.in_thread_loop = self.is_async = False
         self.staged: dict[Load, str] = {}
         """In a vectorized loop, the local array's element that stands in for each vector access."""
 
     def element(self, access: Load) -> str:
+        if access.buffer.scope == "swizzled":
+            return f"{self.names[access.buffer]}[{swizzled(self.source, access)}]"
         source, parts = self.source, [self.source.index(access.offset)]
         for index, extent, step in zip(
             access.indices, access.buffer.shape, sym.strides(access.buffer.shape), strict=True
@@ -99,7 +119,23 @@ class _Emitter:
             done[node] = text
         return done[root]
 
+    def _copies_async(self, store: Store, lanes: int) -> bool:
+        source = store.value
+        if not (self.is_async and isinstance(source, Load)) or source.children or store.combiner:
+            return False
+        moves = source.buffer.scope in ("global", "constant") and store.buffer.scope in expr.SHARED
+        return moves and lanes * source.buffer.itemsize in _ASYNC_BYTES
+
+    def _copy_async(self, target: Load, source: Load, lanes: int, where: Sequence[Dim]) -> str:
+        places = f"&{self.element(target)}, &{self.element(source)}"
+        size, condition = lanes * source.buffer.itemsize, bare(self.source.condition(where))
+        return f"tw_copy_async<{size}>({places}, {condition});"
+
     def store(self, store: Store) -> None:
+        if self.in_thread_loop and not self.staged and self._copies_async(store, 1):
+            (load,) = stmt.reads([store])
+            self.source.lines.append(self._copy_async(store.target, load, 1, load.where))
+            return
         value = self.value(store.value)
         target = self.staged.get(store.target) or self.element(store.target)
         if store.combiner == "add" and store.buffer.dtype in ("float32", "float64"):
@@ -120,26 +156,30 @@ class _Emitter:
         """Opens a C loop, or just declares its variable if each thread has one iteration."""
         source, name = self.source, self.source.name(loop.name)
         extent, kind = bare(source.index(loop.extent)), source.index_type
+        start = ""
         if first != "0" and (loop.extent == step or loop.kind == "blocks"):
-            source.lines.append(f"const {kind} {name} = {first};")
-            scope = nullcontext()
+            scope, start = nullcontext(), f"const {kind} {name} = {first};"
+        elif first != "0" and sym.exact_quotient(loop.extent, step) in range(_UNROLLED_TURNS + 1):
+            turn = source.temporary("r")
+            head = f"for (int {turn} = 0; {turn} < {loop.extent // step}; ++{turn})"
+            scope = source.block("#pragma unroll", head)
+            start = f"const {kind} {name} = {first} + {turn} * {step};"
         else:
             increment = f"++{name}" if step == 1 else f"{name} += {step}"
             head = f"for ({kind} {name} = {first}; {name} < {extent}; {increment})"
-            scope = source.block(*["#pragma unroll"] * (loop.kind == "unrolled"), head)
+            scope = source.block(*["#pragma unroll"] * (loop.kind in ("unrolled", "async")), head)
         with scope, source.counter(loop.name, name, loop.extent):
+            source.lines.extend(filter(None, [start]))
             yield name
 
     def _whole_vector(self, access: Load, loop: For, active: Sequence[Dim]) -> list[Dim] | None:
-        """If an access is one aligned 16-byte vector, the conditions that all its lanes share."""
+        """If an access is one aligned vector, the conditions that all its lanes share."""
         lanes, first, ranges = loop.lanes, {loop.name: 0}, self.source.ranges
         conditions = self.source.undecided([*access.where, *active])
         if access.children or access.buffer.scope == "local" or conditions is None:
             return None
-        if (
-            lanes * access.buffer.itemsize != _VECTOR_BYTES
-            or sym.stride(access.offset, loop.name) != 1
-        ):
+        size = lanes * access.buffer.itemsize
+        if lanes == 1 or _VECTOR_BYTES % size or sym.stride(access.offset, loop.name) != 1:
             return None
         if sym.exact_quotient(sym.substitute(access.offset, first), lanes) is None:
             return None
@@ -153,19 +193,35 @@ class _Emitter:
     def _stage(self, access: Load, loop: For, conditions: Sequence[Dim], is_load: bool) -> str:
         """Declare the array that a vector goes through, and return the statement that moves it."""
         source, array = self.source, self.source.temporary("v")
-        start = expr.substitute(Load(access.buffer, access.indices, ()), {loop.name: 0})
-        assert isinstance(start, Load)
-        condition, memory = source.condition(conditions), f"&{self.element(start)}"
+        condition, memory = source.condition(conditions), f"&{self.element(_first(access, loop))}"
         zeroed = " = {}" if is_load and condition != "true" else ""
         source.lines.append(f"__align__(16) {C_TYPES[access.dtype]} {array}[{loop.lanes}]{zeroed};")
         self.staged[access] = array
-        move = f"tw_copy16({array}, {memory});" if is_load else f"tw_copy16({memory}, {array});"
+        places = f"{array}, {memory}" if is_load else f"{memory}, {array}"
+        move = f"tw_copy<{loop.lanes * access.buffer.itemsize}>({places});"
         return {"true": move, "false": ""}.get(condition, f"if {condition} {move}")
+
+    def _async_vector(self, loop: For, active: Sequence[Dim]) -> str | None:
+        """The one statement for a loop that just copies a vector to shared memory, if it is one."""
+        match loop.body:
+            case (Store(value=Load() as load) as store,) if self._copies_async(store, loop.lanes):
+                where = self._whole_vector(load, loop, ())
+                needed = self._whole_vector(store.target, loop, active)
+                if where is not None and needed == [] and self.in_thread_loop:
+                    places = _first(store.target, loop), _first(load, loop)
+                    return self._copy_async(*places, loop.lanes, where)
+                return None
+            case _:
+                return None
 
     def vectorized(self, loop: For) -> None:
         source, written = self.source, stmt.writes(loop.body)
         source.ranges[loop.name] = loop.lanes
         active = [loop.extent - 1 - sym.var(loop.name)]
+        if copy := self._async_vector(loop, active):
+            source.lines.append(copy)
+            del source.ranges[loop.name]
+            return
         stores = [x.target for x in loop.body if isinstance(x, Store) and not x.combiner]
         loads, after = stmt.reads(loop.body), list[str]()
         for access in (x for x in loads if x.buffer not in written):
@@ -185,11 +241,29 @@ class _Emitter:
         self.staged = {}
         source.lines.extend(after)
 
+    def matrix(self, loop: For) -> None:
+        outside, self.in_thread_loop = self.in_thread_loop, True
+        with self.source.block(""):
+            if len((nest := self.fragments.nests[loop]).axes) == 3:
+                emit_product(self.fragments, nest, self.target)
+            else:
+                self.fragments.each_element(nest)
+        self.in_thread_loop = outside
+
+    def asynchronous(self, loop: For) -> None:
+        outside, self.is_async = self.is_async, True
+        with self.counting(loop):
+            self.body(loop.body)
+            self.source.lines.append("tw_commit_copies();")
+        self.is_async = outside
+
     def loop(self, loop: For) -> None:
         if loop.kind == "vectorized":
             return self.vectorized(loop)
         if loop.kind == "matrix":
-            return tensor_cores.emit_instruction(self.source, loop, self.names, self.fragments)
+            return self.matrix(loop)
+        if loop.kind == "async":
+            return self.asynchronous(loop)
         starts = {
             "blocks": ("blockIdx.x", 1),
             "threads": ("threadIdx.x", self.threads),
@@ -203,14 +277,15 @@ class _Emitter:
         return None
 
     def alloc(self, buffer: Buffer) -> None:
+        buffer = self.fragments.registers.get(buffer, buffer)
         self.names[buffer] = name = self.source.name(buffer.name)
-        if buffer in self.fragments:
-            self.source.lines.append(tensor_cores.declaration(buffer, name))
+        kind, shared = C_TYPES[buffer.dtype], buffer.scope in expr.SHARED
+        if buffer in self.offsets:
+            line = f"{kind}* const {name} = ({kind}*)(tw_shared + {self.offsets[buffer]});"
         else:
-            shared = "__shared__ __align__(32) " * (buffer.scope == "shared")
-            self.source.lines.append(
-                f"{shared}{C_TYPES[buffer.dtype]} {name}[{sym.maximum(buffer.size, 1)}];"
-            )
+            line = f"{kind} {name}[{sym.maximum(buffer.size, 1)}];"
+            line = f"__shared__ __align__(16) {line}" if shared else line
+        self.source.lines.append(line)
 
     def branch(self, x: If) -> None:
         if (condition := bare(self.value(x.condition))) in ("true", "false"):
@@ -241,6 +316,8 @@ class _Emitter:
                 self.branch(x)
             case Alloc():
                 self.alloc(x.buffer)
+            case Wait():
+                self.source.lines.extend([f"tw_wait_copies<{x.pending}>();", "__syncthreads();"])
             case Barrier():
                 self.source.lines.append("__syncthreads();")
             case AllReduce():
@@ -253,8 +330,18 @@ class _Emitter:
             self.statement(x)
 
 
-def emit_launch(kernel: Kernel, launch: For, symbol: str) -> str:
-    emitter, written = _Emitter(kernel, launch), stmt.writes(launch.body)
+def works_on_tiles(kernel: Kernel) -> bool:
+    """Whether its code needs `tiles.cuh`."""
+    return any(
+        isinstance(x, Wait)
+        or (isinstance(x, For) and x.kind in ("matrix", "async"))
+        or (isinstance(x, Alloc) and x.buffer.scope == "swizzled")
+        for x in stmt.walk(kernel.body)
+    )
+
+
+def emit_launch(kernel: Kernel, launch: For, symbol: str, target: Target) -> str:
+    emitter, written = _Emitter(kernel, launch, target), stmt.writes(launch.body)
     source = emitter.source
     parameters = [
         f"{'const ' * (p not in written)}{C_TYPES[p.dtype]}* __restrict__ {emitter.names[p]}"
@@ -265,6 +352,9 @@ def emit_launch(kernel: Kernel, launch: For, symbol: str) -> str:
         source.bind(dimension, name)
         source.lines.append(f"const {source.index_type} {name} = {given};")
         parameters.append(f"long long {given}")
+    if emitter.offsets:
+        source.lines.append("extern __shared__ __align__(16) char tw_shared[];")
+    emitter.fragments.declare_lane()
     emitter.loop(launch)
     title = "".join(c if c.isascii() and c.isalnum() else "_" for c in kernel.name)
     # Requiring only one block on each multiprocessor lets a thread use more registers, not spill.

@@ -19,7 +19,7 @@ class Compiled:
 
 
 def _include_options() -> list[str]:
-    """Where NVIDIA's wheels put the headers for half precision and tensor cores."""
+    """Where NVIDIA's wheels put the headers for half precision."""
     spec = importlib.util.find_spec("nvidia")
     roots = (
         Path(folder) / "cu13" / "include"

@@ -45,9 +45,15 @@ TW_INLINE unsigned short tw_to_bfloat16(float x) {
   return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-// Sixteen bytes in one access. Both addresses are multiples of 16.
-template <typename T> TW_INLINE void tw_copy16(T* to, const T* from) {
-  *(uint4*)to = *(const uint4*)from;
+// Up to 16 bytes in one access. Both addresses are multiples of the size.
+template <int Bytes> struct tw_vector;
+template <> struct tw_vector<2> { typedef unsigned short type; };
+template <> struct tw_vector<4> { typedef unsigned type; };
+template <> struct tw_vector<8> { typedef uint2 type; };
+template <> struct tw_vector<16> { typedef uint4 type; };
+template <int Bytes> TW_INLINE void tw_copy(void* to, const void* from) {
+  typedef typename tw_vector<Bytes>::type Vector;
+  *(Vector*)to = *(const Vector*)from;
 }
 
 // Combines a value from each thread of a block, and gives all of them the result.

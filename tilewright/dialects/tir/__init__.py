@@ -23,11 +23,12 @@ from tilewright.dialects.tir.stmt import (
     Prefetch,
     Stmt,
     Store,
+    Wait,
 )
 
 __all__ = [
     "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element",
     "Expr", "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load", "LoopKind", "Names",
-    "Prefetch", "Stmt", "Store", "Subscript", "Test", "expr", "keep_trees", "keeps_trees", "ops",
-    "read_kernel", "stmt", "write_kernel",
+    "Prefetch", "Stmt", "Store", "Subscript", "Test", "Wait", "expr", "keep_trees", "keeps_trees",
+    "ops", "read_kernel", "stmt", "write_kernel",
 ]  # fmt: skip

@@ -40,8 +40,10 @@ class KernelBuilder:
         self._names = Names(param.name for param in params)
         self.ranges: dict[str, Dim] = {}
 
-    def alloc(self, name: str, dtype: str, shape: Sequence[Dim]) -> Buffer:
-        buffer = Buffer(self._names.fresh(name), dtype, tuple(shape), self._scope)
+    def alloc(
+        self, name: str, dtype: str, shape: Sequence[Dim], scope: Scope | None = None
+    ) -> Buffer:
+        buffer = Buffer(self._names.fresh(name), dtype, tuple(shape), scope or self._scope)
         self.body.append(Alloc(buffer))
         return buffer
 

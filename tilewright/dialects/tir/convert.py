@@ -23,6 +23,7 @@ from tilewright.dialects.tir.stmt import (
     Prefetch,
     Stmt,
     Store,
+    Wait,
     values,
 )
 
@@ -103,6 +104,8 @@ class _Writer:
                 return ops.PrefetchOp.make([self.buffers[stmt.buffer]], offset=stmt.offset)
             case AllReduce():
                 return ops.AllReduceOp.make([self.buffers[stmt.buffer]], combiner=stmt.combiner)
+            case Wait():
+                return ops.WaitOp.make(pending=stmt.pending)
             case Barrier():
                 return ops.BarrierOp.make()
 
@@ -161,6 +164,8 @@ class _Reader:
                 return Prefetch(self.buffers[op.buffer], op.offset.data)
             case ops.AllReduceOp():
                 return AllReduce(self.buffers[op.buffer], op.combiner.data)
+            case ops.WaitOp():
+                return Wait(op.options["pending"])
             case ops.BarrierOp():
                 return Barrier()
             case ops.LoadOp():

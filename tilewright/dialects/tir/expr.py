@@ -20,10 +20,14 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges, interning
 from tilewright.dialects.tir.lazy import lazy
 
-Scope: TypeAlias = Literal["global", "constant", "shared", "local", "counters"]
+Scope: TypeAlias = Literal["global", "constant", "shared", "swizzled", "local", "counters"]
 """`constant` is global memory with the same contents in every run. `shared` belongs to a GPU's
-block of threads, and `local` to one thread. `counters` is a GPU's global memory that holds zeros
-when the kernel starts, and in which the kernel must leave zeros."""
+block of threads, and `local` to one thread. `swizzled` is shared memory in which each row has its
+16-byte pieces in another order, so that the pieces of one column lie in different banks.
+`counters` is a GPU's global memory that holds zeros when the kernel starts, and in which the kernel
+must leave zeros."""
+
+SHARED = ("shared", "swizzled")
 
 COMPARISONS = ("eq", "ne", "lt", "le")
 FLOAT_FUNCTIONS = (

@@ -48,7 +48,7 @@ from tilewright.dialects.attributes import (
 )
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir.expr import Scope
-from tilewright.dialects.tir.stmt import COMBINERS, LoopKind
+from tilewright.dialects.tir.stmt import COMBINERS, MOST_STAGES, LoopKind
 
 VALUE_TYPES: dict[str, Attribute] = {
     "bool": builtin.i1,
@@ -61,7 +61,7 @@ VALUE_TYPES: dict[str, Attribute] = {
 """The `arith` type of each dtype. Integers are signless: `divsi` and `divui` carry the sign."""
 
 
-_WITH_LANES = ("vectorized", "blocks")
+_WITH_LANES = ("vectorized", "blocks", "pipelined")
 
 
 class BufferLayout(NamedTuple):
@@ -222,6 +222,8 @@ class ForOp(PlainOp):
         _verify_variables([self.variable.data])
         if self.kind.data not in get_args(LoopKind) or not isinstance(self.lanes.data, int):
             raise VerifyException(f"unknown kind of loop: {self.kind.data}({self.lanes.data})")
+        if self.kind.data == "pipelined" and not 2 <= self.lanes.data <= MOST_STAGES:
+            raise VerifyException(f"a pipeline has 2 to {MOST_STAGES} stages")
 
 
 @irdl_op_definition
@@ -264,6 +266,17 @@ class AllocOp(PlainOp):
 class BarrierOp(PlainOp):
     name = "tir.barrier"
     traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())  # On behalf of the other threads.
+
+
+@irdl_op_definition
+class WaitOp(PlainOp):
+    name = "tir.wait"
+    pending = prop_def(DimAttr)
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+
+    def verify_(self) -> None:
+        if self.pending.data not in range(MOST_STAGES):
+            raise VerifyException(f"0 to {MOST_STAGES - 1} groups may be pending")
 
 
 @irdl_op_definition
@@ -400,6 +413,8 @@ class Access(PlainOp):
             raise VerifyException(f"a value of type {value.type} for a buffer of {dtype}")
         if any(isinstance(s, SSAValue) and s.type != builtin.i64 for s in self.subscripts):
             raise VerifyException("a computed index must be an i64")
+        if axes and self.layout.scope == "swizzled":
+            raise VerifyException("a swizzled buffer takes no computed index")
 
 
 @irdl_op_definition
@@ -483,6 +498,6 @@ def substitute(body: Block, values: Mapping[str, Dim]) -> None:
 
 
 OPERATIONS: list[type[Operation]] = [
-    *(BlockOp, ForOp, IfOp, AllocOp, BarrierOp, AllReduceOp),
+    *(BlockOp, ForOp, IfOp, AllocOp, BarrierOp, WaitOp, AllReduceOp),
     *(PrefetchOp, IndexOp, TestOp, LoadOp, StoreOp),
 ]

@@ -13,15 +13,23 @@ from tilewright.dialects.tir.expr import Apply, Buffer, Expr, Load, Subscript
 from tilewright.dialects.tir.lazy import lazy
 
 LoopKind: TypeAlias = Literal[
-    "serial", "parallel", "vectorized", "unrolled", "blocks", "threads", "warps", "matrix"
-]
-"""The last four are for GPUs. A `blocks` loop is a launch, with `lanes` threads in each block.
+    "serial", "parallel", "vectorized", "unrolled",
+    "blocks", "threads", "warps", "matrix", "pipelined", "async",
+]  # fmt: skip
+"""The second row is for GPUs. A `blocks` loop is a launch, with `lanes` threads in each block.
 A `threads` loop deals its turns out to them: of 128 threads, thread 5 runs turns 5, 133, 261...
 A `warps` loop does the same by warps. Every thread runs the code outside those two kinds of loop.
-A nest of `matrix` loops is one tensor-core instruction.
+
+The threads of a warp share the work of a nest of `matrix` loops, over rows, columns and perhaps
+the terms of a product. They also share the local buffers that it writes.
+
+A `pipelined` loop is a serial one that may fill its shared buffers `lanes - 1` turns ahead. Each
+turn of an `async` loop starts a group of stores to shared memory, which only a `Wait` completes.
 """
 
 WARP = 32
+MOST_STAGES = 4
+"""Of a pipelined loop."""
 SHARED_OUT = ("parallel", "threads", "warps")
 """The kinds of loop whose turns are divided among threads that can wait at a barrier."""
 
@@ -130,6 +138,13 @@ class Prefetch:
 @dataclass(frozen=True)
 class Barrier:
     """Every thread waits here for all the others."""
+
+
+@dataclass(frozen=True)
+class Wait(Barrier):
+    """A barrier that also completes the `async` groups of stores, except for the last `pending`."""
+
+    pending: int
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def _check_body(body: Sequence[Stmt], ranges: Ranges, top: bool = False) -> None
         _check_bound(dims_of(stmt), ranges)
         own: Ranges = {}
         if isinstance(stmt, Alloc):
-            if stmt.buffer.scope not in ("local", "shared") and not top:
+            if stmt.buffer.scope not in ("local", *expr.SHARED) and not top:
                 raise VerifyException(f"buffer '{stmt.buffer.name}' is nested, so must be local")
         elif isinstance(stmt, Block):
             _check_block(stmt)

@@ -27,7 +27,7 @@ from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, expr
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern
-from tilewright.target import MAX_SHARED_BYTES, Target, parse_target
+from tilewright.target import STATIC_SHARED_BYTES, Target, parse_target
 
 # Keys in a block: its scores stay in the first-level cache, and common tile heights divide it.
 _KEYS = 96
@@ -141,7 +141,7 @@ def _gpu_width(query: Sequence[Dim], value: Sequence[Dim]) -> int:
     """The most queries whose state fits in shared memory, with a few rows of statistics."""
     words = dtypes.itemsize(_running_dtype("float32", value[1])) // 4
     rows = sym.estimate(query[3] + value[3] * words) + _KEYS + 16
-    return next((width for width in (32, 16, 8, 4) if 4 * rows * width <= MAX_SHARED_BYTES), 0)
+    return next((width for width in (32, 16, 8, 4) if 4 * rows * width <= STATIC_SHARED_BYTES), 0)
 
 
 def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:

@@ -1,6 +1,7 @@
 """Checks that a module's kernels can run on a GPU."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -8,10 +9,10 @@ from xdsl.passes import ModulePass
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir
-from tilewright.dialects.tir import Alloc, AllReduce, Barrier, For, Stmt, stmt
+from tilewright.dialects.tir import Alloc, AllReduce, Barrier, For, Stmt, expr, stmt
 from tilewright.dialects.tir.stmt import WARP
 from tilewright.errors import Error
-from tilewright.target import MAX_BLOCKS, MAX_LOCAL_BYTES, MAX_SHARED_BYTES, MAX_THREADS
+from tilewright.target import MAX_BLOCKS, MAX_LOCAL_BYTES, MAX_THREADS, Target, parse_target
 
 
 def _check_host_code(x: Stmt) -> None:
@@ -20,7 +21,7 @@ def _check_host_code(x: Stmt) -> None:
         name = min(touched, key=lambda buffer: (buffer.scope == "local", buffer.name)).name
         reason = f"host code touches the device buffer '{name}': a thread binding is missing"
         raise Error(f"{reason}; the pass tir-default-gpu-schedule adds one")
-    if not isinstance(x, Alloc) or x.buffer.scope in ("local", "shared"):
+    if not isinstance(x, Alloc) or x.buffer.scope in ("local", *expr.SHARED):
         raise Error("only launches and global buffers may be outside a `blocks` loop")
 
 
@@ -29,7 +30,9 @@ def _check_meetings(body: Sequence[Stmt], threads: int) -> None:
     for x in body:
         if isinstance(x, For) and x.kind in ("blocks", "parallel"):
             raise Error(f"the {x.kind} loop {x.name} is inside a launch")
-        by_warps = isinstance(x, AllReduce) or (isinstance(x, For) and x.kind == "warps")
+        by_warps = isinstance(x, AllReduce) or (
+            isinstance(x, For) and x.kind in ("warps", "matrix")
+        )
         if by_warps and threads % WARP:
             raise Error(f"a block of {threads} threads is not whole warps")
         if isinstance(x, For) and x.kind in ("threads", "warps"):
@@ -43,32 +46,35 @@ def _check_meetings(body: Sequence[Stmt], threads: int) -> None:
             _check_meetings(inner, threads)
 
 
-def _check_launch(launch: For) -> None:
+def _check_launch(launch: For, target: Target) -> None:
     if not 1 <= launch.lanes <= MAX_THREADS:
         raise Error(f"{launch.name} has {launch.lanes} threads in a block, not 1 to {MAX_THREADS}")
     if sym.bounds(launch.extent)[0] > MAX_BLOCKS:
         raise Error(f"{launch.name} has {launch.extent} blocks, and the limit is {MAX_BLOCKS}")
     buffers = stmt.allocations(launch.body)
-    for scope, limit in (("shared", MAX_SHARED_BYTES), ("local", MAX_LOCAL_BYTES)):
-        size = sym.total(x.size * x.itemsize for x in buffers if x.scope == scope)
+    for scopes, limit in ((expr.SHARED, target.shared_bytes), (("local",), MAX_LOCAL_BYTES)):
+        size = sym.total(x.size * x.itemsize for x in buffers if x.scope in scopes)
         if not isinstance(size, int) or size > limit:
             raise Error(
-                f"{launch.name} needs {size} bytes of {scope} memory; the fixed limit is {limit}"
+                f"{launch.name} needs {size} bytes of {scopes[0]} memory; the limit is {limit}"
             )
     _check_meetings(launch.body, launch.lanes)
 
 
+@dataclass(frozen=True)
 class VerifyMemory(ModulePass):
     """Refuses host code that touches device memory, and launches that exceed a GPU's limits."""
 
     name = "tir-verify-memory"
+    target: str = "cuda -arch=sm_80"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = parse_target(self.target)
         for kernel in (tir.read_kernel(func) for func in op.ops if isinstance(func, tir.FuncOp)):
             try:
                 for x in (step.stmt for step in stmt.host_steps(kernel.body)):
                     if isinstance(x, For) and x.kind == "blocks":
-                        _check_launch(x)
+                        _check_launch(x, target)
                     else:
                         _check_host_code(x)
             except Error as error:

@@ -79,6 +79,8 @@ def _narrowed(
 ) -> tuple[_Centered, _Centered, dict[str, object]]:
     """The operands for the best instruction that is exact on them, and their product's options."""
     w = w.narrowed(b, "int8")
+    if target.gpu:  # Its tensor cores take bytes of either sign.
+        return x, w, {"dtype": "int32", "bound": 0}
     array = relax.array_of(w.values)
     bound = 128 if array is None else max(int(array.max(initial=1)), -int(array.min(initial=0)))
     dot = next((dot for dot in target.dot_products if dot.is_exact(bound)), None)

@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from tilewright.dialects import relax, tir
-from tilewright.dialects.tir import Alloc, Barrier, For, If, Kernel, Stmt, stmt
+from tilewright.dialects.tir import Alloc, Barrier, For, If, Kernel, Stmt, Wait, stmt
 from tilewright.passes.schedule.kernels import rewrite_kernels
 
 
@@ -36,6 +36,9 @@ def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, 
         if isinstance(x, If) and stmt.is_host_branch(x):
             result.append(If(x.condition, *map(_with_barriers, stmt.bodies(x))))
             continue
+        if isinstance(x, For) and x.kind == "async":  # Its stores count only from their `Wait`.
+            result.append(x)
+            continue
         # Serial statements all run on thread 0, so two of them cannot race.
         rivals = since if stmt.is_parallel([x]) else [y for y in since if stmt.is_parallel([y])]
         if isinstance(x, Barrier) or _conflict(rivals, x):
@@ -43,11 +46,12 @@ def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, 
             since = []
         since.append(x)
         if isinstance(x, For) and stmt.is_parallel(x.body):
-            x = replace(x, body=_with_barriers(x.body, repeated=x.kind in ("serial", "unrolled")))
+            repeats = x.kind in ("serial", "unrolled", "pipelined")
+            x = replace(x, body=_with_barriers(x.body, repeats))
         elif isinstance(x, If) and stmt.is_parallel([x]):
             x = If(x.condition, *(_with_barriers(_branch(x, body)) for body in stmt.bodies(x)))
         result.append(x)
-    if repeated and not isinstance(result[-1], Barrier):
+    if repeated and not isinstance(result[-1], Barrier) and not isinstance(result[0], Wait):
         result.append(Barrier())
     return tuple(result)
 

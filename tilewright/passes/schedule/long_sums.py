@@ -17,7 +17,7 @@ from tilewright.passes.schedule.stages import Loop, Stage
 # since it magnifies the error of its mean.
 _SHORT_CHAIN = 256
 # More blocks than this are added up in float64.
-_MOST_BLOCKS = 64
+MOST_BLOCKS = 64
 
 
 def _threads(stage: Stage) -> int:
@@ -45,7 +45,7 @@ def _chained(stage: Stage) -> Iterator[Loop]:
 
 def _cut(s: Schedule, stage: Stage) -> None:
     is_product = len(set(stage.store.factors)) == 2
-    room = LONGEST_CHAIN if is_product else _SHORT_CHAIN
+    room = (LONGEST_CHAIN if is_product else _SHORT_CHAIN) * stage.terms_per_addition
     for loop in _chained(stage):
         room *= _threads(stage) if loop.kind == "threads" else 1
         if (turns := _turns(s, loop)) <= room:
@@ -61,11 +61,9 @@ def _cut(s: Schedule, stage: Stage) -> None:
 
 def cut_long_sums(s: Schedule) -> None:
     for stage in s.stages:
-        # A tensor core's sums stay in fragments, which the generated code cannot add up.
-        in_fragments = any(loop.kind == "matrix" for loop in stage.loops)
-        if (stage.store.combiner, stage.buffer.dtype) != ("add", "float32") or in_fragments:
+        if (stage.store.combiner, stage.buffer.dtype) != ("add", "float32"):
             continue
         _cut(s, stage)
         inner = set(_chained(stage))
         outer = (x for x in stage.loops if x.reduces and x.kind != "vectorized" and x not in inner)
-        stage.wide_total = math.prod(_turns(s, loop) for loop in outer) > _MOST_BLOCKS
+        stage.wide_total = math.prod(_turns(s, loop) for loop in outer) > MOST_BLOCKS

@@ -114,7 +114,7 @@ class _Lowering:
         ]
         shape = tuple(part.bound for part in parts)
         name = self.schedule.names.fresh(stage.buffer.name, "_")
-        where = "shared" if stage.shared else "local" if stage.inside else stage.buffer.scope
+        where = stage.shared or ("local" if stage.inside else stage.buffer.scope)
         buffer = Buffer(name, stage.buffer.dtype, shape, where)
         scope = replace(
             scope, windows={**scope.windows, stage.buffer: (buffer, [p.start for p in parts])}

@@ -84,7 +84,7 @@ def lanes_for(loop: Loop, span: Span) -> int:
 def _iterate(
     loop: Loop, count: Dim, scope: Scope, narrow: Callable[[Dim, Ranges], Span], body: Body
 ) -> list[Stmt]:
-    if count in (0, 1):
+    if count == 0 or (count == 1 and loop.kind != "matrix"):
         return body(scope.narrowed(loop.axis, narrow(0, scope.ranges))) if count else []
     if loop.kind == "unrolled" and not isinstance(count, int):
         raise ScheduleError(f"cannot unroll {loop}: it runs {count} times; peel the loop around it")
@@ -93,7 +93,7 @@ def _iterate(
     count = sym.minimum(count, lanes, scope.ranges) if lanes else count
     name, inner = scope.open(loop.axis, count)
     statements = body(inner.narrowed(loop.axis, narrow(sym.var(name), inner.ranges)))
-    return [For(name, count, loop.kind, tuple(statements), lanes)]
+    return [For(name, count, loop.kind, tuple(statements), lanes or loop.stages)]
 
 
 def _tail(loop: Loop, scope: Scope, body: Body) -> list[Stmt]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -14,10 +14,12 @@ from tilewright.dialects.tir import (
     Buffer,
     Expr,
     Load,
+    LoopKind,
     Names,
     Store,
     expr,
 )
+from tilewright.dialects.tir.stmt import MOST_STAGES
 from tilewright.passes.schedule.spans import Span
 from tilewright.passes.schedule.stages import Loop, PackedCopy, ScheduleError, Stage
 
@@ -37,12 +39,15 @@ class Schedule:
         private: Iterable[Buffer] = (),
         ranges: Ranges = sym.NO_RANGES,
         names: Names | None = None,
+        within: Collection[LoopKind] = (),
     ) -> None:
         self.stages = [Stage(block) for block in blocks]
         self.private = set(private)
         """The buffers that nothing but these blocks touches, which are free to move or shrink."""
         self.ranges = ranges
         """The loops around the blocks."""
+        self.within = within
+        """The kinds of those loops."""
         used = (x.buffer.name for s in self.stages for x in (*s.loads, s.store.target))
         self.names = names or Names(used)
         self.lifted: list[Stage] = []
@@ -214,21 +219,34 @@ class Schedule:
             _check(loop.reduces == loops[0].reduces, "bind", loop, "a reduction is not spatial")
             loop.kind, loop.threads = kind, threads
 
-    def tensorize(self, *loops: Loop) -> None:
-        """Make a sum of products' innermost 16 × 16 × 16 loops one tensor-core instruction."""
-        stage, value = loops[0].stage, loops[0].stage.store.value
-        halves = [x.dtype for x in stage.loads] == ["float16"] * 2 and value.dtype == "float32"
-        fits = halves and stage.store.factors
-        _check(fits, "tensorize", stage, "it is no float32 sum of float16 products")
-        innermost = list(loops) == stage.loops[-3:]
-        innermost &= sorted(x.reduces for x in loops) == [False, False, True]
+    def tensorize(self, *loops: Loop, terms_per_addition: int = 1) -> None:
+        """Give a stage's innermost loops to a GPU's warp, whose threads each hold part of a tile.
+
+        They run over rows, then columns, then the terms of a sum of products. The last two may be
+        missing, and without terms the columns may be reduced. Products go on tensor cores if their
+        types allow it, and those round once for several terms.
+        """
+        stage, reduces = loops[0].stage, [loop.reduces for loop in loops]
+        innermost = list(loops) == stage.loops[-len(loops) :]
+        _check(innermost, "tensorize", stage, "those loops are not its innermost")
+        is_product = reduces == [False, False, True] and stage.store.factors
+        fits = is_product or reduces in ([False], [False, False], [False, True])
         _check(
-            innermost, "tensorize", stage, "it needs two spatial loops and a reduction, innermost"
+            fits, "tensorize", stage, "it needs rows, columns, and any product's terms, in order"
         )
+        _check(len({x.axis for x in loops}) == len(loops), "tensorize", stage, "an axis is twice")
         for loop in loops:
-            steps = [x.step for x in stage.loops if x.axis == loop.axis]
-            _check(steps[-2:] == [16, 1], "tensorize", loop, "it does not take 16 steps")
+            _check(loop.kind == "serial", "tensorize", loop, f"it is already {loop.kind}")
             loop.kind = "matrix"
+        stage.terms_per_addition = terms_per_addition
+
+    def pipeline(self, loop: Loop, stages: int) -> None:
+        """Fill the shared buffers of a loop's next `stages - 1` turns while this turn computes."""
+        _check(loop.kind == "serial", "pipeline", loop, f"it is already {loop.kind}")
+        _check(2 <= stages <= MOST_STAGES, "pipeline", loop, f"it takes 2 to {MOST_STAGES} stages")
+        copies = any(stage.inside is loop and stage.shared for stage in self.stages)
+        _check(copies, "pipeline", loop, "nothing is put in shared memory there")
+        loop.kind, loop.stages = "pipelined", stages
 
     def guard(self, *loops: Loop) -> None:
         """Give loops their greatest trip count always, and skip the steps that are past the end."""
@@ -271,7 +289,12 @@ class Schedule:
         _check(self.readers(stage), "move", stage, "nothing reads it")
         self._check_readers(stage, loop)
         _check(all(x.kind != "parallel" for x in stage.loops), "move", stage, "it is parallel")
-        stage.inside, stage.shared = loop, shared
+        stage.inside, stage.shared = loop, "shared" if shared else None
+
+    def swizzle(self, stage: Stage) -> None:
+        """Lay a shared stage out so that a column's elements are in different banks."""
+        _check(stage.shared, "swizzle", stage, "it is not in shared memory")
+        stage.shared = "swizzled"
 
     def compute_inline(self, stage: Stage) -> None:
         _check(self.movable(stage), "inline", stage, "it does not own a private buffer")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from tilewright.dialects.symbolic import NO_RANGES, Ranges
-from tilewright.dialects.tir import Alloc, Block, For, If, Kernel, Names, Stmt, expr, stmt
+from tilewright.dialects.tir import Alloc, Block, For, If, Kernel, LoopKind, Names, Stmt, expr, stmt
 from tilewright.passes.schedule.loops import lower
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import PackedCopy, Stage
@@ -30,6 +30,7 @@ def apply_rule(kernel: Kernel, rule: Rule, ranges: Ranges = NO_RANGES) -> Kernel
     names = Names(buffer.name for buffer in (*kernel.params, *stmt.allocations(kernel.body)))
     lifted: list[Stmt] = []
     copies: list[PackedCopy] = []
+    within: list[LoopKind] = []
 
     def run(statements: Sequence[Stmt], others: Sequence[Stmt], ranges: Ranges) -> list[Stmt]:
         blocks = [y for x in statements if isinstance(x, Block) for y in _without_empty_axes(x)]
@@ -38,7 +39,7 @@ def apply_rule(kernel: Kernel, rule: Rule, ranges: Ranges = NO_RANGES) -> Kernel
         private = [
             buffer for buffer in declared if buffer not in touched and buffer in stmt.writes(blocks)
         ]
-        schedule = Schedule(blocks, private, ranges, names)
+        schedule = Schedule(blocks, private, ranges, names, tuple(within))
         deferred = rule(schedule)
         copies.extend(schedule.copies)
         for stage in schedule.lifted:
@@ -61,7 +62,9 @@ def apply_rule(kernel: Kernel, rule: Rule, ranges: Ranges = NO_RANGES) -> Kernel
                 if isinstance(x, For):
                     if x.extent == 0:  # Its indices would simplify to anything at all.
                         continue
+                    within.append(x.kind)
                     x = replace(x, body=visit(x.body, {**ranges, x.name: x.extent}))
+                    within.pop()
                 elif isinstance(x, If):
                     x = If(x.condition, visit(x.then, ranges), visit(x.otherwise, ranges))
                 result.append(x)

@@ -31,6 +31,8 @@ class Loop:
     guarded: bool = False
     threads: int = 0
     """For a loop that is bound to a GPU's blocks, the threads in each."""
+    stages: int = 0
+    """For a pipelined loop, how many turns' shared buffers exist at once."""
     prefetches: list[tuple[Buffer, Dim]] = field(default_factory=list[tuple[Buffer, Dim]])
 
     @property
@@ -48,8 +50,10 @@ class Stage:
         self.loops = [Loop(self, axis.name) for axis in self.axes]
         self.inside: Loop | None = None
         """The loop of another stage in which this one is computed."""
-        self.shared = False
-        """Whether a block's threads compute it together, for all of them."""
+        self.shared: expr.Scope | None = None
+        """If a block's threads compute it together, for all of them, the memory that it goes in."""
+        self.terms_per_addition = 1
+        """How many terms a tensor core sums before it adds them to the running sum."""
         self.accumulates_in: Loop | None = None
         self.wide_total = False
         """Whether the blocks of its sums are added up in float64."""
