@@ -134,10 +134,18 @@ def test_an_output_whose_ranks_only_data_tells_apart_has_the_higher():
     fails_and_recovers(g.check(g.feed(n=2)), g.feed(n=2), message, c=scalar(False))
 
 
+def test_many_inputs_are_squeezed_at_a_batch_of_one():
+    g = Graph(**{name: (f"rows of {name}", 3) for name in "abcdef"})
+    g("Concat", *(squeeze_if_one(g, name, 0) for name in "abcdef"), axis=-1)
+    g.check(*({name: normal(rows, 3) for name in "abcdef"} for rows in (1, 2)))
+
+
 def test_ranks_beyond_the_limit_are_errors_of_their_runs():
     g = Graph(x=tuple("abcde"))
     g("Squeeze", "x")
-    lib = g.check({"x": normal(2, 3, 2, 2, 2)}, {"x": normal(1, 3, 2, 2, 2)})
+    lib = g.check(
+        {"x": normal(2, 3, 2, 2, 2)}, {"x": normal(1, 3, 2, 2, 2)}, {"x": normal(*[1] * 5)}
+    )
     failures = 0
     for shape in np.ndindex(2, 2, 2, 2, 2):
         x = normal(*(size + 1 for size in shape))
@@ -145,7 +153,7 @@ def test_ranks_beyond_the_limit_are_errors_of_their_runs():
             np.testing.assert_array_equal(lib.run({"x": x})[0], x.squeeze(), strict=True)
         except tw.Error as error:
             failures += "more than 16 combinations of ranks" in str(error)
-    assert failures == 16
+    assert failures == 32 - 16 - 4  # Four more arms lead to the one in which every size is 1.
 
 
 @pytest.mark.parametrize("count", ["count", 3])

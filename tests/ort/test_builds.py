@@ -65,3 +65,13 @@ def test_an_input_without_a_rank_may_have_any():
     ours, theirs = both(model)
     for x in (normal(2, 1, 2, 3), normal(2, 1, 2, 1, 1, 2, 3), np.ones((1, 2, 1, 2, 2)).tolist()):
         assert_close(ours.run(None, {"x": x}), theirs.run(None, {"x": x}))
+
+
+def test_ranks_beyond_the_limit_are_compiled_when_a_run_has_them(caplog):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18]>
+        g (float[a, b, c, d, e] x) => (float[] y) { y = Squeeze(x) }""")
+    ours, theirs = both(model)
+    for x in (normal(1, 2, 1, 2, 1), normal(1, 3, 1, 4, 1)):
+        assert_close(ours.run(None, {"x": x}), theirs.run(None, {"x": x}))
+    assert ["other ranks" in record.getMessage() for record in caplog.records] == [True]

@@ -164,11 +164,14 @@ class Forks:
             for x, y in ((True, False), (False, True))
         )
         arm.split = _Split(proto, condition, (yes, no))
-        if len(self._root.leaves()) > _MOST_ARMS:
+        leaves = self._root.leaves()
+        # The first arm is that of a batch of 1, in which every answer is yes. It is always kept.
+        if len(leaves) > _MOST_ARMS * (2 if yes is leaves[0] else 1):
             problem = f"the model has more than {_MOST_ARMS} combinations of ranks"
             helps = self._session.follows_from_inputs(condition)
             remedy = "; fix the open dimensions with input_shapes" if helps else ""
-            self._prune(yes, f"{problem}, and this one was not compiled{remedy}")
+            dropped = no if yes is leaves[0] else yes
+            self._prune(dropped, f"{problem}, and this one was not compiled{remedy}")
         self._import_into(arm, proto, fork.resume or task)
 
     def _prune(self, arm: _Arm, reason: str) -> None:

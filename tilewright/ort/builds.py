@@ -23,8 +23,15 @@ from tilewright.tools.shared_weights import with_shared_weights
 Shapes: TypeAlias = dict[str, tuple[int | str | None, ...] | None]
 
 _LOG = logging.getLogger("tilewright.ort")
-# The remedy in every error about dimensions that the compiler held equal.
-_UNTIE = "compile with None for"
+# Parts of the errors that another compile avoids: those about dimensions that the compiler held
+# equal, and about ranks that it left out.
+_TIED, _MANY_RANKS = "compile with None for", "not compiled; fix the open dimensions"
+_WARNINGS = {
+    _TIED: "its inputs differ in dimensions that it held equal; to compile it once, give those "
+    "dimensions None in input_shapes",
+    _MANY_RANKS: "these dimensions of 1 give its tensors other ranks; to compile it once, fix them "
+    "in input_shapes",
+}
 
 
 def inputs_of(model: Any) -> list[DeclaredInput]:
@@ -41,10 +48,8 @@ def inputs_of(model: Any) -> list[DeclaredInput]:
     return []
 
 
-def _rank(value: Any) -> int:
-    if hasattr(value, "shape"):
-        return len(value.shape)
-    return np.asarray(value, object).ndim
+def _shape(value: Any) -> tuple[int, ...]:
+    return tuple(value.shape) if hasattr(value, "shape") else np.asarray(value, object).shape
 
 
 class Builds:
@@ -78,18 +83,18 @@ class Builds:
         try:
             return module.run(feed)
         except Error as error:
-            if _UNTIE not in str(error):
+            if not (cause := next((x for x in _WARNINGS if x in str(error)), None)):
                 raise
-        untied: Shapes = {
-            info.name: tuple(dim if isinstance(dim, int) else None for dim in info.shape)
-            for info in module.inputs
-            if info.name not in self._rankless
-        }
-        warning = (
-            "compiling the model again, since its inputs differ in dimensions that it held equal; "
-            "to compile it once, give those dimensions None in input_shapes"
-        )
-        return self._module(shapes | untied, equal_by_name=True, warning=warning).run(feed)
+        exact: Shapes = {}
+        for info in module.inputs:
+            given = _shape(feed[info.name])
+            own = (None,) * len(given) if info.name in self._rankless else info.shape
+            exact[info.name] = tuple(
+                size if isinstance(dim, int) or (cause == _MANY_RANKS and size == 1) else None
+                for dim, size in zip(own, given, strict=True)
+            )
+        warning = f"compiling the model again, since {_WARNINGS[cause]}"
+        return self._module(shapes | exact, equal_by_name=True, warning=warning).run(feed)
 
     def _shapes_for(self, feed: Mapping[str, Any]) -> Shapes:
         """The `input_shapes` of a module that takes exactly these inputs."""
@@ -102,7 +107,7 @@ class Builds:
                 shapes[name] = None
             elif shapes.get(name, ()) is None:
                 del shapes[name]
-        ranks = {name: _rank(feed[name]) for name in self._rankless if name in feed}
+        ranks = {name: len(_shape(feed[name])) for name in self._rankless if name in feed}
         if shapes != self._shapes or not self._first_takes(ranks):
             shapes |= {name: (None,) * rank for name, rank in ranks.items()}
         return shapes

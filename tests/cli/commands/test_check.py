@@ -84,6 +84,39 @@ def test_a_node_that_magnifies_an_error_is_not_blamed(
     assert printed.count("only magnifies") == 1
 
 
+@pytest.mark.parametrize(
+    ("inputs", "nodes", "blamed"),
+    [
+        (
+            "float[3, 4] x",
+            "q = Cast<to=17>(x)  t = Tanh(x)  b = Cast<to=1>(q)  y = Add(t, b)",
+            "Tanh",
+        ),
+        (
+            "float[3, 4] x",
+            """s = SplitToSequence(x)
+            m = SequenceMap<body = b (float[] i) => (float[] o) { o = Tanh(i) }>(s)
+            y = ConcatFromSequence<axis=0>(m)""",
+            "SequenceMap",
+        ),
+        (
+            "float[n] x",
+            """c = IsNaN(x)  any = ReduceMax<keepdims=0>(c)
+            q = If (any) <then_branch = a () => (float[] p) { p = Flatten<axis=0>(x) },
+                          else_branch = b () => (float[] r) { r = Neg(x) }>
+            t = Tanh(q)  y = ReduceSum<keepdims=0>(t)""",
+            "Tanh",
+        ),
+    ],
+    ids=["8-bit floats", "a sequence", "a rank from data"],
+)
+def test_values_that_cannot_be_outputs_are_compared(tilewright, monkeypatch, inputs, nodes, blamed):
+    text = f'<ir_version: 10, opset_import: ["" : 21]> g ({inputs}) => (float[] y) {{ {nodes} }}'
+    onnx.save(onnx.parser.parse_model(text), "odd.onnx")
+    monkeypatch.setitem(OPERATORS, "Tanh", lambda n, x: n.apply("erf", x))
+    assert f"diverges at {blamed} node" in tilewright("check odd.onnx", status=3)
+
+
 def test_the_level_of_a_faulty_pass_is_named(tilewright, monkeypatch):
     def drop_relus(self, context, module):
         for op in list(module.walk()):

@@ -109,7 +109,9 @@ class ReduceOp(TensorOp):
         rows = _Rows(k, x, axes)
         if combiner == "mean":
             total = rows.reduce("total", lambda *i: x[i])
-            k.block(out, lambda *i: total(*i) / rows.count)
+            count = sym.maximum(sym.product(rows.over), 1)  # So that the mean of nothing is 0.
+            divisor = expr.cast(expr.index(count), rows.count.dtype)
+            k.block(out, lambda *i: total(*i) / divisor)
         else:
             k.reduce(out, partial(_along, axes, lambda *i: x[i]), over=rows.over, combiner=combiner)
 

@@ -44,7 +44,7 @@ FLOAT_CODES = {code for code, dtype in _DTYPES.items() if dtype in dtypes.FLOATS
 def dtype_name(code: int, owner: str) -> str:
     if code not in _DTYPES:
         name = TensorProto.DataType.Name(code) if code in TensorProto.DataType.values() else code  # pyright: ignore
-        remedy = f"; {USE_THE_PROVIDER}" if code == TensorProto.STRING else ""
+        remedy = f"; {USE_THE_PROVIDER}" if code and isinstance(name, str) else ""
         raise Error(
             f"{owner} has the element type {name}; "
             f"only bool, 8- to 64-bit integers and 16- to 64-bit floats are supported{remedy}"

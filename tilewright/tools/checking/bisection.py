@@ -8,21 +8,27 @@ Tilewright's inputs, which shows how much of the error is that node's own.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import numpy as np
+import onnx
 
 from tilewright.compiler.driver import applying, collector_paused
 from tilewright.compiler.pipeline import compile_model
 from tilewright.compiler.tuning_log import Config
 from tilewright.dtypes import Array
+from tilewright.errors import Error
 from tilewright.frontend import InputShapes
 from tilewright.frontend.model.loading import Source
 from tilewright.frontend.model.ordering import label, needed_nodes
+from tilewright.frontend.signature import without_rank
 from tilewright.runtime.module import Module
 from tilewright.target import Target
-from tilewright.tools.checking.cuts import crossing, make_inputs, model_of
+from tilewright.tools.checking.cuts import as_tensor, crossing, make_inputs, model_of, with_one_rank
 from tilewright.tools.checking.differences import Difference, differences
-from tilewright.tools.checking.reference import reference_outputs
+from tilewright.tools.checking.reference import output_types, reference_outputs
+
+_Observed: TypeAlias = tuple[list[onnx.NodeProto], dict[str, object]]
 
 _JUMP = 10  # The factor by which the error must grow at one node.
 _ROUNDING = 1e-7  # About one rounding in float32. Growth up to this is no jump.
@@ -69,23 +75,55 @@ class _Search:
     def __init__(self, source: Source, trial: Trial, show: Callable[[str], None]) -> None:
         self.source, self.trial, self.show = source, trial, show
         self.nodes = needed_nodes(source.model.graph)
+        rankless = without_rank(source.model.graph, trial.input_shapes)
+        ranks = {name: [None] * trial.feeds[name].ndim for name in rankless}
+        self._shapes: InputShapes = {**ranks, **trial.input_shapes}
         self._found: dict[tuple[int, int], list[Difference]] = {}
 
-    def _reference(self, cut: Source, feeds: Mapping[str, Array]) -> dict[str, object]:
-        values = reference_outputs(cut, feeds) if cut.model.graph.output else {}
-        return {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
+    def _reference(self, count: int, names: Sequence[str], given: Mapping[str, Array]) -> _Observed:
+        """The nodes that make tensors of the named values, and ONNX Runtime's tensors.
+
+        It takes the `given` values in place of computing them.
+        """
+        nodes = self.nodes[:count]
+        kinds = output_types(model_of(self.source, nodes, names)) if names else {}
+        imports = self.source.model.opset_import
+        opset = max((x.version for x in imports if x.domain in ("", "ai.onnx")), default=0)
+        views = {name: as_tensor(name, kind, opset) for name, kind in kinds.items()}
+
+        def run(views: Mapping[str, list[onnx.NodeProto]]) -> _Observed:
+            added = [*nodes, *(node for view in views.values() for node in view)]
+            outputs = [view[-1].output[0] if view else name for name, view in views.items()]
+            make_inputs(cut := model_of(self.source, added, outputs), given)
+            values = reference_outputs(cut, {**self.trial.feeds, **given}) if outputs else {}
+            return added, {name: x for name, x in values.items() if isinstance(x, np.ndarray)}
+
+        try:
+            return run(views)
+        except Error:  # An empty sequence, for example, cannot be joined.
+            return run({name: view for name, view in views.items() if not view})
+
+    def _outputs(
+        self, nodes: Sequence[onnx.NodeProto], names: Sequence[str], level: int
+    ) -> list[Array]:
+        trial, cut = self.trial, model_of(self.source, nodes, names)
+        # Bypass the compile cache, since these partial models will never be compiled again.
+        with collector_paused(), applying(trial.records):
+            artifact = compile_model(cut, trial.target, self._shapes, level)
+        return Module.from_artifact(artifact).run(trial.feeds)
 
     def _run(self, count: int, level: int) -> tuple[dict[str, Array], dict[str, object]]:
         """The tensors at a cut, from Tilewright and from ONNX Runtime."""
-        trial, nodes = self.trial, self.nodes[:count]
-        names = crossing(self.source, self.nodes, count)
-        if not (want := self._reference(model_of(self.source, nodes, names), trial.feeds)):
+        nodes, want = self._reference(count, crossing(self.source, self.nodes, count), {})
+        if not want:
             return {}, {}
-        cut = model_of(self.source, nodes, want)
-        # Bypass the compile cache, since these partial models will never be compiled again.
-        with collector_paused(), applying(trial.records):
-            artifact = compile_model(cut, trial.target, trial.input_shapes, level)
-        return dict(zip(want, Module.from_artifact(artifact).run(trial.feeds))), want
+        try:
+            got = self._outputs(nodes, list(want), level)
+        except Error:  # Not every rank that is allowed inside a model is allowed for an output.
+            added = [node for name in want for node in with_one_rank(name)]
+            parts = self._outputs([*nodes, *added], [x.output[0] for x in added], level)
+            got = [x.reshape(shape) for x, shape in zip(parts[::2], parts[1::2], strict=True)]
+        return dict(zip(want, got, strict=True)), want
 
     def at(self, count: int, level: int | None = None) -> list[Difference]:
         key = count, self.trial.opt_level if level is None else level
@@ -111,10 +149,11 @@ class _Search:
 
     def _own_error(self, position: int) -> float:
         before, after = (self._run(x, self.trial.opt_level)[0] for x in (position, position + 1))
-        results = [name for name in self.nodes[position].output if name in after]
-        cut = model_of(self.source, self.nodes[: position + 1], results)
-        make_inputs(cut, before)
-        want = self._reference(cut, {**self.trial.feeds, **before})
+        earlier, live = (crossing(self.source, self.nodes, x) for x in (position, position + 1))
+        results = [name for name in self.nodes[position].output if name in live]
+        given = {name: before[name] for name in earlier if name in before}
+        _, want = self._reference(position + 1, results, given)
+        want = {name: x for name, x in want.items() if name in after}
         return _error(differences(after, want, self.trial.tolerance))
 
     def describe(self, position: int) -> Jump:

@@ -2,7 +2,8 @@
 
 import copy
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -47,23 +48,34 @@ def _without_links(model: onnx.ModelProto, path: Path) -> tuple[onnx.ModelProto,
     return model, folder
 
 
-def reference_outputs(source: Source, feeds: Mapping[str, Array]) -> dict[str, object]:
-    """Runs ONNX Runtime with graph optimizations off, so that it runs the nodes as written."""
+@contextmanager
+def _session(source: Source) -> Generator[Any]:
+    """A session with graph optimizations off, so that it runs the nodes as written."""
     ort = onnx_runtime()
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    names = [output.name for output in source.model.graph.output]
     try:
         model = source.model
         if source.path is not None:
             model, folder = _without_links(model, source.path)
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, folder)
-        session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        return dict(zip(names, session.run(names, dict(feeds))))
+        yield ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     except Exception as error:  # Its errors have no base class of their own.
         reason = " ".join(str(error).split())
         raise Error(
             f"ONNX Runtime cannot run the model, so nothing was compared: {reason}"
         ) from None
+
+
+def output_types(source: Source) -> dict[str, str]:
+    """Each output's type, as in `seq(tensor(float))`."""
+    with _session(source) as session:
+        return {x.name: x.type for x in session.get_outputs()}
+
+
+def reference_outputs(source: Source, feeds: Mapping[str, Array]) -> dict[str, object]:
+    names = [output.name for output in source.model.graph.output]
+    with _session(source) as session:
+        return dict(zip(names, session.run(names, dict(feeds))))

@@ -81,7 +81,13 @@ def test_bad_equations(equation, message):
     g.refused(f"Einsum node 'culprit': .*{message}")
 
 
-@pytest.mark.parametrize("shape", [(3,), (1, 2, 2, 3)])
+def test_before_opset_29_gemm_takes_a_squeezed_batch_of_one_as_a_row():
+    g = Graph(x=("n", 3, 1))
+    g("Gemm", g("Squeeze", "x"), normal(4, 3), normal(4), transB=1)
+    g.check(g.feed(n=1), g.feed(n=2))
+
+
+@pytest.mark.parametrize("shape", [(), (1, 2, 2, 3)])
 def test_before_opset_29_gemm_takes_only_matrices(shape):
     g = Graph(28, x=shape)
     g("Gemm", "x", normal(3, 4))

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 
 from tests.frontend.graphs import Graph, i64, scalar
-from tests.models import assert_close, normal
+from tests.models import assert_close, normal, reference
 
 KINDS = ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
 
@@ -96,14 +96,13 @@ def test_batch_norm_in_training_mode():
     g.check(g.feed(n=4))
 
 
-def test_the_mean_of_nothing_is_nan_or_for_integers_0():
+def test_the_mean_of_nothing_is_0():
     g = Graph(x=(2, "n"))
     g("ReduceMean", "x", i64(1))
     g("ReduceMean", g("Cast", "x", to=6), i64(1))
     for shapes in ({}, {"x": (2, 0)}):
-        real, whole = g.compile(input_shapes=shapes).run(g.feed(n=0))
-        np.testing.assert_array_equal(real, np.full((2, 1), np.nan, np.float32), strict=True)
-        np.testing.assert_array_equal(whole, np.zeros((2, 1), np.int32), strict=True)
+        got = g.compile(input_shapes=shapes).run(g.feed(n=0))
+        assert_close(got, reference(g.model(), g.feed(n=0)))
 
 
 def test_layer_norm_gives_its_statistics_in_the_stash_type():

@@ -202,6 +202,14 @@ def test_concat_skips_an_empty_part_whatever_its_other_dimensions():
     g.check(good, input_shapes={"past": (0, 8), "other": (0, 5)})
 
 
+def test_concat_skips_an_empty_first_part_although_every_dimension_is_open():
+    g = Graph(past=("a", "p", "b"), x=("n", "t", "m"))
+    g("Concat", "past", g("Neg", "x"), "past", axis=1)
+    pairs = [((0, 0, 0), (2, 3, 4)), ((2, 1, 4), (2, 3, 4)), ((2, 1, 4), (1, 0, 5))]
+    lib = g.check(*(feeds := [{"past": normal(*a), "x": normal(*b)} for a, b in pairs]))
+    fails_and_recovers(lib, feeds[1], "an input has the shape", past=normal(1, 1, 4))
+
+
 def test_constants_stay_known_in_a_shape_that_is_partly_data():
     g = Graph(x=("n", 3), k=i64(2))
     g("Tile", "x", g("Concat", "k", i64(1), axis=0))

@@ -33,6 +33,8 @@ def matmul(n: Node, a: Value, b: Value) -> Value:
 def gemm(n: Node, a: Value, b: Value, c: Value | None = None) -> Value:
     dims_of_rank(n, b, 2, "the right operand")
     if n.opset < 29:
+        # ONNX Runtime takes a vector as one row. A `Squeeze` before it makes one of a batch of 1.
+        a = n.with_rank(a, 2) if len(shape_of(a)) == 1 else a
         dims_of_rank(n, a, 2, "before opset 29, the left operand")
     if n.attr("transA", 0) and (rank := len(shape_of(a))) > 1:
         a = n.transpose(a, (*range(rank - 2), rank - 1, rank - 2))

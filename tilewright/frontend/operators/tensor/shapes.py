@@ -27,7 +27,8 @@ from tilewright.frontend.building.axes import (
 from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
 from tilewright.frontend.building.node import HUGE, Node, Value, is_from_data, operator
 from tilewright.frontend.building.partly_known import PartlyKnown
-from tilewright.frontend.model.loading import dtype_name
+from tilewright.frontend.model.loading import USE_THE_PROVIDER, dtype_name
+from tilewright.runtime.program.listing import as_declared
 
 
 @operator("Constant")
@@ -43,7 +44,7 @@ def constant(n: Node) -> Value:
     for tensor in (x.t for x in n.proto.attribute if x.t.data_type in NARROW_TYPES):
         return NarrowTensor(tensor, n.constant(n.session.source.array(as_bytes(tensor))))
     if (array := n.attr("value", None)) is None:
-        n.fail("it needs a numeric value; strings are not supported")
+        n.fail(f"it needs a numeric value, and strings are not supported; {USE_THE_PROVIDER}")
     return n.constant(array)
 
 
@@ -208,6 +209,22 @@ def _fitted(n: Node, x: Value, common: Sequence[Dim], axis: int) -> Value:
     return n.conform(x, shape, "an input", unless_zero=own[axis])
 
 
+def _common(n: Node, dims: Sequence[Dim], lengths: Sequence[Dim]) -> Dim:
+    """One of the dimensions that are not joined, from each part's own and each part's length.
+
+    A choice at run time hides which dimensions are equal from every pass. So it is made only among
+    inputs' dimensions of different names, which are not known to be equal anyway.
+    """
+    names = {as_declared(sym.name_of(dim) or "") for dim in dims}
+    unrelated = len(names) > 1 and "" not in names and n.session.follows_from_inputs(*dims)
+    if not unrelated or sym.nonnegative(lengths[0] - 1):
+        return min(dims, key=lambda dim: isinstance(dim, sym.Sym))
+    common = dims[0]
+    for dim, length in zip(dims[1:], lengths[1:], strict=True):
+        common = n.named(sym.select(sym.at_least(length, 1), dim, common))
+    return common
+
+
 @operator("Concat")
 def concat(n: Node, first: Value, *others: Value) -> Value:
     parts = (first, *others)
@@ -217,7 +234,8 @@ def concat(n: Node, first: Value, *others: Value) -> Value:
     same_dtype(*map(tensor_of, (first, *others)))
     # The other dimensions are constants if possible, and come from a part that cannot be empty.
     shapes = sorted(map(shape_of, parts), key=lambda shape: not sym.nonnegative(shape[axis] - 1))
-    common = [min(dims, key=lambda dim: isinstance(dim, sym.Sym)) for dims in zip(*shapes)]
+    lengths = [shape[axis] for shape in shapes]
+    common = [0 if k == axis else _common(n, x, lengths) for k, x in enumerate(zip(*shapes))]
     fitted = [_fitted(n, x, common, axis) for x in parts]
     while len(fitted) > _MOST_JOINED:
         groups = (fitted[k : k + _MOST_JOINED] for k in range(0, len(fitted), _MOST_JOINED))
