@@ -80,35 +80,40 @@ lint: $(VENV)/.has-lint check-support-ir
 	$(BIN)/pyright --pythonpath $(BIN)/python
 	$(BIN)/lint-imports
 
-# The allocator and the thread pool are C, and ship as LLVM IR so that users need no C compiler.
-# `make support-ir` writes that IR, and `make lint` checks that it is current.
-SUPPORT_C := tilewright/runtime/native/support
-SUPPORT_IR := tilewright/backends/llvm/support.ll
+# The allocator, the thread pool and the code that launches on a GPU are C, and ship as LLVM IR so
+# that users need no C compiler. `make support-ir` writes that IR, and `make lint` checks it.
+NATIVE := tilewright/runtime/native
+SUPPORT_IR := support.ll gpu_support.ll
+FOLDER_support := $(NATIVE)/support
+FOLDER_gpu_support := $(NATIVE)/gpu
+SOURCES_support := -include $(FOLDER_support)/storage.c $(FOLDER_support)/pool.c
+SOURCES_gpu_support := $(FOLDER_gpu_support)/run.c
 
-support-ir: build/support.ll
-	cp $< $(SUPPORT_IR)
+support-ir: $(addprefix build/,$(SUPPORT_IR))
+	cp $^ tilewright/backends/llvm
 
-check-support-ir: build/support.ll
-	@cmp $< $(SUPPORT_IR) || { echo "$(SUPPORT_IR) is out of date; run make support-ir"; exit 1; }
+check-support-ir: $(addprefix build/,$(SUPPORT_IR))
+	@for name in $(SUPPORT_IR); do cmp build/$$name tilewright/backends/llvm/$$name || \
+		{ echo "$$name is out of date; run make support-ir"; exit 1; }; done
 
 # One file serves both architectures, provided that their code is the same, which `diff` checks.
 # Only glibc's opaque types, the lines that start with %, differ. AArch64's are the larger ones.
-build/support.ll: build/support-aarch64.ll build/support-x86_64.ll
-	diff --ignore-matching-lines='^%' $^
-	{ echo "; Generated from $(SUPPORT_C) by make support-ir."; cat $<; } > $@
-
 # Zig brings its own Clang and glibc headers, so every machine gets the same bytes. Its LLVM must
 # be no newer than llvmlite's. `sed` drops what names the target, and hints that are not needed.
-build/support-%.ll: $(wildcard $(SUPPORT_C)/*) $(SUPPORT_C)/../abi.h Makefile $(VENV)/.has-zig
+build/%.ll: $(wildcard $(NATIVE)/*.h $(NATIVE)/*/*.[ch]) Makefile $(VENV)/.has-zig
 	mkdir -p build
-	ZIG_GLOBAL_CACHE_DIR=build/zig $(BIN)/python -m ziglang cc \
-		-target $*-linux-gnu.2.17 -std=gnu23 -D_GNU_SOURCE -Os -g0 \
-		-Wall -Wextra -Werror -Wno-unused-command-line-argument -fno-strict-aliasing \
-		-fno-vectorize -fno-slp-vectorize -fno-unroll-loops -Xclang -disable-lifetime-markers \
-		-S -emit-llvm -include $(SUPPORT_C)/storage.c $(SUPPORT_C)/pool.c -o $@.full
-	sed -E -e '/^($$|;|!|source_filename|target|attributes)/d' \
-		-e 's/ +; preds.*|, !llvm.loop.*| #[0-9]+| (noundef|zeroext|local_unnamed_addr)//g' \
-		$@.full > $@
+	set -e; for cpu in aarch64 x86_64; do \
+		ZIG_GLOBAL_CACHE_DIR=build/zig $(BIN)/python -m ziglang cc \
+			-target $$cpu-linux-gnu.2.25 -std=gnu23 -D_GNU_SOURCE -Os -g0 \
+			-Wall -Wextra -Werror -Wno-unused-command-line-argument -fno-strict-aliasing \
+			-fno-vectorize -fno-slp-vectorize -fno-unroll-loops -Xclang -disable-lifetime-markers \
+			-S -emit-llvm $(SOURCES_$*) -o $@.full; \
+		sed -E -e '/^($$|;|!|source_filename|target|attributes)/d' \
+			-e 's/ +; preds.*|, !llvm.loop.*| #[0-9]+| (noundef|zeroext|local_unnamed_addr)//g' \
+			$@.full > $@.$$cpu; \
+	done
+	diff --ignore-matching-lines='^%' $@.aarch64 $@.x86_64
+	{ echo "; Generated from $(FOLDER_$*) by make support-ir."; cat $@.aarch64; } > $@
 
 # make bench [ZOO=folder] [BENCH=scaling] [ARGS="-m resnet50"]
 bench: $(VENV)/.has-bench $(VENV)/.has-rpc

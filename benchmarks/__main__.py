@@ -43,6 +43,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "tune-poor": tuning.tune_poor,
     "gpu": gpu.gpu,
     "cuda-resources": cuda_code.resources,
+    "cuda-calls": cuda_code.calls,
     "cuda-answers": cuda_code.answers,
 }
 WITH_OWN_MODELS: dict[str, Callable[[Options], Iterator[Row]]] = {

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,6 +14,7 @@ from benchmarks.measure import Options, error
 from benchmarks.report import Row
 from benchmarks.worker import Failure
 from benchmarks.zoo import Model
+from tests.cuda_sim.calls import calls_between_python
 from tests.cuda_sim.counters import Counts, take_counts
 
 ARCHITECTURES = ("sm_80", "sm_90")
@@ -77,7 +79,7 @@ def _busiest(counts: dict[str, Counts]) -> list[str]:
 def _traffic(lib: Any, counts: dict[str, Counts]) -> Row:
     """What the simulator counted in one run. Each launch of a kernel is one CUDA function."""
     names = {kernel.symbol: kernel.name for kernel in lib.artifact.program.kernels}
-    kernel_of = {function: names[function.rpartition("_")[0]] for function in counts}
+    kernel_of = {function: names.get(function.rpartition("_")[0], "check") for function in counts}
     entries = re.findall(r"\.entry (\w+)\((.*?)^\}$", lib.artifact.support.decode(), re.S | re.M)
     on_tensor_cores = {kernel_of[f] for f, ptx in entries if f in counts and "mma." in ptx}
     products = Counter[str]()
@@ -124,3 +126,22 @@ def answers(model: Model, options: Options) -> Iterator[Row]:
                 peer = onnxruntime.InferenceSession(path).run(None, feeds)
                 row["peer_error"] = error(peer, want)
             yield row | (_traffic(lib, counts) if (counts := take_counts()) else {})
+
+
+def calls(model: Model, options: Options) -> Iterator[Row]:
+    """What a warm run asks of the simulated driver, with its inputs and outputs on the GPU."""
+    tw = import_tilewright(options.threads)
+    for precision, path in _precisions(model, options):
+        lib, workload = _compile(path, options, "cuda"), model.workloads[0]
+        feeds = workload.feeds()
+        run = partial(lib["main"], *(tw.tensor(feeds[x.name], "cuda") for x in lib.inputs))
+        run()
+        second, third = (calls_between_python(run) for _ in range(2))
+        warm = Counter(name for piece in third for name in piece)
+        working = [piece for piece in third if any("Launch" in name for name in piece)]
+        yield precision | {
+            "workload": workload.name,
+            "graph_nodes": sum(piece.count("cuGraphAddKernelNode") for piece in second),
+            "native_calls": len(working),
+            "driver_calls": ", ".join(f"{count} {name}" for name, count in warm.items()),
+        }

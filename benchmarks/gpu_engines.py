@@ -1,5 +1,6 @@
 """How each engine runs a model on a GPU. As in engines.py, each imports only its own library."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -30,6 +31,7 @@ class GpuRun:
 
 
 def load_tilewright(path: Path, threads: int, shapes: Shapes | None) -> GpuRun:
+    os.environ["TILEWRIGHT_CUDA_GRAPHS"] = "off"  # The next engine is the one with graphs.
     tw = import_tilewright(threads)
     lib, names = tw.compile(path, target="cuda"), list(Model(path, ()).inputs)
     main = tw.VirtualMachine(lib, tw.cuda())["main"]

@@ -41,6 +41,7 @@ X = normal(3, 6)
 NOT_PROGRAMS = ("tw.rpc.connect(host, port,", "def test_without_races")
 # These need more than their page gives them, and have tests of their own.
 ON_A_GPU, ON_A_SERVERS_GPU = "torch_tensor", "remote.cuda()"
+ON_A_STREAM = "lib.enqueue"
 ELSEWHERE = {"serve", "--remote", "--ray"}
 
 
@@ -58,7 +59,7 @@ def run_python(page, **given):
     """In order, with the names that the pages take as given. Returns all names at the end."""
     names = {"tw": tw, "np": np, "Path": Path, "model": MODEL, "x": X.copy(), "batches": [X]}
     names |= given
-    apart = (*NOT_PROGRAMS, ON_A_GPU, ON_A_SERVERS_GPU)
+    apart = (*NOT_PROGRAMS, ON_A_GPU, ON_A_SERVERS_GPU, ON_A_STREAM)
     texts = [text for text in snippets(page, "python") if not any(x in text for x in apart)]
     assert texts
     for text in texts:
@@ -133,6 +134,11 @@ def test_running_on_a_gpu():
     torch = SimpleNamespace(from_dlpack=tw.from_dlpack)
     names = run_marked("docs/cuda.md", ON_A_GPU, torch=torch, torch_tensor=tw.tensor(X, tw.cuda()))
     assert_close([names["outputs"][0], names["y"].numpy()], reference(MODEL, {"x": X}) * 2)
+    torch.float32, torch.empty = "float32", tw.empty
+    torch.cuda = SimpleNamespace(current_stream=lambda: SimpleNamespace(cuda_stream=0))
+    given = {"torch": torch, "lib": names["lib"], "on_the_gpu": tw.tensor(X, tw.cuda())}
+    queued = run_marked("docs/cuda.md", ON_A_STREAM, **given)
+    assert_close([queued["y"].numpy()], reference(MODEL, {"x": X}))
 
 
 @pytest.mark.cuda

@@ -23,7 +23,9 @@ from tilewright.compiler.torch_export import exporting, onnx_file
 from tilewright.compiler.torch_views import Views
 from tilewright.errors import Error
 from tilewright.runtime.arguments import flag
+from tilewright.runtime.cuda.torch_calls import call_on_gpu
 from tilewright.runtime.module import Module
+from tilewright.runtime.tensors.cuda.driver import architecture
 from tilewright.tools.memory_digest import memory_digest
 from tilewright.tools.shared_weights import with_shared_weights
 
@@ -164,8 +166,7 @@ class _Graph:
             )
         with self._lock:
             variant = self._variant(args)
-        outputs = variant.lib["main"](*(args[at].detach() for at in variant.inputs))
-        tensors = map(torch.from_dlpack, outputs)
+        tensors = _call(variant.lib, [args[at] for at in variant.inputs])
         results = [x if is_tensor else x.item() for x, is_tensor in zip(tensors, self._is_tensor)]
         return self._views.restore(args, results)
 
@@ -209,7 +210,9 @@ class _Graph:
         # Stamp them before the export, so that the next call finds a write during the compile.
         weights = {at: (weakref.ref(x), stamp(x)) for at, x in watched.items()}
         inputs = [at for at in tensors if at not in frozen]
-        options.setdefault("target", "cuda" if any(args[at].is_cuda for at in tensors) else "llvm")
+        if "target" not in options:
+            gpus = [args[at].device.index for at in tensors if args[at].is_cuda]
+            options["target"] = f"cuda -arch={architecture(gpus[0])}" if gpus else "llvm"
         with onnx_file(self._export(args, inputs, frozen)) as path:
             lib = with_shared_weights(driver.compile(path, **options))
         shapes = {at: info.shape for at, info in zip(inputs, lib.inputs, strict=True)}
@@ -248,6 +251,12 @@ class _Graph:
         dynamic = (tuple(shapes),) if any(shapes) else None
         with exporting():
             return torch.export.export(module, examples, dynamic_shapes=dynamic)
+
+
+def _call(lib: Module, tensors: Sequence[Any]) -> list[Any]:
+    if lib.device.kind == "cuda" and any(x.is_cuda for x in tensors):
+        return call_on_gpu(torch, lib.enqueue, [x.name for x in lib.inputs], tensors)
+    return [*map(torch.from_dlpack, lib["main"](*(x.detach() for x in tensors)))]
 
 
 def _as_tensor(value: Any) -> Any:

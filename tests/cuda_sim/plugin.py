@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 
 from tests.cuda_sim.build_driver import driver_folder
+from tests.cuda_sim.calls import take_calls
 from tests.cuda_sim.environment import search_paths, without_simulator
-from tests.cuda_sim.record_sources import start_recording
+from tests.cuda_sim.record_sources import start_recording, store
 
 UNDER_SIMULATOR = hasattr(sys.modules.get("sitecustomize"), "start_recording")
 """Whether pytest itself was started with the simulator, as by `make cuda-sim`."""
@@ -37,6 +38,13 @@ class Simulator:
     def take_fault(self) -> str:
         """Finish all work. If a kernel faulted, say how, and make its context usable again."""
         return self._driver.cuda_sim_take_fault().decode()
+
+    def admit(self, artifact) -> None:
+        """Make the code of a module loadable although it was not compiled under the simulator."""
+        ptx = artifact.support.rstrip(b"\0")
+        store([artifact.code, ptx], artifact.source, [], ptx, self.folder.parent / "sources")
+
+    take_calls = staticmethod(take_calls)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -24,12 +24,16 @@ def record(nvrtc: Any, program: Any, source: str, options: list[str], folder: Pa
         if image:
             getattr(nvrtc, f"nvrtcGet{kind}")(program, image)
             outputs[kind] = bytes(image).rstrip(b"\0")
-    text = json.dumps(
-        {"source": source, "options": options, "ptx": outputs.get("PTX", b"").decode()}
-    )
+    store(outputs.values(), source, options, outputs.get("PTX", b""), folder)
+
+
+def store(
+    images: Iterable[bytes], source: str, options: list[str], ptx: bytes, folder: Path
+) -> None:
+    text = json.dumps({"source": source, "options": options, "ptx": ptx.decode()})
     folder.mkdir(parents=True, exist_ok=True)
-    for image in outputs.values():
-        path = folder / hashlib.sha256(image).hexdigest()
+    for image in images:
+        path = folder / hashlib.sha256(image.rstrip(b"\0")).hexdigest()
         partial = path.with_suffix(f".{os.urandom(8).hex()}")
         partial.write_text(text)
         partial.replace(path)

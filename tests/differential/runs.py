@@ -11,7 +11,7 @@ from tests.guard_pages import fenced, guarded
 from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.runtime.cpu.context import CpuContext
-from tilewright.runtime.cpu.entry import NativeEntry
+from tilewright.runtime.cpu.entry import new_entry
 from tilewright.runtime.execution.stepped_entry import SteppedEntry
 from tilewright.runtime.host.memory import ALIGNMENT, address
 from tilewright.runtime.native import abi
@@ -96,7 +96,7 @@ def run_guarded(
         isolated = replace(function, body=_isolated(function.body, at_end))
         entry = SteppedEntry(Signature(isolated), context)
     else:
-        entry = NativeEntry(signature, context)
+        entry = new_entry(signature, context)
 
     arrays = [guarded(x, at_end) for x in inputs]
     entry.bind_shapes([x.shape for x in arrays])

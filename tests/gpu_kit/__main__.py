@@ -14,6 +14,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import time
 from itertools import takewhile
 from pathlib import Path
@@ -26,17 +27,16 @@ GRACE_SECONDS = 20
 OVERLAY = {
     # The host may have a package named `nvidia` too, and the headers are spread over both.
     "nvidia/__init__.py": "import pkgutil\n__path__ = pkgutil.extend_path(__path__, __name__)\n",
-    # The host may have Numba's llvmlite, of a version that Tilewright cannot use.
-    "llvmlite.py": """raise ModuleNotFoundError("No module named 'llvmlite'", name="llvmlite")\n""",
 }
 
 
 def install(kit: Path, work: Path) -> Path:
     """The folder that holds the kit's packages. The host's own stay as they are."""
-    wheels = sorted(kit.glob("*.whl"))
+    wheels, packed = sorted(kit.glob("*.whl")), sorted(kit.glob("*.tar.xz"))
     if not wheels:
         sys.exit(f"{kit} has no wheels; run `make gpu-kit` where there is a network, and copy it")
-    digest = hashlib.sha256(b"".join([sys.executable.encode(), *map(Path.read_bytes, wheels)]))
+    contents = map(Path.read_bytes, wheels + packed)
+    digest = hashlib.sha256(b"".join([sys.executable.encode(), *contents]))
     site = work / f"site-{digest.hexdigest()[:12]}"
     if not site.exists():
         partial = site.with_suffix(".partial")
@@ -46,6 +46,11 @@ def install(kit: Path, work: Path) -> Path:
         if subprocess.run([*pip, "--root-user-action=ignore", *options, *wheels]).returncode:
             version = "{}.{}".format(*sys.version_info)
             sys.exit(f"If the kit is for another Python, run `make gpu-kit KIT_PYTHON={version}`")
+        for archive in packed:
+            with tarfile.open(archive, "r|xz") as tar:
+                # Debian 12's Python predates the filters, and later ones warn without one.
+                tar.extraction_filter = getattr(tarfile, "data_filter", None)
+                tar.extractall(partial)
         for name, text in OVERLAY.items():
             (partial / name).write_text(text)
         partial.rename(site)
@@ -59,7 +64,7 @@ def environment(site: Path) -> dict[str, str]:
         # The source tree comes first: xdsl's wheel has `tests` and `benchmarks` packages too.
         "PYTHONPATH": f"{ROOT}{os.pathsep}{site}",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "PYTEST_PLUGINS": "xdist.plugin,tests.gpu_kit.plugin",
+        "PYTEST_PLUGINS": "xdist.plugin",
         "PYTHONUNBUFFERED": "1",
         "HF_HUB_OFFLINE": "1",
         "ORT_DISABLE_TELEMETRY": "1",

@@ -38,7 +38,9 @@ def test_a_host_with_no_index_runs_cuda_tests_from_the_kit(tmp_path):
     require_module("pycuda")
     kit, python = tmp_path / "kit", tmp_path / "host" / "bin" / "python"
     build(kit)
-    assert sum(wheel.stat().st_size for wheel in kit.iterdir()) < 30e6
+    tree = [x for top in ("tilewright", "tests", "docs") for x in (ROOT / top).rglob("*.*")]
+    carried = [*kit.iterdir(), *(x for x in tree if x.suffix != ".pyc")]
+    assert sum(file.stat().st_size for file in carried) < 63 << 20
 
     clean = {name: x for name, x in os.environ.items() if not name.startswith("PYTHON")}
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "host"])
@@ -59,5 +61,5 @@ def test_a_host_with_no_index_runs_cuda_tests_from_the_kit(tmp_path):
     # All files are collected. The first test needs CUDA's headers, and the last the CPU's compiler.
     chosen = "matrix_loops_written_by_hand or launches_and_graphs or a_cpu_module_copies"
     printed = step("run", "pytest", "-m", "cuda", "-k", chosen, "--verbose")
-    assert re.search(r"= 2 passed, \d+ skipped", printed)
-    assert re.search(r"a_cpu_module_copies.* SKIPPED", printed)
+    assert re.search(r"= \d+ passed", printed)
+    assert re.search(r"a_cpu_module_copies.* PASSED", printed)

@@ -1,4 +1,4 @@
-/* Run compiled Tilewright models on the CPU, from C or C++, with no Python.
+/* Run compiled Tilewright models on the CPU or an NVIDIA GPU, from C or C++, with no Python.
  *
  * Every exported .so implements this header, so a program can simply link to its model. A program
  * that has no model until it runs is built with the output of `tilewright c-flags` instead.
@@ -24,7 +24,7 @@ extern "C" {
 
 #ifndef DLPACK_DLPACK_H_
 /* As much of DLPack as this header needs, with the same layout. */
-typedef enum { kDLCPU = 1 } DLDeviceType;
+typedef enum { kDLCPU = 1, kDLCUDA = 2 } DLDeviceType;
 typedef enum { kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4, kDLBool = 6 } DLDataTypeCode;
 
 typedef struct {
@@ -59,6 +59,7 @@ typedef enum {
   TW_ERROR_FILE = 4,     /* Unreadable, truncated, altered, too new, or without its weights. */
   TW_ERROR_MACHINE = 5,  /* Compiled for another architecture, or for features this CPU lacks. */
   TW_ERROR_COMPILE = 6,
+  TW_ERROR_DEVICE = 7,   /* There is no CUDA driver or no such GPU, or the driver refused. */
 } tw_status;
 
 /* Why this thread's latest failing call failed. Never NULL. */
@@ -81,8 +82,8 @@ typedef struct {
 } tw_input_shape;
 
 /* Compiles ONNX bytes by running `tilewright` (from PATH, or the program that the environment
- * variable TILEWRIGHT_COMMAND names), and loads the result. A NULL target means "llvm". On a CPU
- * the host program is compiled along with the kernels, so `host_target` is NULL, "llvm", or the
+ * variable TILEWRIGHT_COMMAND names), and loads the result. A NULL target means "llvm". The
+ * host program is compiled along with the kernels, so `host_target` is NULL, "llvm", or the
  * same as `target`. Inputs that `shapes` does not name keep the model's own shapes. */
 tw_status tw_compile(const void *onnx, size_t onnx_size, const char *target,
                      const char *host_target, int opt_level, const tw_input_shape *shapes,
@@ -95,8 +96,15 @@ void tw_model_close(tw_model *model);
 
 typedef struct tw_instance tw_instance;
 
-/* A NULL function means "main". */
+/* A NULL function means "main". A model for CUDA runs on the first GPU. */
 tw_status tw_create(tw_model *model, const char *function, tw_instance **instance);
+
+/* For another GPU. The first instance on a GPU loads the kernels and copies the weights there. */
+tw_status tw_create_on(tw_model *model, const char *function, DLDevice device,
+                       tw_instance **instance);
+
+/* Where the instance's tensors must be. */
+DLDevice tw_device(const tw_instance *instance);
 
 /* NULL is ignored. */
 void tw_destroy(tw_instance *instance);
@@ -120,13 +128,24 @@ tw_status tw_output_info(const tw_instance *instance, int index, tw_tensor_info 
 tw_status tw_output_shapes(tw_instance *instance, const DLTensor *inputs, int num_inputs,
                            DLTensor *outputs, int num_outputs);
 
-/* Runs on the caller's memory, which must be row-major and aligned to its element.
+/* Runs on the caller's memory, which must be row-major and aligned to its element, or on a GPU to
+ * 16 bytes. There it uses the default stream, and returns when the GPU has finished.
  *
  * An output with `data` must have the result's type and shape, and overlap no other tensor. An
  * output whose `data` is NULL is filled in with memory that the instance owns until its next run;
  * passing that tensor back as the same output is like passing NULL data again. */
 tw_status tw_run(tw_instance *instance, const DLTensor *inputs, int num_inputs, DLTensor *outputs,
                  int num_outputs);
+
+/* As tw_run, but queues the work on a cudaStream_t or CUstream of the GPU's primary context, and
+ * returns. The stream may be capturing. An instance's runs share memory, so they must not overlap.
+ *
+ * An index out of range is found when the work runs. The instance's next call after that fails. */
+tw_status tw_enqueue(tw_instance *instance, void *stream, const DLTensor *inputs, int num_inputs,
+                     DLTensor *outputs, int num_outputs);
+
+/* Waits for a stream, and fails if a queued run of the instance has. */
+tw_status tw_synchronize(tw_instance *instance, void *stream);
 
 /* Threads */
 

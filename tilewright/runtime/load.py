@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tilewright.errors import Error
 from tilewright.runtime.cpu.code import Code
+from tilewright.runtime.cuda.code import has_host_code
 from tilewright.runtime.files import archive
 from tilewright.runtime.files.library import ELF_MAGIC, SealedLibrary
 from tilewright.runtime.files.paths import as_path
@@ -56,9 +57,12 @@ def _load(file: BufferedReader, to_run: bool) -> Module:
             "for an ONNX model, use tw.compile"
         )
     machine = reader.machine()
-    # A CUDA module has no code for the host, and the GPU is checked at the first run.
-    if machine.gpu or not to_run:
+    if not to_run:
         return Module.from_artifact(reader.artifact())
+    if machine.gpu:  # The GPU is checked at the first run.
+        artifact = reader.artifact()
+        linked = library and has_host_code(artifact) and library.load()
+        return Module.from_artifact(artifact, partial(_address, linked) if linked else None)
     check_machine(machine)
     if library:
         artifact = reader.artifact()

@@ -10,19 +10,20 @@ from typing import Any, cast
 
 from tilewright.dtypes import Array
 from tilewright.errors import Error
-from tilewright.runtime.arguments import finite, text
+from tilewright.runtime.arguments import finite, text, whole
+from tilewright.runtime.cpu import entry as cpu_entry
 from tilewright.runtime.cpu.code import Code, Symbols
 from tilewright.runtime.cpu.context import CpuContext
-from tilewright.runtime.cpu.entry import NativeEntry
+from tilewright.runtime.cuda import entry as cuda_entry
 from tilewright.runtime.cuda.code import CudaCode
 from tilewright.runtime.cuda.context import CudaContext
 from tilewright.runtime.cuda.executor import CudaGraphExecutor
+from tilewright.runtime.cuda.queued import Empty, QueuedRuns, T
 from tilewright.runtime.execution.context import Context
 from tilewright.runtime.execution.debug import DebugExecutor
 from tilewright.runtime.execution.executor import Executor
 from tilewright.runtime.execution.functions import Function, FunctionSet
 from tilewright.runtime.execution.runner import Runner
-from tilewright.runtime.execution.stepped_entry import SteppedEntry
 from tilewright.runtime.execution.timeline import Timeline, time_kernels
 from tilewright.runtime.execution.timing import Latencies, time_runs
 from tilewright.runtime.files.export import export
@@ -47,18 +48,18 @@ class Module(FunctionSet):
         signatures = {f.name: Signature(f, program.for_other_ranks(f)) for f in program.functions}
         weights = Weights(artifact.program.weights, artifact.weights)
         new_runner = partial(Runner, signatures, weights)
+        self._queued_runs: QueuedRuns | None = None
         if isinstance(code, CudaCode):
-            self.runner = new_runner(partial(CudaContext, code), SteppedEntry, None)
+            self.runner = new_runner(partial(CudaContext, code), cuda_entry.new_entry, None)
+            self._queued_runs = QueuedRuns(code, weights) if code.host else None
         else:
-            self.runner = new_runner(partial(CpuContext, code), NativeEntry, CPU)
+            self.runner = new_runner(partial(CpuContext, code), cpu_entry.new_entry, CPU)
 
     @classmethod
     def from_artifact(cls, artifact: Artifact, symbols: Symbols | None = None) -> Module:
         """`symbols` is a loaded library with the artifact's code and support, in place of a JIT."""
         artifact = replace(artifact, weights=tuple(map(as_aligned, artifact.weights)))
-        return cls(
-            artifact, CudaCode(artifact) if artifact.machine.gpu else Code(artifact, symbols)
-        )
+        return cls(artifact, (CudaCode if artifact.machine.gpu else Code)(artifact, symbols))
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -72,6 +73,22 @@ class Module(FunctionSet):
     def run(self, inputs: Mapping[str, object]) -> list[Array]:
         """The model's outputs in order, as new arrays. Several threads may call this at once."""
         return self.runner.run(self.signature, inputs)
+
+    def enqueue(self, inputs: Mapping[str, object], stream: int, empty: Empty[T]) -> list[T]:
+        """Queue a run on a CUDA stream, given by its handle, and return without waiting for it.
+
+        The outputs are what `empty(shape, dtype)` returns. They are ready in the stream's order.
+        """
+        runs = self._queued()
+        if not 0 <= (stream := whole(stream, "a stream's handle")) < 2**63:
+            raise Error(f"{stream} is no stream's handle; pass one such as PyTorch's cuda_stream")
+        if not callable(cast(object, empty)):
+            raise Error("`empty` makes the outputs; pass a function of a shape and a type's name")
+        return runs.enqueue(self.signature, self.signature.in_order(inputs), stream, empty)
+
+    def synchronize(self) -> None:
+        """Wait for every run that `enqueue` has queued, and raise if a check failed in one."""
+        self._queued().synchronize()
 
     def get_source(self) -> str:
         return self.artifact.source
@@ -130,6 +147,14 @@ class Module(FunctionSet):
             f"the module has no function 'main'; call one of {some_of(list(signatures))} as "
             "module[name](*tensors)"
         )
+
+    def _queued(self) -> QueuedRuns:
+        if self._queued_runs is None:
+            raise Error(
+                f"the module for '{self.artifact.machine.target}' has no code that queues on a "
+                "CUDA stream from this machine; compile it here with the target 'cuda', or use run"
+            )
+        return self._queued_runs
 
     def _functions(self) -> Mapping[str, Function]:
         runner = self.runner

@@ -15,7 +15,7 @@ from tilewright.runtime.tensors.device import Device, RemoteDevice
 class VirtualMachine(FunctionSet):
     """`vm[name](*tensors)` returns a tuple of new tensors. Several threads may call at once.
 
-    With `stepping`, Python steps through the host program, as it always does for a GPU.
+    With `stepping`, Python steps through the host program, which is slow but easy to debug.
     """
 
     def __new__(

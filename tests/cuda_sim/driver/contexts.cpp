@@ -142,3 +142,13 @@ extern "C" const char* cuda_sim_take_fault() {
   }
   return reason.c_str();
 }
+
+// Not part of CUDA. The names of the calls since this was last called, which starts the log.
+extern "C" const char* cuda_sim_take_calls() {
+  std::lock_guard<std::recursive_mutex> guard(lock);
+  static auto& taken = *new std::string;
+  if (!calls) calls = new std::string;
+  taken.clear();
+  taken.swap(*calls);
+  return taken.c_str();
+}

@@ -36,7 +36,7 @@ struct Range {
 };
 
 static CUresult copy(uintptr_t to, Side to_side, uintptr_t from, Side from_side, size_t size,
-                     CUstream handle, bool synchronous) {
+                     CUstream handle, bool synchronous, const char* name = __builtin_FUNCTION()) {
   return api([&] {
     auto stream = find_stream(handle);
     if (size == 0) return;
@@ -58,18 +58,19 @@ static CUresult copy(uintptr_t to, Side to_side, uintptr_t from, Side from_side,
       finish(*stream);
       current_context();
     }
-  });
+  }, name);
 }
 
 template <class T>
-static CUresult fill(CUdeviceptr to, T value, size_t count, CUstream stream) {
+static CUresult fill(CUdeviceptr to, T value, size_t count, CUstream stream,
+                     const char* name = __builtin_FUNCTION()) {
   return api([&] {
     find_stream(stream);
     if (count == 0) return;
     require(to % sizeof(T) == 0, CUDA_ERROR_INVALID_VALUE, "a fill is not aligned");
     Range target(to, count * sizeof(T), Side::device);
     submit(stream, [=] { std::fill_n(reinterpret_cast<T*>(target.bytes()), count, value); });
-  });
+  }, name);
 }
 
 }  // namespace sim

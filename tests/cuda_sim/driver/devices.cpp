@@ -83,7 +83,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
+  *version = setting("CUDA_SIM_DRIVER", CUDA_VERSION);
   return CUDA_SUCCESS;
 }
 

@@ -39,10 +39,19 @@ inline void require(bool condition, CUresult code, const char* reason = "") {
 inline std::recursive_mutex lock;
 inline bool initialized = false;
 
+// The names of the API's calls, a line each, from the first cuda_sim_take_calls on.
+inline std::string* calls = nullptr;
+inline int call_depth = 0;
+
 // Runs the body of an API function.
 template <class Body>
-CUresult api(Body body) {
+CUresult api(Body body, const char* name = __builtin_FUNCTION()) {
   std::lock_guard<std::recursive_mutex> guard(lock);
+  if (calls && !call_depth) calls->append(name).push_back('\n');
+  struct Nested {
+    Nested() { ++call_depth; }
+    ~Nested() { --call_depth; }
+  } nested;
   try {
     require(initialized, CUDA_ERROR_NOT_INITIALIZED);
     body();
@@ -139,6 +148,11 @@ void free_memory_of(const Context& context);
 using Work = std::function<void()>;
 struct Capture;
 
+struct Node {
+  Work work;
+  CUfunction function;  // Null unless the work is a launch.
+};
+
 struct Stream : Owned {
   unsigned flags = 0;
   std::deque<Work> pending;
@@ -149,7 +163,7 @@ struct Stream : Owned {
 };
 
 std::shared_ptr<Stream> find_stream(CUstream handle);
-void submit(CUstream handle, Work work);
+void submit(CUstream handle, Work work, CUfunction function = nullptr);
 void finish(Stream& stream);
 void finish_all(Context& context);
 
@@ -159,7 +173,8 @@ struct Capture {
   Stream* origin;
   CUstreamCaptureMode mode;
   std::thread::id thread = std::this_thread::get_id();
-  std::vector<Work> nodes;
+  std::vector<Node> nodes;
+  cuuint64_t id = 0;
   std::vector<std::shared_ptr<Stream>> streams;
   bool invalidated = false, ended = false;
 
@@ -195,6 +210,7 @@ struct Kernel : Owned {
   // The library's image, which holds the kernel's constants.
   Span image;
   bool unloaded = false;
+  CUmodule module = nullptr;
   // Under CUDA_SIM_COUNT, a second build that reports its accesses and loops.
   std::shared_ptr<Kernel> counted;
 };

@@ -6,11 +6,14 @@ namespace sim {
 
 // The order of capture respects every dependency, so a list is enough.
 struct Graph : Owned {
-  std::vector<Work> nodes;
+  std::vector<Node> nodes;
+  // The handles that have been given out, for the first nodes.
+  std::vector<CUgraphNode> handles;
 };
 
 static Table<Graph, CUgraph> graphs;
 static Table<Graph, CUgraphExec> executable_graphs;
+static Table<Node, CUgraphNode> nodes;
 static auto& captures = *new std::set<Capture*>;
 static thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
@@ -56,6 +59,8 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
     require(!stream->capture, CUDA_ERROR_ILLEGAL_STATE, "the stream is already capturing");
     stream->capture = std::make_shared<Capture>(Capture{stream.get(), mode});
     stream->capture->streams.push_back(stream);
+    static cuuint64_t last_id = 0;
+    stream->capture->id = ++last_id;
     captures.insert(stream->capture.get());
   });
 }
@@ -99,21 +104,79 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
   });
 }
 
+CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                CUgraph* graph, const CUgraphNode** dependencies,
+                                const CUgraphEdgeData** edges, size_t* count) {
+  return api([&] {
+    if (CUresult result = cuStreamIsCapturing(handle, status)) throw Error{result, ""};
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+    if (id) *id = find_stream(handle)->capture->id;
+    // A capture has no graph here until it ends.
+    if (graph) *graph = nullptr;
+    if (dependencies) *dependencies = nullptr;
+    if (edges) *edges = nullptr;
+    if (count) *count = 0;
+  });
+}
+
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   return api([&] { std::swap(*mode, thread_mode); });
 }
 
-CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
+CUresult cuGraphCreate(CUgraph* handle, unsigned flags) {
   return api([&] {
-    require(!nodes || !*count, CUDA_ERROR_NOT_SUPPORTED, "a graph's nodes can only be counted");
-    *count = graphs.at(handle, CUDA_ERROR_INVALID_VALUE)->nodes.size();
+    require(flags == 0, CUDA_ERROR_INVALID_VALUE);
+    *handle = graphs.add(std::make_shared<Graph>());
+  });
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* added, CUgraph handle, const CUgraphNode* after,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* launch) {
+  return api([&] {
+    auto graph = graphs.at(handle, CUDA_ERROR_INVALID_VALUE);
+    bool chained = graph->nodes.empty() ? count == 0
+                                        : count == 1 && !graph->handles.empty() &&
+                                              *after == graph->handles.back();
+    require(chained, CUDA_ERROR_NOT_SUPPORTED, "only a chain of nodes is simulated");
+    // The launch is checked and recorded as in a capture, on a stream that nothing else knows.
+    CUstream stream;
+    cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+    auto capture = find_stream(stream)->capture = std::make_shared<Capture>();
+    CUresult result = cuLaunchKernel(launch->func, launch->gridDimX, launch->gridDimY,
+                                     launch->gridDimZ, launch->blockDimX, launch->blockDimY,
+                                     launch->blockDimZ, launch->sharedMemBytes, stream,
+                                     launch->kernelParams, launch->extra);
+    cuStreamDestroy(stream);
+    require(result == CUDA_SUCCESS, result);
+    graph->nodes.push_back(capture->nodes[0]);
+    graph->handles.push_back(*added = nodes.add(std::make_shared<Node>(capture->nodes[0])));
+  });
+}
+
+CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* listed, size_t* count) {
+  return api([&] {
+    auto graph = graphs.at(handle, CUDA_ERROR_INVALID_VALUE);
+    for (size_t i = graph->handles.size(); i < graph->nodes.size(); ++i)
+      graph->handles.push_back(nodes.add(std::make_shared<Node>(graph->nodes[i])));
+    if (!listed || !*count) return void(*count = graph->nodes.size());
+    *count = std::min(*count, graph->nodes.size());
+    std::copy_n(graph->handles.begin(), *count, listed);
+  });
+}
+
+// Only the function is kept.
+CUresult cuGraphKernelNodeGetParams(CUgraphNode handle, CUDA_KERNEL_NODE_PARAMS* launch) {
+  return api([&] {
+    *launch = {nodes.at(handle, CUDA_ERROR_INVALID_VALUE)->function};
+    require(launch->func, CUDA_ERROR_INVALID_VALUE, "the node is not a launch");
   });
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph handle, unsigned long long) {
   return api([&] {
-    current_context();
-    *executable = executable_graphs.add(graphs.at(handle, CUDA_ERROR_INVALID_VALUE));
+    auto copy = std::make_shared<Graph>();
+    copy->nodes = graphs.at(handle, CUDA_ERROR_INVALID_VALUE)->nodes;
+    *executable = executable_graphs.add(copy);
   });
 }
 
@@ -124,13 +187,16 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream) {
     if (auto capture = find_stream(stream)->capture)
       capture->invalidate(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a graph launch in a capture");
     submit(stream, [graph] {
-      for (const Work& node : graph->nodes) node();
+      for (const Node& node : graph->nodes) node.work();
     });
   });
 }
 
 CUresult cuGraphDestroy(CUgraph handle) {
-  return api([&] { graphs.remove(handle); });
+  return api([&] {
+    for (CUgraphNode node : graphs.at(handle)->handles) nodes.remove(node);
+    graphs.remove(handle);
+  });
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec handle) {

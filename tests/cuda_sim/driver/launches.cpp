@@ -86,6 +86,6 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
             CUDA_ERROR_INVALID_HANDLE, "the kernel or the stream is from another context");
     check_limits(launch);
     launch.slots = read_arguments(launch.kernel->entry.signature, pointers, extra);
-    submit(stream, [launch] { execute(launch); });
+    submit(stream, [launch] { execute(launch); }, function);
   });
 }

@@ -69,9 +69,19 @@ static std::string build(const void* image) {
   return text;
 }
 
+// A driver compiles no PTX from a later release of CUDA than its own.
+static void check_release(const char* image) {
+  const char* release = strncmp(image, ELFMAG, SELFMAG) ? strstr(image, ", release ") : nullptr;
+  int major, minor, driver;
+  cuDriverGetVersion(&driver);
+  if (release && sscanf(release, ", release %d.%d", &major, &minor) == 2)
+    require(major * 1000 + minor * 10 <= driver, CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+}
+
 static CUmodule load_module(const void* image) {
   auto module = std::make_shared<Module>();
   require(image, CUDA_ERROR_INVALID_VALUE);
+  check_release(static_cast<const char*>(image));
   std::istringstream lines(build(image));
   std::string word, text;
   void* library = nullptr;
@@ -106,7 +116,9 @@ static CUmodule load_module(const void* image) {
       kernel->shared.push_back({library_image.begin + offset, size});
     }
   }
-  return modules.add(module);
+  CUmodule handle = modules.add(module);
+  for (auto& [name, function] : module->functions) kernels.at(function)->module = handle;
+  return handle;
 }
 
 }  // namespace sim
@@ -146,6 +158,10 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* 
     require(module->functions.count(name), CUDA_ERROR_NOT_FOUND);
     *function = module->functions[name];
   });
+}
+
+CUresult cuFuncGetModule(CUmodule* module, CUfunction function) {
+  return api([&] { *module = find_kernel(function)->module; });
 }
 
 CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction handle) {

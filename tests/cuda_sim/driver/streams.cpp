@@ -3,6 +3,7 @@
 // Work runs as late as CUDA allows: only when something waits for it. So a program that forgets to
 // wait reads stale memory every time, where a GPU would let it pass on most runs.
 #include <chrono>
+#include <utility>
 
 #include "driver.h"
 
@@ -17,6 +18,7 @@ struct Event : Owned {
   // Set by the latest record: the point in a stream, or in a capture.
   std::shared_ptr<Stream> stream;
   uint64_t position = 0;
+  bool queried = false;
   std::shared_ptr<Clock::time_point> time;
   std::shared_ptr<Capture> capture;
   std::set<size_t> follows;
@@ -95,12 +97,12 @@ static void check_valid(const Capture& capture) {
   require(!capture.invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
 
-void submit(CUstream handle, Work work) {
+void submit(CUstream handle, Work work, CUfunction function) {
   Stream& stream = *find_stream(handle);
   if (stream.capture) {
     check_valid(*stream.capture);
     stream.follows.insert(stream.capture->nodes.size());
-    stream.capture->nodes.push_back(std::move(work));
+    stream.capture->nodes.push_back({std::move(work), function});
     return;
   }
   add_implicit_waits(stream);
@@ -175,7 +177,16 @@ CUresult cuStreamSynchronize(CUstream handle) {
 
 // Nothing runs in the background, so a program that polls would never see progress otherwise.
 CUresult cuStreamQuery(CUstream handle) { return cuStreamSynchronize(handle); }
-CUresult cuEventQuery(CUevent handle) { return cuEventSynchronize(handle); }
+
+// The first query of a record finds the work before it unfinished, if nothing has waited for it.
+CUresult cuEventQuery(CUevent handle) {
+  return api([&] {
+    auto event = find_event(handle);
+    bool pending = event->stream && !event->capture && event->stream->started < event->position;
+    require(!pending || std::exchange(event->queried, true), CUDA_ERROR_NOT_READY);
+    if (CUresult status = cuEventSynchronize(handle)) throw Error{status, ""};
+  });
+}
 
 CUresult cuStreamWaitEvent(CUstream stream_handle, CUevent event_handle, unsigned) {
   return api([&] {
@@ -212,6 +223,7 @@ CUresult cuEventRecord(CUevent event_handle, CUstream stream_handle) {
       submit(stream_handle, [time] { *time = Clock::now(); });
     }
     event->stream = stream;
+    event->queried = false;
     event->position = stream->submitted;
     event->capture = stream->capture;
     event->follows = stream->follows;

@@ -89,6 +89,7 @@ static inline void __syncwarp(unsigned mask = sim::kWholeWarp) {
 }
 
 static inline void __threadfence() {}
+static inline void __threadfence_system() {}
 [[noreturn]] static inline void __trap() { sim::fault(sim::Fault::launch_failed, "__trap()"); }
 
 namespace sim {

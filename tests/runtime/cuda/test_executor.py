@@ -10,8 +10,6 @@ import tilewright as tw
 from tests.compiler.test_build import ADD
 from tests.models import assert_close, normal, reference
 from tests.runtime import samples
-from tilewright.runtime.cuda.graph import Graph
-from tilewright.runtime.tensors.cuda.driver import open_gpu
 
 pytestmark = pytest.mark.cuda
 
@@ -48,16 +46,14 @@ def test_zero_copy_sees_and_fills_the_callers_memory(make, offset: int) -> None:
         assert_close([total.numpy(), graph.get_output(1).numpy()], [A + step + B, (A + step) * B])
 
 
-def test_only_misaligned_tensors_are_staged(monkeypatch: pytest.MonkeyPatch) -> None:
-    api, copies = open_gpu(0).api, []
-    copy = api.memcpy_dtod_async
-    monkeypatch.setattr(api, "memcpy_dtod_async", lambda *args: copies.append(copy(*args)))
+def test_only_misaligned_tensors_are_staged(simulator) -> None:
     graph = samples.executor(samples.arithmetic("cuda"))
     for offset, count in ((16, 0), (8, 2)):
         graph.set_input_zero_copy(a=placed(A, offset), b=placed(B))
         graph.set_output_zero_copy(sum=placed(A, offset))
+        simulator.take_calls()
         graph.run()
-        assert len(copies) == count
+        assert simulator.take_calls().count("cuMemcpyDtoDAsync") == count
 
 
 @pytest.mark.parametrize("offset", [0, 8])
@@ -107,18 +103,15 @@ def test_only_new_shapes_or_buffers_cause_a_capture() -> None:
     assert [captures(A[:2], B[1:]) for _ in range(2)] == [3, 3]
 
 
-def test_a_replay_does_not_launch_kernel_by_kernel(monkeypatch: pytest.MonkeyPatch) -> None:
-    function, launches = open_gpu(0).api.Function, []
-    launch = function._launch_kernel
-    monkeypatch.setattr(function, "_launch_kernel", lambda *args: launches.append(launch(*args)))
+def test_a_replay_does_not_launch_kernel_by_kernel(simulator) -> None:
     graph = replayer(samples.network(target="cuda"))
-    counts = []
+    simulator.take_calls()
     for seed in range(3):
         feed = {"image": normal(*samples.IMAGE, seed=seed)}
         graph.run(**feed)
         assert_close([graph.get_output(0).numpy()], reference(samples.network_model(), feed))
-        counts.append(len(launches))
-    assert 0 < counts[0] == counts[2]
+    calls = simulator.take_calls()
+    assert (calls.count("cuGraphLaunch"), calls.count("cuLaunchKernel")) == (3, 0)
 
 
 def test_a_replay_uses_new_weights() -> None:
@@ -130,23 +123,14 @@ def test_a_replay_uses_new_weights() -> None:
     assert_close([graph.get_output(0).numpy()], reference(samples.network_model(7), feed))
 
 
-def test_indices_are_checked_between_replays_without_a_new_capture() -> None:
+def test_indices_are_checked_in_replays_without_a_new_capture() -> None:
     graph = replayer(samples.lookup("cuda"))
     for ids in ([0, 1], [4, 2], [-1, 3]):
         graph.run(ids=ids)
         assert_close([graph.get_output(0).numpy()], [np.eye(5, dtype="f")[ids]])
-        assert graph.get_num_captures() == 2  # The launches before the check, and those after.
+        assert graph.get_num_captures() == 1
         with pytest.raises(tw.Error, match="index 7 is out of range"):
             graph.run(ids=[0, 7])
-
-
-def test_a_failed_capture_leaves_the_gpu_usable() -> None:
-    gpu = open_gpu(0)
-    with pytest.raises(tw.Error, match="cuda:0 failed"), gpu:
-        Graph(gpu, lambda stream: stream.synchronize())
-    graph = replayer(samples.arithmetic("cuda"))
-    graph.run(a=A, b=B)
-    assert_close([graph.get_output(0).numpy()], [A + B])
 
 
 def test_threads_capture_run_and_free_at_once() -> None:
@@ -196,8 +180,9 @@ tir.func @count(%y: !tir.buffer<[n], i32>) {
 """
 
 
-def test_counters_start_at_zero_whenever_they_grow() -> None:
-    count = tw.build(COUNTING, "cuda")["count"]
+@pytest.mark.parametrize("stepping", [False, True])
+def test_counters_start_at_zero_whenever_they_grow(stepping: bool) -> None:
+    count = tw.VirtualMachine(tw.build(COUNTING, "cuda"), stepping=stepping)["count"]
     for size in (4, 100, 110, 3):
         seen = np.ones(size, "int32")
         count(seen)

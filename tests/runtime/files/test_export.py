@@ -63,9 +63,7 @@ def test_a_fresh_process_needs_no_compiler(target, exported, tmp_path):
     imported = subprocess.check_output(
         [sys.executable, "-c", FRESH_PROCESS, exported, data], env={**os.environ, **path}
     )
-    assert imported.split() == (
-        [b"llvmlite"] if (target, exported.suffix) == ("llvm", ".tar") else []
-    )
+    assert imported.split() == ([b"llvmlite"] if exported.suffix == ".tar" else [])
     assert_close([np.load(data)], reference(MODEL, FEEDS[0]))
 
 

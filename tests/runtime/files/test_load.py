@@ -10,7 +10,7 @@ import pytest
 import tilewright as tw
 from tests.models import assert_close, reference
 from tests.runtime.deployed import cpu_only, dynamic, runs_released_files
-from tilewright.runtime.files import archive, library
+from tilewright.runtime.files import archive, link
 from tilewright.runtime.files.problems import VERSION
 
 MODEL, FEEDS = dynamic()
@@ -61,7 +61,7 @@ def test_altered_weight(lib, exported, tmp_path, no_dlopen):
 
 def test_newer_version(lib, suffix, tmp_path, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(library if suffix == ".so" else archive, "VERSION", VERSION + 1)
+        later.setattr(link if suffix == ".so" else archive, "version_of", lambda _: VERSION + 1)
         lib.export_library(tmp_path / f"m{suffix}")
     with pytest.raises(tw.Error, match=rf"format version {VERSION + 1}.*upgrade"):
         tw.load_module(tmp_path / f"m{suffix}")
@@ -139,3 +139,29 @@ def test_files_of_earlier_releases(name):
     stepped = tw.DebugGraphModule(loaded["debug_create"]("default", tw.cpu()))
     stepped.run(x=x)
     assert_close([stepped.get_output(0).numpy()], want)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["v1-cuda.so", "v1-cuda.tar"])
+def test_cuda_files_of_version_1_run_with_no_host_code(name, simulator, tmp_path):
+    """Never regenerate these."""
+    tw.load_module(RELEASED / name).export_library(tmp_path / "again.tar")
+    loaded = tw.load_module(tmp_path / "again.tar")
+    simulator.admit(loaded.artifact)
+    want = [np.maximum(np.arange(30, dtype=np.float32).reshape(6, 5) / 8 - 2, 0)[[4, -1]]]
+    assert_close(loaded.run({"ids": [4, -1]}), want)
+    graph = tw.CudaGraphModule(loaded["cuda_graph_create"]())
+    graph.run(ids=[4, -1])
+    assert_close([graph.get_output(0).numpy()], want)
+    with pytest.raises(tw.Error, match="index 6 is out of range"):
+        loaded.run({"ids": [6]})
+    with pytest.raises(tw.Error, match="compile it here with the target 'cuda'"):
+        loaded.enqueue({"ids": [0]}, 0, tw.empty)
+
+
+def test_only_files_for_cuda_have_version_2(exported, target):
+    """So a C program that was built before version 2 still opens new models for the CPU."""
+    version = 2 if target == "cuda" else 1
+    assert b'{"format":"tilewright","version":%d}' % version in (data := exported.read_bytes())
+    assert exported.suffix == ".tar" or data[-12] == version
+    assert b"shared_bytes" not in data or target == "cuda"

@@ -120,23 +120,26 @@ def test_a_loop_runs_on_any_thread(exported):
 
 
 @pytest.mark.cuda
-def test_ctrl_c_while_a_turn_enters_the_gpu_context(tmp_path, monkeypatch):
-    """pycuda aborts a process that ends with a context still pushed."""
+@pytest.mark.parametrize("stepping", [False, True])
+def test_ctrl_c_stops_a_loop_on_a_gpu(tmp_path, monkeypatch, stepping):
+    """Even while a turn enters the context. pycuda aborts if that is still pushed at exit."""
     g = Graph(turns=scalar(0), x=(SIZE,))
     body = g.inner(turn=scalar(0), going=scalar(True), total=(SIZE,))
     going = body("Less", body("Gather", "total", scalar(0)), scalar(1.0))
     g("Loop", "turns", scalar(True), "x", body=body.returning(going, "total"))
     g.compile(target="cuda").export_library(tmp_path / "model.tar")
     code = f"""
-import itertools
+import itertools, os, threading
 from tilewright.runtime.tensors.cuda.driver import Gpu
 
-lib = tw.load_module(sys.argv[1])
-lib.run(feed(1))
+main = tw.VirtualMachine(tw.load_module(sys.argv[1]), stepping={stepping})["main"]
+main(*feed(1).values())
+if not {stepping}:
+    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
 enter, entries = Gpu.__enter__, itertools.count()
 Gpu.__enter__ = lambda gpu: (enter(gpu), next(entries) == 30 and signal.raise_signal(signal.SIGINT))
 try:
-    lib.run(feed({ENDLESS}))
+    main(*feed({ENDLESS}).values())
 except KeyboardInterrupt:
     print("stopped")
 """

@@ -101,7 +101,7 @@ def test_an_input_that_declares_no_rank(check, tmp_path):
 
 @runs_released_files
 def test_a_released_file_of_this_version(check):
-    check("released", HERE.parent / "files" / "released" / f"v{VERSION}.so")
+    check("released", HERE.parent / "files" / "released" / "v1.so")
 
 
 @runs_released_files
@@ -139,10 +139,10 @@ def test_libraries_that_cannot_run(check, folder, tmp_path):
     check("open_fails", tmp_path / "m.so", MACHINE_ERROR, "lacks: avx1024;")
 
 
-@pytest.mark.cuda
-def test_a_cuda_library_is_refused(check, tmp_path):
-    samples.arithmetic("cuda").export_library(tmp_path / "m.so")
-    check("open_fails", tmp_path / "m.so", FILE_ERROR, "compiled for CUDA")
+@runs_released_files
+def test_a_cuda_library_of_version_1_is_refused(check):
+    released = HERE.parent / "files" / "released" / "v1-cuda.so"
+    check("open_fails", released, FILE_ERROR, "compiled for CUDA by a release with no C API")
 
 
 def test_failed_compiles_say_why_and_leave_nothing(check, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Tensors on a GPU, and sharing them with other libraries."""
 
+import ctypes
 import gc
 import weakref
 from types import SimpleNamespace
@@ -106,16 +107,39 @@ def test_work_pending_on_the_producers_stream_is_awaited(protocol: str) -> None:
         assert tw.from_dlpack(producer).numpy().tolist() == [-1, -1]
 
 
-def test_memory_that_another_library_saw_is_not_recycled(simulator) -> None:
-    """The simulator never hands out an address twice, so a repeat comes from our pool."""
+@pytest.mark.parametrize(
+    ("options", "flags"), [({}, 0), ({"copy": True}, 2), ({"dl_device": (1, 0)}, 2)]
+)
+def test_a_copy_is_flagged_as_one(options: dict, flags: int) -> None:
+    capsule = tw.tensor([1, 2], GPU).__dlpack__(max_version=(1, 0), **options)
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    managed = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    # After the version, the manager's context and the deleter.
+    assert ctypes.c_uint64.from_address(managed + 24).value == flags
 
-    def address(tensor: tw.Tensor) -> int:
-        return tensor._array.address
 
-    private = address(tw.empty(123, device=GPU))
-    seen = start(tw.empty(123, device=GPU))
-    assert seen == private
-    assert address(tw.empty(123, device=GPU)) != seen
+def test_memory_that_another_library_saw_is_reused_only_after_its_work() -> None:
+    gpu = open_gpu(0)
+    with gpu:
+        theirs = gpu.api.Stream(1)  # Non-blocking, so nothing waits for it by default.
+        for _ in range(30):
+            tensor = tw.tensor(np.zeros(123, "uint8"), GPU)
+            theirs.synchronize()
+            assert not tensor.numpy().any()
+            gpu.api.memset_d8_async(start(tensor), 255, 123, theirs)
+            del tensor
+        theirs.synchronize()
+
+
+def test_outputs_for_another_library_soon_cost_no_allocation(simulator) -> None:
+    main, a = samples.arithmetic("cuda")["main"], tw.tensor(normal(31, 4), GPU)
+    for _ in range(2):
+        simulator.take_calls()
+        for _ in range(16):
+            [output.__dlpack__() for output in main(a, a)]
+    calls = simulator.take_calls()
+    assert not {"cuMemAlloc", "cuMemFree"} & set(calls)
+    assert calls.count("cuCtxSynchronize") == 2 * 16 // 8
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
-"""From a lowered module to a cubin, with all of its kernels in one NVRTC program."""
+"""From a lowered module to a cubin, with all kernels in one NVRTC program, and a host program."""
 
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 
+from tilewright.backends.cuda.checks import defer_checks
 from tilewright.backends.cuda.kernel import emit_launch, works_on_tiles
 from tilewright.backends.cuda.nvrtc import compile_cuda
+from tilewright.backends.llvm.gpu_host import host_object
 from tilewright.backends.program import Lowered, place_weights
 from tilewright.backends.work import describe_work
 from tilewright.dialects.tir import stmt
@@ -26,11 +28,19 @@ def emit_source(lowered: Lowered, target: Target) -> str:
 
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
+    deferred = defer_checks(lowered.program)
     with ThreadPoolExecutor(1) as background:
         weights = background.submit(place_weights, lowered)
-        compiled = compile_cuda(source := emit_source(lowered, target), target.gpu)
-        machine = Machine(target.text, target.triple, (), gpu=target.gpu)
-        work = tuple(map(describe_work, lowered.kernels))
+        host = background.submit(host_object, deferred.program, target.triple)
+        source = emit_source(lowered, target) + deferred.source
+        compiled = compile_cuda(source, target.gpu)
         return Artifact(
-            lowered.program, machine, compiled.cubin, compiled.ptx, weights.result(), source, work
+            program=lowered.program,
+            machine=Machine(target.text, target.triple, (), gpu=target.gpu),
+            code=compiled.cubin,
+            support=compiled.ptx,
+            weights=weights.result(),
+            source=source,
+            work=tuple(map(describe_work, lowered.kernels)),
+            host=host.result(),
         )

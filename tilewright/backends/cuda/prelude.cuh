@@ -11,6 +11,18 @@ template <typename T> TW_INLINE T tw_min(T a, T b) { return a < b || a != a ? a 
 // An index that comes from data is kept inside its axis.
 TW_INLINE long long tw_clamp(long long i, long long last) { return tw_max(tw_min(i, last), 0ll); }
 
+// The host program's sums and products stop at the limits of int64.
+TW_INLINE long long tw_limit(bool negative) { return 0x7fffffffffffffffull + negative; }
+TW_INLINE long long tw_add_sizes(long long a, long long b) {
+  long long sum = (unsigned long long)a + b;
+  return ((a ^ sum) & (b ^ sum)) < 0 ? tw_limit(a < 0) : sum;
+}
+TW_INLINE long long tw_multiply_sizes(long long a, long long b) {
+  long long product = (unsigned long long)a * b;
+  bool exact = a == -1 ? b != tw_limit(true) : a == 0 || product / a == b;
+  return exact ? product : tw_limit((a < 0) != (b < 0));
+}
+
 // Integer division gives 0 for a divisor of 0, and wraps for the least integer over -1.
 template <typename T> TW_INLINE bool tw_is_minus_one(T b) { return T(-1) < T(1) && b == T(-1); }
 template <typename T> TW_INLINE T tw_div(T a, T b) {

@@ -5,16 +5,17 @@ At run time the code computes only the "frame": the few distinct base addresses 
 the table's arguments refer to.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import c_void_p, sizeof
+from typing import Any
 
 from tilewright.backends.llvm import types as t
 from tilewright.backends.llvm.builder import Builder, Function, Module
 from tilewright.backends.llvm.types import Type, Value
+from tilewright.errors import Error
 from tilewright.runtime.native import abi
 from tilewright.runtime.program import program as p
 
-_CALL_FIELDS = {x[0]: t.POINTER if x[1] is c_void_p else t.I64 for x in abi.Call._fields_}
 # Generated code addresses tensors and storages in words of 8 bytes.
 _TENSOR_WORDS, _STORAGE_WORDS = sizeof(abi.Tensor) // 8, sizeof(abi.Storage) // 8
 _DATA, _SHAPE, _CAPACITY = (
@@ -26,6 +27,11 @@ _ATTRIBUTES = 'nounwind noinline optnone "no-builtins"'
 _CLOCK_MONOTONIC_COARSE = 6
 # A loop calls `should_stop` only every 2²⁶ ns (67 ms), since Python takes the GIL to answer.
 _TICK_BITS = 26
+
+
+def field_types(structure: Any) -> dict[str, Type]:
+    """For one of `abi`'s structures whose fields are all words."""
+    return {x[0]: t.POINTER if x[1] is c_void_p else t.I64 for x in structure._fields_}
 
 
 def _operator(module: Module, operator: p.Operator) -> Value:
@@ -45,12 +51,6 @@ def _operator(module: Module, operator: p.Operator) -> Value:
     return Value(t.POINTER, f"@{name}")
 
 
-def _registers(e: p.Expr) -> set[str]:
-    if isinstance(e, tuple):
-        return _registers(e[1]) | _registers(e[2])
-    return {e} if isinstance(e, str) else set()
-
-
 def _for_shapes(prologue: Sequence[p.Instruction]) -> list[p.Instruction]:
     """A prologue without the assignments that only the body needs, such as offsets in the arena."""
     kept, needed = list[p.Instruction](), set[str]()
@@ -59,18 +59,22 @@ def _for_shapes(prologue: Sequence[p.Instruction]) -> list[p.Instruction]:
             case p.Assign() if x.register not in needed:
                 continue
             case p.Assign():
-                needed |= _registers(x.value)
+                needed |= p.registers_in(x.value)
             case p.Check():
-                needed.update(*map(_registers, (x.condition, *x.values)))
+                needed |= p.registers_in(x.condition, *x.values)
             case p.Output():
-                needed.update(*map(_registers, x.shape))
+                needed |= p.registers_in(*x.shape)
             case _:
                 pass
         kept.append(x)
     return kept[::-1]
 
 
-class _Emitter:
+class Emitter:
+    """For the CPU. `gpu_host.py` overrides the methods that touch memory or kernels."""
+
+    call_fields = field_types(abi.Call)
+
     def __init__(self, function: Function, program: p.Program, shapes_only: bool) -> None:
         self.function, self.program, self.shapes_only = function, program, shapes_only
         self.context, self.inputs, self.outputs = (
@@ -156,9 +160,15 @@ class _Emitter:
     def is_set(self, value: Value) -> Value:
         return self.b.compare("icmp ne", value, t.zeros(value.type))
 
-    def reserve(self, slot: int, size: Value, keep: bool) -> Value:
-        b = self.b
-        storage = b.element_pointer(self.pointer_field("storages"), slot * _STORAGE_WORDS)
+    def storage(self, slot: int) -> Value:
+        return self.b.element_pointer(self.pointer_field("storages"), slot * _STORAGE_WORDS)
+
+    def reserve(self, slot: int, size: Value, keep: bool, zeroed: bool = False) -> Value:
+        if zeroed:
+            raise Error(
+                "only a GPU has counters; make the buffer global, and have the kernel clear it"
+            )
+        b, storage = self.b, self.storage(slot)
         data = b.call(self.pointer_field("reserve"), t.POINTER, storage, size, t.int64(int(keep)))
         return b.cast("ptrtoint", data, t.I64)
 
@@ -177,6 +187,13 @@ class _Emitter:
         small = b.binary("and", self.is_set(given), b.compare("icmp slt", capacity, size))
         self.fail_if(b.binary("or", self.is_zero(data), small), x.error, [x.size])
         self.assign(x.register, data)
+
+    def element(self, x: p.ReadElement) -> Value:
+        return self.word(self.pointer(x.tensor), x.index)
+
+    def copy(self, x: p.Copy) -> None:
+        operands = self.pointer(x.target), self.pointer(x.source), self.expr(x.size)
+        self.b.call("memmove", t.POINTER, *operands)
 
     def draw(self, x: p.Draw) -> None:
         """Gives a random operator two words: the number of earlier draws, and new random bits."""
@@ -218,16 +235,24 @@ class _Emitter:
         name = f"table.{len(module.definitions)}"
         return module.constant(name, f"[{len(items)} x {kind}] [{text}]")
 
+    def sizes(self, call: p.Call) -> Sequence[p.Expr]:
+        """The `Arg`s that follow a call's tensors."""
+        return call.dims
+
+    def describe(self, call: p.Call) -> Mapping[str, object]:
+        """The fields of a `Call` structure that name the kernel."""
+        kernel = self.program.kernels[call.kernel]
+        function = self.b.module.declare(kernel.symbol, t.VOID, ())
+        return {"kernel": function.name, "parallel": int(kernel.parallel)}
+
     def record(self, call: p.Call, arguments: Value, start: int) -> str:
         """A `Call` structure, whose `Arg`s begin at word `start` of a table."""
-        kernel = self.program.kernels[call.kernel]
         fields = {
-            "kernel": self.b.module.declare(kernel.symbol, t.VOID, ()).name,
             "args": f"getelementptr (i64, {arguments.typed}, i64 {start})",
             "count": len(call.tensors) + len(call.dims),
-            "parallel": int(kernel.parallel),
+            **self.describe(call),
         }
-        return "{" + ", ".join(f"{kind} {fields[x]}" for x, kind in _CALL_FIELDS.items()) + "}"
+        return "{" + ", ".join(f"{kind} {fields[x]}" for x, kind in self.call_fields.items()) + "}"
 
     def launch(self) -> None:
         """Emits one launch for all the calls that have been collected since the last."""
@@ -249,18 +274,21 @@ class _Emitter:
                 if (key := (view.space, view.base, moving)) not in frame:
                     frame[key] = len(frame), b.binary("add", self.base(view), self.expr(moving))
                 words += [frame[key][0], fixed]
-            for dim in call.dims:
+            for dim in self.sizes(call):
                 words += [frame.setdefault(dim, (len(frame), self.expr(dim)))[0], 0]
         array = self.entry.stack_array(t.I64, max(len(frame), 1), "frame")
         for slot, value in frame.values():
             b.store(value, b.element_pointer(array, slot))
         arguments = self.table(t.I64, list(map(str, words)))
         records = [self.record(call, arguments, start) for call, start in zip(calls, starts)]
-        scratch = t.int64(0)
+        table = self.table("{" + ", ".join(self.call_fields.values()) + "}", records)
+        self.submit(calls, table, array)
+
+    def submit(self, calls: Sequence[p.Call], table: Value, frame: Value) -> None:
+        b, scratch = self.b, t.int64(0)
         for size in dict.fromkeys(call.scratch for call in calls if call.scratch != 0):
             scratch = self.operate("max", scratch, self.expr(size))
-        table = self.table("{" + ", ".join(_CALL_FIELDS.values()) + "}", records)
-        operands = self.context, table, t.int64(len(calls)), array, scratch
+        operands = self.context, table, t.int64(len(calls)), frame, scratch
         status = b.call(self.pointer_field("launch"), t.I32, *operands)
         with b.leaving_if(b.compare("icmp ne", status, t.int32(abi.OK)), abi.NO_SCRATCH):
             pass
@@ -296,18 +324,17 @@ class _Emitter:
                 shape = self.word(self.inputs, x.input * _TENSOR_WORDS + _SHAPE, t.POINTER)
                 self.assign(x.register, self.word(shape, x.axis))
             case p.ReadElement():
-                self.assign(x.register, self.word(self.pointer(x.tensor), x.index))
+                self.assign(x.register, self.element(x))
             case p.Check():
                 self.check(x)
             case p.Reserve():
-                data = self.reserve(x.slot, self.expr(x.size), x.keep)
+                data = self.reserve(x.slot, self.expr(x.size), x.keep, x.zeroed)
                 self.fail_if(self.is_zero(data), x.error, [x.size])
                 self.assign(x.register, data)
             case p.Output():
                 self.output(x)
             case p.Copy():
-                operands = self.pointer(x.target), self.pointer(x.source), self.expr(x.size)
-                self.b.call("memmove", t.POINTER, *operands)
+                self.copy(x)
             case p.Draw():
                 self.draw(x)
             case p.If():
@@ -326,15 +353,26 @@ class _Emitter:
         self.computed.clear()
         self.passed.clear()
 
+    def finish(self, instructions: Sequence[p.Instruction]) -> None:
+        self.block(instructions)
+        self.b.effect(f"ret i32 {abi.OK}")
+        self.entry.jump(self.start)
+        self.function.finish(_ATTRIBUTES)
+
+
+def emit_entry(
+    module: Module, program: p.Program, function: p.Function, kind: type[Emitter] = Emitter
+) -> None:
+    emitter = kind(Function(module, function.symbol, t.I32), program, shapes_only=False)
+    emitter.finish((*function.prologue, *function.body))
+
+
+def emit_shapes(module: Module, program: p.Program, function: p.Function) -> None:
+    emitter = Emitter(Function(module, function.shapes_symbol, t.I32), program, shapes_only=True)
+    emitter.finish(_for_shapes(function.prologue))
+
 
 def emit_host(module: Module, program: p.Program) -> None:
     for function in program.functions:
-        for symbol, instructions in (
-            (function.symbol, (*function.prologue, *function.body)),
-            (function.shapes_symbol, _for_shapes(function.prologue)),
-        ):
-            emitter = _Emitter(Function(module, symbol, t.I32), program, symbol != function.symbol)
-            emitter.block(instructions)
-            emitter.b.effect(f"ret i32 {abi.OK}")
-            emitter.entry.jump(emitter.start)
-            emitter.function.finish(_ATTRIBUTES)
+        emit_entry(module, program, function)
+        emit_shapes(module, program, function)

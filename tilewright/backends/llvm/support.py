@@ -1,6 +1,6 @@
-"""The support code, which is the allocator and the thread pool, as an object file.
+"""The support code as object files: the CPU's allocator and thread pool, and a GPU's launches.
 
-Its source is the C in `runtime/native/support/`, from which `make support-ir` writes `support.ll`.
+Its source is the C in `support/` and `gpu/` of `runtime/native/`. `make support-ir` writes the IR.
 """
 
 from functools import cache
@@ -22,8 +22,21 @@ def support_object(triple: str) -> bytes:
             f"there is no thread pool for the target triple '{triple}': "
             "use x86_64-linux-gnu or aarch64-linux-gnu"
         )
-    source = (files("tilewright.backends.llvm") / "support.ll").read_text()
-    source = source.replace("call void @spin_hint()", f"call void {hint}")
+    source = _read("support.ll").replace("call void @spin_hint()", f"call void {hint}")
+    return _compiled(source, triple)
+
+
+@cache
+def gpu_support_object(triple: str) -> bytes:
+    """Defines the functions whose names start with `tw_gpu_`."""
+    return _compiled(_read("gpu_support.ll"), triple)
+
+
+def _read(name: str) -> str:
+    return (files("tilewright.backends.llvm") / name).read_text()
+
+
+def _compiled(source: str, triple: str) -> bytes:
     unit = Unit(f'target triple = "{triple}"\n{source}', triple, optimized=True)
     unit.compile()
     return unit.output()

@@ -3,10 +3,12 @@
 import ctypes
 import itertools
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, Protocol, cast
 
-from tilewright.dtypes import Array
+from tilewright.errors import Error
+from tilewright.runtime.cpu.code import Code
 from tilewright.runtime.cpu.context import CpuContext
+from tilewright.runtime.execution.context import Context
 from tilewright.runtime.execution.entry import Entry
 from tilewright.runtime.host.interrupts import SignalPoll, has_loop, may_be_stopped
 from tilewright.runtime.host.memory import address
@@ -15,15 +17,25 @@ from tilewright.runtime.program import program as vm
 from tilewright.runtime.tensors.signature import Shape, Signature
 
 
+class Host(Protocol):
+    """The code of a host program, and the `Context` structure that it runs in."""
+
+    code: Code
+    native: abi.Context
+    address: int
+
+    def failure(self, status: int) -> Error: ...
+
+
 class NativeEntry(Entry):
     """Holds the function's tables of `abi.Tensor`, and rewrites only what has changed."""
 
-    def __init__(self, signature: Signature, context: CpuContext) -> None:
+    def __init__(self, signature: Signature, context: Context, host: Host) -> None:
         super().__init__(signature, context)
         function = signature.function
-        self._native, self._failure = context.native, context.failure
-        self._run = abi.Entry(context.code.address(function.symbol))
-        self._infer = abi.Entry(context.code.address(function.shapes_symbol))
+        self._native, self._failure = host.native, host.failure
+        self._run = abi.Entry(host.code.address(function.symbol))
+        self._infer = abi.Entry(host.code.address(function.shapes_symbol))
         self._poll = SignalPoll() if has_loop(function) else None
 
         # A `Tensor` is three words: data, shape and capacity. Plain words are quicker to write.
@@ -38,18 +50,19 @@ class NativeEntry(Entry):
         self._input_data = slice(0, self._first_output, 3)
         self._output_dims = [slice(*ends) for ends in itertools.pairwise(starts[count:])]
         inputs = ctypes.addressof(self._words)
-        self._arguments = (context.address, inputs, inputs + 8 * self._first_output)
+        self._arguments = (host.address, inputs, inputs + 8 * self._first_output)
 
     def like(self, signature: Signature) -> Entry:
-        return NativeEntry(signature, cast(CpuContext, self.context))
+        return new_entry(signature, cast(CpuContext, self.context))
 
-    def bind_inputs(self, arrays: Sequence[Array]) -> None:
+    def bind_inputs(self, arrays: Sequence[Any]) -> None:
         self._words[self._input_data] = [*map(address, arrays)]
 
-    def bind_output(self, index: int, array: Array | None) -> None:
-        word = self._first_output + 3 * index
-        self._words[word] = 0 if array is None else address(array)
-        self._words[word + 2] = 0 if array is None else array.nbytes
+    def bind_output(self, index: int, array: Any) -> None:
+        if array is None:
+            self._point_output(index, 0, 0)
+        else:
+            self._point_output(index, address(array), array.nbytes)
 
     def invoke(self) -> None:
         if poll := self._poll:
@@ -76,6 +89,10 @@ class NativeEntry(Entry):
         finally:
             self._native.times = None
 
+    def _point_output(self, index: int, start: int, capacity: int) -> None:
+        word = self._first_output + 3 * index
+        self._words[word], self._words[word + 2] = start, capacity
+
     def _run_prologue(self, shapes: list[Shape]) -> None:
         self._dims[self._input_dims] = [size for shape in shapes for size in shape]
         if status := self._infer(*self._arguments):
@@ -83,3 +100,7 @@ class NativeEntry(Entry):
 
     def _output_start(self, index: int) -> int:
         return self._words[self._first_output + 3 * index]
+
+
+def new_entry(signature: Signature, context: CpuContext) -> NativeEntry:
+    return NativeEntry(signature, context, context)

@@ -1,4 +1,4 @@
-"""An NVIDIA GPU's part in running a program: loading its kernels, storage, and launches.
+"""An NVIDIA GPU's part in running a program: loading its code, storage, and native calls.
 
 pycuda and cuda-bindings are imported at first use.
 """

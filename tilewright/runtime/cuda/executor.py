@@ -1,8 +1,9 @@
-"""An executor that replays CUDA graphs."""
+"""An executor that makes its CUDA graphs at the first run, and counts them."""
 
 from tilewright.runtime.cuda.context import CudaContext
+from tilewright.runtime.cuda.entry import new_entry
 from tilewright.runtime.execution.executor import Executor
-from tilewright.runtime.execution.stepped_entry import SteppedEntry
+from tilewright.runtime.host.interrupts import has_loop
 from tilewright.runtime.tensors.signature import Signature
 
 
@@ -10,9 +11,11 @@ class CudaGraphExecutor(Executor):
     EXPORTED = (*Executor.EXPORTED, "get_num_captures")
 
     def __init__(self, signature: Signature, context: CudaContext) -> None:
-        super().__init__(SteppedEntry(signature, context))
-        self._kernels = context.kernels
-        self._kernels.capturing = True
+        super().__init__(new_entry(signature, context))
+        self._host = context.host() if context.code.host else None
+        if self._host:
+            # In a loop, arguments may differ at every turn, so only those that recur are kept.
+            self._host.whole.eager = not has_loop(signature.function)
 
     def get_num_captures(self) -> int:
-        return self._kernels.captures
+        return self._host.whole.captures if self._host else 0

@@ -39,7 +39,7 @@ class Frame:
 
 
 Action: TypeAlias = Callable[[Frame], object]
-"""Carries out one or more instructions."""
+"""Carries out instructions."""
 
 
 class Context(ABC):
@@ -86,9 +86,3 @@ class Context(ABC):
     def staged(self, key: Hashable, array: Buffer) -> Buffer:
         """The array if kernels can use it in place, or else room for a copy, kept under `key`."""
         return array
-
-    def batched(
-        self, steps: Sequence[vm.Instruction], *, in_loop: bool
-    ) -> Sequence[vm.Instruction | Action]:
-        """The steps, where an action replaces those that the device does faster together."""
-        return steps

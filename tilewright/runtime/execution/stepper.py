@@ -1,7 +1,7 @@
 """Steps through a host program in Python, on any device.
 
-This is how every GPU program runs. On the CPU the host program is compiled to native code, and
-stepping serves the debug executor, profiling and `VirtualMachine(stepping=True)`.
+A host program usually runs as native code. Stepping serves the debug executor, profiling,
+`VirtualMachine(stepping=True)`, and a GPU's files that have no host code for this machine.
 """
 
 import secrets
@@ -22,31 +22,24 @@ Observer: TypeAlias = Callable[[vm.Call, float, Sequence[Buffer], Mapping[str, i
 """Gets a call, its seconds, the tensors that it wrote and the registers, valid until it returns."""
 
 
-def prepare(
-    steps: Sequence[vm.Instruction],
-    context: Context,
-    observer: Observer | None,
-    *,
-    in_loop: bool = False,
-) -> Action:
-    """The steps as one function of a frame. An observer must see each call, so none is batched."""
-    block = partial(prepare, context=context, observer=observer, in_loop=in_loop)
+def prepare(steps: Sequence[vm.Instruction], context: Context, observer: Observer | None) -> Action:
+    """The steps as one function of a frame."""
+    block = partial(prepare, context=context, observer=observer)
 
-    def action(step: vm.Instruction | Action) -> Action:
+    def action(step: vm.Instruction) -> Action:
         match step:
             case vm.If(condition, then, otherwise):
                 return partial(_branch, condition, block(then), block(otherwise))
             case vm.While(condition, body):
-                return partial(_loop, condition, block(body, in_loop=True))
+                return partial(_loop, condition, block(body))
             case vm.Call():
                 launch = context.launcher(step)
                 return partial(_observe, context, step, launch, observer) if observer else launch
             case _:
-                return step if callable(step) else partial(_step, context, step)
+                return partial(_step, context, step)
 
     actions: list[Action] = []
-    items = steps if observer else context.batched(steps, in_loop=in_loop)
-    for tensor, group in groupby(items, lambda x: isinstance(x, vm.ReadElement) and x.tensor):
+    for tensor, group in groupby(steps, lambda x: isinstance(x, vm.ReadElement) and x.tensor):
         if not tensor:
             actions += map(action, group)
         else:

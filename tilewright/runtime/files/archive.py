@@ -23,7 +23,7 @@ from tilewright import dtypes
 from tilewright.dtypes import Array
 from tilewright.runtime.files import plain
 from tilewright.runtime.files.checksums import CHUNK, read_with_crc
-from tilewright.runtime.files.problems import VERSION, Damaged, check_version
+from tilewright.runtime.files.problems import Damaged, check_version, version_of
 from tilewright.runtime.files.validate import validate
 from tilewright.runtime.host.memory import aligned_empty
 from tilewright.runtime.host.threads import in_parallel
@@ -33,7 +33,7 @@ from tilewright.runtime.program.work import Work
 
 _FORMAT = "tilewright"
 _MANIFEST, _CHECKSUMS, _WEIGHTS = "manifest.json", "checksums.json", "weights.bin"
-_WORK = "work.json"
+_WORK, _HOST = "work.json", "host.o"
 _END = bytes(2 * tarfile.BLOCKSIZE)
 # Where a header's checksum is, and its form. `tarfile` ignores stray bytes in that field.
 _HEADER_SUM_AT, _HEADER_SUM = 148, re.compile(rb"[0-7]{6}(\0 |[0-7]\0)")
@@ -78,7 +78,7 @@ def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
         members[name] = Extent(offset, size, crc)
 
     for name, data in (
-        (_MANIFEST, plain.dumps({"format": _FORMAT, "version": VERSION})),
+        (_MANIFEST, plain.dumps({"format": _FORMAT, "version": version_of(artifact)})),
         ("machine.json", plain.dumps(artifact.machine)),
         ("program.json", plain.dumps(artifact.program)),
         ("code.o", artifact.code),
@@ -87,6 +87,8 @@ def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
         (_WORK, plain.dumps(tuple(artifact.work))),
     ):
         add(name, len(data), [data])
+    if artifact.host:
+        add(_HOST, len(artifact.host), [artifact.host])
     if artifact.weights:
         add(_WEIGHTS, weight_offsets(artifact.program.weights)[-1], [*_weight_pieces(artifact)])
     checksums = plain.dumps({name: extent.crc for name, extent in members.items()})
@@ -186,6 +188,7 @@ class Reader:
             work=_StoredWork(self._checked(_WORK), len(program.kernels))
             if _WORK in self._checksums
             else (),
+            host=self._checked(_HOST) if _HOST in self._checksums else b"",
         )
 
     @contextmanager

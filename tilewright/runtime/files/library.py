@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from tilewright.errors import Error
 from tilewright.runtime.files.contents import memory_file
-from tilewright.runtime.files.problems import VERSION, Damaged, check_version
+from tilewright.runtime.files.problems import Damaged, check_version
 
 ELF_MAGIC = b"\x7fELF"
 
@@ -23,13 +23,13 @@ _MARK = b"TILEWRGT"
 _CHUNK = 1 << 20
 
 
-def seal(file: BinaryIO, archive_offset: int, archive_size: int) -> None:
+def seal(file: BinaryIO, archive_offset: int, archive_size: int, version: int) -> None:
     file.seek(0, os.SEEK_END)
     file.write(_PLACE.pack(archive_offset, archive_size))
     crc = 0
     for _, piece in _outside(file, archive_offset, archive_offset + archive_size, file.tell()):
         crc = zlib.crc32(piece, crc)
-    file.write(_PROOF.pack(crc, VERSION, _MARK))
+    file.write(_PROOF.pack(crc, version, _MARK))
 
 
 def _outside(file: BinaryIO, first: int, last: int, end: int) -> Iterator[tuple[int, bytes]]:

@@ -10,6 +10,7 @@ from tilewright.errors import Error
 from tilewright.runtime import native
 from tilewright.runtime.files import archive, elf
 from tilewright.runtime.files.library import seal
+from tilewright.runtime.files.problems import version_of
 from tilewright.runtime.files.tables import tables_source
 from tilewright.runtime.host.features import architecture, host_architecture
 from tilewright.runtime.program.artifact import Artifact
@@ -21,6 +22,20 @@ _PLACEHOLDER = """
     .globl twi_archive
     .hidden twi_archive
 twi_archive:
+    .byte 0
+    .section .note.GNU-stack, "", %progbits
+"""
+
+# A second copy of a GPU's kernels, where the C API finds them, and the seal covers them.
+_KERNELS = """
+    .section .rodata
+    .globl twi_cubin, twi_ptx
+    .hidden twi_cubin, twi_ptx
+    .balign 64
+twi_cubin:
+    .incbin "cubin"
+twi_ptx:
+    .incbin "ptx"
     .byte 0
     .section .note.GNU-stack, "", %progbits
 """
@@ -48,11 +63,15 @@ def link(artifact: Artifact, output: Path, cc: str | None) -> None:
     folder = output.parent
     parts = {"placeholder.s": _PLACEHOLDER.encode()}
     interface: list[str] = []
-    if not artifact.machine.gpu:  # A library for CUDA only carries the archive.
+    if artifact.host or not artifact.machine.gpu:  # Version 1 for CUDA only carries the archive.
         with open(os.devnull, "wb") as nowhere:  # The tables need the weights' place and checksum.
             weights = archive.write(nowhere, artifact)
-        tables = tables_source(artifact, weights).encode()
-        parts = {"code.o": artifact.code, "support.o": artifact.support, "tables.c": tables} | parts
+        code = {"code.o": artifact.code, "support.o": artifact.support}
+        if artifact.host:
+            (folder / "cubin").write_bytes(artifact.code)
+            (folder / "ptx").write_bytes(artifact.support)
+            code = {"host.o": artifact.host, "kernels.s": _KERNELS.encode()}
+        parts = code | {"tables.c": tables_source(artifact, weights).encode()} | parts
         interface = [f"-I{native.SOURCES}", *native.compiler_flags(), "-lm"]
     for name, data in {**parts, "layout.ld": _LAYOUT.encode()}.items():
         (folder / name).write_bytes(data)
@@ -71,7 +90,8 @@ def link(artifact: Artifact, output: Path, cc: str | None) -> None:
             f"export a .tar, which needs none. It said:\n{result.stderr.strip()[-2000:]}"
         )
     with output.open("r+b") as file:
-        seal(file, *elf.replace_last_segment(file, lambda: archive.write(file, artifact)))
+        place = elf.replace_last_segment(file, lambda: archive.write(file, artifact))
+        seal(file, *place, version_of(artifact))
 
 
 def _find_compiler(triple: str, cc: str | None) -> list[str]:

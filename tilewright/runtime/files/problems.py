@@ -1,9 +1,10 @@
 """Why a file cannot be read. `load_module` puts the file's name before these messages."""
 
 from tilewright.errors import Error
+from tilewright.runtime.program.artifact import Artifact
 
-VERSION = 1
-"""The version of the file formats, and of the native interface that their code expects."""
+VERSION = 2
+"""The latest version of the file formats, and of the native interface that their code expects."""
 
 
 class Damaged(Error):
@@ -19,3 +20,8 @@ def check_version(version: object) -> None:
             f"it has format version {version}, but this Tilewright reads only up to {VERSION}; "
             "upgrade Tilewright, or compile the model again with this one"
         )
+
+
+def version_of(artifact: Artifact) -> int:
+    """The lowest version that can hold it, so that programs built earlier still open its file."""
+    return 2 if artifact.host else 1

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tilewright import dtypes
 from tilewright.runtime.files.archive import Extent, weight_offsets
+from tilewright.runtime.files.problems import version_of
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.runtime.program.program import Function, TensorInfo
 
@@ -34,6 +35,10 @@ def tables_source(artifact: Artifact, weights: Extent | None) -> str:
     ]
     weights = weights or Extent(offset=-1, size=0, crc=0)
     declarations = "\n".join(entries)
+    support = ".pool = {pool_state, tw_launch, tw_reserve, tw_release}"
+    if gpu := artifact.machine.gpu:
+        fields = f"{int(gpu[3:])}, twi_cubin, twi_ptx, tw_gpu_open, tw_gpu_close, tw_gpu_poll"
+        support = f".gpu = &(const struct twi_gpu_tables){{{fields}}}"
     return f"""#include "internal.h"
 
 {declarations}
@@ -41,13 +46,16 @@ extern twi_get_pool pool_state __asm__("tw_pool");
 extern twi_launch tw_launch;
 extern twi_reserve tw_reserve;
 extern twi_release tw_release;
-extern const unsigned char twi_archive[];
+extern twi_gpu_open tw_gpu_open;
+extern twi_gpu_close tw_gpu_close;
+extern twi_gpu_poll tw_gpu_poll;
+extern const unsigned char twi_archive[], twi_cubin[], twi_ptx[];
 
 const struct twi_tables tw_model_tables = {{
-  .version = TWI_VERSION,
+  .version = {version_of(artifact)},
   .target = {_string(artifact.machine.target)},
   .features = {_strings(artifact.machine.features)},
-  .pool = {{pool_state, tw_launch, tw_reserve, tw_release}},
+  {support},
   .num_functions = {len(functions)},
   .num_weights = {len(places)},
   .num_storages = {program.storages},

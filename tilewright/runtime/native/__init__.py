@@ -1,5 +1,6 @@
 """The runtime's C sources. The files here implement `include/tilewright.h`, and are compiled into
-each exported library. `support/` has the allocator and the thread pool, which ship as LLVM IR."""
+each exported library. Two folders ship as LLVM IR: `support/`, which has the allocator and the
+thread pool, and `gpu/`, which launches kernels through NVIDIA's driver."""
 
 import re
 from pathlib import Path

@@ -10,6 +10,8 @@
 
 /* What an entry returns. A launch returns TWI_OK or TWI_NO_SCRATCH. */
 enum { TWI_OK = 0, TWI_FAILED = 1, TWI_NO_SCRATCH = 2, TWI_STOPPED = 3 };
+/* The context's `message` says what a GPU or its driver refused. */
+enum { TWI_GPU_FAILED = 4 };
 /* A caller puts this in the context's `error` to have loops call `should_stop`. */
 enum { TWI_STOPPABLE = -1 };
 /* An entry writes this in an output's shape for an axis that the output lacks in this run. */
@@ -77,6 +79,58 @@ struct twi_context {
   int64_t error;  /* After TWI_FAILED, the index of one of the program's messages. */
   int64_t error_values[8]; /* The numbers that go into that message. */
   twi_should_stop *should_stop;
+};
+
+/* The rest is for a host program that launches its kernels on a GPU. It is from format version 2. */
+
+struct twi_gpu_state;
+struct twi_gpu_context;
+
+/* The caller's allocator of device memory. If the block has `data`, it frees that. Otherwise it
+ * sets `data` to `capacity` new bytes, or leaves it NULL if there are none. */
+typedef void twi_gpu_memory(struct twi_storage *block);
+
+/* tw_gpu_open readies a context for the CUmodule with the program's kernels. Even if that fails,
+ * tw_gpu_close must follow, after which the caller frees the storages. tw_gpu_poll returns
+ * TWI_FAILED, once, if a check has failed on the device. */
+typedef int32_t twi_gpu_open(struct twi_gpu_context *context, void *module);
+typedef void twi_gpu_close(struct twi_gpu_context *context);
+typedef int32_t twi_gpu_poll(struct twi_gpu_context *context);
+
+/* One `__global__` function. */
+struct twi_gpu_kernel {
+  const char *symbol;
+  const char *name;
+  int64_t threads;
+  int64_t shared_bytes;
+};
+
+struct twi_gpu_program {
+  const struct twi_gpu_kernel *kernels;
+  int64_t count;
+  int64_t has_flag;
+};
+
+/* Launches of consecutive functions. After the `count` arguments comes each one's grid size. */
+struct twi_gpu_call {
+  const struct twi_arg *args;
+  int64_t count;
+  int64_t first;
+  int64_t launches;
+};
+
+/* An entry takes a pointer to `host`, whose addresses are then the device's. */
+struct twi_gpu_context {
+  struct twi_context host;
+  twi_gpu_memory *memory;
+  void *stream;
+  int64_t waits; /* If 0, an entry returns once its work is queued. */
+  int64_t eager; /* Unless 0, launches become a CUDA graph at once, and not when they recur. */
+  /* The support code sets the rest. */
+  int64_t captures; /* How many graphs it has made. */
+  const char *message;
+  int64_t *flag; /* Host memory, which a kernel writes to when a check fails. */
+  struct twi_gpu_state *state;
 };
 
 #endif

@@ -38,6 +38,7 @@ def _function(name: str) -> Any:
 
 OK, FAILED, NO_SCRATCH, STOPPED = (_CONSTANTS[x] for x in ("OK", "FAILED", "NO_SCRATCH", "STOPPED"))
 STOPPABLE = _CONSTANTS["STOPPABLE"]
+GPU_FAILED = _CONSTANTS["GPU_FAILED"]
 MAX_THREADS = _CONSTANTS["MAX_THREADS"]
 
 
@@ -64,6 +65,25 @@ class Context(Structure):
     _fields_ = _fields("context")
 
 
+_TYPES["twi_context"] = Context
+
+
+class GpuKernel(Structure):
+    _fields_ = _fields("gpu_kernel")
+
+
+class GpuProgram(Structure):
+    _fields_ = _fields("gpu_program")
+
+
+class GpuCall(Structure):
+    _fields_ = _fields("gpu_call")
+
+
+class GpuContext(Structure):
+    _fields_ = _fields("gpu_context")
+
+
 Entry = _function("entry")
 Kernel = _function("kernel")
 Barrier = _function("barrier")
@@ -72,3 +92,7 @@ Reserve = _function("reserve")
 Release = _function("release")
 Launch = _function("launch")
 GetPool = _function("get_pool")
+GpuMemory = _function("gpu_memory")
+GpuOpen = _function("gpu_open")
+GpuClose = _function("gpu_close")
+GpuPoll = _function("gpu_poll")

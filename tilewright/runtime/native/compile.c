@@ -135,8 +135,8 @@ tw_status tw_compile(const void *onnx, size_t onnx_size, const char *target,
   if (host_target && *host_target && strcmp(host_target, "llvm") != 0 &&
       strcmp(host_target, "cpu") != 0 && strcmp(host_target, target) != 0)
     return twi_fail(TW_ERROR_ARGUMENT,
-                    "the host target '%s' differs from the target '%s'; on a CPU they are one, so "
-                    "pass NULL",
+                    "the host target '%s' differs from the target '%s'; the host program is "
+                    "compiled for the machine that runs it, so pass NULL",
                     host_target, target);
   struct job job;
   tw_status status = make_folder(&job);

@@ -17,7 +17,12 @@ struct tw_instance {
   const struct twi_function *named;    /* The one that the caller asked for. */
   const struct twi_function *function; /* That, or its twin for the latest inputs' ranks. */
   twi_release *release;
-  struct twi_context context;
+  DLDevice place;
+  struct twi_device *device; /* NULL on the CPU. */
+  union {
+    struct twi_context context;
+    struct twi_gpu_context gpu; /* It starts with `context`. */
+  };
   struct twi_tensor *inputs, *outputs;
   struct output *results;
 };
@@ -84,42 +89,78 @@ static bool allocate_arrays(tw_instance *instance) {
   return all && instance->results;
 }
 
+static void use_pool(tw_instance *instance) {
+  const struct tw_pool *pool = twi_pool(&instance->tables->pool);
+  struct twi_context *context = &instance->context;
+  instance->release = pool->release;
+  context->weights = instance->model->weights;
+  context->reserve = pool->reserve;
+  context->launch = pool->launch;
+  context->pool = pool->state();
+}
+
+static DLDevice default_device(const tw_model *model) {
+  return (DLDevice){model && twi_is_for_gpu(model->library.tables) ? kDLCUDA : kDLCPU, 0};
+}
+
 tw_status tw_create(tw_model *model, const char *name, tw_instance **result) {
   if (result) *result = NULL;
   if (!model || !result) return null_argument(__func__);
+  return tw_create_on(model, name, default_device(model), result);
+}
+
+tw_status tw_create_on(tw_model *model, const char *name, DLDevice place, tw_instance **result) {
+  if (result) *result = NULL;
+  if (!model || !result) return null_argument(__func__);
   const struct twi_tables *tables = model->library.tables;
+  bool on_gpu = twi_is_for_gpu(tables);
+  if (place.device_type != default_device(model).device_type)
+    return twi_fail(TW_ERROR_ARGUMENT, "the model was compiled for '%s'; pass a device of type %s",
+                    tables->target, on_gpu ? "kDLCUDA" : "kDLCPU");
   const struct twi_function *function = find_function(tables, name ? name : "main");
   if (!function) return TW_ERROR_ARGUMENT;
+  struct twi_device *device = NULL;
+  tw_status status = on_gpu ? twi_find_device(model, place.device_id, &device) : TW_OK;
+  if (status != TW_OK) return status;
   tw_instance *instance = malloc(sizeof *instance);
   if (!instance) return twi_fail(TW_ERROR_MEMORY, "no memory for an instance");
-  const struct tw_pool *pool = twi_pool(&tables->pool);
   atomic_fetch_add(&model->references, 1);
   *instance = (tw_instance){
       .model = model,
       .tables = tables,
       .named = function,
       .function = function,
-      .release = pool->release,
-      .context = {.weights = model->weights,
-                  .reserve = pool->reserve,
-                  .launch = pool->launch,
-                  .pool = pool->state(),
-                  .threads = twi_default_threads()},
+      .place = place,
+      .device = device,
+      .gpu = {.host = {.threads = twi_default_threads()}},
   };
-  if (!allocate_arrays(instance)) {
+  if (on_gpu)
+    status = twi_open_context(tables, device, &instance->gpu);
+  else
+    use_pool(instance);
+  if (status == TW_OK && !allocate_arrays(instance))
+    status = twi_fail(TW_ERROR_MEMORY, "no memory for an instance");
+  if (status == TW_OK)
+    *result = instance;
+  else
     tw_destroy(instance);
-    return twi_fail(TW_ERROR_MEMORY, "no memory for an instance");
-  }
-  *result = instance;
-  return TW_OK;
+  return status;
+}
+
+DLDevice tw_device(const tw_instance *instance) {
+  return instance ? instance->place : default_device(NULL);
 }
 
 void tw_destroy(tw_instance *instance) {
   if (!instance) return;
   struct twi_context *context = &instance->context;
-  for (int32_t i = 0; context->storages && i < instance->tables->num_storages; i++)
-    instance->release(&context->storages[i]);
-  instance->release(&context->scratch);
+  if (instance->device) {
+    twi_close_context(instance->tables, instance->device, &instance->gpu);
+  } else {
+    for (int32_t i = 0; context->storages && i < instance->tables->num_storages; i++)
+      instance->release(&context->storages[i]);
+    instance->release(&context->scratch);
+  }
   for (int32_t i = 0; instance->results && i < instance->function->num_outputs; i++) {
     free(instance->results[i].shape);
     free(instance->results[i].predicted);
@@ -172,7 +213,7 @@ int tw_num_threads(const tw_instance *instance) {
 }
 
 static tw_status bind_inputs(tw_instance *instance, const DLTensor *inputs, int num_inputs,
-                             int num_outputs, bool needs_data) {
+                             int num_outputs, const DLDevice *device) {
   const struct twi_function *function = instance->named;
   if (num_inputs != function->num_inputs || num_outputs != function->num_outputs)
     return twi_fail(TW_ERROR_ARGUMENT, "'%s' has %d inputs and %d outputs, not %d and %d",
@@ -181,7 +222,7 @@ static tw_status bind_inputs(tw_instance *instance, const DLTensor *inputs, int 
   function = instance->function = for_ranks(instance, inputs);
   tw_status status = TW_OK;
   for (int i = 0; i < num_inputs && status == TW_OK; i++)
-    status = twi_bind("input", &function->inputs[i], &inputs[i], needs_data, &instance->inputs[i]);
+    status = twi_bind("input", &function->inputs[i], &inputs[i], device, &instance->inputs[i]);
   return status;
 }
 
@@ -200,7 +241,7 @@ static tw_status bind_outputs(tw_instance *instance, const DLTensor *outputs) {
       int32_t fixed = 0;
       for (int32_t axis = 0; axis < info.ndim; axis++) fixed += llabs(info.shape[axis]) != 1;
       if (fixed <= outputs[i].ndim && outputs[i].ndim < info.ndim) info.ndim = outputs[i].ndim;
-      tw_status status = twi_bind("output", &info, &outputs[i], true, bound);
+      tw_status status = twi_bind("output", &info, &outputs[i], &instance->place, bound);
       if (status != TW_OK) return status;
     }
     bound->shape = instance->results[i].shape;
@@ -234,25 +275,46 @@ static tw_status check_overlaps(const tw_instance *instance) {
   return TW_OK;
 }
 
-static tw_status call(tw_instance *instance, twi_entry *entry) {
-  struct twi_context *context = &instance->context;
-  int32_t code = entry(context, instance->inputs, instance->outputs);
+/* The status for what native code returned. `prefix` goes before one of the model's messages. */
+static tw_status report(const tw_instance *instance, int32_t code, const char *prefix) {
+  const struct twi_context *context = &instance->context;
   if (code == TWI_OK) return TW_OK;
+  if (code == TWI_GPU_FAILED)
+    return twi_fail(TW_ERROR_DEVICE, "cuda:%d failed: %s", instance->place.device_id,
+                    instance->gpu.message);
   if (code != TWI_FAILED)
     return twi_fail(TW_ERROR_MEMORY, "no memory for the scratch space of %" PRId64 " threads",
                     context->threads);
   const char *const *pieces = instance->tables->messages[context->error];
-  twi_fail(TW_ERROR_RUN, "%s", pieces[0]);
+  twi_fail(TW_ERROR_RUN, "%s%s", prefix, pieces[0]);
   for (int i = 1; pieces[i]; i++)
     twi_explain("%" PRId64 "%s", context->error_values[i - 1], pieces[i]);
   return TW_ERROR_RUN;
+}
+
+static tw_status call(tw_instance *instance, twi_entry *entry) {
+  return report(instance, entry(&instance->context, instance->inputs, instance->outputs), "");
+}
+
+static tw_status poll_queued_runs(tw_instance *instance) {
+  int32_t code = instance->tables->gpu->poll(&instance->gpu);
+  return report(instance, code, "a run that was queued earlier failed: ");
+}
+
+static tw_status call_on_gpu(tw_instance *instance) {
+  tw_status status = poll_queued_runs(instance);
+  if (status == TW_OK) status = twi_enter_device(instance->device);
+  if (status != TW_OK) return status;
+  status = call(instance, instance->function->run);
+  twi_leave_device();
+  return status;
 }
 
 tw_status tw_output_shapes(tw_instance *instance, const DLTensor *inputs, int num_inputs,
                            DLTensor *outputs, int num_outputs) {
   if (!instance || (num_inputs && !inputs) || (num_outputs && !outputs))
     return null_argument(__func__);
-  tw_status status = bind_inputs(instance, inputs, num_inputs, num_outputs, false);
+  tw_status status = bind_inputs(instance, inputs, num_inputs, num_outputs, NULL);
   if (status != TW_OK) return status;
   const tw_tensor_info *infos = instance->function->outputs;
   for (int i = 0; i < num_outputs; i++) {
@@ -261,8 +323,10 @@ tw_status tw_output_shapes(tw_instance *instance, const DLTensor *inputs, int nu
     instance->outputs[i] = (struct twi_tensor){.shape = shape};
   }
   status = call(instance, instance->function->shapes);
-  for (int i = 0; i < num_outputs && status == TW_OK; i++)
+  for (int i = 0; i < num_outputs && status == TW_OK; i++) {
     outputs[i] = twi_describe(&infos[i], NULL, instance->results[i].predicted);
+    outputs[i].device = instance->place;
+  }
   return status;
 }
 
@@ -279,18 +343,18 @@ static tw_status check_shape(const tw_tensor_info *info, const DLTensor *got, co
   return TW_ERROR_ARGUMENT;
 }
 
-tw_status tw_run(tw_instance *instance, const DLTensor *inputs, int num_inputs, DLTensor *outputs,
-                 int num_outputs) {
-  if (!instance || (num_inputs && !inputs) || (num_outputs && !outputs))
-    return null_argument(__func__);
-  tw_status status = bind_inputs(instance, inputs, num_inputs, num_outputs, true);
+static tw_status run(tw_instance *instance, const DLTensor *inputs, int num_inputs,
+                     DLTensor *outputs, int num_outputs) {
+  tw_status status = bind_inputs(instance, inputs, num_inputs, num_outputs, &instance->place);
   if (status == TW_OK) status = bind_outputs(instance, outputs);
   if (status == TW_OK) status = check_overlaps(instance);
-  if (status == TW_OK) status = call(instance, instance->function->run);
+  if (status == TW_OK)
+    status = instance->device ? call_on_gpu(instance) : call(instance, instance->function->run);
   for (int i = 0; i < num_outputs && status == TW_OK; i++) {
     const tw_tensor_info *info = &instance->function->outputs[i];
     struct output *result = &instance->results[i];
     DLTensor made = twi_describe(info, instance->outputs[i].data, result->shape);
+    made.device = instance->place;
     if (has_own_buffer(&outputs[i], result)) {
       status = check_shape(info, &outputs[i], &made);
     } else {
@@ -299,4 +363,34 @@ tw_status tw_run(tw_instance *instance, const DLTensor *inputs, int num_inputs, 
     }
   }
   return status;
+}
+
+tw_status tw_run(tw_instance *instance, const DLTensor *inputs, int num_inputs, DLTensor *outputs,
+                 int num_outputs) {
+  if (!instance || (num_inputs && !inputs) || (num_outputs && !outputs))
+    return null_argument(__func__);
+  instance->gpu.stream = NULL;
+  instance->gpu.waits = true;
+  return run(instance, inputs, num_inputs, outputs, num_outputs);
+}
+
+static tw_status no_streams(const char *function) {
+  return twi_fail(TW_ERROR_ARGUMENT, "%s: a model for the CPU has no streams; use tw_run", function);
+}
+
+tw_status tw_enqueue(tw_instance *instance, void *stream, const DLTensor *inputs, int num_inputs,
+                     DLTensor *outputs, int num_outputs) {
+  if (!instance || (num_inputs && !inputs) || (num_outputs && !outputs))
+    return null_argument(__func__);
+  if (!instance->device) return no_streams(__func__);
+  instance->gpu.stream = stream;
+  instance->gpu.waits = false;
+  return run(instance, inputs, num_inputs, outputs, num_outputs);
+}
+
+tw_status tw_synchronize(tw_instance *instance, void *stream) {
+  if (!instance) return null_argument(__func__);
+  if (!instance->device) return no_streams(__func__);
+  tw_status status = twi_wait_for_stream(instance->device, stream);
+  return status == TW_OK ? poll_queued_runs(instance) : status;
 }

@@ -13,8 +13,9 @@
 #include "abi.h"
 #include "tilewright.h"
 
-/* The same as VERSION in files/problems.py. It covers every struct here and in abi.h. */
-#define TWI_VERSION 1
+/* The same as VERSION in files/problems.py. It covers every struct here and in abi.h.
+ * Version 2 only adds to version 1, for GPUs, and a model for the CPU is still of version 1. */
+#define TWI_VERSION 2
 
 /* One library's allocator and thread pool: the four functions of support/. */
 struct tw_pool {
@@ -39,6 +40,14 @@ struct twi_weight {
   int64_t offset;
 };
 
+struct twi_gpu_tables {
+  int32_t architecture; /* 90 for sm_90. */
+  const unsigned char *cubin, *ptx;
+  twi_gpu_open *open;
+  twi_gpu_close *close;
+  twi_gpu_poll *poll;
+};
+
 struct twi_tables {
   int32_t version;
   const char *target;
@@ -51,7 +60,12 @@ struct twi_tables {
   const unsigned char *archive;
   int64_t weights_offset, weights_size; /* In the archive. The offset is -1 if they were removed. */
   uint32_t weights_crc;
+  const struct twi_gpu_tables *gpu; /* Version 1 ends before this. With it, `pool` is empty. */
 };
+
+static inline bool twi_is_for_gpu(const struct twi_tables *tables) {
+  return tables->version >= 2 && tables->gpu;
+}
 
 #pragma GCC visibility push(hidden)
 
@@ -68,6 +82,7 @@ struct tw_model {
   struct twi_library library; /* Only `tables` is set for the linked model. */
   unsigned char *mapping;
   size_t mapping_size;
+  struct twi_device *devices; /* The GPUs that it has been put on. */
   void *weights[];
 };
 
@@ -80,6 +95,18 @@ uint32_t twi_crc32(uint32_t crc, const unsigned char *data, size_t size);
 
 /* cpu.c */
 tw_status twi_check_cpu(const struct twi_tables *tables);
+
+/* cuda.c. A context's calls belong between twi_enter_device and twi_leave_device. Even if
+ * twi_open_context fails, the context must be closed. */
+tw_status twi_find_device(tw_model *model, int index, struct twi_device **device);
+void twi_close_devices(tw_model *model);
+tw_status twi_enter_device(const struct twi_device *device);
+void twi_leave_device(void);
+tw_status twi_open_context(const struct twi_tables *tables, struct twi_device *device,
+                           struct twi_gpu_context *gpu);
+void twi_close_context(const struct twi_tables *tables, const struct twi_device *device,
+                       struct twi_gpu_context *gpu);
+tw_status twi_wait_for_stream(const struct twi_device *device, void *stream);
 
 /* library.c. After twi_library_open, even if it fails, the library must be closed. */
 tw_status twi_library_open(const char *path, struct twi_library *library);
@@ -94,9 +121,9 @@ const struct tw_pool *twi_pool(const struct tw_pool *offer);
 int twi_within_pool(long threads);
 int twi_default_threads(void);
 
-/* tensor.c */
+/* tensor.c. With no `device`, twi_bind looks only at the type and the shape. */
 tw_status twi_bind(const char *role, const tw_tensor_info *info, const DLTensor *tensor,
-                   bool needs_data, struct twi_tensor *bound);
+                   const DLDevice *device, struct twi_tensor *bound);
 DLTensor twi_describe(const tw_tensor_info *info, void *data, int64_t *shape);
 bool twi_overlap(const void *a, int64_t a_size, const void *b, int64_t b_size);
 void twi_explain_shape(const int64_t *shape, int32_t ndim);

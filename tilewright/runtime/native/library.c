@@ -67,9 +67,9 @@ static tw_status copy_checked(const char *path, struct twi_library *library) {
   if (!twi_read(library->file, &seal, sizeof seal, (int64_t)body) ||
       memcmp(seal.magic, "TILEWRGT", sizeof seal.magic) != 0)
     return refuse(path, "it is truncated, stripped, or not a model; copy or export it again");
-  if (seal.version != TWI_VERSION)
+  if (seal.version < 1 || seal.version > TWI_VERSION)
     return twi_fail(TW_ERROR_FILE,
-                    "cannot load %s: it has format version %u, but this program reads version %d; "
+                    "cannot load %s: it has format version %u, but this program reads up to %d; "
                     "build both with the same Tilewright",
                     path, seal.version, TWI_VERSION);
   library->copy = memfd_create("tilewright", MFD_CLOEXEC);
@@ -109,7 +109,8 @@ tw_status twi_library_open(const char *path, struct twi_library *library) {
   if (!library->handle) return refuse(path, dlerror());
   library->tables = dlsym(library->handle, "tw_model_tables");
   if (library->tables) return TW_OK;
-  return refuse(path, "it was compiled for CUDA and has no C API; use tw.load_module in Python");
+  return refuse(path, "it was compiled for CUDA by a release with no C API for that; compile it "
+                      "again, or use tw.load_module in Python");
 }
 
 void twi_library_close(struct twi_library *library) {

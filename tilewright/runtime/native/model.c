@@ -80,6 +80,7 @@ static tw_status load_weights(tw_model *model, const char *name) {
 }
 
 static void free_model(tw_model *model) {
+  twi_close_devices(model);
   if (model->mapping) munmap(model->mapping, model->mapping_size);
   twi_library_close(&model->library);
   free(model);
@@ -122,9 +123,9 @@ tw_status tw_model_linked(tw_model **model) {
   struct twi_library library = {.tables = twi_linked_tables(), .copy = -1, .file = -1};
   if (!library.tables)
     return twi_fail(TW_ERROR_FILE, "this program is linked to no model; use tw_model_open");
-  if (library.tables->version != TWI_VERSION)
+  if (library.tables->version < 1 || library.tables->version > TWI_VERSION)
     return twi_fail(TW_ERROR_FILE,
-                    "the linked model has format version %d, but this program reads version %d; "
+                    "the linked model has format version %d, but this program reads up to %d; "
                     "build both with the same Tilewright",
                     library.tables->version, TWI_VERSION);
   tw_status status = TW_OK;

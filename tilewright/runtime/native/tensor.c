@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+enum { GPU_ALIGNMENT = 16 }; /* A GPU's kernels read so many bytes at a time. */
+
 static void explain_dtype(DLDataType dtype) {
   static const char *const kinds[] = {"int", "uint", "float", "handle", "bfloat", "complex"};
   if (dtype.code < sizeof kinds / sizeof *kinds)
@@ -42,7 +44,7 @@ static bool is_row_major(const DLTensor *tensor) {
 
 /* Checks a tensor's type, rank, device and layout. The generated code checks its dimensions. */
 tw_status twi_bind(const char *role, const tw_tensor_info *info, const DLTensor *tensor,
-                   bool needs_data, struct twi_tensor *bound) {
+                   const DLDevice *device, struct twi_tensor *bound) {
   const tw_status bad = TW_ERROR_ARGUMENT;
   const char *name = info->name;
   DLDataType got = tensor->dtype, want = info->dtype;
@@ -66,17 +68,21 @@ tw_status twi_bind(const char *role, const tw_tensor_info *info, const DLTensor 
   }
   uintptr_t address = (uintptr_t)tensor->data + tensor->byte_offset;
   *bound = (struct twi_tensor){(void *)address, tensor->shape, bytes};
-  if (!needs_data || bytes == 0) return TW_OK;
-  if (tensor->device.device_type != kDLCPU)
-    return twi_fail(bad, "%s '%s' is on device type %d; it must be on kDLCPU", role, name,
-                    (int)tensor->device.device_type);
+  if (!device || bytes == 0) return TW_OK;
+  bool on_gpu = device->device_type == kDLCUDA;
+  int type = (int)tensor->device.device_type;
+  if (!on_gpu && type != kDLCPU)
+    return twi_fail(bad, "%s '%s' is on device type %d; it must be on kDLCPU", role, name, type);
+  if (on_gpu && (type != kDLCUDA || tensor->device.device_id != device->device_id))
+    return twi_fail(bad, "%s '%s' is on device %d of type %d; it must be on device %d of kDLCUDA",
+                    role, name, tensor->device.device_id, type, device->device_id);
   if (!tensor->data) return twi_fail(bad, "the data of %s '%s' is NULL", role, name);
   if (!is_row_major(tensor))
     return twi_fail(bad, "%s '%s' has strides that are not row-major; pass a contiguous copy", role,
                     name);
-  if (address % (want.bits / 8) != 0)
-    return twi_fail(bad, "the data of %s '%s' must be aligned to %d bytes", role, name,
-                    want.bits / 8);
+  unsigned alignment = on_gpu ? GPU_ALIGNMENT : want.bits / 8u;
+  if (address % alignment != 0)
+    return twi_fail(bad, "the data of %s '%s' must be aligned to %u bytes", role, name, alignment);
   return TW_OK;
 }
 

@@ -28,7 +28,7 @@ const struct tw_pool *twi_pool(const struct tw_pool *offer) {
 tw_status tw_get_pool(const tw_pool **pool) {
   if (!pool) return twi_fail(TW_ERROR_ARGUMENT, "tw_get_pool: the argument is NULL");
   const struct twi_tables *linked = twi_linked_tables();
-  *pool = twi_pool(linked ? &linked->pool : NULL);
+  *pool = twi_pool(linked && !twi_is_for_gpu(linked) ? &linked->pool : NULL);
   return *pool ? TW_OK
                : twi_fail(TW_ERROR_ARGUMENT, "there is no pool yet; create an instance first");
 }

@@ -38,3 +38,5 @@ class Artifact:
     source: str
     work: Sequence[Work] = ()
     """One for each of `program.kernels`, or none. Only profiling reads it."""
+    host: bytes = b""
+    """For CUDA, an object file with the host program and its support code. Version 1 had none."""

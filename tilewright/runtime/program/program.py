@@ -63,6 +63,11 @@ def name_for_ranks(function: str, ranks: Sequence[int]) -> str:
     return function + OTHER_RANKS + "_".join(map(str, ranks))
 
 
+def registers_in(*exprs: Expr) -> set[str]:
+    names = {expr for expr in exprs if isinstance(expr, str)}
+    return names.union(*(registers_in(*expr[1:]) for expr in exprs if isinstance(expr, tuple)))
+
+
 ABSENT = -2
 """What `Output` reports for an axis that the output lacks in this run. C calls it TWI_ABSENT."""
 
@@ -304,6 +309,10 @@ class Program:
         first, *rest = self.errors[error]
         return first + "".join(f"{value}{piece}" for value, piece in zip(values, rest))
 
+    def allocation_errors(self) -> set[int]:
+        steps = (step for function in self.functions for step in walk(function.body))
+        return {step.error for step in steps if isinstance(step, Reserve)}
+
     def require(self, check: Check, registers: Mapping[str, int]) -> None:
         if not evaluate(check.condition, registers):
             raise Error(self.message(check.error, [evaluate(x, registers) for x in check.values]))
@@ -321,3 +330,31 @@ def walk(instructions: Sequence[Instruction]) -> Iterator[Instruction]:
             yield from walk(instruction.then + instruction.otherwise)
         elif isinstance(instruction, While):
             yield from walk(instruction.body)
+
+
+def registers_read(step: Instruction) -> set[str]:
+    """By the instruction itself, not by those in its branches or its loop."""
+    exprs: Sequence[Expr] = ()
+    views: Sequence[View] = ()
+    match step:
+        case Assign():
+            exprs = [step.value]
+        case Check():
+            exprs = [step.condition, *step.values]
+        case Reserve():
+            exprs = [step.size]
+        case Output():
+            exprs = [step.size, *step.shape]
+        case If() | While():
+            exprs = [step.condition]
+        case ReadElement():
+            views = [step.tensor]
+        case Draw():
+            views = [step.target]
+        case Copy():
+            exprs, views = [step.size], [step.target, step.source]
+        case Call():
+            exprs, views = [*step.dims, *step.grids, step.scratch], step.tensors
+        case ReadDim():
+            pass
+    return registers_in(*exprs, *(e for x in views for e in (x.base, x.offset, *x.shape)))

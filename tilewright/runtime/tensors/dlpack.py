@@ -21,6 +21,7 @@ _KINDS = {1: "cpu", 2: "cuda", 3: "cpu", 13: "cuda"}
 # The byte offset of the `DLTensor` in each kind of capsule, and those of two of its fields.
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 _DEVICE_OFFSET, _TYPE_CODE_OFFSET = 8, 20
+_FLAGS_OFFSET, _IS_COPIED = 24, 2  # In a `DLManagedTensorVersioned`.
 
 _capsule_is = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -51,6 +52,14 @@ def to_capsule(array: Array, **options: Any) -> object:
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _type_code(capsule).value = _BFLOAT
+    return capsule
+
+
+def as_copy(capsule: object) -> object:
+    """Tells the consumer that nobody else has the memory. Before DLPack 1.0 there is no flag."""
+    if _capsule_is(capsule, name := b"dltensor_versioned"):
+        flags = ctypes.c_uint64.from_address(_capsule_pointer(capsule, name) + _FLAGS_OFFSET)
+        flags.value |= _IS_COPIED
     return capsule
 
 

@@ -4,7 +4,9 @@ NumPy makes and reads the DLPack structures for us, through arrays whose data po
 address. Reading an element of one would crash. NumPy never does, and none leaves this file.
 """
 
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,15 +18,16 @@ from tilewright.runtime.host.memory import address
 from tilewright.runtime.tensors import dlpack
 from tilewright.runtime.tensors.cuda.array import DeviceArray
 from tilewright.runtime.tensors.cuda.driver import Gpu, bindings, checked, open_gpu
-from tilewright.runtime.tensors.cuda.memory import Block
 from tilewright.runtime.tensors.device import DLPACK_TYPES
+
+_LEGACY_STREAM = 1
+"""How both protocols name the default stream, whose handle is 0."""
 
 
 def to_interface(array: DeviceArray) -> dict[str, object]:
     """Waits for our stream, so that the consumer may use the array on any stream of its own."""
     array.gpu.synchronize()
-    if isinstance(array.owner, Block):
-        array.owner.leave_pool()
+    array.mark_shared()
     return {
         "version": 3,
         "shape": array.shape,
@@ -47,21 +50,31 @@ def to_capsule(
     if dl_device is not None and tuple(dl_device) != place:
         if copy is False or tuple(dl_device) != dlpack.HOST:
             raise BufferError(f"a tensor on {array.gpu} cannot be shared with device {dl_device}")
-        return dlpack.to_capsule(array.numpy(), max_version=max_version)
+        return dlpack.as_copy(dlpack.to_capsule(array.numpy(), max_version=max_version))
     if copy:
         array = DeviceArray.empty(array.gpu, array.shape, array.dtype).copy_from(array)
     interface = to_interface(array) | {"data": (array.address, not array.writeable)}
     keeper = SimpleNamespace(__array_interface__=interface, array=array)
     capsule = dlpack.to_capsule(np.asarray(keeper).view(array.dtype), max_version=max_version)
     dlpack.device_of(capsule)[:] = place
-    return capsule
+    return dlpack.as_copy(capsule) if copy else capsule
 
 
-def from_capsule(source: Any, index: int, what: str) -> DeviceArray:
-    """From a DLPack producer or capsule. A producer makes our stream wait for its own."""
+def _as_current(source: object, gpu: Gpu) -> AbstractContextManager[object]:
+    """A library exports from its current device only. PyTorch keeps its own note of which."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(source, torch.Tensor):
+        return torch.cuda.device(gpu.index)
+    return gpu
+
+
+def from_capsule(source: Any, index: int, what: str, stream: int | None = None) -> DeviceArray:
+    """From a DLPack producer or capsule. A producer makes `stream`, or ours, wait for its own."""
     gpu = open_gpu(index)
+    stream = gpu.stream.handle if stream is None else stream or _LEGACY_STREAM
     with dlpack.refusals(source, what):
-        capsule = dlpack.export(source, stream=gpu.stream.handle)
+        with _as_current(source, gpu):
+            capsule = dlpack.export(source, stream=stream)
         place = dlpack.device_of(capsule)
         original, place[:] = place[:], dlpack.HOST
         try:
@@ -72,8 +85,8 @@ def from_capsule(source: Any, index: int, what: str) -> DeviceArray:
     return _adopt(gpu, held, what)
 
 
-def from_interface(source: Any, what: str) -> DeviceArray:
-    """Waits for the stream that the producer names, if any."""
+def from_interface(source: Any, what: str, consumer: int | None = None) -> DeviceArray:
+    """Waits for the stream that the producer names, unless that is the `consumer` stream."""
     with dlpack.refusals(source, what):
         described = source.__cuda_array_interface__
         if described.get("mask") is not None:
@@ -90,7 +103,8 @@ def from_interface(source: Any, what: str) -> DeviceArray:
             f"find the memory of {what}", driver.cuPointerGetAttribute(attribute, start)
         )
     gpu = open_gpu(int(index))
-    if stream := described.get("stream"):  # 1 and 2 are the driver's own names for default ones.
+    stream = described.get("stream")  # 1 and 2 are the driver's own names for default ones.
+    if stream and stream != (_LEGACY_STREAM if consumer == 0 else consumer):
         with gpu:
             checked(f"wait for the stream of {what}", driver.cuStreamSynchronize(stream))
     return _adopt(gpu, held, what)

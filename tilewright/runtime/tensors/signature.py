@@ -151,10 +151,14 @@ class Signature:
         """The values as arrays on whichever device they are. The run stages what it must."""
         if len(values) != len(self._names):
             raise self._wrong_count(len(values))
-        arrays = [
-            borrowed(info, value, "argument", written=True) if info.written else typed(info, value)
-            for info, value in zip(self.function.inputs, values)
-        ]
+        arrays: list[Buffer] = []
+        for info, dtype, value in zip(self.function.inputs, self._dtypes, values):
+            if info.written:
+                arrays.append(borrowed(info, value, "argument", written=True))
+            elif type(value) is Tensor and type(x := own_array(value)) is DeviceArray:
+                arrays.append(x if x.dtype is dtype else typed(info, value))
+            else:
+                arrays.append(typed(info, value))
         for index in self._written:
             self._check_apart(index, arrays)
         return arrays

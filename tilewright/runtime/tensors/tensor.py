@@ -138,8 +138,11 @@ def own_array(tensor: Tensor) -> Buffer:
     return tensor._array  # pyright: ignore[reportPrivateUsage]
 
 
-def shared_array(source: Any, what: str) -> Buffer:
-    """A new array object over `source`'s memory. `what` names it in errors."""
+def shared_array(source: Any, what: str, stream: int | None = None) -> Buffer:
+    """A new array object over `source`'s memory. `what` names it in errors.
+
+    On a GPU, the data is ready for work on our own stream, or on `stream` if that is given.
+    """
     if isinstance(source, Tensor):
         source = own_array(source)
     if isinstance(source, np.ndarray):
@@ -147,10 +150,10 @@ def shared_array(source: Any, what: str) -> Buffer:
     if isinstance(source, DeviceArray):
         return source
     if not hasattr(source, "__dlpack__") and hasattr(source, "__cuda_array_interface__"):
-        return gpu_exchange.from_interface(source, what)
+        return gpu_exchange.from_interface(source, what, stream)
     device = dlpack.locate(source, what)
     if device.kind == "cuda":
-        return gpu_exchange.from_capsule(source, usable(device).index, what)
+        return gpu_exchange.from_capsule(source, usable(device).index, what, stream)
     return dlpack.to_array(source, what)
 
 

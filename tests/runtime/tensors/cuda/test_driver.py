@@ -96,6 +96,12 @@ def test_code_runs_on_later_gpus_only(elsewhere, simulator, gpu: str, printed: s
     assert elsewhere("run()", "sm_80", CUDA_SIM_ARCH=gpu).endswith(printed)
 
 
+def test_ptx_from_a_later_release_than_the_driver(elsewhere, simulator) -> None:
+    printed = elsewhere("run()", "sm_80", CUDA_SIM_ARCH="90", CUDA_SIM_DRIVER="12080")
+    assert "it is for CUDA 12.8, and the PTX is from CUDA 13." in printed
+    assert printed.endswith("update the driver, or compile it with the target 'cuda -arch=sm_90'\n")
+
+
 def test_a_second_gpu(elsewhere, simulator) -> None:
     script = """
 there = tw.tensor(x, tw.cuda(1))
@@ -103,8 +109,30 @@ print(lib["main"](there)[0].device, tw.VirtualMachine(lib, tw.cuda(0))["main"](t
 graph = tw.CudaGraphModule(lib["cuda_graph_create"](tw.cuda(1)))
 graph.run(x=there.copyto(tw.cuda(0)))
 run(graph.get_output(0))
+
+# Libraries export only from their current device. That is the driver's, or PyTorch's own note.
+import contextlib, types
+from cuda.bindings import driver
+class Picky:
+    current = staticmethod(lambda: driver.cuCtxGetDevice()[1])
+    __dlpack_device__ = there.__dlpack_device__
+    def __dlpack__(self, **options):
+        if self.current() is None or int(self.current()) != 1:
+            raise BufferError("another device is current")
+        return there.__dlpack__(**options)
+class TorchTensor(Picky):
+    current = staticmethod(lambda: noted[-1])
+@contextlib.contextmanager
+def device(index):
+    yield noted.append(index)
+    noted.pop()
+noted, space = [0], types.SimpleNamespace
+sys.modules["torch"] = space(Tensor=TorchTensor, cuda=space(device=device))
+run(Picky())
+run(TorchTensor())
 """
-    assert elsewhere(script, CUDA_SIM_DEVICES="2") == "cuda:1 cuda:0\n[1.0, 4.0, 9.0, 16.0]\n"
+    printed = elsewhere(script, CUDA_SIM_DEVICES="2")
+    assert printed == "cuda:1 cuda:0\n[1.0, 4.0, 9.0, 16.0]\n" + 2 * RIGHT
 
 
 def test_idle_memory_is_given_up_before_running_out(elsewhere, simulator) -> None:

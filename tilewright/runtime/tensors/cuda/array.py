@@ -44,6 +44,10 @@ class DeviceArray:
         """The first elements, in a shape of their own."""
         return replace(self, shape=tuple(shape))
 
+    def mark_shared(self) -> None:
+        if isinstance(self.owner, Block):
+            self.owner.mark_shared()
+
     def numpy(self) -> Array:
         array = np.empty(self.shape, self.dtype)
         if self.nbytes:

@@ -1,7 +1,7 @@
 """The CUDA driver and its devices.
 
-pycuda owns the context, memory, modules, launches and events. cuda-bindings does what pycuda has
-no binding for. Neither has type annotations, so their objects are `Any` here.
+pycuda owns the context, memory and modules. cuda-bindings does what pycuda has no binding for.
+Neither has type annotations, so their objects are `Any` here.
 """
 
 import atexit
@@ -190,8 +190,20 @@ class Gpu:
         finally:
             self.discard()
 
+    @contextlib.contextmanager
+    def despite_captures(self) -> Generator[None]:
+        """Lets this thread allocate, free and wait, which would otherwise end a user's capture."""
+        driver = bindings()
+        exchange = driver.cuThreadExchangeStreamCaptureMode
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        usual = checked("set the rules for captures", exchange(relaxed))
+        try:
+            yield
+        finally:
+            exchange(usual)
+
     def _destroy(self, keys: list[int]) -> None:
-        with self:
+        with self, self.despite_captures():
             self.stream.synchronize()
             for key in keys:
                 resource, destroy = self._owned.pop(key)

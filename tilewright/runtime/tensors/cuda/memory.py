@@ -2,6 +2,9 @@
 
 import weakref
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 from tilewright.errors import Error
 from tilewright.runtime.tensors.cuda.driver import Gpu
@@ -11,6 +14,8 @@ ALIGNMENT = 16
 
 _SMALL = 64 << 10
 _POOL_LIMIT = 256 << 20
+_SHARED_AT_ONCE = 8
+"""So many shared blocks of one size collect before the device is waited for, once for them all."""
 
 
 class OutOfMemory(Error):
@@ -20,14 +25,22 @@ class OutOfMemory(Error):
 class _Pool:
     """Blocks that tensors have finished with. Freeing one would stall the whole device.
 
+    Another library's streams may still be using a block that it has dropped, so such a block is
+    reused only after a wait for the whole device.
+
     Finalizers add to it at any moment, so it has no lock, and `_bytes` is only an estimate.
     """
 
     def __init__(self) -> None:
         self._idle: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._shared: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
         self._bytes = 0
 
-    def take(self, size: int) -> tuple[int, int] | None:
+    def take(self, gpu: Gpu, size: int) -> tuple[int, int] | None:
+        shared = len(self._shared.get(size, ()))
+        is_full = self._bytes + 2 * size > _POOL_LIMIT
+        if not self._idle[size] and shared >= (1 if is_full else _SHARED_AT_ONCE):
+            self._reclaim(gpu)
         try:
             found = self._idle[size].pop()
         except IndexError:
@@ -35,19 +48,30 @@ class _Pool:
         self._bytes -= max(size, _SMALL)
         return found
 
-    def give(self, gpu: Gpu, size: int, key: int, address: int) -> None:
+    def give(self, gpu: Gpu, size: int, key: int, address: int, shared: bool) -> None:
         if self._bytes + size > _POOL_LIMIT:
             self.drain(gpu)
         self._bytes += max(size, _SMALL)
-        self._idle[size].append((key, address))
+        (self._shared if shared else self._idle)[size].append((key, address))
 
     def drain(self, gpu: Gpu) -> None:
-        keys: list[int] = []
-        for size in list(self._idle):
-            while found := self.take(size):
-                keys.append(found[0])
         self._bytes = 0
-        gpu.discard(*keys)
+        gpu.discard(*(key for _, (key, _) in [*_emptied(self._idle), *_emptied(self._shared)]))
+
+    def _reclaim(self, gpu: Gpu) -> None:
+        blocks = list(_emptied(self._shared))
+        with gpu:
+            gpu.api.Context.synchronize()
+        # In a fixed order, so that runs get the same addresses again and can replay their graphs.
+        for size, block in sorted(blocks):
+            self._idle[size].append(block)
+
+
+def _emptied(lists: dict[int, list[tuple[int, int]]]) -> Iterator[tuple[int, tuple[int, int]]]:
+    for size, blocks in list(lists.items()):
+        with suppress(IndexError):
+            while True:
+                yield size, blocks.pop()
 
 
 _pools: defaultdict[Gpu, _Pool] = defaultdict(_Pool)
@@ -78,23 +102,20 @@ class Block:
 
     def __init__(self, gpu: Gpu, size: int, *, pooled: bool = False) -> None:
         """`pooled` suits a tensor that comes and goes with each run."""
-        self._gpu = gpu
         pool = _pools[gpu]
         size = size or ALIGNMENT  # The driver refuses 0.
         pooled = pooled and size <= _POOL_LIMIT // 2
         self.size = _size_class(size) if pooled else size
-        found = pool.take(self.size) if pooled else None
-        self._key, self.address = found or _allocate(gpu, self.size)
-        if pooled:
-            self._release = weakref.finalize(
-                self, pool.give, gpu, self.size, self._key, self.address
-            )
-        else:
-            self._release = weakref.finalize(self, gpu.discard, self._key)
+        found = pool.take(gpu, self.size) if pooled else None
+        key, self.address = found or _allocate(gpu, self.size)
+        self._give = partial(pool.give, gpu, self.size, key, self.address) if pooled else None
+        release = partial(self._give, False) if self._give else partial(gpu.discard, key)
+        self._release = weakref.finalize(self, release)
         self._release.atexit = False
 
-    def leave_pool(self) -> None:
-        """Never reuse this block. Another library has it, and only freeing waits for its work."""
-        if self._release.detach():
-            self._release = weakref.finalize(self, self._gpu.discard, self._key)
+    def mark_shared(self) -> None:
+        """Work on streams other than ours may use this block, even after it is dropped."""
+        give, self._give = self._give, None
+        if give and self._release.detach():
+            self._release = weakref.finalize(self, give, True)
             self._release.atexit = False
