@@ -56,7 +56,7 @@ def test_a_model_that_suits_one_rank_has_one_function():
 def test_inputs_need_not_have_equal_ranks():
     g = Graph(image=(1, 2, 5, 5), rows=(2, 3))
     g.outputs = [g("Conv", "image", normal(3, 2, 1, 1)), g("Gemm", "rows", normal(3, 2))]
-    assert functions(rankless(g)) == ["main"]
+    assert functions(rankless(g)) == ["main", "main_ranks_4_1"]
     g = Graph(a=(1,), b=(1,))
     g("Add", "a", "b")
     names = functions(rankless(g))
