@@ -11,7 +11,9 @@ from tilewright.cli.commands import (
     bench,
     c_flags,
     check,
+    claims,
     compile,
+    exec,
     inspect,
     profile,
     run,
@@ -24,7 +26,7 @@ from tilewright.progress import hidden, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-for _module in (compile, run, bench, profile, tune, check, inspect, serve, c_flags):
+for _module in (compile, run, bench, profile, tune, check, inspect, claims, exec, serve, c_flags):
     app.command(_module.__name__.rpartition(".")[2].replace("_", "-"))(with_groups(_module.command))
 
 

@@ -1,4 +1,4 @@
-"""The compile cache: a folder of `.tar` exports, each named by a digest of all that went into it.
+"""The compile cache: a folder of files, each named by a digest of all that went into it.
 
 Processes share the folder without a lock. An entry is renamed into place once it is complete, and
 is checked when it is read. Removing an entry does not disturb a process that has it open.
@@ -11,7 +11,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from tilewright.compiler.model_digest import Model, ModelDigest
@@ -23,8 +23,10 @@ from tilewright.runtime.program.artifact import Artifact
 
 _DEFAULT_LIMIT_MB = 4096
 # The folder may be shared with the user's own files, so only names of this form are ever removed.
-_SUFFIX = ".tilewright.tar"
-_SOURCE_SUFFIXES = (".py", ".ll", ".h", ".cuh")
+_EVICTED = ARCHIVE, LIBRARY, PLAN = ".tilewright.tar", ".tilewright.so", ".tilewright.json"
+PROVIDER = ".provider.so"
+"""ONNX Runtime's plug-in is small and is never removed, since programs keep its path."""
+_SOURCE_SUFFIXES = (".py", ".ll", ".c", ".h", ".cuh")
 _DEPENDENCIES = {
     **{name: name for name in ("llvmlite", "ml_dtypes", "numpy", "onnx", "xdsl")},
     "nvidia": "nvidia_cuda_*",
@@ -36,6 +38,34 @@ _KEPT_OUT = ContextVar("kept_out", default=0)
 def keep_out() -> None:
     """Keeps the current compile out of the cache, as when a custom operator's function runs."""
     _KEPT_OUT.set(_KEPT_OUT.get() + 1)
+
+
+def times_kept_out() -> int:
+    return _KEPT_OUT.get()
+
+
+def entry_for(key: object, suffix: str) -> Path | None:
+    """Where the file for a JSON key is or would be, unless the cache is off."""
+    if (folder := _folder()) is None:
+        return None
+    _limit()  # A bad setting is reported before the work that it would waste.
+    text = json.dumps([key, _compiler_digest()], sort_keys=True)
+    return folder / (hashlib.sha256(text.encode()).hexdigest() + suffix)
+
+
+def store(entry: Path, write: Callable[[Path], object], size: int = 0) -> bool:
+    """Has `write` make an entry of about `size` bytes, in a temporary folder. Says if it did."""
+    if size >= (limit := _limit()):
+        return False
+    try:
+        # Entries are code that this user will run, so nobody else may write there.
+        entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(entry, durable=entry.name.endswith(PROVIDER)) as staged:
+            write(staged)
+        _evict(entry.parent, limit)
+    except OSError:  # A full or read-only disk costs only time.
+        return False
+    return entry.exists()
 
 
 def cached(model: Model, options: Mapping[str, object], build: Callable[[], Artifact]) -> Module:
@@ -50,22 +80,15 @@ def cached(model: Model, options: Mapping[str, object], build: Callable[[], Arti
 def _artifact(
     model: Model, options: Mapping[str, object], build: Callable[[], Artifact]
 ) -> Artifact:
-    folder = _folder()
-    digest = _digest(model) if folder else None
-    if folder is None or digest is None:
+    digest = _digest(model) if _folder() else None
+    if digest is None or (entry := entry_for([digest.value, options], ARCHIVE)) is None:
         return build()
-    limit = _limit()
-    key = json.dumps([digest.value, _compiler_digest(), options], sort_keys=True)
-    entry = folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
     with contextlib.suppress(OSError, Error):  # Absent or damaged: either way it is written anew.
         return _read(entry)
-    before = _KEPT_OUT.get()
+    before = times_kept_out()
     artifact = build()
-    repeatable = _KEPT_OUT.get() == before and digest.still_holds()
-    if repeatable and sum(weight.nbytes for weight in artifact.weights) < limit:
-        with contextlib.suppress(OSError):  # A full or read-only disk costs only time.
-            _write(entry, artifact)
-            _evict(folder, limit)
+    if times_kept_out() == before and digest.still_holds():
+        store(entry, partial(_write, artifact), sum(x.nbytes for x in artifact.weights))
     return artifact
 
 
@@ -117,10 +140,8 @@ def _read(entry: Path) -> Artifact:
     return artifact
 
 
-def _write(entry: Path, artifact: Artifact) -> None:
-    # Entries are code that this user will run, so nobody else may write there.
-    entry.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with replacing(entry, durable=False) as staged, staged.open("wb") as file:
+def _write(artifact: Artifact, path: Path) -> None:
+    with path.open("wb") as file:
         archive.write(file, artifact)
 
 
@@ -130,7 +151,7 @@ def _evict(folder: Path, limit: int) -> None:
     for path in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):  # Another process is evicting too.
             status = path.stat()
-            if path.name.endswith(_SUFFIX):
+            if path.name.endswith(_EVICTED):
                 entries.append((status.st_mtime, status.st_size, path))
     total = 0
     for _, size, path in sorted(entries, reverse=True):

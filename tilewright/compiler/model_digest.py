@@ -7,7 +7,7 @@ import mmap
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 from tilewright.onnx_files.external_data import data_file
 from tilewright.onnx_files.wire_format import Data, fields
@@ -37,6 +37,21 @@ _WAYS_TO_DATA = {
 }
 # Threads hash parts of this size separately, each reading a chunk that stays in its cache.
 _PART, _CHUNK = 4 << 20, 256 << 10
+
+
+def _digest(size: int, chunk_at: Callable[[int], bytes | memoryview]) -> bytes:
+    def digest_from(start: int) -> bytes:
+        part = hashlib.sha256()
+        for at in range(start, min(start + _PART, size), _CHUNK):
+            part.update(chunk_at(at))
+        return part.digest()
+
+    return hashlib.sha256(b"".join(in_parallel(digest_from, range(0, size, _PART)))).digest()
+
+
+def file_digest(file: BinaryIO) -> bytes:
+    size = os.fstat(descriptor := file.fileno()).st_size
+    return _digest(size, lambda at: os.pread(descriptor, _CHUNK, at))
 
 
 class ModelDigest:
@@ -83,21 +98,10 @@ class ModelDigest:
     def _add_file(self, path: Path) -> None:
         self._watch(path)
         with path.open("rb") as file:
-            size = os.fstat(descriptor := file.fileno()).st_size
-            self._add_parts(size, lambda start: os.pread(descriptor, _CHUNK, start))
-
-    def _add_parts(self, size: int, chunk_at: Callable[[int], bytes | memoryview]) -> None:
-        def digest_from(start: int) -> bytes:
-            part = hashlib.sha256()
-            for at in range(start, min(start + _PART, size), _CHUNK):
-                part.update(chunk_at(at))
-            return part.digest()
-
-        digests = in_parallel(digest_from, range(0, size, _PART))
-        self._hash.update(hashlib.sha256(b"".join(digests)).digest())
+            self._hash.update(file_digest(file))
 
     def _add_serialized(self, kind: str, data: bytes) -> None:
-        self._add_parts(len(data), lambda start: memoryview(data)[start : start + _CHUNK])
+        self._hash.update(_digest(len(data), lambda at: memoryview(data)[at : at + _CHUNK]))
         self._find_locations(kind, data, 0, len(data))
 
     def _add_message(self, message: Any) -> None:

@@ -176,8 +176,8 @@ define range(i32 0, 3) i32 @tw_launch(ptr %0, ptr %1, i64 %2, ptr %3, i64 %4) {
   %18 = load i64, ptr %17, align 8
   %19 = icmp ne i64 %18, 0
   %20 = add nuw nsw i64 %15, 1
-  %21 = icmp sge i64 %20, %2
-  %22 = select i1 %21, i1 true, i1 %19
+  %21 = icmp eq i64 %20, %2
+  %22 = select i1 %19, i1 true, i1 %21
   br i1 %22, label %23, label %14
 23:
   br i1 %19, label %24, label %29

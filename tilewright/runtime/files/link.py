@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from tilewright.errors import Error
@@ -57,9 +58,15 @@ _FLAGS = (
 )
 
 
-def link(artifact: Artifact, output: Path, cc: str | None) -> None:
-    """Writes the library. Its folder must be temporary, since the linker's inputs stay there."""
-    compiler = _find_compiler(artifact.machine.triple, cc)
+_NO_COMPILER = "name one with cc=, or export a .tar, which needs none"
+
+
+def link(artifact: Artifact, output: Path, cc: str | None, with_interface: bool = True) -> None:
+    """Writes the library. Its folder must be temporary, since the linker's inputs stay there.
+
+    Without the C interface, which takes most of the time, it needs a program that has its own.
+    """
+    compiler = find_compiler(artifact.machine.triple, cc, _NO_COMPILER)
     folder = output.parent
     parts = {"placeholder.s": _PLACEHOLDER.encode()}
     interface: list[str] = []
@@ -72,29 +79,36 @@ def link(artifact: Artifact, output: Path, cc: str | None) -> None:
             (folder / "ptx").write_bytes(artifact.support)
             code = {"host.o": artifact.host, "kernels.s": _KERNELS.encode()}
         parts = code | {"tables.c": tables_source(artifact, weights).encode()} | parts
-        interface = [f"-I{native.SOURCES}", *native.compiler_flags(), "-lm"]
+        interface = [f"-I{native.SOURCES}", *native.compiler_flags(with_interface), "-lm"]
     for name, data in {**parts, "layout.ld": _LAYOUT.encode()}.items():
         (folder / name).write_bytes(data)
-    command = [*compiler, *_FLAGS, *parts, *interface]
+    try:
+        run_compiler(compiler, [*_FLAGS, *parts, *interface], output)
+    except Error as error:
+        raise Error(
+            f"{shlex.join(compiler)} could not link it; name another C compiler with cc=, or "
+            f"export a .tar, which needs none. It said:\n{error}"
+        ) from None
+    with output.open("r+b") as file:
+        place = elf.replace_last_segment(file, lambda: archive.write(file, artifact))
+        seal(file, *place, version_of(artifact))
+
+
+def run_compiler(compiler: Sequence[str], arguments: Sequence[str], output: Path) -> None:
+    """Runs it in the output's folder. An error has the end of what it said."""
     result = subprocess.run(
-        [*command, "-o", output.name],
-        cwd=folder,
+        [*compiler, *arguments, "-o", output.name],
+        cwd=output.parent,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
     )
     if result.returncode != 0:
-        raise Error(
-            f"{shlex.join(compiler)} could not link it; name another C compiler with cc=, or "
-            f"export a .tar, which needs none. It said:\n{result.stderr.strip()[-2000:]}"
-        )
-    with output.open("r+b") as file:
-        place = elf.replace_last_segment(file, lambda: archive.write(file, artifact))
-        seal(file, *place, version_of(artifact))
+        raise Error(result.stderr.strip()[-2000:])
 
 
-def _find_compiler(triple: str, cc: str | None) -> list[str]:
+def find_compiler(triple: str, cc: str | None, remedy: str) -> list[str]:
     wanted = architecture(triple)
     if cc:
         candidates = [cc]
@@ -115,5 +129,5 @@ def _find_compiler(triple: str, cc: str | None) -> list[str]:
             return [os.path.abspath(found), *flags]
     raise Error(
         f"a .so needs a C compiler for {wanted}, and there is no {' or '.join(candidates)}; "
-        "install one, name one with cc=, or export a .tar, which needs none"
+        f"install one, {remedy}"
     )

@@ -23,14 +23,14 @@ def tables_source(artifact: Artifact, weights: Extent | None) -> str:
     """`weights` is where they lie in the archive, which the symbol `twi_archive` marks."""
     program = artifact.program
     entries = [
-        f"extern twi_entry {prefix}{index} __asm__({_string(symbol)});"
+        f"extern twi_entry {prefix}{index} __asm__({c_string(symbol)});"
         for index, function in enumerate(program.functions)
         for prefix, symbol in (("run", function.symbol), ("shapes", function.shapes_symbol))
     ]
     functions = [_function(index, function) for index, function in enumerate(program.functions)]
     messages = [_strings(pieces or ("",)) for pieces in program.errors]
     places = [
-        f"{{{_string(weight.name)}, {offset}}}"
+        f"{{{c_string(weight.name)}, {offset}}}"
         for weight, offset in zip(program.weights, weight_offsets(program.weights))
     ]
     weights = weights or Extent(offset=-1, size=0, crc=0)
@@ -53,7 +53,7 @@ extern const unsigned char twi_archive[], twi_cubin[], twi_ptx[];
 
 const struct twi_tables tw_model_tables = {{
   .version = {version_of(artifact)},
-  .target = {_string(artifact.machine.target)},
+  .target = {c_string(artifact.machine.target)},
   .features = {_strings(artifact.machine.features)},
   {support},
   .num_functions = {len(functions)},
@@ -70,7 +70,7 @@ const struct twi_tables tw_model_tables = {{
 """
 
 
-def _string(text: str) -> str:
+def c_string(text: str) -> str:
     """A C literal. Names come from the model, and must never be taken for code."""
     data = text.encode(errors="backslashreplace")
     return '"' + "".join(chr(b) if b in _PLAIN_BYTES else f"\\{b:03o}" for b in data) + '"'
@@ -82,18 +82,18 @@ def _array(element: str, items: Iterable[str]) -> str:
 
 
 def _strings(texts: Sequence[str]) -> str:
-    return _array("char *const", [*map(_string, texts), "NULL"])
+    return _array("char *const", [*map(c_string, texts), "NULL"])
 
 
 def _tensor(info: TensorInfo) -> str:
     dtype = f"{{{_TYPE_CODES[info.dtype]}, {8 * dtypes.itemsize(info.dtype)}, 1}}"
     shape = _array("int64_t", (str(size if isinstance(size, int) else -1) for size in info.shape))
-    return f"{{{_string(info.name)}, {dtype}, {len(info.shape)}, {shape}}}"
+    return f"{{{c_string(info.name)}, {dtype}, {len(info.shape)}, {shape}}}"
 
 
 def _function(index: int, function: Function) -> str:
     fields = (
-        _string(function.name),
+        c_string(function.name),
         f"run{index}",
         f"shapes{index}",
         str(len(function.inputs)),

@@ -8,10 +8,11 @@ from pathlib import Path
 SOURCES = Path(__file__).parent
 
 
-def compiler_flags() -> list[str]:
+def compiler_flags(with_sources: bool = True) -> list[str]:
     """The arguments that build the C interface into a program or a library."""
     include = SOURCES.parent.parent / "include"
-    return [f"-I{include}", *map(str, sorted(SOURCES.glob("*.c"))), "-pthread", "-ldl"]
+    sources = sorted(SOURCES.glob("*.c")) if with_sources else ()
+    return [f"-I{include}", *map(str, sources), "-pthread", "-ldl"]
 
 
 def read_header(name: str) -> str:

@@ -285,11 +285,7 @@ static tw_status report(const tw_instance *instance, int32_t code, const char *p
   if (code != TWI_FAILED)
     return twi_fail(TW_ERROR_MEMORY, "no memory for the scratch space of %" PRId64 " threads",
                     context->threads);
-  const char *const *pieces = instance->tables->messages[context->error];
-  twi_fail(TW_ERROR_RUN, "%s%s", prefix, pieces[0]);
-  for (int i = 1; pieces[i]; i++)
-    twi_explain("%" PRId64 "%s", context->error_values[i - 1], pieces[i]);
-  return TW_ERROR_RUN;
+  return twi_fail_as_run(instance->tables, context, prefix);
 }
 
 static tw_status call(tw_instance *instance, twi_entry *entry) {

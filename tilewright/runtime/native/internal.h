@@ -75,6 +75,7 @@ struct twi_library {
   void *handle;
   int copy, file; /* Descriptors, or -1. */
   int64_t archive_offset;
+  uint32_t crc; /* Of its code. */
 };
 
 struct tw_model {
@@ -89,6 +90,9 @@ struct tw_model {
 /* error.c. twi_fail replaces the thread's message and returns `status`; twi_explain adds to it. */
 __attribute__((format(printf, 2, 3))) tw_status twi_fail(tw_status status, const char *format, ...);
 __attribute__((format(printf, 1, 2))) void twi_explain(const char *format, ...);
+/* For an entry that has returned TWI_FAILED. */
+tw_status twi_fail_as_run(const struct twi_tables *tables, const struct twi_context *context,
+                          const char *prefix);
 
 /* crc32.c */
 uint32_t twi_crc32(uint32_t crc, const unsigned char *data, size_t size);
@@ -119,6 +123,7 @@ const struct twi_tables *twi_linked_tables(void);
 /* threads.c. twi_pool returns the pool in use, which is `offer` if there was none. */
 const struct tw_pool *twi_pool(const struct tw_pool *offer);
 int twi_within_pool(long threads);
+int twi_usable_cpus(void);
 int twi_default_threads(void);
 
 /* tensor.c. With no `device`, twi_bind looks only at the type and the shape. */

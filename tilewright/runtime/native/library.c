@@ -87,6 +87,7 @@ static tw_status copy_checked(const char *path, struct twi_library *library) {
                     "cannot load %s: it was compiled for another architecture; compile it with "
                     "this machine's -mtriple",
                     path);
+  library->crc = crc;
   library->archive_offset = (int64_t)seal.archive_offset;
   return TW_OK;
 }

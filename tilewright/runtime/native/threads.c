@@ -100,12 +100,15 @@ static long within_cgroups(long cpus) {
   return cpus;
 }
 
-int twi_default_threads(void) {
-  int asked = from_environment("TILEWRIGHT_NUM_THREADS");
-  if (!asked) asked = from_environment("OMP_NUM_THREADS");
-  if (asked) return asked;
+int twi_usable_cpus(void) {
   cpu_set_t allowed;
   long cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
   return twi_within_pool(within_cgroups(cpus));
+}
+
+int twi_default_threads(void) {
+  int asked = from_environment("TILEWRIGHT_NUM_THREADS");
+  if (!asked) asked = from_environment("OMP_NUM_THREADS");
+  return asked ? asked : twi_usable_cpus();
 }

@@ -1,6 +1,8 @@
 /* A job is one launch: a list of kernel calls, which every thread of a team goes through. */
 #pragma once
 
+#include <sys/param.h>
+
 #include "../abi.h"
 #include "counter.h"
 
@@ -30,6 +32,17 @@ struct team {
   int64_t yield_after;
 };
 
+static bool has_parallel_call(const struct twi_call *calls, int64_t count) {
+  for (int64_t i = 0; i < count; i++)
+    if (calls[i].parallel) return true;
+  return false;
+}
+
+/* The size is capped. Reserving that much fails, but multiplying it by the threads cannot overflow. */
+static int64_t scratch_stride(int64_t bytes) {
+  return roundup(MIN((uint64_t)bytes, 1ul << 50), LINE_PAIR);
+}
+
 /* Tells the others that this thread has reached the next barrier. True if it was the last. */
 static bool arrive(struct team *team) {
   team->goal += team->threads;
@@ -42,7 +55,7 @@ static void barrier(struct twi_team *for_kernels) {
     counter_wait(team->arrivals, team->goal, team->yield_after, SLEEP_AT_BARRIER_AFTER);
 }
 
-static void no_barrier(struct twi_team *) {}
+static void no_barrier(struct twi_team *team) { (void)team; }
 
 /* Each thread works out the arguments for itself, which is faster than sharing them. */
 static void run_call(const struct job *job, const struct twi_call *call, int64_t thread,

@@ -2,8 +2,6 @@
  * Its caller owns the pool meanwhile and is thread 0. The others are workers, started when needed.
  * Workers never exit, so this code must stay loaded. A launch reaches the pool only through its
  * context, so one library's tw_launch and tw_pool can serve the models of any other. */
-#include <sys/param.h>
-
 #include "job.h"
 
 /* A worker's stack. Just under 2 MB, so that Linux does not back it with a huge page. */
@@ -12,8 +10,6 @@ enum { STACK_BYTES = (2 << 20) - (64 << 10) };
 enum { SLEEP_WHEN_IDLE_AFTER = MILLISECOND };
 /* A waiting thread spins this long before it yields, which can cost its team a time slice. */
 enum { YIELD_AFTER = MILLISECOND };
-/* Caps a thread's scratch size. Reserving this fails, but `stride * wanted` cannot overflow. */
-static const uint64_t TOO_MUCH_SCRATCH = 1ul << 50;
 
 /* Each worker waits on a counter of its own, so a small team does not disturb the other workers. */
 struct worker {
@@ -151,11 +147,10 @@ static bool try_to_run(struct pool *pool, const struct job *job, int64_t wanted,
 int32_t tw_launch(struct twi_context *context, const struct twi_call *calls, int64_t count,
                   const int64_t *frame, int64_t scratch_bytes) {
   if (count <= 0) return TWI_OK;
-  bool parallel = false;
-  for (int64_t i = 0; i < count && !parallel; i++) parallel = calls[i].parallel;
+  bool parallel = has_parallel_call(calls, count);
   int64_t wanted = parallel ? MIN(MAX(context->threads, 1), TWI_MAX_THREADS) : 1;
 
-  int64_t stride = roundup(MIN((uint64_t)scratch_bytes, TOO_MUCH_SCRATCH), LINE_PAIR);
+  int64_t stride = scratch_stride(scratch_bytes);
   char *scratch = context->reserve(&context->scratch, stride * wanted, 0);
   if (!scratch) return TWI_NO_SCRATCH;
 

@@ -1,0 +1,134 @@
+/* What ONNX Runtime loads: a factory, which makes one provider for each session. */
+#include "provider.h"
+
+#include <stdarg.h>
+#include <strings.h>
+
+const OrtApi *ort;
+
+OrtStatus *fail(OrtErrorCode code, const char *format, ...) {
+  char message[4096] = "Tilewright: ";
+  size_t used = strlen(message);
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message + used, sizeof message - used, format, arguments);
+  va_end(arguments);
+  return ort->CreateStatus(code, message);
+}
+
+OrtStatus *no_memory(void) { return fail(ORT_FAIL, "there is not enough memory"); }
+
+void say(const struct provider *provider, OrtLoggingLevel level, const char *message) {
+  ort->ReleaseStatus(ort->Logger_LogMessage(provider->logger, level, message, "Tilewright", 0, ""));
+}
+
+/* ONNX Runtime stores a provider's options among the session's, with this before each name. */
+#define OPTION_PREFIX "ep.tilewrightexecutionprovider."
+
+/* The name of the provider's option that a key of the session's stands for, or NULL. */
+const char *option_name(const char *key) {
+  size_t length = strlen(OPTION_PREFIX);
+  return strncmp(key, OPTION_PREFIX, length) == 0 ? key + length : NULL;
+}
+
+const char *option(const struct provider *provider, const char *name) {
+  char key[64];
+  snprintf(key, sizeof key, OPTION_PREFIX "%s", name);
+  return ort->GetKeyValue(provider->config, key);
+}
+
+static const char *provider_name(const OrtEp *table) { return PROVIDER_NAME; }
+
+static void release_parts(OrtEp *table, OrtNodeComputeInfo **parts, size_t count) {
+  for (size_t i = 0; i < count; i++) close_part((struct part *)parts[i]);
+}
+
+static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice *const *devices,
+                                  const OrtKeyValuePairs *const *metadata, size_t num_devices,
+                                  const OrtSessionOptions *options, const OrtLogger *logger,
+                                  OrtEp **result) {
+  OrtKeyValuePairs *config;
+  TRY(ort->GetSessionOptionsConfigEntries(options, &config));
+  struct provider *provider = calloc(1, sizeof *provider);
+  if (!provider) {
+    ort->ReleaseKeyValuePairs(config);
+    return no_memory();
+  }
+  provider->logger = logger;
+  provider->config = config;
+  provider->usual_threads = provider->most_threads = twi_usable_cpus();
+  pthread_mutex_init(&provider->lock, NULL);
+  OrtEp *table = *result = &provider->table;
+  table->ort_version_supported = ORT_API_VERSION;
+  table->GetName = provider_name;
+  table->GetCapability = get_capability;
+  table->Compile = compile;
+  table->ReleaseNodeComputeInfos = release_parts;
+  table->OnRunStart = on_run_start;
+  table->OnRunEnd = on_run_end;
+  return NULL;
+}
+
+static void release_provider(OrtEpFactory *factory, OrtEp *table) {
+  struct provider *provider = (struct provider *)table;
+  drop_claims(provider);
+  ort->ReleaseStatus(provider->refusal);
+  ort->ReleaseKeyValuePairs(provider->config);
+  free(provider);
+}
+
+static OrtStatus *find_the_cpu(OrtEpFactory *factory, const OrtHardwareDevice *const *devices,
+                               size_t num_devices, OrtEpDevice **found, size_t room,
+                               size_t *num_found) {
+  *num_found = 0;
+  for (size_t i = 0; i < num_devices && room > 0; i++) {
+    if (ort->HardwareDevice_Type(devices[i]) != OrtHardwareDeviceType_CPU) continue;
+    TRY(ort->GetEpApi()->CreateEpDevice(factory, devices[i], NULL, NULL, found));
+    *num_found = 1;
+    break;
+  }
+  return NULL;
+}
+
+static const char *factory_name(const OrtEpFactory *factory) { return PROVIDER_NAME; }
+static const char *vendor(const OrtEpFactory *factory) { return "Tilewright"; }
+static uint32_t vendor_id(const OrtEpFactory *factory) { return 0; }
+static const char *version(const OrtEpFactory *factory) { return tilewright_version; }
+static bool uses_streams(const OrtEpFactory *factory) { return false; }
+
+static OrtStatus *no_transfer(OrtEpFactory *factory, OrtDataTransferImpl **transfer) {
+  *transfer = NULL;
+  return NULL;
+}
+
+__attribute__((visibility("default"))) OrtStatus *
+CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *logger,
+                  OrtEpFactory **factories, size_t room, size_t *count) {
+  if (!(ort = base->GetApi(ORT_API_VERSION))) {
+    ort = base->GetApi(1);
+    return fail(ORT_FAIL, "the provider needs ONNX Runtime 1.%d or later, not %s; upgrade it",
+                ORT_API_VERSION, base->GetVersionString());
+  }
+  if (room < 1) return fail(ORT_INVALID_ARGUMENT, "there is no room for the provider's factory");
+  TRY(find_terminate_flag());
+  OrtEpFactory *factory = calloc(1, sizeof *factory);
+  if (!factory) return no_memory();
+  factory->ort_version_supported = ORT_API_VERSION;
+  factory->GetName = factory_name;
+  factory->GetVendor = vendor;
+  factory->GetVendorId = vendor_id;
+  factory->GetVersion = version;
+  factory->GetSupportedDevices = find_the_cpu;
+  factory->CreateEp = create_provider;
+  factory->ReleaseEp = release_provider;
+  factory->CreateDataTransfer = no_transfer;
+  factory->IsStreamAware = uses_streams;
+  factories[0] = factory;
+  *count = 1;
+  return NULL;
+}
+
+__attribute__((visibility("default"))) OrtStatus *ReleaseEpFactory(OrtEpFactory *factory) {
+  free(factory);
+  return NULL;
+}

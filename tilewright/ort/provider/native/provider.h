@@ -1,0 +1,132 @@
+/* What the files of the execution provider share. docs/onnx-runtime.md says how they work together. */
+#ifndef TILEWRIGHT_PROVIDER_H
+#define TILEWRIGHT_PROVIDER_H
+
+#include "internal.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ort_api.h"
+
+#define PROVIDER_NAME "TilewrightExecutionProvider"
+
+/* Returns from the calling function if the call gives a status, which means that it failed. */
+#define TRY(call)                  \
+  do {                             \
+    OrtStatus *failure = (call);   \
+    if (failure) return failure;   \
+  } while (0)
+
+static inline void free_variable(void *variable) { free(*(void **)variable); }
+#define FREED __attribute__((cleanup(free_variable)))
+
+/* Declares an array of zeros that lasts until the end of the block. */
+#define ARRAY(type, name, count)                         \
+  FREED type *name = calloc((count) + 1, sizeof(type));  \
+  if (!name) return no_memory()
+
+/* LIST(const OrtNode *, nodes, Graph, Nodes, graph) declares `nodes` and `num_nodes`. */
+#define LIST(type, name, Owner, Items, owner)          \
+  size_t num_##name;                                   \
+  TRY(ort->Owner##_GetNum##Items(owner, &num_##name)); \
+  ARRAY(type, name, num_##name);                       \
+  TRY(ort->Owner##_Get##Items(owner, name, num_##name))
+
+/* Some nodes of a graph, compiled to one function. */
+struct part {
+  OrtNodeComputeInfo table;
+  struct provider *provider;
+  struct part *next; /* Among the provider's claims. */
+  tw_model *model;
+  int file; /* The model's library, kept open if a compiled model is to be written, or else -1. */
+  const struct twi_function *function;
+  size_t *input_at, *output_at; /* The positions of its inputs and outputs in the fused node. */
+  atomic_bool was_parallel;     /* Whether any run has had a parallel kernel. */
+  atomic_bool runs_alone;       /* Whether it has run, and never needed other threads. */
+
+  pthread_mutex_t lock;
+  struct instance *idle; /* A list of those that no run is using. */
+};
+
+/* One session's provider. */
+struct provider {
+  OrtEp table;
+  const OrtLogger *logger;
+  OrtKeyValuePairs *config;
+  struct part *claims; /* What GetCapability has compiled, and Compile has not yet taken. */
+  OrtStatus *refusal;  /* An error for Compile to return, since GetCapability's are only logged. */
+
+  int most_threads;
+  atomic_int usual_threads; /* How many threads came to the latest run that had the pool to itself. */
+  atomic_int teams;         /* How many runs are using the pool. */
+
+  pthread_mutex_t lock;
+  struct active_run *runs;
+};
+
+#pragma GCC visibility push(hidden)
+
+/* settings.c, which library.py writes */
+extern const char tilewright_version[];
+extern const char *const worker_command[]; /* Ends with NULL. */
+extern const char *const operators[];      /* Sorted. Each has its domain, as in "com.microsoft.Gelu". */
+extern const size_t num_operators;
+
+/* factory.c */
+extern const OrtApi *ort;
+__attribute__((format(printf, 2, 3))) OrtStatus *fail(OrtErrorCode code, const char *format, ...);
+OrtStatus *no_memory(void);
+void say(const struct provider *provider, OrtLoggingLevel level, const char *message);
+const char *option_name(const char *key);
+const char *option(const struct provider *provider, const char *name);
+
+/* claims.c */
+OrtStatus *get_capability(OrtEp *table, const OrtGraph *graph, OrtEpGraphSupportInfo *support);
+OrtStatus *compile(OrtEp *table, const OrtGraph **graphs, const OrtNode **fused, size_t count,
+                   OrtNodeComputeInfo **parts, OrtNode **context_nodes);
+OrtStatus *claim(OrtEpGraphSupportInfo *support, const OrtNode *const *nodes, size_t count);
+void drop_claims(struct provider *provider);
+
+/* graph.c */
+OrtStatus *write_model(const OrtGraph *graph, FILE *model, FILE *weights);
+OrtStatus *read_attribute(const OrtOpAttr *attribute, OrtOpAttrType type, char **data, size_t *size);
+
+/* worker.c */
+OrtStatus *claim_with_worker(struct provider *provider, const OrtGraph *graph,
+                             OrtEpGraphSupportInfo *support);
+#define DESCRIPTOR_PATH(name, descriptor) \
+  char name[32];                          \
+  snprintf(name, sizeof name, "/proc/self/fd/%d", descriptor)
+
+/* contexts.c */
+bool writes_context(const struct provider *provider);
+OrtStatus *is_our_context(const OrtNode *node, bool *ours);
+OrtStatus *open_context(struct provider *provider, const OrtGraph *graph, const OrtNode *node,
+                        struct part **part);
+OrtStatus *write_context(struct part *part, const OrtGraph *graph, const OrtNode *fused,
+                         OrtNode **context);
+
+/* part.c */
+OrtStatus *open_part(struct provider *provider, const char *path, struct part **part);
+void close_part(struct part *part);
+
+/* team.c */
+struct seats;
+struct seats *make_seats(int count);
+twi_launch launch_on_team;
+OrtStatus *run_on_team(struct part *part, struct seats *seats, const OrtKernelContext *kernel,
+                       struct twi_context *context, const struct twi_tensor *inputs,
+                       struct twi_tensor *outputs, int32_t *result);
+
+/* terminate.c */
+OrtStatus *find_terminate_flag(void);
+OrtStatus *on_run_start(OrtEp *table, const OrtRunOptions *options);
+OrtStatus *on_run_end(OrtEp *table, const OrtRunOptions *options, bool synchronize);
+const volatile bool *terminate_flag(struct provider *provider);
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,159 @@
+/* Runs the compiler, which is a Python process, and claims what it has compiled.
+ *
+ * worker.py describes what the two processes tell each other. */
+#include "provider.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+extern char **environ;
+
+/* The worker finds the model, the weights and its end of the socket at these descriptors. */
+enum { FIRST_DESCRIPTOR = 3, NUM_DESCRIPTORS = 3 };
+
+static void close_file(FILE **file) {
+  if (*file) fclose(*file);
+}
+#define CLOSED __attribute__((cleanup(close_file)))
+
+/* A file with no name, so nothing is left behind if a process is killed. */
+static FILE *memory_file(void) {
+  int descriptor = memfd_create("tilewright", MFD_CLOEXEC);
+  return descriptor < 0 ? NULL : fdopen(descriptor, "w");
+}
+
+/* Returns an error number. Each descriptor is copied first, since its number may be a target. */
+static int spawn(const char **argv, const int descriptors[NUM_DESCRIPTORS], pid_t *child) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  int copies[NUM_DESCRIPTORS], error = 0;
+  for (int i = 0; i < NUM_DESCRIPTORS; i++) {
+    copies[i] = fcntl(descriptors[i], F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR + NUM_DESCRIPTORS);
+    if (copies[i] < 0) error = errno;
+    posix_spawn_file_actions_adddup2(&actions, copies[i], FIRST_DESCRIPTOR + i);
+  }
+  /* The application's own input and output are none of the compiler's business. */
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+  if (!error) error = posix_spawn(child, argv[0], &actions, NULL, (char *const *)argv, environ);
+  posix_spawn_file_actions_destroy(&actions);
+  for (int i = 0; i < NUM_DESCRIPTORS; i++) close(copies[i]);
+  return error;
+}
+
+static OrtStatus *start(const struct provider *provider, const OrtGraph *graph, bool afresh,
+                        int socket, pid_t *child) {
+  CLOSED FILE *model = memory_file(), *weights = memory_file();
+  if (!model || !weights) return fail(ORT_FAIL, "cannot make a file: %s", strerror(errno));
+  TRY(write_model(graph, model, weights));
+
+  const char *const *keys, *const *values;
+  const OrtNode *parent;
+  size_t num_keys, count = 0;
+  ort->GetKeyValuePairs(provider->config, &keys, &values, &num_keys);
+  while (worker_command[count]) count++;
+  ARRAY(const char *, argv, count + 3 + 2 * num_keys);
+  memcpy(argv, worker_command, count * sizeof *argv);
+  TRY(ort->Graph_GetModelPath(graph, &argv[count++]));
+  TRY(ort->Graph_GetParentNode(graph, &parent));
+  argv[count++] = parent ? "subgraph" : "model";
+  argv[count++] = afresh ? "afresh" : "cached";
+  for (size_t i = 0; i < num_keys; i++) {
+    if (!option_name(keys[i])) continue;
+    argv[count++] = option_name(keys[i]);
+    argv[count++] = values[i];
+  }
+  int error = spawn(argv, (int[]){fileno(model), fileno(weights), socket}, child);
+  if (!error) return NULL;
+  return fail(ORT_FAIL, "cannot run the compiler, %s: %s; call tilewright.ort.provider_library() "
+              "on this machine, or load a compiled model", argv[0], strerror(error));
+}
+
+/* The text that comes next, until its zero. NULL if the worker has ended. */
+static const char *receive(FILE *replies, char **line, size_t *room) {
+  ssize_t size = getdelim(line, room, '\0', replies);
+  return size > 0 && (*line)[size - 1] == '\0' ? *line : NULL;
+}
+
+/* Like read, but a signal that the application handles does not end the wait. */
+static ssize_t read_socket(void *socket, char *data, size_t size) {
+  return TEMP_FAILURE_RETRY(read(*(int *)socket, data, size));
+}
+
+/* Opens a part's library and notes its nodes, from "3 4 7 :path". */
+static OrtStatus *add_claim(struct provider *provider, const char *reply, struct part **owners,
+                            size_t num_nodes) {
+  struct part *part;
+  TRY(open_part(provider, strchr(reply, ':') + 1, &part));
+  part->next = provider->claims;
+  provider->claims = part;
+  for (char *rest; *reply != ':'; reply = rest + 1) {
+    size_t position = strtoul(reply, &rest, 10);
+    if (position < num_nodes) owners[position] = part;
+  }
+  return NULL;
+}
+
+static OrtStatus *read_replies(struct provider *provider, int socket, struct part **owners,
+                               size_t num_nodes, bool *unreadable) {
+  CLOSED FILE *replies = fopencookie(&socket, "r", (cookie_io_functions_t){.read = read_socket});
+  if (!replies) return no_memory();
+  FREED char *line = NULL;
+  size_t room = 0;
+  for (const char *reply; (reply = receive(replies, &line, &room));) {
+    const char *rest = reply + 1;
+    if (*reply == '.') return NULL;
+    if (*reply == 'I') say(provider, ORT_LOGGING_LEVEL_INFO, rest);
+    if (*reply == 'W') say(provider, ORT_LOGGING_LEVEL_WARNING, rest);
+    if (*reply == 'E' && !provider->refusal) provider->refusal = fail(ORT_INVALID_ARGUMENT, "%s", rest);
+    OrtStatus *status = *reply == 'P' ? add_claim(provider, rest, owners, num_nodes) : NULL;
+    if ((*unreadable = status != NULL)) return status;
+  }
+  return fail(ORT_FAIL, "the compiler ended before it was done");
+}
+
+static OrtStatus *ask_worker(struct provider *provider, const OrtGraph *graph, bool afresh,
+                             struct part **owners, size_t num_nodes, bool *unreadable) {
+  int ends[2];
+  pid_t child;
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+    return fail(ORT_FAIL, "cannot make a socket: %s", strerror(errno));
+  OrtStatus *status = start(provider, graph, afresh, ends[1], &child);
+  bool started = !status;
+  close(ends[1]);
+  if (started) status = read_replies(provider, ends[0], owners, num_nodes, unreadable);
+  shutdown(ends[0], SHUT_RDWR); /* A forked child may hold a copy, so closing is not enough. */
+  close(ends[0]);
+  if (started) TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+  if (status) {
+    drop_claims(provider);
+    memset(owners, 0, num_nodes * sizeof *owners);
+  }
+  return status;
+}
+
+OrtStatus *claim_with_worker(struct provider *provider, const OrtGraph *graph,
+                             OrtEpGraphSupportInfo *support) {
+  LIST(const OrtNode *, nodes, Graph, Nodes, graph);
+  ARRAY(struct part *, owners, num_nodes);
+  ARRAY(const OrtNode *, group, num_nodes);
+  bool unreadable = false;
+  OrtStatus *status = ask_worker(provider, graph, false, owners, num_nodes, &unreadable);
+  if (unreadable) { /* A library in the cache was damaged, or has just been evicted. */
+    ort->ReleaseStatus(status);
+    status = ask_worker(provider, graph, true, owners, num_nodes, &unreadable);
+  }
+  TRY(status);
+  for (const struct part *part = provider->claims; part; part = part->next) {
+    size_t count = 0;
+    for (size_t i = 0; i < num_nodes; i++)
+      if (owners[i] == part) group[count++] = nodes[i];
+    TRY(claim(support, group, count));
+  }
+  return NULL;
+}

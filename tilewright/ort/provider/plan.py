@@ -1,0 +1,33 @@
+"""What the provider does with one graph. It is stored in the compile cache, as JSON."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Claim:
+    nodes: tuple[int, ...]
+    """Positions in the graph."""
+    operators: tuple[str, ...]
+    """One for each node."""
+    library: str
+    """The path of its compiled code."""
+
+
+@dataclass(frozen=True)
+class Left:
+    """Nodes that stay with ONNX Runtime for one reason."""
+
+    nodes: tuple[str, ...]
+    reason: str
+    failed: bool
+    """Whether they were tried, and did not compile."""
+
+    def __str__(self) -> str:
+        more = f" and {len(self.nodes) - 1} more" if self.nodes[1:] else ""
+        return f"{self.nodes[0]}{more}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    claims: tuple[Claim, ...]
+    left: tuple[Left, ...]
