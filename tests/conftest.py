@@ -45,6 +45,11 @@ def require_module(name: str) -> ModuleType:
     return importlib.import_module(name)
 
 
+def require_file(path: Path) -> Path:
+    """A file that the Makefile fetches. Without it the test is skipped, or fails in CI."""
+    return path if path.exists() else _missing(str(path))
+
+
 def _missing(name: str) -> NoReturn:
     if os.environ.get("CI") == "true":
         pytest.fail(f"{name} is not installed; .ci/run must install it")

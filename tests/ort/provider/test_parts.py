@@ -1,0 +1,112 @@
+"""How a graph is divided. Nothing is compiled here."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.models import make_model, node, normal
+from tilewright.frontend.model.loading import Source
+from tilewright.ort.provider.parts import Division
+
+WEIGHTS = {"w": normal(4, 4), "q": np.ones((4, 4), np.int8), "step": np.float32(0.5)}
+
+
+def foreign(inputs, output):
+    return node("Mystery", inputs, output, domain="com.example")
+
+
+def divide(nodes, outputs=None, types=(), batch=4):
+    """Each value is a 4 × 4 matrix, unless `types` has another type for it."""
+    model = make_model(nodes, {"x": (batch, 4)}, WEIGHTS, outputs)
+    matrix = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, (4, 4))
+    del model.graph.value_info[:]
+    for name in ("x", *(name for n in nodes for name in n.output)):
+        model.graph.value_info.add(name=name, type=dict(types).get(name, matrix))
+    return Division(Source(model, None))
+
+
+def results(division):
+    return [[division.nodes[n].output[0] for n in part.nodes] for part in division.parts()]
+
+
+def test_a_path_through_another_node_splits_a_part():
+    nodes = [
+        node("MatMul", "x w", "a"),
+        foreign("a", "b"),
+        node("MatMul", "b a", "c"),
+        node("Relu", "a", "d"),
+    ]
+    first, second = divide(nodes, ["c", "d"]).parts()
+    assert (first.nodes, first.inputs, first.outputs) == ((0, 3), ("x",), ("a", "d"))
+    assert (second.nodes, second.inputs, second.outputs) == ((2,), ("b", "a"), ("c",))
+
+
+def test_a_node_beside_a_part_does_not_split_it():
+    nodes = [node("MatMul", "x w", "a"), foreign("x", "b"), node("Add", "a b", "c")]
+    assert results(divide(nodes)) == [["a", "c"]]
+
+
+def test_a_scrap_is_left_unless_it_is_the_whole_graph():
+    division = divide([foreign("x", "a"), node("Relu", "a", "b"), foreign("b", "c")])
+    assert results(division) == []
+    assert "too little work" in division.left[1]
+    assert results(divide([node("Relu", "x", "y")])) == [["y"]]
+
+
+def test_a_dequantized_weight_goes_with_its_reader():
+    nodes = [
+        node("DequantizeLinear", "q step", "ours"),
+        node("DequantizeLinear", "q step", "theirs"),
+        node("MatMul", "x w", "a"),
+        foreign("a theirs", "b"),
+        node("MatMul", "b ours", "c"),
+    ]
+    assert results(divide(nodes)) == [["a"], ["ours", "c"]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [
+        (onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None), "the rank of 'a'"),
+        (onnx.helper.make_tensor_type_proto(onnx.TensorProto.STRING, [4]), "strings"),
+        (onnx.helper.make_tensor_type_proto(onnx.TensorProto.INT4, [4]), "INT4"),
+        (onnx.TypeProto(), "'a' is not a tensor"),
+    ],
+)
+def test_a_part_begins_where_its_inputs_are_plain_tensors(kind, reason):
+    nodes = [foreign("x", "a"), node("Identity", "a", "b"), node("MatMul", "b w", "c")]
+    division = divide(nodes, types={"a": kind})
+    assert results(division) == [["c"]]
+    assert reason in division.left[1]
+
+
+def test_a_part_ends_before_a_sequence_that_others_read():
+    nodes = [node("MatMul", "x w", "a"), node("SequenceConstruct", "a a", "b")]
+    assert results(divide(nodes, types={"b": onnx.TypeProto()})) == [["a"]]
+
+
+@pytest.mark.parametrize(("batch", "want"), [("n", False), (1, True)])
+def test_an_inner_batch_of_one_is_not_trusted_if_the_inputs_batch_is_open(batch, want):
+    row = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, (1, 4))
+    division = divide([foreign("x", "a"), node("MatMul", "a w", "b")], None, {"a": row}, batch)
+    (value,) = division.source_of(*division.parts()).model.graph.input
+    assert value.type.tensor_type.shape.dim[0].HasField("dim_value") == want
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_graphs_can_run_with_each_part_as_one_node(seed):
+    random = np.random.default_rng(seed)
+    names, nodes = ["x", "w"], []
+    for number in range(14):
+        inputs = [str(x) for x in random.choice(names[-6:], 2)]
+        op = random.choice(["MatMul", "Add", ""])
+        nodes.append(node(op, inputs, f"v{number}") if op else foreign(inputs, f"v{number}"))
+        names.append(f"v{number}")
+    division = divide(nodes, names[-3:])
+    steps = [(x.inputs, x.outputs) for x in division.parts()]
+    steps += [(nodes[n].input, nodes[n].output) for n in division.left]
+    ready = {"x", "w"}
+    for _ in steps:
+        ready |= {x for inputs, outputs in steps if ready.issuperset(inputs) for x in outputs}
+    assert all(ready.issuperset(outputs) for _, outputs in steps)
+    assert ready.issuperset(names[-3:])

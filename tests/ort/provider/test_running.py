@@ -1,0 +1,238 @@
+"""Sessions of ONNX Runtime that have the provider."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import EPFail, Fail, InvalidArgument
+
+from tests.models import assert_close, make_model, node, normal, reference
+
+slow = pytest.mark.slow
+
+
+def parse(text, **weights):
+    header = '<ir_version: 8, opset_import: ["" : 18, "com.microsoft" : 1, "ai.onnx.ml" : 3]>'
+    model = onnx.parser.parse_model(header + text)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in weights.items())
+    return model
+
+
+def agree(session, model, **feeds):
+    assert_close(session.run(None, feeds), reference(model, feeds))
+
+
+LAYER = parse(
+    """g (float[n, 256] x) => (float[n, 256] y, int64[2, m] big) <float one = {1}>
+    { a = MatMul(x, w)  y = Tanh(a)  over = Greater(a, one)  big = NonZero(over) }""",
+    w=normal(256, 256, scale=0.06),
+)
+ENDLESS = parse("""g (int64 count, float[4] x) => (float[4] y) {
+    y = Loop(count, "", x) <body = b (int64 i, bool c, float[4] v) => (bool d, float[4] u)
+        { d = Identity(c)  u = Cos(v) }> }""")
+
+
+def test_a_whole_model_runs_from_many_threads_on_bound_buffers(sessions):
+    session = sessions(LAYER)
+    assert (sessions.parts, sessions.left) == ([["Greater", "MatMul", "NonZero", "Tanh"]], {})
+    threads = len(os.listdir("/proc/self/task"))
+    xs = [normal(rows, 256) for rows in (0, 1, 7, 200)]
+    want = [reference(LAYER, {"x": x}) for x in xs]
+    assert_close(session.run(None, {"x": xs[3]}), want[3])
+    assert len(os.listdir("/proc/self/task")) <= threads, "it has a thread pool of its own"
+    with ThreadPoolExecutor(4) as pool:
+        for turn, got in enumerate(pool.map(lambda x: session.run(None, {"x": x}), xs * 50)):
+            assert_close(got, want[turn % 4])
+
+    for shares_memory in (False, True):
+        x = xs[3].copy()
+        y = x if shares_memory else np.empty_like(x)
+        binding = session.io_binding()
+        binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+        binding.bind_output("y", "cpu", 0, np.float32, y.shape, y.ctypes.data)
+        binding.bind_output("big")
+        session.run_with_iobinding(binding)
+        assert_close([y, binding.copy_outputs_to_cpu()[1]], want[3])
+
+
+def test_other_nodes_stay_with_onnx_runtime(sessions):
+    model = parse(
+        """g (string[n] words, float[n, 8, 8] x) => (float[n, 8, 8] y, string[n] same) {
+            same = Identity(words)
+            a = MatMul(x, w)
+            b = com.microsoft.Inverse(a)
+            c = MatMul(b, x)
+            y = Add(c, a) }""",
+        w=np.eye(8, dtype=np.float32) * 2,
+    )
+    feeds = {"words": np.array(["a", "b"]), "x": normal(2, 8, 8) + 9 * np.eye(8, dtype="f")}
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("b", 1, ["n", 8, 8]))
+    y, same = sessions(model).run(None, feeds)
+    assert sessions.parts == [["MatMul"], ["Add", "MatMul"]]
+    assert "com.microsoft.Inverse is not supported" in sessions.left["Inverse node 'b'"]
+    assert_close([y], reference(model, feeds)[:1])
+    assert same.tolist() == ["a", "b"]
+
+
+@slow
+@pytest.mark.parametrize("mode", ["ORT_SEQUENTIAL", "ORT_PARALLEL"])
+def test_terminate_stops_a_loop(sessions, mode):
+    settings = onnxruntime.SessionOptions()
+    settings.execution_mode = getattr(onnxruntime.ExecutionMode, mode)
+    settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    providers = ["TilewrightExecutionProvider"]
+    session = onnxruntime.InferenceSession(ENDLESS.SerializeToString(), settings, providers)
+    options = onnxruntime.RunOptions()
+    threading.Timer(0.1, setattr, (options, "terminate", True)).start()
+    with pytest.raises(Fail, match="terminate flag"):
+        session.run(None, {"count": np.array(1 << 62), "x": normal(4)}, options)
+    agree(session, ENDLESS, count=np.array(3), x=normal(4))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("other", "parts"),
+    [("Neg(x)", [["If"]]), ("com.microsoft.Inverse(x)", [["MatMul"]])],
+    ids=["whole", "inside"],
+)
+def test_control_flow_is_taken_whole_or_else_inside(sessions, other, parts):
+    model = parse(
+        f"""g (bool c, float[32, 32] x) => (float[32, 32] y) {{ y = If(c) <
+            then_branch = t () => (float[32, 32] a) {{ a = MatMul(x, w) }},
+            else_branch = e () => (float[32, 32] b) {{ m = MatMul(x, w)  p = {other}  b = Add(m, p) }}
+        > }}""",
+        w=normal(32, 32),
+    )
+    session = sessions(model)
+    assert sessions.parts == [sorted(x + ["Add"] * (x != ["If"])) for x in parts]
+    for c in (True, False):
+        agree(session, model, c=np.array(c), x=normal(32, 32) + 9 * np.eye(32, dtype="f"))
+
+
+@slow
+def test_a_node_that_does_not_compile_is_left_with_a_warning(sessions, capfd):
+    """The rank of `b` depends on the data."""
+    model = parse(
+        """g (float[4, 4] x, int64[k] shape) => (float[4, 4] y, float z)
+        { a = MatMul(x, x)  b = Reshape(a, shape)  z = ReduceSum<keepdims = 0>(b)  y = Relu(a) }"""
+    )
+    session = sessions(model)
+    assert sessions.parts == [["MatMul", "Relu"]]
+    assert "leaving Reshape node 'b'" in capfd.readouterr().err
+    agree(session, model, x=normal(4, 4), shape=np.array([2, 2, 4]))
+
+
+@slow
+def test_without_a_linker_the_model_still_runs_and_the_failure_is_not_cached(
+    sessions, monkeypatch, capfd
+):
+    with monkeypatch.context() as patch:
+        patch.setenv("CC", "no-such-compiler")
+        agree(sessions(LAYER), LAYER, x=normal(3, 256))
+    assert sessions.parts == []
+    assert "no-such-compiler" in capfd.readouterr().err
+    sessions(LAYER)
+    assert len(sessions.parts) == 1
+
+
+@slow
+def test_the_cache_is_used_and_mended(sessions, private_compile_cache, monkeypatch):
+    sessions(LAYER)
+    (library,) = private_compile_cache.glob("*.tilewright.so")
+    with monkeypatch.context() as patch:
+        patch.setenv("CC", "no-such-compiler")
+        sessions(LAYER)
+        assert len(sessions.parts) == 1
+    whole = library.read_bytes()
+    library.write_bytes(whole[:-9])
+    agree(sessions(LAYER), LAYER, x=normal(3, 256))
+    assert library.read_bytes() == whole
+
+    other = onnx.ModelProto()
+    other.CopyFrom(LAYER)
+    other.graph.initializer[-1].raw_data = normal(256, 256, seed=1, scale=0.06).tobytes()
+    agree(sessions(other), other, x=normal(3, 256))
+
+
+@slow
+def test_with_no_cache_nothing_is_left_behind(sessions, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+    monkeypatch.setenv("TMPDIR", str(scratch := tmp_path_factory.mktemp("scratch")))
+    agree(sessions(LAYER), LAYER, x=normal(3, 256))
+    assert len(sessions.parts) == 1
+    assert list(scratch.iterdir()) == []
+
+
+@slow
+def test_options(sessions, tmp_path):
+    (log := tmp_path / "tuning.jsonl").write_text("")
+    session = sessions(LAYER, opt_level=1, input_shapes={"x": (3, 256)}, tuning_log=log)
+    agree(session, LAYER, x=normal(3, 256))
+    with pytest.raises(EPFail, match=r"'x' has the shape \(4, 256\), but .* says \(3, 256\)"):
+        session.run(None, {"x": normal(4, 256)})
+
+
+@slow
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"level": 2}, "no option 'level'"),
+        ({"target": "lvm"}, "lvm"),
+        ({"input_shapes": "x=1,2"}, "cannot read the option input_shapes"),
+        ({"input_shapes": {"z": (1, 256)}}, "the inputs are 'x'"),
+        ({"input_shapes": {"x": (1, 2)}}, "but the model's is"),
+        ({"tuning_log": "absent.jsonl"}, "cannot read the tuning log"),
+    ],
+)
+def test_a_bad_option_is_an_error(sessions, options, message):
+    with pytest.raises(InvalidArgument, match=message):
+        sessions(LAYER, **options)
+
+
+@slow
+def test_a_bad_input_is_an_error_and_the_session_goes_on(sessions):
+    model = make_model([node("Gather", "w i", "y")], {"i": ("int64", ("n",))}, {"w": normal(5, 3)})
+    session = sessions(model)
+    with pytest.raises(InvalidArgument, match=r"Tilewright: .*Gather"):
+        session.run(None, {"i": np.array([5])})
+    agree(session, model, i=np.array([4, -1]))
+
+
+@slow
+def test_ranks_that_vary_and_initializers_that_are_fed(sessions):
+    model = parse(
+        "g (float[n, 1] x, float[1] w) => (float[] y) { a = Mul(x, w)  y = Squeeze(a) }",
+        w=np.float32([2]),
+    )
+    session = sessions(model)
+    assert sessions.left == {}
+    agree(session, model, x=normal(1, 1))
+    agree(session, model, x=normal(3, 1), w=np.float32([5]))
+
+
+@slow
+@pytest.mark.parametrize("embedded", [0, 1])
+def test_a_compiled_model_loads_from_another_folder_with_no_compiler(
+    sessions, tmp_path, monkeypatch, embedded
+):
+    (folder := tmp_path / "before").mkdir()
+    onnx.save(LAYER, folder / "model.onnx")
+    config = {"ep.context_enable": 1, "ep.context_embed_mode": embedded}
+    sessions(folder / "model.onnx", config)
+    compiled = folder.rename(tmp_path / "after") / "model_ctx.onnx"
+    assert len(list(compiled.parent.glob("*.so"))) == 1 - embedded
+    graph = onnx.load(compiled).graph
+    assert ([x.op_type for x in graph.node], len(graph.initializer)) == (["EPContext"], 0)
+
+    monkeypatch.setenv("PYTHONHOME", "/no/such/folder")
+    agree(sessions(compiled), LAYER, x=normal(3, 256))
+    with pytest.raises(Exception, match="the model holds machine code"):
+        sessions(compiled, run_compiled_models=0)
+    for library in compiled.parent.glob("*.so"):
+        library.write_bytes(library.read_bytes()[:-1])
+        with pytest.raises(Exception, match="truncated"):
+            sessions(compiled)
