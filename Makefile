@@ -23,6 +23,8 @@ TEST_NEEDS := $(VENV)/.has-test $(VENV)/.has-rpc $(VENV)/.has-nvrtc $(if $(CAN_B
 fetched = $(if $(shell python$(1) -V 2>/dev/null),,$(if $(shell command -v micromamba),$(VENV)/python$(1)))
 # The package is also tested on the newest Python that it claims.
 NEWEST := 3.15
+# ONNX Runtime's wheel has no headers. These are of the oldest release that the provider supports.
+ORT_HEADERS := $(if $(shell command -v micromamba),$(VENV)/onnxruntime-cpp)
 # The Python of the GPU host.
 KIT_PYTHON ?= 3.12
 KIT_BIN := $(VENV)/kit$(KIT_PYTHON)/bin
@@ -44,7 +46,8 @@ test: $(TEST_NEEDS)
 	$(BIN)/pytest -m "not slow" --numprocesses auto
 	$(BIN)/lit --succinct --verbose lit_tests
 
-test-slow: $(TEST_NEEDS) $(VENV)/.has-bench $(VENV)/.has-browser $(VENV)/.has-examples $(VENV)/.has-ray $(call fetched,$(NEWEST))
+test-slow: $(TEST_NEEDS) $(addprefix $(VENV)/.has-,applications bench browser examples ray) \
+		$(call fetched,$(NEWEST)) $(ORT_HEADERS)
 	PATH="$$PATH:$(abspath $(VENV))/python$(NEWEST)/bin" $(BIN)/pytest -m slow
 
 # The tests of the code that calls each dependency, at the lowest version that pyproject.toml allows.
@@ -125,6 +128,10 @@ $(BIN)/python:
 $(VENV)/python3.%: | $(BIN)/python
 	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge python=3.$*
 
+$(VENV)/onnxruntime-cpp: | $(BIN)/python
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge --no-deps \
+		"onnxruntime-cpp=1.24.2=*_cpu"
+
 $(VENV)/.has-base: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
@@ -140,6 +147,6 @@ $(VENV)/.has-cuda: $(VENV)/.has-nvrtc
 	$(BIN)/python -m tests.cuda_sim.pycuda_wheel
 	@touch $@
 
-$(addprefix $(VENV)/.has-,nvrtc ray rpc test lint browser examples zig): $(VENV)/.has-%: $(VENV)/.has-base
+$(addprefix $(VENV)/.has-,nvrtc ray rpc test lint applications browser examples zig): $(VENV)/.has-%: $(VENV)/.has-base
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

@@ -33,6 +33,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "dynamic": latency.dynamic,
     "quantized": latency.quantized,
     "regression": latency.regression,
+    "provider": latency.provider,
     "compile": compiling.startup,
     "sweep": sequences.sweep,
     "tokens": sequences.tokens,
@@ -54,7 +55,7 @@ WITH_OWN_MODELS: dict[str, Callable[[Options], Iterator[Row]]] = {
     "rpc-clients": remote.rpc_clients,
 }
 _FEWER_ROUNDS = {"compile": 3, "load": 7}
-_WITH_MEAN = ("latency", "regression", "compile")
+_WITH_MEAN = ("latency", "regression", "provider", "compile")
 
 
 def _parser() -> argparse.ArgumentParser:

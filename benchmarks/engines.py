@@ -49,6 +49,7 @@ def onnxruntime_session(
     level: str = "ORT_ENABLE_ALL",
     pinned: bool = False,
     dynamic_blocks: bool = False,
+    provider: str = "CPUExecutionProvider",
 ) -> Any:
     import onnxruntime as ort
 
@@ -59,6 +60,8 @@ def onnxruntime_session(
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     if dynamic_blocks:
         options.add_session_config_entry("session.dynamic_block_base", "4")
+    if provider != "CPUExecutionProvider":  # It must take the whole model.
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     first, *others = sorted(os.sched_getaffinity(0))[:threads]
     if pinned and others and len(others) == threads - 1:
         # It counts processors from 1, and leaves the calling thread to us.
@@ -70,13 +73,21 @@ def onnxruntime_session(
             for dim, size in zip(declared, shapes[name]):
                 if isinstance(dim, str) and dim:
                     options.add_free_dimension_override_by_name(dim, size)
-    return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return ort.InferenceSession(path, options, providers=[provider])
 
 
 def load_onnxruntime(path: Path, threads: int, shapes: Shapes | None, **options: Any) -> Run:
     session = onnxruntime_session(path, threads, shapes, **options)
     names = [output.name for output in session.get_outputs()]
     return lambda feeds: session.run(names, feeds)
+
+
+def load_provider(path: Path, threads: int, shapes: Shapes | None) -> Run:
+    import onnxruntime
+
+    library = import_tilewright(threads).ort.provider_library()
+    onnxruntime.register_execution_provider_library("Tilewright", str(library))
+    return load_onnxruntime(path, threads, shapes, provider="TilewrightExecutionProvider")
 
 
 def load_openvino(path: Path, threads: int, shapes: Shapes | None, **config: str) -> Run:
@@ -122,6 +133,7 @@ def _openvino(setting: str, static: bool = False, **config: str) -> Engine:
 
 
 TILEWRIGHT = Engine("tilewright", "default", load_tilewright, ("tilewright",))
+PROVIDER = Engine("tilewright", "provider", load_provider, ("onnxruntime", "tilewright"))
 ONNXRUNTIME = _onnxruntime("default")
 OPENVINO = _openvino("default")
 TVM = Engine("apache-tvm", "untuned", load_tvm, ("onnx", "tvm.relax.frontend.onnx"))

@@ -18,6 +18,7 @@ from unittest import mock
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import typer
 
@@ -42,7 +43,7 @@ NOT_PROGRAMS = ("tw.rpc.connect(host, port,", "def test_without_races")
 # These need more than their page gives them, and have tests of their own.
 ON_A_GPU, ON_A_SERVERS_GPU = "torch_tensor", "remote.cuda()"
 ON_A_STREAM = "lib.enqueue"
-ELSEWHERE = {"serve", "--remote", "--ray"}
+ELSEWHERE = {"exec", "serve", "--remote", "--ray"}
 
 
 def slow(*values):
@@ -193,6 +194,19 @@ def test_the_onnx_backend():
     model = make_model([node("Softmax", "x", "logits")], {"x": X.shape})
     outputs = run_python("docs/onnx-backend.md", model=model)["outputs"]
     assert_close([outputs["logits"]], reference(model, {"x": X}))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("folder")
+def test_inside_onnx_runtime(monkeypatch):
+    require_tool("cc")
+    session = onnxruntime.InferenceSession
+    monkeypatch.setattr(session, "__init__", session.__init__)  # This undoes `install` afterwards.
+    want = reference(MODEL, {"x": X})
+    names = run_python("docs/onnx-runtime.md")
+    got = [*names["outputs"], *names.pop("session").run(None, {"x": X})]
+    onnxruntime.unregister_execution_provider_library("Tilewright")
+    assert_close(got, want * 2)
 
 
 @pytest.mark.slow

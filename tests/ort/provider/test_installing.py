@@ -60,7 +60,8 @@ def test_exec_keeps_the_programs_arguments_status_and_own_startup_file(model, tm
         assert "onnxruntime" not in sys.modules
         import onnxruntime
         assert "tilewright" not in sys.modules
-        print(sitecustomize.MARK, sys.argv[2], onnxruntime.InferenceSession(sys.argv[1]).get_providers()[0])
+        session = onnxruntime.InferenceSession(sys.argv[1])
+        print(sitecustomize.MARK, sys.argv[2], session.get_providers()[0])
         sys.exit(3)
     """
     with pytest.raises(subprocess.CalledProcessError) as exit_:

@@ -96,19 +96,20 @@ def test_terminate_stops_a_loop(sessions, mode):
 @slow
 @pytest.mark.parametrize(
     ("other", "parts"),
-    [("Neg(x)", [["If"]]), ("com.microsoft.Inverse(x)", [["MatMul"]])],
+    [("Neg(x)", [["If"]]), ("com.microsoft.Inverse(x)", [["MatMul", "Mul"]])],
     ids=["whole", "inside"],
 )
 def test_control_flow_is_taken_whole_or_else_inside(sessions, other, parts):
     model = parse(
         f"""g (bool c, float[32, 32] x) => (float[32, 32] y) {{ y = If(c) <
             then_branch = t () => (float[32, 32] a) {{ a = MatMul(x, w) }},
-            else_branch = e () => (float[32, 32] b) {{ m = MatMul(x, w)  p = {other}  b = Add(m, p) }}
+            else_branch = e () => (float[32, 32] b)
+                {{ m = MatMul(x, w)  p = {other}  b = Mul(m, p) }}
         > }}""",
         w=normal(32, 32),
     )
     session = sessions(model)
-    assert sessions.parts == [sorted(x + ["Add"] * (x != ["If"])) for x in parts]
+    assert sessions.parts == parts
     for c in (True, False):
         agree(session, model, c=np.array(c), x=normal(32, 32) + 9 * np.eye(32, dtype="f"))
 

@@ -14,7 +14,6 @@ The paths stay valid until the provider closes the socket.
 """
 
 import os
-import signal
 import socket
 import sys
 import tempfile
@@ -128,9 +127,8 @@ def _replies(scratch: Path) -> list[str]:
 
 
 def main() -> None:
-    # Ctrl-C reaches the application too, which reports it. This way, the scratch folder is removed.
-    signal.signal(signal.SIGINT, lambda *_: sys.exit(1))
     with (
+        suppress(KeyboardInterrupt),  # Ctrl-C reaches the application too, which reports it.
         socket.socket(fileno=_SOCKET) as provider,
         tempfile.TemporaryDirectory(prefix="tilewright-") as scratch,
         warnings.catch_warnings(record=True) as caught,
