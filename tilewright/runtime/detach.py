@@ -30,8 +30,8 @@ def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
     artifact = replace(
         lib.artifact, program=program, weights=tuple(arrays[n] for n in kept if arrays)
     )
-    library = lib.code.library if isinstance(lib.code, Code) else None
-    return Module.from_artifact(artifact, library), {"main": values}
+    host = lib.code if isinstance(lib.code, Code) else lib.code.host
+    return Module.from_artifact(artifact, host and host.library), {"main": values}
 
 
 def _returned(lib: Module, function: Function) -> list[Tensor]:

@@ -4,9 +4,11 @@ from dataclasses import replace
 from importlib.resources import files
 from itertools import product
 
+import numpy as np
 import pytest
 
 import tilewright as tw
+from tests.models import make_model, node
 from tests.runtime.cuda.test_entry import SOURCE, artifact, bump
 from tilewright.backends.cuda.checks import defer_checks
 from tilewright.backends.cuda.nvrtc import compile_cuda
@@ -75,3 +77,15 @@ def test_the_gpu_computes_what_the_host_would_and_the_first_failure_is_reported(
     for cells in (*cases, [1, 2, -1, 0], [1, 2, 1, 0, 0], [1, 2, 0, 0, 0], [1, 2, -1, 0, 0]):
         assert message(native, cells) == message(stepped, cells)
     native(tw.tensor([1, 2, 3, 0], "cuda"))
+
+
+@pytest.mark.cuda
+def test_kernels_after_a_failed_check_stay_inside_even_an_empty_tensor():
+    nodes = [node("ScatterElements", "x at new", "y"), node("GatherElements", "x at", "z")]
+    inputs = {"x": ("n", 99), "at": ("int64", (1, 99)), "new": (1, 99)}
+    lib = tw.compile(make_model(nodes, inputs, outputs=["y", "z"]), "cuda")
+    assert "tw_check" in lib.get_source()
+    for size, index in ((0, 0), (3, 2**40), (3, -4)):
+        feed = {"x": np.zeros((size, 99), "f"), "at": [[index] * 99], "new": [[1] * 99]}
+        with pytest.raises(tw.Error, match=f"index {index} is out of range"):
+            lib.run(feed)

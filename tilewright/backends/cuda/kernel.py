@@ -147,6 +147,10 @@ class _Emitter:
                 else value
             )
             line = f"{target} = {bare(combined)};"
+        # An empty axis has no element to clamp an index to.
+        axes = zip(store.buffer.shape, store.target.indices, strict=True)
+        filled = self.source.condition([n - 1 for n, index in axes if isinstance(index, Expr)])
+        line = line if filled == "true" else f"if ({bare(filled)}) {line}"
         # Outside a thread loop all the threads get here, and one is enough.
         alone = self.in_thread_loop or store.buffer.scope == "local" or self.threads == 1
         self.source.lines.append(line if alone else f"if (threadIdx.x == 0) {line}")

@@ -64,7 +64,7 @@ class NativeHost:
 
     def use_weights(self, addresses: list[int]) -> None:
         if addresses is not self._addresses:
-            self._weights[:] = self._addresses = addresses
+            self._weights[: len(addresses)] = self._addresses = addresses
 
     def poll(self) -> None:
         """Raise if a check has failed on the device, in a run that did not wait for it."""
