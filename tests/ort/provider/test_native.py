@@ -36,7 +36,7 @@ def test_every_position_type_and_constant_is_the_real_one(headers, tmp_path):
     constants = re.findall(r"(\w+) = \d+", "".join(re.findall(r"enum \w+ \{(.*?)\}", text, re.S)))
     lines += [f'printf("{name} %d\\n", {name});' for name in constants]
     (source := tmp_path / "describe.cpp").write_text(
-        "#include <cstdio>\n#include <typeinfo>\n#include HEADER\n"
+        "#include <cstddef>\n#include <cstdio>\n#include <typeinfo>\n#include HEADER\n"
         '#define MEMBER(T, x) printf(#x " %zu %s\\n", offsetof(T, x), typeid(((T *)0)->x).name())\n'
         "int main() {\n" + "\n".join(lines) + "\n}\n"
     )
