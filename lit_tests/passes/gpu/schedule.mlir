@@ -8,7 +8,7 @@
 // Each tile is laid out as its source is, so that whole vectors can be copied.
 // CHECK-NEXT: tir.alloc : !tir.buffer<[1, 128, 16], f32, swizzled>
 // CHECK: < 4 vectorized(4) {
-// CHECK: tir.alloc : !tir.buffer<[1, 16, 128], f32, swizzled>
+// CHECK: tir.alloc : !tir.buffer<[1, 16, 128], f32, shared>
 // CHECK: tir.barrier
 // CHECK-NEXT: < 64 matrix {
 // CHECK-NEXT: < 32 matrix {

@@ -106,10 +106,10 @@ def _outermost_nests(body: Sequence[Stmt]) -> tuple[list[For], set[Buffer]]:
 class Fragments:
     def __init__(self, emitter: Emitter, launch: For) -> None:
         loops, touched = _outermost_nests(launch.body)
-        self.emitter, self.nests = emitter, {loop: Nest.of(loop) for loop in loops}
+        self.emitter, self.nests = emitter, list(map(Nest.of, loops))
         self.registers: dict[Buffer, Buffer] = {}
         """For each buffer that is held in fragments, the part that one thread has."""
-        for nest in self.nests.values():
+        for nest in self.nests:
             for store in (x for x in nest.stores if x.buffer.scope == "local"):
                 part = _registers(store.buffer, nest.is_by_rows(store.target))
                 if self.registers.setdefault(store.buffer, part) != part or store.buffer in touched:

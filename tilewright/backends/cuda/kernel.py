@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from tilewright.backends.cuda.arithmetic import C_TYPES, arithmetic, constant, operation
-from tilewright.backends.cuda.fragments import Fragments
+from tilewright.backends.cuda.fragments import Fragments, Nest
 from tilewright.backends.cuda.products import emit_product
 from tilewright.backends.cuda.source import Source, bare
 from tilewright.backends.cuda.swizzle import swizzled
@@ -39,8 +39,8 @@ from tilewright.target import Target
 _VECTOR_BYTES = 16
 # The sizes that an asynchronous copy can have.
 _ASYNC_BYTES = (4, 8, 16)
-# A thread's turns of a `threads` loop are unrolled up to this count, so that the parts of their
-# addresses that do not change can leave the loops around.
+# A thread's turns of a `threads` loop are unrolled up to this count. Their addresses then differ by
+# constants, and need no registers of their own.
 _UNROLLED_TURNS = 8
 
 
@@ -54,6 +54,15 @@ def _first(access: Load, loop: For) -> Load:
     start = expr.substitute(Load(access.buffer, access.indices, ()), {loop.name: 0})
     assert isinstance(start, Load)
     return start
+
+
+def _by_turns(loop: For, threads: int) -> For:
+    """A `threads` loop as an unrolled loop around one in which each thread has a single turn."""
+    name = f"{loop.name}.turn"
+    body = stmt.rename(loop.body, {}, {loop.name: sym.var(name) * threads + sym.var(loop.name)})
+    return For(
+        name, loop.extent // threads, "unrolled", (For(loop.name, threads, "threads", body),)
+    )
 
 
 class _Emitter:
@@ -160,20 +169,14 @@ class _Emitter:
         """Opens a C loop, or just declares its variable if each thread has one iteration."""
         source, name = self.source, self.source.name(loop.name)
         extent, kind = bare(source.index(loop.extent)), source.index_type
-        start = ""
         if first != "0" and (loop.extent == step or loop.kind == "blocks"):
-            scope, start = nullcontext(), f"const {kind} {name} = {first};"
-        elif first != "0" and sym.exact_quotient(loop.extent, step) in range(_UNROLLED_TURNS + 1):
-            turn = source.temporary("r")
-            head = f"for (int {turn} = 0; {turn} < {loop.extent // step}; ++{turn})"
-            scope = source.block("#pragma unroll", head)
-            start = f"const {kind} {name} = {first} + {turn} * {step};"
+            source.lines.append(f"const {kind} {name} = {first};")
+            scope = nullcontext()
         else:
             increment = f"++{name}" if step == 1 else f"{name} += {step}"
             head = f"for ({kind} {name} = {first}; {name} < {extent}; {increment})"
             scope = source.block(*["#pragma unroll"] * (loop.kind in ("unrolled", "async")), head)
         with scope, source.counter(loop.name, name, loop.extent):
-            source.lines.extend(filter(None, [start]))
             yield name
 
     def _whole_vector(self, access: Load, loop: For, active: Sequence[Dim]) -> list[Dim] | None:
@@ -247,11 +250,15 @@ class _Emitter:
 
     def matrix(self, loop: For) -> None:
         outside, self.in_thread_loop = self.in_thread_loop, True
+        # Each thread reads what others of its warp wrote, and no pass puts a barrier between them.
+        is_shared = any(x.scope in expr.SHARED for x in stmt.writes(loop.body))
+        self.source.lines.extend(["__syncwarp();"] * is_shared)
         with self.source.block(""):
-            if len((nest := self.fragments.nests[loop]).axes) == 3:
+            if len((nest := Nest.of(loop)).axes) == 3:
                 emit_product(self.fragments, nest, self.target)
             else:
                 self.fragments.each_element(nest)
+        self.source.lines.extend(["__syncwarp();"] * is_shared)
         self.in_thread_loop = outside
 
     def asynchronous(self, loop: For) -> None:
@@ -268,6 +275,9 @@ class _Emitter:
             return self.matrix(loop)
         if loop.kind == "async":
             return self.asynchronous(loop)
+        turns = sym.exact_quotient(loop.extent, self.threads) if loop.kind == "threads" else None
+        if turns in range(2, _UNROLLED_TURNS + 1):
+            return self.loop(_by_turns(loop, self.threads))
         starts = {
             "blocks": ("blockIdx.x", 1),
             "threads": ("threadIdx.x", self.threads),

@@ -169,14 +169,7 @@ class _Product:
     def _left_terms(self, first: Dim, count: int) -> Buffer:
         a = self.fragments.array(self.left.load.dtype, self.rows // SQUARE, count)
         with self.fragments.unrolled(self.rows // SQUARE) as m:
-            if not self.is_held:
-                self._fetch(self.left, a, m, m * SQUARE + QUAD, first)
-                return a
-            with self.fragments.unrolled(count) as k:
-                own = self.emitter.element(self._held(m, (first + k) // SQUARE, k % 2))
-                holder = bare(self.emitter.source.index((first + k) % SQUARE // 2))
-                target = self.emitter.element(Load(a, (m, k), ()))
-                self._line(f"{target} = tw_from_quad({own}, {holder});")
+            self._fetch(self.left, a, m, m * SQUARE + QUAD, first)
         return a
 
     def _right_terms(self, across: Dim, first: Dim, count: int) -> Buffer:
@@ -211,5 +204,7 @@ def emit_product(fragments: Fragments, nest: Nest, target: Target) -> None:
     product = _Product(fragments, nest)
     if product.suits_tensor_cores(target):
         product.on_tensor_cores()
+    elif product.is_held:
+        nest.refuse("only tensor cores can take an operand from a local buffer")
     else:
         product.in_each_thread()

@@ -19,6 +19,14 @@ def masked(score: Expr, entries: Sequence[Expr], fill: float) -> Expr:
     return score
 
 
+def weighted_mean(values: Expr, total: Expr, share: Expr, keys: Dim, guard: int) -> Expr:
+    """A result, from the sum of the weighted values, that of the weights, and its reciprocal."""
+    # With no keys the sum is empty. With the guard, weights of 0 / 0 or NaN count as 0, and
+    # the former have been summed as 0 all along, which keeps a NaN that the values cause.
+    weighed = total > 0 if guard else expr.test([keys - 1])
+    return expr.select(weighed, values * share, expr.select(expr.apply("eq", total, 0), values, 0))
+
+
 @irdl_op_definition
 class AttentionOp(TensorOp):
     """softmax(scale * q . k + mask) . v, for each batch and head.

@@ -3,6 +3,7 @@
 A task takes a tile of queries through the keys, a block at a time, and rescales what it has summed
 whenever the running maximum rises. The queries lie along the vector lanes. So maxima and sums
 over keys need no shuffles, and the keys and values are read where they lie, with no packing.
+`warp_attention.py` has the form for GPUs.
 """
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
@@ -19,26 +20,20 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
-from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax.attention import masked
+from tilewright.dialects.relax.attention import masked, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, expr
+from tilewright.passes.algorithms import warp_attention
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern
-from tilewright.target import STATIC_SHARED_BYTES, Target, parse_target
+from tilewright.target import Target, parse_target
 
 # Keys in a block: its scores stay in the first-level cache, and common tile heights divide it.
 _KEYS = 96
 # Queries in a tile, as vectors. Each block of keys and values is read once for all of them.
 _VECTORS = 4
-_GPU_THREADS = 128
-
-
-def _running_dtype(dtype: str, keys: Dim, keys_at_once: int = _KEYS) -> str:
-    """For the sums that take an addition from each block of keys."""
-    return expr.total_dtype(dtype, sym.ceildiv(keys, keys_at_once))
 
 
 def _query_tile(
@@ -52,7 +47,7 @@ def _query_tile(
     scale: float,
     fill: float,
     guard: int,
-    keys_at_once: int = _KEYS,
+    keys_at_once: int,
 ) -> None:
     out, query, key, value, *masks = buffers
     queries, keys, depth = query.shape[1], key.shape[1], value.shape[3]
@@ -71,7 +66,8 @@ def _query_tile(
     )
     # A finite start keeps `score - peak` from being NaN while every key so far is masked.
     peak = state("peak", [width], float(np.finfo(dtype).min))
-    running = _running_dtype(dtype, keys, keys_at_once)
+    # These sums take an addition from each block of keys.
+    running = expr.total_dtype(dtype, sym.ceildiv(keys, keys_at_once))
     total, sums = state("total", [width], 0, running), state("sums", (depth, width), 0, running)
     wide = partial(expr.cast, dtype=running)
     with k.loop("keys", sym.ceildiv(keys, keys_at_once)) as block:
@@ -116,32 +112,9 @@ def _query_tile(
 
     share = k.compute("share", [width], lambda q: 1 / total[q])
 
-    def mean(d: Dim, q: Dim) -> Expr:
-        # With no keys the sum is empty. With the guard, weights of 0 / 0 or NaN count as 0, and
-        # the former have been summed as 0 all along, which keeps a NaN that the values cause.
-        weighed = total[q] > 0 if guard else expr.test([keys - 1])
-        unweighed = expr.select(expr.apply("eq", total[q], 0), sums[d, q], 0)
-        return expr.select(weighed, sums[d, q] * share[q], unweighed)
-
-    k.block(sums, mean)
+    k.block(sums, lambda d, q: weighted_mean(sums[d, q], total[q], share[q], keys, guard))
     rows = sym.minimum(width, queries - first, k.ranges)
     k.block(out, lambda q, d: sums[d, q], shape=(rows, depth), at=lambda q, d: (b, first + q, h, d))
-
-
-def _define_for_gpu(options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
-    """A block of threads takes a tile of queries, and holds the tile's state in shared memory."""
-    batch, queries, heads, _ = buffers[0].shape
-    count = sym.ceildiv(queries, width := _gpu_width(buffers[1].shape, buffers[3].shape))
-    with k.loop("task", batch * heads * count, "blocks", lanes=_GPU_THREADS) as task:
-        b, h, index = sym.unflatten(task, (batch, heads, count), k.ranges)
-        _query_tile(k, buffers, b, h, index * width, width, **options)  # pyright: ignore[reportArgumentType]
-
-
-def _gpu_width(query: Sequence[Dim], value: Sequence[Dim]) -> int:
-    """The most queries whose state fits in shared memory, with a few rows of statistics."""
-    words = dtypes.itemsize(_running_dtype("float32", value[1])) // 4
-    rows = sym.estimate(query[3] + value[3] * words) + _KEYS + 16
-    return next((width for width in (32, 16, 8, 4) if 4 * rows * width <= STATIC_SHARED_BYTES), 0)
 
 
 def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
@@ -178,13 +151,12 @@ class _Expand(KindPattern):
         inputs = tuple(map(relax.tensor_of, op.inputs))
         if not all(isinstance(x.shape[3], int) and x.shape[3] > 1 for x in inputs[:3]):
             return
-        fits = inputs[0].dtype != "float64" and _gpu_width(inputs[0].shape, inputs[2].shape)
-        if self.target.gpu and not fits:
-            return
+        define = partial(_define, self.target, op.options)
+        if self.target.gpu:
+            if (plan := warp_attention.choose_plan(inputs, self.target)) is None:
+                return
+            define = partial(warp_attention.define, plan, op.options)
         if (key := (inputs, *op.options.items())) not in self.made:
-            define = partial(
-                _define_for_gpu if self.target.gpu else partial(_define, self.target), op.options
-            )
             self.made[key] = relax.define_kernel(
                 "attention", inputs, [relax.tensor_of(op.result)], define
             )

@@ -197,7 +197,9 @@ def split_reduction(
     return s.rfactor(stage, stage.reduced[0], parts) if parts > 1 else None
 
 
-def _stage_in_shared_memory(s: Schedule, stage: Stage, axis: Axis, width: int, loop: Loop) -> None:
+def _stage_in_shared_memory(
+    s: Schedule, stage: Stage, axis: Axis, width: int, loop: Loop, tensor_cores: bool
+) -> None:
     """The tile has the source's dense axis innermost, so that whole vectors can be copied."""
     load, (term,) = _operand(stage, axis), stage.reduced
     innermost = None if runs_along(load, axis) else term
@@ -205,7 +207,8 @@ def _stage_in_shared_memory(s: Schedule, stage: Stage, axis: Axis, width: int, l
         stage, load, axis, width, element=_element(stage, load), innermost=innermost
     )
     s.compute_at(copy, loop, shared=True)
-    s.swizzle(copy)
+    if innermost or tensor_cores:  # Otherwise a warp reads only along the tile's rows.
+        s.swizzle(copy)
     copy_together(s, copy)
 
 
@@ -237,8 +240,8 @@ def schedule_contraction(s: Schedule, stage: Stage, c: Contraction, target: Targ
     s.tensorize(each_m, each_n)
 
     k, step = s.split(stage.loop(term), tiles.depth)
-    _stage_in_shared_memory(s, stage, row, tiles.rows, k)
-    _stage_in_shared_memory(s, stage, c.column, tiles.columns, k)
+    _stage_in_shared_memory(s, stage, row, tiles.rows, k, tiles.tensor_cores)
+    _stage_in_shared_memory(s, stage, c.column, tiles.columns, k, tiles.tensor_cores)
     if (stages := space.stages(tiles, sym.bounds(term.extent)[1] / tiles.depth)) > 1:
         s.pipeline(k, stages)
     s.compute_at(stage, warp_n)

@@ -13,12 +13,12 @@ from xdsl.passes import ModulePass
 
 from tilewright.dialects.tir import Kernel
 from tilewright.passes.gpu.contraction import schedule_contraction
+from tilewright.passes.gpu.in_launch import schedule_in_launch
 from tilewright.passes.gpu.one_row import schedule_one_row, suits_one_row
 from tilewright.passes.gpu.tiles import (
     THREADS,
     schedule_tiles,
     split_long_rows,
-    spread_over_threads,
 )
 from tilewright.passes.gpu.variants import schedule_variants
 from tilewright.passes.schedule import patterns
@@ -32,35 +32,9 @@ from tilewright.target import Target, parse_target
 _LANES = 4
 
 
-def _schedule_in_block(s: Schedule) -> None:
-    """Blocks that an algorithm has already placed in a block of threads, over shared buffers."""
-    done: set[Stage] = set()
-    for stage in s.stages:
-        c, out = patterns.match_contraction(stage), patterns.epilogue_of(s, stage)
-        if c and out and len(c.rows) == 1 and not c.batch and c.column.extent % _LANES == 0:
-            twin = patterns.twin_axes(stage, out)
-            (rows, row), (columns, column) = (
-                s.split(out.loop(twin[x.name]), _LANES) for x in (*c.rows, c.column)
-            )
-            s.reorder(rows, columns, row, column)
-            s.bind("threads", rows, columns)
-            s.compute_at(stage, columns)
-            s.reorder(*map(stage.loop, (*stage.reduced, *c.rows, c.column)))
-            s.guard(row, stage.loop(c.rows[0]))
-            s.unroll(row, stage.loop(c.rows[0]))
-            s.vectorize(column)
-            s.vectorize(stage.loop(c.column))
-            done |= {stage, out}
-    for stage in (stage for stage in s.stages if stage not in done):
-        spread_over_threads(s, list(map(stage.loop, stage.spatial)))
-
-
 def schedule_for_gpu(s: Schedule, target: Target) -> list[Stage]:
     if s.ranges:
-        if not any(stage.buffer.scope == "shared" for stage in s.stages):
-            return s.stages
-        _schedule_in_block(s)
-        return []
+        return schedule_in_launch(s, target)
     patterns.inline_gathers(s, keep_for_contractions=False)
     original, done = list(s.stages), set[Stage]()
     for stage in original:

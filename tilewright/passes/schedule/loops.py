@@ -59,12 +59,12 @@ class _Level:
 
     @property
     def starts_sums(self) -> bool:
-        """Sums start where the schedule says, and otherwise just outside the reduction's loops."""
+        """Sums start where the schedule says, or else outside all reduction and matrix loops."""
         if self.sums or not self.stage.store.combiner:
             return False
         if chosen := self.stage.accumulates_in:
             return chosen in self.stage.loops[: self.depth]
-        return not self.loops or self.loops[0].reduces
+        return not self.loops or self.loops[0].reduces or self.loops[0].kind == "matrix"
 
     def inside(self, count: int) -> _Level:
         return _Level(self.stage, self.depth + count, self.totals, self.sums)
