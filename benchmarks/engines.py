@@ -50,6 +50,7 @@ def onnxruntime_session(
     pinned: bool = False,
     dynamic_blocks: bool = False,
     provider: str = "CPUExecutionProvider",
+    whole: bool = False,
 ) -> Any:
     import onnxruntime as ort
 
@@ -60,7 +61,7 @@ def onnxruntime_session(
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     if dynamic_blocks:
         options.add_session_config_entry("session.dynamic_block_base", "4")
-    if provider != "CPUExecutionProvider":  # It must take the whole model.
+    if whole:  # The provider must take every node.
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     first, *others = sorted(os.sched_getaffinity(0))[:threads]
     if pinned and others and len(others) == threads - 1:
@@ -82,12 +83,14 @@ def load_onnxruntime(path: Path, threads: int, shapes: Shapes | None, **options:
     return lambda feeds: session.run(names, feeds)
 
 
-def load_provider(path: Path, threads: int, shapes: Shapes | None) -> Run:
+def load_provider(path: Path, threads: int, shapes: Shapes | None, whole: bool = True) -> Run:
     import onnxruntime
 
     library = import_tilewright(threads).ort.provider_library()
     onnxruntime.register_execution_provider_library("Tilewright", str(library))
-    return load_onnxruntime(path, threads, shapes, provider="TilewrightExecutionProvider")
+    return load_onnxruntime(
+        path, threads, shapes, provider="TilewrightExecutionProvider", whole=whole
+    )
 
 
 def load_openvino(path: Path, threads: int, shapes: Shapes | None, **config: str) -> Run:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from benchmarks.engines import MORE_PEERS, ONNXRUNTIME, PEERS, PROVIDER, TILEWRIGHT, Engine
+from benchmarks.engines import MORE_PEERS, ONNXRUNTIME, PEERS, TILEWRIGHT, Engine
 from benchmarks.measure import Options, alternate, compare, error, side_by_side
 from benchmarks.report import Row
 from benchmarks.session import start
@@ -115,19 +115,6 @@ def regression(model: Model, options: Options) -> Iterator[Row]:
         for workload in model.workloads:
             workers = {"tilewright": ours, "baseline": old}
             yield {"workload": workload.name, **side_by_side(workers, workload, options)}
-
-
-def provider(model: Model, options: Options) -> Iterator[Row]:
-    """A session of ONNX Runtime in which our provider has the whole model, against `lib.run`."""
-    with (
-        start(PROVIDER, model.path, options.threads) as inside,
-        start(TILEWRIGHT, model.path, options.threads) as alone,
-    ):
-        for workload in model.workloads:
-            workers = {"provider": inside, "tilewright": alone}
-            row = side_by_side(workers, workload, options)
-            held = {f"{name}_MB": x.call("resident_megabytes") for name, x in workers.items()}
-            yield {"workload": workload.name, **row, **held}
 
 
 def scaling(model: Model, options: Options) -> Iterator[Row]:
