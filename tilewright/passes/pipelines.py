@@ -5,9 +5,16 @@ from typing import Literal
 
 from xdsl.passes import ModulePass
 
-from tilewright.passes.algorithms import bands, in_place, online_softmax, strassen, winograd
+from tilewright.passes.algorithms import (
+    bands,
+    in_place,
+    online_softmax,
+    parallel_rows,
+    strassen,
+    winograd,
+)
 from tilewright.passes.cpu.schedule import ScheduleForCpu
-from tilewright.passes.gpu import binding, narrow_indices, pipelining, verify
+from tilewright.passes.gpu import binding, narrow_indices, pipelining, scatter, verify
 from tilewright.passes.gpu.schedule import ScheduleForGpu
 from tilewright.passes.graph import (
     attention,
@@ -50,6 +57,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (cleanup.EliminateCommonSubexpressions, 1, "both"),
     (cleanup.EliminateDeadCode, 1, "both"),
     (online_softmax.OnlineSoftmax, 3, "both"),
+    (parallel_rows.ParallelRows, 1, "gpu"),
     (legalize.Legalize, 0, "both"),
     (fuse.Fuse, 1, "both"),
     (legalize.FindViews, 0, "both"),
@@ -62,6 +70,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (bands.FuseBands, 3, "cpu"),
     (in_place.JoinInPlace, 3, "cpu"),
     (ScheduleForCpu, 0, "cpu"),
+    (scatter.ParallelScatter, 1, "gpu"),
     (ScheduleForGpu, 0, "gpu"),
     (hoisting.HoistConstants, 1, "both"),
     (cleanup.EliminateCommonSubexpressions, 1, "both"),

@@ -25,14 +25,15 @@ tir.func @matmul(%a: !tir.buffer<[2048, 64], f32>, %b: !tir.buffer<[64, 2048], f
   }
 }
 
-// Too few blocks to fill the GPU: the reduction is split, and a second launch joins the parts.
+// Too few blocks to fill the GPU: the reduction is split, and the last block joins the parts.
 // CHECK-LABEL: tir.func @few_rows
 // CHECK: %parts = tir.alloc : !tir.buffer<[32, 4, 64], f32>
 // CHECK: blocks
 // CHECK: tir.store %{{.*}}, %parts[
-// The parts are added up in a parallel loop, which tir-default-gpu-schedule binds.
-// CHECK: parallel
-// CHECK: tir.load %parts[
+// CHECK: tir.arrive(%arrived, %last) {index = (%block.0 mod 2), count = 32}
+// CHECK: tir.if
+// CHECK: tir.load %parts[31,
+// CHECK-NOT: parallel
 tir.func @few_rows(%a: !tir.buffer<[4, 4096], f32>, %b: !tir.buffer<[4096, 64], f32>,
                    %c: !tir.buffer<[4, 64], f32>) {
   tir.block "c" spatial(%i < 4, %j < 64) reduce(%k < 4096) {

@@ -75,6 +75,15 @@ void barrier(int line) {
   suspend(Thread::at_barrier);
 }
 
+// A thread may reach the next barrier before another has left this one, so two rounds are kept.
+int barrier_with_votes(int line, int vote) {
+  static uint64_t voted[2];
+  uint64_t round = grid.barriers;
+  if (vote) voted[round % 2] = round;
+  barrier(line);
+  return voted[round % 2] == round;
+}
+
 void collective(unsigned mask, Resolve resolve, void* operand, bool orders_memory) {
   Thread& thread = *grid.running;
   if (!(mask >> now().thread % kWarpSize & 1))

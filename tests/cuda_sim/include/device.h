@@ -83,6 +83,7 @@ SIM_BIT_CAST(__longlong_as_double, double, long long)
 // Barriers and shuffles.
 
 #define __syncthreads() sim::barrier(__LINE__)
+#define __syncthreads_or(vote) sim::barrier_with_votes(__LINE__, vote)
 
 static inline void __syncwarp(unsigned mask = sim::kWholeWarp) {
   sim::collective(mask, [](void* const*) {}, &mask, true);

@@ -27,6 +27,8 @@ struct Entry {
 [[noreturn]] void fault(Fault kind, const char* format, ...) __attribute__((format(printf, 2, 3)));
 
 void barrier(int line);
+// A barrier that also tells whether any thread of the block gave a vote that is not 0.
+int barrier_with_votes(int line, int vote);
 
 // Waits for the lanes in `mask`, and has `resolve` called once with the operand of each. A lane
 // that has exited or does not exist has a null operand.

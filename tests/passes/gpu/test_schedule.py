@@ -85,7 +85,7 @@ def test_a_few_long_rows_are_each_shared_among_blocks():
     shape, names = (2, 9 << 14), [x.output[0] for x in nodes]
     model = make_model(nodes, {"x": shape}, {"last": [-1], "one": np.float32([1])}, names)
     lib, x = tw.compile(model, "cuda"), normal(*shape).astype(np.float64)
-    assert all(len(kernel.threads) > 1 for kernel in lib.artifact.program.kernels)
+    assert all("workspace" in kernel.roles for kernel in lib.artifact.program.kernels)
     wanted = [
         x.max(keepdims=True),
         np.square(x).sum(-1, keepdims=True),

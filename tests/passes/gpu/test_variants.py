@@ -3,7 +3,7 @@
 import pytest
 
 import tilewright as tw
-from tests.models import assert_close, make_model, node, normal, reference
+from tests.models import assert_close, check, make_model, node, normal, reference
 
 
 @pytest.mark.cuda
@@ -26,3 +26,13 @@ def test_the_host_picks_one_variant_and_all_share_the_weight(launched):
     for text in lib.get_source().split("__global__")[1:]:
         is_used = any(f"{name}(" in text for name in functions)
         assert ("const long long" not in text) == is_used
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+@pytest.mark.parametrize("kept", [1, 3])
+def test_the_last_rows_of_an_open_number(kept):
+    nodes = [node("Slice", "x start end", "last"), node("MatMul", "last w", "y")]
+    weights = {"start": [-kept], "end": [1 << 62], "w": normal(64, 40)}
+    feeds = [{"x": normal(rows, 64)} for rows in (0, 1, 5)]
+    check(make_model(nodes, {"x": ("n", 64)}, weights), *feeds, target="cuda", opt_levels=[3])

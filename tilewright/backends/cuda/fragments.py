@@ -166,8 +166,13 @@ class Fragments:
         return Load(part, (*known, *[column] * (len(place) - 1)), access.where)
 
     def _squares(self, nest: Nest, axis: Axis) -> int:
-        if (most := sym.bounds(axis.extent, self.emitter.source.ranges)[1]) == math.inf:
-            nest.refuse(f"nothing bounds {axis.name}")
+        ranges = self.emitter.source.ranges
+        if (most := sym.bounds(axis.extent, ranges)[1]) == math.inf:
+            # A proof can bound what intervals cannot, such as `n - max(n - 5, 0)`.
+            sizes = (SQUARE << n for n in range(5))
+            most = next((n for n in sizes if sym.nonnegative(n - axis.extent, ranges)), 0)
+            if not most:
+                nest.refuse(f"nothing bounds {axis.name}")
         return sym.ceildiv(int(most), SQUARE)
 
     def _of_thread(

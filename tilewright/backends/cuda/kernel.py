@@ -49,6 +49,12 @@ def _index_type(kernel: Kernel, launch: For) -> str:
     return "int" if all(fits_32_bits(launch, x.facts) == 0 for x in places) else "long long"
 
 
+def _is_atomic(store: Store) -> bool:
+    """Threads may meet at an index from data, and the extreme of their values has no order."""
+    is_extreme = store.combiner in ("max", "min") and store.buffer.dtype == "int64"
+    return is_extreme and bool(store.target.children) and store.buffer.scope == "global"
+
+
 def _first(access: Load, loop: For) -> Load:
     """The element of a vectorized loop's first lane."""
     start = expr.substitute(Load(access.buffer, access.indices, ()), {loop.name: 0})
@@ -147,7 +153,9 @@ class _Emitter:
             return
         value = self.value(store.value)
         target = self.staged.get(store.target) or self.element(store.target)
-        if store.combiner == "add" and store.buffer.dtype in ("float32", "float64"):
+        if self.in_thread_loop and _is_atomic(store):
+            line = f"atomic{str(store.combiner).title()}(&{target}, {bare(value)});"
+        elif store.combiner == "add" and store.buffer.dtype in ("float32", "float64"):
             line = f"{target} += {bare(value)};"
         else:
             combined = (
@@ -332,6 +340,10 @@ class _Emitter:
                 self.alloc(x.buffer)
             case Wait():
                 self.source.lines.extend([f"tw_wait_copies<{x.pending}>();", "__syncthreads();"])
+            case stmt.Arrive():
+                counter, count = self.element(Load(x.counters, (x.index,), ())), x.count
+                arrival = f"tw_arrive(&{counter}, {bare(self.source.index(count))})"
+                self.source.lines.append(f"{self.names[x.last]}[0] = {arrival};")
             case Barrier():
                 self.source.lines.append("__syncthreads();")
             case AllReduce():

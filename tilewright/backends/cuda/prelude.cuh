@@ -84,3 +84,17 @@ template <int Threads, typename T, typename F> TW_INLINE T tw_all_reduce(T x, F 
   }
   return x;
 }
+
+// Adds a block to a counter, and tells its threads whether it is the last of `count`. The fences
+// order the other blocks' stores before the last block's loads.
+TW_INLINE bool tw_arrive(unsigned* counter, unsigned count) {
+  bool last = false;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicAdd(counter, 1u) == count - 1;
+    if (last) atomicExch(counter, 0u);
+    __threadfence();
+  }
+  return __syncthreads_or(last);
+}

@@ -24,6 +24,7 @@ from tilewright.dialects.relax.movement import (
     TakeOp,
     TransposeOp,
 )
+from tilewright.dialects.relax.ordered import ScanOp, TopKOp
 from tilewright.dialects.relax.reductions import (
     LayerNormOp,
     LogSoftmaxOp,
@@ -65,7 +66,7 @@ RELAX = Dialect(
         *(MatchCastOp, LetOp, CheckOp, ConstantOp, DrawOp, ShapeTensorOp, ViewOp),
         *(ReshapeOp, TransposeOp, BroadcastToOp, SliceOp, ConcatOp, PadOp, TakeOp),
         *(MatmulOp, ConvOp, PoolOp, ReduceOp, SoftmaxOp, LogSoftmaxOp, LayerNormOp, RmsNormOp),
-        *(AttentionOp, RotaryOp, CastOp, *ELEMENTWISE.values()),
+        *(AttentionOp, RotaryOp, ScanOp, TopKOp, CastOp, *ELEMENTWISE.values()),
     ],
     [TensorType, WeightAttr],
 )
@@ -75,8 +76,8 @@ __all__ = [
     "CastOp", "CheckOp", "ConcatOp", "ConstantOp", "ConvOp", "DrawOp", "ElementwiseOp", "FuncOp",
     "IfOp", "KernelTable", "LayerNormOp", "LetOp", "LogSoftmaxOp", "LoopOp", "MatchCastOp",
     "MatmulOp", "PadOp", "PoolOp", "ReduceOp", "ReshapeOp", "ReturnOp", "RmsNormOp", "RotaryOp",
-    "ShapeTensorOp", "SliceOp", "SoftmaxOp", "TakeOp", "Tensor", "TensorOp", "TensorType",
-    "TransposeOp", "ViewOp", "WhereOp", "WindowOp", "YieldOp", "array_of", "attach_weights",
-    "define_kernel", "definition_of", "dtype_of", "erase_unused", "is_dead", "scalar_of",
-    "shape_of", "tensor_of", "weight_table",
+    "ScanOp", "ShapeTensorOp", "SliceOp", "SoftmaxOp", "TakeOp", "Tensor", "TensorOp", "TensorType",
+    "TopKOp", "TransposeOp", "ViewOp", "WhereOp", "WindowOp", "YieldOp", "array_of",
+    "attach_weights", "define_kernel", "definition_of", "dtype_of", "erase_unused", "is_dead",
+    "scalar_of", "shape_of", "tensor_of", "weight_table",
 ]  # fmt: skip

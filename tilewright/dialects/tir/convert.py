@@ -14,6 +14,7 @@ from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load
 from tilewright.dialects.tir.stmt import (
     Alloc,
     AllReduce,
+    Arrive,
     Axis,
     Barrier,
     Block,
@@ -104,6 +105,9 @@ class _Writer:
                 return ops.PrefetchOp.make([self.buffers[stmt.buffer]], offset=stmt.offset)
             case AllReduce():
                 return ops.AllReduceOp.make([self.buffers[stmt.buffer]], combiner=stmt.combiner)
+            case Arrive():
+                buffers = [self.buffers[stmt.counters], self.buffers[stmt.last]]
+                return ops.ArriveOp.make(buffers, index=stmt.index, count=stmt.count)
             case Wait():
                 return ops.WaitOp.make(pending=stmt.pending)
             case Barrier():
@@ -164,6 +168,9 @@ class _Reader:
                 return Prefetch(self.buffers[op.buffer], op.offset.data)
             case ops.AllReduceOp():
                 return AllReduce(self.buffers[op.buffer], op.combiner.data)
+            case ops.ArriveOp():
+                counters, last = self.buffers[op.counters], self.buffers[op.last]
+                return Arrive(counters, op.index.data, op.count.data, last)
             case ops.WaitOp():
                 return Wait(op.options["pending"])
             case ops.BarrierOp():

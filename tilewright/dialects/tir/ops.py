@@ -280,6 +280,23 @@ class WaitOp(PlainOp):
 
 
 @irdl_op_definition
+class ArriveOp(PlainOp):
+    name = "tir.arrive"
+    counters = operand_def(BufferType)
+    last = operand_def(BufferType)
+    index = prop_def(DimAttr)
+    count = prop_def(DimAttr)
+    traits = traits_def(MemoryReadEffect(), MemoryWriteEffect())
+
+    def verify_(self) -> None:
+        counters, last = (cast(BufferType, x.type).data for x in self.operands)
+        if (len(counters.shape), counters.dtype, counters.scope) != (1, "uint32", "counters"):
+            raise VerifyException("the counters must be a vector of ui32 in the scope `counters`")
+        if last != BufferLayout((), "bool", "local"):
+            raise VerifyException("the flag must be a local buffer of one i1")
+
+
+@irdl_op_definition
 class AllReduceOp(PlainOp):
     name = "tir.all_reduce"
     buffer = operand_def(BufferType)
@@ -498,6 +515,6 @@ def substitute(body: Block, values: Mapping[str, Dim]) -> None:
 
 
 OPERATIONS: list[type[Operation]] = [
-    *(BlockOp, ForOp, IfOp, AllocOp, BarrierOp, WaitOp, AllReduceOp),
+    *(BlockOp, ForOp, IfOp, AllocOp, BarrierOp, WaitOp, ArriveOp, AllReduceOp),
     *(PrefetchOp, IndexOp, TestOp, LoadOp, StoreOp),
 ]

@@ -148,6 +148,20 @@ class Wait(Barrier):
 
 
 @dataclass(frozen=True)
+class Arrive(Barrier):
+    """A barrier at which a GPU's block adds itself to one of some `counters`.
+
+    The local flag `last` tells whether that made `count` blocks. If so, the block sees all that
+    the others stored before they arrived, and the counter is 0 again.
+    """
+
+    counters: Buffer
+    index: Dim
+    count: Dim
+    last: Buffer
+
+
+@dataclass(frozen=True)
 class AllReduce:
     """Combines a local buffer across a GPU block's threads, and gives each thread the result."""
 
@@ -220,6 +234,8 @@ def _own_dims(stmt: Stmt) -> Sequence[Dim]:
             return stmt.buffer.shape
         case Prefetch():
             return [stmt.offset]
+        case Arrive():
+            return [stmt.index, stmt.count]
         case _:
             return []
 
@@ -239,7 +255,13 @@ def reads(body: Sequence[Stmt]) -> list[Load]:
 
 
 def writes(body: Sequence[Stmt]) -> set[Buffer]:
-    return {stmt.buffer for stmt in walk(body) if isinstance(stmt, Store)}
+    written: set[Buffer] = set()
+    for stmt in walk(body):
+        if isinstance(stmt, Store):
+            written.add(stmt.buffer)
+        elif type(stmt) is Arrive:
+            written |= {stmt.counters, stmt.last}
+    return written
 
 
 def is_parallel(body: Sequence[Stmt]) -> bool:
@@ -378,6 +400,9 @@ def rename(
                 return Prefetch(buffer(stmt.buffer), dim(stmt.offset))
             case AllReduce():
                 return AllReduce(buffer(stmt.buffer), stmt.combiner)
+            case Arrive():
+                place = buffer(stmt.counters), dim(stmt.index)
+                return Arrive(*place, dim(stmt.count), buffer(stmt.last))
             case Barrier():
                 return stmt
 

@@ -17,8 +17,3 @@ def is_extreme(value: Expr, extreme: Expr) -> Expr:
     """Whether a value equals a maximum or minimum. Here NaN equals NaN."""
     same = expr.apply("eq", value, extreme)
     return same | expr.apply("ne", value, value) if value.dtype in dtypes.FLOATS else same
-
-
-def sorts_after(a: Expr, b: Expr) -> Expr:
-    """As `a > b`, but NaN counts as larger than any number."""
-    return ~(a <= b) & expr.apply("eq", b, b)

@@ -26,7 +26,7 @@ from tilewright.dialects.relax.attention import masked, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, expr
-from tilewright.passes.algorithms import warp_attention
+from tilewright.passes.algorithms import one_query, warp_attention
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern
 from tilewright.target import Target, parse_target
 
@@ -155,7 +155,8 @@ class _Expand(KindPattern):
         if self.target.gpu:
             if (plan := warp_attention.choose_plan(inputs, self.target)) is None:
                 return
-            define = partial(warp_attention.define, plan, op.options)
+            for_many = partial(warp_attention.define, plan, op.options)
+            define = partial(one_query.define_by_queries, for_many, op.options)
         if (key := (inputs, *op.options.items())) not in self.made:
             self.made[key] = relax.define_kernel(
                 "attention", inputs, [relax.tensor_of(op.result)], define

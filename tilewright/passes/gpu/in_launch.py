@@ -14,6 +14,8 @@ _COLUMNS = 64
 # A warp's products are unrolled. To keep the code short, a loop takes a few terms in each turn,
 # unless the product is on tensor cores and has no more than the most terms.
 _TERMS_IN_A_TURN, _MOST_TERMS = 16, 128
+# The float32 sums that make one vector.
+_LANES = 4
 
 
 def _reads_registers(stage: Stage) -> bool:
@@ -47,13 +49,32 @@ def _schedule_in_warp(s: Schedule, target: Target) -> None:
             s.tensorize(*stage.loops[-len(stage.axes) :])
 
 
+def _share_among_threads(s: Schedule, stage: Stage) -> None:
+    """A thread takes a result or a vector of them. If there is only one, all share its terms."""
+    loops, terms = (list(map(stage.loop, axes)) for axes in (stage.spatial, stage.reduced))
+    streamed = [x for x in stage.loads if x.buffer.scope != "shared"] if terms else []
+    if terms and not loops:
+        s.bind("threads", s.fuse(*terms))
+        return
+    if streamed and all(sym.stride(x.offset, terms[-1].axis) == 1 for x in streamed):
+        if stage.reduced[-1].extent in (2, 4, 8):
+            s.vectorize(terms[-1])
+    elif streamed and sym.exact_quotient(stage.spatial[-1].extent, _LANES) is not None:
+        loops[-1], lane = s.split(loops[-1], _LANES)
+        s.reorder(*terms, lane)
+        s.vectorize(lane)
+        s.bind("threads", *loops)
+        return
+    spread_over_threads(s, loops)
+
+
 def schedule_in_launch(s: Schedule, target: Target) -> list[Stage]:
     """Returns the stages that no rule here suits."""
     if "warps" in s.within and all(1 <= len(stage.spatial) <= 2 for stage in s.stages):
         _schedule_in_warp(s, target)
     elif any(stage.buffer.scope == "shared" for stage in s.stages):
         for stage in s.stages:
-            spread_over_threads(s, list(map(stage.loop, stage.spatial)))
+            _share_among_threads(s, stage)
     else:
         return s.stages
     return []

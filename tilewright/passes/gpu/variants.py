@@ -110,8 +110,10 @@ def schedule_variants(kernel: Kernel, schedule: Callable[[Kernel], Kernel]) -> K
         single = replace(general, body=tuple(_without_axes(x, extents) for x in body))
         variants.append((1, schedule(single).body))
     usual = max(sym.smallest(rows), sym.OPEN_SIZE // 2)
-    few, many = made_for(usual), made_for(usual * _LARGER)
-    variants += [(int(usual * math.sqrt(_LARGER)), few)] if few != many else []
+    if variants and sym.nonnegative(1 - rows):  # As for a text's last token. No rows need no rule.
+        many = general.body
+    elif (few := made_for(usual)) != (many := made_for(usual * _LARGER)):
+        variants.append((int(usual * math.sqrt(_LARGER)), few))
 
     names, least = Names(buffer.name for buffer in general.params), 1
     branches: list[tuple[int, list[Stmt]]] = []

@@ -274,7 +274,7 @@ def _write_for_gpu(new: Replacement, c: Contraction, w: _Weight) -> None:
     floats = new.k.alloc("floats", c.vector.dtype, (w.columns, w.depth))
     new.k.block(floats, partial(_unpacked_for_gpu, w, new.added))
     term = next(axis for axis in new.block.axes if axis.reduce)
-    unpacked = {c.vector: Load(floats, (c.column.var, term.var), ())}
+    unpacked: dict[Expr, Expr] = {c.vector: Load(floats, (c.column.var, term.var), ())}
     new.keep_block(expr.replace_nodes(new.block.store.value, unpacked))
 
 

@@ -1,7 +1,6 @@
 """Operators that pick elements by their values."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,9 +10,9 @@ from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
-from tilewright.frontend.building.formulas import is_extreme, sorts_after
+from tilewright.frontend.building.formulas import is_extreme
 from tilewright.frontend.building.node import HUGE, Node, Value, operator
-from tilewright.frontend.building.rows import as_rows, each_row
+from tilewright.frontend.building.rows import as_rows
 
 
 def _list_true(k: KernelBuilder, out: Buffer, flags: Buffer) -> None:
@@ -79,58 +78,6 @@ def hardmax_along(n: Node, x: Value, axis: int) -> Value:
     return n.compute(shape_of(x), dtype_of(x), element, _position_of(n, x, axis, "max", False))
 
 
-@dataclass
-class _Heap:
-    """The positions of a row's best elements so far, with the worst of them at the root."""
-
-    k: KernelBuilder
-    element: Callable[[Expr], Expr]
-    largest: bool
-    count: Dim
-    levels: Dim
-
-    def __post_init__(self) -> None:
-        self.slots = self.k.alloc("heap", "int64", [self.count])
-        self.item, self.hole, self.child = (
-            self.k.alloc(name, "int64", ()) for name in ("item", "hole", "child")
-        )
-
-    def exceeds(self, a: Expr, b: Expr) -> Expr:
-        """Whether the element at `a` is strictly better."""
-        x, y = self.element(a), self.element(b)
-        return sorts_after(x, y) if self.largest else sorts_after(y, x)
-
-    def precedes(self, a: Expr, b: Expr) -> Expr:
-        return expr.select(a < b, ~self.exceeds(b, a), self.exceeds(a, b))
-
-    def sift(self, position: Expr, root: Dim, size: Dim) -> None:
-        """Put a position in place of the one at `root`, and let it sink among `size` slots."""
-        k, slots = self.k, self.slots
-        item, hole, child = self.item[()], self.hole[()], self.child[()]
-        k.store(self.item, (), position)
-        k.store(self.hole, (), expr.index(root))
-        # A loop cannot end early, so the turns after the position has settled change nothing.
-        left, end = hole * 2 + 1, expr.index(size)
-        with k.loop("level", self.levels), k.when(left < end):
-            right_is_worse = (left + 1 < end) & self.precedes(slots[left], slots[left + 1])
-            k.store(self.child, (), left + expr.cast(right_is_worse, "int64"))
-            with k.when(self.precedes(item, slots[child])):
-                k.store(slots, [hole], slots[child])
-                k.store(self.hole, (), child)
-        k.store(slots, [hole], item)
-
-    def keep_best_of(self, length: Dim) -> None:
-        k, count, slots = self.k, self.count, self.slots
-        with k.loop("slot", count) as slot:
-            k.store(slots, [slot], expr.index(slot))
-        with k.loop("parent", count // 2) as step:
-            self.sift(slots[count // 2 - 1 - step], count // 2 - 1 - step, count)
-        with k.loop("later", (length - count) * sym.minimum(count, 1)) as step:
-            position = expr.index(count + step)
-            with k.when(self.exceeds(position, slots[0])):
-                self.sift(position, 0, count)
-
-
 @operator("TopK")
 def top_k(n: Node, x: Value, given: Value | None = None) -> list[Value]:
     shape = shape_of(x)
@@ -138,19 +85,13 @@ def top_k(n: Node, x: Value, given: Value | None = None) -> list[Value]:
     count = n.dim(given, "k") if given else n.attr("k")
     fits = sym.at_least(count, 0) * sym.at_least(shape[axis], count)
     n.check(fits, "k is ", count, ", but must be from 0 to the axis' length, ", shape[axis])
-    count, largest = n.size(count), bool(n.attr("largest", 1))
+    count, largest = n.size(count), int(n.attr("largest", 1) != 0)
     levels = n.named(sym.total(sym.at_least(count, 2 << bit) for bit in range(40)), "levels")
 
-    def define(k: KernelBuilder, values: Buffer, places: Buffer, x: Buffer) -> None:
-        with each_row(k, x) as (outer, inner):
-            heap = _Heap(k, lambda at: x[outer, at, inner], largest, count, levels)
-            heap.keep_best_of(shape[axis])
-            with k.loop("taken", count) as taken:
-                last, worst = count - 1 - taken, heap.slots[0]
-                k.store(places, (outer, last, inner), worst)
-                k.store(values, (outer, last, inner), heap.element(worst))
-                heap.sift(heap.slots[last], 0, last)
+    def element(i: Sequence[Dim], x: Buffer, places: Buffer) -> Expr:
+        return x[i[0], places[i], i[2]]
 
     rows = as_rows(n, x, axis)
-    outputs = [Tensor(replaced(shape_of(rows), 1, count), t) for t in (dtype_of(x), "int64")]
-    return [n.reshape(y, replaced(shape, axis, count)) for y in n.kernel(outputs, define, rows)]
+    places = n.emit(relax.TopKOp, rows, count=count, levels=levels, largest=largest)
+    values = n.compute(shape_of(places), dtype_of(x), element, rows, places)
+    return [n.reshape(y, replaced(shape, axis, count)) for y in (values, places)]

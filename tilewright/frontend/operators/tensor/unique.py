@@ -5,10 +5,10 @@ from functools import partial
 
 from tilewright.dialects import relax
 from tilewright.dialects.relax import Tensor, shape_of, tensor_of
+from tilewright.dialects.relax.ordered import sorts_after
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 from tilewright.frontend.building.arguments import doublings
-from tilewright.frontend.building.formulas import sorts_after
 from tilewright.frontend.building.node import Node, Value, operator
 from tilewright.frontend.building.rows import as_rows
 
