@@ -34,7 +34,7 @@ def model(tmp_path):
 
 def test_install_reaches_every_way_to_make_a_session_but_those_that_it_would_break(model):
     script = """if True:
-        import json, sys, onnxruntime, tilewright.ort
+        import json, sys, numpy, onnxruntime, tilewright.ort
         from onnxruntime import InferenceSession
 
         tilewright.ort.install(opt_level=1)
@@ -42,15 +42,22 @@ def test_install_reaches_every_way_to_make_a_session_but_those_that_it_would_bre
         path, cpu = sys.argv[1], "CPUExecutionProvider"
         shared, saving = onnxruntime.SessionOptions(), onnxruntime.SessionOptions()
         saving.optimized_model_filepath = path + ".optimized.onnx"
+        replacing = onnxruntime.SessionOptions()
+        weight = onnxruntime.OrtValue.ortvalue_from_numpy(numpy.eye(4, dtype="f"))
+        replacing.add_initializer("w", weight)
+        available = [x for x in onnxruntime.get_available_providers() if "Azure" not in x]
         print(json.dumps([x.get_providers() for x in (
             InferenceSession(path),
             InferenceSession(path, shared, [cpu], [{}]),
             InferenceSession(path, sess_options=shared, providers=[(cpu, {})]),
-            InferenceSession(path, providers=onnxruntime.get_available_providers()[1:]),
+            InferenceSession(path, providers=available),
+            InferenceSession(path, None, available, [{}] * len(available)),
             InferenceSession(path, saving),
+            InferenceSession(path, replacing),
         )]))
     """
-    assert json.loads(output(sys.executable, "-c", script, model)) == [[NAME, CPU]] * 4 + [[CPU]]
+    providers = json.loads(output(sys.executable, "-c", script, model))
+    assert providers == [[NAME, CPU]] * 5 + [[CPU]] * 2
 
 
 def test_exec_keeps_the_programs_arguments_status_and_own_startup_file(model, tmp_path):

@@ -15,14 +15,14 @@ def foreign(inputs, output):
     return node("Mystery", inputs, output, domain="com.example")
 
 
-def divide(nodes, outputs=None, types=(), batch=4):
+def divide(nodes, outputs=None, types=(), batch=4, is_body=False):
     """Each value is a 4 × 4 matrix, unless `types` has another type for it."""
     model = make_model(nodes, {"x": (batch, 4)}, WEIGHTS, outputs)
     matrix = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, (4, 4))
     del model.graph.value_info[:]
     for name in ("x", *(name for n in nodes for name in n.output)):
         model.graph.value_info.add(name=name, type=dict(types).get(name, matrix))
-    return Division(Source(model, None))
+    return Division(Source(model, None), is_body=is_body)
 
 
 def results(division):
@@ -51,6 +51,7 @@ def test_a_scrap_is_left_unless_it_is_the_whole_graph():
     assert results(division) == []
     assert "too little work" in division.left[1]
     assert results(divide([node("Relu", "x", "y")])) == [["y"]]
+    assert results(divide([node("Relu", "x", "y")], is_body=True)) == []
 
 
 def test_a_dequantized_weight_goes_with_its_reader():

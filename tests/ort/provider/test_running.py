@@ -11,6 +11,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import EPFail, Fail, InvalidArgument
 
 from tests.models import assert_close, make_model, node, normal, reference
+from tilewright.ort.provider.patch import NAME
 
 slow = pytest.mark.slow
 
@@ -84,7 +85,7 @@ def test_terminate_stops_a_loop(sessions, mode):
     settings = onnxruntime.SessionOptions()
     settings.execution_mode = getattr(onnxruntime.ExecutionMode, mode)
     settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-    providers = ["TilewrightExecutionProvider"]
+    providers = [NAME]
     session = onnxruntime.InferenceSession(ENDLESS.SerializeToString(), settings, providers)
     options = onnxruntime.RunOptions()
     threading.Timer(0.1, setattr, (options, "terminate", True)).start()
@@ -96,7 +97,7 @@ def test_terminate_stops_a_loop(sessions, mode):
 @slow
 @pytest.mark.parametrize(
     ("other", "parts"),
-    [("Neg(x)", [["If"]]), ("com.microsoft.Inverse(x)", [["MatMul", "Mul"]])],
+    [("Neg(x)", [["If"]]), ("com.microsoft.Inverse(x)", [["MatMul"], ["MatMul", "Mul"]])],
     ids=["whole", "inside"],
 )
 def test_control_flow_is_taken_whole_or_else_inside(sessions, other, parts):
@@ -109,7 +110,8 @@ def test_control_flow_is_taken_whole_or_else_inside(sessions, other, parts):
         w=normal(32, 32),
     )
     session = sessions(model)
-    assert sessions.parts == parts
+    assert sorted(sessions.parts) == parts
+    assert all("Inverse" in reason for reason in sessions.left.values())
     for c in (True, False):
         agree(session, model, c=np.array(c), x=normal(32, 32) + 9 * np.eye(32, dtype="f"))
 
@@ -141,11 +143,16 @@ def test_without_a_linker_the_model_still_runs_and_the_failure_is_not_cached(
 
 
 @slow
-def test_the_cache_is_used_and_mended(sessions, private_compile_cache, monkeypatch):
+def test_the_cache_is_used_and_mended(sessions, private_compile_cache, monkeypatch, tmp_path):
+    # Permissions do not hold for root, so this stands in for a cache that is read-only.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\ndef refuse(*_, **__): raise PermissionError\nos.utime = refuse"
+    )
     sessions(LAYER)
     (library,) = private_compile_cache.glob("*.tilewright.so")
     with monkeypatch.context() as patch:
         patch.setenv("CC", "no-such-compiler")
+        patch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
         sessions(LAYER)
         assert len(sessions.parts) == 1
     whole = library.read_bytes()
@@ -231,9 +238,28 @@ def test_a_compiled_model_loads_from_another_folder_with_no_compiler(
 
     monkeypatch.setenv("PYTHONHOME", "/no/such/folder")
     agree(sessions(compiled), LAYER, x=normal(3, 256))
-    with pytest.raises(Exception, match="the model holds machine code"):
-        sessions(compiled, run_compiled_models=0)
+    for refusal in (0, False):
+        with pytest.raises(Exception, match="the model holds machine code"):
+            sessions(compiled, run_compiled_models=refusal)
     for library in compiled.parent.glob("*.so"):
         library.write_bytes(library.read_bytes()[:-1])
         with pytest.raises(Exception, match="truncated"):
             sessions(compiled)
+
+
+@slow
+def test_a_compiled_model_keeps_the_control_flow_that_is_left_and_its_weights(sessions, tmp_path):
+    model = parse(
+        """g (bool c, float[8, 8] x) => (float[8, 8] y) { a = MatMul(x, w)  y = If(c) <
+            then_branch = t () => (float[8, 8] p) { p = MatMul(a, w) },
+            else_branch = e () => (float[8, 8] q) { i = com.microsoft.Inverse(x)  q = Add(i, v) }
+        > }""",
+        w=normal(8, 8),
+        v=normal(8, 8, seed=1),
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    sessions(tmp_path / "model.onnx", {"ep.context_enable": 1})
+    assert sessions.parts == [["MatMul"]]
+    compiled = onnxruntime.InferenceSession(tmp_path / "model_ctx.onnx", providers=[NAME])
+    for c in (True, False):
+        agree(compiled, model, c=np.array(c), x=normal(8, 8) + 9 * np.eye(8, dtype="f"))

@@ -14,6 +14,7 @@ from tilewright.errors import Error
 from tilewright.frontend.importer import operator_name, unsupported_operators
 from tilewright.frontend.model.loading import Source, dtype_name, load
 from tilewright.frontend.model.ordering import initializer_names, reads
+from tilewright.ort.provider.patch import NAME
 
 # Between ONNX Runtime's nodes, a part costs a compile, a call and its own copies of reshaped
 # tensors. That pays if it has a product or a loop, or enough other arithmetic for fusion to help.
@@ -44,8 +45,9 @@ def _weight(node: onnx.NodeProto) -> int:
 class Division:
     """The graph must be as `native/graph.c` writes it. `shaped` are inputs with a given shape."""
 
-    def __init__(self, source: Source, shaped: Iterable[str] = ()) -> None:
+    def __init__(self, source: Source, shaped: Iterable[str] = (), is_body: bool = False) -> None:
         self._source, graph = source, source.model.graph
+        self._is_body = is_body
         self.nodes = list(graph.node)
         self.left: dict[int, str] = {}
         """The nodes that stay with ONNX Runtime, each with the reason."""
@@ -105,7 +107,9 @@ class Division:
         alone = onnx.GraphProto(node=[node], output=[{"name": x} for x in node.output if x])
         if missing := unsupported_operators(Source(onnx.ModelProto(graph=alone), None)):
             inside = "" if operator_name(node) in missing else ", which it contains,"
-            return f"the operator {min(missing)}{inside} is not supported"
+            # A body may have our own parts already, but only since something else is missing.
+            cause = min(missing, key=lambda name: (name.startswith(NAME), name))
+            return f"the operator {cause}{inside} is not supported"
         types = (self.types.get(name, onnx.TypeProto()) for name in (*names, *node.output))
         if any(x.tensor_type.elem_type == onnx.TensorProto.STRING for x in types):
             return "it works on strings"
@@ -176,7 +180,7 @@ class Division:
                 self.left.setdefault(self._makers[name], reason)
 
     def _leave_if_scrap(self, part: Part) -> None:
-        is_whole = len(part.nodes) == len(self.nodes)
+        is_whole = len(part.nodes) == len(self.nodes) and not self._is_body
         worth = sum(_weight(self.nodes[position]) for position in part.nodes)
         if not part.outputs or (worth < _FEWEST_TO_FUSE and not is_whole):
             reason = "its part has too little work to be worth a call"

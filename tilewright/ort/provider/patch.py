@@ -6,11 +6,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 NAME = "TilewrightExecutionProvider"
-_OLDEST = (1, 24)
+_OLDEST = (1, 25)  # The first whose Python sessions accept a plug-in's name in `providers`.
 _CPU = "CPUExecutionProvider"
 # A session that asks for no other provider than these would have run on the CPU.
 _ON_THE_CPU = {_CPU, "AzureExecutionProvider", "DnnlExecutionProvider", "XnnpackExecutionProvider"}
@@ -29,21 +31,45 @@ def register(onnxruntime: Any, library: str) -> None:
         onnxruntime.register_execution_provider_library("Tilewright", library)
 
 
+def _name(provider: Any) -> str:
+    return provider if isinstance(provider, str) else provider[0]
+
+
 def _is_ours(onnxruntime: Any, settings: Any, providers: Any) -> bool:
-    """False for a session that has a faster device or ours already, or that saves its graph."""
+    """False for a session that has a faster device or ours already, or that we would break."""
     if settings is not None and (
-        settings.optimized_model_filepath or (not providers and settings.has_providers())
+        settings.optimized_model_filepath
+        or (not providers and settings.has_providers())
+        or settings in type(settings).add_initializer.users
     ):
         return False
-    available = {*onnxruntime.get_available_providers(), NAME}
-    names = {provider if isinstance(provider, str) else provider[0] for provider in providers}
-    return names & available <= _ON_THE_CPU
+    # Nothing is left for a provider after the CPU. `get_available_providers` lists ours there.
+    before_cpu = set(itertools.takewhile(lambda name: name != _CPU, map(_name, providers)))
+    available = set(onnxruntime.get_available_providers()) - {NAME}
+    return NAME not in before_cpu and set(map(_name, providers)) & available <= _ON_THE_CPU
+
+
+def _watch_added_initializers(settings_class: Any) -> None:
+    """`add_initializer` replaces a model's weight, but a provider is only shown the old one."""
+    original = settings_class.add_initializer
+    if hasattr(original, "users"):
+        return
+    users: weakref.WeakSet[object] = weakref.WeakSet()
+
+    @functools.wraps(original)
+    def add_initializer(self: object, *arguments: object) -> None:
+        original(self, *arguments)
+        users.add(self)
+
+    vars(add_initializer)["users"] = users
+    settings_class.add_initializer = add_initializer
 
 
 def put_first(onnxruntime: Any, library: str, options: Mapping[str, object]) -> None:
     """A second call replaces the options of the first."""
     check_version(onnxruntime)
     register(onnxruntime, library)
+    _watch_added_initializers(onnxruntime.SessionOptions)
     session = onnxruntime.InferenceSession
     original = getattr(session.__init__, "without_tilewright", session.__init__)
     # The program has not asked for the provider, so it expects no machine code in a model.
@@ -60,9 +86,13 @@ def put_first(onnxruntime: Any, library: str, options: Mapping[str, object]) -> 
     ) -> None:
         if not isinstance(providers, str) and _is_ours(onnxruntime, sess_options, providers or ()):
             if providers and provider_options is not None:
-                providers, provider_options = [NAME, *providers], [ours, *provider_options]
+                # A list of the wrong length stays wrong, for ONNX Runtime to report.
+                late = [n for n, provider in enumerate(providers) if _name(provider) == NAME]
+                provider_options = [x for n, x in enumerate(provider_options) if n not in late]
+                first, provider_options = NAME, [ours, *provider_options]
             else:
-                providers, provider_options = [(NAME, ours), *(providers or [_CPU])], None
+                first, provider_options = (NAME, ours), None
+            providers = [first, *(x for x in providers or [_CPU] if _name(x) != NAME)]
         original(self, path_or_bytes, sess_options, providers, provider_options, **others)
 
     vars(with_provider)["without_tilewright"] = original

@@ -55,7 +55,7 @@ class _Request:
 
     def __post_init__(self) -> None:
         digests = [file_digest(file).hex() for file in (self.model, self.weights)]
-        self._key = {"graph": digests, **self.settings.as_json()}
+        self._key = {"graph": digests, "is_subgraph": self.is_subgraph, **self.settings.as_json()}
 
     def plan(self, afresh: bool) -> Plan:
         entry = cache.entry_for(self._key, cache.PLAN)
@@ -63,7 +63,9 @@ class _Request:
             with suppress(OSError, ValueError):  # Absent or damaged: either way it is made anew.
                 plan = plain.loads(Plan, entry.read_bytes())
                 for path in (entry, *(entry.with_name(x.library) for x in plan.claims)):
-                    os.utime(path)  # Eviction goes by this date.
+                    path.stat()  # A library may have been evicted.
+                    with suppress(OSError):  # The cache may be read-only.
+                        os.utime(path)  # Eviction goes by this date.
                 return self._located(plan, entry)
 
         from tilewright.ort.provider.planning import check_shapes, make_plan
@@ -73,7 +75,7 @@ class _Request:
             check_shapes(source, self.settings)
         before = cache.times_kept_out()
         with progress.working(f"compiling {self.name}"):
-            plan = make_plan(source, self.settings, self._store)
+            plan = make_plan(source, self.settings, self.is_subgraph, self._store)
         if entry and cache.times_kept_out() == before:
             cache.store(entry, lambda path: path.write_bytes(plain.dumps(plan)))
         return self._located(plan, entry)

@@ -34,21 +34,33 @@ static OrtStatus *is_candidate(const OrtNode *node, bool *candidate) {
   return NULL;
 }
 
+/* Whether the node is a candidate, and so is every node in its bodies, at any depth. */
+static OrtStatus *is_candidate_throughout(const OrtNode *node, bool *whole) {
+  size_t count;
+  TRY(is_candidate(node, whole));
+  TRY(ort->Node_GetNumSubgraphs(node, &count));
+  if (count == 0) return NULL;
+  ARRAY(const OrtGraph *, bodies, count);
+  TRY(ort->Node_GetSubgraphs(node, bodies, count, NULL));
+  for (size_t body = 0; body < count; body++) {
+    LIST(const OrtNode *, nodes, Graph, Nodes, bodies[body]);
+    for (size_t i = 0; *whole && i < num_nodes; i++) TRY(is_candidate_throughout(nodes[i], whole));
+  }
+  return NULL;
+}
+
 /* Whether to ask the compiler. ONNX Runtime shows the bodies of an If or a Loop before the graph
- * that has it. A body is passed over if we may later take the whole node, which is faster. */
+ * that has it. A body is passed over if we may later take the whole node, which is faster. It is
+ * also passed over for a compiled model, where only the outermost graph can have parts. */
 static OrtStatus *is_worth_asking(const struct provider *provider, const OrtGraph *graph,
                                   const OrtNode **nodes, size_t count, bool *worth) {
   const OrtNode *parent;
-  bool any = option(provider, "report"), whole_parent = false;
+  bool any = option(provider, "report"), passed_over = false;
   TRY(ort->Graph_GetParentNode(graph, &parent));
-  if (parent) TRY(is_candidate(parent, &whole_parent));
-  for (size_t i = 0; i < count; i++) {
-    bool candidate;
-    TRY(is_candidate(nodes[i], &candidate));
-    any |= candidate;
-    whole_parent &= candidate;
-  }
-  *worth = any && !whole_parent;
+  if (parent && !(passed_over = writes_context(provider)))
+    TRY(is_candidate_throughout(parent, &passed_over));
+  for (size_t i = 0; !any && i < count; i++) TRY(is_candidate(nodes[i], &any));
+  *worth = any && !passed_over;
   return NULL;
 }
 
@@ -136,7 +148,7 @@ static OrtStatus *connect_part(struct provider *provider, const OrtGraph *graph,
              : take_claim(provider, outputs, num_outputs, part));
   const struct twi_function *function = (*part)->function;
   size_t ins = function->num_inputs, outs = function->num_outputs;
-  if (outs != num_outputs || (stored && (ins != num_stored_inputs || outs != num_stored_outputs)))
+  if (outs != num_outputs || (stored && (ins > num_stored_inputs || outs != num_stored_outputs)))
     return fail(ORT_INVALID_GRAPH, "a compiled node has other inputs or outputs than its code");
   TRY(locate(function->inputs, ins, stored ? stored_inputs : NULL, inputs, num_inputs,
              (*part)->input_at));

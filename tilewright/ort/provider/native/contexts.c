@@ -55,7 +55,7 @@ static OrtStatus *open_embedded(struct provider *provider, const char *data, siz
 OrtStatus *open_context(struct provider *provider, const OrtGraph *graph, const OrtNode *node,
                         struct part **part) {
   const char *allowed = option(provider, "run_compiled_models"), *model;
-  if (allowed && strcmp(allowed, "0") == 0)
+  if (allowed && strcmp(allowed, "1") != 0 && strcmp(allowed, "True") != 0)
     return fail(ORT_INVALID_GRAPH, "the model holds machine code; if you trust it, name "
                 PROVIDER_NAME " in `providers`, without the option run_compiled_models=0");
   FREED char *embedded = NULL;
@@ -133,22 +133,43 @@ static OrtStatus *make_attributes(const struct part *part, const OrtGraph *graph
                            &attributes[2]);
 }
 
-/* The node's inputs and outputs are those of the part's function, in the same order. */
+/* ONNX Runtime copies a weight to the compiled model only if a node has it as an input, and so
+ * loses those that only the bodies of an If or a Loop use. A part's node lists them to keep them. */
+OrtStatus *keep_captured_weights(struct part *part, const OrtNode *left) {
+  LIST(const OrtValueInfo *, captured, Node, ImplicitInputs, left);
+  for (size_t i = 0; i < num_captured; i++) {
+    bool constant;
+    const char *name;
+    TRY(ort->ValueInfo_IsConstantInitializer(captured[i], &constant));
+    if (!constant) continue;
+    TRY(ort->GetValueInfoName(captured[i], &name));
+    char **kept = reallocarray(part->kept, part->num_kept + 1, sizeof *kept);
+    if (!kept) return no_memory();
+    part->kept = kept;
+    if (!(kept[part->num_kept++] = strdup(name))) return no_memory();
+  }
+  return NULL;
+}
+
+/* The node has the inputs and outputs of the part's function, in the same order, and then the
+ * weights that it keeps. */
 OrtStatus *write_context(struct part *part, const OrtGraph *graph, const OrtNode *fused,
                          OrtNode **context) {
   const struct twi_function *function = part->function;
   const char *name;
   TRY(ort->Node_GetName(fused, &name));
-  ARRAY(const char *, inputs, function->num_inputs);
+  size_t num_inputs = function->num_inputs + part->num_kept;
+  ARRAY(const char *, inputs, num_inputs);
   ARRAY(const char *, outputs, function->num_outputs);
   for (int32_t i = 0; i < function->num_inputs; i++) inputs[i] = function->inputs[i].name;
+  for (size_t i = 0; i < part->num_kept; i++) inputs[function->num_inputs + i] = part->kept[i];
   for (int32_t i = 0; i < function->num_outputs; i++) outputs[i] = function->outputs[i].name;
   OrtOpAttr *attributes[NUM_ATTRIBUTES] = {0};
   OrtStatus *status = make_attributes(part, graph, attributes);
   if (!status)
     status = ort->GetModelEditorApi()->CreateNode(
-        "EPContext", "com.microsoft", name, inputs, function->num_inputs, outputs,
-        function->num_outputs, attributes, NUM_ATTRIBUTES, context);
+        "EPContext", "com.microsoft", name, inputs, num_inputs, outputs, function->num_outputs,
+        attributes, NUM_ATTRIBUTES, context);
   for (int i = 0; i < NUM_ATTRIBUTES; i++) ort->ReleaseOpAttr(attributes[i]); /* NULL if taken. */
   close(part->file);
   part->file = -1;

@@ -224,6 +224,8 @@ void close_part(struct part *part) {
   }
   if (part->file >= 0) close(part->file);
   tw_model_close(part->model);
+  for (size_t i = 0; i < part->num_kept; i++) free(part->kept[i]);
+  free(part->kept);
   free(part->input_at);
   free(part);
 }

@@ -42,6 +42,8 @@ struct part {
   struct part *next; /* Among the provider's claims. */
   tw_model *model;
   int file; /* The model's library, kept open if a compiled model is to be written, or else -1. */
+  char **kept; /* Names of weights for its compiled node to hold on to. See keep_captured_weights. */
+  size_t num_kept;
   const struct twi_function *function;
   size_t *input_at, *output_at; /* The positions of its inputs and outputs in the fused node. */
   atomic_bool was_parallel;     /* Whether any run has had a parallel kernel. */
@@ -106,6 +108,7 @@ bool writes_context(const struct provider *provider);
 OrtStatus *is_our_context(const OrtNode *node, bool *ours);
 OrtStatus *open_context(struct provider *provider, const OrtGraph *graph, const OrtNode *node,
                         struct part **part);
+OrtStatus *keep_captured_weights(struct part *part, const OrtNode *left);
 OrtStatus *write_context(struct part *part, const OrtGraph *graph, const OrtNode *fused,
                          OrtNode **context);
 

@@ -145,7 +145,8 @@ OrtStatus *run_on_team(struct part *part, struct seats *seats, const OrtKernelCo
                        struct twi_context *context, const struct twi_tensor *inputs,
                        struct twi_tensor *outputs, int32_t *result) {
   struct provider *provider = part->provider;
-  struct run run = {seats, part->function->run, context, inputs, outputs, terminate_flag(provider)};
+  struct run run = {seats, part->function->run, context, inputs, outputs,
+                    .terminate = terminate_flag(provider)};
   seats->taken = 0;
   if (part->runs_alone) {
     come(&run, 0);

@@ -149,6 +149,8 @@ OrtStatus *claim_with_worker(struct provider *provider, const OrtGraph *graph,
     status = ask_worker(provider, graph, true, owners, num_nodes, &unreadable);
   }
   TRY(status);
+  for (size_t i = 0; provider->claims && writes_context(provider) && i < num_nodes; i++)
+    if (!owners[i]) TRY(keep_captured_weights(provider->claims, nodes[i]));
   for (const struct part *part = provider->claims; part; part = part->next) {
     size_t count = 0;
     for (size_t i = 0; i < num_nodes; i++)
