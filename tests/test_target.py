@@ -53,6 +53,8 @@ def test_options_are_kept() -> None:
         ("llvm -O3", "cannot read '-O3'.*-mcpu="),
         ("llvm mcpu=haswell", "cannot read"),
         ("llvm -mcpu=", "cannot read"),
+        ("cuda -arch=sm_80 -precision=half", "-precision 'half'.*float32, tf32"),
+        ("cuda -arch=sm_75 -precision=tf32", "needs sm_80 or later"),
         (f"{X86} -mcpu=pentium", "CPU 'pentium'.*haswell"),
         (f"{ARM} -mcpu=haswell", "CPU 'haswell'.*neoverse-n1"),
         (f"{ARM} -mattr=+avx2", "feature 'avx2'"),

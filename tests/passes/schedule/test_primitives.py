@@ -151,6 +151,11 @@ REFUSALS: list[tuple[str, Callable[[Schedule, _Parts], object]]] = [
     ("a loop is outside", lambda s, p: (s.parallel(p.row), s.reorder(p.column, p.row))),
     ("share its sums", lambda s, p: (s.parallel(p.i, p.j), s.accumulate_in(p.i))),
     ("not a reduction", lambda s, p: s.accumulate_in(p.row)),
+    ("not its innermost", lambda s, p: s.tensorize(p.i, p.j)),
+    ("needs rows, columns", lambda s, p: s.tensorize(p.k)),
+    ("2 to 4 stages", lambda s, p: s.pipeline(p.k, 5)),
+    ("nothing is put in shared memory", lambda s, p: s.pipeline(p.k, 2)),
+    ("not in shared memory", lambda s, p: s.swizzle(p.doubled)),
 ]
 
 
