@@ -40,7 +40,7 @@ def _is_ours(onnxruntime: Any, settings: Any, providers: Any) -> bool:
     if settings is not None and (
         settings.optimized_model_filepath
         or (not providers and settings.has_providers())
-        or settings in type(settings).add_initializer.users
+        or settings in onnxruntime.SessionOptions.add_initializer.users
     ):
         return False
     # Nothing is left for a provider after the CPU. `get_available_providers` lists ours there.
