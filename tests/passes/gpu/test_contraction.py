@@ -140,6 +140,14 @@ def test_a_long_sum_of_like_terms_stays_accurate():
         np.testing.assert_allclose(c, np.outer(*values.astype(np.float64)) * length, rtol=3e-5)
 
 
+def test_rows_whose_bound_needs_a_proof():
+    """As many rows as the slice `x[-1:]` has."""
+    lib = tw.build(LONG_SUM.replace("%i < 16", "%i < k - max(k - 1, 0)"), "cuda -num-cores=1")
+    a, b = np.random.default_rng(0).integers(-5, 5, (2, 16, 16)).astype(np.float16)
+    lib["f"](a, b, c := np.zeros((16, 16), np.float32))
+    np.testing.assert_array_equal(c, np.vstack([a[:1] @ b, np.zeros((15, 16))]))
+
+
 # Loops in the form that stored IR may have: single 16 x 16 tiles, and no swizzle.
 TILES_OF_16 = """
 tir.func @f(%a: !tir.buffer<[32, 16], f16>, %c: !tir.buffer<[32, 32], f32>) {

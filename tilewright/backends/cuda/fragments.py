@@ -6,7 +6,6 @@ in registers, as the sums of `mma.sync` are laid out. The threads form 8 *quads*
 one value for each row is held by all four threads of the row's quad.
 """
 
-import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -34,6 +33,8 @@ from tilewright.dialects.tir.stmt import WARP
 from tilewright.errors import Error
 
 SQUARE, QUAD_SIZE = 8, 4
+# Along one axis. The loops over squares are unrolled.
+_MOST_SQUARES = 64
 _LANE, _VECTOR = "%lane of warp", "%of vector"
 LANE, VECTOR = sym.var(_LANE), sym.var(_VECTOR)
 QUAD, IN_QUAD = LANE // QUAD_SIZE, LANE % QUAD_SIZE
@@ -167,13 +168,11 @@ class Fragments:
 
     def _squares(self, nest: Nest, axis: Axis) -> int:
         ranges = self.emitter.source.ranges
-        if (most := sym.bounds(axis.extent, ranges)[1]) == math.inf:
-            # A proof can bound what intervals cannot, such as `n - max(n - 5, 0)`.
-            sizes = (SQUARE << n for n in range(5))
-            most = next((n for n in sizes if sym.nonnegative(n - axis.extent, ranges)), 0)
-            if not most:
-                nest.refuse(f"nothing bounds {axis.name}")
-        return sym.ceildiv(int(most), SQUARE)
+        """The fewest squares that cover an axis. Plain bounds would miss `n - max(n - 1, 0)`."""
+        for count in range(_MOST_SQUARES + 1):
+            if sym.nonnegative(count * SQUARE - axis.extent, self.emitter.source.ranges):
+                return count
+        nest.refuse(f"{axis.name} may take more than {_MOST_SQUARES * SQUARE} turns")
 
     def _of_thread(
         self, nest: Nest, own: Callable[[Load], Load], point: Mapping[str, Dim], lanes: int = 1
