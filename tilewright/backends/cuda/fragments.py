@@ -167,12 +167,12 @@ class Fragments:
         return Load(part, (*known, *[column] * (len(place) - 1)), access.where)
 
     def _squares(self, nest: Nest, axis: Axis) -> int:
-        ranges = self.emitter.source.ranges
         """The fewest squares that cover an axis. Plain bounds would miss `n - max(n - 1, 0)`."""
-        for count in range(_MOST_SQUARES + 1):
-            if sym.nonnegative(count * SQUARE - axis.extent, self.emitter.source.ranges):
-                return count
-        nest.refuse(f"{axis.name} may take more than {_MOST_SQUARES * SQUARE} turns")
+        count = 0
+        while not sym.nonnegative(count * SQUARE - axis.extent, self.emitter.source.ranges):
+            if (count := count + 1) > _MOST_SQUARES:
+                nest.refuse(f"{axis.name} may take more than {_MOST_SQUARES * SQUARE} turns")
+        return count
 
     def _of_thread(
         self, nest: Nest, own: Callable[[Load], Load], point: Mapping[str, Dim], lanes: int = 1
