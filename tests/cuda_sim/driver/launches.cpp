@@ -57,6 +57,7 @@ static std::vector<unsigned long long> read_arguments(const char* signature, voi
 static void execute(Launch launch) {
   const Kernel& kernel = *launch.kernel;
   require(!kernel.unloaded, CUDA_ERROR_LAUNCH_FAILED, "a graph outlived its kernels' module");
+  if (setting("CUDA_SIM_SKIP_KERNELS", 0)) return;
   std::map<size_t, const Allocation*> arguments;
   for (size_t i = 0; i < launch.slots.size(); ++i) {
     if (kernel.entry.signature[i] != 'p') continue;

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tests.models import assert_close, normal
+from tests.models import assert_close, make_model, node, normal
 from tests.runtime import samples
 from tests.runtime.cuda.test_executor import placed
 from tilewright.runtime.cuda.torch_calls import call_on_gpu
@@ -221,3 +221,14 @@ def test_pytorchs_calls_use_its_stream_and_its_memory(simulator, new_stream) -> 
     assert_close([outputs[0].tensor.numpy()], [A])
     call("cuStreamSynchronize", stream)
     assert_close([x.tensor.numpy() for x in outputs], [A + B, A * B])
+
+
+@pytest.mark.slow
+def test_random_numbers_differ_between_queued_runs_and_cannot_be_captured(new_stream) -> None:
+    model = make_model([node("RandomUniformLike", "x", "y")], {"x": A.shape})
+    lib, stream, x = tw.compile(model, "cuda"), new_stream(), tw.tensor(A, GPU)
+    drawn = [lib.enqueue({"x": x}, stream, empty)[0] for _ in range(4)]
+    lib.synchronize()
+    assert len({y.numpy().tobytes() for y in drawn}) == 4
+    with captured(stream), pytest.raises(tw.Error, match="would draw the same random numbers"):
+        lib.enqueue({"x": x}, stream, giving(drawn[0]))

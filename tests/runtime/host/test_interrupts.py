@@ -129,13 +129,14 @@ def test_ctrl_c_stops_a_loop_on_a_gpu(tmp_path, monkeypatch, stepping):
     g("Loop", "turns", scalar(True), "x", body=body.returning(going, "total"))
     g.compile(target="cuda").export_library(tmp_path / "model.tar")
     code = f"""
-import itertools, os, threading
+import itertools
 from tilewright.runtime.tensors.cuda.driver import Gpu
 
 main = tw.VirtualMachine(tw.load_module(sys.argv[1]), stepping={stepping})["main"]
 main(*feed(1).values())
-if not {stepping}:
-    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+if not {stepping}:  # By CPU time, so that the native loop has surely begun.
+    signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
 enter, entries = Gpu.__enter__, itertools.count()
 Gpu.__enter__ = lambda gpu: (enter(gpu), next(entries) == 30 and signal.raise_signal(signal.SIGINT))
 try:
