@@ -39,6 +39,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "sweep": sequences.sweep,
     "tokens": sequences.tokens,
     "exported": deployment.exported,
+    "levels": deployment.levels,
     "load": deployment.load,
     "rpc": remote.rpc,
     "tune": tuning.tune,

@@ -1,5 +1,6 @@
 """An exported library: its speed, how soon it is ready, and its memory."""
 
+import platform
 import statistics
 import time
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from benchmarks.worker import Worker
 from benchmarks.zoo import Model, Shapes, Workload
 
 _FORMATS = (".so", ".tar")
+_LEVELS = {"x86_64": "x86-64-v2,x86-64-v3,x86-64-v4", "aarch64": "generic,neoverse-n1,neoverse-v1"}
 
 
 def _load_library(path: Path, threads: int, shapes: Shapes | None) -> Run:
@@ -28,11 +30,25 @@ EXPORTED = Engine("tilewright", "exported", _load_library, ("tilewright",))
 
 
 class _Exporter:
-    def __init__(self, model: Path, threads: int) -> None:
-        self._lib = import_tilewright(threads).compile(model)
+    def __init__(self, model: Path, threads: int, target: str = "llvm") -> None:
+        self._lib = import_tilewright(threads).compile(model, target)
 
     def export(self, path: Path) -> None:
         self._lib.export_library(path)
+
+    def level(self) -> str:
+        words = self._lib.target.split()
+        return " ".join(x.partition("=")[2] for x in words if x.startswith(("-mcpu", "-mattr")))
+
+    def weight_bytes(self) -> int:
+        return sum(array.nbytes for array in self._lib.artifact.weights)
+
+    def machine_options(self) -> str:
+        """What the target `llvm` knows of this machine, and a named CPU does not."""
+        from tilewright.target import parse_target
+
+        native = parse_target("llvm")
+        return f"-num-cores={native.cores} -l2-cache-kb={native.l2_bytes >> 10}"
 
 
 @contextmanager
@@ -57,6 +73,34 @@ def exported(model: Model, options: Options) -> Iterator[Row]:
                     sides = {"exported": loaded, "in_process": compiled}
                     row = {"workload": workload.name, "format": path.suffix}
                     yield row | side_by_side(sides, workload, options)
+
+
+def levels(model: Model, options: Options) -> Iterator[Row]:
+    """The size and latency of a library for several CPU levels against those of a native one."""
+    with TemporaryDirectory() as folder:
+        single, several = Path(folder, "native.so"), Path(folder, "levels.so")
+        with Worker(_Exporter, model.path, options.threads) as exporter:
+            exporter.call("export", single)
+            settings = {"default": "", "this machine": exporter.call("machine_options")}
+        for sized_for, more in settings.items():
+            target = f"llvm -mcpu={_LEVELS[platform.machine()]} {more}"
+            with Worker(_Exporter, model.path, options.threads, target) as exporter:
+                exporter.call("export", several)
+                level, weights = exporter.call("level"), exporter.call("weight_bytes")
+            sizes = {
+                "levels_MB": several.stat().st_size / 1e6,
+                "code_MB": (several.stat().st_size - weights) / 1e6,
+                "native_MB": single.stat().st_size / 1e6,
+                "size_ratio": weights / single.stat().st_size,
+            }
+            with (
+                start(EXPORTED, several, options.threads) as ours,
+                start(EXPORTED, single, options.threads) as native,
+            ):
+                for workload in model.workloads:
+                    row = {"workload": workload.name, "level": level, "sized_for": sized_for}
+                    sides = {"levels": ours, "native": native}
+                    yield row | sizes | side_by_side(sides, workload, options)
 
 
 def load(model: Model, options: Options) -> Iterator[Row]:

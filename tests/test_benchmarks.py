@@ -127,6 +127,7 @@ def test_latency_goes_on_past_a_refused_model(zoo: Path, capsys) -> None:
         ("sweep -m de* --longest 5", 1, "second_MB"),
         ("tokens -m de* --tokens 4", 2, "same"),
         ("exported -m dense", 2, "ratio"),
+        ("levels -m dense", 2, "size_ratio"),
         ("load -m dense", 3, "peak_MB"),
         ("rpc -m dense", 2, "ratio"),
         ("tune -m dense --budget 0.1", 1, "trials"),

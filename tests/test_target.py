@@ -1,7 +1,7 @@
 import pytest
 
 import tilewright as tw
-from tilewright.target import parse_target
+from tilewright.target import parse_target, with_dot_products
 
 X86, ARM = "llvm -mtriple=x86_64-linux-gnu", "llvm -mtriple=aarch64-linux-gnu"
 
@@ -40,6 +40,19 @@ def test_cpu_is_this_machine() -> None:
     assert (host.cores, host.jit) == (tw.num_threads(), "orcjit")
 
 
+def test_levels_are_distinct_and_the_best_comes_first() -> None:
+    target = parse_target(f"{X86} -mcpu=haswell,cascadelake,x86-64,x86-64-v4,znver3 -num-cores=6")
+    assert [x.cpu for x in target.levels] == ["cascadelake", "x86-64-v4", "haswell", "x86-64"]
+    assert all(parse_target(x.text) == x and x.cores == 6 for x in target.levels)
+    (added,) = set(with_dot_products(target)) - set(target.levels)
+    assert (added.cpu, added.features[-1]) == ("haswell", "avxvnni")
+
+
+def test_a_dot_product_that_is_turned_off_is_not_added() -> None:
+    target = parse_target(f"{X86} -mcpu=x86-64-v2,x86-64-v3 -mattr=-avxvnni")
+    assert with_dot_products(target) == target.levels
+
+
 def test_options_are_kept() -> None:
     target = parse_target(f"{ARM}  -jit=mcjit -num-cores=6")
     assert (target.triple, target.jit, target.cores) == ("aarch64-unknown-linux-gnu", "mcjit", 6)
@@ -57,6 +70,8 @@ def test_options_are_kept() -> None:
         ("cuda -arch=sm_75 -precision=tf32", "needs sm_80 or later"),
         (f"{X86} -mcpu=pentium", "CPU 'pentium'.*haswell"),
         (f"{ARM} -mcpu=haswell", "CPU 'haswell'.*neoverse-n1"),
+        (f"{X86} -mcpu=haswell,", "CPU ''.*-mcpu=haswell,'"),
+        (f"{ARM} -mcpu=generic,haswell", "CPU 'haswell'.*neoverse-n1"),
         (f"{ARM} -mattr=+avx2", "feature 'avx2'"),
         (f"{X86} -mattr=-sse2", "turns off sse2"),
         ("llvm -mtriple=riscv64-linux-gnu", "architecture 'riscv64'"),

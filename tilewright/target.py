@@ -1,7 +1,7 @@
 """What to compile for, parsed from a string such as `llvm -mcpu=x86-64-v3`."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright import dtypes
 from tilewright.errors import Error
@@ -55,6 +55,8 @@ _DOT_PRODUCTS = {
     "ssse3": DotProduct("uint8", 4, fused=False, saturates=True),
     "sse2": DotProduct("int16", 2, fused=False),
 }
+# For the widest kind of vectors that a CPU has, the feature that adds a fused dot product of them.
+_DOT_EXTENSIONS = {"avx512f": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Target:
     """Off unless asked for, since it mixes neighbouring rows, which may be different samples."""
     tf32: bool = False
     """Whether a GPU's float32 products may round their operands to TF32, for its tensor cores."""
+    levels: tuple["Target", ...] = ()
+    """If `-mcpu` is a list, a target for each CPU. The other fields are those of the oldest."""
 
     @property
     def architecture(self) -> str:
@@ -185,6 +189,48 @@ def parse_target(text: str) -> Target:
     options = _parse_options(text)
     if text.split()[0] == "cuda":
         return _cuda_target(text, options)
+    if "," not in options.get("mcpu", ""):
+        return _cpu_target(text, options)
+    levels = _best_first([_level(text, options | {"mcpu": x}) for x in options["mcpu"].split(",")])
+    return replace(levels[-1], text=text, levels=levels)
+
+
+def with_dot_products(target: Target) -> tuple[Target, ...]:
+    """A target's levels, and each again with the dot-product instruction that it lacks.
+
+    Some CPUs of a level have one and others do not: x86-64-v4 leaves out VNNI, for example.
+    """
+    levels = list(target.levels)
+    for level in target.levels:
+        extension = next((y for x, y in _DOT_EXTENSIONS.items() if x in level.features), None)
+        if extension and not any(dot.fused for dot in level.dot_products):
+            options = _parse_options(level.text)
+            edits = f"+{extension},{options.get('mattr', '')}".rstrip(",")  # The user's come last.
+            levels.append(_level(target.text, options | {"mattr": edits}))
+    return _best_first(levels)
+
+
+def require_one_level(target: Target, work: str) -> Target:
+    if target.levels:
+        raise Error(
+            f"{work} takes one CPU at a time, and the target {target.text!r} lists several; "
+            f"name one, as in {target.levels[0].text!r}"
+        )
+    return target
+
+
+def _best_first(levels: list[Target]) -> tuple[Target, ...]:
+    """Of levels with the same features, only the first is kept."""
+    distinct = {level.features: level for level in reversed(levels)}.values()
+    return tuple(sorted(distinct, key=lambda x: (-x.vector_bytes, -len(x.features), x.features)))
+
+
+def _level(text: str, options: dict[str, str]) -> Target:
+    own = " ".join(["llvm", *(f"-{name}={value}" for name, value in options.items())])
+    return replace(_cpu_target(text, options), text=own)
+
+
+def _cpu_target(text: str, options: dict[str, str]) -> Target:
     architecture = _architecture(text, options, "mtriple")
     cpu = options.get("mcpu", "generic" if "mtriple" in options else "native")
     native = cpu == "native" and architecture == host_architecture()

@@ -2,6 +2,7 @@
 
 import platform
 
+import numpy as np
 import onnx
 import pytest
 
@@ -17,6 +18,7 @@ runs_released_files = pytest.mark.skipif(
     reason="the files were made for x86-64 and glibc 2.34",
 )
 cpu_only = pytest.mark.parametrize("target", ["llvm"], indirect=True)
+X86_LEVELS = "llvm -mcpu=x86-64-v2,x86-64-v3,x86-64-v4"
 
 
 def classifier() -> Case:
@@ -32,3 +34,14 @@ def dynamic(seed: int = 0) -> Case:
         {"w": normal(6, 5, seed=seed), "b": normal(5, seed=seed)},
     )
     return model, [{"x": normal(rows, 6)} for rows in (3, 1, 70, 0)]
+
+
+def integer_product() -> Case:
+    """A quantized dense layer, for which CPUs have different instructions."""
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "bytes scale zero"),
+        node("MatMulInteger", "bytes w zero", "sums"),
+        node("Cast", "sums", "y", to=1),
+    ]
+    w = np.random.default_rng(0).integers(-64, 64, (20, 19), np.int8)
+    return make_model(nodes, {"x": ("n", 20)}, {"w": w}), [{"x": normal(11, 20)}]

@@ -42,7 +42,11 @@ class ModelWeights:
                 # values can remove a use, as in adding zeros, which matters if it has another use.
                 if uses[name] > 1 or tensor.dtype not in dtypes.FLOATS:
                     self._may_shape_code.add(name)
-        self._names = uses.keys()
+        self._names = set(uses)
+
+    def pin(self, names: Set[str]) -> None:
+        """Makes weights irreplaceable, since the code depends on what was folded from them."""
+        self._names -= names
 
     def is_replaceable(self, name: str, read: Set[str]) -> bool:
         """Whether the code is right for any values of a weight, given what the compiler `read`."""
@@ -95,7 +99,7 @@ def with_fingerprints(
         else replace(info, layout=fingerprint(group))
         for info, handle, group in zip(program.weights, lowered.handles, groups, strict=True)
     ]
-    arrays = artifact.weights
+    arrays = tuple(artifact.weights)
     unbound = not any(info.layout for info in infos)
     absorbed = read - {handle.name for handle in lowered.handles if handle.name}
     # If no weight has a fingerprint but the code has the model's numbers, an empty one carries it.

@@ -99,10 +99,10 @@ class _Callee:
             return "read"
         return "workspace" if position in self.unread else "write"
 
-    def entry(self) -> p.Kernel:
+    def entry(self, prefix: str) -> p.Kernel:
         return p.Kernel(
             self.kernel.name,
-            f"tw_kernel_{self.index}",
+            f"{prefix}_kernel_{self.index}",
             tuple(self.role(n) for n in range(len(self.kernel.params))),
             tir.stmt.is_parallel(self.kernel.body),
             tuple(launch.lanes for launch in tir.stmt.launches(self.kernel)),
@@ -317,14 +317,15 @@ class _Writer:
         )
 
 
-def write_program(module: ModuleOp) -> Lowered:
+def write_program(module: ModuleOp, prefix: str = "tw") -> Lowered:
+    """`prefix` starts each symbol, and must differ between the programs of one library."""
     writer = _Writer(module)
     entries = [op for op in module.ops if isinstance(op, vm.FuncOp)]
     if not entries:
         raise Error("the module has no function to compile; a pipeline must run vm-lower")
-    functions = tuple(writer.function(op, f"tw_entry_{n}") for n, op in enumerate(entries))
+    functions = tuple(writer.function(op, f"{prefix}_entry_{n}") for n, op in enumerate(entries))
     kernels = tuple(callee.kernel for callee in writer.callees.values())
-    table = tuple(callee.entry() for callee in writer.callees.values())
+    table = tuple(callee.entry(prefix) for callee in writer.callees.values())
     infos = tuple(info for _, info, _ in writer.weights.values())
     program = p.Program(functions, table, infos, tuple(writer.errors), writer.storages)
     return Lowered(program, kernels, tuple(handle for _, _, handle in writer.weights.values()))

@@ -10,7 +10,7 @@ from tilewright.compiler.pipeline import AfterPass, run_passes
 from tilewright.compiler.tuning_log import to_apply
 from tilewright.dtypes import Array
 from tilewright.passes.custom import choose_passes
-from tilewright.target import parse_target
+from tilewright.target import parse_target, require_one_level
 
 _TOO_FAR = {"relax": ("relax-legalize", "tir-", "vm-"), "tir": ("vm-",), "vm": ()}
 """Each stage ends before the first pass whose name starts with one of these."""
@@ -26,7 +26,7 @@ def ir_text(
     output: Path | None,
 ) -> tuple[str, dict[str, Array]]:
     """The IR as text. With `output`, also the weights that must be saved beside that file."""
-    machine = parse_target(compiling.target or "llvm")
+    machine = require_one_level(parse_target(compiling.target or "llvm"), f"--emit {stage}")
     passes = choose_passes(pipeline, machine, compiling.level)
     passes = list(takewhile(lambda step: not step.name.startswith(_TOO_FAR[stage]), passes))
     with driver.applying(to_apply(compiling.tuning_log, machine)):

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import takewhile
 from typing import TypeAlias, cast
 
 from xdsl.context import Context
@@ -21,10 +22,11 @@ from tilewright.dialects.relax.constants import recording_reads
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
 from tilewright.passes.custom import Pipeline, choose_passes
-from tilewright.passes.pipelines import PASSES
+from tilewright.passes.pipelines import PASSES, default_pipeline
+from tilewright.passes.schedule.choices import Choices, enter_level
 from tilewright.runtime.host.threads import meanwhile
 from tilewright.runtime.program.artifact import Artifact
-from tilewright.target import Target
+from tilewright.target import Target, with_dot_products
 
 AfterPass: TypeAlias = Callable[[str, ModuleOp], object]
 """Called with `"import"` and then with each pass's name. It must not change the module."""
@@ -106,7 +108,12 @@ def run_passes(
     return module
 
 
-def _apply(module: ModuleOp, passes: Sequence[ModulePass], after_pass: AfterPass | None) -> None:
+def _apply(
+    module: ModuleOp,
+    passes: Sequence[ModulePass],
+    after_pass: AfterPass | None,
+    is_new: bool = True,
+) -> None:
     context = Context() if all(map(_is_own, passes)) else _context()
     written: set[tir.FuncOp] = set()
 
@@ -125,7 +132,8 @@ def _apply(module: ModuleOp, passes: Sequence[ModulePass], after_pass: AfterPass
             if after_pass:
                 after_pass(name, module)
 
-    finish("import", trusted=True)
+    if is_new:
+        finish("import", trusted=True)
     for step in passes:
         progress.step(step.name)
         step.apply(context, module)
@@ -145,6 +153,45 @@ def _memory_errors() -> Generator[None]:
         ) from None
 
 
+def _verify_lowered(module: ModuleOp) -> None:
+    progress.step("generating code")
+    with _ir_errors("invalid IR before code generation"):
+        module.verify()
+
+
+def _compile_levels(
+    imported: Callable[[Sequence[ModulePass]], ModuleOp],
+    target: Target,
+    passes_for: Callable[[Target], list[ModulePass]],
+    after_pass: AfterPass | None,
+) -> Artifact:
+    """The passes run once while they are the same for all levels, and from there on for each."""
+    from tilewright.compiler.levels import LevelsBuilder, has_integer_products
+
+    pipelines = {level: passes_for(level) for level in with_dot_products(target)}
+    steps = zip(*pipelines.values())
+    shared = [x[0] for x in takewhile(lambda x: x.count(x[0]) == len(x), steps)]
+    builder = LevelsBuilder()
+    with recording_reads() as read:
+        module = imported([step for passes in pipelines.values() for step in passes])
+        weights = ModelWeights(module, read)
+        _apply(module, shared, after_pass)
+        for level in pipelines if has_integer_products(module) else target.levels:
+            own = module.clone()
+            enter_level(level.text)
+            with builder.folds.recording():
+                _apply(own, pipelines[level][len(shared) :], after_pass, is_new=False)
+            _verify_lowered(own)
+            builder.add(level, own)
+
+    def lower_packing(packing: ModuleOp, level: Target) -> None:
+        with Choices().in_force():  # Tuning is for the model's kernels.
+            _apply(packing, default_pipeline(level, 0), None, is_new=False)
+        _verify_lowered(packing)
+
+    return builder.finish(target.text, lower_packing, weights, read)
+
+
 @_memory_errors()
 def compile_model(
     model: object,
@@ -158,18 +205,23 @@ def compile_model(
     equal_by_name: bool = True,
 ) -> Artifact:
     """`trees` promises that `after_pass` looks at kernels only through `tir.read_kernel`."""
-    passes = choose_passes(pipeline, target, opt_level)
-    # Trees are faster, but a user's pass or callback expects to find operations in each kernel.
-    trees = all(map(_is_own, passes)) and (trees or after_pass is None)
+
+    def imported(passes: Sequence[ModulePass]) -> ModuleOp:
+        # Trees are faster, but a user's pass or callback expects to find operations in each kernel.
+        as_trees = all(map(_is_own, passes)) and (trees or after_pass is None)
+        return _imported(model, input_shapes, keep_params_as_input, as_trees, equal_by_name)
+
+    passes_for = partial(choose_passes, pipeline, opt_level=opt_level)
+    if target.levels:
+        return _compile_levels(imported, target, passes_for, after_pass)
+    passes = passes_for(target)
 
     def lower() -> tuple[Lowered, ModelWeights, set[str]]:
         with recording_reads() as read:
-            module = _imported(model, input_shapes, keep_params_as_input, trees, equal_by_name)
+            module = imported(passes)
             weights = ModelWeights(module, read)
             _apply(module, passes, after_pass)
-        progress.step("generating code")
-        with _ir_errors("invalid IR before code generation"):
-            module.verify()
+        _verify_lowered(module)
         return write_program(module), weights, read
 
     if target.gpu:

@@ -15,12 +15,12 @@ from typing import Any, Literal, TypeAlias, cast, get_args
 
 from tilewright.errors import Error
 from tilewright.runtime.files.paths import as_path
-from tilewright.target import Target
+from tilewright.target import Target, with_dot_products
 
 VARIABLE = "TILEWRIGHT_TUNING_LOG"
 VERSION = 1
 # Fields of a target that decide no choice. Strassen's kernels have digests of their own.
-_IRRELEVANT = ("text", "jit", "strassen", "tf32")
+_IRRELEVANT = ("text", "jit", "strassen", "tf32", "levels")
 _MARK = "tilewright_tuning"
 _START = f'{{"{_MARK}"'
 
@@ -166,17 +166,21 @@ def named(log: str | os.PathLike[str] | None) -> Path | None:
 
 
 def to_apply(log: str | os.PathLike[str] | None, target: Target) -> dict[str, list[Config]]:
+    """The `winners`. For a target with levels, each key starts with the text of its level."""
     if (path := named(log)) is None:
         return {}
     try:
         records = read(path)
     except Error as error:
         raise Error(f"{error}. {VARIABLE} names it" if log is None else str(error)) from None
-    machine = identity(target)
-    if records and all(record.target != machine for record in records):
-        other = records[-1].target
+    levels = with_dot_products(target)
+    machines = [*map(identity, levels or [target])]
+    if records and all(record.target not in machines for record in records):
+        machine, other = machines[0], records[-1].target
         differences = (
             f"{x} {other.get(x)}, not {y}" for x, y in machine.items() if other.get(x) != y
         )
         warn(f"the tuning log {path} is for another target, with {'; '.join(differences)}")
-    return winners(records, target)
+    if not levels:
+        return winners(records, target)
+    return {x.text + key: best for x in levels for key, best in winners(records, x).items()}

@@ -89,6 +89,9 @@ tw_status tw_compile(const void *onnx, size_t onnx_size, const char *target,
                      const char *host_target, int opt_level, const tw_input_shape *shapes,
                      int num_shapes, tw_model **model);
 
+/* What its code is for. Of several CPU levels, the one that was chosen for this machine. */
+const char *tw_model_target(const tw_model *model);
+
 /* The model is freed once its instances are destroyed too. NULL is ignored. */
 void tw_model_close(tw_model *model);
 

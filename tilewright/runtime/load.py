@@ -56,9 +56,11 @@ def _load(file: BufferedReader, to_run: bool) -> Module:
             "it is not a .so or an uncompressed .tar from export_library, or it is damaged; "
             "for an ONNX model, use tw.compile"
         )
-    machine = reader.machine()
     if not to_run:
         return Module.from_artifact(reader.artifact())
+    if reader.has_levels:
+        return _load_levels(reader, library)
+    machine = reader.machine()
     if machine.gpu:  # The GPU is checked at the first run.
         artifact = reader.artifact()
         linked = library and has_host_code(artifact) and library.load()
@@ -73,6 +75,18 @@ def _load(file: BufferedReader, to_run: bool) -> Module:
     code.link_and_shrink()
     weights = reader.weights(artifact.program.weights, checked=True)
     return Module(replace(artifact, weights=weights), code)
+
+
+def _load_levels(reader: archive.Reader, library: SealedLibrary | None) -> Module:
+    artifact = reader.levels()
+    check_machine(artifact.machine)
+    code = Code(artifact, partial(_address, library.load()) if library else None)
+    module = Module(artifact, code)
+    if artifact.weights:  # This reads and checks them, so that runs no longer need the file.
+        module.runner.weights.require_all()
+    if not library:
+        code.link_and_shrink()
+    return module
 
 
 def _address(library: ctypes.CDLL, symbol: str) -> int:

@@ -14,6 +14,7 @@ from tilewright.runtime.arguments import finite, text, whole
 from tilewright.runtime.cpu import entry as cpu_entry
 from tilewright.runtime.cpu.code import Code, Symbols
 from tilewright.runtime.cpu.context import CpuContext
+from tilewright.runtime.cpu.packing import PackedWeights, Packer
 from tilewright.runtime.cuda import entry as cuda_entry
 from tilewright.runtime.cuda.code import CudaCode
 from tilewright.runtime.cuda.context import CudaContext
@@ -46,7 +47,11 @@ class Module(FunctionSet):
         self.artifact, self.code = artifact, code
         program = artifact.program
         signatures = {f.name: Signature(f, program.for_other_ranks(f)) for f in program.functions}
-        weights = Weights(artifact.program.weights, artifact.weights)
+        if artifact.levels and isinstance(code, Code):
+            packer = Packer(artifact.levels.level_of(artifact), code)
+            weights = PackedWeights(artifact.stored, artifact.weights, packer)
+        else:
+            weights = Weights(artifact.stored, artifact.weights)
         new_runner = partial(Runner, signatures, weights)
         self._queued_runs: QueuedRuns | None = None
         if isinstance(code, CudaCode):
@@ -58,8 +63,14 @@ class Module(FunctionSet):
     @classmethod
     def from_artifact(cls, artifact: Artifact, symbols: Symbols | None = None) -> Module:
         """`symbols` is a loaded library with the artifact's code and support, in place of a JIT."""
-        artifact = replace(artifact, weights=tuple(map(as_aligned, artifact.weights)))
+        if not artifact.levels:  # Those may still be in their file, which is read aligned.
+            artifact = replace(artifact, weights=tuple(map(as_aligned, artifact.weights)))
         return cls(artifact, (CudaCode if artifact.machine.gpu else Code)(artifact, symbols))
+
+    @property
+    def target(self) -> str:
+        """What the code is for. Of several CPU levels, the one that this machine runs."""
+        return self.artifact.machine.target
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -133,7 +144,7 @@ class Module(FunctionSet):
 
     def __repr__(self) -> str:
         names = ", ".join(self.runner.signatures)
-        return f"<tw.Module for '{self.artifact.machine.target}' with {names}>"
+        return f"<tw.Module for '{self.artifact.target}' with {names}>"
 
     @cached_property
     def signature(self) -> Signature:
@@ -199,6 +210,5 @@ class Module(FunctionSet):
         return time_runs(partial(self.run, inputs), device, seconds)
 
     def _new_context(self, device: Device | None) -> Context:
-        """For an executor. It has its own table of weights, so `load_params` changes no other."""
-        weights = Weights(self.artifact.program.weights, self.artifact.weights, self.runner.weights)
+        weights = self.runner.weights.for_executor()
         return self.runner.new_context(weights, self.checked_device(device), 0)

@@ -28,6 +28,8 @@ def _equal_in_use(array: Array) -> Array | None:
 
 def with_shared_weights(module: Module) -> Module:
     """The same module, using the memory of earlier results of this function where it is equal."""
+    if module.artifact.levels:  # What it keeps in memory is not its stored weights.
+        return module
     pairs = [(own, _equal_in_use(own)) for own in module.artifact.weights]
     saved = sum(own.nbytes for own, known in pairs if known is not None)
     # Weights lie together in large blocks, which a few that are left would keep from being freed.

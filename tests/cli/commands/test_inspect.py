@@ -66,6 +66,20 @@ def test_a_library_for_another_machine(tilewright):
     assert "leave out --target" in tilewright("inspect model.tar --opt-level 1", status=1)
 
 
+def test_the_levels_of_a_library(tilewright):
+    arm = "llvm -mtriple=aarch64-linux-gnu -mcpu="
+    tilewright("compile model.onnx -o model.tar --target", target := f"{arm}generic,neoverse-n1")
+    facts = json.loads(tilewright("inspect model.tar --json"))
+    assert facts["target"] == target
+    assert [x["target"] for x in facts["levels"]] == [f"{arm}neoverse-n1", f"{arm}generic"]
+    printed = tilewright("inspect model.tar")
+    assert "needs: neon\n" in printed
+    assert printed.count("of packed weights") == 2
+    assert "one CPU at a time" in tilewright(
+        "compile model.onnx --emit tir --target", target, status=1
+    )
+
+
 def test_the_arena_is_what_a_run_uses(tilewright):
     arena = inspect(tilewright, LAYERS, "--opt-level=0", "--dim=rows=10")["arena"]
     calls = tw.compile(LAYERS, opt_level=0)["time_kernels"]({"x": normal(10, 8)}, 0).calls

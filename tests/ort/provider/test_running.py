@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import EPFail, Fail, InvalidArgument
 
+import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
 from tilewright.ort.provider.patch import NAME
 
@@ -245,6 +246,15 @@ def test_a_compiled_model_loads_from_another_folder_with_no_compiler(
         library.write_bytes(library.read_bytes()[:-1])
         with pytest.raises(Exception, match="truncated"):
             sessions(compiled)
+
+
+@slow
+def test_a_compiled_model_for_several_cpu_levels(sessions, tmp_path):
+    onnx.save(LAYER, tmp_path / "model.onnx")
+    sessions(tmp_path / "model.onnx", {"ep.context_enable": 1}, target="llvm -mcpu=generic,native")
+    (library,) = tmp_path.glob("*.so")
+    assert tw.load_module(library).target == "llvm -mcpu=native"
+    agree(sessions(tmp_path / "model_ctx.onnx"), LAYER, x=normal(3, 256))
 
 
 @slow

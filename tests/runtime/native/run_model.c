@@ -21,6 +21,7 @@ int main(int argc, char **argv) {
     fputs(tw_last_error(), stderr);
     return 1;
   }
+  fputs(tw_model_target(model), stdout);
   size_t count = 1;
   for (int axis = 0; axis < output.ndim; axis++) count *= (size_t)output.shape[axis];
   file = fopen(argv[2], "wb");

@@ -18,7 +18,7 @@ from tests import models
 from tests.conftest import require_module, require_tool
 from tests.models import make_model, node, reference
 from tests.runtime import samples
-from tests.runtime.deployed import dynamic, runs_released_files
+from tests.runtime.deployed import X86_LEVELS, dynamic, runs_released_files
 from tilewright.runtime import native
 from tilewright.runtime.files.problems import VERSION
 
@@ -109,6 +109,20 @@ def test_a_released_file_shares_the_pool_with_a_new_one(check, folder):
     released = HERE.parent / "files" / "released" / "v1.so"
     check("released_pool", released, folder / "add.so")
     check("released_pool", folder / "add.so", released)
+
+
+@runs_released_files
+@pytest.mark.slow
+def test_several_levels_beside_a_released_file(check, tmp_path):
+    nodes = [node("MatMul", "x w", "product"), node("Add", "product b", "y")]
+    weights = {"w": models.normal(2, 2), "b": np.array([10, 20], np.float32)}
+    lib = tw.compile(make_model(nodes, {"x": ("n", 2)}, weights), X86_LEVELS)
+    lib.export_library(path := tmp_path / "m.so")
+    released = HERE.parent / "files" / "released" / "v1.so"
+    check("released_pool", released, path)
+    check("released_pool", path, released)
+    path.write_bytes(bytes(8).join(path.read_bytes().rsplit(weights["b"].tobytes(), 1)))
+    check("open_fails", path, FILE_ERROR, "weights were altered")
 
 
 def test_damaged_files(check, folder, tmp_path):

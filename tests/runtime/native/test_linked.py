@@ -8,8 +8,8 @@ import pytest
 
 import tilewright as tw
 from tests.conftest import require_tool
-from tests.models import assert_close, make_model, node, normal, reference
-from tests.runtime.deployed import classifier, dynamic
+from tests.models import assert_close, reference
+from tests.runtime.deployed import X86_LEVELS, classifier, dynamic, integer_product
 from tilewright.runtime import native
 from tilewright.runtime.host.features import host_architecture
 
@@ -36,11 +36,13 @@ class Host:
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
 
     def assert_right(self, *emulator):
+        """Returns the target of the code that ran."""
         for feed in self.feeds:
             result = self.run(feed, *emulator)
             assert result.returncode == 0, result.stderr
             [want] = reference(self.model, feed)
             assert_close([np.fromfile(self.folder / "out", np.float32).reshape(want.shape)], [want])
+        return result.stdout
 
     def assert_refused(self, message, *emulator):
         result = self.run(self.feeds[0], *emulator)
@@ -94,14 +96,7 @@ def test_an_older_arm_cpu(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["neoverse-n1", "cortex-a53"])
 def test_arm_integer_products(tmp_path, cpu):
-    nodes = [
-        node("DynamicQuantizeLinear", "x", "bytes scale zero"),
-        node("MatMulInteger", "bytes w zero", "sums"),
-        node("Cast", "sums", "y", to=1),
-    ]
-    w = np.random.default_rng(0).integers(-64, 64, (20, 19), np.int8)
-    case = make_model(nodes, {"x": ("n", 20)}, {"w": w}), [{"x": normal(11, 20)}]
-    host = Host(tmp_path, case, f"{ARM} -mcpu={cpu}", "aarch64-linux-gnu-gcc")
+    host = Host(tmp_path, integer_product(), f"{ARM} -mcpu={cpu}", "aarch64-linux-gnu-gcc")
     assert ("sdot" in host.lib.get_source()) == (cpu == "neoverse-n1")
     host.assert_right(*qemu_arm("-cpu", cpu))
 
@@ -113,3 +108,28 @@ def test_an_older_x86_cpu(tmp_path):
     host = Host(tmp_path, dynamic(), "llvm -mcpu=x86-64-v3")
     host.assert_right(qemu, "-cpu", "Haswell")
     host.assert_refused("avx2", qemu, "-cpu", "Nehalem")
+
+
+@on_x86
+@pytest.mark.slow
+def test_the_choice_among_x86_levels(tmp_path):
+    qemu = require_tool("qemu-x86_64")  # It has no AVX-512.
+    host = Host(tmp_path, classifier(), X86_LEVELS)
+    assert host.assert_right() == host.lib.target
+    for cpu, level in {"Nehalem": 2, "SandyBridge": 2, "Haswell": 3, "Haswell,-fma": 2}.items():
+        assert host.assert_right(qemu, "-cpu", cpu) == f"llvm -mcpu=x86-64-v{level}"
+    host.assert_refused("x86-64-v2' and needs CPU features", qemu, "-cpu", "core2duo")
+
+
+@on_x86
+@pytest.mark.slow
+def test_the_choice_among_arm_levels(tmp_path):
+    target = f"{ARM} -mcpu=generic,neoverse-v1"
+    host = Host(tmp_path, integer_product(), target, "aarch64-linux-gnu-gcc")
+    assert ["sdot" in x.artifact.source for x in host.lib.artifact.levels.each] == [1, 1, 0]
+    for cpu, level in {
+        "cortex-a53": "generic",
+        "neoverse-n1": "generic -mattr=+dotprod",
+        "max": "neoverse-v1",
+    }.items():
+        assert host.assert_right(*qemu_arm("-cpu", cpu)) == f"{ARM} -mcpu={level}"

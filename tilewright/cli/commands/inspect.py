@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,12 @@ from tilewright.progress import working
 from tilewright.runtime.files.paths import is_library
 from tilewright.runtime.load import read_module
 from tilewright.runtime.program.listing import format_type
-from tilewright.tools.inspection.library import LibraryFacts, inspect_library, main_function
+from tilewright.tools.inspection.library import (
+    LevelFacts,
+    LibraryFacts,
+    inspect_library,
+    main_function,
+)
 from tilewright.tools.inspection.tensors import Described
 from tilewright.tools.random_inputs import open_sizes
 
@@ -88,9 +93,28 @@ def _show_model(facts: ModelFacts, report: Report) -> None:
         report.say(f"cannot be compiled: {facts.problem}")
 
 
+def _show_levels(levels: Sequence[LevelFacts], report: Report) -> None:
+    shown = "runs here" if any(x.runs_here for x in levels) else "is last, since none runs here"
+    report.say(f"levels, the best first (the arena and kernels below are of the one that {shown}):")
+    rows = [
+        (
+            "",
+            x.target,
+            f"{size_text(x.code_bytes)} of code",
+            f"{size_text(x.weight_bytes)} of packed weights",
+            "runs here" * x.runs_here,
+        )
+        for x in levels
+    ]
+    report.table("<<>><", rows)
+
+
 def _show_library(facts: LibraryFacts, report: Report) -> None:
     report.say(f"target: {facts.target} ({facts.triple})")
-    report.say(f"needs: {facts.gpu or ', '.join(facts.features)}")
+    needs = facts.levels[-1].features if facts.levels else facts.features
+    report.say(f"needs: {facts.gpu or ', '.join(needs)}")
+    if facts.levels:
+        _show_levels(facts.levels, report)
     report.say(f"functions: {', '.join(facts.functions)}")
     _show_tensors(facts, report)
     if not facts.has_weights:

@@ -15,9 +15,10 @@ from tilewright import dtypes
 from tilewright.dialects import relax, tir
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import within
-from tilewright.dialects.relax.constants import LITERAL_LIMIT
+from tilewright.dialects.relax.constants import LITERAL_LIMIT, Weight
 from tilewright.dialects.relax.folding import fold, kernel_behind
 from tilewright.dtypes import Array
+from tilewright.passes.graph.folds import record_fold
 from tilewright.passes.graph.rewriting import erase_dead, functions, producer
 from tilewright.runtime.host.memory import aligned_empty
 
@@ -45,6 +46,13 @@ def _describe(kernel: tir.Kernel) -> str:
     return repr(parts)
 
 
+def derived_name(sources: Sequence[Weight], recipe: str) -> tuple[str, str]:
+    """The name of a weight that is made from others, and the digest at the end of that name."""
+    digest = hashlib.blake2b(recipe.encode(), digest_size=6).hexdigest()
+    stems = (x.name.removesuffix(f".{x.derivation}" if x.derivation else "") for x in sources)
+    return f"{next(stems, 'constant')}.{digest}", digest
+
+
 def _constants(
     op: Operation, kernel: tir.Kernel, inputs: Sequence[Array], arrays: Sequence[Array]
 ) -> list[relax.ConstantOp]:
@@ -53,26 +61,23 @@ def _constants(
     Weights of one name count as the same, so the digest has to cover all that decides the values.
     """
     origins: list[object] = []
-    named: list[str] = []
-    sources = frozenset[str]()
+    weights: list[Weight] = []
     for operand, elements in zip(op.operands, inputs, strict=True):
         if (constant := producer(operand, relax.ConstantOp)) is None:
             origins.append(elements.tolist())  # They are symbolic integers.
             continue
-        weight = constant.value.data
+        weights.append(weight := constant.value.data)
         origins.append(weight.name or weight.literal)
-        if weight.name:
-            suffix = f".{weight.derivation}" if weight.derivation else ""
-            named.append(weight.name.removesuffix(suffix))
-            sources |= weight.origins
+    named = [weight for weight in weights if weight.name]
+    sources = frozenset[str]().union(*(weight.origins for weight in named))
     recipe = repr([_describe(kernel), *origins])
     constants: list[relax.ConstantOp] = []
     for index, array in enumerate(arrays):
-        digest = hashlib.blake2b(f"{index}{recipe}".encode(), digest_size=6).hexdigest()
-        name = f"{named[0] if named else 'constant'}.{digest}"
         anonymous = not named and array.size <= LITERAL_LIMIT
-        label = ("", "") if anonymous else (name, digest)
+        label = ("", "") if anonymous else derived_name(named, f"{index}{recipe}")
         constants.append(relax.ConstantOp.of(array, *label, sources))
+    if len(weights) == len(inputs):
+        record_fold(kernel, zip(weights, inputs), zip((x.value.data for x in constants), arrays))
     return constants
 
 

@@ -108,6 +108,8 @@ class Choices:
         """Of each kernel that was scheduled and has a choice."""
         self.applied: set[str] = set()
         self.stale: list[str] = []
+        self.level = ""
+        """In a compile for several CPU levels, the current one's target. It starts each key."""
         self._algorithms: dict[str, dict[str, Decision]] = {}
         self._origins: dict[str, str] = {}
 
@@ -121,13 +123,13 @@ class Choices:
 
     def key(self, kernel: Kernel) -> str:
         """A kernel that an algorithm wrote goes by the one that it replaced."""
-        return self._origins.get(own := digest(kernel), own)
+        return self._origins.get(own := self.level + digest(kernel), own)
 
     def config(self, key: str) -> Config:
         return {name: encode(x.value) for name, x in self.decisions.get(key, {}).items()}
 
     def inherit(self, old: Kernel, new: Kernel) -> None:
-        self._origins[digest(new)] = self.key(old)
+        self._origins[self.level + digest(new)] = self.key(old)
 
     def rewrite(self, kernel: Kernel, change: Callable[[], T], algorithm: bool) -> T:
         key = self.key(kernel)
@@ -183,3 +185,9 @@ def choose(space: Space[T]) -> T:
     value = space.decode(attempt.config[name]) if name in attempt.config else space.default()
     attempt.decisions[name] = Decision(space, value)
     return value
+
+
+def enter_level(target: str) -> None:
+    """From now on in this compile, only the records of one of its CPU levels apply."""
+    if choices := _CHOICES.get():
+        choices.level = target

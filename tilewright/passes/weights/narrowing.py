@@ -19,11 +19,11 @@ from tilewright.runtime.host.mapped_files import release_file_pages
 from tilewright.target import Target, parse_target
 
 # Smaller weights stay in cache, and gain nothing.
-_LEAST_BYTES = 64 << 10
+LEAST_BYTES = 64 << 10
 _CHUNK = 1 << 16
 
 
-def _is_exact(array: Array, dtype: str) -> bool:
+def is_exact(array: Array, dtype: str) -> bool:
     """Whether no bit is lost. Most weights fail in their first chunk."""
     flags = ["external_loop", "buffered"]
     with np.errstate(all="ignore"):
@@ -46,7 +46,7 @@ def _streamed_weight(kernel: Kernel, target: Target) -> tuple[Block, int] | None
         if not c or c.element is not c.vector or c.vector.buffer not in kernel.params:
             continue
         weights, rows = c.vector.buffer, sym.product(axis.extent for axis in c.rows)
-        if weights.dtype != "float32" or sym.estimate(weights.size) * 4 < _LEAST_BYTES:
+        if weights.dtype != "float32" or sym.estimate(weights.size) * 4 < LEAST_BYTES:
             continue
         # For one weight. Reading is hidden well only by arithmetic that takes twice as long.
         arithmetic = peak_cycles(sym.smallest(rows), target) / target.cores
@@ -83,6 +83,6 @@ class NarrowWeights(ModulePass):
                     continue
                 if (array := relax.array_of(call.inputs[found[1]])) is None:
                     continue
-                if dtype := next((x for x in choices if _is_exact(array, x)), None):
+                if dtype := next((x for x in choices if is_exact(array, x)), None):
                     kernels.redirect(call, narrowed(kernel, *found, dtype))
                 release_file_pages(array)

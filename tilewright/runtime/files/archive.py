@@ -4,10 +4,11 @@ Nothing is ever extracted to disk. Weights go straight between the file and thei
 """
 
 import json
-import math
+import os
 import posixpath
 import re
 import tarfile
+import weakref
 import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,25 +20,31 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from tilewright import dtypes
 from tilewright.dtypes import Array
+from tilewright.errors import Error
 from tilewright.runtime.files import plain
 from tilewright.runtime.files.checksums import CHUNK, read_with_crc
 from tilewright.runtime.files.problems import Damaged, check_version, version_of
-from tilewright.runtime.files.validate import validate
-from tilewright.runtime.host.memory import aligned_empty
+from tilewright.runtime.files.validate import validate, validate_sources, validate_weights
+from tilewright.runtime.host.features import best_level
 from tilewright.runtime.host.threads import in_parallel
-from tilewright.runtime.program.artifact import Artifact, Machine
+from tilewright.runtime.host.weight_blocks import (
+    WEIGHT_ALIGNMENT,
+    empty_weights,
+    weight_offsets,
+    weight_size,
+)
+from tilewright.runtime.program.artifact import Artifact, Level, Levels, Machine
 from tilewright.runtime.program.program import Program, WeightInfo
 from tilewright.runtime.program.work import Work
 
 _FORMAT = "tilewright"
 _MANIFEST, _CHECKSUMS, _WEIGHTS = "manifest.json", "checksums.json", "weights.bin"
-_WORK, _HOST = "work.json", "host.o"
+_WORK, _HOST, _LEVELS = "work.json", "host.o", "levels.json"
+_SOURCES, _PACKING = "sources.json", "packing/"
 _END = bytes(2 * tarfile.BLOCKSIZE)
 # Where a header's checksum is, and its form. `tarfile` ignores stray bytes in that field.
 _HEADER_SUM_AT, _HEADER_SUM = 148, re.compile(rb"[0-7]{6}(\0 |[0-7]\0)")
-_WEIGHT_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
@@ -49,17 +56,12 @@ class Extent:
     crc: int
 
 
-def weight_offsets(weights: Sequence[WeightInfo]) -> list[int]:
-    """Where each weight starts in the weights member, and last where the member ends."""
-    offsets = [0]
-    for weight in weights:
-        size = _size(weight)
-        offsets.append(offsets[-1] + size + -size % _WEIGHT_ALIGNMENT)
-    return offsets
-
-
-def _size(weight: WeightInfo) -> int:
-    return math.prod(weight.shape) * dtypes.itemsize(weight.dtype)
+@dataclass(frozen=True)
+class _LevelsMember:
+    target: str
+    folders: tuple[str, ...]
+    """That of each level's members, the best first."""
+    weights: tuple[WeightInfo, ...]
 
 
 def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
@@ -77,31 +79,46 @@ def write(file: BinaryIO, artifact: Artifact) -> Extent | None:
         position = offset + size + file.write(bytes(-size % tarfile.BLOCKSIZE))
         members[name] = Extent(offset, size, crc)
 
-    for name, data in (
-        (_MANIFEST, plain.dumps({"format": _FORMAT, "version": version_of(artifact)})),
-        ("machine.json", plain.dumps(artifact.machine)),
-        ("program.json", plain.dumps(artifact.program)),
-        ("code.o", artifact.code),
-        ("support.o", artifact.support),
-        ("source.txt", artifact.source.encode()),
-        (_WORK, plain.dumps(tuple(artifact.work))),
-    ):
+    manifest = plain.dumps({"format": _FORMAT, "version": version_of(artifact)})
+    add(_MANIFEST, len(manifest), [manifest])
+    for name, data in _levels_members(artifact.levels) if artifact.levels else _members(artifact):
         add(name, len(data), [data])
-    if artifact.host:
-        add(_HOST, len(artifact.host), [artifact.host])
     if artifact.weights:
-        add(_WEIGHTS, weight_offsets(artifact.program.weights)[-1], [*_weight_pieces(artifact)])
+        add(_WEIGHTS, weight_offsets(artifact.stored)[-1], [*_weight_pieces(artifact)])
     checksums = plain.dumps({name: extent.crc for name, extent in members.items()})
     add(_CHECKSUMS, len(checksums), [checksums])
     file.write(_END)
     return members.get(_WEIGHTS)
 
 
+def _members(artifact: Artifact, folder: str = "") -> Iterator[tuple[str, bytes]]:
+    yield f"{folder}machine.json", plain.dumps(artifact.machine)
+    yield f"{folder}program.json", plain.dumps(artifact.program)
+    yield f"{folder}code.o", artifact.code
+    if not folder:
+        yield "support.o", artifact.support
+    yield f"{folder}source.txt", artifact.source.encode()
+    yield folder + _WORK, plain.dumps(tuple(artifact.work))
+    if artifact.host:
+        yield _HOST, artifact.host
+
+
+def _levels_members(levels: Levels) -> Iterator[tuple[str, bytes]]:
+    folders = tuple(f"levels/{n}/" for n in range(len(levels.each)))
+    yield _LEVELS, plain.dumps(_LevelsMember(levels.target, folders, levels.weights))
+    yield "support.o", levels.each[0].artifact.support
+    for folder, level in zip(folders, levels.each):
+        for inner, part in ((folder, level), (folder + _PACKING, level.packing)):
+            if part:
+                yield from _members(part.artifact, inner)
+                yield inner + _SOURCES, plain.dumps(part.sources)
+
+
 def _weight_pieces(artifact: Artifact) -> Iterator[bytes | memoryview]:
-    for info, array in zip(artifact.program.weights, artifact.weights, strict=True):
-        assert array.nbytes == _size(info), f"weight {info.name} does not match its description"
+    for info, array in zip(artifact.stored, artifact.weights, strict=True):
+        assert array.nbytes == weight_size(info), f"{info.name} does not match its description"
         yield array.reshape(-1).view(np.uint8).data
-        yield bytes(-array.nbytes % _WEIGHT_ALIGNMENT)
+        yield bytes(-array.nbytes % WEIGHT_ALIGNMENT)
 
 
 def _chunks(pieces: Sequence[bytes | memoryview]) -> Iterator[bytes | memoryview]:
@@ -136,6 +153,42 @@ class _StoredWork(Sequence[Work]):
         return work
 
 
+def _read_weights(descriptor: int, extent: Extent, into: memoryview | None) -> None:
+    try:
+        crc = read_with_crc(descriptor, extent.offset, extent.size, into)
+    except EOFError:
+        raise Damaged("it is truncated") from None
+    if crc != extent.crc:
+        raise Damaged(f"it was altered: the checksum of {_WEIGHTS} does not match")
+
+
+class _WeightsInFile(Sequence[Array]):
+    """Read anew at each use, so that only the packed form of the weights stays in memory.
+
+    The file is kept open, so it may be removed or replaced, but not written over.
+    """
+
+    def __init__(self, descriptor: int, extent: Extent, infos: Sequence[WeightInfo]) -> None:
+        self._descriptor, self._extent, self._infos = os.dup(descriptor), extent, infos
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def __len__(self) -> int:
+        return len(self._infos)
+
+    def __getitem__(self, index: Any) -> Any:
+        return cast(Any, tuple(self)[index])
+
+    def __iter__(self) -> Iterator[Array]:
+        block, arrays = empty_weights(self._infos)
+        try:
+            _read_weights(self._descriptor, self._extent, block.data)
+        except OSError as error:
+            raise Error(f"cannot read the library's weights: {error.strerror}") from None
+        except Damaged as error:
+            raise Error(f"cannot read the library's weights: {error}, and load it anew") from None
+        return iter(arrays)
+
+
 class Reader:
     """Reads the archive that lies between two offsets of a file. Its methods raise `Damaged`."""
 
@@ -153,40 +206,68 @@ class Reader:
             raise Damaged(f"it has no checksum for {min(unlisted)!r}")
         self._checked(_MANIFEST)
 
-    def machine(self) -> Machine:
-        with self._parsing("machine.json") as data:
+    @property
+    def has_levels(self) -> bool:
+        return _LEVELS in self._checksums
+
+    def machine(self, folder: str = "") -> Machine:
+        with self._parsing(f"{folder}machine.json") as data:
             return plain.loads(Machine, data)
 
     def artifact(self) -> Artifact:
+        if self.has_levels:
+            self.check_weights()
+            return self.levels()
         artifact = self.code()
         return replace(artifact, weights=self.weights(artifact.program.weights))
 
     def check_weights(self) -> None:
         """Without holding them in memory."""
         if _WEIGHTS in self._checksums:
-            self._read_weights(None)
+            _read_weights(self._file.fileno(), self._weights_extent(), None)
 
-    def _read_weights(self, into: memoryview | None) -> None:
+    def _weights_extent(self, infos: Sequence[WeightInfo] | None = None) -> Extent:
+        """Also goes to the weights, and checks that there are as many bytes as `infos` need."""
         size = self._seek(_WEIGHTS)
-        try:
-            self._check(_WEIGHTS, read_with_crc(self._file.fileno(), self._file.tell(), size, into))
-        except EOFError:
-            raise Damaged("it is truncated") from None
+        if infos is not None and size != (total := weight_offsets(infos)[-1]):
+            raise Damaged(f"its {_WEIGHTS} does not have the {total} bytes that the program needs")
+        return Extent(self._file.tell(), size, cast(int, self._checksums[_WEIGHTS]))
 
-    def code(self) -> Artifact:
-        """The artifact without its weights."""
-        with self._parsing("program.json") as data:
+    def levels(self) -> Artifact:
+        """The artifact, whose weights are read and checked only when they are used."""
+        with self._parsing(_LEVELS) as data:
+            listed = plain.loads(_LevelsMember, data)
+            validate_weights(infos := listed.weights)
+            if not listed.folders:
+                raise ValueError("it lists no level")
+        weights: Sequence[Array] = ()
+        if _WEIGHTS in self._checksums:
+            weights = _WeightsInFile(self._file.fileno(), self._weights_extent(infos), infos)
+        each = tuple(self._level(folder, infos) for folder in listed.folders)
+        return best_level(Levels(listed.target, infos, each), weights)
+
+    def _level(self, folder: str, stored: Sequence[WeightInfo]) -> Level:
+        packs = folder + _PACKING + _SOURCES in self._checksums
+        packing = self._level(folder + _PACKING, stored) if packs else None
+        with self._parsing(folder + _SOURCES) as data:
+            level = Level(self.code(folder), plain.loads(tuple[int, ...], data), packing)
+            validate_sources(level, stored)
+        return level
+
+    def code(self, folder: str = "") -> Artifact:
+        """The artifact without its weights. `folder` is that of a level."""
+        with self._parsing(f"{folder}program.json") as data:
             program = plain.loads(Program, data)
             validate(program)
         return Artifact(
             program=program,
-            machine=self.machine(),
-            code=self._checked("code.o"),
+            machine=self.machine(folder),
+            code=self._checked(f"{folder}code.o"),
             support=self._checked("support.o"),
             weights=(),
-            source=self._checked("source.txt").decode(errors="replace"),
-            work=_StoredWork(self._checked(_WORK), len(program.kernels))
-            if _WORK in self._checksums
+            source=self._checked(f"{folder}source.txt").decode(errors="replace"),
+            work=_StoredWork(self._checked(folder + _WORK), len(program.kernels))
+            if folder + _WORK in self._checksums
             else (),
             host=self._checked(_HOST) if _HOST in self._checksums else b"",
         )
@@ -256,15 +337,10 @@ class Reader:
         """Copied to huge pages. A mapping would have none, and crash if the file later shrank."""
         if _WEIGHTS not in self._checksums:
             return ()
-        *offsets, total = weight_offsets(infos)
-        if self._seek(_WEIGHTS) != total:
-            raise Damaged(f"its {_WEIGHTS} does not have the {total} bytes that the program needs")
-        block = aligned_empty((total,), np.uint8, shared=False)
+        extent = self._weights_extent(infos)
+        block, arrays = empty_weights(infos)
         if checked:
             self._file.readinto(block.data)
         else:
-            self._read_weights(block.data)
-        return tuple(
-            block[at : at + _size(info)].view(dtypes.to_numpy(info.dtype)).reshape(info.shape)
-            for at, info in zip(offsets, infos)
-        )
+            _read_weights(self._file.fileno(), extent, block.data)
+        return arrays

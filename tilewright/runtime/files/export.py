@@ -1,5 +1,6 @@
 """Write an artifact to a `.so` or a `.tar`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from tilewright.errors import Error
@@ -14,6 +15,7 @@ def export(artifact: Artifact, path: Path, cc: str | None) -> None:
     if not is_library(path):
         raise Error(f"cannot export to {path}: the name must end in .so or .tar")
     try:
+        artifact = replace(artifact, weights=tuple(artifact.weights))  # Reads any in a file.
         with replacing(path) as staged:
             if path.name.lower().endswith(".tar"):
                 with staged.open("wb") as file:

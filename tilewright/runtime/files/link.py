@@ -73,7 +73,9 @@ def link(artifact: Artifact, output: Path, cc: str | None, with_interface: bool 
     if artifact.host or not artifact.machine.gpu:  # Version 1 for CUDA only carries the archive.
         with open(os.devnull, "wb") as nowhere:  # The tables need the weights' place and checksum.
             weights = archive.write(nowhere, artifact)
-        code = {"code.o": artifact.code, "support.o": artifact.support}
+        programs = artifact.levels.parts() if artifact.levels else [artifact]
+        code = {f"code{n}.o": x.code for n, x in enumerate(programs)}
+        code["support.o"] = artifact.support
         if artifact.host:
             (folder / "cubin").write_bytes(artifact.code)
             (folder / "ptx").write_bytes(artifact.support)

@@ -24,4 +24,4 @@ def check_version(version: object) -> None:
 
 def version_of(artifact: Artifact) -> int:
     """The lowest version that can hold it, so that programs built earlier still open its file."""
-    return 2 if artifact.host else 1
+    return 2 if artifact.host or artifact.levels else 1

@@ -1,12 +1,14 @@
 """The one generated C file of an exported library: `struct twi_tables` for its program."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from tilewright import dtypes
-from tilewright.runtime.files.archive import Extent, weight_offsets
+from tilewright.runtime.files.archive import Extent
 from tilewright.runtime.files.problems import version_of
-from tilewright.runtime.program.artifact import Artifact
-from tilewright.runtime.program.program import Function, TensorInfo
+from tilewright.runtime.host.weight_blocks import weight_offsets
+from tilewright.runtime.program.artifact import Artifact, Level
+from tilewright.runtime.program.program import Function, Program, TensorInfo
 
 _TYPE_CODES = {
     **dict.fromkeys(dtypes.SIGNED, "kDLInt"),
@@ -19,29 +21,8 @@ _TYPE_CODES = {
 _PLAIN_BYTES = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?')
 
 
-def tables_source(artifact: Artifact, weights: Extent | None) -> str:
-    """`weights` is where they lie in the archive, which the symbol `twi_archive` marks."""
-    program = artifact.program
-    entries = [
-        f"extern twi_entry {prefix}{index} __asm__({c_string(symbol)});"
-        for index, function in enumerate(program.functions)
-        for prefix, symbol in (("run", function.symbol), ("shapes", function.shapes_symbol))
-    ]
-    functions = [_function(index, function) for index, function in enumerate(program.functions)]
-    messages = [_strings(pieces or ("",)) for pieces in program.errors]
-    places = [
-        f"{{{c_string(weight.name)}, {offset}}}"
-        for weight, offset in zip(program.weights, weight_offsets(program.weights))
-    ]
-    weights = weights or Extent(offset=-1, size=0, crc=0)
-    declarations = "\n".join(entries)
-    support = ".pool = {pool_state, tw_launch, tw_reserve, tw_release}"
-    if gpu := artifact.machine.gpu:
-        fields = f"{int(gpu[3:])}, twi_cubin, twi_ptx, tw_gpu_open, tw_gpu_close, tw_gpu_poll"
-        support = f".gpu = &(const struct twi_gpu_tables){{{fields}}}"
-    return f"""#include "internal.h"
+_DECLARATIONS = """#include "internal.h"
 
-{declarations}
 extern twi_get_pool pool_state __asm__("tw_pool");
 extern twi_launch tw_launch;
 extern twi_reserve tw_reserve;
@@ -50,24 +31,73 @@ extern twi_gpu_open tw_gpu_open;
 extern twi_gpu_close tw_gpu_close;
 extern twi_gpu_poll tw_gpu_poll;
 extern const unsigned char twi_archive[], twi_cubin[], twi_ptx[];
-
-const struct twi_tables tw_model_tables = {{
-  .version = {version_of(artifact)},
-  .target = {c_string(artifact.machine.target)},
-  .features = {_strings(artifact.machine.features)},
-  {support},
-  .num_functions = {len(functions)},
-  .num_weights = {len(places)},
-  .num_storages = {program.storages},
-  .functions = {_array("struct twi_function", functions)},
-  .messages = {_array("char *const *const", messages)},
-  .weights = {_array("struct twi_weight", places)},
-  .archive = twi_archive,
-  .weights_offset = {weights.offset},
-  .weights_size = {weights.size},
-  .weights_crc = {weights.crc}u,
-}};
 """
+
+
+def tables_source(artifact: Artifact, weights: Extent | None) -> str:
+    """`weights` is where they lie in the archive, which the symbol `twi_archive` marks."""
+    weights = weights or Extent(offset=-1, size=0, crc=0)
+    entries: dict[str, str] = {}
+
+    def level_tables(level: Level) -> str:
+        fields = _fields(level.artifact, entries) | {
+            "version": version_of(artifact),
+            "weights_size": weight_offsets(level.artifact.stored)[-1],
+            "weights_crc": f"{weights.crc}u",
+            "sources": _array("int32_t", map(str, level.sources)),
+            "packing": level_tables(level.packing) if level.packing else "NULL",
+        }
+        return f"&(const struct twi_tables){_record(fields)}"
+
+    if levels := artifact.levels:  # The outer tables have the stored weights, and no code.
+        program = Program((), (), levels.weights, (), 0)
+        machine = replace(artifact.machine, target=levels.target, features=())
+        each = _array("struct twi_tables *const", [*map(level_tables, levels.each), "NULL"])
+        fields = _fields(replace(artifact, program=program, machine=machine), entries)
+        fields["levels"] = each
+    else:
+        fields = _fields(artifact, entries)
+    fields |= {
+        "version": version_of(artifact),
+        "archive": "twi_archive",
+        "weights_offset": weights.offset,
+        "weights_size": weights.size,
+        "weights_crc": f"{weights.crc}u",
+    }
+    lines = [f"extern twi_entry {name} __asm__({c_string(x)});" for x, name in entries.items()]
+    tables = f"const struct twi_tables tw_model_tables = {_record(fields)};\n"
+    return "\n".join([_DECLARATIONS, *lines, tables])
+
+
+def _fields(artifact: Artifact, entries: dict[str, str]) -> dict[str, object]:
+    """Those that describe the code. `entries` collects a name in C for each symbol they use."""
+    program, machine = artifact.program, artifact.machine
+    places = [
+        f"{{{c_string(weight.name)}, {offset}}}"
+        for weight, offset in zip(program.weights, weight_offsets(program.weights))
+    ]
+    support = {"pool": "{pool_state, tw_launch, tw_reserve, tw_release}"}
+    if machine.gpu:
+        gpu = f"{int(machine.gpu[3:])}, twi_cubin, twi_ptx, tw_gpu_open, tw_gpu_close, tw_gpu_poll"
+        support = {"gpu": f"&(const struct twi_gpu_tables){{{gpu}}}"}
+    messages = [_strings(pieces or ("",)) for pieces in program.errors]
+    return {
+        "target": c_string(machine.target),
+        "features": _strings(machine.features),
+        **support,
+        "num_functions": len(program.functions),
+        "num_weights": len(places),
+        "num_storages": program.storages,
+        "functions": _array(
+            "struct twi_function", [_function(x, entries) for x in program.functions]
+        ),
+        "messages": _array("char *const *const", messages),
+        "weights": _array("struct twi_weight", places),
+    }
+
+
+def _record(fields: Mapping[str, object]) -> str:
+    return "{\n" + "".join(f"  .{name} = {value},\n" for name, value in fields.items()) + "}"
 
 
 def c_string(text: str) -> str:
@@ -91,11 +121,11 @@ def _tensor(info: TensorInfo) -> str:
     return f"{{{c_string(info.name)}, {dtype}, {len(info.shape)}, {shape}}}"
 
 
-def _function(index: int, function: Function) -> str:
+def _function(function: Function, entries: dict[str, str]) -> str:
+    symbols = (function.symbol, function.shapes_symbol)
     fields = (
         c_string(function.name),
-        f"run{index}",
-        f"shapes{index}",
+        *(entries.setdefault(symbol, f"entry{len(entries)}") for symbol in symbols),
         str(len(function.inputs)),
         str(len(function.outputs)),
         _array("tw_tensor_info", map(_tensor, function.inputs)),

@@ -1,22 +1,41 @@
 """Checks that a well-typed `Program` refers only to things that it has."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tilewright import dtypes
 from tilewright.runtime.program import program as vm
+from tilewright.runtime.program.artifact import Level
 
 
 def validate(program: vm.Program) -> None:
     """Raises `ValueError` for an index out of range, or an element type that does not exist."""
-    for weight in program.weights:
-        _check_dtype(weight.dtype)
-        if any(size < 0 for size in weight.shape):
-            raise ValueError(f"weight {weight.name!r} has the shape {weight.shape}")
+    validate_weights(program.weights)
     for function in program.functions:
         for tensor in function.inputs + function.outputs:
             _check_dtype(tensor.dtype)
         for instruction in vm.walk(function.prologue + function.body):
             _check_instruction(program, function, instruction)
+
+
+def validate_weights(weights: Sequence[vm.WeightInfo]) -> None:
+    for weight in weights:
+        _check_dtype(weight.dtype)
+        if any(size < 0 for size in weight.shape):
+            raise ValueError(f"weight {weight.name!r} has the shape {weight.shape}")
+
+
+def validate_sources(level: Level, stored: Sequence[vm.WeightInfo]) -> None:
+    """Raises `ValueError` unless each weight has a source of its own type and shape."""
+    functions = level.packing.artifact.program.functions if level.packing else ()
+    outputs = [output for function in functions for output in function.outputs]
+    if sorted(~source for source in level.sources if source < 0) != [*range(len(outputs))]:
+        raise ValueError("it does not take each packed weight once")
+    for weight, source in zip(level.artifact.program.weights, level.sources, strict=True):
+        if source >= 0:
+            _check_index("stored weight", source, len(stored))
+        found = stored[source] if source >= 0 else outputs[~source]
+        if (found.dtype, found.shape) != (weight.dtype, weight.shape):
+            raise ValueError(f"weight {weight.name!r} does not fit its source")
 
 
 def _check_dtype(dtype: str) -> None:

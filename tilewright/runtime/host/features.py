@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from tilewright.dtypes import Array
 from tilewright.errors import Error
 from tilewright.runtime.native import read_header
-from tilewright.runtime.program.artifact import Machine
+from tilewright.runtime.program.artifact import Artifact, Levels, Machine
 
 _CPUINFO = Path("/proc/cpuinfo")
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -34,6 +37,18 @@ def host_architecture() -> str:
 def has_feature(name: str) -> bool:
     """Whether this CPU has a feature, given by LLVM's name."""
     return _LINUX_NAMES.get(name, name) in _flags()
+
+
+def can_run(machine: Machine) -> bool:
+    is_native = architecture(machine.triple) == host_architecture()
+    return is_native and all(map(has_feature, machine.features))
+
+
+def best_level(levels: Levels, weights: Sequence[Array]) -> Artifact:
+    """With the code of the best level that this CPU can run, or of the oldest if there is none."""
+    artifacts = [level.artifact for level in levels.each]
+    best = next((x for x in artifacts if can_run(x.machine)), artifacts[-1])
+    return replace(best, weights=weights, levels=levels)
 
 
 def check_machine(machine: Machine) -> None:

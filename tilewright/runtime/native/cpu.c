@@ -59,6 +59,19 @@ static bool has_feature(const char *name) {
   return false;
 }
 
+static bool can_run(const struct twi_tables *tables) {
+  for (const char *const *name = tables->features; *name; name++)
+    if (!has_feature(*name)) return false;
+  return true;
+}
+
+const struct twi_tables *twi_best_level(const struct twi_tables *tables) {
+  if (tables->version < 2 || !tables->levels) return tables;
+  const struct twi_tables *const *level = tables->levels;
+  while (level[1] && !can_run(*level)) level++;
+  return *level;
+}
+
 tw_status twi_check_cpu(const struct twi_tables *tables) {
   tw_status status = TW_OK;
   for (const char *const *name = tables->features; *name; name++) {

@@ -14,7 +14,7 @@
 #include "tilewright.h"
 
 /* The same as VERSION in files/problems.py. It covers every struct here and in abi.h.
- * Version 2 only adds to version 1, for GPUs, and a model for the CPU is still of version 1. */
+ * Version 2 only adds to version 1, for GPUs and for several CPU levels. Other models are of 1. */
 #define TWI_VERSION 2
 
 /* One library's allocator and thread pool: the four functions of support/. */
@@ -61,6 +61,13 @@ struct twi_tables {
   int64_t weights_offset, weights_size; /* In the archive. The offset is -1 if they were removed. */
   uint32_t weights_crc;
   const struct twi_gpu_tables *gpu; /* Version 1 ends before this. With it, `pool` is empty. */
+
+  /* For several CPU levels: each one's tables, the best first and then NULL. The tables that have
+   * this describe only the stored weights. A level's own `weights` are not in the archive. */
+  const struct twi_tables *const *levels;
+  /* Of a level: for each weight, the index of a stored one, or ~n for output n of `packing`. */
+  const int32_t *sources;
+  const struct twi_tables *packing; /* Or NULL. It has one function, and reads stored weights. */
 };
 
 static inline bool twi_is_for_gpu(const struct twi_tables *tables) {
@@ -78,11 +85,16 @@ struct twi_library {
   uint32_t crc; /* Of its code. */
 };
 
+struct twi_mapping {
+  unsigned char *start;
+  size_t size;
+};
+
 struct tw_model {
   atomic_int references;
-  struct twi_library library; /* Only `tables` is set for the linked model. */
-  unsigned char *mapping;
-  size_t mapping_size;
+  /* Its `tables` are those of the level that runs. Nothing else is set for the linked model. */
+  struct twi_library library;
+  struct twi_mapping mapping; /* It holds the weights. */
   struct twi_device *devices; /* The GPUs that it has been put on. */
   void *weights[];
 };
@@ -97,7 +109,8 @@ tw_status twi_fail_as_run(const struct twi_tables *tables, const struct twi_cont
 /* crc32.c */
 uint32_t twi_crc32(uint32_t crc, const unsigned char *data, size_t size);
 
-/* cpu.c */
+/* cpu.c. The best level is the oldest if none can run, and `tables` itself if it has no levels. */
+const struct twi_tables *twi_best_level(const struct twi_tables *tables);
 tw_status twi_check_cpu(const struct twi_tables *tables);
 
 /* cuda.c. A context's calls belong between twi_enter_device and twi_leave_device. Even if
@@ -111,6 +124,9 @@ tw_status twi_open_context(const struct twi_tables *tables, struct twi_device *d
 void twi_close_context(const struct twi_tables *tables, const struct twi_device *device,
                        struct twi_gpu_context *gpu);
 tw_status twi_wait_for_stream(const struct twi_device *device, void *stream);
+
+/* levels.c. Fills a level's weights from the stored ones. It fails only for lack of memory. */
+bool twi_pack(const struct twi_tables *level, void *const *stored, void *const *packed);
 
 /* library.c. After twi_library_open, even if it fails, the library must be closed. */
 tw_status twi_library_open(const char *path, struct twi_library *library);

@@ -45,21 +45,31 @@ static tw_status report_missing_weights(const struct twi_tables *tables, const c
   return TW_ERROR_FILE;
 }
 
+/* Makes room for the weights of some tables, and sets the address of each. */
+static tw_status map_weights(const struct twi_tables *tables, const char *name,
+                             struct twi_mapping *mapping, void **weights) {
+  size_t size = (size_t)tables->weights_size;
+  void *start =
+      mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED)
+    return twi_fail(TW_ERROR_MEMORY, "no memory for the %zu bytes of weights of %s", size, name);
+  *mapping = (struct twi_mapping){start, size + HUGE_PAGE};
+  unsigned char *block = mapping->start + -(uintptr_t)start % HUGE_PAGE;
+  madvise(block, size - size % HUGE_PAGE, MADV_HUGEPAGE);
+  for (int32_t i = 0; i < tables->num_weights; i++) weights[i] = block + tables->weights[i].offset;
+  return TW_OK;
+}
+
 /* A copy, because kernels stream weights faster from huge pages than from a mapped file. */
-static tw_status load_weights(tw_model *model, const char *name) {
-  const struct twi_library *library = &model->library;
+static tw_status load_weights(const struct twi_library *library, const char *name,
+                              struct twi_mapping *mapping, void **weights) {
   const struct twi_tables *tables = library->tables;
   if (tables->num_weights == 0) return TW_OK;
   if (tables->weights_offset < 0) return report_missing_weights(tables, name);
+  tw_status status = map_weights(tables, name, mapping, weights);
+  if (status != TW_OK) return status;
+  unsigned char *block = weights[0];
   size_t size = (size_t)tables->weights_size;
-  void *mapping =
-      mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapping == MAP_FAILED)
-    return twi_fail(TW_ERROR_MEMORY, "no memory for the %zu bytes of weights of %s", size, name);
-  model->mapping = mapping;
-  model->mapping_size = size + HUGE_PAGE;
-  unsigned char *block = model->mapping + -(uintptr_t)mapping % HUGE_PAGE;
-  madvise(block, size - size % HUGE_PAGE, MADV_HUGEPAGE);
 
   uint32_t crc = 0;
   bool whole = true;
@@ -74,29 +84,47 @@ static tw_status load_weights(tw_model *model, const char *name) {
   if (!whole || crc != tables->weights_crc)
     return twi_fail(TW_ERROR_FILE, "cannot load %s: its weights were %s; copy or export it again",
                     name, whole ? "altered" : "truncated");
-  for (int32_t i = 0; i < tables->num_weights; i++)
-    model->weights[i] = block + tables->weights[i].offset;
   return TW_OK;
+}
+
+/* For one of several CPU levels. The stored weights are in memory only until they are packed. */
+static tw_status load_and_pack(const struct twi_library *library, const char *name,
+                               tw_model *model) {
+  const struct twi_tables *level = model->library.tables;
+  struct twi_mapping mapping = {0};
+  void **stored = calloc((size_t)library->tables->num_weights + 1, sizeof *stored);
+  if (!stored) return twi_fail(TW_ERROR_MEMORY, "no memory to load %s", name);
+  tw_status status = load_weights(library, name, &mapping, stored);
+  if (status == TW_OK) status = map_weights(level, name, &model->mapping, model->weights);
+  if (status == TW_OK && !twi_pack(level, stored, model->weights))
+    status = twi_fail(TW_ERROR_MEMORY, "no memory to pack the weights of %s", name);
+  if (mapping.start) munmap(mapping.start, mapping.size);
+  free(stored);
+  return status;
 }
 
 static void free_model(tw_model *model) {
   twi_close_devices(model);
-  if (model->mapping) munmap(model->mapping, model->mapping_size);
+  if (model->mapping.start) munmap(model->mapping.start, model->mapping.size);
   twi_library_close(&model->library);
   free(model);
 }
 
 /* Takes over the library, and closes it if it fails. */
 static tw_status make_model(struct twi_library library, const char *name, tw_model **result) {
-  tw_model *model = calloc(1, sizeof *model + (size_t)library.tables->num_weights * sizeof(void *));
+  const struct twi_tables *level = twi_best_level(library.tables);
+  tw_model *model = calloc(1, sizeof *model + (size_t)level->num_weights * sizeof(void *));
   if (!model) {
     twi_library_close(&library);
     return twi_fail(TW_ERROR_MEMORY, "no memory to load %s", name);
   }
   model->library = library;
+  model->library.tables = level;
   atomic_init(&model->references, 1);
-  tw_status status = twi_check_cpu(library.tables);
-  if (status == TW_OK) status = load_weights(model, name);
+  tw_status status = twi_check_cpu(level);
+  if (status == TW_OK)
+    status = level == library.tables ? load_weights(&library, name, &model->mapping, model->weights)
+                                     : load_and_pack(&library, name, model);
   if (status != TW_OK) {
     free_model(model);
     return status;
@@ -137,6 +165,10 @@ tw_status tw_model_linked(tw_model **model) {
   *model = linked;
   pthread_mutex_unlock(&linked_lock);
   return status;
+}
+
+const char *tw_model_target(const tw_model *model) {
+  return model ? model->library.tables->target : "";
 }
 
 void tw_model_close(tw_model *model) {

@@ -66,6 +66,10 @@ class Weights:
     def __contains__(self, key: object) -> bool:
         return key in self._indices
 
+    def for_executor(self) -> Weights:
+        """A table of its own, so that its `load_params` changes no other."""
+        return Weights(self._infos, [*self._arrays.values()], self)
+
     def arrays(self) -> dict[str, Array]:
         """Read-only views of those that are present."""
         return {
@@ -153,6 +157,9 @@ class Weights:
         view = array.view()
         view.flags.writeable = False
         self._arrays[index] = view
-        self.table[index] = address(view)
+        self._point(index, view)
         _STORED.setdefault(address(view), view)
         self.version += 1
+
+    def _point(self, index: int, array: Array) -> None:
+        self.table[index] = address(array)

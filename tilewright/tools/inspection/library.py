@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright import dtypes
+from tilewright.runtime.host.features import can_run
+from tilewright.runtime.host.weight_blocks import weight_size
 from tilewright.runtime.program import program as vm
-from tilewright.runtime.program.artifact import Artifact
+from tilewright.runtime.program.artifact import Artifact, Level
 from tilewright.runtime.program.listing import format_expr
 from tilewright.runtime.program.program import evaluate
 from tilewright.tools.inspection.tensors import (
@@ -38,6 +39,19 @@ class Arena:
 
 
 @dataclass(frozen=True)
+class LevelFacts:
+    target: str
+    features: tuple[str, ...]
+    runs_here: bool
+    """Whether it is the one that this machine's loader picks."""
+    kernels: int
+    code_bytes: int
+    """With the code that packs its weights."""
+    weight_bytes: int
+    """In memory, once they are packed."""
+
+
+@dataclass(frozen=True)
 class LibraryFacts:
     target: str
     triple: str
@@ -53,6 +67,9 @@ class LibraryFacts:
     code_bytes: int
     kernels: tuple[KernelFacts, ...]
     arena: Arena
+    levels: tuple[LevelFacts, ...]
+    """Of a library for several CPUs, the best first. Then `weights` are the stored ones, and the
+    other facts are of the level that runs here, or else of the oldest."""
 
 
 def main_function(program: vm.Program) -> vm.Function:
@@ -90,9 +107,18 @@ def _arena(function: vm.Function, dims: Mapping[str, int]) -> Arena:
 
 
 def _weight(info: vm.WeightInfo) -> Weight:
-    elements = math.prod(info.shape)
-    return Weight(
-        info.name, info.dtype, info.shape, elements, elements * dtypes.itemsize(info.dtype)
+    return Weight(info.name, info.dtype, info.shape, math.prod(info.shape), weight_size(info))
+
+
+def _level(level: Level, chosen: Artifact) -> LevelFacts:
+    machine, program = level.artifact.machine, level.artifact.program
+    return LevelFacts(
+        machine.target,
+        machine.features,
+        machine == chosen.machine and can_run(machine),
+        len(program.kernels),
+        sum(len(x.artifact.code) for x in (level, level.packing) if x),
+        sum(map(weight_size, program.weights)),
     )
 
 
@@ -103,7 +129,7 @@ def inspect_library(artifact: Artifact, dims: Mapping[str, int]) -> LibraryFacts
     steps = (step for function in program.functions for step in vm.walk(function.body))
     calls = Counter(step.kernel for step in steps if isinstance(step, vm.Call))
     return LibraryFacts(
-        machine.target,
+        artifact.target,
         machine.triple,
         machine.features,
         machine.gpu,
@@ -111,9 +137,10 @@ def inspect_library(artifact: Artifact, dims: Mapping[str, int]) -> LibraryFacts
         inputs := _described(main.inputs),
         _described(main.outputs),
         open_dimensions(inputs),
-        summarize_weights(list(map(_weight, program.weights))),
-        len(artifact.weights) == len(program.weights),
+        summarize_weights(list(map(_weight, artifact.stored))),
+        len(artifact.weights) == len(artifact.stored),
         len(artifact.code),
         tuple(KernelFacts(x.name, calls[n], x.parallel) for n, x in enumerate(program.kernels)),
         _arena(main, dims),
+        tuple(_level(x, artifact) for x in artifact.levels.each) if artifact.levels else (),
     )

@@ -21,7 +21,7 @@ from tilewright.runtime.module import Module
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.runtime.program.program import TensorInfo
 from tilewright.runtime.rpc.session import Session
-from tilewright.target import parse_target
+from tilewright.target import parse_target, require_one_level
 from tilewright.tools.random_inputs import random_inputs
 from tilewright.tools.tuning.bench import Setup
 from tilewright.tools.tuning.cluster import ray_workers
@@ -75,6 +75,7 @@ def tune(
         raise Error("dims sizes random inputs; leave it out when inputs are given")
     report = progress or _silent
     machine = parse_target(str((remote.target if remote else "llvm") if target is None else target))
+    require_one_level(machine, "tuning")
     shapes, opt_level = driver.checked_shapes(input_shapes), driver.checked_level(opt_level)
     model, starts = onnx_if_pytorch(driver.read_if_ir(model)), dict(start or {})
     keep = flag(keep_params_as_input, "keep_params_as_input")
