@@ -109,6 +109,9 @@ RECIPES: dict[str, Callable[[], Recipe]] = {
     "vit-b32": partial(classifier, transformers.ViTConfig, 32),
     "minilm": minilm,
     "smollm2": smollm2,
+    # The same kernels in two layers, for the simulator.
+    "vit-short": partial(classifier, transformers.ViTConfig, 1, num_hidden_layers=2),
+    "smollm2-short": partial(smollm2, layers=2),
 }
 
 
