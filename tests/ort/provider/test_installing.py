@@ -45,9 +45,10 @@ def test_install_reaches_every_way_to_make_a_session_but_those_that_it_would_bre
         replacing = onnxruntime.SessionOptions()
         weight = onnxruntime.OrtValue.ortvalue_from_numpy(numpy.eye(4, dtype="f"))
         replacing.add_initializer("w", weight)
+        default = InferenceSession(path)
         available = [x for x in onnxruntime.get_available_providers() if "Azure" not in x]
         print(json.dumps([x.get_providers() for x in (
-            InferenceSession(path),
+            default,
             InferenceSession(path, shared, [cpu], [{}]),
             InferenceSession(path, sess_options=shared, providers=[(cpu, {})]),
             InferenceSession(path, providers=available),
@@ -63,10 +64,12 @@ def test_install_reaches_every_way_to_make_a_session_but_those_that_it_would_bre
 def test_exec_keeps_the_programs_arguments_status_and_own_startup_file(model, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("MARK = 'own'")
     script = """if True:
-        import sys, sitecustomize
+        import os, sys, sitecustomize
         assert "onnxruntime" not in sys.modules
         import onnxruntime
         assert "tilewright" not in sys.modules
+        library = os.environ["TILEWRIGHT_PROVIDER_LIBRARY"]
+        onnxruntime.register_execution_provider_library("Tilewright", library)
         session = onnxruntime.InferenceSession(sys.argv[1])
         print(sitecustomize.MARK, sys.argv[2], session.get_providers()[0])
         sys.exit(3)
@@ -84,6 +87,17 @@ def test_claims_says_what_is_taken_and_why_not_the_rest(model):
         "Tilewright takes 1 of 2 nodes",
         "part 1: 1 MatMul",
         "left Inverse node 'Inverse_y': the operator com.microsoft.Inverse is not supported",
+    ]
+
+
+def test_claims_counts_a_local_function_once(tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 18, "local" : 1]>
+        g (float[4, 4] x) => (float[4, 4] y) { a = MatMul(x, x)  y = local.Squash(a) }
+        <domain: "local", opset_import: ["" : 18]> Squash (p) => (q) { q = Tanh(p) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    assert output(*TILEWRIGHT, "claims", tmp_path / "model.onnx").splitlines() == [
+        "Tilewright takes 2 of 2 nodes",
+        "part 1: 1 MatMul, 1 Tanh",
     ]
 
 

@@ -118,6 +118,18 @@ def test_control_flow_is_taken_whole_or_else_inside(sessions, other, parts):
 
 
 @slow
+def test_the_state_of_a_loop_that_is_left_may_outgrow_its_declared_shape(sessions):
+    model = parse(
+        """g (int64 count, float[4, 4] x) => (float[?, 4] y) { y = Loop(count, "", x) <
+            body = b (int64 i, bool c, float[4, 4] v) => (bool d, float[?, 4] u) {
+                d = Identity(c)  p = com.microsoft.Inverse(x)
+                q = MatMul(v, x)  u = Concat<axis = 0>(q, p) }> }"""
+    )
+    agree(sessions(model), model, count=np.array(3), x=normal(4, 4) + 4 * np.eye(4, dtype="f"))
+    assert sessions.parts == [["Concat", "Identity", "MatMul"]]
+
+
+@slow
 def test_a_node_that_does_not_compile_is_left_with_a_warning(sessions, capfd):
     """The rank of `b` depends on the data."""
     model = parse(

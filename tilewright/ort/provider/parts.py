@@ -91,6 +91,9 @@ class Division:
 
     def _declared(self, name: str) -> onnx.ValueInfoProto:
         value = onnx.ValueInfoProto(name=name, type=self.types[name])
+        if self._is_body:  # A loop's state may grow, while its declared shape is the first turn's.
+            for dim in value.type.tensor_type.shape.dim:
+                dim.Clear()
         # A model whose batch was opened after its export still says 1 for its inner values.
         inputs = (x.type.tensor_type.shape.dim[:1] for x in self._source.model.graph.input)
         if name in self._makers and any(not d.HasField("dim_value") for x in inputs for d in x):

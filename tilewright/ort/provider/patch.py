@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,7 @@ _OLDEST = (1, 25)  # The first whose Python sessions accept a plug-in's name in 
 _CPU = "CPUExecutionProvider"
 # A session that asks for no other provider than these would have run on the CPU.
 _ON_THE_CPU = {_CPU, "AzureExecutionProvider", "DnnlExecutionProvider", "XnnpackExecutionProvider"}
+_REGISTERING = threading.Lock()
 
 
 def check_version(onnxruntime: Any) -> None:
@@ -27,8 +29,9 @@ def check_version(onnxruntime: Any) -> None:
 
 
 def register(onnxruntime: Any, library: str) -> None:
-    if all(device.ep_name != NAME for device in onnxruntime.get_ep_devices()):
-        onnxruntime.register_execution_provider_library("Tilewright", library)
+    with _REGISTERING:
+        if all(device.ep_name != NAME for device in onnxruntime.get_ep_devices()):
+            onnxruntime.register_execution_provider_library("Tilewright", library)
 
 
 def _name(provider: Any) -> str:
@@ -68,7 +71,6 @@ def _watch_added_initializers(settings_class: Any) -> None:
 def put_first(onnxruntime: Any, library: str, options: Mapping[str, object]) -> None:
     """A second call replaces the options of the first."""
     check_version(onnxruntime)
-    register(onnxruntime, library)
     _watch_added_initializers(onnxruntime.SessionOptions)
     session = onnxruntime.InferenceSession
     original = getattr(session.__init__, "without_tilewright", session.__init__)
@@ -84,6 +86,8 @@ def put_first(onnxruntime: Any, library: str, options: Mapping[str, object]) -> 
         provider_options: Any = None,
         **others: object,
     ) -> None:
+        # No sooner, since the program may register it too, and a second time is an error.
+        register(onnxruntime, library)
         if not isinstance(providers, str) and _is_ours(onnxruntime, sess_options, providers or ()):
             if providers and provider_options is not None:
                 # A list of the wrong length stays wrong, for ONNX Runtime to report.

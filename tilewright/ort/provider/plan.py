@@ -31,3 +31,7 @@ class Left:
 class Plan:
     claims: tuple[Claim, ...]
     left: tuple[Left, ...]
+    is_body: bool = False
+    """Whether the graph belongs to a node, such as an `If`."""
+    adds_to_earlier: bool = False
+    """Whether some of its nodes had been taken before."""

@@ -87,4 +87,5 @@ def make_plan(source: Source, settings: Settings, is_body: bool, store: Store) -
             labels.setdefault((reason, position in failed), []).append(
                 label(division.nodes[position])
             )
-    return Plan(tuple(claims), tuple(Left(tuple(x), *why) for why, x in labels.items()))
+    left = tuple(Left(tuple(x), *why) for why, x in labels.items())
+    return Plan(tuple(claims), left, is_body, TAKEN in division.left.values())

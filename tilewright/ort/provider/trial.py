@@ -28,8 +28,24 @@ def try_model(model: Path, options: Mapping[str, str], custom_ops: Iterable[Path
             onnxruntime.InferenceSession(model, settings, [provider], enable_fallback=0)
         except Exception as error:  # Its errors have no base class of their own.
             raise Error(f"ONNX Runtime cannot load {model}: {error}") from None
-        plans = [plain.loads(Plan, line) for line in report]
-    return Plan(
-        tuple(claim for plan in plans for claim in plan.claims),
-        tuple(dict.fromkeys(left for plan in plans for left in plan.left)),
-    )
+        return _outcome(plain.loads(Plan, line) for line in report)
+
+
+def _outcome(plans: Iterable[Plan]) -> Plan:
+    """ONNX Runtime may ask in several rounds, as it replaces calls of functions by their nodes.
+
+    A round has the bodies and then the model. What a round claims may be ignored, in which case
+    the next round finds nothing taken.
+    """
+    outcome = Plan((), ())
+    this_round: list[Plan] = []
+    for plan in plans:
+        this_round.append(plan)
+        if not plan.is_body:
+            earlier = outcome.claims if any(x.adds_to_earlier for x in this_round) else ()
+            outcome = Plan(
+                (*earlier, *(claim for x in this_round for claim in x.claims)),
+                tuple(left for x in this_round for left in x.left),
+            )
+            this_round = []
+    return outcome
