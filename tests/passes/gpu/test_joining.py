@@ -13,12 +13,16 @@ def test_one_launch_and_the_same_bits_in_any_order(simulator, monkeypatch):
         node("Conv", "x w bias", "c", pads=[1] * 4),
         node("Relu", "c", "y"),
         node("MatMul", "a b", "z"),
+        node("Conv", "half filters", "h"),
     ]
     weights = {"w": normal(40, 64, 3, 3), "bias": normal(40), "b": normal(500, 70)}
     feeds = {"x": normal(1, 64, 7, 7), "a": normal(37, 500)}
-    model = make_model(nodes, feeds, weights, ["y", "z"])
+    # Sums of small whole numbers are exact in float16.
+    feeds["half"] = np.sign(normal(1, 512, 3, 3)).astype(np.float16)
+    weights["filters"] = np.sign(normal(24, 512, 1, 1)).astype(np.float16)
+    model = make_model(nodes, feeds, weights, ["y", "z", "h"])
     lib = tw.compile(model, "cuda")
-    assert lib.get_source().count("= tw_arrive(") == 2
+    assert lib.get_source().count("= tw_arrive(") == 3
     assert {len(kernel.threads) for kernel in lib.artifact.program.kernels} == {1}
     runs = []
     for order in ("forward", "reverse", "mixed"):  # Each run needs the counters back at 0.

@@ -9,7 +9,7 @@ from tests.models import make_model, node, normal
 pytestmark = pytest.mark.cuda
 
 
-@pytest.mark.parametrize("order", ["forward", "reverse"])
+@pytest.mark.parametrize("order", ["reverse", pytest.param("forward", marks=pytest.mark.slow)])
 def test_duplicates_are_applied_in_order(order, monkeypatch):
     monkeypatch.setenv("CUDA_SIM_ORDER", order)
     random = np.random.default_rng(0)

@@ -36,3 +36,12 @@ def test_the_last_rows_of_an_open_number(kept):
     weights = {"start": [-kept], "end": [1 << 62], "w": normal(64, 40)}
     feeds = [{"x": normal(rows, 64)} for rows in (0, 1, 5)]
     check(make_model(nodes, {"x": ("n", 64)}, weights), *feeds, target="cuda", opt_levels=[3])
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_patches_of_a_channels_first_image_are_read_in_whole_sectors(launched):
+    nodes = [node("Conv", "x w", "y", strides=[8, 8])]
+    model = make_model(nodes, {"x": ("n", 3, 64, 64)}, {"w": normal(32, 3, 8, 8)})
+    check(model, {"x": normal(2, 3, 64, 64)}, target="cuda", opt_levels=[3])
+    assert max(launched().values(), key=lambda x: x.traffic).used_share == 1

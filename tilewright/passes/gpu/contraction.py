@@ -13,7 +13,7 @@ from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Apply, Axis, Expr, Load, expr
 from tilewright.dialects.tir.stmt import MOST_STAGES, WARP
-from tilewright.passes.gpu.staging import copy_together, runs_along
+from tilewright.passes.gpu.staging import copy_together, fuse_terms, runs_along
 from tilewright.passes.schedule import patterns
 from tilewright.passes.schedule.choices import Space, choose
 from tilewright.passes.schedule.long_sums import MOST_BLOCKS
@@ -188,9 +188,9 @@ class GpuSpace(Space[GpuTiles]):
 def split_reduction(
     s: Schedule, stage: Stage, blocks: int, step: int, target: Target
 ) -> Stage | None:
-    """Make the reduction one axis, of whole steps. If there are too few blocks to fill the GPU, cut
+    """Pad the reduction's one axis to whole steps. If there are too few blocks to fill the GPU, cut
     it into parts as well, and return the stage that joins them."""
-    axis = stage.axis(s.fuse(*map(stage.loop, stage.reduced)).axis)
+    (axis,) = stage.reduced
     parts = min(2 * target.cores // blocks, _extent([axis]) // _SHORTEST_PART, _MOST_PARTS)
     parts = 1 << max(parts, 1).bit_length() - 1
     s.pad(stage, axis, parts * step)
@@ -216,6 +216,7 @@ def schedule_contraction(s: Schedule, stage: Stage, c: Contraction, target: Targ
     """Schedule a contraction that has rows, and its epilogue. Returns the stages that are done."""
     space, before = GpuSpace.of(stage, c, target), set(s.stages)
     tiles = choose(space)
+    fuse_terms(s, stage, c.scalar)
     join = split_reduction(s, stage, _blocks(c, tiles.rows, tiles.columns), tiles.depth, target)
     (term,) = stage.reduced
     batch = [axis for axis in stage.spatial if axis not in (*c.rows, c.column)]

@@ -84,10 +84,14 @@ def _with_epilogue(kernel: Kernel, join: Block, total: Expr) -> tuple[Store, lis
     readers = [x for x in body if any(y.buffer == sums.buffer for y in stmt.reads([x]))]
     if Alloc(sums.buffer) in body and readers and readers == later[:1]:
         (out,) = readers
-        is_direct = all(x is sums for x in stmt.reads([out]) if x.buffer == sums.buffer)
-        if isinstance(out, Block) and out.axes == join.spatial and is_direct:
-            value = expr.replace_nodes(out.store.value, {sums: total})
-            return replace(out.store, value=value), [Alloc(sums.buffer), join, out]
+        extents = [axis.extent for axis in join.spatial]
+        if isinstance(out, Block) and [axis.extent for axis in out.axes] == extents:
+            names = {a.name: b.var for a, b in zip(out.axes, join.spatial, strict=True)}
+            (store,) = stmt.rename([out.store], {}, names)
+            is_direct = all(x is sums for x in stmt.reads([store]) if x.buffer == sums.buffer)
+            if isinstance(store, Store) and is_direct and not store.combiner:
+                value = expr.replace_nodes(store.value, {sums: total})
+                return replace(store, value=value), [Alloc(sums.buffer), join, out]
     return Store(sums.buffer, sums.indices, total), [join]
 
 

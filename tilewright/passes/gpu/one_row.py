@@ -10,6 +10,7 @@ import math
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Load
 from tilewright.dialects.tir.stmt import WARP
+from tilewright.passes.gpu.staging import fuse_terms
 from tilewright.passes.gpu.tiles import VECTOR_BYTES
 from tilewright.passes.schedule import patterns
 from tilewright.passes.schedule.patterns import Contraction
@@ -28,7 +29,7 @@ _STEPS_IN_A_PART = 8
 
 def pack_by_column(s: Schedule, stage: Stage, c: Contraction) -> Stage:
     """Copy a contraction's constant, so that each column's terms make a run of whole vectors."""
-    term = stage.axis(s.fuse(*map(stage.loop, stage.reduced)).axis)
+    term = fuse_terms(s, stage, c.scalar)
     s.pad(stage, term, VECTOR_BYTES // c.vector.buffer.itemsize)
     padded = patterns.match_contraction(stage, any_vector=True)
     assert padded

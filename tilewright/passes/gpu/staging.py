@@ -6,6 +6,8 @@ from tilewright.passes.gpu.tiles import VECTOR_BYTES
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Stage
 
+_SECTOR_BYTES = 32
+
 
 def _is_vector(load: Load, axis: Axis, width: int, ranges: sym.Ranges) -> bool:
     """Whether each `width` steps along an axis read one aligned vector, or all the same element."""
@@ -27,6 +29,21 @@ def runs_along(load: Load, axis: Axis) -> bool:
     origin = {name: 0 for name in sym.variables(load.offset) if name.startswith("%")}
     first, second = (sym.substitute(load.offset, origin | {axis.name: n}) for n in (0, 1))
     return sym.estimate(second - first) == 1
+
+
+def fuse_terms(s: Schedule, stage: Stage, rows: Load) -> Axis:
+    """Make a reduction one axis, in an order in which the operand `rows` has runs if it can.
+
+    In the patches of a channels-first image, for example, only a patch's width is such a run.
+    """
+
+    def fills_sectors(axis: Axis) -> bool:
+        is_whole = sym.exact_quotient(axis.extent * rows.buffer.itemsize, _SECTOR_BYTES) is not None
+        return is_whole and sym.stride(rows.offset, axis.name) == 1
+
+    is_packed = any(x.buffer.scope == "constant" for x in stage.loads if x.buffer != rows.buffer)
+    axes = sorted(stage.reduced, key=fills_sectors) if is_packed else stage.reduced
+    return stage.axis(s.fuse(*map(stage.loop, axes)).axis)
 
 
 def copy_together(s: Schedule, copy: Stage) -> None:
