@@ -88,6 +88,7 @@ def run_guarded(
     With `isolate`, Python steps through the program, and every tensor does.
     """
     signature, storages = lib.runner.signatures["main"], _Storages(at_end)
+    lib.runner.weights.require_all()  # A library for several CPU levels packs them here.
     function, context = signature.function, CpuContext(lib.code, lib.runner.weights)
     reserve = abi.Reserve(storages.reserve)
     context.native.reserve = ctypes.cast(reserve, ctypes.c_void_p)
