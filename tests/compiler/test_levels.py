@@ -201,6 +201,12 @@ def test_detached_weights(tmp_path, pretend):
     assert_close(got, reference(network(weights(0)), {"x": x}))
 
 
+def test_detaching_needs_no_run():
+    target = "llvm -mtriple=aarch64-linux-gnu -mcpu=generic,neoverse-n1"
+    _, params = tw.detach_params(tw.compile(dynamic()[0], target, keep_params_as_input=True))
+    assert_close([x.numpy() for x in params["main"]], [normal(6, 5), normal(5)], 0)
+
+
 def test_a_model_without_weights(tmp_path):
     model = make_model([node("Neg", "x", "y")], IMAGE)
     tw.compile(model, TWO_LEVELS).export_library(tmp_path / "m.tar")
@@ -238,7 +244,7 @@ def test_a_server_picks_its_level(lib, pretend):
     with tw.rpc.LocalSession() as session:
         remote = session.load_module(lib)
         assert_close(remote.run(IMAGE), reference(layers(), IMAGE))
-        assert json.loads(remote.get_graph_json())["nodes"][0]["symbol"].startswith("tw_level2_")
+        assert remote.target == V2
 
 
 @runs_released_files

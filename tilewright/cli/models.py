@@ -69,7 +69,7 @@ def open_model(
             )
     seconds = time.perf_counter() - start
     report.say(f"{'loaded' if is_library(path) else 'compiled'} {path} in {seconds:.2f} s")
-    report.add(model=str(path), target=lib.artifact.machine.target, open_seconds=seconds)
+    report.add(model=str(path), target=lib.artifact.target, open_seconds=seconds)
     return lib
 
 

@@ -189,7 +189,10 @@ def _compile_levels(
             _apply(packing, default_pipeline(level, 0), None, is_new=False)
         _verify_lowered(packing)
 
-    return builder.finish(target.text, lower_packing, weights, read)
+    artifact = builder.finish(target.text, lower_packing, weights, read)
+    with progress.hidden():
+        LOG.debug("finished codegen")
+    return artifact
 
 
 @_memory_errors()

@@ -30,7 +30,8 @@ def detach_params(lib: Module) -> tuple[Module, dict[str, list[Tensor]]]:
         raise Error(
             "the module has no weights to detach; compile it with keep_params_as_input=True"
         )
-    lib.runner.weights.require_all()
+    if not artifact.weights:  # Otherwise this would pack them, which another machine's code cannot.
+        lib.runner.weights.require_all()
     arrays, levels = tuple(artifact.weights), artifact.levels
     sources = levels.level_of(artifact).sources if levels else range(len(arrays))
     values = [tensor(arrays[sources[n]]) for n in _returned(last)]

@@ -110,6 +110,10 @@ class RemoteModule(RemoteFunctionSet):
     """A remote module has the members of a `tw.Module`, except `export_library`."""
 
     @cached_property
+    def target(self) -> str:
+        return self._request("module_target")
+
+    @cached_property
     def inputs(self) -> tuple[TensorInfo, ...]:
         return self._request("inputs")
 

@@ -40,6 +40,7 @@ class Service:
             "call": _call,
             "run_executor": _run_executor,
             "time_evaluator": FunctionSet.time_evaluator,
+            "module_target": attrgetter("target"),
             "inputs": attrgetter("inputs"),
             "outputs": attrgetter("outputs"),
             "run": Module.run,
