@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -140,6 +141,49 @@ def test_a_bad_index_is_reported_once_after_the_run(new_stream, by: str) -> None
     (rows,) = lib.enqueue({"ids": [2]}, stream, empty)
     lib.synchronize()
     assert_close([rows.numpy()], [EYE[[2]]])
+
+
+def test_a_failure_that_no_call_raised_is_a_warning_when_the_module_goes(new_stream) -> None:
+    def run_and_drop() -> None:
+        fresh(samples.lookup("cuda")).enqueue({"ids": [0, 7]}, new_stream(), empty)
+        gc.collect()
+
+    with pytest.warns(RuntimeWarning, match="index 7 is out of range"):
+        run_and_drop()
+
+
+def test_synchronize_finds_a_failure_while_another_thread_is_queuing(simulator, new_stream) -> None:
+    lib, stream = fresh(samples.lookup("cuda")), new_stream()
+    ids, rows, inside = tw.tensor([7], GPU), empty((1, 5), "float32"), threading.Event()
+    good, done = tw.tensor([0], GPU), threading.Event()
+
+    def slowly(*_: object) -> tw.Tensor:
+        inside.set()
+        done.wait(0.3)
+        return rows
+
+    gc.collect()  # Freeing memory later would run the work too early.
+    lib.enqueue({"ids": ids}, stream, giving(rows))
+    with ThreadPoolExecutor(1) as other:
+        queued = other.submit(lib.enqueue, {"ids": good}, stream, slowly)
+        assert inside.wait(60)
+        with pytest.raises(tw.Error, match="index 7 is out of range"):
+            lib.synchronize()
+        done.set()
+        queued.result()
+    lib.synchronize()
+
+
+def test_our_own_allocator_does_not_end_a_capture(new_stream) -> None:
+    lib, stream, a = fresh(samples.arithmetic("cuda")), new_stream(), normal(37, 4)
+    x = tw.tensor(a, GPU)
+    seen = [empty(a.shape, "float32") for _ in range(16)]
+    assert all(tensor.__cuda_array_interface__ for tensor in seen)
+    del seen  # The pool would wait for the whole GPU before it used these again.
+    with captured(stream) as replay:
+        outputs = lib.enqueue({"a": x, "b": x}, stream, empty)
+    replay()
+    assert_close([y.numpy() for y in outputs], [a + a, a * a])
 
 
 def test_a_size_that_depends_on_the_data(new_stream) -> None:

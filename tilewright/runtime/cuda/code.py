@@ -61,8 +61,10 @@ class CudaCode:
                 raise
             except gpu.api.Error as error:
                 raise self._refusal(gpu, image, error) from None
-            gpu.own_for(self, module)
-            functions = {x.symbol: module.get_function(x.symbol) for x in launches}
+            # pycuda unloads a module with its last function, so those must go in the context too.
+            functions: dict[str, Any] = {}
+            gpu.own_for(self, (module, functions), lambda owned: owned[1].clear())
+            functions.update({x.symbol: module.get_function(x.symbol) for x in launches})
             attribute = gpu.api.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
             for symbol, _, size in (x for x in launches if x.shared_bytes):
                 try:

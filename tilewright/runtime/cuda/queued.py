@@ -1,7 +1,8 @@
 """Runs that queue their work on the caller's stream, and return without waiting for it."""
 
 import threading
-from collections import defaultdict
+import warnings
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -81,6 +82,33 @@ class _Lane:
     def has_finished(self) -> bool:
         return not bindings().cuEventQuery(self.event)[0]
 
+    def wait(self) -> None:
+        with self.context.gpu, self.context.gpu.despite_captures():
+            checked("wait for a queued run", bindings().cuEventSynchronize(self.event))
+
+    def poll(self, *, blocking: bool) -> None:
+        """Raises if a check has failed. Unless `blocking`, it skips a lane that is in use."""
+        if self.lock.acquire(blocking):
+            try:
+                self.host.poll()
+            except Error as error:
+                raise Error(f"a run that was queued earlier failed: {error}") from None
+            finally:
+                self.lock.release()
+
+
+def _finish(lanes: list[_Lane]) -> None:
+    """When the module is dropped or the process ends, no later call can raise a failure."""
+    for lane in lanes:
+        try:
+            lane.wait()
+        except Error:  # After a fault or a fork, even the flag's memory may be gone.
+            continue
+        try:
+            lane.poll(blocking=False)
+        except Error as error:
+            warnings.warn(f"{error}. That run's outputs mean nothing", RuntimeWarning, stacklevel=1)
+
 
 class QueuedRuns:
     """Runs on different streams get different lanes, so that they can overlap.
@@ -90,14 +118,14 @@ class QueuedRuns:
 
     def __init__(self, code: CudaCode, weights: Weights) -> None:
         self._code, self._weights = code, weights
-        self._lanes: dict[Gpu, list[_Lane]] = defaultdict(list)
+        self._lanes: list[_Lane] = []
         self._lock = threading.Lock()
+        weakref.finalize(self, _finish, self._lanes)
 
     def enqueue(
         self, signature: Signature, values: Sequence[object], stream: int, empty: Empty[T]
     ) -> list[T]:
         self._weights.require_all()
-        self._poll()
         infos = signature.function.inputs
         shared = [_on_stream(x, stream, f"input '{info.name}'") for info, x in zip(infos, values)]
         arrays = signature.for_gpu(shared)
@@ -107,6 +135,8 @@ class QueuedRuns:
         gpu, driver = open_gpu(device.index), bindings()
         with gpu:
             capture = _capture_on(stream)
+            for lane in list(self._lanes):  # After a driver call, which fails in a forked child.
+                lane.poll(blocking=False)
             if capture:
                 _require_on(device, signature, arrays)
             with gpu.despite_captures() if capture else nullcontext():
@@ -123,29 +153,16 @@ class QueuedRuns:
                     lane.lock.release()
 
     def synchronize(self) -> None:
-        for lane in self._all_lanes():
-            with lane.context.gpu:
-                checked("wait for a queued run", bindings().cuEventSynchronize(lane.event))
-        self._poll()
-
-    def _all_lanes(self) -> list[_Lane]:
-        with self._lock:
-            return [lane for lanes in self._lanes.values() for lane in lanes]
-
-    def _poll(self) -> None:
-        for lane in self._all_lanes():
-            if lane.lock.acquire(blocking=False):
-                try:
-                    lane.host.poll()
-                except Error as error:
-                    raise Error(f"a run that was queued earlier failed: {error}") from None
-                finally:
-                    lane.lock.release()
+        lanes = list(self._lanes)
+        for lane in lanes:
+            lane.wait()
+        for lane in lanes:
+            lane.poll(blocking=True)
 
     def _lane(self, gpu: Gpu, device: Device, stream: int, capture: Hashable) -> _Lane:
         """A locked lane. The stream's own comes first, then one whose work has finished."""
         with self._lock:
-            lanes = [lane for lane in self._lanes[gpu] if lane.capture == capture]
+            lanes = [x for x in self._lanes if x.context.gpu is gpu and x.capture == capture]
             for lane in sorted(lanes, key=lambda lane: lane.context.stream != stream):
                 own = lane.context.stream == stream
                 if (own or (not capture and lane.has_finished())) and lane.lock.acquire(False):
@@ -153,7 +170,7 @@ class QueuedRuns:
             else:
                 lane = _Lane(CudaContext(self._code, self._weights, device), capture)
                 lane.lock.acquire()
-                self._lanes[gpu].append(lane)
+                self._lanes.append(lane)
             lane.context.stream = lane.host.whole.stream = stream
             return lane
 

@@ -298,10 +298,11 @@ static tw_status poll_queued_runs(tw_instance *instance) {
 }
 
 static tw_status call_on_gpu(tw_instance *instance) {
-  tw_status status = poll_queued_runs(instance);
-  if (status == TW_OK) status = twi_enter_device(instance->device);
+  /* The driver comes first. It refuses a forked child, which may not have the flag's memory. */
+  tw_status status = twi_enter_device(instance->device);
   if (status != TW_OK) return status;
-  status = call(instance, instance->function->run);
+  status = poll_queued_runs(instance);
+  if (status == TW_OK) status = call(instance, instance->function->run);
   twi_leave_device();
   return status;
 }

@@ -165,6 +165,19 @@ run(kept[0])
     assert elsewhere(script) == RIGHT
 
 
+def test_a_module_that_first_ran_on_another_thread_is_unloaded_in_silence(elsewhere) -> None:
+    script = """
+import gc
+(worker := threading.Thread(target=run)).start()
+worker.join()
+code = lib.code  # It outlives the module's contexts, as when `remove_params()` shares it.
+del lib
+gc.collect()
+del code
+"""
+    assert elsewhere(script) == RIGHT
+
+
 def test_the_context_is_the_primary_one_and_is_never_left_current() -> None:
     driver, gpu = bindings(), open_gpu(0)
 

@@ -94,6 +94,7 @@ class Gpu:
         self._owned: dict[int, list[Any]] = {}
         self._garbage: deque[int] = deque()
         self._exclusive = threading.Lock()
+        self._near_captures: list[None] = []  # One item for each `despite_captures`.
         try:
             device = self.api.Device(index)
             self.name: str = device.name()
@@ -144,6 +145,18 @@ class Gpu:
     def synchronize(self) -> None:
         with self:
             self.stream.synchronize()
+
+    def wait_for_all_streams(self) -> bool:
+        """Returns False at once if we know of a capture, since the wait would end it."""
+        if self._near_captures or not self._exclusive.acquire(blocking=False):
+            return False
+        try:
+            with self:
+                self.api.Context.synchronize()
+        finally:
+            self._exclusive.release()
+            self.discard()
+        return True
 
     def seconds(self, work: Callable[[], object]) -> float:
         """The time between events in the stream before and after `work`."""
@@ -197,9 +210,11 @@ class Gpu:
         exchange = driver.cuThreadExchangeStreamCaptureMode
         relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         usual = checked("set the rules for captures", exchange(relaxed))
+        self._near_captures.append(None)
         try:
             yield
         finally:
+            self._near_captures.pop()
             exchange(usual)
 
     def _destroy(self, keys: list[int]) -> None:

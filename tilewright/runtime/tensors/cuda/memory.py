@@ -59,12 +59,14 @@ class _Pool:
         gpu.discard(*(key for _, (key, _) in [*_emptied(self._idle), *_emptied(self._shared)]))
 
     def _reclaim(self, gpu: Gpu) -> None:
-        blocks = list(_emptied(self._shared))
-        with gpu:
-            gpu.api.Context.synchronize()
-        # In a fixed order, so that runs get the same addresses again and can replay their graphs.
-        for size, block in sorted(blocks):
-            self._idle[size].append(block)
+        blocks, lists = list(_emptied(self._shared)), self._shared
+        try:
+            if gpu.wait_for_all_streams():
+                lists = self._idle
+        finally:
+            # In a fixed order, so that runs get the same addresses again and replay their graphs.
+            for size, block in sorted(blocks):
+                lists[size].append(block)
 
 
 def _emptied(lists: dict[int, list[tuple[int, int]]]) -> Iterator[tuple[int, tuple[int, int]]]:
