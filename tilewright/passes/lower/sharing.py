@@ -37,7 +37,7 @@ def _symbols(kernel: Kernel) -> list[str]:
 
 def _numbers(kernel: Kernel) -> list[Const]:
     """The constants that could as well be arguments, in the order of their first use."""
-    if stmt.launches(kernel):  # On a GPU, a kernel with any argument needs 64-bit indices.
+    if stmt.launches(kernel):  # On a GPU, a float's bits could overflow a 32-bit argument.
         return []
     roots = [value for x in stmt.walk(kernel.body) for value in stmt.values(x)]
     nodes, fixed = expr.walk(*roots), set(roots)
