@@ -37,7 +37,8 @@ struct run {
   const struct twi_tensor *inputs;
   struct twi_tensor *outputs;
   const volatile bool *terminate;
-  int usual_threads, threads;
+  pthread_t caller;
+  int callers_cpu, usual_threads, threads;
   bool waits, was_parallel;
   int32_t result;
 };
@@ -130,9 +131,21 @@ static void follow(struct seats *seats, int thread) {
   }
 }
 
+/* Linux tends to wake a thread on the CPU of the thread that wakes it, and the two then take turns
+ * for milliseconds. Excluding that CPU for a moment moves this thread to another at once. */
+static void step_aside(int cpu) {
+  cpu_set_t allowed, others;
+  if (cpu < 0 || sched_getcpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  others = allowed;
+  CPU_CLR(cpu, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 /* The pool calls this once for each seat, from whichever of its threads are free. */
 static void come(void *argument, size_t task) {
   struct run *run = argument;
+  if (!pthread_equal(pthread_self(), run->caller)) step_aside(run->callers_cpu);
   int thread = atomic_fetch_add(&run->seats->taken, 1);
   if (thread == 0)
     lead(run);
@@ -147,6 +160,8 @@ OrtStatus *run_on_team(struct part *part, struct seats *seats, const OrtKernelCo
   struct provider *provider = part->provider;
   struct run run = {seats, part->function->run, context, inputs, outputs,
                     .terminate = terminate_flag(provider)};
+  run.caller = pthread_self();
+  run.callers_cpu = sched_getcpu();
   seats->taken = 0;
   if (part->runs_alone) {
     come(&run, 0);
