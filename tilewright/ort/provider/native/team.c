@@ -8,10 +8,11 @@
 
 #include "support/job.h"
 
-/* The leader waits this long for the threads that usually come. Waking one takes about 50 us. */
-enum { WAIT_FOR_TEAM = MILLISECOND };
-/* A thread yields this soon because we cannot keep the pool's threads off each other's cores. */
-enum { YIELD_AFTER = MILLISECOND / 20, SLEEP_AFTER = 20 * MILLISECOND };
+/* The leader waits this long for the threads that usually come. After the time that waking one
+ * takes, it also yields, since that one may be waiting for the leader's own CPU. */
+enum { WAIT_FOR_TEAM = MILLISECOND, WAKING = MILLISECOND / 20 };
+/* A seated thread spins this long before it yields, and before it sleeps. */
+enum { YIELD_AFTER = MILLISECOND, SLEEP_AFTER = 20 * MILLISECOND };
 /* A full team gets this many kernels at once. Between two such jobs the run can be terminated. */
 enum { CALLS_IN_A_JOB = 8 };
 /* Added to the count of threads at the end of a run, so that those that still come find no seat. */
@@ -80,7 +81,7 @@ static void wait_for_team(struct run *run) {
   for (int64_t start = now(); run->seats->taken < run->usual_threads; spin_hint()) {
     int64_t waited = now() - start;
     if (waited > WAIT_FOR_TEAM) return;
-    if (waited > YIELD_AFTER) sched_yield();
+    if (waited > WAKING) sched_yield();
   }
 }
 
