@@ -48,7 +48,8 @@ test: $(TEST_NEEDS)
 
 test-slow: $(TEST_NEEDS) $(addprefix $(VENV)/.has-,applications bench browser examples ray) \
 		$(call fetched,$(NEWEST)) $(ORT_HEADERS)
-	PATH="$$PATH:$(abspath $(VENV))/python$(NEWEST)/bin" $(BIN)/pytest -m slow
+	PATH="$$PATH:$(abspath $(VENV))/python$(NEWEST)/bin" \
+		$(BIN)/pytest -m slow --numprocesses auto --dist worksteal
 
 # The tests of the code that calls each dependency, at the lowest version that pyproject.toml allows.
 # Old packages use what newer ones have deprecated, which is no fault of ours.
