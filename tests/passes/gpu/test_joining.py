@@ -1,5 +1,7 @@
 """A split reduction is joined in its own launch, with the same result whichever block is last."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -23,6 +25,8 @@ def test_one_launch_and_the_same_bits_in_any_order(simulator, monkeypatch):
     model = make_model(nodes, feeds, weights, ["y", "z", "h"])
     lib = tw.compile(model, "cuda")
     assert lib.get_source().count("= tw_arrive(") == 3
+    # The last block reads what others wrote, which `__restrict__` would promise never happens.
+    assert set(re.findall(r"(const )?\w+\* __restrict__", lib.get_source())) == {"const "}
     assert {len(kernel.threads) for kernel in lib.artifact.program.kernels} == {1}
     runs = []
     for order in ("forward", "reverse", "mixed"):  # Each run needs the counters back at 0.

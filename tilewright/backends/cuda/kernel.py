@@ -369,8 +369,12 @@ def works_on_tiles(kernel: Kernel) -> bool:
 def emit_launch(kernel: Kernel, launch: For, symbol: str, target: Target) -> str:
     emitter, written = _Emitter(kernel, launch, target), stmt.writes(launch.body)
     source = emitter.source
+    # `__restrict__` promises that no other thread changes the memory, which lets the compiler move
+    # an access across a barrier or a fence. So it is only for what the launch does not write.
     parameters = [
-        f"{'const ' * (p not in written)}{C_TYPES[p.dtype]}* __restrict__ {emitter.names[p]}"
+        f"{C_TYPES[p.dtype]}* {emitter.names[p]}"
+        if p in written
+        else f"const {C_TYPES[p.dtype]}* __restrict__ {emitter.names[p]}"
         for p in kernel.params
     ]
     for dimension in kernel.symbols:
