@@ -1,5 +1,7 @@
 """Indices have 32 bits only where no term of one can overflow."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,17 @@ def test_a_branch_may_settle_the_condition():
     assert fits_32_bits(launch, [N * M - 1, 1000 - N * M]) == 0
     assert fits_32_bits(launch, [N * M - 1, (1 << 25) - N * M]) != 0
     assert fits_32_bits(launch, [N - 1, 1000 - N]) != 0
+
+
+@pytest.mark.cuda
+def test_a_lane_times_a_huge_stride_has_64_bits():
+    """No tensor has 2 ** 30 elements, but a warp reads `t` at up to 62 times a row's length."""
+    rows = 36_000_000
+    nodes = [node("MatMul", "x w", "y"), node("Transpose", "t", "u"), node("Add", "y u", "z")]
+    model = make_model(nodes, {"x": (rows, 8), "t": (8, rows)}, {"w": normal(8, 8)})
+    source = tw.compile(model, "cuda").get_source()
+    assert f"lane_ * {2 * rows}" in source
+    assert re.findall(r"const (.*) lane_ = ", source) == ["long long"]
 
 
 @pytest.mark.cuda

@@ -121,7 +121,7 @@ class Fragments:
             source = self.emitter.source
             source.bind(_LANE, name := source.name("lane"))
             source.ranges[_LANE] = WARP
-            source.lines.append(f"const int {name} = threadIdx.x % {WARP};")
+            source.lines.append(f"const {source.index_type} {name} = threadIdx.x % {WARP};")
 
     @contextmanager
     def unrolled(self, count: int) -> Generator[Dim]:

@@ -14,6 +14,15 @@ from tilewright.dialects.tir.stmt import For, Stmt, Store
 
 # Half of an `int`'s range. The rest is for what generated code adds, such as a loop's last step.
 _LIMIT = 1 << 30
+# A `matrix` loop's variable becomes a sum of terms in the thread's lane, as large as `8 * lane`.
+_LANE_TERMS = 8 * stmt.WARP
+
+
+def _reach(loop: For) -> Dim:
+    """All the lanes of a vector or a warp have an index, even those that are not active."""
+    if loop.kind == "vectorized":
+        return loop.lanes
+    return loop.extent + _LANE_TERMS * (loop.kind == "matrix")
 
 
 def _indices(body: Sequence[Stmt], ranges: Ranges) -> Iterator[tuple[Dim, Ranges]]:
@@ -22,8 +31,7 @@ def _indices(body: Sequence[Stmt], ranges: Ranges) -> Iterator[tuple[Dim, Ranges
         for access in expr.loads(*stmt.values(x), *([x.target] if isinstance(x, Store) else [])):
             dims += [access.offset, *([access.buffer.size] if access.children else [])]
         yield from ((dim, ranges) for dim in dict.fromkeys(dims))
-        # All the lanes of a vector have an index, even those that are not active.
-        own = {x.name: x.lanes if x.kind == "vectorized" else x.extent} if type(x) is For else {}
+        own = {x.name: _reach(x)} if type(x) is For else {}
         for inner in stmt.bodies(x):
             yield from _indices(inner, {**ranges, **own})
 
