@@ -14,7 +14,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("first", type=int)
     parser.add_argument("stop", type=int)
     parser.add_argument("--nodes", type=int, default=Options.nodes, help="in a graph, roughly")
-    parser.add_argument("--target", default=Options.target, help="one that this CPU can run")
+    parser.add_argument("--target", default=Options.target, help="one that this machine can run")
     parser.add_argument("--verify", action="store_true", help="verify the IR after each pass")
     given = parser.parse_args(arguments)
     os.environ["TILEWRIGHT_CACHE_DIR"] = "off"

@@ -1,7 +1,7 @@
 """Compiles a graph at both levels, runs it in several ways, and compares each with the answer."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -33,24 +33,40 @@ def difference(got: Array, value: Value, feed: int) -> str | None:
     )
 
 
+def _is_for_gpu(graph: Graph) -> bool:
+    return graph.settings.target.startswith("cuda")
+
+
 def _ways(graph: Graph) -> Iterator[tuple[int, dict]]:
-    """Every feed runs natively on one thread and on several, and kernel by kernel."""
+    """Every feed runs natively on one thread and on several, and kernel by kernel.
+
+    On a GPU it runs once, and the simulator does the guarding.
+    """
     for feed in range(FEEDS):
+        if _is_for_gpu(graph):
+            yield feed, {}
+            continue
         at_end = feed != 1
         yield feed, {"threads": 1, "at_end": at_end, "isolate": False}
         yield feed, {"threads": 1, "at_end": at_end, "isolate": True}
         yield feed, {"threads": graph.settings.threads, "at_end": not at_end, "isolate": False}
 
 
+def _run(graph: Graph, lib: tw.Module, inputs: Sequence[Array], **way) -> list[Array]:
+    if not _is_for_gpu(graph):
+        return run_guarded(lib, inputs, **way)
+    return lib.run({x.name: array for x, array in zip(graph.inputs(), inputs, strict=True)})
+
+
 def _comparisons(graph: Graph, lib: tw.Module, poisoned: list[Poisoning]) -> Iterator[str]:
     """What differs, in each run."""
     for feed, way in _ways(graph):
-        outputs = run_guarded(lib, [x.arrays[feed] for x in graph.inputs()], **way)
+        outputs = _run(graph, lib, [x.arrays[feed] for x in graph.inputs()], **way)
         for got, value in zip(outputs, graph.outputs, strict=True):
             if found := difference(got, value, feed):
                 yield f"feed {feed}, {way}: {found}"
     for case in poisoned:
-        outputs = run_guarded(lib, case.inputs, threads=1, at_end=True, isolate=False)
+        outputs = _run(graph, lib, case.inputs, threads=1, at_end=True, isolate=False)
         for got, value in zip(outputs, graph.outputs, strict=True):
             if value in case.untouched:
                 got = np.where(case.untouched[value], got, value.arrays[poison.FEED])
