@@ -105,7 +105,11 @@ def small_mobilenet(shape: tuple[int | str, ...]) -> onnx.ModelProto:
 
 
 @pytest.mark.parametrize("build", [small_resnet, small_mobilenet])
-@pytest.mark.parametrize("shape", [(1, 3, 64, 64), (2, 3, 45, 39)], ids=["square", "odd"])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 3, 64, 64), pytest.param((2, 3, 45, 39), marks=pytest.mark.slow)],
+    ids=["square", "odd"],
+)
 def test_small_network(build, shape: tuple[int, ...]) -> None:
     check(build(shape), {"image": normal(*shape)})
 
@@ -117,6 +121,7 @@ def test_small_network_with_open_batch(build) -> None:
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [small_resnet, small_mobilenet])
 def test_small_network_on_cuda(build) -> None:
     feeds = [{"image": normal(batch, 3, 45, 39)} for batch in (1, 3)]
@@ -124,6 +129,7 @@ def test_small_network_on_cuda(build) -> None:
 
 
 @pytest.mark.cuda
+@pytest.mark.slow
 def test_transformer_block_on_cuda_at_two_shapes() -> None:
     model, feeds = transformer_block()
     longer = {"x": normal(1, 131, 8), "mask": np.ones((1, 131), np.float32)}

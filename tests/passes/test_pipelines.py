@@ -35,7 +35,10 @@ def awkward_names() -> tuple[onnx.ModelProto, dict[str, Array]]:
     return model, {x: normal(2, 3, 4, 5)}
 
 
-@pytest.mark.parametrize("make", [residual_network, transformer_block, awkward_names])
+@pytest.mark.parametrize(
+    "make",
+    [residual_network, pytest.param(transformer_block, marks=pytest.mark.slow), awkward_names],
+)
 def test_the_ir_after_each_pass_can_be_read_back(make) -> None:
     model, feeds = make()
     want, last = reference(model, feeds), ""

@@ -20,6 +20,7 @@ def log(tilewright):
     return write_log(Path("tuned.jsonl"), wander(surveyed(MODEL), 0))
 
 
+@pytest.mark.slow
 def test_each_run_goes_on_from_the_last(tilewright):
     """The budget is spent before the search begins, so each run tries just one new candidate."""
     line = "tune model.onnx --log log --budget 1e-9 --timeout 3600 --dim rows=7"

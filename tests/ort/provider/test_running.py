@@ -1,6 +1,7 @@
 """Sessions of ONNX Runtime that have the provider."""
 
-import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,11 +42,8 @@ ENDLESS = parse("""g (int64 count, float[4] x) => (float[4] y) {
 def test_a_whole_model_runs_from_many_threads_on_bound_buffers(sessions):
     session = sessions(LAYER)
     assert (sessions.parts, sessions.left) == ([["Greater", "MatMul", "NonZero", "Tanh"]], {})
-    threads = len(os.listdir("/proc/self/task"))
     xs = [normal(rows, 256) for rows in (0, 1, 7, 200)]
     want = [reference(LAYER, {"x": x}) for x in xs]
-    assert_close(session.run(None, {"x": xs[3]}), want[3])
-    assert len(os.listdir("/proc/self/task")) <= threads, "it has a thread pool of its own"
     with ThreadPoolExecutor(4) as pool:
         for turn, got in enumerate(pool.map(lambda x: session.run(None, {"x": x}), xs * 50)):
             assert_close(got, want[turn % 4])
@@ -59,6 +57,27 @@ def test_a_whole_model_runs_from_many_threads_on_bound_buffers(sessions):
         binding.bind_output("big")
         session.run_with_iobinding(binding)
         assert_close([y, binding.copy_outputs_to_cpu()[1]], want[3])
+
+
+@slow
+def test_it_starts_no_thread_of_its_own(library, tmp_path):
+    """In a new process, since other tests' threads come and go in this one."""
+    onnx.save(LAYER, tmp_path / "model.onnx")
+    script = """if True:
+        import os, sys, numpy as np, onnxruntime as ort
+
+        ort.register_execution_provider_library("Tilewright", sys.argv[1])
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 2
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        session = ort.InferenceSession(sys.argv[2], options, ["TilewrightExecutionProvider"])
+        before = set(os.listdir("/proc/self/task"))
+        session.run(None, dict(x=np.ones((500, 256), np.float32)))
+        assert set(os.listdir("/proc/self/task")) <= before
+        ort.unregister_execution_provider_library("Tilewright")
+        del session  # This must be safe too.
+    """
+    subprocess.run([sys.executable, "-c", script, library, tmp_path / "model.onnx"], check=True)
 
 
 def test_other_nodes_stay_with_onnx_runtime(sessions):

@@ -64,7 +64,14 @@ const char *const worker_command[] = {_array(_WORKER)};
 const char *const operators[] = {_array(operators)};
 const size_t num_operators = {len(operators)};
 """)
-    flags = ["-std=gnu11", "-O2", "-fPIC", "-shared", "-fvisibility=hidden", "-Wl,-z,defs"]
+    flags = [
+        "-std=gnu11",
+        "-O2",
+        "-fPIC",
+        "-shared",
+        "-fvisibility=hidden",
+        "-Wl,-z,defs,-z,nodelete",
+    ]
     sources = [settings.name, *map(str, sorted(SOURCES.glob("*.c"))), *native.compiler_flags()]
     try:
         compiler = find_compiler(host_architecture(), None, _NO_COMPILER)

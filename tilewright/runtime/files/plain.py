@@ -45,7 +45,7 @@ def _encode(value: Any) -> object:
 
 @cache
 def _optional_fields(kind: Any) -> list[tuple[str, object]]:
-    return [(x.name, x.default) for x in dataclasses.fields(kind) if x.metadata == FOR_GPU]
+    return [(x.name, x.default) for x in dataclasses.fields(kind) if dict(x.metadata) == FOR_GPU]
 
 
 class _Expr:

@@ -101,6 +101,10 @@ static OrtStatus *no_transfer(OrtEpFactory *factory, OrtDataTransferImpl **trans
   return NULL;
 }
 
+/* It is never freed, and the library is never unloaded, since a session that the garbage collector
+ * has not yet reached may outlive the library's registration. */
+static OrtEpFactory the_factory;
+
 __attribute__((visibility("default"))) OrtStatus *
 CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *logger,
                   OrtEpFactory **factories, size_t room, size_t *count) {
@@ -111,8 +115,7 @@ CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *log
   }
   if (room < 1) return fail(ORT_INVALID_ARGUMENT, "there is no room for the provider's factory");
   TRY(find_terminate_flag());
-  OrtEpFactory *factory = calloc(1, sizeof *factory);
-  if (!factory) return no_memory();
+  OrtEpFactory *factory = &the_factory;
   factory->ort_version_supported = ORT_API_VERSION;
   factory->GetName = factory_name;
   factory->GetVendor = vendor;
@@ -129,6 +132,5 @@ CreateEpFactories(const char *name, const OrtApiBase *base, const OrtLogger *log
 }
 
 __attribute__((visibility("default"))) OrtStatus *ReleaseEpFactory(OrtEpFactory *factory) {
-  free(factory);
   return NULL;
 }
