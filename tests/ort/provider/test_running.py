@@ -1,5 +1,6 @@
 """Sessions of ONNX Runtime that have the provider."""
 
+import os
 import subprocess
 import sys
 import threading
