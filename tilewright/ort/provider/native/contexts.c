@@ -42,10 +42,10 @@ static const char *file_name(const char *path) {
 
 static OrtStatus *open_embedded(struct provider *provider, const char *data, size_t size,
                                 struct part **part) {
-  int descriptor = memfd_create("tilewright", MFD_CLOEXEC);
-  FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+  FILE *file = memory_file();
   if (!file) return no_memory();
-  DESCRIPTOR_PATH(path, descriptor);
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
   bool whole = fwrite(data, 1, size, file) == size && fflush(file) == 0;
   OrtStatus *status = whole ? open_part(provider, path, part) : no_memory();
   fclose(file);

@@ -97,11 +97,9 @@ OrtStatus *write_model(const OrtGraph *graph, FILE *model, FILE *weights);
 OrtStatus *read_attribute(const OrtOpAttr *attribute, OrtOpAttrType type, char **data, size_t *size);
 
 /* worker.c */
+FILE *memory_file(void);
 OrtStatus *claim_with_worker(struct provider *provider, const OrtGraph *graph,
                              OrtEpGraphSupportInfo *support);
-#define DESCRIPTOR_PATH(name, descriptor) \
-  char name[32];                          \
-  snprintf(name, sizeof name, "/proc/self/fd/%d", descriptor)
 
 /* contexts.c */
 bool writes_context(const struct provider *provider);

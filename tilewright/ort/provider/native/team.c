@@ -11,8 +11,8 @@
 /* The leader waits this long for the threads that usually come. After the time that waking one
  * takes, it also yields, since that one may be waiting for the leader's own CPU. */
 enum { WAIT_FOR_TEAM = MILLISECOND, WAKING = MILLISECOND / 20 };
-/* A seated thread spins this long before it yields, and before it sleeps. */
-enum { YIELD_AFTER = MILLISECOND, SLEEP_AFTER = 20 * MILLISECOND };
+/* A seated thread spins this long before it yields. */
+enum { YIELD_AFTER = MILLISECOND };
 /* A full team gets this many kernels at once. Between two such jobs the run can be terminated. */
 enum { CALLS_IN_A_JOB = 8 };
 /* Added to the count of threads at the end of a run, so that those that still come find no seat. */
@@ -126,7 +126,7 @@ static void lead(struct run *run) {
 
 static void follow(struct seats *seats, int thread) {
   for (int64_t job = 1;; job++) {
-    counter_wait(&seats->seat[thread].jobs, job, YIELD_AFTER, SLEEP_AFTER);
+    counter_wait(&seats->seat[thread].jobs, job, YIELD_AFTER, SLEEP_AT_BARRIER_AFTER);
     if (seats->job.threads == 0) return;
     take_part(seats, thread);
   }

@@ -22,7 +22,7 @@ static void close_file(FILE **file) {
 #define CLOSED __attribute__((cleanup(close_file)))
 
 /* A file with no name, so nothing is left behind if a process is killed. */
-static FILE *memory_file(void) {
+FILE *memory_file(void) {
   int descriptor = memfd_create("tilewright", MFD_CLOEXEC);
   return descriptor < 0 ? NULL : fdopen(descriptor, "w");
 }
