@@ -36,6 +36,16 @@ def dynamic(seed: int = 0) -> Case:
     return model, [{"x": normal(rows, 6)} for rows in (3, 1, 70, 0)]
 
 
+def low_bit_product() -> Case:
+    """A dense layer of 4-bit weights that allows 8-bit activations, and rows that those hold."""
+    rng, sizes = np.random.default_rng(0), {"K": 64, "N": 19, "block_size": 32, "accuracy_level": 4}
+    nodes = [node("MatMulNBits", "x w scales", "y", domain="com.microsoft", **sizes)]
+    weights = {"w": rng.integers(0, 256, (19, 2, 16), np.uint8), "scales": normal(19, 2)}
+    x = rng.integers(-127, 128, (11, 64)).astype(np.float32)
+    x[:, ::32] = 127
+    return make_model(nodes, {"x": ("n", 64)}, weights), [{"x": x}]
+
+
 def integer_product() -> Case:
     """A quantized dense layer, for which CPUs have different instructions."""
     nodes = [

@@ -25,7 +25,9 @@ from tilewright.target import Target
 
 def has_integer_products(module: ModuleOp) -> bool:
     products = (op for op in within(module) if isinstance(op, relax.MatmulOp | relax.ConvOp))
-    return any(relax.dtype_of(op.result) == "int32" for op in products)
+    return any(
+        relax.dtype_of(op.result) == "int32" or op.options.get("optional_bytes") for op in products
+    )
 
 
 class LevelsBuilder:

@@ -9,7 +9,7 @@ import pytest
 import tilewright as tw
 from tests.conftest import require_tool
 from tests.models import assert_close, reference
-from tests.runtime.deployed import X86_LEVELS, classifier, dynamic, integer_product
+from tests.runtime.deployed import X86_LEVELS, classifier, dynamic, integer_product, low_bit_product
 from tilewright.runtime import native
 from tilewright.runtime.host.features import host_architecture
 
@@ -95,8 +95,9 @@ def test_an_older_arm_cpu(tmp_path):
 @on_x86
 @pytest.mark.slow
 @pytest.mark.parametrize("cpu", ["neoverse-n1", "cortex-a53"])
-def test_arm_integer_products(tmp_path, cpu):
-    host = Host(tmp_path, integer_product(), f"{ARM} -mcpu={cpu}", "aarch64-linux-gnu-gcc")
+@pytest.mark.parametrize("case", [integer_product, low_bit_product])
+def test_arm_integer_products(tmp_path, cpu, case):
+    host = Host(tmp_path, case(), f"{ARM} -mcpu={cpu}", "aarch64-linux-gnu-gcc")
     assert ("sdot" in host.lib.get_source()) == (cpu == "neoverse-n1")
     host.assert_right(*qemu_arm("-cpu", cpu))
 

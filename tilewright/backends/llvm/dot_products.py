@@ -1,12 +1,14 @@
 """The integer instructions that add a few products to each 32-bit lane.
 
 Each equals `sums[lane] += a[0] * b[lane, 0] + a[1] * b[lane, 1] + ...`, with int8 for `b`, and is
-used wherever a vectorized loop's store has exactly that form.
+used wherever a vectorized loop's store has exactly that form. So is `expr.byte_products`, in which
+`a` is int8 and each lane of `b` is a word of four bytes.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
+from itertools import cycle
 
 from tilewright.backends.llvm import types as t
 from tilewright.backends.llvm.builder import Builder
@@ -22,17 +24,37 @@ _PMADDUBSW = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pma
 @dataclass(frozen=True)
 class Match:
     instruction: DotProduct
-    a: Load
-    b: Load
-    """The first element of each operand."""
+    steps: tuple[tuple[Load, Load], ...]
+    """For each use of the instruction, the first element of `a` and of `b`."""
+
+
+def _match_words(sums: Load, value: Expr, lane: str, dot: DotProduct) -> Match | None:
+    loads = expr.loads(value)
+    scalars, words = ([x for x in loads if x.dtype == dtype] for dtype in ("int8", "int32"))
+    if dot.terms != 4 or not words or len(scalars) != 4 * len(words):
+        return None
+    scalars.sort(key=lambda x: sym.constant_term(x.offset))
+    a = scalars[0]
+    consecutive = all(
+        (x.buffer, x.offset) == (a.buffer, a.offset + n) for n, x in enumerate(scalars)
+    )
+    dense = all(sym.stride(x.offset, lane) == 1 for x in (sums, *words))
+    if not consecutive or not dense or sym.stride(a.offset, lane) != 0:
+        return None
+    fits = value is expr.byte_products(scalars, words, dot.dtype == "int8", dot.saturates)
+    return Match(dot, tuple(zip(scalars[::4], words, strict=True))) if fits else None
 
 
 @lru_cache(maxsize=256)
 def match(sums: Load, value: Expr, lane: str, target: Target) -> Match | None:
     """How an instruction can add `value` to int32 sums, if one can."""
     loads = expr.loads(value)
+    if any(x.where or x.children for x in loads):
+        return None
     for dot in target.dot_products:
-        if len(loads) != 2 * dot.terms or any(x.where or x.children for x in loads):
+        if found := _match_words(sums, value, lane, dot):
+            return found
+        if len(loads) != 2 * dot.terms:
             continue
         (a, b), pairs = loads[:2], list(zip(loads[::2], loads[1::2], strict=True))
         steps = [sym.stride(x.offset, lane) for x in (sums, a, b)]
@@ -44,7 +66,7 @@ def match(sums: Load, value: Expr, lane: str, target: Target) -> Match | None:
         if (a.dtype, b.dtype) == (dot.dtype, "int8") and consecutive and steps == [1, 0, dot.terms]:
             products = [expr.product(x, y, "int32") for x, y in pairs]
             if value is expr.total(products, dot.saturates):
-                return Match(dot, a, b)
+                return Match(dot, ((a, b),))
     return None
 
 
@@ -54,21 +76,26 @@ def _half(b: Builder, x: Value, index: int) -> Value:
 
 
 def emit(b: Builder, dot: DotProduct, operands: Sequence[Value], target: Target) -> Value:
-    """The operands are the sums, `a` repeated as one 32-bit word in each lane, and `b`'s bytes."""
-    sums, words, weights = operands
+    """The operands are the sums, and then a factor of `dot.dtype` and one of int8 for each step."""
+    sums, *factors = operands
     lanes, wide = sums.lanes, sums.type
     if lanes > (16 if "avx512bw" in target.features else 8 if "avx2" in target.features else 4):
         low, high = (emit(b, dot, [_half(b, x, n) for x in operands], target) for n in range(2))
         return b.shuffle(low, high, tuple(range(lanes)))
-    a = b.cast("bitcast", words, t.value_type(dot.dtype, weights.lanes))
+    kinds = cycle(t.value_type(dtype, dot.terms * lanes) for dtype in (dot.dtype, "int8"))
+    factors = [b.cast("bitcast", x, kind) for x, kind in zip(factors, kinds, strict=False)]
+    steps = list(zip(factors[::2], factors[1::2], strict=True))
     shorts = t.value_type("int16", 2 * lanes)
     if dot.saturates:
-        pairs = b.call(f"llvm.x86.{_PMADDUBSW[lanes]}", shorts, a, weights)
-        ones = t.constant(1, "int16", 2 * lanes)
-        return b.binary("add", sums, b.call(f"llvm.x86.{_PMADDWD[lanes]}", wide, pairs, ones))
-    if dot.dtype == "int16":
-        widened = b.cast("sext", weights, shorts)
-        return b.binary("add", sums, b.call(f"llvm.x86.{_PMADDWD[lanes]}", wide, a, widened))
-    if dot.dtype == "uint8":
-        return b.call(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", wide, sums, a, weights)
-    return b.call("llvm.aarch64.neon.sdot.v4i32.v16i8", wide, sums, a, weights)
+        pairs = (b.call(f"llvm.x86.{_PMADDUBSW[lanes]}", shorts, *step) for step in steps)
+        both = reduce(partial(b.binary, "add"), pairs), t.constant(1, "int16", 2 * lanes)
+        return b.binary("add", sums, b.call(f"llvm.x86.{_PMADDWD[lanes]}", wide, *both))
+    for x, y in steps:
+        if dot.dtype == "int16":
+            widened = b.cast("sext", y, shorts)
+            sums = b.binary("add", sums, b.call(f"llvm.x86.{_PMADDWD[lanes]}", wide, x, widened))
+        elif dot.dtype == "uint8":
+            sums = b.call(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", wide, sums, x, y)
+        else:
+            sums = b.call("llvm.aarch64.neon.sdot.v4i32.v16i8", wide, sums, x, y)
+    return sums

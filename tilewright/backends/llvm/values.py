@@ -108,9 +108,14 @@ class Values:
             found := dot_products.match(store.target, store.value, self.lanes.name, self.target)
         ):
             return None
-        words = b.broadcast(self.memory.whole(found.a, t.I32, self.lanes), count)
-        kind = t.value_type("int8", count * found.instruction.terms)
-        operands = (self.load(store.target), words, self.memory.whole(found.b, kind, self.lanes))
+        kind, operands = t.value_type("int8", count * found.instruction.terms), list[Value]()
+        for scalars, vector in found.steps:
+            repeated = b.broadcast(self.memory.whole(scalars, t.I32, self.lanes), count)
+            if vector.dtype == "int8":
+                operands += repeated, self.memory.whole(vector, kind, self.lanes)
+            else:
+                operands += self.load(vector), repeated
+        operands.insert(0, self.load(store.target))
         return dot_products.emit(b, found.instruction, operands, self.target)
 
     def _across_lanes(self, store: Store, value: Value) -> Value:

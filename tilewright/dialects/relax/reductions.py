@@ -28,14 +28,16 @@ class MatmulOp(TensorOp):
     Integers of any types are multiplied and summed as `dtype`, if that is given. A `bound` clamps
     the magnitudes of an int8 right operand, which tells a schedule how large a product can be.
     A float32 left operand may also be multiplied by float16 weights.
+    With `optional_bytes`, a pass may round the left operand to 8 bits, in blocks along each row.
     """
 
     name = "relax.matmul"
     dtype = prop_def(StringAttr, default_value=StringAttr(""))
     bound = prop_def(DimAttr, default_value=DimAttr(0))
+    optional_bytes = prop_def(DimAttr, default_value=DimAttr(0))
 
     @staticmethod
-    def infer(a: Tensor, b: Tensor, *, dtype: str, bound: int) -> Tensor:
+    def infer(a: Tensor, b: Tensor, *, dtype: str, bound: int, optional_bytes: int) -> Tensor:
         if min(a.rank, b.rank) < 2 or a.shape[-1] != b.shape[-2] or a.dtype == "bool":
             require(False, f"cannot multiply <{a}> by <{b}>")
         batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
@@ -44,7 +46,14 @@ class MatmulOp(TensorOp):
 
     @staticmethod
     def define(
-        k: KernelBuilder, out: Buffer, a: Buffer, b: Buffer, *, dtype: str, bound: int
+        k: KernelBuilder,
+        out: Buffer,
+        a: Buffer,
+        b: Buffer,
+        *,
+        dtype: str,
+        bound: int,
+        optional_bytes: int,
     ) -> None:
         def term(*i: Dim) -> Expr:
             *batch, row, column, inner = i

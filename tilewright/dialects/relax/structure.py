@@ -226,6 +226,7 @@ class CallTirOp(PlainOp):
 
     `dims` gives the kernel's dimensions in alphabetical order. Without it they keep their names.
     With `optional_rounding`, a pass may have the kernel write float32 in place of float16.
+    `optional_bytes` is that of the `relax.matmul` which the kernel computes.
     """
 
     name = "relax.call_tir"
@@ -233,6 +234,7 @@ class CallTirOp(PlainOp):
     callee = prop_def(StringAttr)
     dims = prop_def(DimsAttr, default_value=DimsAttr(()))
     optional_rounding = prop_def(DimAttr, default_value=DimAttr(0))
+    optional_bytes = prop_def(DimAttr, default_value=DimAttr(0))
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     traits = traits_def(Pure())

@@ -301,6 +301,27 @@ def total(terms: Sequence[Expr], saturating: bool = False) -> Expr:
     return sum(terms[1:], terms[0])
 
 
+def byte_products(
+    scalars: Sequence[Expr], words: Sequence[Expr], signed: bool, saturating: bool
+) -> Expr:
+    """The sum of int8 `scalars` times the bytes of int32 `words`, from the lowest byte up.
+
+    A saturating sum clamps each pair of products to 16 bits, and adds up the pairs from the words'
+    low halves in 16 bits, as it does those from the high halves.
+    """
+
+    def byte(word: Expr, n: int) -> Expr:
+        if signed:
+            return apply("shr", apply("shl", word, 24 - 8 * n), 24)
+        return apply("shr", word, 8 * n) & 255
+
+    terms = [cast(x, "int32") * byte(words[n // 4], n % 4) for n, x in enumerate(scalars)]
+    if not saturating:
+        return total(terms)
+    pairs = [cast(total(terms[n : n + 2], True), "int16") for n in range(0, len(terms), 2)]
+    return total([cast(total(pairs[half::2]), "int32") for half in range(2)])
+
+
 def uncast(x: Expr) -> Expr:
     while isinstance(x, Apply) and x.op == "cast":
         x = x.args[0]

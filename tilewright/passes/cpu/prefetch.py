@@ -7,9 +7,14 @@ So each tile fetches its share: with four tiles, each step fetches a quarter of 
 from collections.abc import Sequence
 
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import Buffer, KernelBuilder, Load, Prefetch
 from tilewright.passes.cpu.costs import CACHE_LINE, Problem, Tiles
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
+
+# Enough turns to outlast the wait for memory, if each reads a few cache lines.
+_TURNS_AHEAD = 8
 
 
 def prefetch_next_block(
@@ -46,3 +51,10 @@ def prefetch_next_block(
     starts = start, start + sym.ceildiv(share * turn.step * half, lines)
     for n in range(lines):
         s.prefetch(turn, buffer, starts[n // half] + n % half * line)
+
+
+def prefetch_stream(k: KernelBuilder, buffer: Buffer, at: Sequence[Dim], count: int) -> None:
+    """For a loop that reads a buffer in order, `count` elements a turn, and has come to `at`."""
+    line = CACHE_LINE // buffer.itemsize
+    ahead = Load(buffer, tuple(at), ()).offset + _TURNS_AHEAD * count
+    k.body += [Prefetch(buffer, ahead + n) for n in range(0, count, line)]

@@ -70,6 +70,7 @@ class FusePattern(KindPattern):
             if kernel := self._fuse(source, op, operands):
                 call = self.kernels.call(kernel, operands)
                 call.location = located_at(nodes_of(source, op))
+                call.optional_bytes = (op if op.optional_bytes.data else source).optional_bytes
                 rewriter.replace(op, call)
                 erase_dead(source, rewriter.erase)
                 return

@@ -74,6 +74,8 @@ class Legalize(ModulePass):
                 kept = [x for x, scalar in zip(operands, scalars, strict=True) if scalar is None]
                 call = kernels.call(_with_scalars(kernel, scalars), kept)
                 call.location = old.location
+                if isinstance(old, relax.MatmulOp):
+                    call.optional_bytes = old.optional_bytes
                 Rewriter.replace_op(old, call)
                 for x in set(operands) - set(kept):
                     erase_dead(x.owner, Rewriter.erase_op)  # pyright: ignore[reportArgumentType]

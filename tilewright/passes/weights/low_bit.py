@@ -3,6 +3,7 @@
 The weights stay packed in 32-bit words, one word in each vector lane. With up to three rows they
 are unpacked in registers. With more, a panel is unpacked once into the thread's own memory.
 A GPU unpacks in registers for one row, and for more it first unpacks the whole matrix.
+If the model lets the rows be rounded to 8 bits, a CPU uses the integer product in `byte_rows.py`.
 """
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
@@ -22,10 +23,8 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax.kernels import stem
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import (
-    Apply,
     Block,
     Buffer,
-    Const,
     Expr,
     Kernel,
     KernelBuilder,
@@ -39,99 +38,18 @@ from tilewright.passes.graph.merging import injective_block, with_parameters
 from tilewright.passes.graph.rewriting import erase_dead, producer
 from tilewright.passes.schedule.patterns import Contraction, match_contraction
 from tilewright.passes.schedule.stages import Stage
+from tilewright.passes.weights import byte_rows
+from tilewright.passes.weights.block_weights import BlockWeight, match_weight, packing
+from tilewright.passes.weights.narrowing import narrowest
 from tilewright.target import Target, parse_target
 
 _FEW_ROWS = 3
-_BLOCKS = (128, 64, 32, 16)
-
-
-@dataclass(frozen=True)
-class _Weight:
-    """`(codes - zero) * scale`, at the indices `%k` and `%n`."""
-
-    codes: Expr
-    zero: Expr
-    scale: Expr
-    bits: int
-    block: int
-    depth: int
-    columns: int
-
-    @property
-    def per_word(self) -> int:
-        return 32 // self.bits
-
-    @property
-    def blocks(self) -> int:
-        return sym.ceildiv(self.depth, self.block)
-
-    @property
-    def factors(self) -> dict[str, Expr]:
-        """What is stored for each block: a scale, and a zero point unless there is just one."""
-        zeros = {} if isinstance(self.zero, Const) else {"zeros": self.zero}
-        return {"scales": self.scale, **zeros}
-
-
-def _bits(codes: Expr) -> int | None:
-    match codes:
-        case Apply("and", _, (_, Const(value=3 | 15 as mask))):
-            return int(mask).bit_length()
-        case Apply("cast", "int32", (x,)) if x.dtype == "uint8":
-            return 8
-        case _:
-            return None
-
-
-def _match_weight(value: Expr, depth: Dim, columns: Dim) -> _Weight | None:
-    match expr.uncast(value):
-        case Apply("mul", "float32", (Apply("sub", _, (Apply("cast", _, (codes,)), zero)), scale)):
-            pass
-        case _:
-            return None
-    if not (bits := _bits(codes)) or not isinstance(depth, int) or not isinstance(columns, int):
-        return None
-    for block in (n for n in _BLOCKS if n < 2 * max(depth, _BLOCKS[-1])):
-        start, ranges = (
-            sym.var("%block") * block,
-            {"%block": sym.ceildiv(depth, block), "%within": block},
-        )
-        first, rest = ({"%k": k} for k in (start, start + sym.var("%within")))
-        if all(
-            expr.substitute(x, first, ranges) is expr.substitute(x, rest, ranges)
-            for x in (zero, scale)
-        ):
-            return _Weight(codes, zero, scale, bits, block, depth, columns)
-    return None
-
-
-def _packing(w: _Weight, sources: Sequence[Buffer], width: int) -> Kernel:
-    """Panels of words, of scales, and of zero points unless there is just one."""
-    k, panels = KernelBuilder(sources), sym.ceildiv(w.columns, width)
-
-    def at(value: Expr, term: Dim, panel: Dim, lane: Dim) -> Expr:
-        column = panel * width + lane
-        value = expr.substitute(value, {"%k": term, "%n": column})
-        return expr.guarded(value, [w.columns - 1 - column, w.depth - 1 - term])
-
-    def word(panel: Dim, index: Dim, lane: Dim) -> Expr:
-        codes = (at(w.codes, index * w.per_word + n, panel, lane) for n in range(w.per_word))
-        shifted = (
-            expr.apply("shl", expr.cast(x, "uint32"), n * w.bits) for n, x in enumerate(codes)
-        )
-        return reduce(Expr.__or__, shifted)
-
-    outputs = [Buffer("words", "uint32", (panels, w.blocks * w.block // w.per_word, width))]
-    k.block(outputs[0], word)
-    for name, value in w.factors.items():
-        outputs.append(Buffer(name, "float32", (panels, w.blocks, width)))
-        k.block(outputs[-1], lambda p, b, lane, x=value: at(x, b * w.block, p, lane))
-    return with_parameters("pack", sources, outputs, k.body)
 
 
 @dataclass(frozen=True)
 class _Writer:
     k: KernelBuilder
-    w: _Weight
+    w: BlockWeight
     packed: Sequence[Buffer]
     rows: Dim
     lanes: int
@@ -238,7 +156,7 @@ class _Writer:
             self.many_rows()
 
 
-def _packing_for_gpu(w: _Weight, sources: Sequence[Buffer]) -> Kernel:
+def _packing_for_gpu(w: BlockWeight, sources: Sequence[Buffer]) -> Kernel:
     """A word holds one term of neighbouring columns, so a vector of words lines up with the row."""
     k = KernelBuilder(sources)
 
@@ -259,7 +177,7 @@ def _packing_for_gpu(w: _Weight, sources: Sequence[Buffer]) -> Kernel:
     return with_parameters("pack", sources, outputs, k.body)
 
 
-def _unpacked_for_gpu(w: _Weight, packed: Sequence[Buffer], column: Dim, term: Dim) -> Expr:
+def _unpacked_for_gpu(w: BlockWeight, packed: Sequence[Buffer], column: Dim, term: Dim) -> Expr:
     words, scales, *zeros = packed
     shift = expr.cast(expr.index(column % w.per_word * w.bits), "uint32")
     code = expr.apply("shr", words[column // w.per_word, term], shift) & (1 << w.bits) - 1
@@ -269,7 +187,7 @@ def _unpacked_for_gpu(w: _Weight, packed: Sequence[Buffer], column: Dim, term: D
     return (value - (zeros[0][own] if zeros else w.zero)) * scales[own]
 
 
-def _write_for_gpu(new: Replacement, c: Contraction, w: _Weight) -> None:
+def _write_for_gpu(new: Replacement, c: Contraction, w: BlockWeight) -> None:
     """Unpack and multiply as two blocks. The schedule for one row inlines the first."""
     floats = new.k.alloc("floats", c.vector.dtype, (w.columns, w.depth))
     new.k.block(floats, partial(_unpacked_for_gpu, w, new.added))
@@ -286,27 +204,40 @@ def _product(kernel: Kernel) -> tuple[Block, Contraction] | None:
     return None
 
 
+@dataclass(frozen=True)
+class _Rewritten:
+    product: NewKernel
+    packing: Kernel
+    rounding: tuple[Kernel, int] | None
+    """The kernel that rounds the rows to bytes, and their position among the old inputs."""
+
+    def replace(
+        self, call: relax.CallTirOp, source: relax.CallTirOp, kernels: relax.KernelTable
+    ) -> None:
+        """Products of the same rows get equal calls to round them, which `relax-cse` merges."""
+        calls = [kernels.call(self.packing, source.inputs)]
+        if self.rounding:
+            calls.append(kernels.call(self.rounding[0], [call.inputs[self.rounding[1]]]))
+        self.product.replace(
+            call, kernels, lambda b: [x for op in calls for x in b.add_op(op).outputs]
+        )
+        erase_dead(source, Rewriter.erase_op)
+
+
 def _rewrite(
-    kernel: Kernel, inputs: int, source: Kernel, target: Target
-) -> tuple[Kernel, NewKernel] | None:
-    """The kernel that packs, and the product that reads what it packed."""
+    kernel: Kernel, inputs: int, source: Kernel, exact_in: tuple[str, ...] | None, target: Target
+) -> _Rewritten | None:
+    """`exact_in` has the narrowest exact type of each input of `source`, if rows may be rounded."""
     found, filling = _product(kernel), injective_block(source)
     if not found or not filling or found[1].vector.where:
         return None
     (block, c), term = found, Stage(found[0]).reduced[0]
     value = expr.element_of(filling.store.target, filling.store.value, c.vector, block.ranges)
     value = expr.substitute(value, {term.name: sym.var("%k"), c.column.name: sym.var("%n")})
-    if not (w := _match_weight(value, term.extent, c.column.extent)):
+    if not (w := match_weight(value, term.extent, c.column.extent)):
         return None
     rows, lanes = sym.product(axis.extent for axis in c.rows), target.lanes("float32")
-    if target.gpu:
-        packing = _packing_for_gpu(w, source.params[:-1])
-    else:
-        tiles = choose_tiles(Problem(1, rows, w.columns, w.depth, "float32", 0, True), target)
-        packing = _packing(w, source.params[:-1], max(tiles.vectors, 2) * lanes)
-    outputs = packing.params[len(source.params) - 1 :]
-    packed = [replace(x, name=f"packed{n}", scope="constant") for n, x in enumerate(outputs)]
-    new = Replacement(kernel, block, packed)
+    sources, rounding = source.params[:-1], None
 
     def factor(row: Dim, index: Dim) -> Expr:
         value = expr.substitute(c.scalar, point_of(c.rows, row) | {term.name: index})
@@ -315,11 +246,32 @@ def _rewrite(
     def finish(row: Dim, column: Dim, total: Expr) -> Store:
         return new.finish(point_of(c.rows, row) | {c.column.name: column}, total)
 
-    if target.gpu:
+    may_round = exact_in and c.scalar.buffer in kernel.params[:inputs]
+    if in_bytes := byte_rows.plan(w, rows, target) if may_round else None:
+        scales = expr.uncast(w.scale)
+        types = dict(zip(sources, exact_in or (), strict=True))
+        pack = in_bytes.packing(
+            sources, types[scales.buffer] if type(scales) is Load else "float32"
+        )
+        rounding = in_bytes.rounding(c.scalar.buffer, factor), kernel.params.index(c.scalar.buffer)
+    elif target.gpu:
+        pack = _packing_for_gpu(w, sources)
+    else:
+        tiles = choose_tiles(Problem(1, rows, w.columns, w.depth, "float32", 0, True), target)
+        pack = packing(w, sources, max(tiles.vectors, 2) * lanes, range(w.per_word))
+    outputs = pack.params[len(sources) :]
+    packed = [replace(x, name=f"packed{n}", scope="constant") for n, x in enumerate(outputs)]
+    outputs = rounding[0].params[1:] if rounding else ()
+    rounded = [replace(x, name=f"rounded{n}") for n, x in enumerate(outputs)]
+    new = Replacement(kernel, block, [*packed, *rounded])
+
+    if in_bytes:
+        in_bytes.write(new.k, packed, rounded, finish)
+    elif target.gpu:
         _write_for_gpu(new, c, w)
     else:
         _Writer(new.k, w, packed, rows, lanes, factor, finish).write()
-    return packing, new.done(f"{stem(kernel.name)}_{w.bits}bit", inputs)
+    return _Rewritten(new.done(f"{stem(kernel.name)}_{w.bits}bit", inputs), pack, rounding)
 
 
 @dataclass(frozen=True)
@@ -330,18 +282,18 @@ class UnpackInRegisters(ModulePass):
     target: str = "llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        product, rewrite = (
-            cache(_product),
-            cache(partial(_rewrite, target=parse_target(self.target))),
-        )
+        target = parse_target(self.target)
+        product, rewrite = cache(_product), cache(partial(_rewrite, target=target))
         with relax.KernelTable(op) as kernels:
             for call in kernels.calls():
                 kernel = kernels.kernel_of(call)
                 inputs = dict(zip(kernel.params, call.inputs, strict=False))
                 if not (found := product(kernel)) or found[1].vector.buffer not in inputs:
                     continue
-                source = producer(inputs[found[1].vector.buffer], relax.CallTirOp)
-                if source and (made := rewrite(kernel, len(inputs), kernels.kernel_of(source))):
-                    packing = kernels.call(made[0], source.inputs)
-                    made[1].replace(call, kernels, lambda b, op=packing: b.add_op(op).outputs)
-                    erase_dead(source, Rewriter.erase_op)
+                if not (source := producer(inputs[found[1].vector.buffer], relax.CallTirOp)):
+                    continue
+                exact_in = None
+                if call.optional_bytes.data and not target.gpu:
+                    exact_in = tuple(narrowest(x, target) or "float32" for x in source.inputs)
+                if made := rewrite(kernel, len(inputs), kernels.kernel_of(source), exact_in):
+                    made.replace(call, source, kernels)

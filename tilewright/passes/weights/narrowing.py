@@ -6,6 +6,7 @@ from functools import cache, partial
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from tilewright.dialects import relax
@@ -37,6 +38,16 @@ def is_exact(array: Array, dtype: str) -> bool:
             if lost:
                 return False
     return True
+
+
+def narrowest(weight: SSAValue, target: Target) -> str | None:
+    """A 16-bit type that holds a constant of floats exactly, and that the target widens quickly."""
+    choices = ["bfloat16", "float16"] if target.converts_float16 else ["bfloat16"]
+    if (array := relax.array_of(weight)) is None or relax.dtype_of(weight) != "float32":
+        return next((x for x in choices if x == relax.dtype_of(weight)), None)
+    dtype = next((x for x in choices if is_exact(array, x)), None)
+    release_file_pages(array)
+    return dtype
 
 
 def _streamed_weight(kernel: Kernel, target: Target) -> tuple[Block, int] | None:
@@ -74,15 +85,11 @@ class NarrowWeights(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = parse_target(self.target)
-        choices = ["bfloat16", "float16"] if target.converts_float16 else ["bfloat16"]
         streamed, narrowed = cache(partial(_streamed_weight, target=target)), cache(_narrowed)
         with relax.KernelTable(op) as kernels:
             for call in kernels.calls():
                 kernel = kernels.kernel_of(call)
                 if not (found := streamed(kernel)) or found[1] >= len(call.inputs):
                     continue
-                if (array := relax.array_of(call.inputs[found[1]])) is None:
-                    continue
-                if dtype := next((x for x in choices if is_exact(array, x)), None):
+                if dtype := narrowest(call.inputs[found[1]], target):
                     kernels.redirect(call, narrowed(kernel, *found, dtype))
-                release_file_pages(array)

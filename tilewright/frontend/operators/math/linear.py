@@ -8,7 +8,7 @@ from tilewright.frontend.building.arguments import dims_of_rank
 from tilewright.frontend.building.node import Node, Value, operator
 
 
-def _product(n: Node, a: Value, b: Value) -> Value:
+def _product(n: Node, a: Value, b: Value, **options: int) -> Value:
     left, right = shape_of(a), shape_of(b)
     # A constant keeps its shape, so that it stays a constant.
     if isinstance(right[-2], int):
@@ -16,15 +16,23 @@ def _product(n: Node, a: Value, b: Value) -> Value:
     else:
         b = n.conform(b, replaced(right, len(right) - 2, left[-1]), "the right operand")
     batch = n.broadcast_shape(left[:-2], right[:-2])
-    return n.emit(relax.MatmulOp, *(n.stretch(x, [*batch, *shape_of(x)[-2:]]) for x in (a, b)))
+    stretched = (n.stretch(x, [*batch, *shape_of(x)[-2:]]) for x in (a, b))
+    return n.emit(relax.MatmulOp, *stretched, **options)
 
 
 @operator("MatMul")
 def matmul(n: Node, a: Value, b: Value) -> Value:
+    return matmul_with(n, a, b)
+
+
+def matmul_with(n: Node, a: Value, b: Value, **options: int) -> Value:
+    """NumPy's product, with the options of `relax.matmul`."""
     left, right = shape_of(a), shape_of(b)
     if not left or not right:
         n.fail("cannot multiply scalars")
-    y = _product(n, n.with_rank(a, 2), b if len(right) > 1 else n.reshape(b, (*right, 1)))
+    y = _product(
+        n, n.with_rank(a, 2), b if len(right) > 1 else n.reshape(b, (*right, 1)), **options
+    )
     *batch, rows, columns = shape_of(y)
     return n.reshape(y, [*batch, *[rows][: len(left) - 1], *[columns][: len(right) - 1]])
 

@@ -13,7 +13,7 @@ from tilewright.dialects.tir import Buffer, Expr, Subscript, expr
 from tilewright.frontend.building.arguments import biased
 from tilewright.frontend.building.bit_fields import NarrowTensor, field, unpacked, widened
 from tilewright.frontend.building.node import Node, Value, operator
-from tilewright.frontend.operators.math.linear import matmul
+from tilewright.frontend.operators.math.linear import matmul, matmul_with
 from tilewright.frontend.operators.quantized.linear import by_blocks, dequantized
 
 # What each of bitsandbytes' 16 codes stands for, in units of its block's greatest magnitude.
@@ -83,7 +83,8 @@ def matmul_n_bits(
         shape = (*shape_of(a)[:-1], n.attr("N"))
         y = n.filled(shape, 0, dtype_of(a))
     else:
-        y = matmul(n, a, _weight(n, packed, scales, zeros, groups))
+        in_bytes = int(n.attr("accuracy_level", 0) == 4)
+        y = matmul_with(n, a, _weight(n, packed, scales, zeros, groups), optional_bytes=in_bytes)
     return biased(n, y, bias)
 
 
