@@ -113,7 +113,7 @@ build/%.ll: $(wildcard $(NATIVE)/*.h $(NATIVE)/*/*.[ch]) Makefile $(VENV)/.has-z
 			-fno-vectorize -fno-slp-vectorize -fno-unroll-loops -Xclang -disable-lifetime-markers \
 			-S -emit-llvm $(SOURCES_$*) -o $@.full; \
 		sed -E -e '/^($$|;|!|source_filename|target|attributes)/d' \
-			-e 's/ +; preds.*|, !llvm.loop.*| #[0-9]+| (noundef|zeroext|local_unnamed_addr)//g' \
+			-e 's/ +; preds.*|, !(llvm.loop|range).*| #[0-9]+| (noundef|zeroext|local_unnamed_addr)//g' \
 			$@.full > $@.$$cpu; \
 	done
 	diff --ignore-matching-lines='^%' $@.aarch64 $@.x86_64

@@ -19,6 +19,7 @@ from benchmarks import (
     sizes,
     tuning,
 )
+from benchmarks.contention import contention
 from benchmarks.forest import forest
 from benchmarks.measure import Options
 from benchmarks.overhead import overhead
@@ -31,6 +32,7 @@ Benchmark = Callable[[Model, Options], Iterator[Row]]
 BENCHMARKS: dict[str, Benchmark] = {
     "latency": latency.latency,
     "scaling": latency.scaling,
+    "contention": contention,
     "dynamic": latency.dynamic,
     "quantized": latency.quantized,
     "regression": latency.regression,

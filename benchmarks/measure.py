@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -46,14 +47,19 @@ class Timing:
         return statistics.median(abs(time - middle) for time in self.rounds) / middle
 
 
-def alternate(workers: Sequence[Worker], options: Options) -> list[Timing]:
-    """Time the workers in turn. Each round starts with the next, so drift favours none."""
-    rounds: list[list[float]] = [[] for _ in workers]
-    for round_ in range(options.rounds):
+def in_turns(workers: Sequence[Worker], rounds: int, *call: Any) -> list[list[Any]]:
+    """Each worker's answers to a call. Each round starts with the next, so drift favours none."""
+    answers: list[list[Any]] = [[] for _ in workers]
+    for round_ in range(rounds):
         for turn in range(len(workers)):
             index = (round_ + turn) % len(workers)
-            rounds[index].append(statistics.median(workers[index].call("sample", options.seconds)))
-    return [Timing(tuple(times)) for times in rounds]
+            answers[index].append(workers[index].call(*call))
+    return answers
+
+
+def alternate(workers: Sequence[Worker], options: Options) -> list[Timing]:
+    samples = in_turns(workers, options.rounds, "sample", options.seconds)
+    return [Timing(tuple(map(statistics.median, rounds))) for rounds in samples]
 
 
 def compare(workers: Sequence[Worker], workload: Workload, options: Options) -> list[Timing]:

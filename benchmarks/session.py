@@ -3,6 +3,7 @@
 import importlib
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +38,11 @@ class Session:
     def outputs(self) -> list[Array]:
         return self.run(self._feeds)
 
-    def sample(self, seconds: float) -> list[float]:
+    def sample(self, seconds: float, callers: int = 1) -> list[float]:
         """The times of at least two runs, after a warm-up that wins the caches back."""
+        if callers > 1:
+            with ThreadPoolExecutor(callers) as pool:
+                return [x for times in pool.map(self.sample, [seconds] * callers) for x in times]
         self._repeat(seconds / 5, 1)
         return self._repeat(seconds, 2)
 

@@ -159,9 +159,8 @@ def test_cuda_files_of_version_1_run_with_no_host_code(name, simulator, tmp_path
         loaded.enqueue({"ids": [0]}, 0, tw.empty)
 
 
-def test_only_files_for_cuda_have_version_2(exported, target):
-    """So a C program that was built before version 2 still opens new models for the CPU."""
-    version = 2 if target == "cuda" else 1
+def test_a_file_has_the_lowest_version_that_can_hold_it(exported, target):
+    version = 2 if target == "cuda" else 3
     assert b'{"format":"tilewright","version":%d}' % version in (data := exported.read_bytes())
     assert exported.suffix == ".tar" or data[-12] == version
     assert b"shared_bytes" not in data or target == "cuda"

@@ -18,6 +18,8 @@ def sixteen_cpus(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
     monkeypatch.setattr(threads, "_OWN_CGROUPS", tmp_path / "own")
     monkeypatch.setattr(threads, "_CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(threads, "_CPUS", tmp_path)
+    monkeypatch.setattr(threads, "_core_of", threads._core_of.__wrapped__)
 
 
 def test_each_source_overrides_the_next(monkeypatch: pytest.MonkeyPatch) -> None:
@@ -52,6 +54,11 @@ def quota_v1(group: str, microseconds: int) -> dict[str, str]:
     }
 
 
+def siblings(of) -> dict[str, str]:
+    return {f"cpu{cpu}/topology/thread_siblings_list": of(cpu) for cpu in range(16)}
+
+
+PAIRED = siblings(lambda cpu: f"{cpu % 8},{cpu % 8 + 8}")
 V1 = {"own": "6:cpuset:/other\n5:memory:/other\n4:cpuacct,cpu:/docker/x:y\n0::/"}
 
 
@@ -69,9 +76,13 @@ V1 = {"own": "6:cpuset:/other\n5:memory:/other\n4:cpuacct,cpu:/docker/x:y\n0::/"
         (V1 | quota_v1("docker", 200000) | quota_v1("docker/x:y", -1), 2),
         (V1 | quota_v1("other", 200000), 16),
         ({}, 16),
+        (PAIRED, 8),
+        (PAIRED | {"own": "0::/", "cpu.max": "600000 100000"}, 6),
+        (siblings(lambda cpu: f"{cpu},{cpu + 16}"), 16),
+        (siblings(lambda cpu: f"{cpu & ~1}-{cpu | 1}" if cpu < 12 else str(cpu)), 10),
     ],
 )
-def test_the_cgroup_quota_limits_it_in_python_and_in_c(
+def test_the_cores_and_the_cgroup_quota_limit_it_in_python_and_in_c(
     tmp_path: Path, c_program: Path, files: dict[str, str], expected: int
 ) -> None:
     for name, text in files.items():

@@ -224,7 +224,7 @@ static void one_pool(char **argv) {
   }
 }
 
-/* Whichever of a released library and a new one comes first, its pool runs both. */
+/* Whichever of a released library and a new one comes first, each runs on a pool of its kind. */
 static void released_pool(char **argv) {
   for (int i = 0; i < 2; i++) {
     tw_instance *instance = open_instance(argv[i]);
@@ -236,7 +236,7 @@ static void released_pool(char **argv) {
     OK(tw_run(instance, &input, 1, &output, 1));
     float last = ((float *)output.data)[shape[0] * output.shape[1] - 1];
     CHECK(last == (shape[1] == 6 ? 4 : 20)); /* The last bias of each model. */
-    CHECK(count_entries("/proc/self/task") == 3 + i);
+    CHECK(count_entries("/proc/self/task") == 3 + 3 * i);
     free(input.data);
     tw_destroy(instance);
   }
@@ -259,6 +259,30 @@ static void shared_pool(char **argv) {
     FROM(library, tw_model_close)(model);
     dlclose(library);
     CHECK(count_entries("/proc/self/task") == 3);
+  }
+}
+
+/* A released library and a new one accept each other's pool. */
+static void given_pool(char **argv) {
+  const tw_pool *pool;
+  for (int i = 0; i < 2; i++) {
+    void *library = dlopen(argv[i], RTLD_NOW);
+    tw_model *model;
+    tw_instance *instance;
+    tw_tensor_info info;
+    OK(i == 0 ? FROM(library, tw_get_pool)(&pool) : FROM(library, tw_use_pool)(pool));
+    OK(FROM(library, tw_model_linked)(&model));
+    OK(FROM(library, tw_create)(model, NULL, &instance));
+    OK(FROM(library, tw_set_num_threads)(instance, 3));
+    OK(FROM(library, tw_input_info)(instance, 0, &info));
+    int64_t shape[] = {1 << 18, info.shape[1]};
+    DLTensor input = matrix(calloc(shape[0] * shape[1], sizeof(float)), shape), output = {0};
+    OK(FROM(library, tw_run)(instance, &input, 1, &output, 1));
+    for (int64_t row = 1; row <= shape[0]; row++)
+      CHECK(((float *)output.data)[row * output.shape[1] - 1] == (shape[1] == 6 ? 4 : 20));
+    free(input.data);
+    FROM(library, tw_destroy)(instance);
+    FROM(library, tw_model_close)(model);
   }
 }
 
@@ -285,7 +309,7 @@ int main(int argc, char **argv) {
                 ENTRY(sizes_from_data), ENTRY(concurrent), ENTRY(one_pool),
                 ENTRY(shared_pool),     ENTRY(open_fails), ENTRY(compile_fails),
                 ENTRY(released),        ENTRY(released_pool), ENTRY(varying_rank),
-                ENTRY(any_rank)};
+                ENTRY(any_rank),        ENTRY(given_pool)};
   for (size_t i = 0; argc > 1 && i < sizeof checks / sizeof *checks; i++) {
     if (strcmp(checks[i].name, argv[1]) != 0) continue;
     checks[i].run(argv + 2);

@@ -1,5 +1,5 @@
 /* Prints the C API's default thread count on a made-up machine with 16 CPUs. The current folder
- * stands for /sys/fs/cgroup, and its file `own` for /proc/self/cgroup. */
+ * stands for /sys/fs/cgroup and /sys/devices/system/cpu, and its file `own` for /proc/self/cgroup. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <sched.h>
@@ -12,6 +12,7 @@ FILE *fopen(const char *path, const char *mode) {
   const char *root = "/sys/fs/cgroup/";
   if (strcmp(path, "/proc/self/cgroup") == 0) path = "own";
   if (strncmp(path, root, strlen(root)) == 0) path += strlen(root);
+  if (strstr(path, "/system/cpu/")) path = strstr(path, "/cpu/") + strlen("/cpu/");
   return fdopen(open(path, O_RDONLY), mode);
 }
 

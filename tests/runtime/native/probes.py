@@ -1,24 +1,24 @@
-"""Launches the kernels of probes.ll on the process's pool, with no compiler in between."""
+"""Launches Python functions as kernels on the process's pool, with no compiler in between."""
 
 import ctypes
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
-from tilewright.dtypes import Array
 from tilewright.runtime.cpu.code import Code
 from tilewright.runtime.cpu.context import CpuContext
-from tilewright.runtime.host.memory import address
 from tilewright.runtime.native import abi
 from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.runtime.program.program import Program
 from tilewright.runtime.tensors.weights import Weights
+
+HEAVY = 10**9
+"""The instructions in a turn that is worth a thread of its own."""
 
 
 @cache
@@ -27,13 +27,9 @@ def artifact(jit: str = "orcjit") -> Artifact:
 
     from tilewright.backends.llvm.support import support_object
 
-    triple = llvm.get_process_triple()
-    support = support_object(triple)
-    source = Path(__file__).with_suffix(".ll").read_text()
-    machine = llvm.Target.from_triple(triple).create_target_machine(reloc="pic", codemodel="small")
-    code = machine.emit_object(llvm.parse_assembly(source))
-    program = Program((), (), (), (), storages=1)
-    return Artifact(program, Machine("llvm", triple, (), jit), code, support, (), source)
+    machine = Machine("llvm", llvm.get_process_triple(), (), jit, interface=3)
+    support = support_object(machine.triple)
+    return Artifact(Program((), (), (), (), storages=1), machine, support, support, (), "")
 
 
 class Team:
@@ -41,31 +37,51 @@ class Team:
 
     def __init__(self, threads: int, jit: str = "orcjit") -> None:
         self.threads = threads
-        self.context = CpuContext(Code(artifact(jit)), Weights(()))
-        self.context.native.threads = threads
-        self._args: list[object] = []
+        self.context = CpuContext(Code(artifact(jit)), Weights(()), threads=threads)
+        self.context.code.address("tw_pool")
+        self._kept: list[object] = []
 
-    def call(self, kernel: str, *args: Array | int | abi.Arg, parallel: bool = True) -> abi.Call:
-        """An array or a number is passed as an offset from frame slot 0, which holds 0."""
-        plain = (address(arg) if isinstance(arg, np.ndarray) else arg for arg in args)
-        table = (abi.Arg * len(args))(*(a if isinstance(a, abi.Arg) else (0, a) for a in plain))
-        self._args.append((table, args))
-        code = self.context.code.address(kernel)
-        return abi.Call(code, ctypes.addressof(table), len(args), parallel)
+    def call(self, kernel: Callable[..., object], *args: int | abi.Arg, parallel=True) -> abi.Call:
+        """`kernel` gets the arguments' values and the team. A number is an offset from 0."""
+
+        def run(values, _thread, _threads, _scratch, team) -> None:
+            kernel(
+                (ctypes.c_int64 * len(args)).from_address(values)[:], abi.Team.from_address(team)
+            )
+
+        table = (abi.Arg * len(args))(*(a if isinstance(a, abi.Arg) else (0, a) for a in args))
+        self._kept += [table, code := abi.Kernel(run)]
+        address = ctypes.cast(code, ctypes.c_void_p)
+        return abi.Call(address, ctypes.addressof(table), len(args), parallel)
+
+    def loop(self, turns: Callable[[range, int], object], count: int, work=HEAVY) -> abi.Call:
+        """A kernel of one parallel loop. `turns` gets each claim and its scratch space."""
+        code = abi.Turns(lambda _, first, end, scratch: turns(range(first, end), scratch))
+        return self.call(
+            lambda _, team: abi.Share(team.share)(ctypes.byref(team), code, None, count, work)
+        )
 
     def launch(self, calls: Sequence[abi.Call], scratch: int = 0, frame: Sequence[int] = ()) -> int:
         table = (abi.Call * len(calls))(*calls)
         slots = (ctypes.c_int64 * (1 + len(frame)))(0, *frame)
         return self.context.support.launch(self.context.address, table, len(calls), slots, scratch)
 
-    def cells(self) -> Array:
-        return np.zeros(self.threads, np.int64)
+    def census(self) -> int:
+        """The team's size, having seen that so many threads really run at once."""
+        sizes: list[int] = []
+        seen: set[int] = set()
 
-    def census(self) -> list[int]:
-        """The team's size as each thread saw it, or 0 for one that took no part."""
-        cells = self.cells()
-        assert self.launch([self.call("census", cells)]) == abi.OK
-        return cells.tolist()
+        def turn(*_) -> None:
+            seen.add(threading.get_ident())
+            wait_until(lambda: len(seen) == sizes[0])
+
+        def kernel(_, team) -> None:
+            sizes.append(team.threads)
+            abi.Share(team.share)(ctypes.byref(team), abi.Turns(turn), None, team.threads, HEAVY)
+
+        assert self.launch([self.call(kernel)]) == abi.OK
+        assert len(seen) == sizes[0]
+        return sizes[0]
 
 
 def thread_ids() -> set[int]:

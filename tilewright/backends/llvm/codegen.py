@@ -79,7 +79,7 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
         weights, *_, work = in_parallel(call, jobs())
     return Artifact(
         program=lowered.program,
-        machine=Machine(target.text, target.triple, target.features, target.jit),
+        machine=Machine(target.text, target.triple, target.features, target.jit, interface=3),
         code=join([*objects, *(unit.output() for unit in units)]),
         support=support_object(target.triple),
         weights=weights,

@@ -78,6 +78,11 @@ class Indices:
         self.levels.pop()
         self.builder = outer.builder
 
+    def inherit(self, outer: "Indices") -> None:
+        """Takes over what is known at the place in another function that calls this one."""
+        self.ranges, self.unrolled = dict(outer.ranges), dict(outer.unrolled)
+        self.levels[0].facts = outer.levels[-1].facts
+
     def bind(self, name: str, value: Value) -> None:
         self.variables[name] = len(self.levels) - 1, value
 

@@ -1,22 +1,21 @@
-"""A kernel's statements, as a function that every thread of a team runs."""
+"""A kernel's statements as a function, with one more for the turns of each parallel loop."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import groupby
 
 from tilewright.backends.llvm import types as t
 from tilewright.backends.llvm.builder import Block, Builder, Function, Module, phi
+from tilewright.backends.llvm.effort import effort_of_a_turn
 from tilewright.backends.llvm.indices import Indices
 from tilewright.backends.llvm.memory import MAX_VECTOR_BYTES, Lanes, Memory
 from tilewright.backends.llvm.types import Value
 from tilewright.backends.llvm.values import Values
-from tilewright.backends.locals import plan_locals
+from tilewright.backends.locals import Locals, plan_locals
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import (
     Alloc,
-    Barrier,
-    Buffer,
     For,
     If,
     Kernel,
@@ -27,42 +26,64 @@ from tilewright.dialects.tir import (
     stmt,
 )
 from tilewright.errors import Error
+from tilewright.runtime.native import abi
 from tilewright.target import Target
 
-# What a kernel takes after its own arguments, as `Kernel` in runtime/native/abi.h has it.
-_TEAM = (("thread", t.I64), ("threads", t.I64), ("scratch", t.POINTER), ("team", t.POINTER))
-
-
-def _needs_team(x: Stmt) -> bool:
-    return stmt.is_parallel([x]) or any(isinstance(inner, Barrier) for inner in stmt.walk([x]))
+# The parameters of `twi_kernel` and `twi_turns` in runtime/native/abi.h.
+_KERNEL = (t.POINTER, t.I64, t.I64, t.POINTER, t.POINTER)
+_TURNS = (t.POINTER, t.I64, t.I64, t.POINTER)
 
 
 def _nothing() -> None:
     pass
 
 
+@dataclass(frozen=True)
+class _Source:
+    """What all the functions of one kernel are made from."""
+
+    kernel: Kernel
+    locals: Locals
+    target: Target
+
+    def attributes(self, optimized: bool) -> str:
+        """A function that only passes arguments on is not worth LLVM's time."""
+        common = f'nounwind "tune-cpu"="{self.target.cpu}" "no-builtins"'
+        return f"noinline {common}" if optimized else f"noinline optnone {common}"
+
+    def unpack(self, b: Builder, packed: Value, variables: Sequence[str]) -> list[Value]:
+        kinds = [*[t.POINTER] * len(self.kernel.params), *[t.I64] * len(variables)]
+        return [b.load(kind, b.element_pointer(packed, n)) for n, kind in enumerate(kinds)]
+
+
+@dataclass(frozen=True)
+class _Leader:
+    """What the function that shares out a kernel's parallel loops has been called with."""
+
+    packed: Value
+    team: Value
+
+
 class _Emitter:
-    def __init__(self, function: Function, kernel: Kernel, target: Target) -> None:
-        self.function = function
-        # With a barrier, threads read what others wrote, so written buffers must not be `noalias`.
-        meets = any(isinstance(x, Barrier) for x in stmt.walk(kernel.body))
-        shared = stmt.writes(kernel.body) if meets else set[Buffer]()
-        self.pointers = {
-            x: function.param(t.POINTER, x.name, "" if x in shared else "noalias")
-            for x in kernel.params
-        }
-        symbols = {name: function.param(t.I64, "dim") for name in kernel.symbols}
-        self.thread, self.threads, scratch, self.team = (
-            function.param(kind, name, "noalias" * (name == "scratch")) for name, kind in _TEAM
-        )
-        b = Builder(function, function.block("entry"))
-        self.indices = Indices(b, symbols)
-        plan = plan_locals(kernel)
-        for buffer, count in plan.stack.items():
+    def __init__(
+        self,
+        b: Builder,
+        source: _Source,
+        variables: Sequence[str],
+        arguments: Sequence[Value],
+        scratch: Value,
+        leader: _Leader | None = None,
+    ) -> None:
+        """`arguments` are the kernel's buffers, and then the values of `variables`."""
+        self.function, self.source, self.leader = b.function, source, leader
+        params = source.kernel.params
+        self.pointers = dict(zip(params, arguments))
+        self.indices = Indices(b, dict(zip(variables, arguments[len(params) :], strict=True)))
+        for buffer, count in source.locals.stack.items():
             self.pointers[buffer] = b.stack_array(t.memory_type(buffer.dtype), count, buffer.name)
-        for buffer, offset in plan.scratch.items():
+        for buffer, offset in source.locals.scratch.items():
             self.pointers[buffer] = b.element_pointer(scratch, self.indices.scalar(offset), t.I8)
-        self.memory = Memory(self.indices, self.pointers, target)
+        self.memory = Memory(self.indices, self.pointers, source.target)
         self.values = Values(self.memory)
 
     def region(
@@ -98,19 +119,19 @@ class _Emitter:
         else:
             self.branch(self.indices.holds(condition), body, facts=[condition])
 
-    def scope(self, body: Sequence[Stmt], as_team: bool) -> None:
+    def scope(self, body: Sequence[Stmt]) -> None:
         """The whole body of a loop or a branch, with which its local buffers end."""
-        self.body(body, as_team)
+        self.body(body)
         for x in body:
             if type(x) is Alloc:
                 self.memory.end(x.buffer)
 
-    def loop(self, loop: For, first: Value, end: Value, as_team: bool) -> None:
+    def loop(self, loop: For, first: Value, end: Value) -> None:
         counter = Value(t.I64, self.function.fresh(loop.name[1:]))
 
         def body() -> None:
             self.indices.bind(loop.name, counter)
-            self.scope(loop.body, as_team)
+            self.scope(loop.body)
 
         head, last = self.region("loop", body)
         b, after = self.indices.builder, self.function.block("done")
@@ -128,13 +149,13 @@ class _Emitter:
         if len(loop.body) > 1:
             read = {load.buffer for load in stmt.reads(loop.body)}
             self.values.shared = {} if read.isdisjoint(stmt.writes(loop.body)) else None
-        self.body(loop.body, as_team=False)
+        self.body(loop.body)
         self.values.lanes, self.values.shared = Lanes(), None
 
-    def unrolled(self, loop: For, extent: Dim, as_team: bool) -> None:
+    def unrolled(self, loop: For, extent: Dim) -> None:
         def turns() -> None:
             for self.indices.unrolled[loop.name] in range(sym.constant_term(extent)):
-                self.scope(loop.body, as_team)
+                self.scope(loop.body)
             self.indices.unrolled.pop(loop.name, None)
 
         # Test once whether a vector inside has an active lane, so that all turns are one block.
@@ -144,7 +165,7 @@ class _Emitter:
             case _:
                 turns()
 
-    def any_loop(self, loop: For, as_team: bool) -> None:
+    def any_loop(self, loop: For) -> None:
         indices = self.indices
         indices.ranges[loop.name] = extent = indices.fixed(loop.extent)
         if loop.kind == "vectorized" and extent == loop.lanes:
@@ -153,28 +174,25 @@ class _Emitter:
             # A value that all lanes share is loaded unmasked, which is safe only if one is active.
             self.provided(extent - 1, partial(self.vectorized, loop, extent))
         elif loop.kind == "unrolled":
-            self.unrolled(loop, extent, as_team)
+            self.unrolled(loop, extent)
         elif loop.kind == "parallel":
-            b, count = indices.builder, indices.scalar(sym.maximum(extent, 0))
-            cuts = (self.thread, b.binary("add", self.thread, t.int64(1)))
-            first, end = (b.binary("udiv", b.binary("mul", count, x), self.threads) for x in cuts)
-            self.loop(loop, first, end, as_team=False)
+            self.share(loop, extent)
         elif loop.kind == "serial":
-            self.loop(loop, t.int64(0), indices.scalar(extent), as_team)
+            self.loop(loop, t.int64(0), indices.scalar(extent))
         else:
             raise Error(f"the {loop.kind} loop {loop.name} is a GPU's; use a cuda target")
         del indices.ranges[loop.name]
 
-    def statement(self, x: Stmt, as_team: bool) -> None:
+    def statement(self, x: Stmt) -> None:
         b = self.indices.builder
         match x:
             case Store():
                 self.values.store(x)
             case For():
-                self.any_loop(x, as_team)
+                self.any_loop(x)
             case If():
                 tests = x.condition.conditions if isinstance(x.condition, Test) else ()
-                then, otherwise = (partial(self.scope, arm, as_team) for arm in stmt.bodies(x))
+                then, otherwise = (partial(self.scope, arm) for arm in stmt.bodies(x))
                 facts = [*map(self.indices.fixed, tests)]
                 self.branch(self.values.value(x.condition), then, otherwise, facts)
             case Prefetch():
@@ -182,50 +200,90 @@ class _Emitter:
                 address = self.indices.address(base, kind, *self.indices.parts(x.offset))
                 read, second_level, data = map(t.int32, (0, 2, 1))
                 b.intrinsic("prefetch", address, read, second_level, data, result=t.VOID)
-            case Barrier():
-                if not as_team:
-                    raise Error(
-                        "a barrier inside a parallel loop would not be reached by every thread"
-                    )
-                self.memory.settle()
-                b.call(b.load(t.POINTER, self.team), t.VOID, self.team)
-            case _:
+            case _:  # A barrier too, since a parallel loop ends only once all its turns have run.
                 pass
 
-    def body(self, body: Sequence[Stmt], as_team: bool) -> None:
-        """With `as_team` all threads get here, so only thread 0 runs the serial statements."""
-        groups = groupby(body, _needs_team) if as_team else [(True, body)]
-        for by_all, group in groups:
-            if by_all:
-                for x in group:
-                    self.statement(x, as_team)
-            else:
-                leader = self.indices.builder.compare("icmp eq", self.thread, t.int64(0))
-                self.branch(leader, partial(self.body, list(group), as_team=False))
+    def body(self, body: Sequence[Stmt]) -> None:
+        for x in body:
+            self.statement(x)
 
-    def kernel(self, kernel: Kernel) -> None:
+    def share(self, loop: For, extent: Dim) -> None:
+        """Makes a function of a parallel loop's turns, and has the team run them."""
+        assert self.leader is not None
+        kernel, indices, b = self.source.kernel, self.indices, self.indices.builder
+        around = [x for x in indices.ranges if x != loop.name and x not in indices.unrolled]
+        variables, packed = (*kernel.symbols, *around), self.leader.packed
+        if around:
+            values = [self.pointers[x] for x in kernel.params]
+            values += [indices.scalar(sym.var(x)) for x in variables]
+            packed = indices.levels[0].builder.stack_array(t.I64, len(values), "args")
+            for n, value in enumerate(values):
+                b.store(value, b.element_pointer(packed, n))
+
+        def turns(emitter: _Emitter, first: Value, end: Value) -> None:
+            emitter.indices.inherit(indices)
+            emitter.loop(loop, first, end)
+
+        name = f"{self.function.name}.{next(self.function.numbers)}"
+        function = _emit_function(b.module, name, self.source, variables, _TURNS, turns)
+        count, effort = map(indices.scalar, (extent, indices.fixed(effort_of_a_turn(loop))))
+        self.memory.settle()
+        team = self.leader.team
+        share = b.load(t.POINTER, b.element_pointer(team, abi.Team.share.offset, t.I8))
+        b.call(share, t.VOID, team, function, packed, count, effort)
+
+    def kernel(self) -> None:
         """Skips the body if the results are empty: a loop over shape (10**12, 0) takes too long."""
+        kernel = self.source.kernel
         written = stmt.writes(kernel.body)
         filled = sym.total(
             reduce(sym.minimum, param.shape, 1) for param in kernel.params if param in written
         )
-        as_team = any(map(_needs_team, kernel.body))
-        self.provided(filled - 1, partial(self.scope, kernel.body, as_team))
-        self.indices.builder.effect("ret void")
+        self.provided(filled - 1, partial(self.scope, kernel.body))
+
+
+def _emit_function(
+    module: Module,
+    symbol: str,
+    source: _Source,
+    variables: Sequence[str],
+    kinds: Sequence[t.Type],
+    body: Callable[[_Emitter, Value, Value], None],
+) -> Value:
+    """The function `symbol` unpacks its arguments for one that has them as `noalias` parameters."""
+    inner = Function(module, f"{symbol}_{t.identifier(source.kernel.name)}", t.VOID)
+    arguments = [inner.param(t.POINTER, x.name, "noalias") for x in source.kernel.params]
+    arguments += [inner.param(t.I64, "dim") for _ in variables]
+    first, end = inner.param(t.I64, "first"), inner.param(t.I64, "end")
+    scratch = inner.param(t.POINTER, "scratch", "noalias")
+    b = Builder(inner, inner.block("entry"))
+    body(_Emitter(b, source, variables, arguments, scratch), first, end)
+    b.effect("ret void")
+    callee = inner.finish(source.attributes(optimized=True), linkage="internal")
+
+    outer = Function(module, symbol, t.VOID)
+    packed, *rest = (outer.param(kind, "arg") for kind in kinds)
+    b = Builder(outer, outer.block("entry"))
+    b.call(callee, t.VOID, *source.unpack(b, packed, variables), *rest[:3])
+    b.effect("ret void")
+    return outer.finish(source.attributes(optimized=False), "internal" * (kinds is _TURNS))
+
+
+def _leader_computes(body: Sequence[Stmt]) -> bool:
+    """Whether anything is stored outside the parallel loops."""
+    serial = [x for x in body if not (isinstance(x, For) and x.kind == "parallel")]
+    return any(isinstance(x, Store) or any(map(_leader_computes, stmt.bodies(x))) for x in serial)
 
 
 def emit_kernel(module: Module, kernel: Kernel, symbol: str, target: Target) -> None:
-    """The function `symbol` unpacks its arguments for one that has them as typed parameters."""
-    attributes = f'nounwind "tune-cpu"="{target.cpu}" "no-builtins"'
-    inner = Function(module, f"{symbol}_{t.identifier(kernel.name)}", t.VOID)
-    _Emitter(inner, kernel, target).kernel(kernel)
-    callee = inner.finish(f"noinline {attributes}", linkage="internal")
-
-    outer = Function(module, symbol, t.VOID)
-    packed, *team = (outer.param(kind, name) for name, kind in (("args", t.POINTER), *_TEAM))
-    b = Builder(outer, outer.block("entry"))
-    kinds = [*[t.POINTER] * len(kernel.params), *[t.I64] * len(kernel.symbols)]
-    arguments = [b.load(kind, b.element_pointer(packed, n)) for n, kind in enumerate(kinds)]
-    b.call(callee, t.VOID, *arguments, *team)
+    source = _Source(kernel, plan_locals(kernel), target)
+    if not stmt.is_parallel(kernel.body):
+        _emit_function(module, symbol, source, kernel.symbols, _KERNEL, lambda x, *_: x.kernel())
+        return
+    function = Function(module, symbol, t.VOID)
+    packed, _, _, scratch, team = (function.param(kind, "arg") for kind in _KERNEL)
+    b = Builder(function, function.block("entry"))
+    arguments = source.unpack(b, packed, kernel.symbols)
+    _Emitter(b, source, kernel.symbols, arguments, scratch, _Leader(packed, team)).kernel()
     b.effect("ret void")
-    outer.finish(f"noinline optnone {attributes}")  # It is too simple to be worth LLVM's time.
+    function.finish(source.attributes(optimized=_leader_computes(kernel.body)))

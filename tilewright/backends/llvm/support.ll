@@ -1,21 +1,19 @@
 ; Generated from tilewright/runtime/native/support by make support-ir.
-%struct.pool = type { %struct.counter, %struct.job, [56 x i8], i64, i64, i64, [104 x i8], [1024 x %struct.worker] }
-%struct.counter = type { i64, i64, [112 x i8], %union.pthread_mutex_t, [16 x i8], %union.pthread_cond_t, [16 x i8] }
+%struct.pool = type { i64, [120 x i8], i64, i64, i64, i64, i64, [1024 x ptr], %union.pthread_mutex_t, [40 x i8] }
 %union.pthread_mutex_t = type { %struct.__pthread_mutex_s, [8 x i8] }
 %struct.__pthread_mutex_s = type { i32, i32, i32, i32, i32, i32, %struct.__pthread_internal_list }
 %struct.__pthread_internal_list = type { ptr, ptr }
-%union.pthread_cond_t = type { %struct.__pthread_cond_s }
-%struct.__pthread_cond_s = type { %union.__atomic_wide_counter, %union.__atomic_wide_counter, [2 x i32], i32, i32, [2 x i32], i32, i32 }
-%union.__atomic_wide_counter = type { i64 }
-%struct.job = type { ptr, i64, ptr, ptr, ptr, i64, i64, i64, i64 }
-%struct.worker = type { %struct.counter, i64, i64, i32, [108 x i8], ptr, i64, i32, [108 x i8] }
 %struct.twi_storage = type { ptr, i64 }
-%struct.team = type { %struct.twi_team, ptr, i64, i64, i64 }
-%struct.twi_team = type { ptr }
+%struct.timespec = type { i64, i64 }
+%struct.seat = type { i32, i8, i8, i8, i64, %struct.post, [64 x i8], i64, i32, %union.sem_t, [80 x i8] }
+%struct.post = type { ptr, ptr, ptr, ptr, i64, i32, i16, i16 }
+%union.sem_t = type { i64, [24 x i8] }
+%struct.pool_team = type { %struct.team, ptr, i64, i64, i32 }
+%struct.team = type { %struct.twi_team, ptr, ptr, ptr, i64 }
+%struct.twi_team = type { ptr, ptr, i64 }
+%struct.twi_call = type { ptr, ptr, i64, i64 }
 %struct.cpu_set_t = type { [16 x i64] }
 %union.pthread_attr_t = type { i64, [56 x i8] }
-%struct.twi_call = type { ptr, ptr, i64, i64 }
-%struct.timespec = type { i64, i64 }
 %struct.twi_arg = type { i64, i64 }
 @tw_pool.once = internal global i32 0, align 4
 @the_pool = internal global %struct.pool zeroinitializer, align 128
@@ -147,377 +145,486 @@ define internal fastcc i1 @allocate(ptr nonnull initializes((8, 16)) %0, i64 %1)
   %44 = phi i1 [ %35, %33 ], [ %42, %36 ]
   ret i1 %44
 }
-define nonnull ptr @tw_pool() {
-  %1 = tail call i32 @pthread_once(ptr nonnull @tw_pool.once, ptr nonnull @prepare_pool)
+define nonnull ptr @tw_pool(i64 %0) {
+  %2 = tail call i32 @pthread_once(ptr nonnull @tw_pool.once, ptr nonnull @prepare_pool)
+  %3 = tail call i32 @pthread_mutex_lock(ptr nonnull getelementptr inbounds nuw (i8, ptr @the_pool, i64 8360))
+  %4 = add i64 %0, -1
+  %5 = icmp ult i64 %4, 1024
+  br i1 %5, label %6, label %7
+6:
+  store i64 %0, ptr getelementptr inbounds nuw (i8, ptr @the_pool, i64 128), align 128
+  br label %7
+7:
+  %8 = tail call i32 @pthread_mutex_unlock(ptr nonnull getelementptr inbounds nuw (i8, ptr @the_pool, i64 8360))
   ret ptr @the_pool
 }
 declare i32 @pthread_once(ptr, ptr)
 define internal void @prepare_pool() {
-  tail call void @llvm.memset.p0.i64(ptr nonnull align 128 dereferenceable(16) @the_pool, i8 0, i64 16, i1 false)
-  %1 = tail call i32 @pthread_mutex_init(ptr nonnull getelementptr inbounds nuw (i8, ptr @the_pool, i64 128), ptr null)
-  %2 = tail call i32 @pthread_cond_init(ptr nonnull getelementptr inbounds nuw (i8, ptr @the_pool, i64 192), ptr null)
-  %3 = tail call i32 @__register_atfork(ptr null, ptr null, ptr nonnull @reset_pool, ptr null)
+  %1 = tail call i32 @pthread_mutex_init(ptr nonnull getelementptr inbounds nuw (i8, ptr @the_pool, i64 8360), ptr null)
+  tail call void @llvm.memset.p0.i64(ptr nonnull align 16 dereferenceable(24) getelementptr inbounds nuw (i8, ptr @the_pool, i64 144), i8 0, i64 24, i1 false)
+  %2 = tail call i32 @__register_atfork(ptr null, ptr null, ptr nonnull @reset_pool, ptr null)
   ret void
 }
-define range(i32 0, 3) i32 @tw_launch(ptr %0, ptr %1, i64 %2, ptr %3, i64 %4) {
-  %6 = alloca %struct.job, align 8
-  %7 = alloca %struct.team, align 8
-  %8 = alloca %struct.cpu_set_t, align 8
-  %9 = alloca %struct.cpu_set_t, align 8
-  %10 = alloca %union.pthread_attr_t, align 8
-  %11 = alloca %struct.job, align 8
-  %12 = alloca %struct.twi_team, align 8
-  %13 = icmp slt i64 %2, 1
-  br i1 %13, label %177, label %14
-14:
-  %15 = phi i64 [ %20, %14 ], [ 0, %5 ]
-  %16 = getelementptr inbounds nuw %struct.twi_call, ptr %1, i64 %15
-  %17 = getelementptr inbounds nuw i8, ptr %16, i64 24
-  %18 = load i64, ptr %17, align 8
-  %19 = icmp ne i64 %18, 0
-  %20 = add nuw nsw i64 %15, 1
-  %21 = icmp eq i64 %20, %2
-  %22 = select i1 %19, i1 true, i1 %21
-  br i1 %22, label %23, label %14
-23:
-  br i1 %19, label %24, label %29
-24:
-  %25 = getelementptr inbounds nuw i8, ptr %0, i64 40
-  %26 = load i64, ptr %25, align 8
-  %27 = tail call i64 @llvm.smax.i64(i64 %26, i64 1)
-  %28 = tail call i64 @llvm.umin.i64(i64 %27, i64 1024)
-  br label %29
-29:
-  %30 = phi i64 [ %28, %24 ], [ 1, %23 ]
-  %31 = tail call i64 @llvm.umin.i64(i64 %4, i64 1125899906842624)
-  %32 = add nuw nsw i64 %31, 127
-  %33 = and i64 %32, 4503599627370368
-  %34 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %35 = load ptr, ptr %34, align 8
-  %36 = getelementptr inbounds nuw i8, ptr %0, i64 48
-  %37 = mul nuw nsw i64 %30, %33
-  %38 = tail call ptr %35(ptr nonnull %36, i64 %37, i64 0)
-  %39 = icmp eq ptr %38, null
-  br i1 %39, label %177, label %40
-40:
-  store ptr %1, ptr %11, align 8
-  %41 = getelementptr inbounds nuw i8, ptr %11, i64 8
-  store i64 %2, ptr %41, align 8
-  %42 = getelementptr inbounds nuw i8, ptr %11, i64 16
-  store ptr %3, ptr %42, align 8
-  %43 = getelementptr inbounds nuw i8, ptr %11, i64 24
-  %44 = load ptr, ptr %0, align 8
-  store ptr %44, ptr %43, align 8
-  %45 = getelementptr inbounds nuw i8, ptr %11, i64 32
-  store ptr %38, ptr %45, align 8
-  %46 = getelementptr inbounds nuw i8, ptr %11, i64 40
-  store i64 %33, ptr %46, align 8
-  %47 = getelementptr inbounds nuw i8, ptr %11, i64 48
-  store i64 1, ptr %47, align 8
-  %48 = getelementptr inbounds nuw i8, ptr %11, i64 56
-  %49 = getelementptr inbounds nuw i8, ptr %0, i64 64
-  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %48, i8 0, i64 16, i1 false)
-  %50 = load ptr, ptr %49, align 8
-  %51 = icmp eq ptr %50, null
-  %52 = select i1 %51, ptr null, ptr %49
-  %53 = icmp eq i64 %30, 1
-  br i1 %53, label %176, label %54
-54:
-  %55 = getelementptr inbounds nuw i8, ptr %0, i64 32
-  %56 = load ptr, ptr %55, align 8
-  %57 = icmp eq ptr %56, null
-  br i1 %57, label %176, label %58
-58:
-  %59 = getelementptr inbounds nuw i8, ptr %56, i64 384
-  %60 = atomicrmw xchg ptr %59, i64 1 acquire, align 128
-  %61 = icmp eq i64 %60, 0
-  br i1 %61, label %62, label %176
-62:
-  %63 = getelementptr inbounds nuw i8, ptr %56, i64 392
-  %64 = load i64, ptr %63, align 8
-  %65 = add i64 %64, 1
-  %66 = icmp slt i64 %65, %30
-  br i1 %66, label %67, label %100
-67:
-  %68 = getelementptr inbounds nuw i8, ptr %56, i64 400
-  %69 = getelementptr inbounds nuw i8, ptr %56, i64 512
-  br label %70
-70:
-  %71 = phi i64 [ %65, %67 ], [ %95, %93 ]
-  call void @llvm.lifetime.start.p0(ptr nonnull %9)
-  call void @llvm.lifetime.start.p0(ptr nonnull %10)
-  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(128) %9, i8 0, i64 128, i1 false)
-  %72 = call i32 @sched_getaffinity(i32 0, i64 128, ptr nonnull %9)
-  %73 = call i32 @__sched_cpucount(i64 128, ptr nonnull %9)
-  %74 = sext i32 %73 to i64
-  store i64 %74, ptr %68, align 16
-  %75 = getelementptr inbounds %struct.worker, ptr %69, i64 %71
-  %76 = getelementptr inbounds nuw i8, ptr %75, i64 128
-  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %75, i8 0, i64 16, i1 false)
-  %77 = call i32 @pthread_mutex_init(ptr nonnull %76, ptr null)
-  %78 = getelementptr inbounds nuw i8, ptr %75, i64 192
-  %79 = call i32 @pthread_cond_init(ptr nonnull %78, ptr null)
-  %80 = getelementptr inbounds nuw i8, ptr %75, i64 256
-  store i64 0, ptr %80, align 128
-  %81 = getelementptr inbounds nuw i8, ptr %75, i64 272
-  store i32 -1, ptr %81, align 16
-  %82 = getelementptr inbounds nuw i8, ptr %75, i64 384
-  store ptr %56, ptr %82, align 128
-  %83 = getelementptr inbounds nuw i8, ptr %75, i64 392
-  store i64 %71, ptr %83, align 8
-  %84 = getelementptr inbounds nuw i8, ptr %75, i64 400
-  %85 = call i32 @sched_getcpu()
-  store i32 %85, ptr %84, align 16
-  %86 = call i32 @pthread_attr_init(ptr nonnull %10)
-  %87 = call i32 @pthread_attr_setstacksize(ptr nonnull %10, i64 2031616)
-  %88 = getelementptr inbounds nuw i8, ptr %75, i64 264
-  %89 = call i32 @pthread_create(ptr nonnull %88, ptr nonnull %10, ptr nonnull @work, ptr nonnull %75)
-  %90 = call i32 @pthread_attr_destroy(ptr nonnull %10)
-  %91 = icmp eq i32 %89, 0
-  call void @llvm.lifetime.end.p0(ptr nonnull %9)
-  call void @llvm.lifetime.end.p0(ptr nonnull %10)
-  %92 = load i64, ptr %63, align 8
-  br i1 %91, label %93, label %97
-93:
-  %94 = add nsw i64 %92, 1
-  store i64 %94, ptr %63, align 8
-  %95 = add nsw i64 %92, 2
-  %96 = icmp slt i64 %95, %30
-  br i1 %96, label %70, label %97
-97:
-  %98 = phi i64 [ %94, %93 ], [ %92, %70 ]
-  %99 = add i64 %98, 1
-  br label %100
-100:
-  %101 = phi i64 [ %99, %97 ], [ %65, %62 ]
-  %102 = phi i64 [ %98, %97 ], [ %64, %62 ]
-  %103 = call i64 @llvm.smin.i64(i64 %101, i64 range(i64 2, -9223372036854775808) %30)
-  %104 = load atomic i64, ptr %56 monotonic, align 128
-  %105 = getelementptr inbounds nuw i8, ptr %56, i64 256
-  call void @llvm.memcpy.p0.p0.i64(ptr nonnull align 128 dereferenceable(72) %105, ptr nonnull readonly align 8 dereferenceable(72) %11, i64 72, i1 false)
-  %106 = getelementptr inbounds nuw i8, ptr %56, i64 304
-  store i64 %103, ptr %106, align 16
-  %107 = getelementptr inbounds nuw i8, ptr %56, i64 312
-  store i64 %104, ptr %107, align 8
-  %108 = getelementptr inbounds nuw i8, ptr %56, i64 400
-  %109 = load i64, ptr %108, align 16
-  %110 = icmp sgt i64 %103, %109
-  %111 = select i1 %110, i64 0, i64 1000000
-  %112 = getelementptr inbounds nuw i8, ptr %56, i64 320
-  store i64 %111, ptr %112, align 64
-  %113 = call i32 @sched_getcpu()
-  %114 = icmp sgt i64 %102, 0
-  br i1 %114, label %115, label %165
-115:
-  %116 = getelementptr inbounds nuw i8, ptr %56, i64 512
-  %117 = icmp ugt i32 %113, 1023
-  %118 = zext nneg i32 %113 to i64
-  %119 = and i64 %118, 63
-  %120 = shl nuw i64 1, %119
-  %121 = xor i64 %120, -1
-  %122 = lshr i64 %118, 6
-  %123 = getelementptr inbounds nuw i64, ptr %8, i64 %122
-  %124 = call i64 @llvm.smax.i64(i64 %103, i64 2)
-  br label %125
-125:
-  %126 = phi i64 [ 1, %115 ], [ %163, %158 ]
-  %127 = getelementptr inbounds nuw %struct.worker, ptr %116, i64 %126
-  %128 = getelementptr inbounds nuw i8, ptr %127, i64 272
-  %129 = load i32, ptr %128, align 16
-  %130 = icmp eq i32 %129, %113
-  br i1 %130, label %158, label %131
-131:
-  %132 = getelementptr inbounds nuw i8, ptr %127, i64 8
-  %133 = load atomic i64, ptr %132 seq_cst, align 8
-  %134 = icmp eq i64 %133, 0
-  br i1 %134, label %135, label %139
-135:
-  %136 = getelementptr inbounds nuw i8, ptr %127, i64 400
-  %137 = load atomic i32, ptr %136 monotonic, align 16
-  %138 = icmp eq i32 %137, %113
-  br i1 %138, label %139, label %158
-139:
-  call void @llvm.lifetime.start.p0(ptr nonnull %8)
-  store i32 %113, ptr %128, align 16
-  %140 = getelementptr inbounds nuw i8, ptr %127, i64 384
-  %141 = load ptr, ptr %140, align 128
-  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(128) %8, i8 0, i64 128, i1 false)
-  %142 = call i32 @sched_getaffinity(i32 0, i64 128, ptr nonnull %8)
-  %143 = call i32 @__sched_cpucount(i64 128, ptr nonnull %8)
-  %144 = sext i32 %143 to i64
-  %145 = getelementptr inbounds nuw i8, ptr %141, i64 400
-  store i64 %144, ptr %145, align 16
-  %146 = load ptr, ptr %140, align 128
-  %147 = getelementptr inbounds nuw i8, ptr %146, i64 400
-  %148 = load i64, ptr %147, align 16
-  %149 = icmp slt i64 %148, %103
-  %150 = or i1 %117, %149
-  br i1 %150, label %157, label %151
-151:
-  %152 = load i64, ptr %123, align 8
-  %153 = and i64 %152, %121
-  store i64 %153, ptr %123, align 8
-  %154 = getelementptr inbounds nuw i8, ptr %127, i64 264
-  %155 = load i64, ptr %154, align 8
-  %156 = call i32 @pthread_setaffinity_np(i64 %155, i64 128, ptr nonnull %8)
-  br label %157
-157:
-  call void @llvm.lifetime.end.p0(ptr nonnull %8)
-  br label %158
-158:
-  %159 = getelementptr inbounds nuw i8, ptr %127, i64 256
-  %160 = load i64, ptr %159, align 128
-  %161 = add nsw i64 %160, 1
-  store i64 %161, ptr %159, align 128
-  %162 = call fastcc i1 @counter_advance(ptr nonnull %127, i64 %161)
-  %163 = add nuw nsw i64 %126, 1
-  %164 = icmp eq i64 %163, %124
-  br i1 %164, label %165, label %125
-165:
-  call void @llvm.lifetime.start.p0(ptr nonnull %6)
-  call void @llvm.lifetime.start.p0(ptr nonnull %7)
-  call void @llvm.memcpy.p0.p0.i64(ptr nonnull align 8 dereferenceable(72) %6, ptr nonnull align 128 dereferenceable(72) %105, i64 72, i1 false)
-  store ptr @barrier, ptr %7, align 8
-  %166 = getelementptr inbounds nuw i8, ptr %7, i64 8
-  store ptr %56, ptr %166, align 8
-  %167 = getelementptr inbounds nuw i8, ptr %7, i64 16
-  %168 = getelementptr inbounds nuw i8, ptr %6, i64 56
-  %169 = load i64, ptr %168, align 8
-  store i64 %169, ptr %167, align 8
-  %170 = getelementptr inbounds nuw i8, ptr %7, i64 24
-  %171 = getelementptr inbounds nuw i8, ptr %6, i64 48
-  %172 = load i64, ptr %171, align 8
-  store i64 %172, ptr %170, align 8
-  %173 = getelementptr inbounds nuw i8, ptr %7, i64 32
-  %174 = getelementptr inbounds nuw i8, ptr %6, i64 64
-  %175 = load i64, ptr %174, align 8
-  store i64 %175, ptr %173, align 8
-  call fastcc void @run_job(ptr %6, i64 0, ptr %7, ptr %52)
-  call void @llvm.lifetime.end.p0(ptr nonnull %6)
-  call void @llvm.lifetime.end.p0(ptr nonnull %7)
-  store atomic i64 0, ptr %59 release, align 128
-  br label %177
-176:
-  store ptr @no_barrier, ptr %12, align 8
-  call fastcc void @run_job(ptr %11, i64 0, ptr %12, ptr %52)
-  br label %177
-177:
-  %178 = phi i32 [ 0, %5 ], [ 2, %29 ], [ 0, %176 ], [ 0, %165 ]
-  ret i32 %178
-}
-define internal fastcc void @run_job(ptr nonnull readonly captures(none) %0, i64 %1, ptr nonnull %2, ptr captures(address_is_null) %3) unnamed_addr {
-  %5 = alloca %struct.timespec, align 8
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+define i32 @tw_launch(ptr %0, ptr readonly captures(none) %1, i64 %2, ptr readonly captures(none) %3, i64 %4) {
   %6 = alloca %struct.timespec, align 8
-  %7 = alloca %struct.twi_team, align 8
-  store i64 ptrtoint (ptr @no_barrier to i64), ptr %7, align 8
-  %8 = icmp eq ptr %3, null
-  br i1 %8, label %16, label %9
-9:
-  call void @llvm.lifetime.start.p0(ptr nonnull %6)
-  %10 = call i32 @clock_gettime(i32 1, ptr nonnull %6)
-  %11 = load i64, ptr %6, align 8
-  %12 = mul nsw i64 %11, 1000000000
-  %13 = getelementptr inbounds nuw i8, ptr %6, i64 8
-  %14 = load i64, ptr %13, align 8
-  %15 = add nsw i64 %12, %14
-  call void @llvm.lifetime.end.p0(ptr nonnull %6)
-  br label %16
-16:
-  %17 = phi i64 [ %15, %9 ], [ 0, %4 ]
-  %18 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %7 = alloca %struct.timespec, align 8
+  %8 = alloca %struct.seat, align 128
+  %9 = alloca %struct.pool_team, align 8
+  %10 = icmp slt i64 %2, 1
+  br i1 %10, label %123, label %11
+11:
+  %12 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %13 = load ptr, ptr %12, align 8
+  %14 = icmp eq ptr %13, null
+  br i1 %14, label %30, label %15
+15:
+  %16 = phi i64 [ %21, %15 ], [ 0, %11 ]
+  %17 = getelementptr inbounds nuw %struct.twi_call, ptr %1, i64 %16
+  %18 = getelementptr inbounds nuw i8, ptr %17, i64 24
   %19 = load i64, ptr %18, align 8
-  %20 = icmp sgt i64 %19, 0
-  br i1 %20, label %21, label %84
-21:
-  %22 = getelementptr inbounds nuw i8, ptr %0, i64 48
-  %23 = icmp eq i64 %1, 0
-  %24 = icmp ne i64 %1, 0
-  %25 = getelementptr inbounds nuw i8, ptr %5, i64 8
-  br label %26
-26:
-  %27 = phi i64 [ %19, %21 ], [ %82, %80 ]
-  %28 = phi i64 [ %17, %21 ], [ %81, %80 ]
-  %29 = phi i64 [ 0, %21 ], [ %70, %80 ]
-  %30 = load ptr, ptr %0, align 8
-  %31 = getelementptr inbounds nuw %struct.twi_call, ptr %30, i64 %29
-  %32 = getelementptr inbounds nuw i8, ptr %31, i64 24
-  %33 = load i64, ptr %32, align 8
-  %34 = icmp eq i64 %33, 0
-  br i1 %34, label %38, label %35
-35:
-  %36 = load i64, ptr %22, align 8
-  call fastcc void @run_call(ptr %0, ptr nonnull %31, i64 %1, i64 %36, ptr %2)
-  %37 = load i64, ptr %18, align 8
-  br label %43
-38:
-  br i1 %23, label %39, label %43
-39:
-  call fastcc void @run_call(ptr %0, ptr nonnull %31, i64 0, i64 1, ptr %7)
-  %40 = add nuw nsw i64 %29, 1
-  %41 = load i64, ptr %18, align 8
-  %42 = icmp eq i64 %40, %41
-  br i1 %42, label %66, label %58
-43:
-  %44 = phi i64 [ %27, %38 ], [ %37, %35 ]
-  %45 = add nuw nsw i64 %29, 1
-  %46 = icmp eq i64 %45, %44
-  %47 = and i1 %24, %46
-  br i1 %47, label %48, label %57
-48:
-  %49 = getelementptr inbounds nuw i8, ptr %2, i64 24
-  %50 = load i64, ptr %49, align 8
-  %51 = getelementptr inbounds nuw i8, ptr %2, i64 16
-  %52 = load i64, ptr %51, align 8
-  %53 = add nsw i64 %52, %50
-  store i64 %53, ptr %51, align 8
-  %54 = getelementptr inbounds nuw i8, ptr %2, i64 8
-  %55 = load ptr, ptr %54, align 8
-  %56 = call fastcc i1 @counter_advance(ptr %55, i64 %53)
-  br label %84
-57:
-  br i1 %46, label %66, label %58
-58:
-  %59 = phi i64 [ %40, %39 ], [ %45, %57 ]
-  %60 = load i64, ptr %32, align 8
-  %61 = icmp eq i64 %60, 0
-  br i1 %61, label %62, label %66
-62:
-  %63 = getelementptr inbounds nuw i8, ptr %31, i64 56
+  %20 = icmp ne i64 %19, 0
+  %21 = add nuw nsw i64 %16, 1
+  %22 = icmp eq i64 %21, %2
+  %23 = select i1 %20, i1 true, i1 %22
+  br i1 %23, label %24, label %15
+24:
+  br i1 %20, label %25, label %30
+25:
+  %26 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  %27 = load i64, ptr %26, align 8
+  %28 = tail call i64 @llvm.smax.i64(i64 %27, i64 1)
+  %29 = tail call i64 @llvm.umin.i64(i64 %28, i64 1024)
+  br label %30
+30:
+  %31 = phi i64 [ %29, %25 ], [ 1, %11 ], [ 1, %24 ]
+  %32 = getelementptr inbounds nuw i8, ptr %9, i64 24
+  store ptr @staff, ptr %32, align 8
+  %33 = getelementptr inbounds nuw i8, ptr %9, i64 56
+  store ptr %13, ptr %33, align 8
+  %34 = getelementptr inbounds nuw i8, ptr %9, i64 64
+  store i64 %31, ptr %34, align 8
+  %35 = getelementptr inbounds nuw i8, ptr %9, i64 72
+  store i64 -1, ptr %35, align 8
+  %36 = getelementptr inbounds nuw i8, ptr %9, i64 80
+  store i32 0, ptr %36, align 8
+  %37 = getelementptr inbounds nuw i8, ptr %9, i64 84
+  store i32 0, ptr %37, align 4
+  %38 = shl nuw nsw i64 %31, 3
+  %39 = alloca i8, i64 %38, align 16
+  %40 = getelementptr inbounds nuw i8, ptr %9, i64 32
+  store ptr %39, ptr %40, align 8
+  call void @llvm.lifetime.start.p0(ptr nonnull %8)
+  store ptr %8, ptr %39, align 16
+  store ptr @no_barrier, ptr %9, align 8
+  %41 = getelementptr inbounds nuw i8, ptr %9, i64 8
+  store ptr @share, ptr %41, align 8
+  %42 = getelementptr inbounds nuw i8, ptr %9, i64 16
+  store i64 1, ptr %42, align 8
+  %43 = call i64 @llvm.umin.i64(i64 %4, i64 1125899906842624)
+  %44 = add nuw nsw i64 %43, 127
+  %45 = and i64 %44, 4503599627370368
+  %46 = getelementptr inbounds nuw i8, ptr %9, i64 48
+  store i64 %45, ptr %46, align 8
+  %47 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %48 = load ptr, ptr %47, align 8
+  %49 = getelementptr inbounds nuw i8, ptr %0, i64 48
+  %50 = mul nuw nsw i64 %31, %45
+  %51 = call ptr %48(ptr nonnull %49, i64 %50, i64 0)
+  %52 = getelementptr inbounds nuw i8, ptr %9, i64 40
+  store ptr %51, ptr %52, align 8
+  %53 = icmp eq ptr %51, null
+  br i1 %53, label %54, label %55
+54:
+  call void @llvm.lifetime.end.p0(ptr nonnull %8)
+  br label %123
+55:
+  %56 = getelementptr inbounds nuw i8, ptr %0, i64 64
+  %57 = load ptr, ptr %56, align 8
+  %58 = icmp eq ptr %57, null
+  br i1 %58, label %66, label %59
+59:
+  call void @llvm.lifetime.start.p0(ptr nonnull %7)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %7, i8 0, i64 16, i1 false)
+  %60 = call i32 @clock_gettime(i32 1, ptr nonnull %7)
+  %61 = load i64, ptr %7, align 8
+  %62 = mul nsw i64 %61, 1000000000
+  %63 = getelementptr inbounds nuw i8, ptr %7, i64 8
   %64 = load i64, ptr %63, align 8
-  %65 = icmp eq i64 %64, 0
-  br i1 %65, label %69, label %66
+  %65 = add nsw i64 %62, %64
+  call void @llvm.lifetime.end.p0(ptr nonnull %7)
+  br label %66
 66:
-  %67 = phi i64 [ %40, %39 ], [ %59, %62 ], [ %59, %58 ], [ %44, %57 ]
-  %68 = load ptr, ptr %2, align 8
-  call void %68(ptr nonnull %2)
+  %67 = phi i64 [ %65, %59 ], [ 0, %55 ]
+  %68 = getelementptr inbounds nuw i8, ptr %6, i64 8
   br label %69
 69:
-  %70 = phi i64 [ %67, %66 ], [ %59, %62 ]
-  br i1 %8, label %80, label %71
-71:
-  call void @llvm.lifetime.start.p0(ptr nonnull %5)
-  %72 = call i32 @clock_gettime(i32 1, ptr nonnull %5)
-  %73 = load i64, ptr %5, align 8
-  %74 = mul nsw i64 %73, 1000000000
-  %75 = load i64, ptr %25, align 8
-  %76 = add nsw i64 %74, %75
-  call void @llvm.lifetime.end.p0(ptr nonnull %5)
-  %77 = sub nsw i64 %76, %28
-  %78 = load ptr, ptr %3, align 8
-  %79 = getelementptr inbounds nuw i8, ptr %78, i64 8
-  store ptr %79, ptr %3, align 8
-  store i64 %77, ptr %78, align 8
-  br label %80
-80:
-  %81 = phi i64 [ %76, %71 ], [ %28, %69 ]
-  %82 = load i64, ptr %18, align 8
-  %83 = icmp slt i64 %70, %82
-  br i1 %83, label %26, label %84
-84:
-  ret void
+  %70 = phi i64 [ %67, %66 ], [ %92, %91 ]
+  %71 = phi i64 [ 0, %66 ], [ %93, %91 ]
+  %72 = load ptr, ptr %32, align 8
+  %73 = getelementptr inbounds nuw %struct.twi_call, ptr %1, i64 %71
+  %74 = getelementptr inbounds nuw i8, ptr %73, i64 24
+  %75 = load i64, ptr %74, align 8
+  %76 = icmp ne i64 %75, 0
+  %77 = call i32 %72(ptr nonnull %9, i1 %76)
+  %78 = icmp eq i32 %77, 0
+  br i1 %78, label %79, label %95
+79:
+  call fastcc void @run_call(ptr nonnull %0, ptr nonnull readonly %73, ptr readonly %3, ptr nonnull %9)
+  %80 = load ptr, ptr %56, align 8
+  %81 = icmp eq ptr %80, null
+  br i1 %81, label %91, label %82
+82:
+  call void @llvm.lifetime.start.p0(ptr nonnull %6)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %6, i8 0, i64 16, i1 false)
+  %83 = call i32 @clock_gettime(i32 1, ptr nonnull %6)
+  %84 = load i64, ptr %6, align 8
+  %85 = mul nsw i64 %84, 1000000000
+  %86 = load i64, ptr %68, align 8
+  %87 = add nsw i64 %85, %86
+  call void @llvm.lifetime.end.p0(ptr nonnull %6)
+  %88 = sub nsw i64 %87, %70
+  %89 = load ptr, ptr %56, align 8
+  %90 = getelementptr inbounds nuw i8, ptr %89, i64 8
+  store ptr %90, ptr %56, align 8
+  store i64 %88, ptr %89, align 8
+  br label %91
+91:
+  %92 = phi i64 [ %87, %82 ], [ %70, %79 ]
+  %93 = add nuw nsw i64 %71, 1
+  %94 = icmp eq i64 %93, %2
+  br i1 %94, label %95, label %69
+95:
+  %96 = load i64, ptr %35, align 8
+  %97 = icmp sgt i64 %96, -1
+  call void @llvm.lifetime.end.p0(ptr nonnull %8)
+  br i1 %97, label %98, label %123
+98:
+  %99 = getelementptr inbounds nuw i8, ptr %13, i64 8360
+  %100 = call i32 @pthread_mutex_lock(ptr nonnull %99)
+  %101 = load i64, ptr %42, align 8
+  %102 = icmp sgt i64 %101, 1
+  br i1 %102, label %103, label %117
+103:
+  %104 = phi i64 [ %115, %103 ], [ %101, %98 ]
+  %105 = load ptr, ptr %40, align 8
+  %106 = add nsw i64 %104, -1
+  store i64 %106, ptr %42, align 8
+  %107 = getelementptr inbounds ptr, ptr %105, i64 %106
+  %108 = load ptr, ptr %107, align 8
+  %109 = getelementptr inbounds nuw i8, ptr %108, i64 256
+  store i8 0, ptr %109, align 128
+  %110 = load ptr, ptr %33, align 8
+  %111 = getelementptr inbounds nuw i8, ptr %110, i64 152
+  %112 = load i64, ptr %111, align 8
+  %113 = add nsw i64 %112, -1
+  store i64 %113, ptr %111, align 8
+  %114 = atomicrmw add ptr %110, i64 1 seq_cst, align 128
+  %115 = load i64, ptr %42, align 8
+  %116 = icmp sgt i64 %115, 1
+  br i1 %116, label %103, label %117
+117:
+  %118 = getelementptr inbounds nuw i8, ptr %13, i64 144
+  %119 = load i64, ptr %118, align 16
+  %120 = add nsw i64 %119, -1
+  store i64 %120, ptr %118, align 16
+  %121 = atomicrmw add ptr %13, i64 1 seq_cst, align 128
+  %122 = call i32 @pthread_mutex_unlock(ptr nonnull %99)
+  br label %123
+123:
+  %124 = phi i32 [ 0, %5 ], [ %77, %117 ], [ %77, %95 ], [ 2, %54 ]
+  ret i32 %124
 }
-define internal void @no_barrier(ptr readnone captures(none) %0) {
-  ret void
+declare void @llvm.memset.p0.i64(ptr writeonly captures(none), i8, i64, i1 immarg)
+define internal i32 @staff(ptr captures(none) %0, i1 %1) {
+  %3 = alloca %struct.cpu_set_t, align 8
+  %4 = alloca %struct.cpu_set_t, align 8
+  %5 = alloca %union.pthread_attr_t, align 8
+  %6 = getelementptr inbounds nuw i8, ptr %0, i64 56
+  %7 = load ptr, ptr %6, align 8
+  br i1 %1, label %8, label %218
+8:
+  %9 = getelementptr inbounds nuw i8, ptr %0, i64 64
+  %10 = load i64, ptr %9, align 8
+  %11 = icmp eq i64 %10, 1
+  br i1 %11, label %218, label %12
+12:
+  %13 = tail call i32 @sched_getcpu()
+  %14 = getelementptr inbounds nuw i8, ptr %0, i64 72
+  %15 = load i64, ptr %14, align 8
+  %16 = load atomic i64, ptr %7 monotonic, align 128
+  %17 = icmp eq i64 %15, %16
+  br i1 %17, label %164, label %18
+18:
+  %19 = getelementptr inbounds nuw i8, ptr %7, i64 8360
+  %20 = tail call i32 @pthread_mutex_lock(ptr nonnull %19)
+  %21 = load i64, ptr %14, align 8
+  %22 = icmp slt i64 %21, 0
+  br i1 %22, label %23, label %28
+23:
+  %24 = getelementptr inbounds nuw i8, ptr %7, i64 144
+  %25 = load i64, ptr %24, align 16
+  %26 = add nsw i64 %25, 1
+  store i64 %26, ptr %24, align 16
+  %27 = atomicrmw add ptr %7, i64 1 seq_cst, align 128
+  br label %28
+28:
+  %29 = load ptr, ptr %6, align 8
+  %30 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %31 = getelementptr inbounds nuw i8, ptr %29, i64 128
+  %32 = load i64, ptr %31, align 128
+  %33 = load i64, ptr %9, align 8
+  %34 = tail call i64 @llvm.smax.i64(i64 %32, i64 %33)
+  %35 = getelementptr inbounds nuw i8, ptr %29, i64 144
+  %36 = load i64, ptr %35, align 16
+  %37 = sub nsw i64 %34, %36
+  %38 = tail call i64 @llvm.smax.i64(i64 %37, i64 0)
+  %39 = sdiv i64 %38, %36
+  %40 = add nsw i64 %36, -1
+  %41 = add nsw i64 %40, %38
+  %42 = sdiv i64 %41, %36
+  %43 = add nsw i64 %42, 1
+  %44 = tail call i64 @llvm.smin.i64(i64 %43, i64 %33)
+  %45 = add nsw i64 %39, 1
+  %46 = load i64, ptr %30, align 8
+  %47 = add nsw i64 %46, %38
+  %48 = getelementptr inbounds nuw i8, ptr %29, i64 152
+  %49 = load i64, ptr %48, align 8
+  %50 = sub i64 %47, %49
+  %51 = tail call i64 @llvm.smax.i64(i64 %50, i64 %45)
+  %52 = tail call i64 @llvm.smin.i64(i64 %44, i64 %51)
+  %53 = icmp sgt i64 %46, %52
+  br i1 %53, label %54, label %71
+54:
+  %55 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  br label %56
+56:
+  %57 = phi i64 [ %46, %54 ], [ %69, %56 ]
+  %58 = load ptr, ptr %55, align 8
+  %59 = add nsw i64 %57, -1
+  store i64 %59, ptr %30, align 8
+  %60 = getelementptr inbounds ptr, ptr %58, i64 %59
+  %61 = load ptr, ptr %60, align 8
+  %62 = getelementptr inbounds nuw i8, ptr %61, i64 256
+  store i8 0, ptr %62, align 128
+  %63 = load ptr, ptr %6, align 8
+  %64 = getelementptr inbounds nuw i8, ptr %63, i64 152
+  %65 = load i64, ptr %64, align 8
+  %66 = add nsw i64 %65, -1
+  store i64 %66, ptr %64, align 8
+  %67 = load ptr, ptr %6, align 8
+  %68 = atomicrmw add ptr %67, i64 1 seq_cst, align 128
+  %69 = load i64, ptr %30, align 8
+  %70 = icmp sgt i64 %69, %52
+  br i1 %70, label %56, label %71
+71:
+  %72 = phi i64 [ %46, %28 ], [ %69, %56 ]
+  %73 = icmp slt i64 %72, %44
+  br i1 %73, label %74, label %134
+74:
+  %75 = getelementptr inbounds nuw i8, ptr %29, i64 160
+  %76 = getelementptr inbounds nuw i8, ptr %29, i64 136
+  %77 = getelementptr inbounds nuw i8, ptr %29, i64 168
+  %78 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %79 = load i64, ptr %48, align 8
+  %80 = icmp slt i64 %79, %38
+  br i1 %80, label %85, label %134
+81:
+  %82 = add nuw nsw i64 %86, 1
+  %83 = load i64, ptr %48, align 8
+  %84 = icmp slt i64 %83, %38
+  br i1 %84, label %85, label %134
+85:
+  %86 = phi i64 [ %82, %81 ], [ 0, %74 ]
+  %87 = load i64, ptr %75, align 32
+  %88 = icmp eq i64 %86, %87
+  br i1 %88, label %89, label %116
+89:
+  call void @llvm.lifetime.start.p0(ptr nonnull %4)
+  call void @llvm.lifetime.start.p0(ptr nonnull %5)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(128) %4, i8 0, i64 128, i1 false)
+  %90 = call i32 @sched_getaffinity(i32 0, i64 128, ptr nonnull %4)
+  %91 = call i32 @__sched_cpucount(i64 128, ptr nonnull %4)
+  %92 = sext i32 %91 to i64
+  store i64 %92, ptr %76, align 8
+  %93 = call noalias align 128 dereferenceable_or_null(384) ptr @aligned_alloc(i64 128, i64 384)
+  %94 = icmp eq ptr %93, null
+  br i1 %94, label %110, label %95
+95:
+  call void @llvm.memset.p0.i64(ptr nonnull align 128 dereferenceable(136) %93, i8 0, i64 136, i1 false)
+  %96 = getelementptr inbounds nuw i8, ptr %93, i64 140
+  call void @llvm.memset.p0.i64(ptr nonnull align 4 dereferenceable(120) %96, i8 0, i64 120, i1 false)
+  %97 = getelementptr inbounds nuw i8, ptr %93, i64 264
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(120) %97, i8 0, i64 120, i1 false)
+  %98 = call i32 @sched_getcpu()
+  %99 = getelementptr inbounds nuw i8, ptr %93, i64 136
+  store i32 %98, ptr %99, align 8
+  %100 = getelementptr inbounds nuw i8, ptr %93, i64 260
+  store i32 -1, ptr %100, align 4
+  %101 = getelementptr inbounds nuw i8, ptr %93, i64 144
+  %102 = call i32 @sem_init(ptr nonnull %101, i32 0, i32 0)
+  %103 = call i32 @pthread_attr_init(ptr nonnull %5)
+  %104 = call i32 @pthread_attr_setstacksize(ptr nonnull %5, i64 2031616)
+  %105 = getelementptr inbounds nuw i8, ptr %93, i64 128
+  %106 = call i32 @pthread_create(ptr nonnull %105, ptr nonnull %5, ptr nonnull @work, ptr nonnull %93)
+  %107 = call i32 @pthread_attr_destroy(ptr nonnull %5)
+  %108 = icmp eq i32 %106, 0
+  br i1 %108, label %112, label %109
+109:
+  call void @free(ptr nonnull %93)
+  br label %110
+110:
+  call void @llvm.lifetime.end.p0(ptr nonnull %4)
+  call void @llvm.lifetime.end.p0(ptr nonnull %5)
+  %111 = load i64, ptr %30, align 8
+  br label %134
+112:
+  %113 = load i64, ptr %75, align 32
+  %114 = add nsw i64 %113, 1
+  store i64 %114, ptr %75, align 32
+  %115 = getelementptr inbounds ptr, ptr %77, i64 %113
+  store ptr %93, ptr %115, align 8
+  call void @llvm.lifetime.end.p0(ptr nonnull %4)
+  call void @llvm.lifetime.end.p0(ptr nonnull %5)
+  br label %116
+116:
+  %117 = getelementptr inbounds nuw ptr, ptr %77, i64 %86
+  %118 = load ptr, ptr %117, align 8
+  %119 = getelementptr inbounds nuw i8, ptr %118, i64 256
+  %120 = load i8, ptr %119, align 128
+  %121 = trunc nuw i8 %120 to i1
+  br i1 %121, label %130, label %122
+122:
+  store i8 1, ptr %119, align 128
+  %123 = load i64, ptr %48, align 8
+  %124 = add nsw i64 %123, 1
+  store i64 %124, ptr %48, align 8
+  %125 = load ptr, ptr %117, align 8
+  %126 = load ptr, ptr %78, align 8
+  %127 = load i64, ptr %30, align 8
+  %128 = add nsw i64 %127, 1
+  store i64 %128, ptr %30, align 8
+  %129 = getelementptr inbounds ptr, ptr %126, i64 %127
+  store ptr %125, ptr %129, align 8
+  br label %130
+130:
+  %131 = load i64, ptr %30, align 8
+  %132 = icmp slt i64 %131, %44
+  br i1 %132, label %81, label %133
+133:
+  br label %134
+134:
+  %135 = phi i64 [ %111, %110 ], [ %72, %71 ], [ %131, %133 ], [ %72, %74 ], [ %131, %81 ]
+  %136 = icmp sgt i64 %135, 1
+  br i1 %136, label %137, label %161
+137:
+  %138 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %139 = getelementptr inbounds nuw i8, ptr %29, i64 136
+  br label %140
+140:
+  %141 = phi i64 [ 1, %137 ], [ %158, %157 ]
+  %142 = load ptr, ptr %138, align 8
+  %143 = getelementptr inbounds nuw ptr, ptr %142, i64 %141
+  %144 = load ptr, ptr %143, align 8
+  %145 = getelementptr inbounds nuw i8, ptr %144, i64 5
+  %146 = load atomic i8, ptr %145 seq_cst, align 1
+  %147 = load i64, ptr %139, align 8
+  %148 = icmp sgt i64 %34, %147
+  %149 = trunc i8 %146 to i1
+  %150 = xor i1 %148, %149
+  br i1 %150, label %151, label %157
+151:
+  %152 = load ptr, ptr %138, align 8
+  %153 = getelementptr inbounds nuw ptr, ptr %152, i64 %141
+  %154 = load ptr, ptr %153, align 8
+  %155 = getelementptr inbounds nuw i8, ptr %154, i64 5
+  %156 = zext i1 %148 to i8
+  store atomic i8 %156, ptr %155 seq_cst, align 1
+  br label %157
+157:
+  %158 = add nuw nsw i64 %141, 1
+  %159 = load i64, ptr %30, align 8
+  %160 = icmp slt i64 %158, %159
+  br i1 %160, label %140, label %161
+161:
+  %162 = load atomic i64, ptr %29 seq_cst, align 8
+  store i64 %162, ptr %14, align 8
+  %163 = call i32 @pthread_mutex_unlock(ptr nonnull %19)
+  br label %168
+164:
+  %165 = getelementptr inbounds nuw i8, ptr %0, i64 80
+  %166 = load i32, ptr %165, align 8
+  %167 = icmp eq i32 %13, %166
+  br i1 %167, label %218, label %168
+168:
+  %169 = getelementptr inbounds nuw i8, ptr %0, i64 80
+  store i32 %13, ptr %169, align 8
+  %170 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %171 = load i64, ptr %170, align 8
+  %172 = icmp sgt i64 %171, 1
+  br i1 %172, label %173, label %218
+173:
+  %174 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %175 = icmp slt i32 %13, 0
+  %176 = icmp samesign ult i32 %13, 1024
+  %177 = zext nneg i32 %13 to i64
+  %178 = and i64 %177, 63
+  %179 = shl nuw i64 1, %178
+  %180 = xor i64 %179, -1
+  %181 = lshr i64 %177, 6
+  %182 = getelementptr inbounds nuw i64, ptr %3, i64 %181
+  br label %183
+183:
+  %184 = phi i64 [ 1, %173 ], [ %215, %214 ]
+  %185 = load ptr, ptr %174, align 8
+  %186 = getelementptr inbounds nuw ptr, ptr %185, i64 %184
+  %187 = load ptr, ptr %186, align 8
+  call void @llvm.lifetime.start.p0(ptr nonnull %3)
+  %188 = getelementptr inbounds nuw i8, ptr %187, i64 260
+  %189 = load i32, ptr %188, align 4
+  %190 = icmp eq i32 %189, %13
+  br i1 %190, label %214, label %191
+191:
+  %192 = getelementptr inbounds nuw i8, ptr %187, i64 5
+  %193 = load atomic i8, ptr %192 seq_cst, align 1
+  %194 = trunc i8 %193 to i1
+  %195 = or i1 %175, %194
+  br i1 %195, label %214, label %196
+196:
+  %197 = getelementptr inbounds nuw i8, ptr %187, i64 4
+  %198 = load atomic i8, ptr %197 seq_cst, align 1
+  %199 = trunc i8 %198 to i1
+  br i1 %199, label %204, label %200
+200:
+  %201 = getelementptr inbounds nuw i8, ptr %187, i64 136
+  %202 = load atomic i32, ptr %201 seq_cst, align 4
+  %203 = icmp eq i32 %202, %13
+  br i1 %203, label %204, label %214
+204:
+  store i32 %13, ptr %188, align 4
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(128) %3, i8 0, i64 128, i1 false)
+  %205 = call i32 @sched_getaffinity(i32 0, i64 128, ptr nonnull %3)
+  %206 = call i32 @__sched_cpucount(i64 128, ptr nonnull %3)
+  br i1 %176, label %207, label %210
+207:
+  %208 = load i64, ptr %182, align 8
+  %209 = and i64 %208, %180
+  store i64 %209, ptr %182, align 8
+  br label %210
+210:
+  %211 = getelementptr inbounds nuw i8, ptr %187, i64 128
+  %212 = load i64, ptr %211, align 128
+  %213 = call i32 @pthread_setaffinity_np(i64 %212, i64 128, ptr nonnull %3)
+  br label %214
+214:
+  call void @llvm.lifetime.end.p0(ptr nonnull %3)
+  %215 = add nuw nsw i64 %184, 1
+  %216 = load i64, ptr %170, align 8
+  %217 = icmp slt i64 %215, %216
+  br i1 %217, label %183, label %218
+218:
+  ret i32 0
 }
 declare i32 @posix_memalign(ptr, i64, i64)
 declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
@@ -540,244 +647,598 @@ define internal fastcc i64 @read_limit(ptr readonly captures(none) %0, ptr %1) u
 declare noalias ptr @fopen(ptr readonly captures(none), ptr readonly captures(none))
 declare i32 @__isoc99_fscanf(ptr, ptr, ...)
 declare i32 @fclose(ptr captures(none))
-declare i32 @__register_atfork(ptr, ptr, ptr, ptr)
 define internal void @reset_pool() {
-  tail call void @llvm.memset.p0.i64(ptr nonnull align 128 dereferenceable(16) @the_pool, i8 0, i64 16, i1 false)
-  tail call void @llvm.memset.p0.i64(ptr nonnull align 128 dereferenceable(16) getelementptr inbounds nuw (i8, ptr @the_pool, i64 384), i8 0, i64 16, i1 false)
-  %1 = tail call i32 @pthread_mutex_init(ptr nonnull getelementptr inbounds nuw (i8, ptr @the_pool, i64 128), ptr null)
-  %2 = tail call i32 @pthread_cond_init(ptr nonnull getelementptr inbounds nuw (i8, ptr @the_pool, i64 192), ptr null)
+  %1 = tail call i32 @pthread_mutex_init(ptr nonnull getelementptr inbounds nuw (i8, ptr @the_pool, i64 8360), ptr null)
+  tail call void @llvm.memset.p0.i64(ptr nonnull align 16 dereferenceable(24) getelementptr inbounds nuw (i8, ptr @the_pool, i64 144), i8 0, i64 24, i1 false)
   ret void
 }
+declare i32 @__register_atfork(ptr, ptr, ptr, ptr)
 declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @sched_getcpu()
+declare noalias ptr @aligned_alloc(i64 allocalign, i64)
+declare i32 @sem_init(ptr, i32, i32)
 declare i32 @pthread_attr_init(ptr)
 declare i32 @pthread_attr_setstacksize(ptr, i64)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-define internal noalias nonnull ptr @work(ptr %0) {
-  %2 = alloca %struct.job, align 8
-  %3 = alloca %struct.team, align 8
-  %4 = getelementptr inbounds nuw i8, ptr %0, i64 384
-  %5 = getelementptr inbounds nuw i8, ptr %0, i64 392
-  %6 = getelementptr inbounds nuw i8, ptr %3, i64 8
-  %7 = getelementptr inbounds nuw i8, ptr %3, i64 16
-  %8 = getelementptr inbounds nuw i8, ptr %2, i64 56
-  %9 = getelementptr inbounds nuw i8, ptr %3, i64 24
-  %10 = getelementptr inbounds nuw i8, ptr %2, i64 48
-  %11 = getelementptr inbounds nuw i8, ptr %3, i64 32
-  %12 = getelementptr inbounds nuw i8, ptr %2, i64 64
-  %13 = getelementptr inbounds nuw i8, ptr %0, i64 400
-  br label %14
+define internal noalias ptr @work(ptr %0) {
+  %2 = alloca %struct.timespec, align 8
+  %3 = alloca %struct.timespec, align 8
+  %4 = getelementptr inbounds nuw i8, ptr %0, i64 136
+  %5 = getelementptr inbounds nuw i8, ptr %3, i64 8
+  %6 = getelementptr inbounds nuw i8, ptr %2, i64 8
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 4
+  %8 = getelementptr inbounds nuw i8, ptr %0, i64 144
+  br label %9
+9:
+  %10 = load atomic i32, ptr %0 acquire, align 128
+  switch i32 %10, label %16 [
+    i32 3, label %40
+    i32 1, label %11
+  ]
+11:
+  %12 = cmpxchg ptr %0, i32 1, i32 2 seq_cst seq_cst, align 128
+  %13 = extractvalue { i32, i1 } %12, 1
+  br i1 %13, label %14, label %16
 14:
-  %15 = phi i64 [ 0, %1 ], [ %22, %14 ]
-  %16 = phi i64 [ 1, %1 ], [ %24, %14 ]
-  call fastcc void @counter_wait(ptr %0, i64 %16, i64 %15, i64 1000000)
-  %17 = load ptr, ptr %4, align 128
-  %18 = load i64, ptr %5, align 8
-  call void @llvm.lifetime.start.p0(ptr nonnull %2)
+  call fastcc void @take_turns(ptr nonnull %0)
+  store atomic i32 0, ptr %0 release, align 128
+  %15 = call i32 @sched_getcpu()
+  store atomic i32 %15, ptr %4 monotonic, align 8
+  br label %39
+16:
+  %17 = call fastcc i1 @spin_while(ptr nonnull %0, i32 0)
+  br i1 %17, label %39, label %18
+18:
   call void @llvm.lifetime.start.p0(ptr nonnull %3)
-  %19 = getelementptr inbounds nuw i8, ptr %17, i64 256
-  call void @llvm.memcpy.p0.p0.i64(ptr nonnull align 8 dereferenceable(72) %2, ptr nonnull align 128 dereferenceable(72) %19, i64 72, i1 false)
-  store ptr @barrier, ptr %3, align 8
-  store ptr %17, ptr %6, align 8
-  %20 = load i64, ptr %8, align 8
-  store i64 %20, ptr %7, align 8
-  %21 = load i64, ptr %10, align 8
-  store i64 %21, ptr %9, align 8
-  %22 = load i64, ptr %12, align 8
-  store i64 %22, ptr %11, align 8
-  call fastcc void @run_job(ptr %2, i64 %18, ptr %3, ptr null)
-  call void @llvm.lifetime.end.p0(ptr nonnull %2)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %3, i8 0, i64 16, i1 false)
+  %19 = call i32 @clock_gettime(i32 1, ptr nonnull %3)
+  %20 = load i64, ptr %3, align 8
+  %21 = load i64, ptr %5, align 8
   call void @llvm.lifetime.end.p0(ptr nonnull %3)
-  %23 = call i32 @sched_getcpu()
-  store atomic i32 %23, ptr %13 monotonic, align 16
-  %24 = add nuw nsw i64 %16, 1
-  br label %14
+  br label %22
+22:
+  call void @llvm.lifetime.start.p0(ptr nonnull %2)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %2, i8 0, i64 16, i1 false)
+  %23 = call i32 @clock_gettime(i32 1, ptr nonnull %2)
+  %24 = load i64, ptr %2, align 8
+  %25 = load i64, ptr %6, align 8
+  call void @llvm.lifetime.end.p0(ptr nonnull %2)
+  %26 = sub i64 %24, %20
+  %27 = mul i64 %26, 1000000000
+  %28 = sub i64 %25, %21
+  %29 = add i64 %28, %27
+  %30 = icmp slt i64 %29, 1000000
+  br i1 %30, label %31, label %33
+31:
+  %32 = call fastcc i1 @spin_while(ptr nonnull %0, i32 0)
+  br i1 %32, label %39, label %22
+33:
+  store atomic i8 1, ptr %7 seq_cst, align 1
+  %34 = load atomic i32, ptr %0 seq_cst, align 4
+  %35 = icmp eq i32 %34, 0
+  br i1 %35, label %36, label %38
+36:
+  %37 = call i32 @sem_wait(ptr nonnull %8)
+  br label %38
+38:
+  store atomic i8 0, ptr %7 seq_cst, align 1
+  br label %39
+39:
+  br label %9
+40:
+  ret ptr null
 }
 declare i32 @pthread_attr_destroy(ptr)
-declare void @llvm.memset.p0.i64(ptr writeonly captures(none), i8, i64, i1 immarg)
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i32 @__sched_cpucount(i64, ptr)
-define internal fastcc void @counter_wait(ptr %0, i64 %1, i64 %2, i64 range(i64 1000000, 20000001) %3) unnamed_addr {
-  %5 = alloca %struct.timespec, align 8
-  %6 = alloca %struct.timespec, align 8
+define internal fastcc void @take_turns(ptr captures(none) %0) unnamed_addr {
+  %2 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  br label %3
+3:
+  %4 = tail call fastcc i1 @run_some(ptr nonnull %2, ptr %0, i1 true)
+  br i1 %4, label %3, label %5
+5:
+  %6 = getelementptr inbounds nuw i8, ptr %0, i64 62
+  %7 = load i16, ptr %6, align 2
+  %8 = icmp ugt i16 %7, 1
+  br i1 %8, label %9, label %34
+9:
+  %10 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  %11 = getelementptr inbounds nuw i8, ptr %0, i64 60
+  br label %12
+12:
+  %13 = phi i32 [ 1, %9 ], [ %30, %26 ]
+  br label %14
+14:
+  %15 = load ptr, ptr %10, align 8
+  %16 = load i16, ptr %11, align 4
+  %17 = zext i16 %16 to i32
+  %18 = add nsw i32 %13, %17
+  %19 = load i16, ptr %6, align 2
+  %20 = zext i16 %19 to i32
+  %21 = srem i32 %18, %20
+  %22 = sext i32 %21 to i64
+  %23 = getelementptr inbounds ptr, ptr %15, i64 %22
+  %24 = load ptr, ptr %23, align 8
+  %25 = tail call fastcc i1 @run_some(ptr nonnull %2, ptr %24, i1 false)
+  br i1 %25, label %14, label %26
+26:
+  %27 = load i16, ptr %11, align 4
+  %28 = icmp eq i16 %27, 0
+  %29 = select i1 %28, i32 1, i32 %13
+  %30 = add nsw i32 %29, %13
+  %31 = load i16, ptr %6, align 2
+  %32 = zext i16 %31 to i32
+  %33 = icmp slt i32 %30, %32
+  br i1 %33, label %12, label %34
+34:
+  ret void
+}
+define internal fastcc i1 @run_some(ptr readonly captures(none) %0, ptr captures(none) %1, i1 %2) unnamed_addr {
+  %4 = getelementptr inbounds nuw i8, ptr %1, i64 8
+  %5 = load atomic i64, ptr %4 monotonic, align 8
+  %6 = getelementptr inbounds nuw i8, ptr %0, i64 40
   br label %7
 7:
-  %8 = phi i32 [ 0, %4 ], [ %12, %11 ]
-  %9 = load atomic i64, ptr %0 seq_cst, align 8
-  %10 = icmp slt i64 %9, %1
-  br i1 %10, label %11, label %58
-11:
+  %8 = phi i64 [ %5, %3 ], [ %25, %13 ]
+  %9 = trunc i64 %8 to i32
+  %10 = lshr i64 %8, 32
+  %11 = trunc nuw i64 %10 to i32
+  %12 = icmp eq i32 %11, %9
+  br i1 %12, label %42, label %13
+13:
+  %14 = sub i32 %11, %9
+  %15 = lshr i32 %14, 1
+  %16 = load i32, ptr %6, align 8
+  %17 = icmp ult i32 %15, %16
+  %18 = select i1 %17, i32 %14, i32 %15
+  %19 = zext i32 %18 to i64
+  %20 = mul i64 %19, -4294967296
+  %21 = select i1 %2, i64 %19, i64 %20
+  %22 = add i64 %21, %8
+  %23 = cmpxchg weak ptr %4, i64 %8, i64 %22 monotonic monotonic, align 8
+  %24 = extractvalue { i64, i1 } %23, 1
+  %25 = extractvalue { i64, i1 } %23, 0
+  br i1 %24, label %26, label %7
+26:
+  %27 = sub i32 %11, %18
+  %28 = select i1 %2, i32 %9, i32 %27
+  %29 = load ptr, ptr %0, align 8
+  %30 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  %31 = load ptr, ptr %30, align 8
+  %32 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %33 = load i64, ptr %32, align 8
+  %34 = zext i32 %28 to i64
+  %35 = add nsw i64 %33, %34
+  %36 = add nsw i64 %35, %19
+  %37 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %38 = load ptr, ptr %37, align 8
+  tail call void %29(ptr %31, i64 %35, i64 %36, ptr %38)
+  %39 = lshr i64 %22, 32
+  %40 = and i64 %22, 4294967295
+  %41 = icmp ne i64 %39, %40
+  br label %42
+42:
+  %43 = phi i1 [ %41, %26 ], [ false, %7 ]
+  ret i1 %43
+}
+define internal fastcc i1 @spin_while(ptr readonly captures(none) %0, i32 range(i32 0, 3) %1) unnamed_addr {
+  br label %3
+3:
+  %4 = phi i32 [ 0, %2 ], [ %8, %7 ]
+  %5 = load atomic i32, ptr %0 acquire, align 128
+  %6 = icmp ne i32 %5, %1
+  br i1 %6, label %20, label %7
+7:
   tail call void @spin_hint()
-  %12 = add nuw nsw i32 %8, 1
-  %13 = icmp eq i32 %12, 48
-  br i1 %13, label %14, label %7
+  %8 = add nuw nsw i32 %4, 1
+  %9 = icmp eq i32 %8, 48
+  br i1 %9, label %10, label %3
+10:
+  %11 = getelementptr inbounds nuw i8, ptr %0, i64 5
+  %12 = load atomic i8, ptr %11 seq_cst, align 1
+  %13 = trunc i8 %12 to i1
+  br i1 %13, label %18, label %14
 14:
-  call void @llvm.lifetime.start.p0(ptr nonnull %6)
-  %15 = call i32 @clock_gettime(i32 1, ptr nonnull %6)
-  %16 = load i64, ptr %6, align 8
-  %17 = getelementptr inbounds nuw i8, ptr %6, i64 8
-  %18 = load i64, ptr %17, align 8
-  call void @llvm.lifetime.end.p0(ptr nonnull %6)
-  %19 = getelementptr inbounds nuw i8, ptr %5, i64 8
+  %15 = getelementptr inbounds nuw i8, ptr %0, i64 6
+  %16 = load atomic i8, ptr %15 seq_cst, align 1
+  %17 = trunc i8 %16 to i1
+  br i1 %17, label %18, label %20
+18:
+  %19 = tail call i32 @sched_yield()
   br label %20
 20:
-  %21 = phi i64 [ 0, %14 ], [ %40, %33 ]
-  %22 = icmp slt i64 %21, %2
-  br i1 %22, label %25, label %23
-23:
-  %24 = call i32 @sched_yield()
-  br label %25
-25:
-  br label %26
-26:
-  %27 = phi i32 [ %31, %30 ], [ 0, %25 ]
-  %28 = load atomic i64, ptr %0 seq_cst, align 8
-  %29 = icmp slt i64 %28, %1
-  br i1 %29, label %30, label %58
-30:
-  call void @spin_hint()
-  %31 = add nuw nsw i32 %27, 1
-  %32 = icmp eq i32 %31, 48
-  br i1 %32, label %33, label %26
-33:
-  call void @llvm.lifetime.start.p0(ptr nonnull %5)
-  %34 = call i32 @clock_gettime(i32 1, ptr nonnull %5)
-  %35 = load i64, ptr %5, align 8
-  %36 = load i64, ptr %19, align 8
-  call void @llvm.lifetime.end.p0(ptr nonnull %5)
-  %37 = sub i64 %35, %16
-  %38 = mul i64 %37, 1000000000
-  %39 = sub i64 %36, %18
-  %40 = add i64 %39, %38
-  %41 = icmp slt i64 %40, %3
-  br i1 %41, label %20, label %42
-42:
-  %43 = getelementptr inbounds nuw i8, ptr %0, i64 128
-  %44 = call i32 @pthread_mutex_lock(ptr nonnull %43)
-  %45 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  %46 = atomicrmw add ptr %45, i64 1 seq_cst, align 8
-  %47 = load atomic i64, ptr %0 seq_cst, align 8
-  %48 = icmp slt i64 %47, %1
-  br i1 %48, label %49, label %55
-49:
-  %50 = getelementptr inbounds nuw i8, ptr %0, i64 192
-  br label %51
-51:
-  %52 = call i32 @pthread_cond_wait(ptr nonnull %50, ptr nonnull %43)
-  %53 = load atomic i64, ptr %0 seq_cst, align 8
-  %54 = icmp slt i64 %53, %1
-  br i1 %54, label %51, label %55
-55:
-  %56 = atomicrmw sub ptr %45, i64 1 seq_cst, align 8
-  %57 = call i32 @pthread_mutex_unlock(ptr nonnull %43)
-  br label %58
-58:
-  ret void
+  ret i1 %6
 }
-declare i32 @sched_yield()
+declare i32 @sem_wait(ptr)
 declare void @spin_hint()
+declare i32 @sched_yield()
 declare i32 @clock_gettime(i32, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-define internal fastcc i1 @counter_advance(ptr %0, i64 %1) unnamed_addr {
-  %3 = atomicrmw add ptr %0, i64 1 seq_cst, align 128
-  %4 = add i64 %3, 1
-  %5 = icmp eq i64 %4, %1
-  %6 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  %7 = load atomic i64, ptr %6 seq_cst, align 8
-  %8 = icmp ne i64 %7, 0
-  %9 = select i1 %8, i1 %5, i1 false
-  br i1 %9, label %10, label %16
-10:
-  %11 = getelementptr inbounds nuw i8, ptr %0, i64 128
-  %12 = tail call i32 @pthread_mutex_lock(ptr nonnull %11)
-  %13 = tail call i32 @pthread_mutex_unlock(ptr nonnull %11)
-  %14 = getelementptr inbounds nuw i8, ptr %0, i64 192
-  %15 = tail call i32 @pthread_cond_broadcast(ptr nonnull %14)
-  br label %16
-16:
-  ret i1 %5
-}
 declare i32 @pthread_setaffinity_np(i64, i64, ptr)
-declare i32 @pthread_cond_broadcast(ptr)
-define internal void @barrier(ptr captures(none) %0) {
-  %2 = getelementptr inbounds nuw i8, ptr %0, i64 24
-  %3 = load i64, ptr %2, align 8
-  %4 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %5 = load i64, ptr %4, align 8
-  %6 = add nsw i64 %5, %3
-  store i64 %6, ptr %4, align 8
-  %7 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  %8 = load ptr, ptr %7, align 8
-  %9 = tail call fastcc i1 @counter_advance(ptr %8, i64 %6)
-  br i1 %9, label %15, label %10
+define internal void @no_barrier(ptr readnone captures(none) %0) {
+  ret void
+}
+define internal void @share(ptr readonly captures(none) %0, ptr %1, ptr %2, i64 %3, i64 %4) {
+  %6 = alloca %struct.timespec, align 8
+  %7 = alloca %struct.timespec, align 8
+  %8 = alloca %struct.timespec, align 8
+  %9 = alloca %struct.cpu_set_t, align 8
+  %10 = alloca %struct.cpu_set_t, align 8
+  %11 = alloca %struct.timespec, align 8
+  %12 = alloca %struct.timespec, align 8
+  %13 = alloca %struct.timespec, align 8
+  %14 = alloca %struct.timespec, align 8
+  %15 = alloca i32, align 4
+  %16 = alloca %struct.timespec, align 8
+  %17 = tail call i64 @llvm.umax.i64(i64 %4, i64 1)
+  %18 = tail call i64 @llvm.umin.i64(i64 %17, i64 4294967295)
+  %19 = icmp sgt i64 %3, 0
+  br i1 %19, label %20, label %238
+20:
+  %21 = tail call i64 @llvm.umin.i64(i64 %3, i64 2147483647)
+  %22 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %23 = add nuw nsw i64 %18, 8191
+  %24 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %25 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  %26 = getelementptr inbounds nuw i8, ptr %0, i64 48
+  %27 = getelementptr inbounds nuw i8, ptr %14, i64 8
+  %28 = getelementptr inbounds nuw i8, ptr %13, i64 8
+  %29 = getelementptr inbounds nuw i8, ptr %12, i64 8
+  %30 = getelementptr inbounds nuw i8, ptr %11, i64 8
+  %31 = getelementptr inbounds nuw i8, ptr %8, i64 8
+  %32 = getelementptr inbounds nuw i8, ptr %7, i64 8
+  %33 = getelementptr inbounds nuw i8, ptr %16, i64 8
+  %34 = getelementptr inbounds nuw i8, ptr %6, i64 8
+  br label %35
+35:
+  %36 = phi i64 [ %21, %20 ], [ %236, %233 ]
+  %37 = phi i64 [ 0, %20 ], [ %234, %233 ]
+  %38 = mul nuw nsw i64 %36, %18
+  %39 = icmp samesign ult i64 %38, 4096
+  br i1 %39, label %55, label %40
+40:
+  %41 = load i64, ptr %22, align 8
+  %42 = call i64 @llvm.smin.i64(i64 %41, i64 %36)
+  %43 = call i64 @llvm.umax.i64(i64 %42, i64 1)
+  br label %44
+44:
+  %45 = phi i64 [ %48, %47 ], [ 1, %40 ]
+  %46 = icmp eq i64 %45, %43
+  br i1 %46, label %52, label %47
+47:
+  %48 = add i64 %45, 1
+  %49 = shl i64 %48, 8
+  %50 = mul i64 %49, %48
+  %51 = icmp ugt i64 %50, %38
+  br i1 %51, label %52, label %44
+52:
+  %53 = phi i64 [ %43, %44 ], [ %45, %47 ]
+  %54 = icmp eq i64 %53, 1
+  br i1 %54, label %55, label %58
+55:
+  %56 = add nuw nsw i64 %36, %37
+  %57 = load ptr, ptr %25, align 8
+  call void %1(ptr %2, i64 %37, i64 %56, ptr %57)
+  br label %233
+58:
+  %59 = udiv i64 %23, %18
+  %60 = trunc i64 %59 to i32
+  %61 = icmp sgt i64 %53, 0
+  br i1 %61, label %65, label %62
+62:
+  %63 = load ptr, ptr %24, align 8
+  %64 = load ptr, ptr %63, align 8
+  call fastcc void @take_turns(ptr %64)
+  br label %233
+65:
+  %66 = trunc i64 %53 to i16
+  br label %67
+67:
+  %68 = phi i64 [ 0, %65 ], [ %87, %67 ]
+  %69 = load ptr, ptr %24, align 8
+  %70 = getelementptr inbounds nuw ptr, ptr %69, i64 %68
+  %71 = load ptr, ptr %70, align 8
+  %72 = load ptr, ptr %25, align 8
+  %73 = load i64, ptr %26, align 8
+  %74 = mul nsw i64 %73, %68
+  %75 = getelementptr inbounds i8, ptr %72, i64 %74
+  %76 = getelementptr inbounds nuw i8, ptr %71, i64 16
+  %77 = trunc i64 %68 to i16
+  store ptr %1, ptr %76, align 16
+  %78 = getelementptr inbounds nuw i8, ptr %71, i64 24
+  store ptr %2, ptr %78, align 8
+  %79 = getelementptr inbounds nuw i8, ptr %71, i64 32
+  store ptr %75, ptr %79, align 16
+  %80 = getelementptr inbounds nuw i8, ptr %71, i64 40
+  store ptr %69, ptr %80, align 8
+  %81 = getelementptr inbounds nuw i8, ptr %71, i64 48
+  store i64 %37, ptr %81, align 16
+  %82 = getelementptr inbounds nuw i8, ptr %71, i64 56
+  store i32 %60, ptr %82, align 8
+  %83 = getelementptr inbounds nuw i8, ptr %71, i64 60
+  store i16 %77, ptr %83, align 4
+  %84 = getelementptr inbounds nuw i8, ptr %71, i64 62
+  store i16 %66, ptr %84, align 2
+  %85 = mul nuw nsw i64 %68, %36
+  %86 = udiv i64 %85, %53
+  %87 = add nuw nsw i64 %68, 1
+  %88 = mul nuw nsw i64 %87, %36
+  %89 = udiv i64 %88, %53
+  %90 = getelementptr inbounds nuw i8, ptr %71, i64 8
+  %91 = shl i64 %89, 32
+  %92 = or i64 %91, %86
+  store atomic i64 %92, ptr %90 monotonic, align 8
+  store atomic i32 1, ptr %71 release, align 128
+  %93 = icmp eq i64 %87, %53
+  br i1 %93, label %94, label %67
+94:
+  %95 = phi i64 [ %109, %108 ], [ 1, %67 ]
+  %96 = load ptr, ptr %24, align 8
+  %97 = getelementptr inbounds nuw ptr, ptr %96, i64 %95
+  %98 = load ptr, ptr %97, align 8
+  %99 = getelementptr inbounds nuw i8, ptr %98, i64 4
+  %100 = load atomic i8, ptr %99 seq_cst, align 1
+  %101 = trunc i8 %100 to i1
+  br i1 %101, label %102, label %108
+102:
+  %103 = atomicrmw xchg ptr %99, i8 0 seq_cst, align 4
+  %104 = trunc i8 %103 to i1
+  br i1 %104, label %105, label %108
+105:
+  %106 = getelementptr inbounds nuw i8, ptr %98, i64 144
+  %107 = call i32 @sem_post(ptr nonnull %106)
+  br label %108
+108:
+  %109 = add nuw nsw i64 %95, 1
+  %110 = icmp eq i64 %109, %53
+  br i1 %110, label %111, label %94
+111:
+  %112 = load ptr, ptr %24, align 8
+  %113 = load ptr, ptr %112, align 8
+  call fastcc void @take_turns(ptr %113)
+  br label %114
+114:
+  %115 = phi i64 [ %231, %230 ], [ 1, %111 ]
+  %116 = load ptr, ptr %24, align 8
+  %117 = getelementptr inbounds nuw ptr, ptr %116, i64 %115
+  %118 = load ptr, ptr %117, align 8
+  call void @llvm.lifetime.start.p0(ptr nonnull %15)
+  call void @llvm.lifetime.start.p0(ptr nonnull %16)
+  %119 = load atomic i32, ptr %118 acquire, align 128
+  %120 = icmp eq i32 %119, 1
+  br i1 %120, label %121, label %124
+121:
+  %122 = cmpxchg ptr %118, i32 1, i32 0 seq_cst seq_cst, align 128
+  %123 = extractvalue { i32, i1 } %122, 1
+  br i1 %123, label %230, label %124
+124:
+  %125 = call fastcc i1 @spin_while(ptr nonnull %118, i32 2)
+  br i1 %125, label %230, label %126
+126:
+  store i32 1, ptr %15, align 4
+  %127 = getelementptr inbounds nuw i8, ptr %118, i64 128
+  %128 = load i64, ptr %127, align 128
+  %129 = call i32 @pthread_getcpuclockid(i64 %128, ptr nonnull %15)
+  call void @llvm.lifetime.start.p0(ptr nonnull %14)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %14, i8 0, i64 16, i1 false)
+  %130 = call i32 @clock_gettime(i32 1, ptr nonnull %14)
+  %131 = load i64, ptr %14, align 8
+  %132 = mul nsw i64 %131, 1000000000
+  %133 = load i64, ptr %27, align 8
+  %134 = add nsw i64 %132, %133
+  call void @llvm.lifetime.end.p0(ptr nonnull %14)
+  %135 = getelementptr inbounds nuw i8, ptr %118, i64 5
+  %136 = getelementptr inbounds nuw i8, ptr %118, i64 6
+  br label %137
+137:
+  %138 = phi i64 [ %156, %224 ], [ -1, %126 ]
+  %139 = phi i64 [ %229, %224 ], [ %134, %126 ]
+  br label %140
+140:
+  %141 = call fastcc i1 @spin_while(ptr nonnull %118, i32 2)
+  br i1 %141, label %230, label %142
+142:
+  call void @llvm.lifetime.start.p0(ptr nonnull %13)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %13, i8 0, i64 16, i1 false)
+  %143 = call i32 @clock_gettime(i32 1, ptr nonnull %13)
+  %144 = load i64, ptr %13, align 8
+  %145 = mul nsw i64 %144, 1000000000
+  %146 = load i64, ptr %28, align 8
+  call void @llvm.lifetime.end.p0(ptr nonnull %13)
+  %147 = sub i64 %146, %139
+  %148 = add i64 %147, %145
+  %149 = icmp slt i64 %148, 20000
+  br i1 %149, label %140, label %150
+150:
+  %151 = load i32, ptr %15, align 4
+  call void @llvm.lifetime.start.p0(ptr nonnull %12)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %12, i8 0, i64 16, i1 false)
+  %152 = call i32 @clock_gettime(i32 %151, ptr nonnull %12)
+  %153 = load i64, ptr %12, align 8
+  %154 = mul nsw i64 %153, 1000000000
+  %155 = load i64, ptr %29, align 8
+  %156 = add nsw i64 %154, %155
+  call void @llvm.lifetime.end.p0(ptr nonnull %12)
+  call void @llvm.lifetime.start.p0(ptr nonnull %11)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %11, i8 0, i64 16, i1 false)
+  %157 = call i32 @clock_gettime(i32 1, ptr nonnull %11)
+  %158 = load i64, ptr %11, align 8
+  %159 = mul nsw i64 %158, 1000000000
+  %160 = load i64, ptr %30, align 8
+  call void @llvm.lifetime.end.p0(ptr nonnull %11)
+  %161 = sub i64 %160, %134
+  %162 = add i64 %161, %159
+  %163 = icmp sgt i64 %162, 20000000
+  br i1 %163, label %164, label %166
+164:
+  store i64 0, ptr %16, align 8
+  store i64 100000, ptr %33, align 8
+  %165 = call i32 @nanosleep(ptr nonnull %16, ptr null)
+  br label %224
+166:
+  %167 = icmp eq i64 %156, %138
+  br i1 %167, label %168, label %224
+168:
+  %169 = load atomic i8, ptr %135 seq_cst, align 1
+  %170 = trunc i8 %169 to i1
+  br i1 %170, label %224, label %171
+171:
+  call void @llvm.lifetime.start.p0(ptr nonnull %9)
+  call void @llvm.lifetime.start.p0(ptr nonnull %10)
+  %172 = call i32 @sched_getcpu()
+  %173 = icmp slt i32 %172, 0
+  br i1 %173, label %223, label %174
+174:
+  %175 = load i64, ptr %127, align 128
+  %176 = call i32 @pthread_getaffinity_np(i64 %175, i64 128, ptr nonnull %9)
+  %177 = icmp eq i32 %176, 0
+  br i1 %177, label %178, label %223
+178:
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(128) %10, i8 0, i64 128, i1 false)
+  %179 = zext nneg i32 %172 to i64
+  %180 = icmp samesign ult i32 %172, 1024
+  br i1 %180, label %181, label %188
+181:
+  %182 = and i64 %179, 63
+  %183 = shl nuw i64 1, %182
+  %184 = lshr i64 %179, 6
+  %185 = getelementptr inbounds nuw i64, ptr %10, i64 %184
+  %186 = load i64, ptr %185, align 8
+  %187 = or i64 %186, %183
+  store i64 %187, ptr %185, align 8
+  br label %188
+188:
+  store atomic i8 1, ptr %136 seq_cst, align 1
+  %189 = load i64, ptr %127, align 128
+  %190 = call i32 @pthread_setaffinity_np(i64 %189, i64 128, ptr nonnull %10)
+  call void @llvm.lifetime.start.p0(ptr nonnull %8)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %8, i8 0, i64 16, i1 false)
+  %191 = call i32 @clock_gettime(i32 1, ptr nonnull %8)
+  %192 = load i64, ptr %8, align 8
+  %193 = load i64, ptr %31, align 8
+  call void @llvm.lifetime.end.p0(ptr nonnull %8)
+  %194 = load atomic i32, ptr %118 acquire, align 128
+  %195 = icmp eq i32 %194, 2
+  br i1 %195, label %196, label %209
+196:
+  call void @llvm.lifetime.start.p0(ptr nonnull %7)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %7, i8 0, i64 16, i1 false)
+  %197 = call i32 @clock_gettime(i32 1, ptr nonnull %7)
+  %198 = load i64, ptr %7, align 8
+  %199 = load i64, ptr %32, align 8
+  call void @llvm.lifetime.end.p0(ptr nonnull %7)
+  %200 = sub i64 %198, %192
+  %201 = mul i64 %200, 1000000000
+  %202 = sub i64 %199, %193
+  %203 = add i64 %202, %201
+  %204 = icmp slt i64 %203, 20000000
+  br i1 %204, label %205, label %209
+205:
+  %206 = call i32 @sched_yield()
+  %207 = load atomic i32, ptr %118 acquire, align 128
+  %208 = icmp eq i32 %207, 2
+  br i1 %208, label %196, label %209
+209:
+  call void @llvm.memcpy.p0.p0.i64(ptr nonnull align 8 dereferenceable(128) %10, ptr nonnull align 8 dereferenceable(128) %9, i64 128, i1 false)
+  br i1 %180, label %210, label %218
+210:
+  %211 = and i64 %179, 63
+  %212 = shl nuw i64 1, %211
+  %213 = xor i64 %212, -1
+  %214 = lshr i64 %179, 6
+  %215 = getelementptr inbounds nuw i64, ptr %10, i64 %214
+  %216 = load i64, ptr %215, align 8
+  %217 = and i64 %216, %213
+  store i64 %217, ptr %215, align 8
+  br label %218
+218:
+  %219 = load i64, ptr %127, align 128
+  %220 = call i32 @pthread_setaffinity_np(i64 %219, i64 128, ptr nonnull %10)
+  %221 = load i64, ptr %127, align 128
+  %222 = call i32 @pthread_setaffinity_np(i64 %221, i64 128, ptr nonnull %9)
+  store atomic i8 0, ptr %136 seq_cst, align 2
+  br label %223
+223:
+  call void @llvm.lifetime.end.p0(ptr nonnull %9)
+  call void @llvm.lifetime.end.p0(ptr nonnull %10)
+  br label %224
+224:
+  call void @llvm.lifetime.start.p0(ptr nonnull %6)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %6, i8 0, i64 16, i1 false)
+  %225 = call i32 @clock_gettime(i32 1, ptr nonnull %6)
+  %226 = load i64, ptr %6, align 8
+  %227 = mul nsw i64 %226, 1000000000
+  %228 = load i64, ptr %34, align 8
+  %229 = add nsw i64 %227, %228
+  call void @llvm.lifetime.end.p0(ptr nonnull %6)
+  br label %137
+230:
+  call void @llvm.lifetime.end.p0(ptr nonnull %15)
+  call void @llvm.lifetime.end.p0(ptr nonnull %16)
+  %231 = add nuw nsw i64 %115, 1
+  %232 = icmp eq i64 %231, %53
+  br i1 %232, label %233, label %114
+233:
+  %234 = add nuw nsw i64 %36, %37
+  %235 = sub nsw i64 %3, %234
+  %236 = call i64 @llvm.umin.i64(i64 %235, i64 2147483647)
+  %237 = icmp sgt i64 %235, 0
+  br i1 %237, label %35, label %238
+238:
+  ret void
+}
+define internal fastcc void @run_call(ptr readonly captures(none) %0, ptr readonly captures(none) %1, ptr readonly captures(none) %2, ptr nonnull %3) unnamed_addr {
+  %5 = getelementptr inbounds nuw i8, ptr %1, i64 16
+  %6 = load i64, ptr %5, align 8
+  %7 = shl i64 %6, 3
+  %8 = alloca i8, i64 %7, align 16
+  %9 = icmp sgt i64 %6, 0
+  br i1 %9, label %10, label %35
 10:
-  %11 = load ptr, ptr %7, align 8
-  %12 = load i64, ptr %4, align 8
-  %13 = getelementptr inbounds nuw i8, ptr %0, i64 32
-  %14 = load i64, ptr %13, align 8
-  tail call fastcc void @counter_wait(ptr %11, i64 %12, i64 %14, i64 20000000)
-  br label %15
-15:
-  ret void
-}
-define internal fastcc void @run_call(ptr nonnull readonly captures(none) %0, ptr readonly captures(none) %1, i64 %2, i64 %3, ptr nonnull %4) unnamed_addr {
-  %6 = getelementptr inbounds nuw i8, ptr %1, i64 16
-  %7 = load i64, ptr %6, align 8
-  %8 = shl i64 %7, 3
-  %9 = alloca i8, i64 %8, align 16
-  %10 = icmp sgt i64 %7, 0
-  br i1 %10, label %11, label %39
-11:
-  %12 = getelementptr inbounds nuw i8, ptr %1, i64 8
-  %13 = load ptr, ptr %12, align 8
-  %14 = getelementptr inbounds nuw i8, ptr %0, i64 24
-  %15 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  br label %16
-16:
-  %17 = phi i64 [ 0, %11 ], [ %37, %33 ]
-  %18 = getelementptr inbounds nuw %struct.twi_arg, ptr %13, i64 %17
-  %19 = load i64, ptr %18, align 8
-  %20 = getelementptr inbounds nuw i8, ptr %18, i64 8
-  %21 = load i64, ptr %20, align 8
-  %22 = icmp sgt i64 %19, -1
-  br i1 %22, label %23, label %27
+  %11 = getelementptr inbounds nuw i8, ptr %1, i64 8
+  %12 = load ptr, ptr %11, align 8
+  br label %13
+13:
+  %14 = phi i64 [ 0, %10 ], [ %33, %29 ]
+  %15 = getelementptr inbounds nuw %struct.twi_arg, ptr %12, i64 %14
+  %16 = load i64, ptr %15, align 8
+  %17 = getelementptr inbounds nuw i8, ptr %15, i64 8
+  %18 = load i64, ptr %17, align 8
+  %19 = icmp sgt i64 %16, -1
+  br i1 %19, label %20, label %23
+20:
+  %21 = getelementptr inbounds nuw i64, ptr %2, i64 %16
+  %22 = load i64, ptr %21, align 8
+  br label %29
 23:
-  %24 = load ptr, ptr %15, align 8
-  %25 = getelementptr inbounds nuw i64, ptr %24, i64 %19
-  %26 = load i64, ptr %25, align 8
-  br label %33
-27:
-  %28 = load ptr, ptr %14, align 8
-  %29 = xor i64 %19, -1
-  %30 = getelementptr inbounds nuw ptr, ptr %28, i64 %29
-  %31 = load ptr, ptr %30, align 8
-  %32 = ptrtoint ptr %31 to i64
-  br label %33
-33:
-  %34 = phi i64 [ %26, %23 ], [ %32, %27 ]
-  %35 = add i64 %34, %21
-  %36 = getelementptr inbounds nuw i64, ptr %9, i64 %17
-  store i64 %35, ptr %36, align 8
-  %37 = add nuw nsw i64 %17, 1
-  %38 = icmp eq i64 %37, %7
-  br i1 %38, label %39, label %16
-39:
-  %40 = load ptr, ptr %1, align 8
-  %41 = getelementptr inbounds nuw i8, ptr %0, i64 32
-  %42 = load ptr, ptr %41, align 8
-  %43 = getelementptr inbounds nuw i8, ptr %0, i64 40
-  %44 = load i64, ptr %43, align 8
-  %45 = mul nsw i64 %44, %2
-  %46 = getelementptr inbounds i8, ptr %42, i64 %45
-  call void %40(ptr nonnull %9, i64 %2, i64 %3, ptr %46, ptr nonnull %4)
+  %24 = load ptr, ptr %0, align 8
+  %25 = xor i64 %16, -1
+  %26 = getelementptr inbounds nuw ptr, ptr %24, i64 %25
+  %27 = load ptr, ptr %26, align 8
+  %28 = ptrtoint ptr %27 to i64
+  br label %29
+29:
+  %30 = phi i64 [ %22, %20 ], [ %28, %23 ]
+  %31 = add i64 %30, %18
+  %32 = getelementptr inbounds nuw i64, ptr %8, i64 %14
+  store i64 %31, ptr %32, align 8
+  %33 = add nuw nsw i64 %14, 1
+  %34 = icmp eq i64 %33, %6
+  br i1 %34, label %35, label %13
+35:
+  %36 = load ptr, ptr %1, align 8
+  %37 = getelementptr inbounds nuw i8, ptr %3, i64 40
+  %38 = load ptr, ptr %37, align 8
+  call void %36(ptr nonnull %8, i64 0, i64 1, ptr %38, ptr nonnull %3)
   ret void
 }
+declare i32 @sem_post(ptr)
+declare i32 @pthread_getcpuclockid(i64, ptr)
+declare i32 @nanosleep(ptr, ptr)
+declare i32 @pthread_getaffinity_np(i64, i64, ptr)
 declare i64 @llvm.umax.i64(i64, i64)
 declare i64 @llvm.umin.i64(i64, i64)
+declare i64 @llvm.smin.i64(i64, i64)
 declare void @llvm.lifetime.start.p0(ptr captures(none))
 declare void @llvm.lifetime.end.p0(ptr captures(none))
-declare i64 @llvm.smin.i64(i64, i64)
 declare i64 @llvm.smax.i64(i64, i64)

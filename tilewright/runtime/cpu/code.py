@@ -28,11 +28,12 @@ class Support:
         self.reserve = abi.Reserve(self.reserve_address)
         self.launch = abi.Launch(self.launch_address)
         self.release = abi.Release(symbols("tw_release"))
-        self.pool: int = abi.GetPool(symbols("tw_pool"))()
+        self.pool = abi.GetPool(symbols("tw_pool"))
 
 
-# The one that all models share. It is never dropped: threads and a fork handler run its code.
-_supports: list[Support] = []
+# The one that all models of a `Machine.interface` share. It is never dropped, since threads and a
+# fork handler run its code.
+_supports: dict[int, Support] = {}
 
 _loading = threading.RLock()
 _held_over_fork = ExitStack()
@@ -86,10 +87,11 @@ class Code:
 
     def support(self) -> Support:
         """The process's one thread pool and allocator, linked from the first model that runs."""
+        interface = self._machine.interface
         with _loading:
-            if not _supports:
-                _supports.append(Support(self._link(self._support_object)))
-        return _supports[0]
+            if interface not in _supports:
+                _supports[interface] = Support(self._link(self._support_object))
+        return _supports[interface]
 
     def link_and_shrink(self) -> None:
         """Link everything now, and give back the memory that LLVM took to do it."""

@@ -39,8 +39,8 @@ class CpuContext(Context):
             storages=ctypes.addressof(self.storages),
             reserve=self.support.reserve_address,
             launch=self.support.launch_address,
-            pool=self.support.pool,
-            threads=threads or num_threads(),
+            pool=self.support.pool(usual := num_threads()),
+            threads=threads or usual,
         )
         self.address = ctypes.addressof(self.native)
         blocks = [*self.storages, self.native.scratch]

@@ -12,7 +12,7 @@ from functools import cache
 from types import UnionType
 from typing import Any, Literal, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from tilewright.runtime.program.program import FOR_GPU, Instruction, Operator
+from tilewright.runtime.program.program import ADDED_LATER, Instruction, Operator
 
 T = TypeVar("T")
 _Reader = Callable[[Any], Any]
@@ -45,7 +45,7 @@ def _encode(value: Any) -> object:
 
 @cache
 def _optional_fields(kind: Any) -> list[tuple[str, object]]:
-    return [(x.name, x.default) for x in dataclasses.fields(kind) if dict(x.metadata) == FOR_GPU]
+    return [(x.name, x.default) for x in dataclasses.fields(kind) if x.metadata == ADDED_LATER]
 
 
 class _Expr:

@@ -3,7 +3,7 @@
 from tilewright.errors import Error
 from tilewright.runtime.program.artifact import Artifact
 
-VERSION = 2
+VERSION = 3
 """The latest version of the file formats, and of the native interface that their code expects."""
 
 
@@ -24,4 +24,4 @@ def check_version(version: object) -> None:
 
 def version_of(artifact: Artifact) -> int:
     """The lowest version that can hold it, so that programs built earlier still open its file."""
-    return 2 if artifact.host or artifact.levels else 1
+    return max(artifact.machine.interface, 2 if artifact.host or artifact.levels else 1)

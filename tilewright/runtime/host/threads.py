@@ -6,6 +6,7 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import TypeVar
@@ -16,6 +17,7 @@ from tilewright.runtime.native.abi import MAX_THREADS
 T = TypeVar("T")
 R = TypeVar("R")
 
+_CPUS = Path("/sys/devices/system/cpu")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _LIMIT = contextvars.ContextVar("limit", default=0)
@@ -24,8 +26,8 @@ _LIMIT = contextvars.ContextVar("limit", default=0)
 def num_threads() -> int:
     """The threads that a model will use, the calling one included.
 
-    That is `TILEWRIGHT_NUM_THREADS`, or else `OMP_NUM_THREADS`, or else the number of CPUs that
-    the affinity mask and the cgroup's quota allow. A module asks when it first runs.
+    That is `TILEWRIGHT_NUM_THREADS`, or else `OMP_NUM_THREADS`, or else the number of physical
+    cores that the affinity mask and the cgroup's quota allow. A module asks when it first runs.
     """
     if text := os.environ.get("TILEWRIGHT_NUM_THREADS", "").strip():
         if not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
@@ -38,7 +40,7 @@ def num_threads() -> int:
     text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if text.isdecimal() and int(text) >= 1:
         return min(int(text), MAX_THREADS)
-    return min(len(os.sched_getaffinity(0)), MAX_THREADS, *_quotas())
+    return min(len(set(map(_core_of, os.sched_getaffinity(0)))), MAX_THREADS, *_quotas())
 
 
 @contextlib.contextmanager
@@ -107,6 +109,12 @@ def meanwhile(background: Callable[[], object], foreground: Callable[[], R]) -> 
 def _next_of(queue: SimpleQueue[T]) -> T | None:
     with contextlib.suppress(Empty):
         return queue.get_nowait()
+
+
+@cache
+def _core_of(cpu: int) -> str:
+    """The same for the threads of one core. They share its arithmetic units, so one is enough."""
+    return _read(_CPUS / f"cpu{cpu}" / "topology" / "thread_siblings_list") or str(cpu)
 
 
 def _quotas() -> Iterator[int]:

@@ -38,6 +38,10 @@ typedef int32_t twi_entry(struct twi_context *context, const struct twi_tensor *
                           struct twi_tensor *outputs);
 typedef void twi_kernel(const int64_t *args, int64_t thread, int64_t threads, void *scratch,
                         struct twi_team *team);
+/* Runs the turns of a parallel loop from `first` to before `end`. */
+typedef void twi_turns(const int64_t *args, int64_t first, int64_t end, void *scratch);
+typedef void twi_share(struct twi_team *team, twi_turns *turns, const int64_t *args, int64_t count,
+                       int64_t instructions_per_turn);
 typedef void twi_barrier(struct twi_team *team);
 typedef int32_t twi_should_stop(void);
 
@@ -46,11 +50,13 @@ typedef void *twi_reserve(struct twi_storage *storage, int64_t bytes, int64_t ke
 typedef void twi_release(struct twi_storage *storage);
 typedef int32_t twi_launch(struct twi_context *context, const struct twi_call *calls, int64_t count,
                            const int64_t *frame, int64_t scratch_bytes_per_thread);
-typedef void *twi_get_pool(void);
+typedef void *twi_get_pool(int64_t limit);
 
 /* What a kernel sees of the threads that run it. */
 struct twi_team {
-  twi_barrier *barrier;
+  twi_barrier *barrier; /* Before version 3, a kernel used only this, `thread` and `threads`. */
+  twi_share *share;
+  int64_t threads;
 };
 
 /* A kernel's argument. Its value is offset + (slot >= 0 ? frame[slot] : weights[~slot]). */
@@ -63,7 +69,7 @@ struct twi_call {
   twi_kernel *kernel;
   const struct twi_arg *args;
   int64_t count;
-  int64_t parallel; /* If 0, the calling thread runs the kernel alone. */
+  int64_t parallel; /* If 0, the kernel has no parallel loop. */
 };
 
 /* All the state of one run. */

@@ -53,6 +53,10 @@ class Storage(Structure):
 _TYPES["twi_storage"] = Storage  # A context holds one by value.
 
 
+class Team(Structure):
+    _fields_ = _fields("team")
+
+
 class Arg(Structure):
     _fields_ = _fields("arg")
 
@@ -86,7 +90,8 @@ class GpuContext(Structure):
 
 Entry = _function("entry")
 Kernel = _function("kernel")
-Barrier = _function("barrier")
+Turns = _function("turns")
+Share = _function("share")
 ShouldStop = _function("should_stop")
 Reserve = _function("reserve")
 Release = _function("release")

@@ -96,7 +96,7 @@ static void use_pool(tw_instance *instance) {
   context->weights = instance->model->weights;
   context->reserve = pool->reserve;
   context->launch = pool->launch;
-  context->pool = pool->state();
+  context->pool = pool->state(twi_default_threads());
 }
 
 static DLDevice default_device(const tw_model *model) {

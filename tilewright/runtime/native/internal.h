@@ -15,7 +15,7 @@
 
 /* The same as VERSION in files/problems.py. It covers every struct here and in abi.h.
  * Version 2 only adds to version 1, for GPUs and for several CPU levels. Other models are of 1. */
-#define TWI_VERSION 2
+#define TWI_VERSION 3
 
 /* One library's allocator and thread pool: the four functions of support/. */
 struct tw_pool {

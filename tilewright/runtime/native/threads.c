@@ -4,13 +4,21 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <sched.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
-static _Atomic(const struct tw_pool *) current;
+/* Kernels from before version 3 need a pool of their own time, so there is one of each kind. */
+static _Atomic(const struct tw_pool *) older, newer;
+
+static _Atomic(const struct tw_pool *) *current(const struct tw_pool *like) {
+  if (!like) return newer || !older ? &newer : &older;
+  const char *tables = (const char *)like - offsetof(struct twi_tables, pool);
+  return ((const struct twi_tables *)tables)->version < 3 ? &older : &newer;
+}
 
 /* Workers never exit, so the library that holds their code must never be unloaded. */
 static void pin(const struct tw_pool *pool) {
@@ -20,7 +28,7 @@ static void pin(const struct tw_pool *pool) {
 
 const struct tw_pool *twi_pool(const struct tw_pool *offer) {
   const struct tw_pool *pool = NULL;
-  if (!atomic_compare_exchange_strong(&current, &pool, offer)) return pool;
+  if (!atomic_compare_exchange_strong(current(offer), &pool, offer)) return pool;
   if (offer) pin(offer);
   return offer;
 }
@@ -35,7 +43,7 @@ tw_status tw_get_pool(const tw_pool **pool) {
 
 tw_status tw_use_pool(const tw_pool *pool) {
   if (!pool) return twi_fail(TW_ERROR_ARGUMENT, "tw_use_pool: the pool is NULL");
-  atomic_store(&current, pool);
+  atomic_store(current(pool), pool);
   return TW_OK;
 }
 
@@ -107,8 +115,27 @@ int twi_usable_cpus(void) {
   return twi_within_pool(within_cgroups(cpus));
 }
 
+/* Threads of one core share its arithmetic units, so a second adds little. */
+static long physical_cores(void) {
+  cpu_set_t allowed, cores;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return LONG_MAX;
+  CPU_ZERO(&cores);
+  for (long cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    char folder[32];
+    long first_sibling = cpu;
+    snprintf(folder, sizeof folder, "/cpu%ld", cpu);
+    read_numbers("/sys/devices/system/cpu", folder, "topology/thread_siblings_list", &first_sibling,
+                 NULL);
+    CPU_SET(first_sibling, &cores);
+  }
+  return CPU_COUNT(&cores);
+}
+
 int twi_default_threads(void) {
   int asked = from_environment("TILEWRIGHT_NUM_THREADS");
   if (!asked) asked = from_environment("OMP_NUM_THREADS");
-  return asked ? asked : twi_usable_cpus();
+  if (asked) return asked;
+  long cpus = twi_usable_cpus(), cores = physical_cores();
+  return (int)MIN(cpus, cores);
 }

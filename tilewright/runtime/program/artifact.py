@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tilewright.dtypes import Array
-from tilewright.runtime.program.program import Program, WeightInfo
+from tilewright.runtime.program.program import ADDED_LATER, Program, WeightInfo
 from tilewright.runtime.program.work import Work
 
 
@@ -22,6 +22,8 @@ class Machine:
     jit: str = "orcjit"
     gpu: str = ""
     """For CUDA, the architecture, such as `sm_90`. Then `triple` is the host's."""
+    interface: int = field(default=1, metadata=ADDED_LATER)
+    """The format version that defined how its kernels use threads on the CPU: 1 or 3."""
 
 
 @dataclass(frozen=True)

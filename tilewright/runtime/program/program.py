@@ -29,7 +29,7 @@ MODEL_PARAMS = "model_params"
 CODE_MARK = "tilewright.code"
 """An empty last weight, which carries the code's fingerprint if no other weight does."""
 
-FOR_GPU = {"for_gpu": True}
+ADDED_LATER = {"added_later": True}
 """Marks a field that format version 1 lacks. Files leave it out while it has its default."""
 
 Expr: TypeAlias = "int | str | tuple[Operator, Expr, Expr]"
@@ -156,7 +156,7 @@ class Reserve:
     size: Expr
     keep: bool
     error: int
-    zeroed: bool = field(default=False, metadata=FOR_GPU)
+    zeroed: bool = field(default=False, metadata=ADDED_LATER)
     """On a GPU, growing fills the storage with zeros. It holds counters that kernels reset."""
 
 
@@ -254,7 +254,7 @@ class Kernel:
     Grids and blocks have one dimension, and every launch takes all of the call's arguments, each
     as 64 bits.
     """
-    shared_bytes: tuple[int, ...] = field(default=(), metadata=FOR_GPU)
+    shared_bytes: tuple[int, ...] = field(default=(), metadata=ADDED_LATER)
     """The dynamic shared memory of each launch. Empty if none has any."""
 
     def launches(self) -> list[Launch]:

@@ -56,7 +56,7 @@ static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice
   }
   provider->logger = logger;
   provider->config = config;
-  provider->usual_threads = provider->most_threads = twi_usable_cpus();
+  provider->most_threads = twi_usable_cpus();
   pthread_mutex_init(&provider->lock, NULL);
   OrtEp *table = *result = &provider->table;
   table->ort_version_supported = ORT_API_VERSION;

@@ -62,8 +62,6 @@ struct provider {
   OrtStatus *refusal;  /* An error for Compile to return, since GetCapability's are only logged. */
 
   int most_threads;
-  atomic_int usual_threads; /* How many threads came to the latest run that had the pool to itself. */
-  atomic_int teams;         /* How many runs are using the pool. */
 
   pthread_mutex_t lock;
   struct active_run *runs;
