@@ -7,6 +7,7 @@ from tilewright.errors import Error
 from tilewright.runtime import tensor_cache
 from tilewright.runtime.detach import detach_params
 from tilewright.runtime.execution.graph_module import CudaGraphModule, DebugGraphModule, GraphModule
+from tilewright.runtime.execution.state import State
 from tilewright.runtime.host.threads import num_threads
 from tilewright.runtime.load import load_module
 from tilewright.runtime.module import Module
@@ -31,6 +32,7 @@ __all__ = [
     "GraphModule",
     "InferenceSession",
     "Module",
+    "State",
     "Tensor",
     "VirtualMachine",
     "build",

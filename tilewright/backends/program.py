@@ -16,7 +16,7 @@ from tilewright.dialects import tir, vm
 from tilewright.dialects.attributes import nodes_of
 from tilewright.dialects.relax import Tensor, tensor_of
 from tilewright.dialects.relax.constants import Weight
-from tilewright.dialects.relax.structure import bound_symbols
+from tilewright.dialects.relax.structure import NO_AXIS, bound_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.dtypes import Array
 from tilewright.errors import Error
@@ -227,6 +227,14 @@ class _Writer:
                 shape = _reported(tensor.shape, self.squeezed.get(index, 0))
                 size = plain_expr(tensor.nbytes)
                 return [p.Output(register, index, shape, size, self.new_slot(), error)]
+            case vm.NextStateOp():
+                tensor, index = tensor_of(op.result), op.options["index"]
+                self.place(op.result, "register", register := self.register(op.result))
+                error = self.error("cannot allocate ", " bytes for a state; use smaller inputs")
+                size = plain_expr(tensor.nbytes)
+                return [p.NextState(register, index, _exprs(tensor.shape), size, error)]
+            case vm.KeepStateOp():
+                return [p.KeepState(op.options["index"], _exprs(op.shape.data))]
             case vm.CheckOp():
                 error = self.error(*op.message.data)
                 return [p.Check(plain_expr(op.condition.data), error, _exprs(op.values.data))]
@@ -294,26 +302,41 @@ class _Writer:
         arguments = op.body.block.args
         names = op.input_names.data or [f"input{n}" for n in range(len(arguments))]
         self.squeezed = dict(enumerate(op.squeezed.data))
-        self.output_names = op.output_names.data or [f"output{n}" for n in range(len(op.returned))]
+        self.output_names = op.output_names.data or [f"output{n}" for n in range(op.results_named)]
         for index, argument in enumerate(arguments):
             self.place(argument, "input", index)
         self.written_inputs = set()
         body = self.block(op.body.block)
         head = tuple(takewhile(lambda x: isinstance(x, p.Assign | p.Check | p.Output), body))
         inputs, outputs = list(map(tensor_of, arguments)), map(tensor_of, op.returned)
+        count = len(inputs) - len(op.states.data)
+        moving = {x.index for x in p.walk(body) if isinstance(x, p.NextState)}
+        states = (
+            p.StateInfo(
+                names[count + n],
+                inputs[count + n].dtype,
+                _exprs(inputs[count + n].shape),
+                None if axis == NO_AXIS else sym.constant_term(axis),
+                self.output_names[len(op.returned) + n],
+                n not in moving,
+                sym.name_of(room) or "",
+            )
+            for n, (axis, room) in enumerate(zip(op.states.data, op.state_rooms, strict=True))
+        )
         return p.Function(
             op.sym_name.data,
             symbol,
             tuple(
                 p.TensorInfo(n, t.dtype, _exprs(t.shape), i in self.written_inputs)
-                for i, (n, t) in enumerate(zip(names, inputs, strict=True))
+                for i, (n, t) in enumerate(zip(names, inputs[:count]))
             ),
             tuple(
                 p.TensorInfo(n, t.dtype, _exprs(t.shape))
-                for n, t in zip(self.output_names, outputs, strict=True)
+                for n, t in zip(self.output_names, outputs)
             ),
             (*self.bind_inputs(names, inputs), *head),
             body[len(head) :],
+            tuple(states),
         )
 
 

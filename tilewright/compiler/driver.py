@@ -89,6 +89,14 @@ def checked_shapes(input_shapes: Any) -> dict[str, tuple[int | str | None, ...] 
     return shapes
 
 
+def checked_states(states: Any) -> dict[str, str]:
+    given: Any = {} if states is None else states
+    pairs = list(cast(Mapping[Any, Any], given).items()) if isinstance(given, Mapping) else None
+    if pairs is None or not all(isinstance(name, str) for pair in pairs for name in pair):
+        raise Error("states must map input names to output names, as in {'past': 'present'}")
+    return dict(pairs)
+
+
 def checked_level(opt_level: Any) -> int:
     if not isinstance(opt_level, Real) or opt_level not in (0, 1, 2, 3):
         raise Error(f"opt_level must be 0, 1, 2 or 3, not {opt_level!r}")
@@ -120,6 +128,7 @@ def compile(
     *,
     keep_params_as_input: bool = False,
     equal_by_name: bool = True,
+    states: Mapping[str, str] | None = None,
     pipeline: Pipeline | None = None,
     after_pass: AfterPass | None = None,
 ) -> Module:
@@ -130,6 +139,7 @@ def compile(
     `equal_by_name=False`, dimensions of one name may differ too, as in ONNX Runtime.
     `opt_level` goes from 0, with no graph optimization, to 3. `tuning_log` is a log of `tw.tune`.
     It defaults to `$TILEWRIGHT_TUNING_LOG`, and `""` applies none.
+    `states` maps inputs to the outputs that give their values for the next run. See `tw.State`.
 
     `pipeline` is the passes to run, or a function that makes them from the default list.
     `after_pass(name, module)` sees the IR after each pass. Either one bypasses the cache.
@@ -142,6 +152,7 @@ def compile(
     machine, shapes = parse_target(str(target)), checked_shapes(input_shapes)
     keep_params_as_input = flag(keep_params_as_input, "keep_params_as_input")
     equal_by_name = flag(equal_by_name, "equal_by_name")
+    states = checked_states(states)
     records = to_apply(tuning_log, machine)
 
     @progress.working(f"compiling {name}")
@@ -159,6 +170,7 @@ def compile(
                 pipeline,
                 after_pass,
                 equal_by_name=equal_by_name,
+                states=states,
             )
 
     if _is_module(model) or pipeline is not None or after_pass:
@@ -169,6 +181,7 @@ def compile(
         "level": opt_level,
         "keep": keep_params_as_input,
         "equal": equal_by_name,
+        "states": list(states.items()),  # Their order matters.
         "tuning": records,
     }
     return cached(cast(Any, model), options, run)

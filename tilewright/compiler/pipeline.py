@@ -2,7 +2,7 @@
 
 import errno
 import logging
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
@@ -21,6 +21,7 @@ from tilewright.dialects import relax, tir, vm
 from tilewright.dialects.relax.constants import recording_reads
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
+from tilewright.frontend.states import declare_states
 from tilewright.passes.custom import Pipeline, choose_passes
 from tilewright.passes.pipelines import PASSES, default_pipeline
 from tilewright.passes.schedule.choices import Choices, enter_level
@@ -71,23 +72,27 @@ def _imported(
     keep_params_as_input: bool,
     trees: bool = False,
     equal_by_name: bool = True,
+    states: Mapping[str, str] | None = None,
 ) -> ModuleOp:
     progress.step("importing")
     if not isinstance(model, ModuleOp):
-        return import_model(
+        module = import_model(
             cast(Model, model),
             input_shapes,
             keep_params_as_input,
             trees=trees,
             equal_by_name=equal_by_name,
         )
-    if input_shapes or keep_params_as_input:
+    elif input_shapes or keep_params_as_input:
         raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
-    with _ir_errors():
-        model.verify()
-    module = model.clone()
-    if trees:
-        tir.keep_trees(module)
+    else:
+        with _ir_errors():
+            model.verify()
+        module = model.clone()
+        if trees:
+            tir.keep_trees(module)
+    if states:
+        declare_states(module, states)
     return module
 
 
@@ -101,9 +106,10 @@ def run_passes(
     input_shapes: InputShapes,
     keep_params_as_input: bool = False,
     after_pass: AfterPass | None = None,
+    states: Mapping[str, str] | None = None,
 ) -> ModuleOp:
     """Import a model, or copy a module, and apply passes to it."""
-    module = _imported(model, input_shapes, keep_params_as_input)
+    module = _imported(model, input_shapes, keep_params_as_input, states=states)
     _apply(module, passes, after_pass)
     return module
 
@@ -206,13 +212,14 @@ def compile_model(
     after_pass: AfterPass | None = None,
     trees: bool = False,
     equal_by_name: bool = True,
+    states: Mapping[str, str] | None = None,
 ) -> Artifact:
     """`trees` promises that `after_pass` looks at kernels only through `tir.read_kernel`."""
 
     def imported(passes: Sequence[ModulePass]) -> ModuleOp:
         # Trees are faster, but a user's pass or callback expects to find operations in each kernel.
         as_trees = all(map(_is_own, passes)) and (trees or after_pass is None)
-        return _imported(model, input_shapes, keep_params_as_input, as_trees, equal_by_name)
+        return _imported(model, input_shapes, keep_params_as_input, as_trees, equal_by_name, states)
 
     passes_for = partial(choose_passes, pipeline, opt_level=opt_level)
     if target.levels:

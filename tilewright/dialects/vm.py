@@ -5,6 +5,7 @@ may set again, so branches and loops hand results on through dimensions and stor
 `vm.func` binds the dimensions of its arguments, and checks those that repeat.
 """
 
+from abc import ABC
 from typing import ClassVar
 
 from xdsl.dialects.builtin import StringAttr
@@ -21,6 +22,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsTerminator, NoTerminator
 
+from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import DimAttr, DimsAttr, PlainOp
 from tilewright.dialects.relax import structure
 from tilewright.dialects.relax.constants import Constant
@@ -41,7 +43,16 @@ class FuncOp(structure.Function):
         known = set(structure.bare_symbols(self.body.block.args))
         known.update(name for op in self.walk() for name in structure.bound_symbols(op))
         unknown = {name for op in self.walk() for name in structure.mentioned_symbols(op)} - known
+        unknown -= sym.variables(*self.rooms.data)
         require(not unknown, f"nothing binds the dimension {min(unknown, default='')}")
+        for op in self.walk():
+            if isinstance(op, StateOp):
+                there = op.index.data in range(len(self.states.data))
+                require(there, f"there is no state {op.index.data}")
+
+    @property
+    def results_named(self) -> int:
+        return len(self.returned) + len(self.states.data)
 
 
 @irdl_op_definition
@@ -97,6 +108,28 @@ class AllocOutputOp(PlainOp):
     def verify_(self) -> None:
         returned = any(isinstance(use.operation, ReturnOp) for use in self.result.uses)
         require(returned, "an output must be returned")
+
+
+class StateOp(PlainOp, ABC):
+    """Every path through a function has a `vm.next_state` or a `vm.keep_state` for each state."""
+
+    index = prop_def(DimAttr)
+
+
+@irdl_op_definition
+class NextStateOp(StateOp):
+    """Memory for a state's next value, apart from its present one."""
+
+    name = "vm.next_state"
+    result = result_def(TensorType)
+
+
+@irdl_op_definition
+class KeepStateOp(StateOp):
+    """A state's next value is where its present one is, and has this shape."""
+
+    name = "vm.keep_state"
+    shape = prop_def(DimsAttr)
 
 
 @irdl_op_definition
@@ -194,6 +227,7 @@ VM = Dialect(
     [
         *(FuncOp, ReturnOp, ConstantOp, MatchCastOp, LetOp, CheckOp, CallOp, CopyOp, IfOp, WhileOp),
         *(AllocTensorOp, AllocOutputOp, AllocStorageOp, ViewStorageOp, ReshapeTensorOp, DrawOp),
+        *(NextStateOp, KeepStateOp),
     ],
     [StorageType],
 )

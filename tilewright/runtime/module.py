@@ -25,6 +25,7 @@ from tilewright.runtime.execution.debug import DebugExecutor
 from tilewright.runtime.execution.executor import Executor
 from tilewright.runtime.execution.functions import Function, FunctionSet
 from tilewright.runtime.execution.runner import Runner
+from tilewright.runtime.execution.state import State
 from tilewright.runtime.execution.timeline import Timeline, time_kernels
 from tilewright.runtime.execution.timing import Latencies, time_runs
 from tilewright.runtime.files.export import export
@@ -32,7 +33,7 @@ from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.host.memory import as_aligned
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.runtime.program.graph_json import graph_json
-from tilewright.runtime.program.program import TensorInfo
+from tilewright.runtime.program.program import StateInfo, TensorInfo
 from tilewright.runtime.tensors.device import CPU, Device, cuda, usable
 from tilewright.runtime.tensors.signature import Signature
 from tilewright.runtime.tensors.tensor import Tensor
@@ -81,9 +82,25 @@ class Module(FunctionSet):
     def outputs(self) -> tuple[TensorInfo, ...]:
         return self.signature.function.outputs
 
-    def run(self, inputs: Mapping[str, object]) -> list[Array]:
-        """The model's outputs in order, as new arrays. Several threads may call this at once."""
-        return self.runner.run(self.signature, inputs)
+    @property
+    def states(self) -> tuple[StateInfo, ...]:
+        """The name, element type, shape and growing axis of each tensor of a state."""
+        return self.signature.function.states
+
+    def new_state(
+        self, values: Mapping[str, object] | None = None, device: Device | str | None = None
+    ) -> State:
+        """A state for `run`. A tensor that `values` lacks is empty if it grows, or else zeros."""
+        if not self.states:
+            raise Error("the module has no states; compile it with states={'input': 'output'}")
+        return State(self.signature.function, self.checked_device(device), values)
+
+    def run(self, inputs: Mapping[str, object], state: State | None = None) -> list[Array]:
+        """The model's outputs in order, as new arrays. Several threads may call this at once.
+
+        A module with states needs a `state`, which it updates unless the run fails.
+        """
+        return self.runner.run(self.signature, inputs, state)
 
     def enqueue(self, inputs: Mapping[str, object], stream: int, empty: Empty[T]) -> list[T]:
         """Queue a run on a CUDA stream, given by its handle, and return without waiting for it.
@@ -91,6 +108,8 @@ class Module(FunctionSet):
         The outputs are what `empty(shape, dtype)` returns. They are ready in the stream's order.
         """
         runs = self._queued()
+        if self.states:
+            raise Error("a run that is only queued cannot update a state; use run")
         if not 0 <= (stream := whole(stream, "a stream's handle")) < 2**63:
             raise Error(f"{stream} is no stream's handle; pass one such as PyTorch's cuda_stream")
         if not callable(cast(object, empty)):
@@ -207,7 +226,9 @@ class Module(FunctionSet):
 
     def _time_runs(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Latencies:
         device, seconds = self.checked_device(None), finite(seconds, "seconds")
-        return time_runs(partial(self.run, inputs), device, seconds)
+        state = self.new_state() if self.states else None
+        run = partial(self.runner.run, self.signature, inputs, state, commit=False)
+        return time_runs(run, device, seconds)
 
     def _new_context(self, device: Device | None) -> Context:
         weights = self.runner.weights.for_executor()

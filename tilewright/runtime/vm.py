@@ -5,8 +5,9 @@ from functools import partial
 from typing import Self
 
 from tilewright.errors import Error
-from tilewright.runtime.arguments import flag
+from tilewright.runtime.arguments import flag, text
 from tilewright.runtime.execution.functions import Function, FunctionSet
+from tilewright.runtime.execution.state import State
 from tilewright.runtime.module import Module
 from tilewright.runtime.program.listing import format_program
 from tilewright.runtime.tensors.device import Device, RemoteDevice
@@ -36,6 +37,13 @@ class VirtualMachine(FunctionSet):
         super().__init__(lib.checked_device(device))
         self._program = lib.artifact.program
         self._runner = lib.runner.on(self.device, stepping=flag(stepping, "stepping"))
+        self._states = {x.name: State(x, self.device) for x in self._program.functions if x.states}
+
+    def get_state(self, name: str = "main") -> State:
+        """The state that a function keeps between calls, unless a call passes its own `state`."""
+        if text(name, "a function's name") not in self._states:
+            raise Error(f"there is no function {name!r} with states; compile it with some")
+        return self._states[name]
 
     def as_text(self) -> str:
         """A listing of the program."""
@@ -43,4 +51,7 @@ class VirtualMachine(FunctionSet):
 
     def _functions(self) -> Mapping[str, Function]:
         runner = self._runner
-        return {name: partial(runner.call_with_tensors, s) for name, s in runner.signatures.items()}
+        return {
+            name: partial(runner.call_with_tensors, signature, state=self._states.get(name))
+            for name, signature in runner.signatures.items()
+        }

@@ -18,10 +18,14 @@ BODY = (
     vm.If("k", (vm.Copy(vm.View("register", "arena", 0, "bool", ()), VIEW, 8),), ()),
     vm.Draw(VIEW, 0, 0),
     vm.While("m", (CALL,)),
+    vm.NextState("next", 0, ("n", 2), SIZE, 0),
+    vm.KeepState(0, ("n", 2)),
+    vm.MakeRoom(0, "n", SIZE, 0),
 )
 PROLOGUE = (vm.ReadDim("n", 0, 0), vm.Check("n", 0, ("n",)), vm.Output("y", 0, ("n",), 4, 0, 0))
 INFO = vm.TensorInfo('x "é"\n', "int64", ("n", 2), written=True)
-FUNCTION = vm.Function("main", "tw_main", (INFO,), (INFO,), PROLOGUE, BODY)
+STATE = vm.StateInfo("past", "int64", ("n", 2), 0, "present", True, "room")
+FUNCTION = vm.Function("main", "tw_main", (INFO,), (INFO,), PROLOGUE, BODY, (STATE,))
 PROGRAM = vm.Program(
     (FUNCTION,),
     (vm.Kernel("fused_add", "k0", ("write", "read"), True),),
@@ -74,7 +78,7 @@ def test_refuses_what_is_not_well_typed(old, new, message):
         ({"weights": ()}, "weight 0, of 0"),
         ({"errors": ()}, "message 0, of 0"),
         ({"storages": 0}, "storage slot 0, of 0"),
-        ({"functions": (replace(FUNCTION, inputs=()),)}, "input 0, of 0"),
+        ({"functions": (replace(FUNCTION, inputs=(), states=()),)}, "input 0, of 0"),
         ({"functions": (replace(FUNCTION, outputs=()),)}, "output 0, of 0"),
         ({"weights": (vm.WeightInfo("w", "object", ()),)}, "'object' is not an element type"),
         ({"weights": (vm.WeightInfo("w", "bool", (-1,)),)}, "'w' has the shape"),

@@ -24,8 +24,10 @@ FLAG = "%flag"
 class _GpuEmitter(Emitter):
     call_fields = field_types(abi.GpuCall)
 
-    def __init__(self, function: Function, program: p.Program, shapes_only: bool) -> None:
-        super().__init__(function, program, shapes_only)
+    def __init__(
+        self, function: Function, program: p.Program, source: p.Function, shapes_only: bool
+    ) -> None:
+        super().__init__(function, program, source, shapes_only)
         self.first_launches = [0, *accumulate(len(x.threads) for x in program.kernels)]
         self.counts: dict[p.View, int] = {}
         """How many elements the host reads of each tensor."""
@@ -52,6 +54,9 @@ class _GpuEmitter(Emitter):
             self.fetched[x.tensor] = copy = self.entry.stack_array(t.I64, count, "elements")
             self.ask("tw_gpu_read", copy, self.pointer(x.tensor), t.int64(count))
         return self.word(self.fetched[x.tensor], x.index)
+
+    def wait(self) -> None:
+        self.ask("tw_gpu_wait")
 
     def copy(self, x: p.Copy) -> None:
         self.ask("tw_gpu_copy", self.pointer(x.target), self.pointer(x.source), self.expr(x.size))

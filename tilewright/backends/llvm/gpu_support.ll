@@ -923,6 +923,44 @@ define internal fastcc range(i32 0, 2) i32 @refuse_capture(ptr captures(none) %0
   %15 = phi i32 [ 0, %2 ], [ 1, %6 ], [ 1, %11 ]
   ret i32 %15
 }
+define range(i32 0, 2) i32 @tw_gpu_wait(ptr captures(none) %0) {
+  %2 = tail call fastcc i32 @submit(ptr %0)
+  %3 = icmp eq i32 %2, 0
+  br i1 %3, label %4, label %27
+4:
+  %5 = getelementptr inbounds nuw i8, ptr %0, i64 208
+  %6 = load ptr, ptr %5, align 8
+  %7 = getelementptr inbounds nuw i8, ptr %6, i64 176
+  %8 = load ptr, ptr %7, align 8
+  %9 = getelementptr inbounds nuw i8, ptr %0, i64 160
+  %10 = load ptr, ptr %9, align 8
+  %11 = tail call i32 %8(ptr %10)
+  %12 = tail call fastcc i32 @checked(ptr %6, ptr nonnull @.str.9, i32 %11)
+  %13 = icmp eq i32 %12, 0
+  br i1 %13, label %14, label %27
+14:
+  %15 = getelementptr inbounds nuw i8, ptr %0, i64 200
+  %16 = load ptr, ptr %15, align 8
+  %17 = icmp eq ptr %16, null
+  br i1 %17, label %27, label %18
+18:
+  %19 = load atomic i64, ptr %16 acquire, align 8
+  %20 = icmp eq i64 %19, 0
+  br i1 %20, label %27, label %21
+21:
+  %22 = add nsw i64 %19, -1
+  %23 = getelementptr inbounds nuw i8, ptr %0, i64 72
+  store i64 %22, ptr %23, align 8
+  %24 = getelementptr inbounds nuw i8, ptr %0, i64 80
+  %25 = load ptr, ptr %15, align 8
+  %26 = getelementptr inbounds nuw i8, ptr %25, i64 8
+  tail call void @llvm.memcpy.p0.p0.i64(ptr nonnull align 8 dereferenceable(64) %24, ptr nonnull align 8 dereferenceable(64) %26, i64 64, i1 false)
+  store atomic i64 0, ptr %25 release, align 8
+  br label %27
+27:
+  %28 = phi i32 [ 1, %4 ], [ 1, %1 ], [ 1, %21 ], [ 0, %18 ], [ 0, %14 ]
+  ret i32 %28
+}
 define range(i32 0, 2) i32 @tw_gpu_draw(ptr captures(none) %0, ptr %1) {
   %3 = alloca [2 x i64], align 16
   %4 = getelementptr inbounds nuw i8, ptr %0, i64 208

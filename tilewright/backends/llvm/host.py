@@ -21,6 +21,7 @@ _TENSOR_WORDS, _STORAGE_WORDS = sizeof(abi.Tensor) // 8, sizeof(abi.Storage) // 
 _DATA, _SHAPE, _CAPACITY = (
     field.offset // 8 for field in (abi.Tensor.data, abi.Tensor.shape, abi.Tensor.capacity)
 )
+_HELD_WORDS = sizeof(abi.Held) // 8
 # Host code is not optimized. It takes a tiny share of a run, and LLVM's time to optimize it would
 # grow with the square of its length.
 _ATTRIBUTES = 'nounwind noinline optnone "no-builtins"'
@@ -75,8 +76,11 @@ class Emitter:
 
     call_fields = field_types(abi.Call)
 
-    def __init__(self, function: Function, program: p.Program, shapes_only: bool) -> None:
+    def __init__(
+        self, function: Function, program: p.Program, source: p.Function, shapes_only: bool
+    ) -> None:
         self.function, self.program, self.shapes_only = function, program, shapes_only
+        self.source = source
         self.context, self.inputs, self.outputs = (
             function.param(t.POINTER, name) for name in ("context", "inputs", "outputs")
         )
@@ -88,6 +92,13 @@ class Emitter:
         self.passed: set[Value] = set()
         self.pending: list[p.Call] = []
         self.clock: Value | None = None
+        if source.states:
+            self.state = self.word(
+                self.inputs, len(source.inputs) * _TENSOR_WORDS + _DATA, t.POINTER
+            )
+            self.now, self.next, self.blocks = (
+                self.b.load(t.POINTER, self.state_field(x)) for x in ("now", "next", "blocks")
+            )
 
     def field(self, name: str, index: int = 0) -> Value:
         offset = getattr(abi.Context, name).offset + 8 * index
@@ -95,6 +106,20 @@ class Emitter:
 
     def pointer_field(self, name: str) -> Value:
         return self.b.load(t.POINTER, self.field(name))
+
+    def state_field(self, name: str) -> Value:
+        return self.b.element_pointer(self.state, getattr(abi.State, name).offset // 8)
+
+    def held_field(self, table: Value, index: int, name: str) -> Value:
+        word = index * _HELD_WORDS + getattr(abi.Held, name).offset // 8
+        return self.b.element_pointer(table, word)
+
+    def argument(self, index: int, name: str, kind: Type = t.I64) -> Value:
+        """The `data` or the `shape` of an input, or of one of the states that follow them."""
+        if index >= (count := len(self.source.inputs)):
+            return self.b.load(kind, self.held_field(self.now, index - count, name))
+        word = index * _TENSOR_WORDS + getattr(abi.Tensor, name).offset // 8
+        return self.word(self.inputs, word, kind)
 
     def word(self, base: Value, index: int, kind: Type = t.I64) -> Value:
         return self.b.load(kind, self.b.element_pointer(base, index))
@@ -134,7 +159,7 @@ class Emitter:
         if isinstance(view.base, str):
             return self.expr(view.base)
         if view.space == "input":
-            return self.word(self.inputs, view.base * _TENSOR_WORDS + _DATA)
+            return self.argument(view.base, "data")
         return self.word(self.pointer_field("weights"), view.base)
 
     def pointer(self, view: p.View) -> Value:
@@ -187,6 +212,49 @@ class Emitter:
         small = b.binary("and", self.is_set(given), b.compare("icmp slt", capacity, size))
         self.fail_if(b.binary("or", self.is_zero(data), small), x.error, [x.size])
         self.assign(x.register, data)
+
+    def set_next(self, index: int, data: Value, dims: Sequence[p.Expr]) -> None:
+        b = self.b
+        b.store(data, self.held_field(self.next, index, "data"))
+        shape = b.load(t.POINTER, self.held_field(self.next, index, "shape"))
+        for axis, dim in enumerate(dims):
+            b.store(self.expr(dim), b.element_pointer(shape, axis))
+
+    def wait(self) -> None:
+        """Lets all kernels finish. On the CPU they have, when their launch returns."""
+
+    def ask_for_room(
+        self, needed: Value, index: int, kept: Value, size: p.Expr, error: int
+    ) -> None:
+        b, request = self.b, {"index": t.int64(index), "kept": kept, "size": self.expr(size)}
+        with b.if_then(needed, rare=True):
+            self.wait()
+            for name, value in request.items():
+                b.store(value, self.state_field(name))
+            status = b.call(b.load(t.POINTER, self.state_field("make_room")), t.I32, self.state)
+            self.fail_if(self.is_set(status), error, [size])
+
+    def next_state(self, x: p.NextState) -> None:
+        b, first = self.b, 2 * x.index * _STORAGE_WORDS
+        data, capacity = (field.offset // 8 for field in (abi.Storage.data, abi.Storage.capacity))
+        present = b.load(t.I64, self.held_field(self.now, x.index, "data"))
+        in_first = b.compare("icmp eq", self.word(self.blocks, first + data), present)
+        blocks = (b.element_pointer(self.blocks, first + n * _STORAGE_WORDS) for n in (1, 0))
+        spare = b.select(in_first, *blocks)
+        small = b.compare("icmp ult", self.word(spare, capacity), self.expr(x.size))
+        needed = b.binary("or", small, self.is_zero(self.word(spare, data)))
+        self.ask_for_room(needed, x.index, t.int64(0), x.size, x.error)
+        self.assign(x.register, address := self.word(spare, data))
+        self.set_next(x.index, address, x.shape)
+
+    def make_room(self, x: p.MakeRoom) -> None:
+        b, info, kept = self.b, self.source.states[x.index], self.expr(x.kept)
+        room = self.held_field(self.now, x.index, "room")
+        shape = b.load(t.POINTER, self.held_field(self.now, x.index, "shape"))
+        full = b.compare("icmp sgt", self.expr(x.length), b.load(t.I64, room))
+        overwrites = b.compare("icmp slt", kept, self.word(shape, info.axis or 0))
+        self.ask_for_room(b.binary("or", full, overwrites), x.index, kept, x.length, x.error)
+        self.assign(info.room, b.load(t.I64, room))
 
     def element(self, x: p.ReadElement) -> Value:
         return self.word(self.pointer(x.tensor), x.index)
@@ -321,7 +389,7 @@ class Emitter:
             case p.Assign():
                 self.assign(x.register, self.expr(x.value))
             case p.ReadDim():
-                shape = self.word(self.inputs, x.input * _TENSOR_WORDS + _SHAPE, t.POINTER)
+                shape = self.argument(x.input, "shape", t.POINTER)
                 self.assign(x.register, self.word(shape, x.axis))
             case p.ReadElement():
                 self.assign(x.register, self.element(x))
@@ -333,6 +401,13 @@ class Emitter:
                 self.assign(x.register, data)
             case p.Output():
                 self.output(x)
+            case p.NextState():
+                self.next_state(x)
+            case p.KeepState():
+                data = self.argument(len(self.source.inputs) + x.index, "data")
+                self.set_next(x.index, data, x.shape)
+            case p.MakeRoom():
+                self.make_room(x)
             case p.Copy():
                 self.copy(x)
             case p.Draw():
@@ -363,12 +438,13 @@ class Emitter:
 def emit_entry(
     module: Module, program: p.Program, function: p.Function, kind: type[Emitter] = Emitter
 ) -> None:
-    emitter = kind(Function(module, function.symbol, t.I32), program, shapes_only=False)
+    emitter = kind(Function(module, function.symbol, t.I32), program, function, shapes_only=False)
     emitter.finish((*function.prologue, *function.body))
 
 
 def emit_shapes(module: Module, program: p.Program, function: p.Function) -> None:
-    emitter = Emitter(Function(module, function.shapes_symbol, t.I32), program, shapes_only=True)
+    code = Function(module, function.shapes_symbol, t.I32)
+    emitter = Emitter(code, program, function, shapes_only=True)
     emitter.finish(_for_shapes(function.prologue))
 
 

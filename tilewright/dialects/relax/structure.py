@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Iterable
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -42,6 +42,9 @@ from tilewright.dialects.attributes import (
 from tilewright.dialects.relax.tensor import Tensor, TensorType, require, shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
 
+NO_AXIS = -1
+_LISTS = ("squeezed", "states", "rooms")
+
 
 class Function(PlainOp, ABC):
     """`@main(%x : type) ["x"] -> ["y"] { ... }`. The names that callers use are optional."""
@@ -53,12 +56,27 @@ class Function(PlainOp, ABC):
     """How many of the last arguments are weights, which stay the same from run to run."""
     squeezed = prop_def(DimsAttr, default_value=DimsAttr(()))
     """For each result, a bit for each axis that the caller does not see when it is 1."""
+    states = prop_def(DimsAttr, default_value=DimsAttr(()))
+    """For each state, the axis along which it grows, or -1. The last arguments are the states, and
+    the last results are their values for the next run."""
+    rooms = prop_def(DimsAttr, default_value=DimsAttr(()))
+    """For each state that is appended to in place, a dimension: how many positions its memory has
+    along that axis, which is never too few. It is 0 for any other state."""
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
 
     @property
     def returned(self) -> tuple[SSAValue, ...]:
         return yielded(self.body.block)
+
+    @property
+    def state_arguments(self) -> tuple[SSAValue, ...]:
+        arguments = self.body.block.args
+        return arguments[len(arguments) - len(self.states.data) :]
+
+    @property
+    def state_rooms(self) -> tuple[Dim, ...]:
+        return self.rooms.data or (0,) * len(self.states.data)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -70,9 +88,10 @@ class Function(PlainOp, ABC):
             printer.print_string(" -> ")
             self.output_names.print_bare(printer)
         printer.print_string(f" weights {self.weights.data}" if self.weights.data else "")
-        if self.squeezed.data:
-            printer.print_string(" squeezed ")
-            self.squeezed.print_bare(printer)
+        for name, dims in zip(_LISTS, (self.squeezed, self.states, self.rooms), strict=True):
+            if dims.data:
+                printer.print_string(f" {name} ")
+                dims.print_bare(printer)
         print_body(printer, self.body)
 
     @classmethod
@@ -84,7 +103,7 @@ class Function(PlainOp, ABC):
             parser.parse_punctuation("->")
             outputs = TextsAttr.parse_bare(parser)
         weights = parser.parse_integer() if parser.parse_optional_keyword("weights") else 0
-        squeezed = DimsAttr.parse_bare(parser) if parser.parse_optional_keyword("squeezed") else ()
+        lists = {x: DimsAttr.parse_bare(parser) for x in _LISTS if parser.parse_optional_keyword(x)}
         body = parser.parse_region(arguments)
         return cls.make(
             regions=[body],
@@ -92,7 +111,7 @@ class Function(PlainOp, ABC):
             input_names=inputs,
             output_names=outputs,
             weights=weights,
-            squeezed=squeezed,
+            **cast(Any, lists),
         )
 
     def verify_(self) -> None:
@@ -102,11 +121,23 @@ class Function(PlainOp, ABC):
         require(all(isinstance(x.type, TensorType) for x in arguments), "arguments are tensors")
         require(self.weights.data in range(len(arguments) + 1), "has more weights than arguments")
         require(len(self.input_names.data) in (0, len(arguments)), "name each argument, or none")
-        require(len(self.output_names.data) in (0, len(self.returned)), "name each result, or none")
+        require(len(self.output_names.data) in (0, self.results_named), "name each result, or none")
         if masks := self.squeezed.data:
-            require(len(masks) == len(self.returned), "squeezed needs a mask for each result")
+            require(len(masks) == self.results_named, "squeezed needs a mask for each result")
             known = sym.variables(*masks) <= set(bare_symbols(arguments))
             require(known, "squeezed may use only the arguments' dimensions")
+        count = len(self.states.data)
+        require(count <= min(len(arguments), self.results_named), "has more states than it can")
+        require(not (count and self.weights.data), "cannot take both weights and states")
+        require(len(self.rooms.data) in (0, count), "needs a room for each state, or none")
+        for x, axis, room in zip(self.state_arguments, self.states.data, self.state_rooms):
+            require(axis in range(NO_AXIS, len(shape_of(x))), f"a state has no axis {axis}")
+            fits = room == 0 or (sym.name_of(room) and axis != NO_AXIS)
+            require(fits, "a room is a name, and only a state that grows can have one")
+
+    @property
+    def results_named(self) -> int:
+        return len(self.returned)
 
 
 def _verify_contents(block: Block, dialect: str, outer: set[SSAValue]) -> None:
@@ -190,7 +221,10 @@ class FuncOp(Function):
 
     def verify_(self) -> None:
         Function.verify_(self)
-        _verify_scope(self.body.block, set())
+        _verify_scope(self.body.block, set(sym.variables(*self.rooms.data)))
+        for before, after in zip(self.state_arguments[::-1], self.returned[::-1]):
+            a, b = tensor_of(before), tensor_of(after)
+            require((a.rank, a.dtype) == (b.rank, b.dtype), f"the state <{a}> cannot become <{b}>")
 
 
 @irdl_op_definition

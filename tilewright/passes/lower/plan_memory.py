@@ -34,6 +34,8 @@ from tilewright.runtime.host.memory import ALIGNMENT
 
 # An open size is compared with only this many others of its slot, so that planning stays linear.
 _SIZES_COMPARED = 16
+# Among the operations that move up to one place, these follow the checks.
+_ORDER: dict[type[Operation], int] = {vm.AllocOutputOp: 1, vm.NextStateOp: 2}
 
 
 @dataclass(eq=False)
@@ -164,7 +166,7 @@ class _Planner:
                 lifetime = self.lifetimes[op]
                 anchor = self.function.body.block if isinstance(lifetime.size, int) else place[1]
                 self.groups[anchor].append(lifetime)
-            elif is_name or isinstance(op, vm.CheckOp | vm.AllocOutputOp):
+            elif is_name or isinstance(op, vm.CheckOp | vm.AllocOutputOp | vm.NextStateOp):
                 self.early[place[1]].append(op)
             setters.update(dict.fromkeys(changed, place if is_name else (position, op)))
         return set(setters)
@@ -191,7 +193,7 @@ class _Planner:
         self.group(self.function.body.block)
         for anchor in dict.fromkeys([*self.early, *self.groups]):
             # Checks go first: they explain a bad size better than a failed allocation would.
-            ops = sorted(self.early[anchor], key=lambda op: isinstance(op, vm.AllocOutputOp))
+            ops = sorted(self.early[anchor], key=lambda op: _ORDER.get(type(op), 0))
             for op in ops:
                 op.detach()
             ops += self.arena(self.groups[anchor]) if self.groups[anchor] else []

@@ -39,6 +39,10 @@ def _source(value: SSAValue) -> SSAValue:
     return value
 
 
+def _made_in(value: SSAValue, block: Block) -> bool:
+    return isinstance(value.owner, Operation) and value.owner.parent is block
+
+
 def _dims(values: Sequence[SSAValue]) -> list[Dim]:
     return [dim for value in values for dim in shape_of(value)]
 
@@ -71,11 +75,23 @@ class _Lowering:
         self.names = tir.Names(all_symbols(function))
         self.outputs: dict[int, SSAValue] = {}
         # A kernel writes straight into an output that is its result, or a view of all of it.
-        self.direct = {
-            _source(x): index
-            for index, x in reversed(list(enumerate(function.returned)))
-            if tensor_of(x).size == tensor_of(_source(x)).size
-        }
+        self.direct: dict[SSAValue, tuple[int, SSAValue]] = {}
+        self.written: set[tuple[int, SSAValue]] = set()
+        self.first_state = len(function.returned) - len(function.states.data)
+        self.sunk: dict[SSAValue, int] = {}
+        """The results of branches that only become a state. Each branch sets that itself."""
+        for index, value in enumerate(function.returned):
+            self.aim(value, index, function.body.block)
+
+    def aim(self, value: SSAValue, index: int, block: Block) -> None:
+        """Note that what a block yields is to be a result of the function."""
+        source, branch = _source(value), producer(value, relax.IfOp)
+        if index >= self.first_state and branch and branch.parent is block and value.has_one_use():
+            self.sunk[value] = index
+            for inner in (region.block for region in branch.regions):
+                self.aim(yielded(inner)[branch.outputs.index(value)], index, inner)
+        elif _made_in(source, block) and tensor_of(value).size == tensor_of(source).size:
+            self.direct.setdefault(source, (index, value))
 
     def add(
         self,
@@ -109,16 +125,28 @@ class _Lowering:
         pairs = zip(values, slots, strict=True)
         return [self.in_slot(slot, tensor_of(value), keep=True) for value, slot in pairs]
 
-    def output(self, index: int) -> SSAValue:
-        kind = self.function.returned[index].type
-        self.outputs[index] = self.add(vm.AllocOutputOp, (), [kind], index=index).result
+    def output(self, index: int, value: SSAValue) -> SSAValue:
+        if index >= self.first_state:
+            return self.add(vm.NextStateOp, (), [value.type], index=index - self.first_state).result
+        self.outputs[index] = self.add(vm.AllocOutputOp, (), [value.type], index=index).result
         return self.outputs[index]
 
+    def deliver(self, index: int, value: SSAValue) -> None:
+        """Make a value a result of the function, unless it is already."""
+        state = index - self.first_state
+        if (index, value) in self.written or value in self.sunk:
+            return
+        if state >= 0 and value is self.function.state_arguments[state]:
+            self.add(vm.KeepStateOp, index=state, shape=shape_of(value))
+        else:
+            self.add(vm.CopyOp, [self.values[value], self.output(index, value)])
+
     def allocate(self, result: SSAValue) -> SSAValue:
-        index = self.direct.get(result)
-        if index is None or not self.knows(*shape_of(self.function.returned[index])):
+        index, value = self.direct.get(result, (0, None))
+        if value is None or not self.knows(*shape_of(value)):
             return self.add(vm.AllocTensorOp, (), [result.type]).result
-        if (output := self.output(index)).type == result.type:
+        self.written.add((index, value))
+        if (output := self.output(index, value)).type == result.type:
             return output
         return self.add(vm.ReshapeTensorOp, [output], [result.type]).result
 
@@ -136,8 +164,8 @@ class _Lowering:
         self.add(vm.CallOp, [*operands, *results], callee=op.callee.data, dims=op.dims.data)
         return results
 
-    def lower(self, block: Block) -> list[SSAValue]:
-        """Lower a block into the current one, and return what it yields."""
+    def lower(self, block: Block) -> None:
+        """Lower a block into the current one."""
         for op in list(block.ops)[:-1]:
             self.location = op.location
             operands = [self.values[x] for x in op.operands]
@@ -147,7 +175,9 @@ class _Lowering:
                 results = [self.allocate(op.result)]
                 self.add(vm.DrawOp, results)
             elif isinstance(op, relax.IfOp):
-                results = self.branch(op)
+                self.branch(op)
+                self.bound.update(bound_symbols(op))
+                continue
             elif isinstance(op, relax.LoopOp):
                 results = self.loop(op, operands)
             elif type(op) in _TWINS and isinstance(op, PlainOp):
@@ -160,21 +190,23 @@ class _Lowering:
                 )
             self.values.update(zip(op.results, results, strict=True))
             self.bound.update(bound_symbols(op))
-        return [self.values[x] for x in yielded(block)]
 
-    def branch(self, op: relax.IfOp) -> list[SSAValue]:
-        slots = [next(self.slots) for _ in op.outputs]
+    def branch(self, op: relax.IfOp) -> None:
+        slots = {x: next(self.slots) for x in op.outputs if x not in self.sunk}
         outer, regions = self.block, [Region(Block()), Region(Block())]
         for source, region in zip(op.regions, regions, strict=True):
             self.block = region.block
-            values = self.lower(source.block)
+            self.lower(source.block)
             self.location = op.location
-            for value, slot, result in zip(values, slots, op.outputs, strict=True):
-                self.save(value, slot)
+            for value, result in zip(yielded(source.block), op.outputs, strict=True):
+                if result in slots:
+                    self.save(self.values[value], slots[result])
+                else:
+                    self.deliver(self.sunk[result], value)
                 self.let(shape_of(result), shape_of(value))
         self.block = outer
         self.add(vm.IfOp, regions=regions, condition=op.condition.data)
-        return self.restore(op.outputs, slots)
+        self.values.update(zip(slots, self.restore([*slots], [*slots.values()]), strict=True))
 
     def stack(self, value: SSAValue, result: SSAValue, slot: int, index: Dim, node: str) -> None:
         """Append one turn's value to a loop's stacked result."""
@@ -201,7 +233,8 @@ class _Lowering:
 
         outer, self.block = self.block, Block()
         self.values.update(zip(body.args, self.restore(body.args, slots[:carried]), strict=True))
-        values = self.lower(body)
+        self.lower(body)
+        values = [self.values[x] for x in yielded(body)]
         self.location = op.location
         for value, result, slot in list(zip(values, op.outputs, slots, strict=True))[carried:]:
             self.stack(value, result, slot, index, ", ".join(nodes_of(op)) or op.name)
@@ -227,14 +260,12 @@ class _Lowering:
         return self.restore(op.outputs, slots)
 
     def run(self) -> vm.FuncOp:
-        values = self.lower(self.function.body.block)
-        for index, value in enumerate(values):
-            if index not in self.outputs:
-                self.location = (
-                    value.owner.location if isinstance(value.owner, Operation) else UNKNOWN_LOC
-                )
-                self.add(vm.CopyOp, [value, self.output(index)])
-        self.add(vm.ReturnOp, [self.outputs[index] for index in range(len(values))])
+        self.lower(self.function.body.block)
+        for index, value in enumerate(self.function.returned):
+            owner = value.owner
+            self.location = owner.location if isinstance(owner, Operation) else UNKNOWN_LOC
+            self.deliver(index, value)
+        self.add(vm.ReturnOp, [self.outputs[index] for index in range(self.first_state)])
         return vm.FuncOp.make(regions=[Region(self.block)], **self.function.options)
 
 

@@ -69,7 +69,7 @@ class CpuContext(Context):
 
         def allocate(shape: Shape, size: int) -> Array:
             try:
-                if size < _DOUBTFUL_SIZE or self._can_allocate(size):
+                if self.has_memory(size):
                     return recycler.empty(shape, dtype, size)
             except (MemoryError, OSError, ValueError):
                 pass
@@ -89,7 +89,9 @@ class CpuContext(Context):
     def launcher(self, call: vm.Call) -> Callable[[Frame], float]:
         return partial(self._launch, call)
 
-    def _can_allocate(self, size: int) -> bool:
+    def has_memory(self, size: int) -> bool:
+        if size < _DOUBTFUL_SIZE:
+            return True
         probe = ctypes.byref(abi.Storage())
         granted = self.support.reserve(probe, min(size, 2**63 - 1), 0)
         self.support.release(probe)

@@ -10,6 +10,7 @@ from tilewright.runtime.cpu.code import Code
 from tilewright.runtime.cpu.context import CpuContext
 from tilewright.runtime.execution.context import Context
 from tilewright.runtime.execution.entry import Entry
+from tilewright.runtime.execution.state import State
 from tilewright.runtime.host.interrupts import SignalPoll, has_loop, may_be_stopped
 from tilewright.runtime.host.memory import address
 from tilewright.runtime.native import abi
@@ -39,16 +40,18 @@ class NativeEntry(Entry):
         self._poll = SignalPoll() if has_loop(function) else None
 
         # A `Tensor` is three words: data, shape and capacity. Plain words are quicker to write.
-        tensors = function.inputs + function.outputs
+        # A state is passed as the data of one more input.
+        extra = (vm.TensorInfo("", "", ()),) if function.states else ()
+        tensors = function.inputs + extra + function.outputs
         starts = [0, *itertools.accumulate(len(info.shape) for info in tensors)]
         self._dims = (ctypes.c_int64 * starts[-1])()
         self._words = (ctypes.c_int64 * (3 * len(tensors)))()
         self._words[1::3] = [ctypes.addressof(self._dims) + 8 * start for start in starts[:-1]]
         count = len(function.inputs)
-        self._first_output = 3 * count
+        self._state_word, self._first_output = 3 * count, 3 * (count + len(extra))
         self._input_dims = slice(0, starts[count])
-        self._input_data = slice(0, self._first_output, 3)
-        self._output_dims = [slice(*ends) for ends in itertools.pairwise(starts[count:])]
+        self._input_data = slice(0, self._state_word, 3)
+        self._output_dims = [slice(*x) for x in itertools.pairwise(starts[count + len(extra) :])]
         inputs = ctypes.addressof(self._words)
         self._arguments = (host.address, inputs, inputs + 8 * self._first_output)
 
@@ -88,6 +91,9 @@ class NativeEntry(Entry):
             return [x * 1e-9 for x in nanoseconds[: (self._native.times - start) // 8]]
         finally:
             self._native.times = None
+
+    def _bind_state(self, state: State | None) -> None:
+        self._words[self._state_word] = state.address if state else 0
 
     def _point_output(self, index: int, start: int, capacity: int) -> None:
         word = self._first_output + 3 * index

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tilewright.runtime.execution.state import State
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.tensors.buffers import Buffer
 from tilewright.runtime.tensors.device import Device
@@ -30,6 +31,7 @@ class Frame:
     output_shapes: dict[int, Shape] = field(default_factory=dict[int, Shape])
     before_turn: Callable[[], None] = lambda: None
     """Called before each turn of a loop."""
+    state: State | None = None
 
     def value(self, expr: vm.Expr) -> int:
         return vm.evaluate(expr, self.registers)
@@ -78,6 +80,10 @@ class Context(ABC):
     @abstractmethod
     def launcher(self, call: vm.Call) -> Callable[[Frame], float]:
         """A function that runs the call's kernel, waits for it and returns its seconds."""
+
+    def has_memory(self, size: int) -> bool:
+        """False if the system would grant so many bytes without being able to supply them."""
+        return True
 
     def running(self) -> AbstractContextManager[None]:
         """Surrounds a stepped run. When it exits, even on an error, the device has finished."""

@@ -77,4 +77,4 @@ class DebugExecutor(Executor):
 
     def _record(self, steps: list[Step], *, copying: bool) -> None:
         self._recorder.steps, self._recorder.copying = steps, copying
-        super().run()
+        self.run_once(commit=copying)  # Each run of a profile starts from the same state.

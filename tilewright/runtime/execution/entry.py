@@ -2,14 +2,17 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from tilewright import dtypes
 from tilewright.runtime.execution.context import Context
+from tilewright.runtime.execution.state import State
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.tensors.buffers import Buffer, copy_into
 from tilewright.runtime.tensors.signature import Shape, Signature
+
+T = TypeVar("T")
 
 
 class Entry(ABC):
@@ -52,6 +55,21 @@ class Entry(ABC):
         for index in self.late_outputs:
             results.insert(index, self.copy_output(index))
         return results
+
+    def with_state(
+        self, state: State, shapes: Sequence[Shape], run: Callable[[], T], *, commit: bool = True
+    ) -> T:
+        """Do `run`, which is a `call` or its steps, on a state. `shapes` are the inputs'."""
+
+        def bound() -> T:
+            self._input_shapes = None  # The state's shapes count too.
+            self._bind_state(state)
+            try:
+                return run()
+            finally:
+                self._bind_state(None)
+
+        return state.advance(shapes, bound, self.context.has_memory, commit=commit)
 
     def bind_shapes(self, shapes: list[Shape]) -> None:
         """Check the inputs' shapes, and work out the shapes of the early outputs."""
@@ -96,6 +114,9 @@ class Entry(ABC):
     @abstractmethod
     def output_shape(self, index: int) -> Shape:
         """Valid after `bind_shapes`, or for a late output after `invoke`."""
+
+    @abstractmethod
+    def _bind_state(self, state: State | None) -> None: ...
 
     @abstractmethod
     def _run_prologue(self, shapes: list[Shape]) -> None: ...

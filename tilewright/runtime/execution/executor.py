@@ -3,12 +3,14 @@
 import operator
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias, cast
 
 from tilewright.errors import Error
 from tilewright.runtime.execution.entry import Entry
 from tilewright.runtime.execution.functions import Function, FunctionSet
+from tilewright.runtime.execution.state import State
 from tilewright.runtime.params import read_params
 from tilewright.runtime.program.program import TensorInfo
 from tilewright.runtime.tensors.buffers import Buffer, copy_into, copy_to, on_host, prefix, start_of
@@ -82,6 +84,8 @@ class Executor(FunctionSet):
         "get_output_names",
         "get_output_shapes",
         "get_num_outputs",
+        "get_state",
+        "reset_state",
     )
 
     def __init__(self, entry: Entry) -> None:
@@ -93,6 +97,8 @@ class Executor(FunctionSet):
         self._outputs = _Ports("output", entry.signature.function.outputs)
         self._late = [self._outputs[index] for index in self._entry.late_outputs]
         self._lock = threading.RLock()
+        function = entry.signature.function
+        self.state = State(function, self.device) if function.states else None
         self._prepared = False
         self._changed = False
         """Whether anything was set since the last run."""
@@ -145,15 +151,29 @@ class Executor(FunctionSet):
             self._bind(port, array, lent=True)
 
     def run(self) -> None:
+        self.run_once(commit=True)
+
+    def run_once(self, *, commit: bool) -> None:
+        """Without `commit`, the state stays as it was, so that the next run does the same."""
         with self._lock:
             self._results, self._changed = None, False
             self._weights.require_all()
-            if not self._prepared:
-                self._prepare()
-            for port in self._late:
-                self._entry.bind_output(port.index, port.array)
-            self._entry.invoke()
-            self._results = self._with_late_results() if self._late else self._early_results
+            if self.state is None:
+                self._results = self._invoke()
+            else:
+                shapes, self._prepared = [array.shape for array in self._input_arrays()], False
+                self._results = self._entry.with_state(
+                    self.state, shapes, self._invoke, commit=commit
+                )
+
+    def get_state(self) -> State:
+        """The state that its runs update."""
+        if self.state is None:
+            raise Error("the module has no states; compile it with states={'input': 'output'}")
+        return self.state
+
+    def reset_state(self) -> None:
+        self.get_state().reset()
 
     def get_input(self, key: Key) -> Tensor:
         """The memory that the next run will read."""
@@ -185,7 +205,12 @@ class Executor(FunctionSet):
                 self._choose_entry([self._known_shape(port) for port in self._inputs])
             if self._late:
                 raise Error(f"the shape of {self._late[0]} depends on the data; call run first")
-            self._entry.bind_shapes([self._known_shape(port) for port in self._inputs])
+            shapes = [self._known_shape(port) for port in self._inputs]
+            bind = partial(self._entry.bind_shapes, shapes)
+            if self.state is None:
+                bind()
+            else:
+                self._entry.with_state(self.state, shapes, bind, commit=False)
             return [self._entry.output_shape(port.index) for port in self._outputs]
 
     def get_input_index(self, name: str) -> int:
@@ -241,12 +266,24 @@ class Executor(FunctionSet):
                 port.bind(None)
         return self._entry
 
-    def _prepare(self) -> None:
-        """Do the checks and the placing that stay valid until another tensor is bound."""
+    def _invoke(self) -> dict[int, Buffer]:
+        if not self._prepared:
+            self._prepare()
+        for port in self._late:
+            self._entry.bind_output(port.index, port.array)
+        self._entry.invoke()
+        return self._with_late_results() if self._late else self._early_results
+
+    def _input_arrays(self) -> list[Buffer]:
         arrays = [port.array for port in self._inputs if port.array is not None]
         if len(arrays) < len(self._inputs):
             unset = [port.info.name for port in self._inputs if port.array is None]
             raise Error(f"input {some_of(unset)} is not set; call set_input before run")
+        return arrays
+
+    def _prepare(self) -> None:
+        """Do the checks and the placing that stay valid until another tensor is bound."""
+        arrays = self._input_arrays()
         entry = self._choose_entry([array.shape for array in arrays])
         entry.bind_shapes([array.shape for array in arrays])
         entry.bind_inputs(arrays)

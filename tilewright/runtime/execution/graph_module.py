@@ -9,6 +9,7 @@ from tilewright.errors import Error
 from tilewright.runtime.execution.debug import Step
 from tilewright.runtime.execution.executor import Key
 from tilewright.runtime.execution.functions import Function, FunctionSet
+from tilewright.runtime.execution.state import State
 from tilewright.runtime.execution.timing import BenchmarkResult
 from tilewright.runtime.tensors.device import Device
 from tilewright.runtime.tensors.signature import Shape
@@ -109,6 +110,14 @@ class GraphModule:
 
     def get_input(self, index: Key) -> Tensor:
         return self.module["get_input"](index)
+
+    def get_state(self) -> State:
+        """The state that runs update, if the module was compiled with `states`."""
+        return self.module["get_state"]()
+
+    def reset_state(self) -> None:
+        """As `get_state().reset()`, but works on a server too."""
+        self.module["reset_state"]()
 
     def get_output_shapes(self) -> list[Shape]:
         """Known before any run, once the inputs' shapes settle them."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright.runtime.execution.context import Context, Frame
 from tilewright.runtime.execution.entry import Entry
+from tilewright.runtime.execution.state import State
 from tilewright.runtime.execution.stepper import Observer, prepare
 from tilewright.runtime.host.interrupts import has_loop, postponing_ctrl_c
 from tilewright.runtime.program import program as vm
@@ -24,6 +25,7 @@ class SteppedEntry(Entry):
         self._early = {s.register: s.index for s in function.prologue if isinstance(s, vm.Output)}
         self._has_loop = has_loop(function)
         self._after_prologue = Frame({}, ())
+        self._state: State | None = None
         self._inputs: Sequence[Buffer] = ()
         self._outputs: dict[int, Buffer | None] = {}
         self._placed: dict[int, tuple[int, int]] = {}
@@ -64,8 +66,11 @@ class SteppedEntry(Entry):
     def output_shape(self, index: int) -> Shape:
         return self._after_prologue.output_shapes[index]
 
+    def _bind_state(self, state: State | None) -> None:
+        self._state = state
+
     def _run_prologue(self, shapes: list[Shape]) -> None:
-        self._after_prologue = Frame({}, shapes)
+        self._after_prologue = Frame({}, [*shapes, *(self._state.shapes() if self._state else ())])
         self._prologue(self._after_prologue)
 
     def _run_body(self, inputs: Sequence[Buffer], outputs: dict[int, Buffer]) -> None:
@@ -73,8 +78,10 @@ class SteppedEntry(Entry):
         self._placed = {n: (start_of(array), array.nbytes) for n, array in outputs.items()}
         registers = known.registers | {name: self._placed[n][0] for name, n in self._early.items()}
         weights = self.context.weight_addresses()
-        addresses = {"register": registers, "input": [*map(start_of, inputs)], "weight": weights}
+        starts = [*map(start_of, inputs), *(self._state.addresses() if self._state else ())]
+        addresses = {"register": registers, "input": starts, "weight": weights}
         frame = Frame(registers, known.input_shapes, addresses, self._placed, known.output_shapes)
+        frame.state = self._state
         # Ctrl-C waits for the start of a turn: within one, it could leave a CUDA context pushed.
         postponed = postponing_ctrl_c() if self._has_loop else nullcontext(frame.before_turn)
         with postponed as frame.before_turn:

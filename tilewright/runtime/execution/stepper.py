@@ -77,6 +77,8 @@ def _step(context: Context, step: vm.Instruction, frame: Frame) -> None:
             context.draws += 1
         case vm.Output(register):
             registers[register] = _output(context, step, frame)
+        case vm.NextState() | vm.KeepState() | vm.MakeRoom():
+            _step_state(context, step, frame)
         case vm.Assign(register, value):
             registers[register] = frame.value(value)
         case vm.ReadDim(register, index, axis):
@@ -96,6 +98,26 @@ def _output(context: Context, step: vm.Output, frame: Frame) -> int:
     if not 0 <= size <= capacity:
         raise Error(context.program.message(step.error, [size]))
     return start
+
+
+def _step_state(
+    context: Context, step: vm.NextState | vm.KeepState | vm.MakeRoom, frame: Frame
+) -> None:
+    state, index = frame.state, step.index
+    assert state is not None
+    if isinstance(step, vm.KeepState):
+        state.set_next(index, state.held(index).data, [*map(frame.value, step.shape)])
+    elif isinstance(step, vm.NextState):
+        size, spare = frame.value(step.size), state.spare(index)
+        if not (spare.data and 0 <= size <= spare.capacity) and not state.make_room(index, 0, size):
+            raise Error(context.program.message(step.error, [size]))
+        frame.registers[step.register] = start = state.spare(index).data
+        state.set_next(index, start, [*map(frame.value, step.shape)])
+    else:
+        if not state.make_room(index, frame.value(step.kept), length := frame.value(step.length)):
+            raise Error(context.program.message(step.error, [length]))
+        frame.registers[state.function.states[index].room] = state.held(index).room
+        frame.addresses["input"][len(state.function.inputs) :] = state.addresses()
 
 
 def _read(context: Context, steps: Sequence[vm.ReadElement], frame: Frame) -> None:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
@@ -76,7 +76,7 @@ def _arguments(
             base = outputs.get(view.base, str(view.base))
         else:
             space = view.space
-            base = function.inputs[int(view.base)].name if space == "input" else str(view.base)
+            base = function.arguments[int(view.base)].name if space == "input" else str(view.base)
         offset = vm.evaluate(view.offset, registers)
         arguments.append(
             Argument(role, space, base, offset, view.dtype, shape, count * each, touched * each)
@@ -105,19 +105,26 @@ def time_kernels(
 
     def stepped_times() -> list[float]:
         seen.clear()
-        executor.run()
+        executor.run_once(commit=False)
         return [elapsed for _, _, elapsed in seen]
+
+    def native_times() -> list[float] | None:
+        if executor.state is None:
+            return entry.time_calls(values)
+        shapes = [array.shape for array in signature.for_gpu(values)]
+        timed = partial(entry.time_calls, values)
+        return entry.with_state(executor.state, shapes, timed, commit=False)
 
     executor = Executor(SteppedEntry(signature, context, observe))
     executor.load_params(inputs)
     first, calls, entry = stepped_times(), list(seen), runner.new_entry(signature, context)
-    entry.time_calls(values)  # To warm up.
+    native_times()  # To warm up.
     threads, gpu, simulated = conditions(device)
     runs = [first] if simulated else []
     deadline = time.perf_counter() + seconds
     while not simulated and (len(runs) < 3 or time.perf_counter() < deadline):
         # Inside one native run, caches and threads behave as they do in use.
-        runs.append(entry.time_calls(values) or stepped_times())
+        runs.append(native_times() or stepped_times())
 
     steps = vm.walk(function.prologue + function.body)
     outputs: dict[int | str, str] = {

@@ -24,4 +24,6 @@ def check_version(version: object) -> None:
 
 def version_of(artifact: Artifact) -> int:
     """The lowest version that can hold it, so that programs built earlier still open its file."""
-    return max(artifact.machine.interface, 2 if artifact.host or artifact.levels else 1)
+    has_states = any(function.states for function in artifact.program.functions)
+    least = 3 if has_states else 2 if artifact.host or artifact.levels else 1
+    return max(artifact.machine.interface, least)

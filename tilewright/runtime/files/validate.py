@@ -11,8 +11,11 @@ def validate(program: vm.Program) -> None:
     """Raises `ValueError` for an index out of range, or an element type that does not exist."""
     validate_weights(program.weights)
     for function in program.functions:
-        for tensor in function.inputs + function.outputs:
+        for tensor in function.arguments + function.outputs:
             _check_dtype(tensor.dtype)
+        for state in function.states:
+            if state.room or state.axis is not None:
+                _check_index("axis", -1 if state.axis is None else state.axis, len(state.shape))
         for instruction in vm.walk(function.prologue + function.body):
             _check_instruction(program, function, instruction)
 
@@ -50,15 +53,17 @@ def _check_index(what: str, index: int | str, count: int) -> None:
 
 def _check_instruction(program: vm.Program, function: vm.Function, step: vm.Instruction) -> None:
     views: Iterable[vm.View] = ()
-    if isinstance(step, vm.Check | vm.Reserve | vm.Output | vm.Draw):
+    if isinstance(step, vm.Check | vm.Reserve | vm.Output | vm.Draw | vm.NextState | vm.MakeRoom):
         _check_index("message", step.error, len(program.errors))
     if isinstance(step, vm.Reserve | vm.Output | vm.Draw):
         _check_index("storage slot", step.slot, program.storages)
     if isinstance(step, vm.Output):
         _check_index("output", step.index, len(function.outputs))
+    elif isinstance(step, vm.NextState | vm.KeepState | vm.MakeRoom):
+        _check_index("state", step.index, len(function.states))
     elif isinstance(step, vm.ReadDim):
-        _check_index("input", step.input, len(function.inputs))
-        _check_index("axis", step.axis, len(function.inputs[step.input].shape))
+        _check_index("input", step.input, len(function.arguments))
+        _check_index("axis", step.axis, len(function.arguments[step.input].shape))
     elif isinstance(step, vm.ReadElement):
         views = (step.tensor,)
     elif isinstance(step, vm.Copy):
@@ -71,6 +76,6 @@ def _check_instruction(program: vm.Program, function: vm.Function, step: vm.Inst
     for view in views:
         _check_dtype(view.dtype)
         if view.space == "input":
-            _check_index("input", view.base, len(function.inputs))
+            _check_index("input", view.base, len(function.arguments))
         elif view.space == "weight":
             _check_index("weight", view.base, len(program.weights))

@@ -87,6 +87,35 @@ struct twi_context {
   twi_should_stop *should_stop;
 };
 
+/* A function with states takes one more input, whose `data` is a twi_state. From format version 3. */
+
+struct twi_state;
+
+/* One tensor of a state. */
+struct twi_held {
+  void *data;
+  int64_t *shape;
+  int64_t room; /* If runs append to it in place, its memory has so many positions on that axis. */
+};
+
+/* The caller's part, which returns TWI_OK or TWI_FAILED. If runs append to tensor `index` in place,
+ * it gives that tensor, and those that grow with it, room for `size` positions. It also saves their
+ * present positions from `kept` to `size`, to put them back if the run fails. For any other tensor,
+ * it makes the block that does not hold the present value at least `size` bytes long. */
+typedef int32_t twi_make_room(struct twi_state *state);
+
+/* A run reads `now`, and writes the data and shapes of `next`. If it succeeds, the caller swaps them. */
+struct twi_state {
+  struct twi_held *now;
+  struct twi_held *next;
+  struct twi_storage *blocks; /* Two for each tensor. */
+  twi_make_room *make_room;
+  /* The entry sets the rest before it calls that function. */
+  int64_t index;
+  int64_t kept;
+  int64_t size;
+};
+
 /* The rest is for a host program that launches its kernels on a GPU. It is from format version 2. */
 
 struct twi_gpu_state;

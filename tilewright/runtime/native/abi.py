@@ -72,6 +72,14 @@ class Context(Structure):
 _TYPES["twi_context"] = Context
 
 
+class Held(Structure):
+    _fields_ = _fields("held")
+
+
+class State(Structure):
+    _fields_ = _fields("state")
+
+
 class GpuKernel(Structure):
     _fields_ = _fields("gpu_kernel")
 
@@ -97,6 +105,7 @@ Reserve = _function("reserve")
 Release = _function("release")
 Launch = _function("launch")
 GetPool = _function("get_pool")
+MakeRoom = _function("make_room")
 GpuMemory = _function("gpu_memory")
 GpuOpen = _function("gpu_open")
 GpuClose = _function("gpu_close")

@@ -37,7 +37,7 @@ def format_type(dtype: str, shape: Sequence[vm.Expr]) -> str:
 def format_place(program: vm.Program, function: vm.Function, view: vm.View) -> str:
     """Where a view starts: `%input`, `@weight` or a register, and an offset in bytes."""
     if view.space == "input":
-        base = f"%{function.inputs[int(view.base)].name}"
+        base = f"%{function.arguments[int(view.base)].name}"
     elif view.space == "weight":
         base = f"@{program.weights[int(view.base)].name}"
     else:
@@ -59,6 +59,7 @@ class _Lister:
         inputs = ", ".join(f"%{i.name}: {format_type(i.dtype, i.shape)}" for i in function.inputs)
         outputs = ", ".join(f"{o.name}: {format_type(o.dtype, o.shape)}" for o in function.outputs)
         yield f"function {function.name}({inputs}) -> ({outputs}):"
+        yield from (f"  state %{x.name}: {format_type(x.dtype, x.shape)}" for x in function.states)
         yield from self._block(function.prologue + function.body)
 
     def _block(self, steps: Sequence[vm.Instruction]) -> Iterator[str]:
@@ -69,12 +70,16 @@ class _Lister:
         place = format_place(self._program, self._function, view)
         return f"{place}: {format_type(view.dtype, view.shape)}"
 
+    def _state(self, index: int, shape: Sequence[vm.Expr]) -> str:
+        info = self._function.states[index]
+        return f"%{info.name}: {format_type(info.dtype, shape)}"
+
     def _step(self, step: vm.Instruction) -> Iterator[str]:
         match step:
             case vm.Assign(register, value):
                 yield f"{register} = {format_expr(value)}"
             case vm.ReadDim(register, index, axis):
-                yield f"{register} = dim %{self._function.inputs[index].name}, {axis}"
+                yield f"{register} = dim %{self._function.arguments[index].name}, {axis}"
             case vm.ReadElement(register, tensor, index):
                 yield f"{register} = element {index} of {self._view(tensor)}"
             case vm.Check(condition, error):
@@ -86,6 +91,13 @@ class _Lister:
             case vm.Output(register, index, shape):
                 info = self._function.outputs[index]
                 yield f"{register} = output {info.name}: {format_type(info.dtype, shape)}"
+            case vm.NextState(register, index, shape):
+                yield f"{register} = next {self._state(index, shape)}"
+            case vm.KeepState(index, shape):
+                yield f"keep {self._state(index, shape)}"
+            case vm.MakeRoom(index, kept, length):
+                span = f"{format_expr(kept)} to {format_expr(length)}"
+                yield f"{self._function.states[index].room} = room for positions {span}"
             case vm.Copy(target, source):
                 yield f"copy {self._view(source)} -> {self._view(target)}"
             case vm.Draw(target, slot):

@@ -89,6 +89,23 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class StateInfo:
+    """An input whose value is what an output had in the run before."""
+
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...]
+    axis: int | None
+    """The axis along which it grows, if any."""
+    output: str
+    in_place: bool
+    """Whether it stays where it is. If not, runs write to its two blocks of memory in turn."""
+    room: str = ""
+    """If runs append to it in place, the register with the number of positions that its memory
+    has along `axis`. States with the same register grow together."""
+
+
+@dataclass(frozen=True)
 class WeightInfo:
     name: str
     dtype: str
@@ -102,7 +119,10 @@ class WeightInfo:
 
 @dataclass(frozen=True)
 class View:
-    """A row-major tensor, `offset` bytes into an input, a weight or a register's address."""
+    """A row-major tensor, `offset` bytes into an input, a weight or a register's address.
+
+    Here and in `ReadDim`, the numbers of the inputs go on through the function's states.
+    """
 
     space: Literal["input", "weight", "register"]
     base: int | str
@@ -177,6 +197,41 @@ class Output:
 
 
 @dataclass(frozen=True)
+class NextState:
+    """Put the address of a state's spare block, of `size` bytes, in a register.
+
+    If the run succeeds, that is the state's value. If there is no memory, the error's value is
+    `size`.
+    """
+
+    register: str
+    index: int
+    shape: tuple[Expr, ...]
+    size: Expr
+    error: int
+
+
+@dataclass(frozen=True)
+class KeepState:
+    """If the run succeeds, a state stays where it is, and has this shape."""
+
+    index: int
+    shape: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class MakeRoom:
+    """Prepare to write the positions from `kept` to `length` of a state, and of those that grow
+    with it. They may move, and their `room` register is set. The error's one value is `length`.
+    """
+
+    index: int
+    kept: Expr
+    length: Expr
+    error: int
+
+
+@dataclass(frozen=True)
 class Copy:
     target: View
     source: View
@@ -229,7 +284,8 @@ class While:
 
 Instruction: TypeAlias = (
     Assign | ReadDim | ReadElement | Check | Reserve | Output | Copy | Draw | Call | If | While
-)
+    | NextState | KeepState | MakeRoom
+)  # fmt: skip
 
 
 class Launch(NamedTuple):
@@ -279,6 +335,12 @@ class Function:
     outputs: tuple[TensorInfo, ...]
     prologue: tuple[Instruction, ...]
     body: tuple[Instruction, ...]
+    states: tuple[StateInfo, ...] = field(default=(), metadata=ADDED_LATER)
+
+    @property
+    def arguments(self) -> tuple[TensorInfo | StateInfo, ...]:
+        """What a `View` of an input or a `ReadDim` counts through."""
+        return self.inputs + self.states
 
     @property
     def shapes_symbol(self) -> str:
@@ -311,11 +373,26 @@ class Program:
 
     def allocation_errors(self) -> set[int]:
         steps = (step for function in self.functions for step in walk(function.body))
-        return {step.error for step in steps if isinstance(step, Reserve)}
+        return {step.error for step in steps if isinstance(step, Reserve | NextState | MakeRoom)}
 
     def require(self, check: Check, registers: Mapping[str, int]) -> None:
         if not evaluate(check.condition, registers):
             raise Error(self.message(check.error, [evaluate(x, registers) for x in check.values]))
+
+
+def first_size(function: Function, state: StateInfo, axis: int) -> int | tuple[int, int]:
+    """A dimension of a new state: a size, or the input and axis that the first run takes it from.
+
+    An open dimension that no input shares is taken for the batch, an input's open first axis.
+    """
+    if isinstance(dim := state.shape[axis], int):
+        return dim
+    if axis == state.axis:
+        return 0
+    dims = [((n, a), d) for n, x in enumerate(function.inputs) for a, d in enumerate(x.shape)]
+    same = (place for place, other in dims if other == dim)
+    batches = (place for place, other in dims if place[1] == 0 and isinstance(other, str))
+    return next(same, None) or next(batches, 1)
 
 
 def _tensors(function: Function) -> list[list[tuple[str, str]]]:
@@ -343,8 +420,12 @@ def registers_read(step: Instruction) -> set[str]:
             exprs = [step.condition, *step.values]
         case Reserve():
             exprs = [step.size]
-        case Output():
+        case Output() | NextState():
             exprs = [step.size, *step.shape]
+        case KeepState():
+            exprs = step.shape
+        case MakeRoom():
+            exprs = [step.kept, step.length]
         case If() | While():
             exprs = [step.condition]
         case ReadElement():

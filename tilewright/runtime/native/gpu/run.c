@@ -98,6 +98,11 @@ int32_t tw_gpu_read(struct twi_gpu_context *gpu, int64_t *target, const void *so
          CALL(state, cuStreamSynchronize, gpu->stream) || tw_gpu_poll(gpu);
 }
 
+/* Lets the work so far finish, so that the caller may move a state's memory. */
+int32_t tw_gpu_wait(struct twi_gpu_context *gpu) {
+  return submit(gpu) || CALL(gpu->state, cuStreamSynchronize, gpu->stream) || tw_gpu_poll(gpu);
+}
+
 /* Writes the number of earlier draws and new random bits. Fills need no memory to copy from. */
 int32_t tw_gpu_draw(struct twi_gpu_context *gpu, uint32_t *target) {
   struct twi_gpu_state *state = gpu->state;
