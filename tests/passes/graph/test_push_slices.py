@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from tests.models import check, make_model, node, normal
+from tests.passes.ir import module_after
+from tilewright.dialects import relax
+
+WEIGHTS = {
+    "w": normal(32, 32),
+    "packed": np.random.default_rng(0).integers(0, 256, (32, 1, 16), np.uint8),
+    "scales": normal(32),
+    "begin": [-1],
+    "end": [1 << 40],
+    "rows": [1],
+    "axis": 1,
+    "heads": [1, -1, 4, 8],
+    "flat": [1, -1, 32],
+    "pads": [0, 1, 0, 0, -1, 0],
+}
+LOW_BIT = {"domain": "com.microsoft", "K": 32, "N": 32, "bits": 4, "block_size": 32}
+MIDDLES = {
+    "low bits": (True, [node("MatMulNBits", "a packed scales", "b", **LOW_BIT)]),
+    "a kernel of the importer's": (True, [node("Hardmax", "a", "b")]),
+    "heads": (
+        True,
+        [
+            node("Reshape", "a heads", "h"),
+            node("Softmax", "h", "s"),
+            node("Reshape", "s flat", "b"),
+        ],
+    ),
+    "a running sum": (False, [node("CumSum", "a axis", "b")]),
+    "a shift": (False, [node("Pad", "a pads", "b")]),
+    "a triangle": (False, [node("Trilu", "a", "b")]),
+    "a mean of rows": (False, [node("ReduceMean", "a rows", "m"), node("Sub", "a m", "b")]),
+}
+
+
+@pytest.mark.parametrize("middle", MIDDLES)
+def test_only_row_wise_operations_are_passed(middle):
+    passed, nodes = MIDDLES[middle]
+    nodes = [node("MatMul", "x w", "a"), *nodes, node("Slice", "b begin end rows", "y")]
+    model = make_model(nodes, {"x": (1, "n", 32)}, WEIGHTS)
+    module = module_after("relax-push-slices", model)
+    product = next(x for x in module.walk() if isinstance(x, relax.MatmulOp))
+    assert isinstance(product.inputs[0].owner, relax.SliceOp) == passed
+    check(model, {"x": normal(1, 5, 32)}, {"x": normal(1, 1, 32)}, opt_levels=[3])
