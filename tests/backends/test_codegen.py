@@ -43,14 +43,14 @@ def test_the_system_linker_takes_the_joined_parts(tmp_path):
 
 
 def test_the_thread_limit_is_obeyed_and_does_not_change_the_code(monkeypatch):
-    compile_unit, counts, codes = machine.Unit.compile, [], set()
+    compile_ir, counts, codes = codegen.compile_ir, [], set()
     others = threading.active_count() - 1
 
-    def watched(unit):
+    def watched(*args):
         counts.append(threading.active_count() - others)
-        compile_unit(unit)
+        return compile_ir(*args)
 
-    monkeypatch.setattr(machine.Unit, "compile", watched)
+    monkeypatch.setattr(codegen, "compile_ir", watched)
     for limit in (1, 3):
         monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", str(limit))
         codes.add(tw.compile(chain(), "llvm -num-cores=2").artifact.code)
@@ -75,7 +75,7 @@ def test_ctrl_c_waits_until_llvmlite_has_handed_a_module_over(monkeypatch):
 
     monkeypatch.setattr(machine.binding, "parse_assembly", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        machine.Unit("", "x86_64-linux-gnu")
+        machine.compile_ir("", "x86_64-linux-gnu")
     gc.collect()
     assert [module.closed for module in parsed] == [True]
 

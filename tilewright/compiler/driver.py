@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from tilewright import progress
 from tilewright.compiler.cache import cached, keep_out
+from tilewright.compiler.quick_imports import quick_imports
 from tilewright.compiler.torch_export import ExportedProgram, onnx_if_pytorch
 from tilewright.compiler.tuning_log import Config, to_apply, warn
 from tilewright.errors import Error
@@ -158,7 +159,8 @@ def compile(
     @progress.working(f"compiling {name}")
     @collector_paused()
     def run() -> Artifact:
-        from tilewright.compiler.pipeline import compile_model
+        with quick_imports():
+            from tilewright.compiler.pipeline import compile_model
 
         with applying(records) if records else nullcontext():
             return compile_model(

@@ -10,7 +10,6 @@ from typing import TypeAlias, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp
-from xdsl.parser import Parser
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
@@ -62,6 +61,8 @@ def _ir_errors(problem: str = "invalid IR") -> Generator[None]:
 
 
 def parse_module(text: str, name: str = "<unknown>") -> ModuleOp:
+    from xdsl.parser import Parser
+
     with _ir_errors():
         return Parser(_context(), text.removeprefix("\ufeff"), name).parse_module()
 

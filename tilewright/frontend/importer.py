@@ -4,7 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import onnx
@@ -19,7 +19,7 @@ from tilewright.errors import Error
 from tilewright.frontend import functions
 from tilewright.frontend.building.attribute_checks import check_attributes, check_names
 from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
-from tilewright.frontend.building.node import OPERATORS, Fork, Node, Session, Task, Value
+from tilewright.frontend.building.node import OPERATORS, Converter, Fork, Node, Session, Task, Value
 from tilewright.frontend.building.non_tensors import Absent, NonTensor, NotATensorError, describe
 from tilewright.frontend.building.schemas import schema_of
 from tilewright.frontend.building.ties import Place, Substitution, Ties, with_ties
@@ -33,8 +33,6 @@ from tilewright.runtime.program.program import MODEL_PARAMS, name_for_ranks
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
 _OLDEST_OPSET, _NEWEST_OPSET = 7, 29
-
-_signature = cache(inspect.signature)
 
 
 def operator_name(node: onnx.NodeProto) -> str:
@@ -83,6 +81,22 @@ def _opset(owner: onnx.ModelProto | onnx.FunctionProto, default: int = 0) -> int
     return version
 
 
+@lru_cache(maxsize=1024)
+def _misfit(convert: Converter, given: tuple[bool, ...]) -> str:
+    """Why an operator's function cannot take inputs of which these are given, if it cannot."""
+    signature = inspect.signature(convert)
+    try:
+        arguments = signature.bind(True, *given).arguments
+    except TypeError:
+        return f"it cannot have {len(given)} inputs"
+    for name, parameter in signature.parameters.items():
+        value = arguments.get(name, ())
+        several = parameter.kind is parameter.VAR_POSITIONAL
+        if False in value if several else parameter.default is not None and value is False:
+            return f"the input {name!r} is required"
+    return ""
+
+
 def _convert(node: Node, inputs: list[Value | None], resume: Task | None) -> list[Value]:
     if (function := node.session.source.function_of(node.proto)) is not None:
         check_names(node, functions.attribute_names(function), f"the function {function.name!r}")
@@ -91,15 +105,8 @@ def _convert(node: Node, inputs: list[Value | None], resume: Task | None) -> lis
     convert = OPERATORS[operator]
     while inputs and inputs[-1] is None:
         inputs.pop()
-    try:
-        arguments = _signature(convert).bind(node, *inputs).arguments
-    except TypeError:
-        node.fail(f"it cannot have {len(inputs)} inputs")
-    for name, parameter in _signature(convert).parameters.items():
-        given = arguments.get(name, ())
-        several = parameter.kind is parameter.VAR_POSITIONAL
-        if None in given if several else parameter.default is not None and given is None:
-            node.fail(f"the input {name!r} is required")
+    if problem := _misfit(convert, tuple([x is not None for x in inputs])):
+        node.fail(problem)
     if (schema := schema_of(operator, node.opset)) and len(inputs) > schema.max_input:
         node.fail(f"it cannot have {len(inputs)} inputs at opset {node.opset}")
     try:

@@ -11,7 +11,7 @@ from tests.models import make_model, node
 from tests.runtime.native import probes
 from tilewright.backends.llvm.builder import Module
 from tilewright.backends.llvm.host import emit_host
-from tilewright.backends.llvm.machine import Unit
+from tilewright.backends.llvm.machine import compile_ir
 from tilewright.runtime.program import program as vm
 from tilewright.runtime.program.artifact import Artifact
 
@@ -28,9 +28,7 @@ def both_ways(body: Sequence[vm.Instruction], *numbers: Sequence[int]) -> list[o
     program = vm.Program((function,), (), (), ERRORS, storages=2)
     host, module = probes.artifact(), Module()
     emit_host(module, program)
-    unit = Unit(module.text(host.machine.triple), host.machine.triple)
-    unit.compile()
-    code = unit.output()
+    code = compile_ir(module.text(host.machine.triple), host.machine.triple)
     lib = tw.Module.from_artifact(Artifact(program, host.machine, code, host.support, (), ""))
 
     def outcome(main, pair: Sequence[int]) -> object:

@@ -7,18 +7,18 @@ the file is the same for any number of threads.
 
 import gc
 import sys
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from operator import call
+from queue import PriorityQueue
 from typing import Any
 
 from tilewright import progress
 from tilewright.backends.llvm.builder import Module
 from tilewright.backends.llvm.host import emit_host
 from tilewright.backends.llvm.kernel import emit_kernel
-from tilewright.backends.llvm.machine import Unit
+from tilewright.backends.llvm.machine import compile_ir
 from tilewright.backends.llvm.objects import join
 from tilewright.backends.llvm.support import support_object
 from tilewright.backends.program import Lowered, place_weights
@@ -59,16 +59,20 @@ def _parts(lowered: Lowered, target: Target) -> Iterator[Module]:
 
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
-    whole, units, objects = Module(), deque[Unit](), list[bytes]()
+    whole, objects = Module(), dict[int, bytes]()
+    waiting = PriorityQueue[tuple[int, int, str]]()
+
+    def compile_largest() -> None:
+        """Small parts are left for the end, so that the threads finish together."""
+        _, number, text = waiting.get_nowait()
+        objects[number] = compile_ir(text, target.triple, target.features)
 
     def jobs() -> Iterator[Callable[[], Any]]:
         yield partial(place_weights, lowered)
-        for part in _parts(lowered, target):
+        for number, part in enumerate(_parts(lowered, target)):
             whole.absorb(part)
-            units.append(Unit(part.text(target.triple), target.triple, target.features))
-            yield units[-1].compile
-            while units and units[0].is_compiled:  # This frees LLVM's memory early.
-                objects.append(units.popleft().output())
+            waiting.put((-part.instructions, number, part.text(target.triple)))
+            yield compile_largest
         progress.step("compiling the last kernels")
         # These need the GIL, so they cost least while LLVM is still at work. The collection must
         # happen on this thread, since the finalizers of other garbage may need its CUDA context.
@@ -80,7 +84,7 @@ def generate(lowered: Lowered, target: Target) -> Artifact:
     return Artifact(
         program=lowered.program,
         machine=Machine(target.text, target.triple, target.features, target.jit, interface=3),
-        code=join([*objects, *(unit.output() for unit in units)]),
+        code=join([objects[number] for number in sorted(objects)]),
         support=support_object(target.triple),
         weights=weights,
         source=whole.text(target.triple),

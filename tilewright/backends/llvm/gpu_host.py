@@ -10,7 +10,7 @@ from itertools import accumulate
 from tilewright.backends.llvm import types as t
 from tilewright.backends.llvm.builder import Builder, Function, Module
 from tilewright.backends.llvm.host import Emitter, emit_entry, emit_shapes, field_types
-from tilewright.backends.llvm.machine import Unit
+from tilewright.backends.llvm.machine import compile_ir
 from tilewright.backends.llvm.objects import join
 from tilewright.backends.llvm.support import gpu_support_object
 from tilewright.backends.llvm.types import Value
@@ -128,6 +128,4 @@ def host_object(program: p.Program, triple: str) -> bytes:
         status = b.call("tw_gpu_run", t.I32, *params, Value(t.POINTER, f"@{body.symbol}"))
         b.effect(f"ret {status.typed}")
         entry.finish("nounwind")
-    unit = Unit(module.text(triple), triple)
-    unit.compile()
-    return join([unit.output(), gpu_support_object(triple)])
+    return join([compile_ir(module.text(triple), triple), gpu_support_object(triple)])

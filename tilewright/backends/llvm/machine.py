@@ -4,8 +4,8 @@ import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from llvmlite import binding
@@ -31,35 +31,54 @@ os.register_at_fork(
 )
 
 
-def _unlocked(function: Any, *args: object) -> Any:
-    """Calls llvmlite's C function without its lock, which lets only one thread into LLVM at once.
-
-    LLVM needs none between threads that share no context and no target machine.
-    """
+@contextmanager
+def _holding_forks_back() -> Generator[None]:
     call = object()
     try:
         with _calls_changed:
             _calls.add(call)
-        return function._cfn(*args)
+        yield
     finally:
         with _calls_changed:
             _calls.discard(call)
             _calls_changed.notify_all()
 
 
-class Unit:
+def _unlocked(function: Any, *args: object) -> Any:
+    """Calls llvmlite's C function without its lock, which lets only one thread into LLVM at once.
+
+    LLVM needs none between threads that share no context and no target machine.
+    """
+    return function._cfn(*args)
+
+
+def compile_ir(
+    source: str,
+    triple: str,
+    features: Sequence[str] = (),
+    *,
+    optimized: bool = False,
+    as_object: bool = True,
+) -> bytes:
+    """An object file, or else assembly with comments that mark loops and spills.
+
+    The code is position-independent, for the architecture's oldest CPU plus `features`.
+    Threads may call this side by side.
+    """
+    with _holding_forks_back():
+        unit = _Unit(source, triple, features, optimized)
+        unit.compile(as_object)
+        return unit.output()
+
+
+class _Unit:
     """A parsed module with a target machine of its own.
 
-    Any thread may call `compile`, beside other units' threads. It returns to Python only once on
-    the way, since each return waits milliseconds for the GIL while the next module is written.
-    Ctrl-C waits during the other methods, since an interrupted llvmlite may free memory twice.
+    Ctrl-C waits while it is made and freed, since an interrupted llvmlite may free memory twice.
     """
 
     @postponing_ctrl_c()
-    def __init__(
-        self, source: str, triple: str, features: Sequence[str] = (), optimized: bool = False
-    ) -> None:
-        """The code is position-independent, for the architecture's oldest CPU plus `features`."""
+    def __init__(self, source: str, triple: str, features: Sequence[str], optimized: bool) -> None:
         # A module must be freed before its context, and the garbage collector keeps no such order.
         parts = ExitStack()
         self._free = weakref.finalize(self, postponing_ctrl_c()(parts.close))
@@ -88,17 +107,12 @@ class Unit:
         self._builder = parts.enter_context(binding.create_pass_builder(self._machine, options))
         self._error, self._output = ffi.OutputString(), None
 
-    def compile(self, as_object: bool = True) -> None:
-        """Makes an object file, or else assembly with comments that mark loops and spills."""
+    def compile(self, as_object: bool) -> None:
         if not as_object:
             self._machine.set_asm_verbosity(True)
         _unlocked(ffi.lib.LLVMPY_RunNewModulePassManager, self._passes, self._module, self._builder)
         emit = ffi.lib.LLVMPY_TargetMachineEmitToMemory
         self._output = _unlocked(emit, self._machine, self._module, int(as_object), self._error)
-
-    @property
-    def is_compiled(self) -> bool:
-        return self._output is not None
 
     @postponing_ctrl_c()
     def output(self) -> bytes:

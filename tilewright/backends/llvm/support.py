@@ -6,7 +6,7 @@ Its source is the C in `support/` and `gpu/` of `runtime/native/`. `make support
 from functools import cache
 from importlib.resources import files
 
-from tilewright.backends.llvm.machine import Unit
+from tilewright.backends.llvm.machine import compile_ir
 from tilewright.errors import Error
 
 # What a waiting thread does in each spin. Arm's `yield` does nothing on most cores, so it is `isb`.
@@ -37,6 +37,4 @@ def _read(name: str) -> str:
 
 
 def _compiled(source: str, triple: str) -> bytes:
-    unit = Unit(f'target triple = "{triple}"\n{source}', triple, optimized=True)
-    unit.compile()
-    return unit.output()
+    return compile_ir(f'target triple = "{triple}"\n{source}', triple, optimized=True)

@@ -7,12 +7,11 @@ from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, result_def, traits_def
-from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
@@ -23,6 +22,9 @@ from tilewright.dialects.relax.tensor import Tensor, TensorType, require, tensor
 from tilewright.dialects.tir import expr
 from tilewright.dtypes import Array
 from tilewright.errors import Error
+
+if TYPE_CHECKING:
+    from xdsl.parser import AttrParser
 
 LITERAL_LIMIT = 16
 """Constants with more elements than this are printed by name alone."""

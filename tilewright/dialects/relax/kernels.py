@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
@@ -69,7 +68,7 @@ class KernelTable:
         self._module = module
         self._funcs = {op.sym_name.data: op for op in module.ops if isinstance(op, tir.FuncOp)}
         self._kernels: dict[str, Kernel] = {}
-        self._by_content: dict[Hashable, Kernel] = {}
+        self._by_content: dict[Kernel, Kernel] = {}
         self._names = self._symbols()
         self._called = {call.callee.data for call in self.calls()}
 
@@ -95,14 +94,14 @@ class KernelTable:
         first = next((op for op in block.ops if isinstance(op, Function)), None)
         for call in calls:
             if first and (name := call.callee.data) not in self._funcs:
-                kernel = replace(self._kernels[name], name=names.fresh(stem(name), "_"))
+                kernel = self._kernels[name].named(names.fresh(stem(name), "_"))
                 self._funcs[name] = tir.write_kernel(kernel, as_tree=tir.keeps_trees(self._module))
                 block.insert_op_before(self._funcs[name], first)
             call.callee = self._funcs[call.callee.data].sym_name
 
     def add(self, kernel: Kernel) -> Kernel:
-        if (named := self._by_content.get(content := (kernel.params, kernel.body))) is None:
-            named = Kernel(self._names.fresh(stem(kernel.name), "_"), *content)
+        if (named := self._by_content.get(content := kernel.named(""))) is None:
+            named = kernel.named(self._names.fresh(stem(kernel.name), "_"))
             self._by_content[content] = self._kernels[named.name] = named
         return named
 

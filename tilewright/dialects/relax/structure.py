@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -22,7 +22,6 @@ from xdsl.irdl import (
     var_operand_def,
     var_result_def,
 )
-from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, IsTerminator, Pure, SymbolOpInterface, SymbolTable
 from xdsl.utils.exceptions import VerifyException
@@ -41,6 +40,9 @@ from tilewright.dialects.attributes import (
 )
 from tilewright.dialects.relax.tensor import Tensor, TensorType, require, shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
+
+if TYPE_CHECKING:
+    from xdsl.parser import Parser
 
 NO_AXIS = -1
 _LISTS = ("squeezed", "states", "rooms")

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition, result_def, traits_def, var_operand_def
-from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -18,6 +17,9 @@ from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import DTYPE_NAMES, PlainOp, parse_dtype, verify_shape
 from tilewright.dialects.symbolic import Dim
+
+if TYPE_CHECKING:
+    from xdsl.parser import AttrParser
 
 
 class Tensor(NamedTuple):

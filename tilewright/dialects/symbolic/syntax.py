@@ -1,12 +1,17 @@
 """Parsing of symbolic integers. `str` prints them."""
 
-from collections.abc import Iterable
+from __future__ import annotations
 
-from xdsl.parser import AttrParser
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from tilewright.dialects.symbolic.polynomial import Dim, var
 from tilewright.dialects.symbolic.ranges import maximum, minimum
+
+if TYPE_CHECKING:
+    from xdsl.parser import AttrParser
 
 
 def parse_loop_variable(parser: AttrParser) -> str | None:

@@ -403,16 +403,20 @@ def dims_of(node: Expr) -> tuple[Dim, ...]:
 
 def rewrite(root: Expr, leaf: Callable[[Expr], Expr]) -> Expr:
     """Rebuild an expression from the bottom up, with `leaf` applied to all but the arithmetic."""
+    if not root.children:
+        return leaf(root)
     done: dict[Expr, Expr] = {}
     for node in walk(root):
         if type(node) is Apply:
             args = tuple([done[arg] for arg in node.args])
-            if node.op == "select":
+            if args == node.args:
+                done[node] = node
+            elif node.op == "select":
                 done[node] = select(*args)
             elif node.op == "cast":
                 done[node] = cast(args[0], node.dtype)
             else:
-                done[node] = node if args == node.args else Apply(node.op, node.dtype, args)
+                done[node] = Apply(node.op, node.dtype, args)
         elif node.children and isinstance(node, Load):
             indices = tuple(done[i] if isinstance(i, Expr) else i for i in node.indices)
             done[node] = leaf(Load(node.buffer, indices, node.where))

@@ -7,7 +7,7 @@ back makes a compile 19-44% slower. So a module can be marked to keep its kernel
 
 from __future__ import annotations
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr, UnitAttr
 from xdsl.ir import Block, Data, Region
@@ -19,7 +19,6 @@ from xdsl.irdl import (
     region_def,
     traits_def,
 )
-from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolOpInterface
 
@@ -27,6 +26,9 @@ from tilewright.dialects.attributes import PlainOp, parse_arguments, print_argum
 from tilewright.dialects.tir.convert import read_operations, write_operations
 from tilewright.dialects.tir.stmt import Kernel
 from tilewright.dialects.tir.verify import verify_kernel, verify_load_order
+
+if TYPE_CHECKING:
+    from xdsl.parser import AttrParser, Parser
 
 _KEEPS_TREES = "tir.keeps_trees"
 

@@ -19,7 +19,6 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import (
     ConditionallySpeculatable,
@@ -49,6 +48,9 @@ from tilewright.dialects.attributes import (
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir.expr import Scope
 from tilewright.dialects.tir.stmt import COMBINERS, MOST_STAGES, LoopKind
+
+if TYPE_CHECKING:
+    from xdsl.parser import AttrParser, Parser
 
 VALUE_TYPES: dict[str, Attribute] = {
     "bool": builtin.i1,

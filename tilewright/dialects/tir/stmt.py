@@ -50,6 +50,14 @@ class Store:
     def target(self) -> Load:
         return Load(self.buffer, self.indices, ())
 
+    @lazy
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(expr.loads(*values(self)))
+
+    @lazy
+    def variables(self) -> frozenset[str]:
+        return sym.variables(*dims_of(self))
+
     @property
     def factors(self) -> tuple[Expr, ...]:
         """`(a, b)` if this store is `out += a * b`, and otherwise `()`."""
@@ -74,7 +82,7 @@ class _Compound:
 
     @lazy
     def inside(self) -> tuple[Stmt, ...]:
-        return tuple([x for body in bodies(cast(Stmt, self)) for x in walk(body)])
+        return tuple(walk(sum(bodies(cast(Stmt, self)), ())))
 
 
 @dataclass(frozen=True)
@@ -184,19 +192,26 @@ class Kernel:
     def symbols(self) -> tuple[str, ...]:
         """The dimensions that it takes as arguments."""
         dims = [dim for param in self.params for dim in param.shape]
-        dims += [dim for stmt in walk(self.body) for dim in dims_of(stmt)]
-        return tuple(sorted(name for name in sym.variables(*dims) if not name.startswith("%")))
+        names = sym.variables(*dims).union(*map(variables_of, walk(self.body)))
+        return tuple(sorted(name for name in names if not name.startswith("%")))
 
     @lazy
     def blocks(self) -> tuple[Block, ...]:
         return tuple(stmt for stmt in walk(self.body) if isinstance(stmt, Block))
+
+    def named(self, name: str) -> Kernel:
+        """The same kernel under another name. It keeps what has been worked out about it."""
+        new = Kernel(name, self.params, self.body)
+        vars(new).update(vars(self), name=name, _hash=self._hash)
+        return new
 
     def __hash__(self) -> int:
         return self._hash
 
     @lazy
     def _hash(self) -> int:
-        return hash((self.name, self.params, self.body))
+        """It leaves out the name, so that `named` can keep it."""
+        return hash((self.params, self.body))
 
 
 def bodies(stmt: Stmt) -> tuple[tuple[Stmt, ...], ...]:
@@ -207,12 +222,14 @@ def bodies(stmt: Stmt) -> tuple[tuple[Stmt, ...], ...]:
     return ((stmt.store,),) if isinstance(stmt, Block) else ()
 
 
-def walk(body: Sequence[Stmt]) -> Iterator[Stmt]:
+def walk(body: Sequence[Stmt]) -> list[Stmt]:
     """Each statement, before those inside it."""
+    found: list[Stmt] = []
     for stmt in body:
-        yield stmt
+        found.append(stmt)
         if isinstance(stmt, _Compound):
-            yield from stmt.inside
+            found += stmt.inside
+    return found
 
 
 def values(stmt: Stmt) -> tuple[Expr, ...]:
@@ -246,12 +263,25 @@ def dims_of(stmt: Stmt) -> list[Dim]:
     return [*_own_dims(stmt), *(dim for node in nodes for dim in expr.dims_of(node))]
 
 
+def variables_of(stmt: Stmt) -> frozenset[str]:
+    """The variables that one statement mentions, apart from those of its children."""
+    if isinstance(stmt, Store):
+        return stmt.variables
+    return sym.variables(stmt.extent) if isinstance(stmt, For) else sym.variables(*dims_of(stmt))
+
+
 def allocations(body: Sequence[Stmt]) -> list[Buffer]:
     return [stmt.buffer for stmt in walk(body) if isinstance(stmt, Alloc)]
 
 
 def reads(body: Sequence[Stmt]) -> list[Load]:
-    return expr.loads(*(value for stmt in walk(body) for value in values(stmt)))
+    found: list[Load] = []
+    for stmt in walk(body):
+        if isinstance(stmt, Store):
+            found += stmt.loads
+        elif isinstance(stmt, If):
+            found += expr.loads(stmt.condition)
+    return list(dict.fromkeys(found))
 
 
 def writes(body: Sequence[Stmt]) -> set[Buffer]:
@@ -361,8 +391,10 @@ def rename(
     body: Sequence[Stmt], buffers: Mapping[Buffer, Buffer], dims: Mapping[str, Dim] = sym.NO_RANGES
 ) -> tuple[Stmt, ...]:
     """Replace buffers by others of the same shape, and dimensions by expressions."""
-
     renamed = dict(buffers)
+    changed = {old for old, new in buffers.items() if old is not new}
+    if not changed and not dims:
+        return tuple(body)
 
     def dim(e: Dim) -> Dim:
         return sym.substitute(e, dims)
@@ -378,6 +410,9 @@ def rename(
 
     def store(old: Store) -> Store:
         indices = old.indices
+        if not dims and changed.isdisjoint([x.buffer for x in old.loads]):
+            is_same = old.buffer not in changed
+            return old if is_same else Store(buffer(old.buffer), indices, old.value, old.combiner)
         if dims or old.target.children:
             indices = tuple([value(i) if isinstance(i, Expr) else dim(i) for i in indices])
         return Store(buffer(old.buffer), indices, value(old.value), old.combiner)

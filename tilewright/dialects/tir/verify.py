@@ -6,7 +6,7 @@ from xdsl.ir import Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.symbolic import Ranges
 from tilewright.dialects.tir import expr, ops
 from tilewright.dialects.tir.stmt import (
     Alloc,
@@ -18,9 +18,9 @@ from tilewright.dialects.tir.stmt import (
     Store,
     allocations,
     bodies,
-    dims_of,
     is_parallel,
     reads,
+    variables_of,
     walk,
 )
 
@@ -60,15 +60,14 @@ def verify_load_order(
             verify_load_order(inner, {}, stale)
 
 
-def _check_bound(dims: Sequence[Dim], ranges: Ranges) -> None:
-    for name in sorted(sym.variables(*dims)):
-        if name.startswith("%") and name not in ranges:
-            raise VerifyException(f"{name} is not the variable of an enclosing loop or block")
+def _check_bound(stmt: Stmt, ranges: Ranges) -> None:
+    if free := [name for name in variables_of(stmt) if name not in ranges and name[:1] == "%"]:
+        raise VerifyException(f"{min(free)} is not the variable of an enclosing loop or block")
 
 
 def _check_body(body: Sequence[Stmt], ranges: Ranges, top: bool = False) -> None:
     for stmt in body:
-        _check_bound(dims_of(stmt), ranges)
+        _check_bound(stmt, ranges)
         own: Ranges = {}
         if isinstance(stmt, Alloc):
             if stmt.buffer.scope not in ("local", *expr.SHARED) and not top:
@@ -118,7 +117,7 @@ def _check_parallel(loop: For) -> None:
     """Refuses obvious races, such as `a[i + 1] = a[i]`. It does not prove that there is none."""
     if is_parallel(loop.body):
         raise VerifyException(f"parallel loop {loop.name} contains another")
-    inside = list(walk(loop.body))
+    inside = walk(loop.body)
     if any(isinstance(stmt, Barrier) for stmt in inside):
         raise VerifyException(f"parallel loop {loop.name} contains a barrier")
     own = set(allocations(loop.body))

@@ -28,8 +28,9 @@ _OPEN = ("LayerNormalization", "SimplifiedLayerNormalization", "Constant")
 def check_names(node: Node, known: Collection[str], owner: str, is_open: bool = False) -> None:
     """Refuse unknown attributes, or with `is_open` only those that look like misspellings."""
     names = [x.name for x in node.proto.attribute]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        node.fail(f"it has the attribute {repeated[0]!r} more than once; keep one")
+    if len(set(names)) < len(names):
+        repeated = next(name for name, count in Counter(names).items() if count > 1)
+        node.fail(f"it has the attribute {repeated!r} more than once; keep one")
     for name in (x for x in names if x not in known):
         # ONNX keeps names that begin with two underscores for tools' own notes.
         if not name.startswith("__") and (not is_open or get_close_matches(name.lower(), known)):
@@ -38,7 +39,7 @@ def check_names(node: Node, known: Collection[str], owner: str, is_open: bool = 
 
 
 def check_attributes(node: Node, operator_name: str) -> None:
-    if (declared := attribute_types(operator_name, node.opset)) is None:
+    if not node.proto.attribute or (declared := attribute_types(operator_name, node.opset)) is None:
         return
     if operator_name == "Constant":  # ONNX Runtime takes every form of value at every opset.
         declared = attribute_types(operator_name, onnx.defs.onnx_opset_version()) or declared

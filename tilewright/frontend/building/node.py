@@ -18,7 +18,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import DimAttr, located_at
 from tilewright.dialects.relax import Tensor, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.constants import LITERAL_LIMIT
-from tilewright.dialects.relax.folding import fold
+from tilewright.dialects.relax.folding import SYMBOLIC_LIMIT, fold, kernel_behind
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, KernelBuilder, expr
 from tilewright.dialects.tir.evaluate import LONGEST_DIM
@@ -100,6 +100,10 @@ class Session:
     symbols: tir.Names = field(default_factory=tir.Names)
     weights: tir.Names = field(default_factory=tir.Names)
     known: dict[Value, Array | None] = field(default_factory=dict[Value, Array | None])
+    folded: dict[object, list[Array] | None] = field(
+        default_factory=dict[object, list[Array] | None]
+    )
+    """Results by kernel and small operands, since each layer repeats the shape arithmetic."""
     broadcasts: dict[Dim, tuple[Block, frozenset[Dim]]] = field(
         default_factory=dict[Dim, tuple[Block, frozenset[Dim]]]
     )
@@ -170,7 +174,12 @@ class Session:
             if widens:
                 wide = (Tensor(x.shape, dtype) if x.dtype == "float16" else x for x in tensors)
                 op = op.of(*Block(arg_types=map(relax.TensorType, wide)).args, **op.options)
-        return fold(op, inputs, self.kernels)
+        if any(x.size > SYMBOLIC_LIMIT for x in inputs):
+            return fold(op, inputs, self.kernels)
+        elements = (tuple(x.flat) if x.dtype == object else (x.dtype, x.tobytes()) for x in inputs)
+        if (key := (kernel_behind(op, self.kernels), *elements)) not in self.folded:
+            self.folded[key] = fold(op, inputs, self.kernels)
+        return self.folded[key]
 
 
 class Node(relax.Builder):

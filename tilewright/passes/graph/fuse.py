@@ -12,6 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from tilewright.dialects import relax
 from tilewright.dialects.attributes import located_at, nodes_of
+from tilewright.dialects.relax.kernels import parameter_names
 from tilewright.dialects.tir import Buffer, Kernel, stmt
 from tilewright.passes.graph import merging
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern, erase_dead, producer
@@ -95,8 +96,11 @@ class FusePattern(KindPattern):
             for c in (source, user)
         ]
         if (key := tuple(calls)) not in self.seen:
+            # These are the fused kernel's names, so that most buffers need no renaming.
+            names = parameter_names(len(operands), len(user.results))
+            names.insert(len(operands), "link")
             shared = {
-                n: Buffer(f"shared{n}", p.dtype, p.shape, p.scope)
+                n: Buffer(names[n], p.dtype, p.shape, p.scope)
                 for k, wiring in calls
                 for n, p in zip(wiring, k.params, strict=True)
             }

@@ -46,9 +46,10 @@ def _undo(b: Builder, x: SSAValue, perm: Sequence[int]) -> SSAValue:
     """Undo `perm` without making a new transpose, which would sink again and never settle."""
     if (source := producer(x, relax.TransposeOp)) and source.perm.data == tuple(perm):
         return source.inputs[0]
-    if relax.array_of(x) is not None:
-        return b.transpose(x, inverse(perm))
-    return b.reshape(x, [shape_of(x)[axis] for axis in inverse(perm)])
+    shape = (1,) * (len(perm) - len(shape_of(x))) + shape_of(x)
+    if sum(dim != 1 for dim in shape) <= 1:
+        return b.reshape(x, [shape[axis] for axis in inverse(perm)])
+    return b.transpose(b.reshape(x, shape), inverse(perm))
 
 
 def _permuted_options(op: relax.TensorOp, perm: Sequence[int]) -> dict[str, Any]:
@@ -71,7 +72,7 @@ def _sink_transpose(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     perm: tuple[int, ...] = source.options["perm"]
     if not all(_is_free(x, perm) for x in op.inputs):
         return None
-    inputs = [_undo(b, b.with_rank(x, rank), perm) if shape_of(x) else x for x in op.inputs]
+    inputs = [_undo(b, x, perm) if shape_of(x) else x for x in op.inputs]
     return b.transpose(b.emit(type(op), *inputs, **_permuted_options(op, perm)), perm)
 
 

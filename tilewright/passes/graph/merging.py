@@ -158,7 +158,7 @@ def fused_name(first: Kernel, second: Kernel) -> str:
 
 
 def _is_small(body: Sequence[Stmt]) -> bool:
-    sizes = (len(list(expr.walk(*stmt.values(x)))) for x in stmt.walk(body))
+    sizes = (len(expr.walk(*stmt.values(x))) for x in stmt.walk(body))
     return max(sizes, default=0) <= _MAX_NODES
 
 
