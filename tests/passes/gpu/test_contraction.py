@@ -137,7 +137,7 @@ def test_a_long_sum_of_like_terms_stays_accurate():
     for length in (0, 5, 100_003):
         a, b = np.tile(values[0, :, None], length), np.tile(values[1], (length, 1))
         lib["f"](a, b, c := np.full((16, 16), np.nan, np.float32))
-        np.testing.assert_allclose(c, np.outer(*values.astype(np.float64)) * length, rtol=3e-5)
+        np.testing.assert_allclose(c, np.outer(*values.astype(np.float64)) * length, rtol=2e-5)
 
 
 def test_rows_whose_bound_needs_a_proof():

@@ -71,6 +71,16 @@ def test_a_product(target, rows, declared, lengths):
         _assert_accurate(y, x.astype(np.float64) @ w)
 
 
+@pytest.mark.parametrize("length", [768, 1024, 65_536])
+def test_like_terms_of_many_values_in_the_longest_blocks(length):
+    g = Graph(x=(1, length), w=(length, 256))
+    g("MatMul", "x", "w")
+    lib, w = g.compile(), _alike(length, 256)
+    for scale in np.linspace(1, 2, 4 if length > 1024 else 200, dtype=np.float32):
+        (y,) = lib.run({"x": np.full((1, length), scale), "w": w})
+        _assert_accurate(y, w[:1].astype(np.float64) * scale * length)
+
+
 def test_a_deep_convolution():
     g = Graph(x=(1, 2000, 5, 5))
     w = np.broadcast_to(_alike(1, 9)[0, :, None, None, None], (9, 2000, 3, 3)).copy()

@@ -121,8 +121,11 @@ class GpuSpace(Space[GpuTiles]):
         return MMA_BYTES // self.itemsize
 
     def terms_per_addition(self, tensor_cores: bool) -> int:
-        """A tensor core may round toward zero, so each of its additions counts as two."""
-        return max(1, self.instruction_depth // 2) if tensor_cores else 1
+        """A tensor core may round toward zero, so each of its additions counts as four.
+
+        Such errors are twice as large, and like terms cannot make them cancel.
+        """
+        return max(1, self.instruction_depth // 4) if tensor_cores else 1
 
     def default(self) -> GpuTiles:
         tensor_cores = self.target.has_tensor_cores(*self.types)
