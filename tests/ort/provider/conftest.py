@@ -31,8 +31,8 @@ class Sessions:
     def __init__(self, report):
         self.report = report
 
-    def __call__(self, model, config=None, threads=2, **options):
-        settings = onnxruntime.SessionOptions()
+    def __call__(self, model, config=None, threads=2, settings=None, **options):
+        settings = settings or onnxruntime.SessionOptions()
         settings.intra_op_num_threads = threads
         for key, value in (config or {}).items():
             settings.add_session_config_entry(key, str(value))

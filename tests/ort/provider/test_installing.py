@@ -34,7 +34,7 @@ def model(tmp_path):
 
 def test_install_reaches_every_way_to_make_a_session_but_those_that_it_would_break(model):
     script = """if True:
-        import json, sys, numpy, onnxruntime, tilewright.ort
+        import json, sys, onnxruntime, tilewright.ort
         from onnxruntime import InferenceSession
 
         tilewright.ort.install(opt_level=1)
@@ -42,9 +42,6 @@ def test_install_reaches_every_way_to_make_a_session_but_those_that_it_would_bre
         path, cpu = sys.argv[1], "CPUExecutionProvider"
         shared, saving = onnxruntime.SessionOptions(), onnxruntime.SessionOptions()
         saving.optimized_model_filepath = path + ".optimized.onnx"
-        replacing = onnxruntime.SessionOptions()
-        weight = onnxruntime.OrtValue.ortvalue_from_numpy(numpy.eye(4, dtype="f"))
-        replacing.add_initializer("w", weight)
         default = InferenceSession(path)
         available = [x for x in onnxruntime.get_available_providers() if "Azure" not in x]
         print(json.dumps([x.get_providers() for x in (
@@ -54,11 +51,10 @@ def test_install_reaches_every_way_to_make_a_session_but_those_that_it_would_bre
             InferenceSession(path, providers=available),
             InferenceSession(path, None, available, [{}] * len(available)),
             InferenceSession(path, saving),
-            InferenceSession(path, replacing),
         )]))
     """
     providers = json.loads(output(sys.executable, "-c", script, model))
-    assert providers == [[NAME, CPU]] * 5 + [[CPU]] * 2
+    assert providers == [[NAME, CPU]] * 5 + [[CPU]]
 
 
 def test_exec_keeps_the_programs_arguments_status_and_own_startup_file(model, tmp_path):

@@ -86,12 +86,15 @@ def test_a_part_ends_before_a_sequence_that_others_read():
     assert results(divide(nodes, types={"b": onnx.TypeProto()})) == [["a"]]
 
 
-@pytest.mark.parametrize(("batch", "want"), [("n", False), (1, True)])
-def test_an_inner_batch_of_one_is_not_trusted_if_the_inputs_batch_is_open(batch, want):
-    row = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, (1, 4))
-    division = divide([foreign("x", "a"), node("MatMul", "a w", "b")], None, {"a": row}, batch)
+@pytest.mark.parametrize(
+    ("first", "batch", "want"),
+    [(node("Relu", "x", "a"), 4, [4, 4]), (node("Relu", "x", "a"), "n", [0, 4]), (None, 4, [0, 0])],
+)
+def test_an_inner_size_is_trusted_only_if_it_follows_from_the_inputs(first, batch, want):
+    division = divide([first or foreign("x", "a"), node("MatMul", "a w", "b")], batch=batch)
+    division.left[0] = "as a test"
     (value,) = division.source_of(*division.parts()).model.graph.input
-    assert value.type.tensor_type.shape.dim[0].HasField("dim_value") == want
+    assert [dim.dim_value for dim in value.type.tensor_type.shape.dim] == want
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -305,3 +305,30 @@ def test_a_compiled_model_keeps_the_control_flow_that_is_left_and_its_weights(se
     compiled = onnxruntime.InferenceSession(tmp_path / "model_ctx.onnx", providers=[NAME])
     for c in (True, False):
         agree(compiled, model, c=np.array(c), x=normal(8, 8) + 9 * np.eye(8, dtype="f"))
+
+
+@slow
+def test_stale_sizes_of_inner_values_do_no_harm(sessions):
+    model = parse(
+        """g (float[n, h, h] x) => (float[n, h, h] y) <float[1, 3, 3] b>
+        { a = MatMul(x, x)  b = com.microsoft.Inverse(a)  y = MatMul(b, x) }"""
+    )
+    session = sessions(model)
+    assert sessions.parts == [["MatMul"], ["MatMul"]]
+    for count, size in ((1, 3), (2, 5)):
+        x = normal(count, size, size) + 9 * np.eye(size, dtype="f")
+        assert_close(session.run(None, {"x": x}), [np.linalg.inv(x)])
+
+
+@slow
+def test_a_weight_that_the_session_replaces_is_not_compiled_in(sessions):
+    v, w, new, x = (normal(4, 4) + shift for shift in range(4))
+    model = parse(
+        "g (float[4, 4] x) => (float[4, 4] y) { a = MatMul(x, v)  y = Add(a, w) }", v=v, w=w
+    )
+    settings, value = onnxruntime.SessionOptions(), onnxruntime.OrtValue.ortvalue_from_numpy(new)
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.add_initializer("w", value)
+    assert_close(sessions(model, settings=settings).run(None, {"x": x}), [x @ v + new])
+    assert sessions.parts == [["MatMul"]]
+    assert "replaces its weight 'w'" in sessions.left["Add node 'y'"]

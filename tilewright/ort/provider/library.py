@@ -5,16 +5,16 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
 from tilewright.compiler import cache as compile_cache
 from tilewright.errors import Error
+from tilewright.ort.provider import patch
 from tilewright.runtime import native
 from tilewright.runtime.files.link import find_compiler, run_compiler
-from tilewright.runtime.files.tables import c_string
+from tilewright.runtime.files.tables import c_string, c_strings
 from tilewright.runtime.host.features import host_architecture
 
 SOURCES = Path(__file__).with_name("native")
@@ -34,6 +34,8 @@ def provider_library() -> Path:
 
     It is built on first use, which needs a C compiler. It compiles models with this Python.
     """
+    if onnxruntime := sys.modules.get("onnxruntime"):
+        patch.announce_added_initializers(onnxruntime.SessionOptions)
     entry = compile_cache.entry_for({"worker": _WORKER}, compile_cache.PROVIDER)
     if entry and (entry.exists() or compile_cache.store(entry, _build)):
         return entry.absolute()
@@ -49,10 +51,6 @@ def _temporary_library() -> Path:
     return library
 
 
-def _array(texts: Iterable[str]) -> str:
-    return "{" + "".join(f"{c_string(text)}, " for text in texts) + "NULL}"
-
-
 def _build(output: Path) -> None:
     from tilewright.frontend.building.node import OPERATORS
 
@@ -60,8 +58,8 @@ def _build(output: Path) -> None:
     settings = output.with_name("settings.c")
     settings.write_text(f"""#include "provider.h"
 const char tilewright_version[] = {c_string(metadata.version("tilewright"))};
-const char *const worker_command[] = {_array(_WORKER)};
-const char *const operators[] = {_array(operators)};
+const char *const *const worker_command = {c_strings(_WORKER)};
+const char *const *const operators = {c_strings(operators)};
 const size_t num_operators = {len(operators)};
 """)
     flags = [

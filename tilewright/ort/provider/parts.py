@@ -7,13 +7,15 @@ back into it, since the part would then wait for its own result.
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import onnx
 
 from tilewright.errors import Error
 from tilewright.frontend.importer import operator_name, unsupported_operators
 from tilewright.frontend.model.loading import Source, dtype_name, load
-from tilewright.frontend.model.ordering import initializer_names, reads
+from tilewright.frontend.model.ordering import initializer_names, reads, subgraphs
+from tilewright.ort.provider.inner_shapes import derived_values, opened, trusted
 from tilewright.ort.provider.patch import NAME
 
 # Between ONNX Runtime's nodes, a part costs a compile, a call and its own copies of reshaped
@@ -42,17 +44,32 @@ def _weight(node: onnx.NodeProto) -> int:
     return sum(map(_weight, inner)) + (not _NO_ARITHMETIC.fullmatch(node.op_type))
 
 
-class Division:
-    """The graph must be as `native/graph.c` writes it. `shaped` are inputs with a given shape."""
+def _inner_weights(node: onnx.NodeProto) -> Iterator[str]:
+    for body in subgraphs(node):
+        yield from initializer_names(body)
+        yield from (name for inner in body.node for name in _inner_weights(inner))
 
-    def __init__(self, source: Source, shaped: Iterable[str] = (), is_body: bool = False) -> None:
+
+class Division:
+    """The graph must be as `native/graph.c` writes it.
+
+    `shaped` are inputs with a given shape, and `replaced` are weights that the session replaces.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        shaped: Iterable[str] = (),
+        is_body: bool = False,
+        replaced: Iterable[str] = (),
+    ) -> None:
         self._source, graph = source, source.model.graph
         self._is_body = is_body
         self.nodes = list(graph.node)
         self.left: dict[int, str] = {}
         """The nodes that stay with ONNX Runtime, each with the reason."""
         self.types = {value.name: value.type for value in graph.value_info}
-        self._shaped = set(shaped)
+        self._shaped, self._replaced = set(shaped), set(replaced)
         self._constants = initializer_names(graph)
         self._outputs = {value.name for value in graph.output}
         self._reads = [tuple(dict.fromkeys(reads(node))) for node in self.nodes]
@@ -92,21 +109,20 @@ class Division:
     def _declared(self, name: str) -> onnx.ValueInfoProto:
         value = onnx.ValueInfoProto(name=name, type=self.types[name])
         if self._is_body:  # A loop's state may grow, while its declared shape is the first turn's.
-            for dim in value.type.tensor_type.shape.dim:
-                dim.Clear()
-        # A model whose batch was opened after its export still says 1 for its inner values.
-        inputs = (x.type.tensor_type.shape.dim[:1] for x in self._source.model.graph.input)
-        if name in self._makers and any(not d.HasField("dim_value") for x in inputs for d in x):
-            for dim in value.type.tensor_type.shape.dim[:1]:
-                if dim.dim_value == 1:
-                    dim.Clear()
-        return value
+            return opened(value)
+        return trusted(value, self._derived[name]) if name in self._makers else value
+
+    @cached_property
+    def _derived(self) -> dict[str, onnx.ValueInfoProto]:
+        return derived_values(self._source.model)
 
     def _obstacle(self, position: int) -> str | None:
         """Why a node cannot be compiled, whatever its neighbours are."""
         node, names = self.nodes[position], self._reads[position]
         if not all(isinstance(name, str) for name in (*names, *node.output)):  # pyright: ignore
             return "it uses a name that is not UTF-8"
+        if replaced := self._replaced.intersection([*names, *_inner_weights(node)]):
+            return f"the session replaces its weight {min(replaced)!r} with add_initializer"
         alone = onnx.GraphProto(node=[node], output=[{"name": x} for x in node.output if x])
         if missing := unsupported_operators(Source(onnx.ModelProto(graph=alone), None)):
             inside = "" if operator_name(node) in missing else ", which it contains,"

@@ -8,11 +8,12 @@ from __future__ import annotations
 import functools
 import itertools
 import threading
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
 NAME = "TilewrightExecutionProvider"
+REPLACED = "replaced:"
+"""With a weight's name after it, the option that has the provider leave the weight's readers."""
 _OLDEST = (1, 25)  # The first whose Python sessions accept a plug-in's name in `providers`.
 _CPU = "CPUExecutionProvider"
 # A session that asks for no other provider than these would have run on the CPU.
@@ -41,9 +42,7 @@ def _name(provider: Any) -> str:
 def _is_ours(onnxruntime: Any, settings: Any, providers: Any) -> bool:
     """False for a session that has a faster device or ours already, or that we would break."""
     if settings is not None and (
-        settings.optimized_model_filepath
-        or (not providers and settings.has_providers())
-        or settings in onnxruntime.SessionOptions.add_initializer.users
+        settings.optimized_model_filepath or (not providers and settings.has_providers())
     ):
         return False
     # Nothing is left for a provider after the CPU. `get_available_providers` lists ours there.
@@ -52,26 +51,24 @@ def _is_ours(onnxruntime: Any, settings: Any, providers: Any) -> bool:
     return NAME not in before_cpu and set(map(_name, providers)) & available <= _ON_THE_CPU
 
 
-def _watch_added_initializers(settings_class: Any) -> None:
+def announce_added_initializers(settings_class: Any) -> None:
     """`add_initializer` replaces a model's weight, but a provider is only shown the old one."""
-    original = settings_class.add_initializer
-    if hasattr(original, "users"):
-        return
-    users: weakref.WeakSet[object] = weakref.WeakSet()
+    original = getattr(settings_class.add_initializer, "without_tilewright", None)
+    original = original or settings_class.add_initializer
 
     @functools.wraps(original)
-    def add_initializer(self: object, *arguments: object) -> None:
-        original(self, *arguments)
-        users.add(self)
+    def add_initializer(self: Any, name: str, value: object) -> None:
+        original(self, name, value)
+        self.add_session_config_entry(f"ep.{NAME.lower()}.{REPLACED}{name}", "1")
 
-    vars(add_initializer)["users"] = users
+    vars(add_initializer)["without_tilewright"] = original
     settings_class.add_initializer = add_initializer
 
 
 def put_first(onnxruntime: Any, library: str, options: Mapping[str, object]) -> None:
     """A second call replaces the options of the first."""
     check_version(onnxruntime)
-    _watch_added_initializers(onnxruntime.SessionOptions)
+    announce_added_initializers(onnxruntime.SessionOptions)
     session = onnxruntime.InferenceSession
     original = getattr(session.__init__, "without_tilewright", session.__init__)
     # The program has not asked for the provider, so it expects no machine code in a model.

@@ -80,10 +80,10 @@ def _fields(artifact: Artifact, entries: dict[str, str]) -> dict[str, object]:
     if machine.gpu:
         gpu = f"{int(machine.gpu[3:])}, twi_cubin, twi_ptx, tw_gpu_open, tw_gpu_close, tw_gpu_poll"
         support = {"gpu": f"&(const struct twi_gpu_tables){{{gpu}}}"}
-    messages = [_strings(pieces or ("",)) for pieces in program.errors]
+    messages = [c_strings(pieces or ("",)) for pieces in program.errors]
     return {
         "target": c_string(machine.target),
-        "features": _strings(machine.features),
+        "features": c_strings(machine.features),
         **support,
         "num_functions": len(program.functions),
         "num_weights": len(places),
@@ -111,7 +111,7 @@ def _array(element: str, items: Iterable[str]) -> str:
     return f"(const {element}[]){{{', '.join(items) or 0}}}"
 
 
-def _strings(texts: Sequence[str]) -> str:
+def c_strings(texts: Sequence[str]) -> str:
     return _array("char *const", [*map(c_string, texts), "NULL"])
 
 

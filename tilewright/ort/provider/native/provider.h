@@ -71,8 +71,8 @@ struct provider {
 
 /* settings.c, which library.py writes */
 extern const char tilewright_version[];
-extern const char *const worker_command[]; /* Ends with NULL. */
-extern const char *const operators[];      /* Sorted. Each has its domain, as in "com.microsoft.Gelu". */
+extern const char *const *const worker_command; /* Ends with NULL. */
+extern const char *const *const operators;      /* Sorted, and with domains: "com.microsoft.Gelu". */
 extern const size_t num_operators;
 
 /* factory.c */
