@@ -16,6 +16,7 @@ from functools import partial
 import numpy as np
 
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax import Tensor
 from tilewright.dialects.relax.attention import masked, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
@@ -127,21 +128,31 @@ def _define(
             )
 
 
+def is_possible(query: Buffer | Tensor, key: Buffer | Tensor) -> bool:
+    """Whether there may be one query. One that attends only to itself has no keys to split."""
+    return sym.bounds(query.shape[1])[0] <= 1 and query.shape[1] not in (0, key.shape[1])
+
+
+def branch(
+    k: KernelBuilder, queries: Dim, for_one: Callable[[], None], for_many: Callable[[], None]
+) -> None:
+    for_one()
+    if queries != 1:
+        one, k.body = k.body, []
+        for_many()
+        declared = [x for x in (*one, *k.body) if isinstance(x, Alloc)]
+        branches = (tuple(x for x in body if x not in declared) for body in (one, k.body))
+        k.body = [*declared, If(expr.test([queries - 1, 1 - queries]), *branches)]
+
+
 def define_by_queries(
     for_many: Callable[..., None], options: dict[str, float], k: KernelBuilder, *buffers: Buffer
 ) -> None:
     """Attention by `for_many`, but by splitting the keys if there turns out to be one query."""
-    queries, key = buffers[0].shape[1], buffers[2]
+    query, key, value = buffers[1:4]
     fits = sym.constant_term(key.shape[3]) // _lanes(key) <= _MOST_VECTORS
-    fits &= sym.constant_term(buffers[3].shape[3]) <= _MOST_VECTORS * _LANES * 2
-    # A query that attends only to itself has no keys to split.
-    if not fits or sym.bounds(queries)[0] > 1 or queries in (0, key.shape[1]):
+    fits &= sym.constant_term(value.shape[3]) <= _MOST_VECTORS * _LANES * 2
+    if not fits or not is_possible(query, key):
         return for_many(k, *buffers)
-    _define(k, buffers, **options)  # pyright: ignore[reportArgumentType]
-    if queries != 1:
-        one, k.body = k.body, []
-        for_many(k, *buffers)
-        declared = [x for x in (*one, *k.body) if isinstance(x, Alloc)]
-        branches = (tuple(x for x in body if x not in declared) for body in (one, k.body))
-        k.body = [*declared, If(expr.test([queries - 1, 1 - queries]), *branches)]
-    return None
+    for_one = partial(_define, k, buffers, **options)  # pyright: ignore[reportArgumentType]
+    return branch(k, query.shape[1], for_one, partial(for_many, k, *buffers))

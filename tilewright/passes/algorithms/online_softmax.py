@@ -3,7 +3,8 @@
 A task takes a tile of queries through the keys, a block at a time, and rescales what it has summed
 whenever the running maximum rises. The queries lie along the vector lanes. So maxima and sums
 over keys need no shuffles, and the keys and values are read where they lie, with no packing.
-`warp_attention.py` has the form for GPUs.
+A block that is hidden from all the queries is skipped.
+`split_keys.py` has the form for one query, and `warp_attention.py` that for GPUs.
 """
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
@@ -11,7 +12,8 @@ over keys need no shuffles, and the keys and values are read where they lie, wit
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from itertools import takewhile
 
 import numpy as np
 from xdsl.context import Context
@@ -26,7 +28,7 @@ from tilewright.dialects.relax.attention import masked, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, expr
-from tilewright.passes.algorithms import one_query, warp_attention
+from tilewright.passes.algorithms import one_query, split_keys, warp_attention
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern
 from tilewright.target import Target, parse_target
 
@@ -34,6 +36,16 @@ from tilewright.target import Target, parse_target
 _KEYS = 96
 # Queries in a tile, as vectors. Each block of keys and values is read once for all of them.
 _VECTORS = 4
+
+
+def _hiding(masks: Sequence[Buffer], fill: float) -> list[Buffer]:
+    """The masks that may hide a whole block of keys from a tile of queries, as a causal one does.
+
+    They must leave the score -inf whatever it was, so no mask may be added after them.
+    """
+    last = list(takewhile(lambda x: x.dtype == "bool", reversed(masks)))
+    by_query = any(len(x.shape) > 1 and 1 not in x.shape[-2:] for x in last)
+    return last if by_query and fill == -np.inf else []
 
 
 def _query_tile(
@@ -70,14 +82,14 @@ def _query_tile(
     running = expr.total_dtype(dtype, sym.ceildiv(keys, keys_at_once))
     total, sums = state("total", [width], 0, running), state("sums", (depth, width), 0, running)
     wide = partial(expr.cast, dtype=running)
-    with k.loop("keys", sym.ceildiv(keys, keys_at_once)) as block:
-        start = block * keys_at_once
-        count = sym.minimum(keys_at_once, keys - start, k.ranges)
 
+    def entry(mask: Buffer, t: Dim, q: Dim) -> Expr:
+        at = broadcast_index(mask.shape, (b, h, t, first + q))
+        return mask.load(at, real(q) if at and at[-1] != 0 else ())
+
+    def attend(start: Dim, count: Dim) -> None:
         def score(t: Dim, q: Dim) -> Expr:
-            places = ((m, broadcast_index(m.shape, (b, h, start + t, first + q))) for m in masks)
-            entries = [m.load(at, real(q) if at and at[-1] != 0 else ()) for m, at in places]
-            return masked(dots[t, q], entries, fill)
+            return masked(dots[t, q], [entry(m, start + t, q) for m in masks], fill)
 
         dots, weights = (
             k.alloc(name, dtype, (keys_at_once, width)) for name in ("dots", "weights")
@@ -110,6 +122,32 @@ def _query_tile(
         )
         k.block(sums, lambda d, q: sums[d, q] * wide(keep[q]) + wide(mixed[d, q]))
 
+    def skip(start: Dim, count: Dim) -> None:
+        """Weights of 0 change nothing, but that they make NaN of a value that is not finite."""
+        zeros = k.compute(
+            "zeros", [depth], lambda d, t: value[b, start + t, h, d] * 0, over=[count]
+        )
+        k.block(sums, lambda d, q: sums[d, q] + wide(zeros[d]))
+
+    with k.loop("keys", sym.ceildiv(keys, keys_at_once)) as block:
+        start = block * keys_at_once
+        count = sym.minimum(keys_at_once, keys - start, k.ranges)
+        seen = expr.const(1, "bool")
+        if hiding := _hiding(masks, fill):
+
+            def sees(q: Dim, t: Dim) -> Expr:
+                return expr.cast(
+                    reduce(Expr.__and__, (entry(m, start + t, q) for m in hiding)), "uint8"
+                )
+
+            each = k.compute("sees", [width], sees, over=[count], combiner="max")
+            seen = k.compute("seen", (), lambda q: each[q], over=[width], combiner="max")[()] > 0
+        with k.when(seen):
+            attend(start, count)
+        if hiding:
+            with k.when(~seen):
+                skip(start, count)
+
     share = k.compute("share", [width], lambda q: 1 / total[q])
 
     k.block(sums, lambda d, q: weighted_mean(sums[d, q], total[q], share[q], keys, guard))
@@ -138,6 +176,18 @@ def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffer
                 tile(b, h, first + index * size, size)
 
 
+def _define_by_queries(
+    target: Target,
+    options: dict[str, float],
+    rows: tuple[split_keys.Rows, ...],
+    k: KernelBuilder,
+    *buffers: Buffer,
+) -> None:
+    for_one = partial(split_keys.define, target, rows, k, buffers, **options)  # pyright: ignore[reportArgumentType]
+    for_many = partial(_define, target, options, k, *buffers[:-2])
+    one_query.branch(k, buffers[0].shape[1], for_one, for_many)
+
+
 class _Expand(KindPattern):
     def __init__(self, target: Target, kernels: relax.KernelTable) -> None:
         self.target, self.kernels = target, kernels
@@ -152,16 +202,22 @@ class _Expand(KindPattern):
         if not all(isinstance(x.shape[3], int) and x.shape[3] > 1 for x in inputs[:3]):
             return
         define = partial(_define, self.target, op.options)
+        operands, rows = list(op.inputs), ()
         if self.target.gpu:
             if (plan := warp_attention.choose_plan(inputs, self.target)) is None:
                 return
             for_many = partial(warp_attention.define, plan, op.options)
             define = partial(one_query.define_by_queries, for_many, op.options)
-        if (key := (inputs, *op.options.items())) not in self.made:
+        elif one_query.is_possible(*inputs[:2]):
+            sources, rows = zip(*map(split_keys.source_of, op.inputs[1:3]), strict=True)
+            operands += sources
+            define = partial(_define_by_queries, self.target, op.options, rows)
+        inputs = tuple(map(relax.tensor_of, operands))
+        if (key := (inputs, rows, *op.options.items())) not in self.made:
             self.made[key] = relax.define_kernel(
                 "attention", inputs, [relax.tensor_of(op.result)], define
             )
-        call = self.kernels.call(self.made[key], op.inputs)
+        call = self.kernels.call(self.made[key], operands)
         call.location = op.location
         rewriter.replace(op, call)
 

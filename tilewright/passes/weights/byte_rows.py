@@ -35,6 +35,8 @@ _ROUNDED_ROWS = 16
 _ROWS_AT_ONCE = 4
 _PANEL_VECTORS = 2
 _LARGEST_CODE = 127
+# Adding this rounds a small float to an integer, which the sum's low bits then hold.
+_ROUNDER = 1.5 * 2**23
 _FLOAT = np.finfo(np.float32)
 
 
@@ -90,28 +92,39 @@ class Plan:
         with k.loop("task", sym.product(tasks), "parallel") as task:
             tile, group = sym.unflatten(task, tasks, k.ranges)
             first = tile * _ROUNDED_ROWS
-            with k.loop("row", sym.minimum(_ROUNDED_ROWS, self.rows - first, k.ranges)) as row:
-                at = group, first + row
+            count = sym.minimum(_ROUNDED_ROWS, self.rows - first, k.ranges)
 
-                def value(term: Dim) -> Expr:
-                    x = factor(first + row, group * self.terms + term)
-                    return expr.substitute(x, {name: sym.var(name) for name in k.ranges}, k.ranges)
+            def value(row: Dim, term: Dim) -> Expr:
+                x = factor(first + row, group * self.terms + term)
+                return expr.substitute(x, {name: sym.var(name) for name in k.ranges}, k.ranges)
 
+            @contextmanager
+            def each_term(into: Buffer) -> Generator[tuple[Dim, Dim]]:
+                with k.loop("row", count) as row:
+                    k.store(into, [row], expr.const(0, "int32"))
+                    with k.loop("term", self.terms, "vectorized", self.terms) as term:
+                        yield row, term
+
+            # Each step has a loop of its own, so that the CPU works on several rows at once.
+            peaks, totals = (k.alloc(x, "int32", [_ROUNDED_ROWS]) for x in ("peaks", "totals"))
+            with each_term(peaks) as (row, term):
                 # As integers, magnitudes keep their order, and NaN is the greatest.
-                bits, total = (k.alloc(name, "int32", ()) for name in ("bits", "total"))
-                for x in bits, total:
-                    k.store(x, (), expr.const(0, "int32"))
-                with k.loop("term", self.terms, "vectorized", self.terms) as term:
-                    k.store(bits, (), expr.bitcast(value(term), "int32") & 0x7FFFFFFF, "max")
-                peak = expr.bitcast(bits[()], "float32")
+                k.store(peaks, [row], expr.bitcast(value(row, term), "int32") & 0x7FFFFFFF, "max")
+            inverses = k.alloc("inverses", "float32", [_ROUNDED_ROWS])
+            with k.loop("row", count) as row:
+                peak = expr.bitcast(peaks[row], "float32")
                 bounded = expr.clamp(peak, float(_FLOAT.tiny) * _LARGEST_CODE, float(_FLOAT.max))
-                with k.loop("term", self.terms, "vectorized", self.terms) as term:
-                    scaled = value(term) * (_LARGEST_CODE / bounded)
-                    code = expr.cast(expr.apply("roundeven", scaled), "int8")
-                    k.store(codes, (*at, term), code)
-                    k.store(total, (), code, "add")
-                k.store(scales, at, peak * (1 / _LARGEST_CODE))
-                k.store(offsets, at, total[()] * -zero)
+                k.store(inverses, [row], _LARGEST_CODE / bounded)
+                k.store(scales, (group, first + row), peak * (1 / _LARGEST_CODE))
+            with each_term(totals) as (row, term):
+                scaled = expr.clamp(value(row, term) * inverses[row], -_LARGEST_CODE, _LARGEST_CODE)
+                code = expr.bitcast(scaled + _ROUNDER, "int32") - int(
+                    np.float32(_ROUNDER).view("i")
+                )
+                k.store(codes, (group, first + row, term), code)
+                k.store(totals, [row], code, "add")
+            with k.loop("row", count) as row:
+                k.store(offsets, (group, first + row), totals[row] * -zero)
         return with_parameters("round_rows", [source], [codes, scales, offsets], k.body)
 
     def _unpacked(self, k: KernelBuilder, word: Callable[[Dim, Dim], Expr]) -> Buffer:
