@@ -57,8 +57,9 @@ test-oldest: | $(BIN)/python
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet --constraint constraints.txt uv hypothesis pytest
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
-		--editable ".[check,nvrtc,rpc]"
+		--editable ".[check,nvrtc,ray,rpc]"
 	$(OLDEST)/bin/pytest -m "not slow and not cuda" -W ignore::DeprecationWarning $(OLDEST_TESTS)
+	$(OLDEST)/bin/pytest -W ignore::DeprecationWarning tests/tools/tuning/test_cluster.py
 
 test-all: test test-slow
 
