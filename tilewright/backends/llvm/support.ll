@@ -735,43 +735,49 @@ define internal fastcc void @take_turns(ptr captures(none) %0) unnamed_addr {
   %2 = getelementptr inbounds nuw i8, ptr %0, i64 16
   br label %3
 3:
-  %4 = tail call fastcc i1 @run_some(ptr nonnull %2, ptr %0, i1 true)
-  br i1 %4, label %3, label %5
-5:
-  %6 = getelementptr inbounds nuw i8, ptr %0, i64 62
-  %7 = load i16, ptr %6, align 2
-  %8 = icmp ugt i16 %7, 1
-  br i1 %8, label %9, label %34
-9:
-  %10 = getelementptr inbounds nuw i8, ptr %0, i64 40
-  %11 = getelementptr inbounds nuw i8, ptr %0, i64 60
-  br label %12
-12:
-  %13 = phi i32 [ 1, %9 ], [ %30, %26 ]
-  br label %14
-14:
-  %15 = load ptr, ptr %10, align 8
-  %16 = load i16, ptr %11, align 4
-  %17 = zext i16 %16 to i32
-  %18 = add nsw i32 %13, %17
-  %19 = load i16, ptr %6, align 2
-  %20 = zext i16 %19 to i32
-  %21 = srem i32 %18, %20
-  %22 = sext i32 %21 to i64
-  %23 = getelementptr inbounds ptr, ptr %15, i64 %22
-  %24 = load ptr, ptr %23, align 8
-  %25 = tail call fastcc i1 @run_some(ptr nonnull %2, ptr %24, i1 false)
-  br i1 %25, label %14, label %26
-26:
-  %27 = load i16, ptr %11, align 4
-  %28 = icmp eq i16 %27, 0
-  %29 = select i1 %28, i32 1, i32 %13
-  %30 = add nsw i32 %29, %13
-  %31 = load i16, ptr %6, align 2
-  %32 = zext i16 %31 to i32
-  %33 = icmp slt i32 %30, %32
-  br i1 %33, label %12, label %34
-34:
+  %4 = phi i1 [ false, %1 ], [ true, %3 ]
+  %5 = tail call fastcc i1 @run_some(ptr nonnull %2, ptr %0, i1 true)
+  br i1 %5, label %3, label %6
+6:
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 60
+  %8 = load i16, ptr %7, align 4
+  %9 = icmp eq i16 %8, 0
+  %10 = or i1 %4, %9
+  br i1 %10, label %11, label %39
+11:
+  %12 = getelementptr inbounds nuw i8, ptr %0, i64 62
+  %13 = load i16, ptr %12, align 2
+  %14 = icmp ugt i16 %13, 1
+  br i1 %14, label %15, label %39
+15:
+  %16 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  br label %17
+17:
+  %18 = phi i32 [ 1, %15 ], [ %35, %31 ]
+  br label %19
+19:
+  %20 = load ptr, ptr %16, align 8
+  %21 = load i16, ptr %7, align 4
+  %22 = zext i16 %21 to i32
+  %23 = add nsw i32 %18, %22
+  %24 = load i16, ptr %12, align 2
+  %25 = zext i16 %24 to i32
+  %26 = srem i32 %23, %25
+  %27 = sext i32 %26 to i64
+  %28 = getelementptr inbounds ptr, ptr %20, i64 %27
+  %29 = load ptr, ptr %28, align 8
+  %30 = tail call fastcc i1 @run_some(ptr nonnull %2, ptr %29, i1 false)
+  br i1 %30, label %19, label %31
+31:
+  %32 = load i16, ptr %7, align 4
+  %33 = icmp eq i16 %32, 0
+  %34 = select i1 %33, i32 1, i32 %18
+  %35 = add nsw i32 %34, %18
+  %36 = load i16, ptr %12, align 2
+  %37 = zext i16 %36 to i32
+  %38 = icmp slt i32 %35, %37
+  br i1 %38, label %17, label %39
+39:
   ret void
 }
 define internal fastcc i1 @run_some(ptr readonly captures(none) %0, ptr captures(none) %1, i1 %2) unnamed_addr {

@@ -54,7 +54,9 @@ static bool run_some(const struct post *post, struct seat *seat, bool is_own) {
  * at any one. The leader looks at all of them. */
 static void take_turns(struct seat *seat) {
   const struct post *post = &seat->post;
-  while (run_some(post, seat, true)) continue;
+  bool was_split = false;
+  while (run_some(post, seat, true)) was_split = true;
+  if (post->thread && !was_split) return; /* In so short a loop, a look costs more than it gains. */
   for (int ahead = 1; ahead < post->threads; ahead += post->thread ? ahead : 1)
     while (run_some(post, post->seats[(post->thread + ahead) % post->threads], false)) continue;
 }
