@@ -135,6 +135,7 @@ class _Writer:
         self.squeezed: dict[int, sym.Dim] = {}
         self.written_inputs: set[int | str] = set()
         self.draw_slot: int | None = None
+        self.first_state = 0
 
     def error(self, *pieces: str) -> int:
         return self.errors.setdefault(pieces, len(self.errors))
@@ -235,6 +236,14 @@ class _Writer:
                 return [p.NextState(register, index, _exprs(tensor.shape), size, error)]
             case vm.KeepStateOp():
                 return [p.KeepState(op.options["index"], _exprs(op.shape.data))]
+            case vm.MakeRoomOp():
+                start, end = _exprs([op.start.data, op.end.data])
+                error = self.error(
+                    f"{node}there is no memory for a state of ", " positions; cut it back"
+                )
+                return [p.MakeRoom(op.options["index"], start, end, error)]
+            case vm.ViewStateOp():
+                self.place(op.result, "input", self.first_state + op.options["index"])
             case vm.CheckOp():
                 error = self.error(*op.message.data)
                 return [p.Check(plain_expr(op.condition.data), error, _exprs(op.values.data))]
@@ -306,10 +315,10 @@ class _Writer:
         for index, argument in enumerate(arguments):
             self.place(argument, "input", index)
         self.written_inputs = set()
+        self.first_state = count = len(arguments) - len(op.states.data)
         body = self.block(op.body.block)
         head = tuple(takewhile(lambda x: isinstance(x, p.Assign | p.Check | p.Output), body))
         inputs, outputs = list(map(tensor_of, arguments)), map(tensor_of, op.returned)
-        count = len(inputs) - len(op.states.data)
         moving = {x.index for x in p.walk(body) if isinstance(x, p.NextState)}
         states = (
             p.StateInfo(

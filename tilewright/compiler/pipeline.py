@@ -20,7 +20,8 @@ from tilewright.dialects import relax, tir, vm
 from tilewright.dialects.relax.constants import recording_reads
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
-from tilewright.frontend.states import declare_states
+from tilewright.frontend.model.loading import load
+from tilewright.frontend.states import declare_states, fixed_by_outputs
 from tilewright.passes.custom import Pipeline, choose_passes
 from tilewright.passes.pipelines import PASSES, default_pipeline
 from tilewright.passes.schedule.choices import Choices, enter_level
@@ -77,13 +78,17 @@ def _imported(
 ) -> ModuleOp:
     progress.step("importing")
     if not isinstance(model, ModuleOp):
-        module = import_model(
-            cast(Model, model),
-            input_shapes,
-            keep_params_as_input,
+        build = partial(
+            import_model,
+            load(cast(Model, model)),
+            keep_params_as_input=keep_params_as_input,
             trees=trees,
             equal_by_name=equal_by_name,
+            has_states=bool(states),
         )
+        module = build(input_shapes)
+        if states and (fixed := fixed_by_outputs(module, states)).keys() - input_shapes.keys():
+            module = build({**fixed, **input_shapes})
     elif input_shapes or keep_params_as_input:
         raise Error("input_shapes and keep_params_as_input apply to ONNX models, not to IR")
     else:

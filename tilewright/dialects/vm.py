@@ -43,12 +43,14 @@ class FuncOp(structure.Function):
         known = set(structure.bare_symbols(self.body.block.args))
         known.update(name for op in self.walk() for name in structure.bound_symbols(op))
         unknown = {name for op in self.walk() for name in structure.mentioned_symbols(op)} - known
-        unknown -= sym.variables(*self.rooms.data)
         require(not unknown, f"nothing binds the dimension {min(unknown, default='')}")
         for op in self.walk():
             if isinstance(op, StateOp):
                 there = op.index.data in range(len(self.states.data))
                 require(there, f"there is no state {op.index.data}")
+            if isinstance(op, MakeRoomOp):
+                room = self.state_rooms[sym.constant_term(op.index.data)]
+                require(room != 0 and op.symbols.data == (room,), "must bind its state's room")
 
     @property
     def results_named(self) -> int:
@@ -130,6 +132,27 @@ class KeepStateOp(StateOp):
 
     name = "vm.keep_state"
     shape = prop_def(DimsAttr)
+
+
+@irdl_op_definition
+class MakeRoomOp(StateOp, structure.Resizing):
+    """Comes before a write to the positions from `start` to `end` of a state that has a room.
+
+    It serves all the states with that room. Their memory grows if it must, and what will be
+    overwritten is saved, in case the run fails.
+    """
+
+    name = "vm.make_room"
+    start = prop_def(DimAttr)
+    end = prop_def(DimAttr)
+
+
+@irdl_op_definition
+class ViewStateOp(StateOp):
+    """A state's present memory, wherever that is when a kernel is given it."""
+
+    name = "vm.view_state"
+    result = result_def(TensorType)
 
 
 @irdl_op_definition
@@ -227,7 +250,7 @@ VM = Dialect(
     [
         *(FuncOp, ReturnOp, ConstantOp, MatchCastOp, LetOp, CheckOp, CallOp, CopyOp, IfOp, WhileOp),
         *(AllocTensorOp, AllocOutputOp, AllocStorageOp, ViewStorageOp, ReshapeTensorOp, DrawOp),
-        *(NextStateOp, KeepStateOp),
+        *(NextStateOp, KeepStateOp, MakeRoomOp, ViewStateOp),
     ],
     [StorageType],
 )

@@ -215,6 +215,7 @@ def import_model(
     keep_params_as_input: bool = False,
     trees: bool = False,
     equal_by_name: bool = True,
+    has_states: bool = False,
 ) -> ModuleOp:
     """A module whose function `main` is the model. For `trees`, see `tir.keep_trees`.
 
@@ -223,7 +224,7 @@ def import_model(
     """
     source = load(model)
     _refuse_unsupported(source)
-    build = partial(_import, source, keep_params_as_input, trees)
+    build = partial(_import, source, keep_params_as_input, trees, has_states)
 
     def alone(shapes: InputShapes) -> tuple[ModuleOp, _Variant]:
         if not equal_by_name:
@@ -240,7 +241,7 @@ def import_model(
         return alone(input_shapes)[0]
     suitable = suitable_ranks(graph, rankless, input_shapes, alone)
     _, (module, variant) = next(suitable)
-    if keep_params_as_input:  # Packed weights suit only one function.
+    if keep_params_as_input or has_states:  # Packed weights and a state suit only one function.
         return module
     others = {name_for_ranks("main", ranks): its for ranks, (_, its) in suitable}
     return build({"main": variant} | others)[0] if others else module
@@ -252,7 +253,11 @@ def _open_dimensions(module: ModuleOp) -> list[str]:
 
 
 def _import(
-    source: Source, keep_params_as_input: bool, trees: bool, variants: Mapping[str, _Variant]
+    source: Source,
+    keep_params_as_input: bool,
+    trees: bool,
+    has_states: bool,
+    variants: Mapping[str, _Variant],
 ) -> tuple[ModuleOp, Ties]:
     """A module with a function for each variant, and the comparisons that the last one made."""
     module, ties, weights = ModuleOp([]), Ties(), tir.Names()
@@ -263,6 +268,7 @@ def _import(
         new_session = partial(Session, source, _opset(source.model), kernels, import_graph)
         for name, variant in variants.items():
             session = new_session(ties := Ties(variant.tied), weights=weights, weight_names=shared)
+            session.has_states = has_states
             _add_function(module, session, name, variant, keep_params_as_input)
     return module, ties
 

@@ -16,7 +16,7 @@ from tilewright.dialects.relax import shape_of, tensor_of
 from tilewright.dialects.relax.structure import NO_AXIS, yielded
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
-from tilewright.runtime.program.program import OTHER_RANKS
+from tilewright.frontend.signature import InputShapes
 
 
 def _definitions(function: relax.FuncOp) -> dict[str, list[Dim]]:
@@ -102,6 +102,23 @@ def _axis(function: relax.FuncOp, definitions: Mapping[str, list[Dim]], i: int, 
     return axes[-1] if axes else NO_AXIS
 
 
+def fixed_by_outputs(module: ModuleOp, states: Mapping[str, str]) -> InputShapes:
+    """The shapes of the states that leave a dimension open which their outputs fix.
+
+    onnxruntime-genai's builder does that with the depth of a head.
+    """
+    main = next(op for op in module.ops if isinstance(op, relax.FuncOp))
+    before = dict(zip(main.input_names.data, map(shape_of, main.body.block.args)))
+    after = dict(zip(main.output_names.data, map(shape_of, main.returned)))
+    shapes: dict[str, list[int | str | None]] = {}
+    for name, output in states.items():
+        dims = list(zip(before.get(name, ()), after.get(output, ())))
+        fixed = [b if isinstance(b, int) and not isinstance(a, int) else a for a, b in dims]
+        if len(fixed) == len(before.get(name, ())) and fixed != [a for a, _ in dims]:
+            shapes[name] = [d if isinstance(d, int) else sym.name_of(d) for d in fixed]
+    return shapes
+
+
 def declare_states(module: ModuleOp, states: Mapping[str, str]) -> None:
     """Moves the states to the end of the main function's arguments and results, in their order."""
     graphs = {x.sym_name.data: x for x in module.ops if isinstance(x, relax.FuncOp)}
@@ -110,9 +127,6 @@ def declare_states(module: ModuleOp, states: Mapping[str, str]) -> None:
             "states need a graph @main that has no states or weights among its arguments yet; "
             "compile the ONNX model, without keep_params_as_input"
         )
-    for name, other in graphs.items():
-        if name.startswith(f"main{OTHER_RANKS}"):  # A state has one rank.
-            Rewriter.erase_op(other)
     names, outputs = function.input_names.data, function.output_names.data
     taken = [_position("input", name, names) for name in states]
     given = [_position("output", name, outputs) for name in states.values()]

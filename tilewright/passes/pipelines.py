@@ -6,6 +6,7 @@ from typing import Literal
 from xdsl.passes import ModulePass
 
 from tilewright.passes.algorithms import (
+    appending,
     bands,
     in_place,
     online_softmax,
@@ -71,6 +72,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (narrowing.NarrowWeights, 3, "cpu"),
     (bands.FuseBands, 3, "cpu"),
     (in_place.JoinInPlace, 3, "cpu"),
+    (appending.AppendInPlace, 1, "both"),
     (ScheduleForCpu, 0, "cpu"),
     (scatter.ParallelScatter, 1, "gpu"),
     (ScheduleForGpu, 0, "gpu"),

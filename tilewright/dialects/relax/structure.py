@@ -198,7 +198,7 @@ def all_symbols(outer: Operation) -> set[str]:
 
 def bound_symbols(op: Operation) -> list[str]:
     """The dimensions that an operation defines, which later operations may use."""
-    if isinstance(op, Let | MatchCast):
+    if isinstance(op, Let | MatchCast | Resizing):
         return [sym.name_of(symbol) or "" for symbol in op.symbols.data]
     return bare_symbols(op.results) if isinstance(op, IfOp | LoopOp | CallOp) else []
 
@@ -361,6 +361,12 @@ class Let(PlainOp, ABC):
     def verify_(self) -> None:
         _verify_symbols(self.symbols.data)
         require(len(self.symbols.data) == len(self.values.data), "needs a value for each symbol")
+
+
+class Resizing(PlainOp, ABC):
+    """Changes some memory, and binds dimensions to its new sizes."""
+
+    symbols = prop_def(DimsAttr)
 
 
 class Check(PlainOp, ABC):

@@ -115,6 +115,8 @@ class Session:
     full_lengths: dict[Dim, int] = field(default_factory=dict[Dim, int])
     """For the open length of a slice such as `x[i : i + 2]`, its length if it lies within `x`."""
     input_symbols: frozenset[str] = frozenset()
+    has_states: bool = False
+    """Whether some of the inputs and outputs will be declared states."""
     answers: Answers = field(default_factory=dict[Dim, bool])
     """What is known in the arm that is being imported. See `frontend/forks.py`."""
     squeezed: dict[str, Dim] = field(default_factory=dict[str, Dim])

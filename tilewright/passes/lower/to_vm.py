@@ -16,6 +16,7 @@ from tilewright.dialects import relax, tir, vm
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import PlainOp, nodes_of
 from tilewright.dialects.relax import Tensor, TensorType, shape_of, tensor_of
+from tilewright.dialects.relax.states import residents
 from tilewright.dialects.relax.structure import all_symbols, bare_symbols, bound_symbols, yielded
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
@@ -80,8 +81,13 @@ class _Lowering:
         self.first_state = len(function.returned) - len(function.states.data)
         self.sunk: dict[SSAValue, int] = {}
         """The results of branches that only become a state. Each branch sets that itself."""
+        self.residents = residents(function)
+        self.prepared: set[tuple[Block, Dim, Dim, Dim]] = set()
         for index, value in enumerate(function.returned):
-            self.aim(value, index, function.body.block)
+            if value not in self.residents:
+                self.aim(value, index, function.body.block)
+        for value in self.residents:  # They have no memory apart from their states'.
+            self.values.pop(value, None)
 
     def aim(self, value: SSAValue, index: int, block: Block) -> None:
         """Note that what a block yields is to be a result of the function."""
@@ -120,10 +126,14 @@ class _Lowering:
     def save(self, value: SSAValue, slot: int) -> None:
         self.add(vm.CopyOp, [value, self.in_slot(slot, tensor_of(value), keep=False)])
 
-    def restore(self, values: Sequence[SSAValue], slots: Sequence[int]) -> list[SSAValue]:
-        """What has been saved in some slots, under the types of `values`."""
-        pairs = zip(values, slots, strict=True)
-        return [self.in_slot(slot, tensor_of(value), keep=True) for value, slot in pairs]
+    def restore(self, slots: Mapping[SSAValue, int]) -> None:
+        """Let each value be what has been saved in its slot."""
+        for value, slot in slots.items():
+            self.values[value] = self.in_slot(slot, tensor_of(value), keep=True)
+
+    def require_same_state(self, value: SSAValue, other: SSAValue) -> None:
+        if self.residents.get(value) != self.residents.get(other):
+            raise Error("a branch or a loop must hand on the same state on every path")
 
     def output(self, index: int, value: SSAValue) -> SSAValue:
         if index >= self.first_state:
@@ -136,12 +146,36 @@ class _Lowering:
         state = index - self.first_state
         if (index, value) in self.written or value in self.sunk:
             return
-        if state >= 0 and value is self.function.state_arguments[state]:
+        if state >= 0 and (
+            value is self.function.state_arguments[state] or self.residents.get(value) == state
+        ):
             self.add(vm.KeepStateOp, index=state, shape=shape_of(value))
+        elif state >= 0 and self.function.state_rooms[state] != 0:
+            raise Error("a state with a room can be changed only by relax.append")
         else:
-            self.add(vm.CopyOp, [self.values[value], self.output(index, value)])
+            self.add(vm.CopyOp, [self.tensor(value), self.output(index, value)])
+
+    def tensor(self, value: SSAValue) -> SSAValue:
+        if value in self.residents:
+            raise Error("a state with a room can be read only through relax.with_room")
+        return self.values[value]
+
+    def state_of(self, value: SSAValue) -> int:
+        if value not in self.residents:
+            raise Error("relax.append and relax.with_room need a state that has a room")
+        return self.residents[value]
+
+    def make_room(self, index: int, start: Dim, end: Dim) -> None:
+        """All layers ask for the same positions, so the first one's request is enough."""
+        room = self.function.state_rooms[index]
+        if (request := (self.block, room, start, end)) not in self.prepared:
+            self.prepared.add(request)
+            self.add(vm.MakeRoomOp, index=index, symbols=[room], start=start, end=end)
 
     def allocate(self, result: SSAValue) -> SSAValue:
+        if isinstance(append := result.get_user_of_unique_use(), relax.AppendOp):
+            self.make_room(state := self.state_of(append.past), append.start.data, append.end.data)
+            return self.add(vm.ViewStateOp, (), [result.type], index=state).result
         index, value = self.direct.get(result, (0, None))
         if value is None or not self.knows(*shape_of(value)):
             return self.add(vm.AllocTensorOp, (), [result.type]).result
@@ -168,31 +202,34 @@ class _Lowering:
         """Lower a block into the current one."""
         for op in list(block.ops)[:-1]:
             self.location = op.location
-            operands = [self.values[x] for x in op.operands]
+            results: Sequence[SSAValue] = ()
             if isinstance(op, relax.CallTirOp):
-                results = self.call(op, operands)
+                results = self.call(op, [*map(self.tensor, op.operands)])
+            elif isinstance(op, relax.WithRoomOp):
+                index = self.state_of(op.source)
+                results = self.add(vm.ViewStateOp, (), op.result_types, index=index).results
             elif isinstance(op, relax.DrawOp):
                 results = [self.allocate(op.result)]
                 self.add(vm.DrawOp, results)
             elif isinstance(op, relax.IfOp):
                 self.branch(op)
-                self.bound.update(bound_symbols(op))
-                continue
             elif isinstance(op, relax.LoopOp):
-                results = self.loop(op, operands)
+                self.loop(op)
             elif type(op) in _TWINS and isinstance(op, PlainOp):
+                operands = [*map(self.tensor, op.operands)]
                 results = self.add(
                     _TWINS[type(op)], operands, op.result_types, **op.options
                 ).results
-            else:
+            elif not isinstance(op, relax.AppendOp):
                 raise Error(
                     f"{op.name} cannot be lowered; run relax-inline and relax-legalize first"
                 )
-            self.values.update(zip(op.results, results, strict=True))
+            self.values.update(zip(op.results, results))
             self.bound.update(bound_symbols(op))
 
     def branch(self, op: relax.IfOp) -> None:
-        slots = {x: next(self.slots) for x in op.outputs if x not in self.sunk}
+        moved = (x for x in op.outputs if x not in self.sunk and x not in self.residents)
+        slots: dict[SSAValue, int] = {x: next(self.slots) for x in moved}
         outer, regions = self.block, [Region(Block()), Region(Block())]
         for source, region in zip(op.regions, regions, strict=True):
             self.block = region.block
@@ -200,13 +237,15 @@ class _Lowering:
             self.location = op.location
             for value, result in zip(yielded(source.block), op.outputs, strict=True):
                 if result in slots:
-                    self.save(self.values[value], slots[result])
-                else:
+                    self.save(self.tensor(value), slots[result])
+                elif result in self.sunk:
                     self.deliver(self.sunk[result], value)
+                else:
+                    self.require_same_state(value, result)
                 self.let(shape_of(result), shape_of(value))
         self.block = outer
         self.add(vm.IfOp, regions=regions, condition=op.condition.data)
-        self.values.update(zip(slots, self.restore([*slots], [*slots.values()]), strict=True))
+        self.restore(slots)
 
     def stack(self, value: SSAValue, result: SSAValue, slot: int, index: Dim, node: str) -> None:
         """Append one turn's value to a loop's stacked result."""
@@ -220,25 +259,30 @@ class _Lowering:
         row = self.in_slot(slot, tensor, keep=True, offset=index * tensor.nbytes)
         self.add(vm.CopyOp, [value, row])
 
-    def loop(self, op: relax.LoopOp, initial: Sequence[SSAValue]) -> list[SSAValue]:
-        body, index, carried = op.body.block, op.index.data, len(initial)
-        slots = [next(self.slots) for _ in op.outputs]
+    def loop(self, op: relax.LoopOp) -> None:
+        body, index, carried = op.body.block, op.index.data, len(op.inputs)
+        slots = {n: next(self.slots) for n, x in enumerate(op.outputs) if x not in self.residents}
+        copied = [n for n in slots if n < carried]
         going = sym.var(self.names.fresh("going"))
         dims = _dims(body.args)
-        for value, slot in zip(initial, slots, strict=False):
-            self.save(value, slot)
+        for n in copied:
+            self.save(self.tensor(op.inputs[n]), slots[n])
         unset = [d for x in op.outputs[carried:] for d in shape_of(x)[1:] if not self.knows(d)]
-        self.let([index, going, *dims, *unset], [0, 1, *_dims(initial), *[0] * len(unset)])
+        self.let([index, going, *dims, *unset], [0, 1, *_dims(op.inputs), *[0] * len(unset)])
         self.bound.update(sym.variables(index, *dims))
 
         outer, self.block = self.block, Block()
-        self.values.update(zip(body.args, self.restore(body.args, slots[:carried]), strict=True))
+        self.restore({body.args[n]: slots[n] for n in copied})
         self.lower(body)
-        values = [self.values[x] for x in yielded(body)]
+        for value, argument in zip(yielded(body), body.args):
+            self.require_same_state(value, argument)
+        values = {n: self.tensor(yielded(body)[n]) for n in slots}
         self.location = op.location
-        for value, result, slot in list(zip(values, op.outputs, slots, strict=True))[carried:]:
-            self.stack(value, result, slot, index, ", ".join(nodes_of(op)) or op.name)
-        changed = [n for n in range(carried) if yielded(body)[n] is not body.args[n]]
+        for n in range(carried, len(op.outputs)):
+            self.stack(
+                values[n], op.outputs[n], slots[n], index, ", ".join(nodes_of(op)) or op.name
+            )
+        changed = [n for n in copied if yielded(body)[n] is not body.args[n]]
         # A body may swap its carried tensors, so copy those aside before any slot is overwritten.
         for n in (n for n in changed if _source(yielded(body)[n]) in body.args):
             spare = self.add(vm.AllocTensorOp, (), [values[n].type]).result
@@ -249,7 +293,7 @@ class _Lowering:
         end = body.last_op
         assert isinstance(end, relax.YieldOp)
         goes_on = 1 - sym.equal(end.condition.data, 0)
-        self.let([index, going, *dims], [index + 1, goes_on, *_dims(values[:carried])])
+        self.let([index, going, *dims], [index + 1, goes_on, *_dims(yielded(body)[:carried])])
         turn, self.block = self.block, outer
         condition = sym.minimum(going, sym.maximum(op.limit.data - index, 0))
         self.add(vm.WhileOp, regions=[Region(turn)], condition=condition)
@@ -257,9 +301,13 @@ class _Lowering:
         counts = dict.fromkeys(shape_of(x)[0] for x in op.outputs[carried:])
         lengths = [count for count in counts if not self.knows(count)]
         self.let([*_dims(op.outputs[:carried]), *lengths], [*dims, *[index] * len(lengths)])
-        return self.restore(op.outputs, slots)
+        self.restore({op.outputs[n]: slot for n, slot in slots.items()})
 
     def run(self) -> vm.FuncOp:
+        for value, index in self.residents.items():  # This binds the rooms.
+            if value.owner is self.function.body.block:
+                length = shape_of(value)[sym.constant_term(self.function.states.data[index])]
+                self.make_room(index, length, length)
         self.lower(self.function.body.block)
         for index, value in enumerate(self.function.returned):
             owner = value.owner

@@ -87,6 +87,7 @@ class State:
         """The tensors that have no memory yet. They are zeros, which the first run gives a size."""
         self._sizes: dict[str, int] = {}
         """The open dimensions that the initial values have settled."""
+        self._rooms: dict[str, int] = {}
         if values is not None:
             self._start_from(values)
 
@@ -116,7 +117,7 @@ class State:
     def reset(self) -> None:
         """Make it as `lib.new_state()` would, and free its memory."""
         with self._lock, postponing_ctrl_c():
-            self._sizes = {}
+            self._sizes, self._rooms = {}, {}
             self._drop(list(range(len(self._infos))))
 
     def copy(self) -> State:
@@ -124,6 +125,7 @@ class State:
         twin = State(self.function, self.device)
         with self._lock:
             twin._unsized, twin._sizes = list(self._unsized), dict(self._sizes)
+            twin._rooms = dict(self._rooms)
             for index in sorted({*range(len(self._infos))} - {*self._unsized}):
                 rows, length = twin._allocate(index, self.shape(index))
                 rows.copy_from(self._rows(index), length)
@@ -279,7 +281,9 @@ class State:
         """Give a tensor a shape and new memory. Returns that, and the positions that it fills."""
         info = self._infos[index]
         count, length, step = _layout(info, shape)
-        room = room_for(length, self.device) if info.room and length else length
+        room = length
+        if info.room:
+            room = self._rooms.setdefault(info.room, length and room_for(length, self.device))
         try:
             self._require_memory(count * length * step)
             rows = Rows(new_block(count * room * step, self.device), count, room, step)
@@ -323,6 +327,7 @@ class State:
         room = room_for(length, self.device)
         grown = [self._rows(index).like(room, self.device) for index in group]
         with postponing_ctrl_c():
+            self._rooms[self._infos[group[0]].room] = room
             for index, rows in zip(group, grown):
                 rows.copy_from(self._rows(index), self.held(index).room)
                 self._move_to(index, rows)

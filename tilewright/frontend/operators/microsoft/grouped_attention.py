@@ -1,7 +1,7 @@
 """Attention with grouped heads, over a cache of which each sequence fills a different part."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tilewright.dialects import relax
@@ -10,7 +10,7 @@ from tilewright.dialects.relax import dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.movement import padded_load
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Expr, expr
+from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
 from tilewright.frontend.building.arguments import check_span, dims_of_rank, required
 from tilewright.frontend.building.node import Node, Value, operator
 from tilewright.frontend.operators.microsoft.attention import parts, scores_of
@@ -25,19 +25,38 @@ from tilewright.frontend.operators.microsoft.positions import (
 from tilewright.frontend.operators.nn.attention import merge_heads, soft_capped, split_heads
 
 
-def _updated(n: Node, past: Value | None, new: Value, starts: Value, length: Dim) -> Value:
-    """A cache in which the new rows follow each sequence's own, and zeros follow them."""
+def _updated(
+    n: Node, past: Value | None, new: Value, starts: Value, changed: tuple[Dim, Dim], length: Dim
+) -> Value:
+    """A cache in which the new rows follow each sequence's own, and zeros follow them.
+
+    The rows before and after the range `changed` are plain copies, which a state does without.
+    """
 
     def element(i: Sequence[Dim], new: Buffer, starts: Buffer, past: Buffer | None = None) -> Expr:
         row = expr.index(i[2]) - starts[i[0]]
         fresh = expr.select(row < expr.index(new.shape[2]), new[replaced(i, 2, row)], 0)
         return expr.select(row < 0, padded_load(past, i), fresh) if past else fresh
 
+    def define(k: KernelBuilder, out: Buffer, *inputs: Buffer) -> None:
+        def rows(first: Dim, count: Dim, value: Callable[[Sequence[Dim]], Expr]) -> None:
+            def at(*i: Dim) -> Sequence[Dim]:
+                return replaced(i, 2, i[2] + first)
+
+            if count != 0:
+                k.block(out, lambda *i: value(at(*i)), shape=replaced(out.shape, 2, count), at=at)
+
+        first, end = changed
+        rows(0, first, inputs[-1].__getitem__)
+        rows(first, end - first, lambda i: element(i, *inputs))
+        rows(end, length - end, inputs[-1].__getitem__)
+
     shape = shape_of(new)
     if past and dtype_of(past) != dtype_of(new):
         n.fail("a quantized cache is not supported")
     old = [n.conform(past, replaced(shape, 2, shape_of(past)[2]), "a past state")] if past else []
-    return n.compute(replaced(shape, 2, length), dtype_of(new), element, new, starts, *old)
+    result = tensor_of(new).with_shape(replaced(shape, 2, length))
+    return n.kernel([result], define, new, starts, *old)[0]
 
 
 def _visible(n: Node, starts: Value, ends: Value, queries: Dim, keys: Dim) -> Value:
@@ -171,7 +190,13 @@ def group_query_attention(
         q, k = (rotated(n, x, positions, tables, **options) for x in (q, k))
 
     length = sym.maximum(total, held)
-    k, v = _updated(n, past_key, k, kept, length), _updated(n, past_value, v, kept, length)
+    changed: tuple[Dim, Dim] = 0, length
+    if past_key and n.session.has_states:
+        # Only then, since a GPU's host has to wait for `low`. As in ONNX Runtime with a shared
+        # buffer, the rows from `total` on keep what they had.
+        first = sym.clamp(low + 1 - new, 0, held)
+        changed = read_once(n, lasts, f"first row of {first}", lambda: [n.named(first)])[0], total
+    k, v = (_updated(n, *pair, kept, changed, length) for pair in ((past_key, k), (past_value, v)))
     keys, values = (n.repeat(n.slice(x, 2, 0, total), 1, heads // shape_of(x)[1]) for x in (k, v))
     scores = soft_capped(n, scores_of(n, q, keys))
     if bias:
