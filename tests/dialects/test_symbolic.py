@@ -121,6 +121,11 @@ def test_bad_text_is_refused(text: str) -> None:
         parse(text)
 
 
+def test_bounds_see_a_variable_cancel_across_a_maximum():
+    n = sym.var("n")
+    assert sym.bounds(n - sym.maximum(n - 3, 0)) == (0, 3)
+
+
 def test_strides_are_exact() -> None:
     rng = random.Random(0)
     for _ in range(300):

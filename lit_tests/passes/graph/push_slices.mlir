@@ -16,6 +16,18 @@ relax.func @last_row(%x: !relax.tensor<[n, 8], f32>, %w: !relax.tensor<[8, 8], f
   relax.return(%z)
 }
 
+// Two slices become one, which keeps one row or none.
+// CHECK-LABEL: relax.func @twice
+// CHECK-NEXT: relax.slice(%x) {{.*}}starts = [15, 0]
+// CHECK-NEXT: relax.exp({{.*}}) : !relax.tensor<[min({{.*}}), 8], f32>
+// CHECK-NEXT: relax.return
+relax.func @twice(%x: !relax.tensor<[16, 8], f32>, %wanted: !relax.tensor<[k], f32>) {
+  %y = relax.exp(%x) : !relax.tensor<[16, 8], f32>
+  %last = relax.slice(%y) {starts = [15, 0], steps = [1, 1], shape = [1, 8]} : !relax.tensor<[1, 8], f32>
+  %z = relax.slice(%last) {starts = [0, 0], steps = [1, 1], shape = [min(k, 1), 8]} : !relax.tensor<[min(k, 1), 8], f32>
+  relax.return(%z)
+}
+
 // A softmax along the sliced axis reads every row.
 // CHECK-LABEL: relax.func @mixes_rows
 // CHECK-NEXT: relax.softmax(%x)

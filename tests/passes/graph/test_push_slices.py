@@ -36,6 +36,14 @@ MIDDLES = {
 }
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_wide_product_for_the_last_rows(rows):
+    nodes = [node("MatMul", "x w", "a"), node("Slice", "a begin end rows", "y")]
+    weights = WEIGHTS | {"w": normal(32, 8192), "begin": [-rows]}
+    feeds = ({"x": normal(1, n, 32)} for n in (0, 2, 5))
+    check(make_model(nodes, {"x": (1, "n", 32)}, weights), *feeds, opt_levels=[3])
+
+
 @pytest.mark.parametrize("middle", MIDDLES)
 def test_only_row_wise_operations_are_passed(middle):
     passed, nodes = MIDDLES[middle]

@@ -88,7 +88,19 @@ def _bounds(e: Sym, loops: _Loops) -> tuple[float, float]:
             corners = _times(least, a), _times(least, b), _times(most, a), _times(most, b)
             least, most = min(corners), max(corners)
         low, high = low + least, high + most
-    return low, high
+    return (low, high) if high < math.inf else _by_cases(e, dict(loops)) or (low, high)
+
+
+def _by_cases(e: Sym, ranges: Ranges) -> tuple[float, float] | None:
+    """The bounds of a size in which a variable cancels: `n - max(n - 1, 0)` is `min(1, n)`."""
+    choices = [atom for atom in e.atoms if atom.kind in ("min", "max")]
+    if len(choices) != 1 or not isinstance(scale := coefficient(e, atom := choices[0]), int):
+        return None
+    if atom.variables.isdisjoint(variables(rest := e - scale * Sym({(atom,): 1}))):
+        return None
+    choose = max if (atom.kind == "max") == (scale > 0) else min
+    lows, highs = zip(*(bounds(rest + scale * arg, ranges) for arg in atom.args))
+    return choose(lows), choose(highs)
 
 
 def _limits(atom: Atom, upper: bool, ranges: Ranges) -> tuple[list[Dim], bool]:

@@ -48,7 +48,7 @@ def _rows_needed(op: Operation) -> _Rows | None:
         return None
     agree = all(x.parent is op.parent and _rows_taken(x) == rows for x in users)
     few = 2 * sym.estimate(rows.count) <= sym.estimate(shape_of(result)[rows.axis])
-    return rows if agree and few else None
+    return rows if agree and (few or isinstance(op, relax.SliceOp)) else None
 
 
 def _row_axes(kernel: Kernel, axis: int) -> dict[Buffer, int] | None:
