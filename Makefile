@@ -17,7 +17,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # pycuda is built from source. Without g++ and Python.h, the tests that run CUDA code are skipped.
 PYTHON_H = $(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path('include'))")/Python.h
 CAN_BUILD_PYCUDA := $(and $(shell command -v g++),$(wildcard $(PYTHON_H)))
-TEST_NEEDS := $(VENV)/.has-test $(VENV)/.has-rpc $(VENV)/.has-nvrtc $(if $(CAN_BUILD_PYCUDA),$(VENV)/.has-cuda)
+TEST_NEEDS := $(addprefix $(VENV)/.has-,test llm rpc nvrtc) $(if $(CAN_BUILD_PYCUDA),$(VENV)/.has-cuda)
 
 # $(call fetched,3.12) is a folder for micromamba to put that Python in, unless it is on the PATH.
 fetched = $(if $(shell python$(1) -V 2>/dev/null),,$(if $(shell command -v micromamba),$(VENV)/python$(1)))
@@ -32,6 +32,7 @@ KIT_BIN := $(VENV)/kit$(KIT_PYTHON)/bin
 OLDEST := $(VENV)/oldest
 OLDEST_TESTS := $(addprefix tests/,test_dependencies.py compiler/test_networks.py::test_small_network \
 	cli/test_main.py cli/test_bad_models.py cli/commands/test_check.py frontend/model/test_loading.py \
+	llm/test_tokenizer.py llm/test_folder.py \
 	runtime/test_params.py runtime/tensors/test_tensor.py runtime/test_tensor_cache.py \
 	runtime/rpc/test_proxies.py::test_every_way_to_run_an_exported_model \
 	passes/gpu/test_schedule.py::test_contractions_compile_with_no_gpu_and_do_not_spill)
@@ -57,7 +58,7 @@ test-oldest: | $(BIN)/python
 	$(PYTHON) -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet --constraint constraints.txt uv hypothesis pytest
 	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
-		--editable ".[check,nvrtc,ray,rpc]"
+		--editable ".[check,llm,nvrtc,ray,rpc]"
 	$(OLDEST)/bin/pytest -m "not slow and not cuda" -W ignore::DeprecationWarning $(OLDEST_TESTS)
 	$(OLDEST)/bin/pytest -W ignore::DeprecationWarning tests/tools/tuning/test_cluster.py
 
@@ -79,7 +80,7 @@ gpu-kit: $(call fetched,$(KIT_PYTHON)) | $(BIN)/python
 cuda-sim: $(VENV)/.has-cuda
 	@$(BIN)/python -m tests.cuda_sim $(if $(value CMD),sh -c '$(subst ','\'',$(value CMD))')
 
-lint: $(VENV)/.has-lint check-support-ir
+lint: $(VENV)/.has-lint $(VENV)/.has-llm check-support-ir
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
@@ -149,6 +150,6 @@ $(VENV)/.has-cuda: $(VENV)/.has-nvrtc
 	$(BIN)/python -m tests.cuda_sim.pycuda_wheel
 	@touch $@
 
-$(addprefix $(VENV)/.has-,nvrtc ray rpc test lint applications browser examples zig): $(VENV)/.has-%: $(VENV)/.has-base
+$(addprefix $(VENV)/.has-,llm nvrtc ray rpc test lint applications browser examples zig): $(VENV)/.has-%: $(VENV)/.has-base
 	$(INSTALL) --editable ".[$*]"
 	@touch $@

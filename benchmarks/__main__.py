@@ -5,11 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks import (
     compiling,
     cuda_code,
     deployment,
+    generation,
     gpu,
     latency,
     provider,
@@ -39,7 +41,6 @@ BENCHMARKS: dict[str, Benchmark] = {
     "provider": provider.whole,
     "compile": compiling.startup,
     "sweep": sequences.sweep,
-    "tokens": sequences.tokens,
     "exported": deployment.exported,
     "levels": deployment.levels,
     "load": deployment.load,
@@ -59,32 +60,34 @@ WITH_OWN_MODELS: dict[str, Callable[[Options], Iterator[Row]]] = {
     "heavy": sizes.heavy,
     "rpc-clients": remote.rpc_clients,
 }
-_FEWER_ROUNDS = {"compile": 3, "load": 7}
+_FEWER_ROUNDS = {"compile": 3, "generation": 3, "load": 7}
 _WITH_MEAN = ("latency", "regression", "provider", "compile")
 
 
 def _parser() -> argparse.ArgumentParser:
-    described = BENCHMARKS | WITH_OWN_MODELS
+    described = BENCHMARKS | WITH_OWN_MODELS | {"generation": generation.generation}
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         epilog="\n".join(f"{name:10} {function.__doc__}" for name, function in described.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    zoo = os.environ.get("ZOO_DIR", Path.home() / ".cache" / "onnx-zoo")
     add = parser.add_argument
     add("benchmark", choices=described, metavar="BENCHMARK", help="one of those below")
-    add(
-        "folder", nargs="?", type=Path, default=zoo, help="the folder of models (default: $ZOO_DIR)"
-    )
+    add("folder", nargs="?", type=Path, help="the folder of models (default: $ZOO_DIR or $LLM_DIR)")
     add("-m", "--models", nargs="+", default=(), metavar="GLOB", help="only these models")
     add("-w", "--workloads", nargs="+", default=(), metavar="GLOB", help="only these workloads")
     add("-t", "--threads", type=_positive, default=len(os.sched_getaffinity(0)))
-    add("-r", "--rounds", type=_positive, help="default: 9, but 7 for load and 3 for compile")
+    add(
+        "-r",
+        "--rounds",
+        type=_positive,
+        help="default: 9, but 7 for load and 3 for compile and generation",
+    )
     add("--seconds", type=float, default=0.15, help="how long an engine is timed in a round")
     add("--all-settings", action="store_true", help="latency, compile: try more peers")
     add("--baseline", type=_checkout, metavar="FOLDER", help="compile, regression: a checkout")
     add("--longest", type=_positive, default=Options.longest, help="sweep: the last length")
-    add("--tokens", type=_positive, default=Options.tokens, help="tokens: how many to generate")
+    add("--tokens", type=_positive, default=Options.tokens, help="generation: how many to compare")
     add("--nodes", nargs="+", type=_positive, default=Options.nodes, help="growth: graph sizes")
     add("--gigabytes", type=float, default=Options.gigabytes, help="heavy: the weights' size")
     add("--calls", type=_positive, default=Options.calls, help="rpc-clients: those of each client")
@@ -106,7 +109,13 @@ def _checkout(text: str) -> Path:
     return Path(text).resolve()
 
 
-def _each_model(benchmark: Benchmark, models: Sequence[Model], options: Options) -> Iterator[Row]:
+def _folder(given: Path | None, variable: str, name: str) -> Path:
+    return given or Path(os.environ.get(variable, Path.home() / ".cache" / name))
+
+
+def _each_model(
+    benchmark: Callable[[Any, Options], Iterator[Row]], models: Sequence[Any], options: Options
+) -> Iterator[Row]:
     for model in models:
         print(f"{model.name}...", file=sys.stderr)
         try:
@@ -144,10 +153,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
             parser.exit(1, f"There is no GPU to time: {failure}\n")
     if args.benchmark in WITH_OWN_MODELS:
         results = WITH_OWN_MODELS[args.benchmark](options)
+    elif args.benchmark == "generation":
+        folder = _folder(args.folder, "LLM_DIR", "llm-zoo")
+        if not (cases := generation.find_cases(folder, args.models, args.workloads)):
+            parser.error(
+                f"{folder} has no matching NAME/fp32 or NAME/int4 with a genai_config.json"
+            )
+        results = _each_model(generation.generation, cases, options)
     else:
-        models = find_models(args.folder, args.models, args.workloads)
-        if not models:
-            parser.error(f"{args.folder} has no matching NAME/model.onnx with a NAME/WORKLOAD.npz")
+        folder = _folder(args.folder, "ZOO_DIR", "onnx-zoo")
+        if not (models := find_models(folder, args.models, args.workloads)):
+            parser.error(f"{folder} has no matching NAME/model.onnx with a NAME/WORKLOAD.npz")
         results = _each_model(BENCHMARKS[args.benchmark], models, options)
     rows: list[Row] = []
     try:

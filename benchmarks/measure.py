@@ -21,7 +21,7 @@ class Options:
     """How long each engine is timed in one round."""
     all_settings: bool = False
     longest: int = 512
-    tokens: int = 32
+    tokens: int = 64
     nodes: tuple[int, ...] = (1000, 10000)
     gigabytes: float = 2.5
     calls: int = 1000

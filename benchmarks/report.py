@@ -46,7 +46,7 @@ def machine() -> dict[str, Any]:
     facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
     features = facts.get("flags", facts.get("Features", "")).split()
     installed = {d.name: d.version for d in metadata.distributions()}
-    packages = ("tilewright", "onnxruntime", "openvino", "apache-tvm", "torch")
+    packages = ("tilewright", "onnxruntime", "onnxruntime-genai", "openvino", "apache-tvm", "torch")
     return {
         "cpu": facts.get("model name", platform.machine()),
         "vectors": next((x for x in ("avx512f", "avx2", "asimd", "sse2") if x in features), ""),

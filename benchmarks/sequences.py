@@ -1,18 +1,13 @@
-"""One compile at many sizes: every length in turn, and a growing key/value cache."""
+"""One compile at many sizes: every length in turn."""
 
 import time
 from collections.abc import Iterator
-
-import numpy as np
 
 from benchmarks.engines import ONNXRUNTIME, TILEWRIGHT
 from benchmarks.measure import Options, error
 from benchmarks.report import Row
 from benchmarks.session import start
-from benchmarks.worker import Worker
 from benchmarks.zoo import Feeds, Model
-
-_CACHE_PREFIX = "past_key_values"
 
 
 def sweep(model: Model, options: Options) -> Iterator[Row]:
@@ -48,37 +43,3 @@ def _resize(model: Model, feeds: Feeds, dimension: str, length: int) -> Feeds:
             if dim == dimension:
                 resized[name] = resized[name].take(range(length), axis, mode="wrap")
     return resized
-
-
-def tokens(model: Model, options: Options) -> Iterator[Row]:
-    """Greedy tokens against ONNX Runtime's, for a decoder with a key/value cache."""
-    ids, *cache = model.inputs
-    if not cache or not all(name.startswith(_CACHE_PREFIX) for name in cache):
-        return
-    with (
-        start(TILEWRIGHT, model.path, options.threads) as ours,
-        start(ONNXRUNTIME, model.path, options.threads) as peer,
-    ):
-        for workload in model.workloads:
-            got, want = (
-                _generate(worker, workload.feeds(), ids, cache, options.tokens)
-                for worker in (ours, peer)
-            )
-            yield {
-                "workload": workload.name,
-                "tokens": options.tokens,
-                "distinct": len(set(want)),
-                "same": got == want,
-                "tilewright": got,
-                "onnxruntime": want,
-            }
-
-
-def _generate(worker: Worker, feeds: Feeds, ids: str, cache: list[str], count: int) -> list[int]:
-    chosen = []
-    for _ in range(count):
-        logits, *present = worker.call("run", feeds)
-        next_ids = np.argmax(logits[:, -1:], axis=-1).astype(feeds[ids].dtype)
-        feeds = {ids: next_ids} | dict(zip(cache, present, strict=True))
-        chosen.append(int(next_ids[0, 0]))
-    return chosen

@@ -74,9 +74,13 @@ class Worker:
         self.close()
 
 
-def _serve(pipe: Connection) -> None:
-    # A frozen process would never notice that its parent is gone.
+def die_with_parent() -> None:
+    """A frozen process would never notice that its parent is gone."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _serve(pipe: Connection) -> None:
+    die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     held = None
     while True:

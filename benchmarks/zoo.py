@@ -71,11 +71,11 @@ def find_models(folder: Path, models: Sequence[str], workloads: Sequence[str]) -
     """The models that have a matching workload. Names may be globs; none at all selects all."""
     found = []
     for path in sorted(folder.glob("*/model.onnx")):
-        files = [f for f in sorted(path.parent.glob("*.npz")) if _matches(f.stem, workloads)]
-        if files and _matches(path.parent.name, models):
+        files = [f for f in sorted(path.parent.glob("*.npz")) if matches(f.stem, workloads)]
+        if files and matches(path.parent.name, models):
             found.append(Model(path, tuple(map(Workload, files))))
     return found
 
 
-def _matches(name: str, patterns: Sequence[str]) -> bool:
+def matches(name: str, patterns: Sequence[str]) -> bool:
     return not patterns or any(fnmatch(name, pattern) for pattern in patterns)

@@ -15,6 +15,8 @@ from benchmarks.__main__ import main
 from benchmarks.chart import chart
 from benchmarks.measure import error
 from benchmarks.worker import Failure, Worker
+from tests.conftest import require_module
+from tests.llm import folders
 from tests.models import make_model, node, normal
 
 
@@ -126,7 +128,6 @@ def test_latency_goes_on_past_a_refused_model(zoo: Path, capsys) -> None:
         ("dynamic -m de*", 2, "ratio"),
         ("compile -m dense --all-settings", 1, "apache-tvm_s"),
         ("sweep -m de* --longest 5", 1, "second_MB"),
-        ("tokens -m de* --tokens 4", 2, "same"),
         ("exported -m dense", 2, "ratio"),
         ("levels -m dense", 2, "size_ratio"),
         ("load -m dense", 3, "peak_MB"),
@@ -175,6 +176,21 @@ def test_a_quantized_model_is_judged_by_its_distance_from_the_float_one(tmp_path
         np.savez(tmp_path / name / "one", x=np.float32([1.25]))
     (row,) = measure(tmp_path, "quantized")
     assert row["tilewright_distance"] == row["onnxruntime_distance"] == pytest.approx(0.2)
+
+
+@pytest.mark.slow
+def test_generation_of_a_model_whose_two_forms_are_equal(tmp_path: Path) -> None:
+    require_module("onnxruntime_genai")
+    for form in ("fp32", "int4"):
+        config = folders.genai(tmp_path / "tiny" / form) / "genai_config.json"
+        config.write_text(config.read_text().replace(f": {folders.CONTEXT},", ": 4096,"))
+    rows = measure(tmp_path, "generation", "--tokens=5", "-w", "*-answers", "fp32-*")
+    distance, prompt, short, long, peak, same, chat, gained = rows
+    assert max(distance["tilewright"], distance["onnxruntime-genai"]) < 1e-3
+    assert same["tilewright"] == 5
+    for row in (prompt, short, long, peak, chat):
+        assert row["ratio"] == row["tilewright"] / row["onnxruntime-genai"]
+    assert len(gained["resident"]) == 100
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ import typer
 
 import tilewright as tw
 from tests.conftest import require_module, require_tool
+from tests.llm import folders
 from tests.models import assert_close, make_model, node, normal, reference
 from tests.test_custom_operators import EXAMPLE, lagged
 from tilewright.cli import opt
@@ -188,6 +189,16 @@ def test_the_architecture_page_shows_the_real_ir():
         )
         found = re.search("^" + "".join(patterns), text, re.MULTILINE)
         assert found, excerpt
+
+
+def test_generation(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = folders.recurrent(Path("smollm2")) / "config.json"
+    config.write_text("{}")  # This model needs no limit on its context.
+    names = run_python("docs/generation.md")
+    want = folders.Reference(Path("smollm2")).logits(names["sequence"].tokens)
+    assert_close([names["logits"]], [want])
+    assert len(names["chat"].messages) == 5
 
 
 def test_the_onnx_backend():

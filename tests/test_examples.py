@@ -4,15 +4,14 @@ import re
 import runpy
 import subprocess
 import sys
-from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import tilewright as tw
+from benchmarks.generators import Reference
 from tests.conftest import require_module
 from tests.models import reference
 from tilewright.compiler import tuning_log
@@ -63,18 +62,22 @@ def test_sentence_similarity() -> None:
 
 @pytest.mark.slow
 def test_generate_text(tmp_path: Path) -> None:
+    """On a published model, exported as the example says."""
     transformers = require_module("transformers")
-    question = "Describe the city of Paris."
+    require_module("onnxruntime_genai")
+    name, question = "HuggingFaceTB/SmolLM2-135M-Instruct", "Describe the city of Paris."
+    weights = require_module("huggingface_hub").constants.HF_HUB_CACHE
+    builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", name, "-e", "cpu"]
+    settings = ["-p", "fp32", "-o", tmp_path, "-c", weights, "--extra_options", "hf_token=false"]
+    subprocess.run([*builder, *settings], check=True, capture_output=True)
 
-    output = run("generate_text.py", question, "--tokens=32", f"--folder={tmp_path}")
+    output = run("generate_text.py", str(tmp_path), question)
 
-    example = load("generate_text.py")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(example.REPOSITORY)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     chat = [{"role": "user", "content": question}]
     prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    want = list(islice(example.greedy(lambda feeds: session.run(None, feeds), prompt), 32))
-    assert output.strip() == tokenizer.decode(want).strip()
+    want, _ = Reference(tmp_path, 1).greedy(prompt, 64)
+    assert output.strip() == tokenizer.decode(want).partition(tokenizer.eos_token)[0].strip()
     assert "City of Light" in output
 
 

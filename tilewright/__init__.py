@@ -18,7 +18,7 @@ from tilewright.runtime.tensors.tensor import Tensor, empty, from_dlpack, tensor
 from tilewright.runtime.vm import VirtualMachine
 
 if TYPE_CHECKING:
-    from tilewright import ort, rpc
+    from tilewright import llm, ort, rpc
     from tilewright.compiler.driver import build, compile
     from tilewright.custom_operators import register_operator
     from tilewright.ort import InferenceSession
@@ -45,6 +45,7 @@ __all__ = [
     "enabled",
     "from_dlpack",
     "get_global_func",
+    "llm",
     "load_module",
     "load_param_dict",
     "num_threads",
@@ -69,7 +70,7 @@ _IMPORTED_LATE = {
 
 def __getattr__(name: str) -> object:
     """Imports the compiler on first use, so that a deployed process never loads xDSL or ONNX."""
-    if name in ("ort", "rpc"):
+    if name in ("llm", "ort", "rpc"):
         return importlib.import_module(f"tilewright.{name}")
     if name in _IMPORTED_LATE:
         return getattr(importlib.import_module(f"tilewright.{_IMPORTED_LATE[name]}"), name)

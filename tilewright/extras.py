@@ -13,6 +13,7 @@ _NVRTC = (
 EXTRAS = {
     "check": ("onnxruntime>=1.21",),
     "cuda": (*_NVRTC, "pycuda>=2026.1"),
+    "llm": ("huggingface_hub>=0.34", "jinja2>=3.1.6", "tokenizers>=0.21"),
     "nvrtc": _NVRTC,
     "ray": ("ray>=2.40",),
     "rpc": ("grpcio>=1.68",),

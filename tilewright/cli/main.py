@@ -14,6 +14,7 @@ from tilewright.cli.commands import (
     claims,
     compile,
     exec,
+    generate,
     inspect,
     profile,
     run,
@@ -26,7 +27,8 @@ from tilewright.progress import hidden, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
-for _module in (compile, run, bench, profile, tune, check, inspect, claims, exec, serve, c_flags):
+_ON_MODELS = compile, run, generate, bench, profile, tune, check, inspect, claims
+for _module in (*_ON_MODELS, exec, serve, c_flags):
     app.command(_module.__name__.rpartition(".")[2].replace("_", "-"))(with_groups(_module.command))
 
 
