@@ -54,6 +54,8 @@ def open_model(
             raise tw.Error(f"{path} is compiled already; leave out --target and --opt-level")
         if compiling.tuning_log:
             raise tw.Error(f"{path} is compiled already; give --tuning-log when compiling it")
+        if compiling.state:
+            raise tw.Error(f"{path} is compiled already; give --state when compiling it")
         with working(f"loading {path}"):
             lib = (read_module if session else tw.load_module)(path)
     else:
@@ -64,6 +66,7 @@ def open_model(
                 shapes_to_fix(path, compiling),
                 compiling.level,
                 compiling.tuning_log,
+                states=compiling.states,
                 pipeline=pipeline,
                 after_pass=after_pass,
             )

@@ -93,6 +93,24 @@ class CompileOptions(TargetOptions):
             rich_help_panel=_COMPILING,
         ),
     ] = None
+    state: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="INPUT=OUTPUT",
+            help="Carry an output to an input of the next run; * matches any text. Repeatable.",
+            rich_help_panel=_COMPILING,
+        ),
+    ] = None
+
+    @property
+    def states(self) -> dict[str, str]:
+        pairs = [text.partition("=") for text in self.state or ()]
+        if wrong := [pair for pair in pairs if not all(pair)]:
+            raise Error(
+                f"cannot read --state '{''.join(wrong[0])}'; write INPUT=OUTPUT, as in "
+                "'past_key_values.*=present.*'"
+            )
+        return {name: output for name, _, output in pairs}
 
 
 def check_folder(output: Path) -> None:

@@ -31,7 +31,11 @@ def ir_text(
     passes = list(takewhile(lambda step: not step.name.startswith(_TOO_FAR[stage]), passes))
     with driver.applying(to_apply(compiling.tuning_log, machine)):
         module = run_passes(
-            driver.read_if_ir(model), passes, compiling.shapes, after_pass=after_pass
+            driver.read_if_ir(model),
+            passes,
+            compiling.shapes,
+            after_pass=after_pass,
+            states=compiling.states,
         )
     weights = name_weights(module, output) if output else {}
     return f"{module!s}\n", weights

@@ -154,6 +154,8 @@ def compile(
     keep_params_as_input = flag(keep_params_as_input, "keep_params_as_input")
     equal_by_name = flag(equal_by_name, "equal_by_name")
     states = checked_states(states)
+    if states and keep_params_as_input:
+        raise Error("a model with states keeps its weights; compile without keep_params_as_input")
     records = to_apply(tuning_log, machine)
 
     @progress.working(f"compiling {name}")

@@ -1,5 +1,6 @@
 """Declares pairs of an input and an output to be states, and finds how each grows."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
@@ -102,6 +103,19 @@ def _axis(function: relax.FuncOp, definitions: Mapping[str, list[Dim]], i: int, 
     return axes[-1] if axes else NO_AXIS
 
 
+def _expanded(states: Mapping[str, str], inputs: Sequence[str]) -> dict[str, str]:
+    """A `*` in an input's name matches any text, which takes the place of the output's `*`."""
+    pairs: dict[str, str] = {}
+    for name, output in states.items():
+        head, star, tail = name.partition("*")
+        pattern = re.compile(f"{re.escape(head)}(.*){re.escape(tail)}", re.DOTALL)
+        matches = (
+            filter(None, map(pattern.fullmatch, inputs)) if star and name not in inputs else ()
+        )
+        pairs |= {x[0]: output.replace("*", x[1], 1) for x in matches} or {name: output}
+    return pairs
+
+
 def fixed_by_outputs(module: ModuleOp, states: Mapping[str, str]) -> InputShapes:
     """The shapes of the states that leave a dimension open which their outputs fix.
 
@@ -111,7 +125,7 @@ def fixed_by_outputs(module: ModuleOp, states: Mapping[str, str]) -> InputShapes
     before = dict(zip(main.input_names.data, map(shape_of, main.body.block.args)))
     after = dict(zip(main.output_names.data, map(shape_of, main.returned)))
     shapes: dict[str, list[int | str | None]] = {}
-    for name, output in states.items():
+    for name, output in _expanded(states, main.input_names.data).items():
         dims = list(zip(before.get(name, ()), after.get(output, ())))
         fixed = [b if isinstance(b, int) and not isinstance(a, int) else a for a, b in dims]
         if len(fixed) == len(before.get(name, ())) and fixed != [a for a, _ in dims]:
@@ -123,11 +137,9 @@ def declare_states(module: ModuleOp, states: Mapping[str, str]) -> None:
     """Moves the states to the end of the main function's arguments and results, in their order."""
     graphs = {x.sym_name.data: x for x in module.ops if isinstance(x, relax.FuncOp)}
     if (function := graphs.get("main")) is None or function.states.data or function.weights.data:
-        raise Error(
-            "states need a graph @main that has no states or weights among its arguments yet; "
-            "compile the ONNX model, without keep_params_as_input"
-        )
+        raise Error("states need a graph @main that takes no states or weights yet; leave them out")
     names, outputs = function.input_names.data, function.output_names.data
+    states = _expanded(states, names)
     taken = [_position("input", name, names) for name in states]
     given = [_position("output", name, outputs) for name in states.values()]
     definitions = _definitions(function)

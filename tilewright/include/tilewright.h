@@ -150,6 +150,33 @@ tw_status tw_enqueue(tw_instance *instance, void *stream, const DLTensor *inputs
 /* Waits for a stream, and fails if a queued run of the instance has. */
 tw_status tw_synchronize(tw_instance *instance, void *stream);
 
+/* States: a model that was compiled with some has one in each instance, which tw_run updates unless
+ * it fails. They are not among the inputs and outputs. tw_enqueue refuses such a model. */
+
+int tw_num_states(const tw_instance *instance);
+
+/* Unless it is NULL, `axis` is set to the axis along which the tensor grows, or to -1. */
+tw_status tw_state_info(const tw_instance *instance, int index, tw_tensor_info *info, int *axis);
+
+/* The size of the longest growing axis. */
+int64_t tw_state_length(const tw_instance *instance);
+
+/* Keeps the first `length` positions of each growing axis. Other tensors do not change. */
+tw_status tw_truncate_state(tw_instance *instance, int64_t length);
+
+/* Makes it as a new instance's: a tensor that grows is empty, and any other is zeros. */
+tw_status tw_reset_state(tw_instance *instance);
+
+/* Both must be instances of one model, on one device. */
+tw_status tw_copy_state(tw_instance *target, const tw_instance *source);
+
+/* Copies one tensor to `value`, which is on the instance's device. If its `data` is NULL, this only
+ * fills in the other fields. Then `shape` belongs to the instance, until the state next changes. */
+tw_status tw_get_state(const tw_instance *instance, int index, DLTensor *value);
+
+/* Copies all the tensors from the instance's device. The next run checks their dimensions. */
+tw_status tw_set_state(tw_instance *instance, const DLTensor *values, int count);
+
 /* Threads */
 
 /* The default, which 0 restores, follows TILEWRIGHT_NUM_THREADS, then OMP_NUM_THREADS, and then

@@ -48,6 +48,8 @@ def command(
     version = onnx_runtime().__version__
     with Report(as_json) as report:
         lib = open_model(library or model, compiling, report)
+        if lib.states:
+            raise Error("check compares one run, and takes no states; compile without --state")
         feeds = inputs.feeds(lib.inputs, compiling.shapes, report)
         source = load(model, portable=True)
         tolerance = default_tolerance(source.model.graph) if tolerance is None else tolerance

@@ -8,6 +8,7 @@ import typer
 
 from tilewright.cli import options
 from tilewright.cli.report import Report
+from tilewright.errors import Error
 
 
 def command(
@@ -22,6 +23,8 @@ def command(
     """Show which nodes Tilewright takes inside ONNX Runtime, and why it leaves the others."""
     from tilewright.ort.provider.trial import try_model
 
+    if compiling.state:
+        raise Error("inside ONNX Runtime a model has no states; leave out --state")
     settings = {
         "target": compiling.target,
         "opt_level": compiling.opt_level,

@@ -14,6 +14,7 @@ from tilewright.progress import working
 from tilewright.runtime.files.paths import is_library
 from tilewright.runtime.load import read_module
 from tilewright.runtime.program.listing import format_type
+from tilewright.runtime.program.program import TensorInfo
 from tilewright.tools.inspection.library import (
     LevelFacts,
     LibraryFacts,
@@ -37,7 +38,7 @@ def command(
     shapes, dims = compiling.shapes, options.parse_dims(dim)
     with Report(as_json) as report:
         report.add(model=str(model))
-        if compiling.asks_to_compile or compiling.tuning_log or is_ir(model):
+        if compiling.asks_to_compile or compiling.tuning_log or compiling.state or is_ir(model):
             artifact = open_model(model, compiling, report).artifact
         elif is_library(model):
             artifact = read_module(model).artifact  # It may be for another machine.
@@ -50,7 +51,14 @@ def command(
                 facts = inspect_model(model, shapes)
             _show_model(facts, report)
             return
-        sizes = open_sizes(main_function(artifact.program).inputs, shapes, dims)
+        sizes = open_sizes(
+            [
+                TensorInfo(x.name, x.dtype, x.shape)
+                for x in main_function(artifact.program).arguments
+            ],
+            shapes,
+            dims,
+        )
         _show_library(inspect_library(artifact, sizes), report)
 
 
@@ -117,6 +125,11 @@ def _show_library(facts: LibraryFacts, report: Report) -> None:
         _show_levels(facts.levels, report)
     report.say(f"functions: {', '.join(facts.functions)}")
     _show_tensors(facts, report)
+    for state in facts.states:
+        grows = "" if state.axis is None else f", grows along axis {state.axis}"
+        where = "in place" if state.in_place else "in two buffers that swap"
+        kind = format_type(state.dtype, state.shape)
+        report.say(f"state {state.name} from {state.output}: {kind}{grows}, {where}")
     if not facts.has_weights:
         report.say("the weights' values are not in this library")
     arena = facts.arena

@@ -12,6 +12,7 @@ from tilewright.cli.models import load_on, open_model
 from tilewright.cli.remote import ServerOptions
 from tilewright.cli.report import Report
 from tilewright.progress import working
+from tilewright.runtime.module import Module
 
 
 def command(
@@ -30,7 +31,12 @@ def command(
         lib = load_on(session, open_model(model, compiling, report, session), model)
         feeds = inputs.feeds(lib.inputs, compiling.shapes, report)
         with working("running"):
-            outputs = {info.name: array for info, array in zip(lib.outputs, lib.run(feeds))}
+            results = (
+                lib.run(feeds, lib.new_state())
+                if isinstance(lib, Module) and lib.states
+                else lib.run(feeds)
+            )
+            outputs = {info.name: array for info, array in zip(lib.outputs, results)}
         report.add(outputs=report.arrays("output", outputs))
         if output:
             write_outputs(output, outputs)

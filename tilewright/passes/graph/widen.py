@@ -4,6 +4,7 @@ The sum of two −65504 masks or the square of 300 is infinite in float16. Here 
 only where the model casts to float16, and where it leaves a function, a branch or a loop's turn.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -15,6 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import relax
 from tilewright.dialects.relax import dtype_of
+from tilewright.dialects.relax.structure import yielded
 from tilewright.dialects.tir import Apply, Const, Expr, Kernel, Load, Store, expr, stmt
 from tilewright.passes.graph.rewriting import functions
 
@@ -60,9 +62,18 @@ def _widened(kernel: Kernel, inputs: tuple[str, ...]) -> Kernel:
     return Kernel(kernel.name, tuple(wide.get(x, x) for x in kernel.params), body)
 
 
+def _stored(values: Sequence[SSAValue]) -> Iterator[SSAValue]:
+    """Some values, and what branches and loops yield for them."""
+    for value in values:
+        yield value
+        if isinstance(op := value.owner, relax.IfOp | relax.LoopOp):
+            yield from _stored([yielded(x.block)[op.results.index(value)] for x in op.regions])
+
+
 class _Widener:
-    def __init__(self, kernels: relax.KernelTable) -> None:
+    def __init__(self, kernels: relax.KernelTable, function: relax.FuncOp) -> None:
         self.kernels = kernels
+        self.states = set(_stored(function.returned[::-1][: len(function.states.data)]))
         self.unrounded: dict[SSAValue, SSAValue] = {}
         """For a float16 value, the float32 one that it is the rounding of."""
 
@@ -74,6 +85,10 @@ class _Widener:
     def results(self, b: relax.Builder, op: Operation) -> list[SSAValue] | None:
         """What replaces an operation's results. What only moves exact elements stays narrow."""
         operands = [self.unrounded.get(x, x) for x in op.operands]
+        # A cache is kept in float16 anyway, and could not grow in place if it were widened.
+        joins = isinstance(op, relax.ConcatOp | relax.CallTirOp)
+        if joins and not self.states.isdisjoint(op.results):
+            operands = list(op.operands)
         changed = operands != list(op.operands)
         match op:
             case relax.CastOp() if op.dtype.data == "float16" and op.optional.data:
@@ -115,7 +130,7 @@ class WidenFloat16(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
             for function in functions(op):
-                widener = _Widener(kernels)
+                widener = _Widener(kernels, function)
                 for inner in list(function.walk()):
                     if "float16" in map(dtype_of, (*inner.operands, *inner.results)):
                         widener.rewrite(inner)

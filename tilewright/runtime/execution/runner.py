@@ -110,7 +110,7 @@ class Runner:
         if not isinstance(state, State):
             raise Error(
                 f"'{function.name}' has states; pass state=lib.new_state() to it, or use a "
-                "GraphModule, which keeps a state of its own"
+                "GraphModule, which keeps a state of its own and works on a server too"
             )
         if state.function is not function:
             raise Error("the state belongs to another module; use lib.new_state(dict(state))")

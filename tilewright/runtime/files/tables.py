@@ -8,7 +8,7 @@ from tilewright.runtime.files.archive import Extent
 from tilewright.runtime.files.problems import version_of
 from tilewright.runtime.host.weight_blocks import weight_offsets
 from tilewright.runtime.program.artifact import Artifact, Level
-from tilewright.runtime.program.program import Function, Program, TensorInfo
+from tilewright.runtime.program.program import Function, Program, StateInfo, TensorInfo, first_size
 
 _TYPE_CODES = {
     **dict.fromkeys(dtypes.SIGNED, "kDLInt"),
@@ -91,6 +91,7 @@ def _fields(artifact: Artifact, entries: dict[str, str]) -> dict[str, object]:
         "functions": _array(
             "struct twi_function", [_function(x, entries) for x in program.functions]
         ),
+        "states": _array("struct twi_states", map(_states, program.functions)),
         "messages": _array("char *const *const", messages),
         "weights": _array("struct twi_weight", places),
     }
@@ -115,10 +116,24 @@ def c_strings(texts: Sequence[str]) -> str:
     return _array("char *const", [*map(c_string, texts), "NULL"])
 
 
-def _tensor(info: TensorInfo) -> str:
+def _tensor(info: TensorInfo | StateInfo) -> str:
     dtype = f"{{{_TYPE_CODES[info.dtype]}, {8 * dtypes.itemsize(info.dtype)}, 1}}"
     shape = _array("int64_t", (str(size if isinstance(size, int) else -1) for size in info.shape))
     return f"{{{c_string(info.name)}, {dtype}, {len(info.shape)}, {shape}}}"
+
+
+def _states(function: Function) -> str:
+    rooms, infos = [x.room for x in function.states], list[str]()
+    for info in function.states:
+        sizes = (first_size(function, info, axis) for axis in range(len(info.shape)))
+        pairs = ((-1, size) if isinstance(size, int) else size for size in sizes)
+        first = _array("struct twi_first_size", (f"{{{a}, {b}}}" for a, b in pairs))
+        axis, group = (
+            -1 if info.axis is None else info.axis,
+            rooms.index(info.room) if info.room else -1,
+        )
+        infos.append(f"{{{_tensor(info)}, {axis}, {group}, {first}}}")
+    return f"{{{len(infos)}, {_array('struct twi_state_info', infos)}}}"
 
 
 def _function(function: Function, entries: dict[str, str]) -> str:

@@ -139,17 +139,26 @@ void twi_close_devices(tw_model *model) {
     model->devices = device->next;
 }
 
-static void device_memory(struct twi_storage *block) {
+void twi_device_memory(struct twi_storage *block) {
   if (block->data)
     driver.cuMemFree(block->data);
   else if (driver.cuMemAlloc(&block->data, (size_t)block->capacity) != 0)
     block->data = NULL;
 }
 
+/* This and the next queue their work on the default stream, as tw_run does. */
+bool twi_device_clear(const struct twi_storage *block) {
+  return !driver.cuMemsetD32Async(block->data, 0, (size_t)block->capacity / 4, NULL);
+}
+
+bool twi_device_copy(void *target, const void *source, size_t size) {
+  return !driver.cuMemcpyDtoDAsync(target, source, size, NULL);
+}
+
 tw_status twi_open_context(const struct twi_tables *tables, struct twi_device *device,
                            struct twi_gpu_context *gpu) {
   gpu->host.weights = device->weights;
-  gpu->memory = device_memory;
+  gpu->memory = twi_device_memory;
   tw_status status = twi_enter_device(device);
   if (status != TW_OK) return status;
   if (tables->gpu->open(gpu, device->module) != TWI_OK)
@@ -164,7 +173,7 @@ void twi_close_context(const struct twi_tables *tables, const struct twi_device 
   bool entered = driver.cuCtxPushCurrent(device->context) == 0;
   tables->gpu->close(gpu);
   for (int32_t i = 0; gpu->host.storages && i < tables->num_storages; i++)
-    if (gpu->host.storages[i].data) device_memory(&gpu->host.storages[i]);
+    if (gpu->host.storages[i].data) twi_device_memory(&gpu->host.storages[i]);
   if (entered) twi_leave_device();
 }
 

@@ -1,5 +1,5 @@
 /* An instance: one function of a model, and the context that it runs in. */
-#include "internal.h"
+#include "state.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -25,13 +25,15 @@ struct tw_instance {
   };
   struct twi_tensor *inputs, *outputs;
   struct output *results;
+  struct twi_kept *state; /* NULL if the function has none. */
 };
 
 static tw_status null_argument(const char *function) {
   return twi_fail(TW_ERROR_ARGUMENT, "%s: an argument is NULL", function);
 }
 
-/* Allocates one spare element, since calloc may return NULL for a count of 0. */
+/* Allocates one spare element, since calloc may return NULL for a count of 0. Among the inputs, that
+ * element passes the state. */
 static void *zeros(int32_t count, size_t size) { return calloc((size_t)count + 1, size); }
 
 static const struct twi_function *find_function(const struct twi_tables *tables, const char *name) {
@@ -99,6 +101,19 @@ static void use_pool(tw_instance *instance) {
   context->pool = pool->state(twi_default_threads());
 }
 
+static bool create_state(tw_instance *instance) {
+  const struct twi_tables *tables = instance->tables;
+  if (tables->version < 3) return true;
+  struct twi_states table = tables->states[instance->named - tables->functions];
+  if (!table.count) return true;
+  const struct tw_pool *pool = instance->device ? NULL : twi_pool(&tables->pool);
+  instance->state = twi_new_state(table, instance->place, instance->device, pool);
+  instance->inputs[instance->named->num_inputs].data = instance->state;
+  return instance->state != NULL;
+}
+
+struct twi_kept *twi_state_of(const tw_instance *instance) { return instance->state; }
+
 static DLDevice default_device(const tw_model *model) {
   return (DLDevice){model && twi_is_for_gpu(model->library.tables) ? kDLCUDA : kDLCPU, 0};
 }
@@ -138,7 +153,7 @@ tw_status tw_create_on(tw_model *model, const char *name, DLDevice place, tw_ins
     status = twi_open_context(tables, device, &instance->gpu);
   else
     use_pool(instance);
-  if (status == TW_OK && !allocate_arrays(instance))
+  if (status == TW_OK && !(allocate_arrays(instance) && create_state(instance)))
     status = twi_fail(TW_ERROR_MEMORY, "no memory for an instance");
   if (status == TW_OK)
     *result = instance;
@@ -154,6 +169,7 @@ DLDevice tw_device(const tw_instance *instance) {
 void tw_destroy(tw_instance *instance) {
   if (!instance) return;
   struct twi_context *context = &instance->context;
+  twi_free_state(instance->state);
   if (instance->device) {
     twi_close_context(instance->tables, instance->device, &instance->gpu);
   } else {
@@ -319,7 +335,9 @@ tw_status tw_output_shapes(tw_instance *instance, const DLTensor *inputs, int nu
     memcpy(shape, infos[i].shape, (size_t)infos[i].ndim * sizeof *shape);
     instance->outputs[i] = (struct twi_tensor){.shape = shape};
   }
-  status = call(instance, instance->function->shapes);
+  if (instance->state) status = twi_begin_run(instance->state, instance->inputs);
+  if (status == TW_OK) status = call(instance, instance->function->shapes);
+  if (instance->state) twi_end_run(instance->state, false);
   for (int i = 0; i < num_outputs && status == TW_OK; i++) {
     outputs[i] = twi_describe(&infos[i], NULL, instance->results[i].predicted);
     outputs[i].device = instance->place;
@@ -345,6 +363,8 @@ static tw_status run(tw_instance *instance, const DLTensor *inputs, int num_inpu
   tw_status status = bind_inputs(instance, inputs, num_inputs, num_outputs, &instance->place);
   if (status == TW_OK) status = bind_outputs(instance, outputs);
   if (status == TW_OK) status = check_overlaps(instance);
+  if (status != TW_OK) return status;
+  if (instance->state) status = twi_begin_run(instance->state, instance->inputs);
   if (status == TW_OK)
     status = instance->device ? call_on_gpu(instance) : call(instance, instance->function->run);
   for (int i = 0; i < num_outputs && status == TW_OK; i++) {
@@ -359,6 +379,7 @@ static tw_status run(tw_instance *instance, const DLTensor *inputs, int num_inpu
       outputs[i] = made;
     }
   }
+  if (instance->state) twi_end_run(instance->state, status == TW_OK);
   return status;
 }
 
@@ -380,6 +401,8 @@ tw_status tw_enqueue(tw_instance *instance, void *stream, const DLTensor *inputs
   if (!instance || (num_inputs && !inputs) || (num_outputs && !outputs))
     return null_argument(__func__);
   if (!instance->device) return no_streams(__func__);
+  if (instance->state)
+    return twi_fail(TW_ERROR_ARGUMENT, "a run that is only queued cannot update a state; use tw_run");
   instance->gpu.stream = stream;
   instance->gpu.waits = false;
   return run(instance, inputs, num_inputs, outputs, num_outputs);

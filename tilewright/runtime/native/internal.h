@@ -35,6 +35,24 @@ struct twi_function {
   const bool *written; /* For each input: does the function update it in place? */
 };
 
+/* A dimension of a new state: axis `n` of an input of the first run, or if `input` is -1, `n`. */
+struct twi_first_size {
+  int32_t input;
+  int64_t n;
+};
+
+struct twi_state_info {
+  tw_tensor_info tensor;
+  int32_t axis;  /* The one that grows, or -1. */
+  int32_t group; /* Equal for tensors that are appended to in place together, and -1 for others. */
+  const struct twi_first_size *first;
+};
+
+struct twi_states {
+  int32_t count;
+  const struct twi_state_info *infos;
+};
+
 struct twi_weight {
   const char *name;
   int64_t offset;
@@ -68,6 +86,8 @@ struct twi_tables {
   /* Of a level: for each weight, the index of a stored one, or ~n for output n of `packing`. */
   const int32_t *sources;
   const struct twi_tables *packing; /* Or NULL. It has one function, and reads stored weights. */
+
+  const struct twi_states *states; /* One for each function. Version 2 ends before this. */
 };
 
 static inline bool twi_is_for_gpu(const struct twi_tables *tables) {
@@ -124,6 +144,9 @@ tw_status twi_open_context(const struct twi_tables *tables, struct twi_device *d
 void twi_close_context(const struct twi_tables *tables, const struct twi_device *device,
                        struct twi_gpu_context *gpu);
 tw_status twi_wait_for_stream(const struct twi_device *device, void *stream);
+twi_gpu_memory twi_device_memory;
+bool twi_device_clear(const struct twi_storage *block);
+bool twi_device_copy(void *target, const void *source, size_t size);
 
 /* levels.c. Fills a level's weights from the stored ones. It fails only for lack of memory. */
 bool twi_pack(const struct twi_tables *level, void *const *stored, void *const *packed);

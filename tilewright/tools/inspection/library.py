@@ -60,6 +60,7 @@ class LibraryFacts:
     functions: tuple[str, ...]
     inputs: tuple[Described, ...]
     outputs: tuple[Described, ...]
+    states: tuple[vm.StateInfo, ...]
     open_dimensions: tuple[str, ...]
     weights: WeightSummary
     has_weights: bool
@@ -95,6 +96,8 @@ def _arena(function: vm.Function, dims: Mapping[str, int]) -> Arena:
                     registers[step.register] = evaluate(step.value, registers)
                 elif isinstance(step, vm.Assign):
                     registers.pop(step.register, None)  # A branch or a loop decides it.
+                elif isinstance(step, vm.MakeRoom):
+                    registers[function.states[step.index].room] = evaluate(step.length, registers)
                 elif isinstance(step, vm.Call):
                     scratch = max(scratch, evaluate(step.scratch, registers))
                 elif isinstance(step, vm.Reserve) and step is outer:
@@ -136,6 +139,7 @@ def inspect_library(artifact: Artifact, dims: Mapping[str, int]) -> LibraryFacts
         tuple(function.name for function in program.functions),
         inputs := _described(main.inputs),
         _described(main.outputs),
+        main.states,
         open_dimensions(inputs),
         summarize_weights(list(map(_weight, artifact.stored))),
         len(artifact.weights) == len(artifact.stored),
