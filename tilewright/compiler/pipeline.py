@@ -3,7 +3,7 @@
 import errno
 import logging
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import takewhile
 from typing import TypeAlias, cast
@@ -17,6 +17,7 @@ from tilewright import progress
 from tilewright.backends.fingerprints import ModelWeights, with_fingerprints
 from tilewright.backends.program import Lowered, write_program
 from tilewright.dialects import relax, tir, vm
+from tilewright.dialects.attributes import freeing_erased
 from tilewright.dialects.relax.constants import recording_reads
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
@@ -148,7 +149,9 @@ def _apply(
         finish("import", trusted=True)
     for step in passes:
         progress.step(step.name)
-        step.apply(context, module)
+        # Users' code, which may keep an operation, never sees a module that keeps trees.
+        with freeing_erased() if tir.keeps_trees(module) else nullcontext():
+            step.apply(context, module)
         finish(step.name, _is_own(step))
 
 

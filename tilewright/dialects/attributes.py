@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, ABCMeta, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
@@ -207,14 +209,34 @@ def print_body(printer: Printer, region: Region) -> None:
 def within(op: Operation) -> list[Operation]:
     """The operations in an operation's regions, in order. It is quicker than xDSL's `walk`."""
     found: list[Operation] = []
-    for block in (block for region in op.regions for block in region.blocks):
-        inner = block.first_op
-        while inner is not None:
-            found.append(inner)
-            if inner.regions:
-                found += within(inner)
-            inner = inner.next_op
+    for region in op.regions:
+        for block in region.blocks:
+            inner = block.first_op
+            while inner is not None:
+                found.append(inner)
+                if inner.regions:
+                    found += within(inner)
+                inner = inner.next_op
     return found
+
+
+_ERASED = ContextVar[list[Operation] | None]("erased", default=None)
+
+
+@contextmanager
+def freeing_erased() -> Generator[None]:
+    """Frees the operations that a block erases when it ends. Nothing may look at them after that.
+
+    An operation and its results refer to each other, so otherwise they wait for the garbage
+    collector, which a compile pauses. That would be a third of its Python objects.
+    """
+    token = _ERASED.set(erased := list[Operation]())
+    try:
+        yield
+    finally:
+        _ERASED.reset(token)
+    for op in [inner for outer in erased for inner in (outer, *within(outer))]:
+        vars(op).clear()
 
 
 class _OpClass(ABCMeta):
@@ -265,6 +287,11 @@ class PlainOp(IRDLOperation, ABC, metaclass=_OpClass):
         return cls.create(
             operands=operands, result_types=result_types, properties=properties, regions=regions
         )
+
+    def erase(self, safe_erase: bool = True, drop_references: bool = True) -> None:
+        super().erase(safe_erase, drop_references)
+        if (erased := _ERASED.get()) is not None:
+            erased.append(self)
 
     @property
     def options(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from xdsl.ir import Block, Region
 from xdsl.utils.exceptions import VerifyException
 
 from tilewright.dialects import relax, tir
+from tilewright.dialects.attributes import freeing_erased
 from tilewright.dialects.relax.structure import bare_symbols
 from tilewright.dtypes import Array
 from tilewright.errors import Error
@@ -309,6 +310,7 @@ def _add_function(
     )
     module.body.block.add_op(function)
     # Shape arithmetic was folded during the import, which left its operations unused.
-    relax.erase_unused(function)
+    with freeing_erased():
+        relax.erase_unused(function)
     if keep_params_as_input:
         module.body.block.add_op(_params_function(session, weights))

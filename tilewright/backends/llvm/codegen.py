@@ -31,8 +31,7 @@ from tilewright.target import Target
 # that size. Much larger ones would leave threads idle at the end.
 _PART_INSTRUCTIONS = 1500
 
-
-_SWITCH_SECONDS = 0.0002
+_SWITCH_SECONDS = 0.00005
 
 
 @contextmanager

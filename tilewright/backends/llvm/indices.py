@@ -15,6 +15,9 @@ from tilewright.dialects.tir import expr
 
 _LONG_SUM = 32
 
+_Terms = tuple[tuple[int, sym.Monomial, int], ...]
+"""For each term of a sum: the outermost level that can compute it, its atoms and its factor."""
+
 
 @dataclass
 class Level:
@@ -144,6 +147,15 @@ class Indices:
             atom, atom.variables, lambda b: self._combine(b, atom, [*map(self.scalar, atom.args)])
         )
 
+    def _terms(self, e: sym.Sym) -> _Terms:
+        """All but the constant term, those with the outermost variables first."""
+        found = [(self._monomial_depth(m), m, c) for m, c in e.terms.items() if m]
+        return tuple(sorted(found))
+
+    def _monomial_depth(self, monomial: sym.Monomial) -> int:
+        variables = self.variables
+        return max([variables[name][0] for atom in monomial for name in atom.variables])
+
     def scalar(self, e: Dim) -> Value:
         """Outer variables come first: in `8 * i + j`, `8 * i` is computed outside `j`'s loop.
 
@@ -151,25 +163,32 @@ class Indices:
         """
         if isinstance(e, int):
             return t.int64(e)
-        return self.levels[-1].known.get(e) or self.once(e, e.variables, partial(self._sum, e))
+        if (value := (here := self.levels[-1].known).get(e)) is None:
+            value = here[e] = self._sum(self._terms(e), e.terms.get((), 0))
+        return value
 
-    def _sum(self, e: sym.Sym, b: Builder) -> Value:
-        if shift := e.terms.get(()):  # It is added last, so `i + j` and `i + j + 1` share a sum.
-            return b.binary("add nsw", self.scalar(e - shift), t.int64(shift))
-        if len(e.terms) == 1:
-            return self._product(e, b)
-        order = sorted(e.terms, key=lambda m: (max([self._depth(a.variables) for a in m]), m))
-        # A long sum is halved, since a term at a time would exhaust Python's stack.
-        cut = len(order) // 2 if len(order) > _LONG_SUM else -1
-        x, y = (sym.Sym({m: e.terms[m] for m in part}) for part in (order[:cut], order[cut:]))
-        return b.binary("add nsw", self.scalar(x), self.scalar(y))
+    def _sum(self, terms: _Terms, shift: int = 0) -> Value:
+        level = self.levels[terms[-1][0]]
+        if (value := level.known.get((terms, shift))) is not None:
+            return value
+        b = level.builder
+        if shift:  # It is added last, so `i + j` and `i + j + 1` share a sum.
+            value = b.binary("add nsw", self._sum(terms), t.int64(shift))
+        elif len(terms) == 1:
+            value = self._product(*terms[0][1:], b)
+        else:  # A long sum is halved, since a term at a time would exhaust Python's stack.
+            cut = len(terms) // 2 if len(terms) > _LONG_SUM else -1
+            value = b.binary("add nsw", self._sum(terms[:cut]), self._sum(terms[cut:]))
+        level.known[terms, shift] = value
+        return value
 
-    def _product(self, e: sym.Sym, b: Builder) -> Value:
-        ((monomial, c),) = e.terms.items()
+    def _product(self, monomial: sym.Monomial, c: int, b: Builder) -> Value:
+        if len(monomial) == 1:
+            x = self._atom(monomial[0])
+            return x if c == 1 else b.binary("mul nsw", x, t.int64(c))
         *rest, atom = sorted(monomial, key=lambda a: self._depth(a.variables))
-        if (factor := sym.from_terms({tuple(sorted(rest)): c})) == 1:
-            return self._atom(atom)
-        return b.binary("mul nsw", self._atom(atom), self.scalar(factor))
+        factor = self._monomial_depth(others := tuple(sorted(rest))), others, c
+        return b.binary("mul nsw", self._atom(atom), self._sum((factor,)))
 
     def vector(self, e: Dim, lane: str, lanes: int) -> Value:
         """`e` for each value of the variable `lane`. It must have no unrolled variable."""
@@ -222,14 +241,17 @@ class Indices:
         """Takes an offset's `parts`. The constant comes last, so `x[i + 1]` shares `x + i`."""
         if isinstance(rest, int):
             return self.levels[0].builder.element_pointer(base, rest + shift, kind)
-        start = self.levels[-1].known.get((base, rest)) or self.once(
-            (base, rest), rest.variables, partial(self._pointer, base, kind, rest)
-        )
+        if (start := (here := self.levels[-1].known).get((base, rest))) is None:
+            start = here[base, rest] = self._pointer(base, kind, self._terms(rest))
         return self.builder.element_pointer(start, shift, kind)
 
-    def _pointer(self, base: Value, kind: Type, e: sym.Sym, b: Builder) -> Value:
+    def _pointer(self, base: Value, kind: Type, terms: _Terms) -> Value:
         """Adds the terms that change in the innermost loop to a pointer that has the others."""
-        depths = {m: max([self._depth(a.variables) for a in m]) for m in e.terms}
-        deepest = max(depths.values())
-        inner = sym.Sym({m: c for m, c in e.terms.items() if depths[m] == deepest})
-        return b.element_pointer(self.address(base, kind, e - inner), self.scalar(inner), kind)
+        if not terms:
+            return base
+        level = self.levels[deepest := terms[-1][0]]
+        if (pointer := level.known.get((base, terms))) is None:
+            outer = sum([term[0] < deepest for term in terms])
+            start, offset = self._pointer(base, kind, terms[:outer]), self._sum(terms[outer:])
+            pointer = level.known[base, terms] = level.builder.element_pointer(start, offset, kind)
+        return pointer

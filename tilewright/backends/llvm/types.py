@@ -89,6 +89,7 @@ def int32(value: int) -> Value:
     return Value(I32, str(value))
 
 
+@lru_cache(maxsize=1024)
 def int64(value: int) -> Value:
     return Value(I64, str(value))
 

@@ -11,6 +11,7 @@ from tilewright.dialects.symbolic.indexing import (
 from tilewright.dialects.symbolic.polynomial import (
     Atom,
     Dim,
+    Monomial,
     Sym,
     atoms,
     ceildiv,
@@ -54,11 +55,11 @@ from tilewright.dialects.symbolic.syntax import (
 )
 
 __all__ = [
-    "NO_RANGES", "OPEN_SIZE", "Atom", "Dim", "Ranges", "Sym", "assuming", "at_least", "atoms",
-    "bounds", "ceildiv", "clamp", "constant_term", "dims_text", "equal", "estimate", "even_step",
-    "exact_quotient", "flatten", "floordiv", "from_terms", "length", "matching_axes", "maximum",
-    "minimum", "name_of", "nonnegative", "parse_dim", "parse_dims", "parse_loop_variable",
-    "parse_optional_text", "parse_text", "product", "quoted", "refold", "reindex", "select",
-    "sides", "smallest", "stride", "strides", "substitute", "terms_of", "total", "unflatten", "var",
-    "variables",
+    "NO_RANGES", "OPEN_SIZE", "Atom", "Dim", "Monomial", "Ranges", "Sym", "assuming", "at_least",
+    "atoms", "bounds", "ceildiv", "clamp", "constant_term", "dims_text", "equal", "estimate",
+    "even_step", "exact_quotient", "flatten", "floordiv", "from_terms", "length", "matching_axes",
+    "maximum", "minimum", "name_of", "nonnegative", "parse_dim", "parse_dims",
+    "parse_loop_variable", "parse_optional_text", "parse_text", "product", "quoted", "refold",
+    "reindex", "select", "sides", "smallest", "stride", "strides", "substitute", "terms_of",
+    "total", "unflatten", "var", "variables",
 ]  # fmt: skip
