@@ -185,6 +185,14 @@ class Builder:
         full = ".".join(["llvm", name, *(x.suffix for x in overloads or [args[0].type])])
         return self.call(full, result or args[0].type, *args, flags=flags)
 
+    def opaque(self, x: Value) -> Value:
+        """The same integer, at no cost. LLVM's analyses do not see where it came from.
+
+        `llvm.expect` is a hint for a pass that we do not run, so it stays until instructions are
+        selected.
+        """
+        return self.intrinsic("expect", x, t.zeros(x.type))
+
     def jump(self, target: Block) -> None:
         self.effect(f"br label {target.label}")
 

@@ -69,6 +69,7 @@ class Indices:
         self.builder = builder
         self.levels = [Level(builder, frozenset())]
         self.variables = {name: (0, value) for name, value in symbols.items()}
+        self._opaque_levels = 0
         self.ranges: dict[str, Dim] = {}
         self.unrolled: dict[str, int] = {}
         """The present value of each unrolled loop's variable."""
@@ -88,6 +89,15 @@ class Indices:
 
     def bind(self, name: str, value: Value) -> None:
         self.variables[name] = len(self.levels) - 1, value
+
+    def bind_task(self, name: str, value: Value) -> None:
+        """As `bind`, for an outermost loop that has other loops inside it.
+
+        LLVM is not told how this variable, or an offset that only it changes, comes about. It would
+        try every way to regroup their terms in each inner loop: a quarter of its time, for nothing.
+        """
+        self.bind(name, self.builder.opaque(value))
+        self._opaque_levels = len(self.levels)
 
     def parts(self, e: Dim) -> tuple[Dim, int]:
         """`e` at the unrolled variables' present values, as its constant term and the rest.
@@ -253,5 +263,6 @@ class Indices:
         if (pointer := level.known.get((base, terms))) is None:
             outer = sum([term[0] < deepest for term in terms])
             start, offset = self._pointer(base, kind, terms[:outer]), self._sum(terms[outer:])
+            offset = level.builder.opaque(offset) if deepest < self._opaque_levels else offset
             pointer = level.known[base, terms] = level.builder.element_pointer(start, offset, kind)
         return pointer

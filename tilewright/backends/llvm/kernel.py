@@ -130,7 +130,9 @@ class _Emitter:
         counter = Value(t.I64, self.function.fresh(loop.name[1:]))
 
         def body() -> None:
-            self.indices.bind(loop.name, counter)
+            inner = (x for x in loop.inside if isinstance(x, For) and x.kind == "serial")
+            is_task = loop.kind == "parallel" and any(inner)
+            (self.indices.bind_task if is_task else self.indices.bind)(loop.name, counter)
             self.scope(loop.body)
 
         head, last = self.region("loop", body)
