@@ -13,11 +13,11 @@ _NVRTC = (
 EXTRAS = {
     "check": ("onnxruntime>=1.21",),
     "cuda": (*_NVRTC, "pycuda>=2026.1"),
-    "llm": ("huggingface_hub>=0.34", "jinja2>=3.1.6", "tokenizers>=0.21"),
+    "llm": ("huggingface_hub>=0.34", "jinja2>=3.1.6", "tokenizers>=0.21,<1"),
     "nvrtc": _NVRTC,
     "ray": ("ray>=2.40",),
     "rpc": ("grpcio>=1.68",),
-    "torch": ("onnxscript>=0.7", "torch>=2.13"),
+    "torch": ("onnxscript>=0.7.2", "torch>=2.13"),
 }
 """A copy of pyproject.toml's extras, since a source tree that is not installed has no metadata."""
 

@@ -1,21 +1,22 @@
 """Text to tokens and back, with Hugging Face's tokenizers."""
 
+import codecs
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
 from tilewright.errors import Error
-from tilewright.extras import import_extra
+from tilewright.extras import import_extra, missing_extra
 from tilewright.llm.config import read_file, read_json
+from tilewright.runtime.host.footprint import release_free_heap
 
 Message = Mapping[str, Any]
 
 
 def _text_in(path: Path) -> str:
     try:
-        # Windows' line ends would reach the prompt, where the model has never seen them.
-        return read_file(path).decode("utf-8-sig").replace("\r\n", "\n")
+        return read_file(path).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise Error(f"{path} is not UTF-8 ({error}); save it so, or download it again") from None
 
@@ -23,19 +24,22 @@ def _text_in(path: Path) -> str:
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        tokenizers = import_extra("tokenizers", "llm", "text needs Hugging Face's tokenizers")
+        tokenizers = import_extra("tokenizers", "llm", need := "text needs the package tokenizers")
+        if not hasattr(tokenizers.Tokenizer, "decode"):
+            raise missing_extra("llm", need, "from 1.0 on, it has another interface")
         if not (path := folder / "tokenizer.json").is_file():
             raise Error(
                 f"{folder} has no tokenizer.json; write it with transformers' "
                 "AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)"
             )
-        text = _text_in(path)
+        data = read_file(path).removeprefix(codecs.BOM_UTF8)
         try:
-            self._inner = tokenizers.Tokenizer.from_str(text)
+            self._inner = tokenizers.Tokenizer.from_buffer(data)
         except Exception as error:  # It raises nothing narrower.
             raise Error(
                 f"cannot read {path} ({error}); download it again, or upgrade tokenizers"
             ) from None
+        release_free_heap()  # Most of what the parser took.
         # A file keeps these from the last call before it was saved.
         self._inner.no_truncation()
         self._inner.no_padding()
