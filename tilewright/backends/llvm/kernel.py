@@ -200,8 +200,8 @@ class _Emitter:
             case Prefetch():
                 base, kind = self.pointers[x.buffer], t.memory_type(x.buffer.dtype)
                 address = self.indices.address(base, kind, *self.indices.parts(x.offset))
-                read, second_level, data = map(t.int32, (0, 2, 1))
-                b.intrinsic("prefetch", address, read, second_level, data, result=t.VOID)
+                read, locality, data = map(t.int32, (0, 4 - x.level, 1))
+                b.intrinsic("prefetch", address, read, locality, data, result=t.VOID)
             case _:  # A barrier too, since a parallel loop ends only once all its turns have run.
                 pass
 

@@ -7,6 +7,7 @@ from xdsl.dialects import builtin
 from xdsl.ir import Operation, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
+from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import expr, ops
 from tilewright.dialects.tir.builder import Names
@@ -102,7 +103,9 @@ class _Writer:
                 self.declare(stmt.buffer, op.buffer)
                 return op
             case Prefetch():
-                return ops.PrefetchOp.make([self.buffers[stmt.buffer]], offset=stmt.offset)
+                return ops.PrefetchOp.make(
+                    [self.buffers[stmt.buffer]], offset=stmt.offset, level=stmt.level
+                )
             case AllReduce():
                 return ops.AllReduceOp.make([self.buffers[stmt.buffer]], combiner=stmt.combiner)
             case Arrive():
@@ -165,7 +168,9 @@ class _Reader:
             case ops.AllocOp():
                 return Alloc(self.declare(op.buffer))
             case ops.PrefetchOp():
-                return Prefetch(self.buffers[op.buffer], op.offset.data)
+                return Prefetch(
+                    self.buffers[op.buffer], op.offset.data, sym.constant_term(op.level.data)
+                )
             case ops.AllReduceOp():
                 return AllReduce(self.buffers[op.buffer], op.combiner.data)
             case ops.ArriveOp():

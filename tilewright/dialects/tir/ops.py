@@ -320,6 +320,11 @@ class PrefetchOp(PlainOp):
     name = "tir.prefetch"
     buffer = operand_def(BufferType)
     offset = prop_def(DimAttr)
+    level = prop_def(DimAttr, default_value=DimAttr(2))
+
+    def verify_(self) -> None:
+        if self.level.data not in (1, 2):
+            raise VerifyException(f"the level of the cache must be 1 or 2, not {self.level.data}")
 
 
 @irdl_op_definition

@@ -137,10 +137,11 @@ class Alloc:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """A hint to fetch a flat position into the second-level cache. It may lie past the end."""
+    """A hint to fetch a flat position into the cache of level 1 or 2. It may lie past the end."""
 
     buffer: Buffer
     offset: Dim
+    level: int = 2
 
 
 @dataclass(frozen=True)
@@ -432,7 +433,7 @@ def rename(
             case Alloc():
                 return Alloc(buffer(stmt.buffer))
             case Prefetch():
-                return Prefetch(buffer(stmt.buffer), dim(stmt.offset))
+                return Prefetch(buffer(stmt.buffer), dim(stmt.offset), stmt.level)
             case AllReduce():
                 return AllReduce(buffer(stmt.buffer), stmt.combiner)
             case Arrive():

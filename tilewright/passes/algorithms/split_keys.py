@@ -27,6 +27,8 @@ from tilewright.target import Target
 
 # The most keys in a part. Their number is a multiple of `_PARTS`, so that tasks share out evenly.
 _KEYS, _PARTS = 128, 4
+# Memory delivers more if it is asked for several runs of rows at once.
+_RUNS = 4
 _AXES: tuple[str, ...] = ("%batch", "%key", "%head", "%depth")
 
 
@@ -79,7 +81,9 @@ class _Part:
     k: KernelBuilder
     target: Target
     group: int
+    size: Dim
     count: Dim
+    """Of keys in every part but the last ones, and in this one."""
 
     def _each_vector(self, depth: Dim, dtype: str, body: Callable[[Dim, Dim], None]) -> None:
         """`body` takes an index below `depth`, and its lane."""
@@ -98,8 +102,10 @@ class _Part:
     def fetch(self, row: Callable[[Dim, Dim], Load], depth: Dim, turn: Dim, passes: int) -> None:
         """Spreads the fetching of the rows that are read next over all passes over these."""
         line = CACHE_LINE // row(0, 0).buffer.itemsize
+        run, within = turn // passes % _RUNS, turn // passes // _RUNS
         for d in range(0, sym.constant_term(depth), line):
-            self.k.body.append(Prefetch((x := row(turn // passes, d)).buffer, x.offset))
+            x = row(run * sym.ceildiv(self.size, _RUNS) + within, d)
+            self.k.body.append(Prefetch(x.buffer, x.offset))
 
     def dots(
         self, query: Buffer, key: Callable[[Dim, Dim], Load], fetch: Callable[[Dim, int], None]
@@ -154,6 +160,14 @@ class _Part:
             each(lambda n, head, d: k.store(out, (*at(head), d), sums[n, d]))
 
 
+def _entry(mask: Buffer, b: Dim, h: Dim, t: Dim) -> Expr:
+    """A mask's element for the only query."""
+    at = broadcast_index(mask.shape, (b, h, t, 0))
+    if len(at) > 1 and at[-2] != 0:  # The same element, but plainly next to that of the next key.
+        at = (*at[:-2], t // mask.shape[-1], t % mask.shape[-1])
+    return mask[at]
+
+
 def define(
     target: Target,
     rows: Sequence[Rows],
@@ -169,7 +183,7 @@ def define(
     (batch, queries, heads, depth), keys = out.shape, key.shape[1]
     group, dtype = int(np.gcd(rows[0].group, rows[1].group)), expr.compute_dtype(out.dtype)
     parts = sym.maximum(sym.ceildiv(keys, _KEYS * _PARTS), 1) * _PARTS
-    size = sym.minimum(sym.ceildiv(keys, parts), _KEYS)
+    size = sym.ceildiv(keys, parts)
     shape = (batch * sym.equal(queries, 1), heads, parts)  # The other branch needs no room.
     sums = k.alloc("sums", dtype, (*shape, depth))
     peaks, masses = (k.alloc(name, dtype, shape) for name in ("peaks", "masses"))
@@ -177,8 +191,8 @@ def define(
     with k.loop("part", sym.product(tasks), "parallel") as task:
         b, shared, part = sym.unflatten(task, tasks, k.ranges)
         first, start = shared * group, part * size
-        count = sym.minimum(size, sym.maximum(keys - start, 0))
-        own = _Part(k, target, group, count)
+        count = sym.minimum(sym.minimum(size, sym.maximum(keys - start, 0)), _KEYS)
+        own = _Part(k, target, group, size, count)
 
         def key_row(t: Dim, d: Dim) -> Load:
             return rows[0].at(k, key_source, b, start + t, first, d)
@@ -187,8 +201,9 @@ def define(
             return rows[1].at(k, value_source, b, start + t, first, d)
 
         def score(head: Dim, t: Dim) -> Expr:
-            at = b, first + head, start + t, 0
-            return masked(dots[head, t], [m[broadcast_index(m.shape, at)] for m in masks], fill)
+            return masked(
+                dots[head, t], [_entry(m, b, first + head, start + t) for m in masks], fill
+            )
 
         def peak(head: Dim) -> Expr:
             """A finite peak keeps `score - peak` from being NaN if every key here is masked."""

@@ -16,7 +16,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import expr
 from tilewright.passes.cpu.costs import Problem, Tiles, TileSpace, arithmetic_cost, worth_threads
 from tilewright.passes.cpu.operands import describe, gather_rows, pack, size_of
-from tilewright.passes.cpu.prefetch import prefetch_next_block
+from tilewright.passes.cpu.prefetch import is_streamed, prefetch_next_block
 from tilewright.passes.schedule.choices import choose
 from tilewright.passes.schedule.patterns import Contraction, twin_axes
 from tilewright.passes.schedule.primitives import Schedule
@@ -56,6 +56,8 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
         turn = _unroll_steps(s, stage, sums.steps[-1], sums.rows, tiles, problem)
         if packed and tiles.prefetch:
             prefetch_next_block(s, packed, sums.steps, turn, sums.rows, tiles, problem)
+    elif sums.steps and packed and tiles.prefetch and is_streamed(problem, tiles):
+        prefetch_next_block(s, packed, sums.steps, sums.steps[-1], None, tiles, problem)
     return packed
 
 

@@ -144,7 +144,9 @@ class _Lowering:
         for stage in reversed(self.schedule.stages if here else []):
             if stage.within(loop):
                 known[stage] = self.spans(stage, scope.ranges, known)
-        statements: list[Stmt] = [Prefetch(x, scope.index(offset)) for x, offset in loop.prefetches]
+        statements: list[Stmt] = [
+            Prefetch(x.buffer, scope.index(x.offset), x.level) for x in loop.prefetches
+        ]
         for stage in here:
             is_wider = stage.shared and scope.together
             spans = self.for_all_threads(stage, loop, scope) if is_wider else known[stage]

@@ -16,6 +16,7 @@ from tilewright.dialects.tir import (
     Load,
     LoopKind,
     Names,
+    Prefetch,
     Store,
     expr,
 )
@@ -273,9 +274,9 @@ class Schedule:
         _check(loop.kind in ("serial", "unrolled"), "peel", loop, f"it is {loop.kind}")
         loop.peeled, loop.largest_tail = True, largest_tail
 
-    def prefetch(self, loop: Loop, buffer: Buffer, offset: Dim) -> None:
+    def prefetch(self, loop: Loop, buffer: Buffer, offset: Dim, level: int = 2) -> None:
         """In each iteration, fetch the flat position that `offset` gives for the stage's axes."""
-        loop.prefetches.append((buffer, offset))
+        loop.prefetches.append(Prefetch(buffer, offset, level))
 
     # Stages.
 

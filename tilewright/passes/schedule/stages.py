@@ -10,8 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.symbolic import Dim, Ranges
-from tilewright.dialects.tir import Axis, Block, Buffer, Expr, Load, LoopKind, expr
+from tilewright.dialects.symbolic import Ranges
+from tilewright.dialects.tir import Axis, Block, Buffer, Expr, Load, LoopKind, Prefetch, expr
 from tilewright.errors import Error
 
 
@@ -33,7 +33,7 @@ class Loop:
     """For a loop that is bound to a GPU's blocks, the threads in each."""
     stages: int = 0
     """For a pipelined loop, how many turns' shared buffers exist at once."""
-    prefetches: list[tuple[Buffer, Dim]] = field(default_factory=list[tuple[Buffer, Dim]])
+    prefetches: list[Prefetch] = field(default_factory=list[Prefetch])
 
     @property
     def reduces(self) -> bool:

@@ -18,9 +18,19 @@ import numpy as np
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Const, Expr, Kernel, KernelBuilder, Store, expr
+from tilewright.dialects.tir import (
+    Buffer,
+    Const,
+    Expr,
+    Kernel,
+    KernelBuilder,
+    Load,
+    Prefetch,
+    Store,
+    expr,
+)
 from tilewright.passes.algorithms.replacement import each_lane
-from tilewright.passes.cpu.prefetch import prefetch_stream
+from tilewright.passes.cpu.prefetch import spread
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.weights.block_weights import BlockWeight, packing
 from tilewright.target import DotProduct, Target
@@ -234,8 +244,9 @@ class Plan:
                 k.store(sums, (row, column), expr.const(0, running))
             with k.loop("group", self.groups) as group:
                 run = self.terms // self.w.per_word
-                prefetch_stream(k, words, (panel, group * run, 0), run * width)
-                prefetch_stream(k, scales, (panel, group * self.terms // self.w.block, 0), width)
+                k.body += spread(words, (panel * words.shape[1] + group * run) * width, run * width)
+                ahead = panel + 1, group * self.terms // self.w.block, 0
+                k.body.append(Prefetch(scales, Load(scales, ahead, ()).offset, level=1))
                 with k.loops([width // held]) as (part,):
                     place = panel, group, part * held
                     self._add_group(k, [*packed, *rounded], sums, (first, count), place)
