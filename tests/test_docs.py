@@ -113,6 +113,10 @@ def test_a_page_computes_the_model(page, result):
     assert_close([eval(result, run_python(page))], reference(MODEL, {"x": X}))
 
 
+def test_state():
+    assert run_python("docs/state.md")["lib"].states[0].in_place
+
+
 @pytest.mark.usefixtures("folder")
 def test_getting_started():
     require_tool("cc")

@@ -73,6 +73,17 @@ def _grows(before: Dim, after: Dim, definitions: Mapping[str, list[Dim]]) -> boo
     return any(follows(x) and adds(x) for x in sources)
 
 
+def _keep_in_place_of_nothing(argument: SSAValue, result: SSAValue) -> None:
+    """In a merged decoder, later steps give an empty constant for what they leave alone."""
+    if not isinstance(branch := result.owner, relax.IfOp) or not result.has_one_use():
+        return
+    pairs = zip(shape_of(argument), shape_of(result))
+    fits, position = all(a == b or sym.name_of(b) for a, b in pairs), branch.results.index(result)
+    for end in (region.block.ops.last for region in branch.regions):
+        if end and isinstance((given := end.operands[position]).owner, relax.ConstantOp):
+            end.operands[position] = argument if fits and shape_of(given)[:1] == (0,) else given
+
+
 def _position(role: str, name: str, names: Sequence[str]) -> int:
     if name not in names:
         likely = ", ".join(map(repr, get_close_matches(name, names, 3, 0)))
@@ -100,6 +111,8 @@ def _axis(function: relax.FuncOp, definitions: Mapping[str, list[Dim]], i: int, 
             check = relax.CheckOp.make(condition=sym.equal(a, b), message=message, values=[b])
             Rewriter.insert_op(check, InsertPoint.before(function.body.block.ops.last or check))
     axes = [axis for axis, (a, b) in enumerate(dims) if _grows(a, b, definitions)]
+    if not axes:
+        _keep_in_place_of_nothing(function.body.block.args[i], function.returned[o])
     return axes[-1] if axes else NO_AXIS
 
 
