@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import (
+    bound,
     compiling,
     cuda_code,
     deployment,
@@ -35,6 +36,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "latency": latency.latency,
     "scaling": latency.scaling,
     "contention": contention,
+    "bound": bound.bound,
     "dynamic": latency.dynamic,
     "quantized": latency.quantized,
     "regression": latency.regression,
@@ -93,6 +95,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--calls", type=_positive, default=Options.calls, help="rpc-clients: those of each client")
     add("--budget", type=float, default=Options.budget, help="tune: seconds for each workload")
     add("--float16", action="store_true", help="cuda-*: also convert each model to float16")
+    add("--teams", nargs="+", type=_positive, default=Options.teams, help="bound: thread counts")
+    add("--target", default=Options.target, help="bound: what to compile for")
     add("--json", type=Path, metavar="FILE", help="also write the results here, with every round")
     return parser
 
@@ -144,6 +148,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         args.budget,
         args.baseline,
         args.float16,
+        tuple(args.teams),
+        args.target,
     )
     facts = report.machine()
     if args.benchmark == "gpu":

@@ -48,7 +48,7 @@ class _Exporter:
         from tilewright.target import parse_target
 
         native = parse_target("llvm")
-        return f"-num-cores={native.cores} -l2-cache-kb={native.l2_bytes >> 10}"
+        return f"-l2-cache-kb={native.l2_bytes >> 10}"
 
 
 @contextmanager

@@ -29,6 +29,8 @@ class Options:
     baseline: Path | None = None
     """Another checkout of Tilewright to compare with."""
     float16: bool = False
+    teams: tuple[int, ...] = (16, 64)
+    target: str = "llvm"
 
 
 @dataclass(frozen=True)

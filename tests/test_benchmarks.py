@@ -125,6 +125,7 @@ def test_latency_goes_on_past_a_refused_model(zoo: Path, capsys) -> None:
     [
         ("scaling -m dense", 1, "speedup"),
         ("contention -m dense", 4, "p99_ratio"),
+        ("bound -m dense --teams 3", 1, "bound_on_3"),
         ("dynamic -m de*", 2, "ratio"),
         ("compile -m dense --all-settings", 1, "apache-tvm_s"),
         ("sweep -m de* --longest 5", 1, "second_MB"),

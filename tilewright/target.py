@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tilewright import dtypes
 from tilewright.errors import Error
-from tilewright.runtime.host.cpus import CPUS, IMPLIED, host_cpu, host_l2_bytes
+from tilewright.runtime.host.cpus import CPUS, IMPLIED, host_cpu, host_l2_bytes, usual_l2_bytes
 from tilewright.runtime.host.features import FEATURES, host_architecture
 from tilewright.runtime.host.threads import num_threads
 
@@ -70,7 +70,7 @@ class Target:
     registers: int
     l2_bytes: int
     cores: int
-    """On a GPU, its multiprocessors."""
+    """A GPU's multiprocessors, or the threads that a CPU is measured with. No CPU pass reads it."""
     gpu: str = ""
     """A CUDA architecture such as `sm_90`. Then `triple` is the host's, and the rest is unused."""
     winograd: bool = True
@@ -242,7 +242,7 @@ def _cpu_target(text: str, options: dict[str, str]) -> Target:
     _edit_features(text, architecture, features, options.get("mattr", ""))
     bits = "512" if "avx512f" in features else "256" if "avx" in features else "128"
     bits = _choice(text, "vector width", options.get("vector-width", bits), ("128", "256", "512"))
-    l2_bytes = (native and host_l2_bytes()) or 512 << 10
+    l2_bytes = (native and host_l2_bytes()) or usual_l2_bytes(cpu)
     return Target(
         text=text,
         triple=f"{architecture}-unknown-linux-gnu",

@@ -117,3 +117,10 @@ tir.func @f(%a: !tir.buffer<[], i32>) {
   %v = tir.load %a[]
   %bits = math.ctpop %v : i32
 }
+
+// -----
+// CHECK: %num_threads is the size of the team; name the loop otherwise
+tir.func @f() {
+  tir.for %num_threads < 2 {
+  }
+}

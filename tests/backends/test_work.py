@@ -70,3 +70,49 @@ def test_an_integer_product_counts_alike_on_any_instruction(weight):
     lib = tw.compile(make_model([node("MatMulInteger", "x w", "y")], inputs, weights))
     counted = sum(call.operations["integer"] for call in lib["time_kernels"](inputs, 0).calls)
     assert counted == pytest.approx(2 * 24 * 256 * 64, rel=0.05)
+
+
+SHARED = """
+tir.func @shared(%x: !tir.buffer<[n, n], f32>, %y: !tir.buffer<[n], f32>) {
+  tir.for %round < 2 {
+    tir.for %i < n parallel {
+      tir.for %j < %i + %round {
+        %v = tir.load %x[%i, %j]
+        tir.store add %v, %y[%i]
+      }
+    }
+  }
+  tir.for %band < %num_threads parallel {
+    tir.for %row < (n + %num_threads - 1) floordiv %num_threads + 2 {
+      %own = tir.alloc : !tir.buffer<[1], f32, local>
+      %w = tir.load %x[0, 0]
+      tir.store %w, %own[0]
+    }
+  }
+  tir.for %k < 3 {
+    %u = tir.load %x[0, 0]
+    %zero = arith.constant 0.0 : f32
+    %rare = arith.cmpf olt, %u, %zero : f32
+    tir.if %rare {
+      tir.store add %u, %y[0]
+    }
+    tir.store %u, %y[0]
+  }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("threads", "triangles", "band"),
+    [(1, 6 + 10, 6), (2, (1 + 3) + (2 + 4), 4), (64, 3 + 4, 3)],
+)
+def test_the_busiest_thread_has_whole_turns_with_their_halos(threads, triangles, band):
+    counted = describe_work(tir.read_kernel(parse_module(SHARED).ops.first))
+    assert counted.busiest([4], threads) == triangles + band + 3
+
+
+def test_many_turns_are_dealt_out_to_within_one():
+    counted = describe_work(tir.read_kernel(parse_module(SHARED).ops.first))
+    even = 1000 * 1000 / 2 + 502 + 3
+    assert even <= counted.busiest([1000], 2) <= even + 1000
+    assert counted.busiest([0], 2) == 0 + 2 + 3

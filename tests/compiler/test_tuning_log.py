@@ -94,8 +94,16 @@ def test_the_latest_verdict_counts_in_any_order():
 def test_a_target_is_its_fields_and_not_its_spelling(log):
     respelled = parse_target("cpu -jit=mcjit -num-cores=4 -mcpu=x86-64-v3")
     assert tuning_log.to_apply(log, respelled).keys() == {"a", "b"}
-    with pytest.warns(UserWarning, match="another target, with cores 4, not 7"):
-        assert tuning_log.to_apply(log, replace(TARGET, cores=7)) == {}
+    with pytest.warns(UserWarning, match="another target, with registers 16, not 32$"):
+        assert tuning_log.to_apply(log, replace(TARGET, registers=32, cores=7)) == {}
+
+
+def test_the_records_of_the_most_similar_machine_apply(tmp_path):
+    many, large = replace(TARGET, cores=64), replace(TARGET, cores=64, l2_bytes=2 << 20)
+    records = [record(rows=1, time=3.0), record(rows=2, target=many), record(rows=3, target=large)]
+    tuning_log.append(path := tmp_path / "log", records)
+    for target, rows in [(TARGET, 1), (many, 2), (large, 3), (replace(many, cores=9), 1)]:
+        assert tuning_log.to_apply(path, target) == {"a": [{"rows": rows}]}
 
 
 @pytest.mark.parametrize("data", [b"\x08\x07\x12onnx", b'{"a": 1}\n', "{}".encode("utf-16")])

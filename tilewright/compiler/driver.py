@@ -120,6 +120,10 @@ def read_if_ir(model: Any) -> Any:
     return read_module(path)
 
 
+def _without_cores(fields: list[tuple[str, object]]) -> dict[str, object]:
+    return {name: value for name, value in fields if name != "cores"}
+
+
 def compile(
     model: str | os.PathLike[str] | bytes | ModelProto | ModuleOp | ExportedProgram,
     target: str = "llvm",
@@ -180,7 +184,8 @@ def compile(
     if _is_module(model) or pipeline is not None or after_pass:
         return Module.from_artifact(run())
     options = {
-        "target": asdict(machine),
+        # A CPU's code is the same for any number of threads.
+        "target": asdict(machine, dict_factory=dict if machine.gpu else _without_cores),
         "shapes": shapes,
         "level": opt_level,
         "keep": keep_params_as_input,

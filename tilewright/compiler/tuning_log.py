@@ -7,7 +7,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from time import time as now
@@ -21,6 +21,8 @@ VARIABLE = "TILEWRIGHT_TUNING_LOG"
 VERSION = 1
 # Fields of a target that decide no choice. Strassen's kernels have digests of their own.
 _IRRELEVANT = ("text", "jit", "strassen", "tf32", "levels")
+# Fields of a CPU on which a record's timings depend, but not whether its choices are valid.
+_CONDITIONS = ("cores", "l2_bytes")
 _MARK = "tilewright_tuning"
 _START = f'{{"{_MARK}"'
 
@@ -149,7 +151,10 @@ def append(path: Path, records: Iterable[Record]) -> None:
 
 def winners(records: Iterable[Record], target: Target) -> dict[str, list[Config]]:
     """For each kernel, the choices whose latest verdict is to keep them, the fastest first."""
-    machine = identity(target)
+    return _winners(records, identity(target))
+
+
+def _winners(records: Iterable[Record], machine: dict[str, Any]) -> dict[str, list[Config]]:
     verdicts = (x for x in records if x.status in ("kept", "dropped") and x.target == machine)
     latest = {(x.kernel, config_key(x.choices)): x for x in sorted(verdicts, key=lambda x: x.time)}
     ranked: dict[str, list[Config]] = {}
@@ -157,6 +162,17 @@ def winners(records: Iterable[Record], target: Target) -> dict[str, list[Config]
         if record.status == "kept":
             ranked.setdefault(key[0], []).append(record.choices)
     return ranked
+
+
+def _nearest(records: Sequence[Record], target: Target) -> dict[str, Any] | None:
+    """Of the records' machines that suit a target, the most similar, and then the latest."""
+    own, free = identity(target), () if target.gpu else _CONDITIONS
+    suited = [x for x in records if x.target | {name: own[name] for name in free} == own]
+
+    def rank(record: Record) -> tuple[int, float]:
+        return sum(record.target.get(name) == own[name] for name in free), record.time
+
+    return max(suited, key=rank).target if suited else None
 
 
 def named(log: str | os.PathLike[str] | None) -> Path | None:
@@ -174,13 +190,17 @@ def to_apply(log: str | os.PathLike[str] | None, target: Target) -> dict[str, li
     except Error as error:
         raise Error(f"{error}. {VARIABLE} names it" if log is None else str(error)) from None
     levels = with_dot_products(target)
-    machines = [*map(identity, levels or [target])]
-    if records and all(record.target not in machines for record in records):
-        machine, other = machines[0], records[-1].target
+    nearest = {x: machine for x in levels or [target] if (machine := _nearest(records, x))}
+    if records and not nearest:
+        machine, other = identity([*levels, target][0]), records[-1].target
         differences = (
-            f"{x} {other.get(x)}, not {y}" for x, y in machine.items() if other.get(x) != y
+            f"{x} {other.get(x)}, not {y}"
+            for x, y in machine.items()
+            if other.get(x) != y and (target.gpu or x not in _CONDITIONS)
         )
         warn(f"the tuning log {path} is for another target, with {'; '.join(differences)}")
-    if not levels:
-        return winners(records, target)
-    return {x.text + key: best for x in levels for key, best in winners(records, x).items()}
+    return {
+        (x.text if levels else "") + key: best
+        for x, machine in nearest.items()
+        for key, best in _winners(records, machine).items()
+    }

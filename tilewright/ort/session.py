@@ -158,11 +158,10 @@ class InferenceSession:
             self.module = module = self._load()
             self._run = module.run
         else:
-            cores = f" -num-cores={self._threads}" if provider == _CPU and self._threads else ""
             builds = Builds(
                 self._model,
                 self._declared,
-                _TARGETS[provider] + cores,
+                _TARGETS[provider],
                 self._threads,
                 self._shapes,
                 self._default_shapes,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -34,6 +34,7 @@ from tilewright.runtime.host.memory import as_aligned
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.runtime.program.graph_json import graph_json
 from tilewright.runtime.program.program import StateInfo, TensorInfo
+from tilewright.runtime.program.work import MOST_THREADS
 from tilewright.runtime.tensors.device import CPU, Device, cuda, usable
 from tilewright.runtime.tensors.signature import Signature
 from tilewright.runtime.tensors.tensor import Tensor
@@ -218,10 +219,15 @@ class Module(FunctionSet):
             )
         return CudaGraphExecutor(self.signature, cast(CudaContext, self._new_context(device)))
 
-    def _time_kernels(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Timeline:
+    def _time_kernels(
+        self, inputs: Mapping[str, object], seconds: float = 1.0, teams: Sequence[int] = ()
+    ) -> Timeline:
         device, seconds = self.checked_device(None), finite(seconds, "seconds")
+        teams = [whole(count, "a number of threads") for count in teams]
+        if not all(0 < count <= MOST_THREADS for count in teams):
+            raise Error(f"each number of threads must be from 1 to {MOST_THREADS}, not {teams}")
         return time_kernels(
-            self.runner, self.signature, self.artifact.work, device, inputs, seconds
+            self.runner, self.signature, self.artifact.work, device, inputs, seconds, teams
         )
 
     def _time_runs(self, inputs: Mapping[str, object], seconds: float = 1.0) -> Latencies:

@@ -1,8 +1,8 @@
-// RUN: tilewright-opt %s -p 'relax-legalize,relax-fuse,tir-mark-constants,tir-fuse-bands{target="llvm -l2-cache-kb=512 -num-cores=2"}' | filecheck %s
+// RUN: tilewright-opt %s -p 'relax-legalize,relax-fuse,tir-mark-constants,tir-fuse-bands{target="llvm -l2-cache-kb=512"}' | filecheck %s
 
 // Each thread keeps three rows of the product in a ring, and pools them as they come.
 // CHECK-LABEL: tir.func @banded_matmul_max_pool
-// CHECK-NEXT: tir.for %band < 2 parallel
+// CHECK-NEXT: tir.for %band < {{.*}}%num_threads{{.*}} parallel
 // CHECK-NEXT: tir.alloc : !tir.buffer<[1, 3, 112, 64], f32, local>
 
 // CHECK-LABEL: relax.func @large

@@ -20,13 +20,26 @@ def short_probes(monkeypatch):
 
 def test_table_trace_and_page(tilewright):
     printed = tilewright("profile model.onnx -i x.npy --seconds 0 --trace t.json --html p.html")
-    (row,) = (line for line in printed.splitlines() if "fused_matmul_relu" in line)
+    row, limit = (line for line in printed.splitlines() if "fused_matmul_relu" in line)
+    assert limit.split()[0] == "1.0"
     assert "100.0%" in row
     assert row.endswith("float32[3,5]  MatMul node 'MatMul_product' and 1 more")
     assert "peak: float32" in printed
     (span,) = (x for x in json.loads(Path("t.json").read_text())["traceEvents"] if x["ph"] == "X")
     assert span["args"]["nodes"] == ["MatMul node 'MatMul_product'", "Relu node 'Relu_y'"]
     assert "tir.func @fused_matmul_relu" in Path("p.html").read_text()
+
+
+def test_the_speedup_is_bounded_for_any_team(tilewright):
+    weights = {"w": normal(256, 64)}
+    onnx.save(make_model([node("MatMul", "x w", "y")], {"x": (48, 256)}, weights), "wide.onnx")
+    command = "profile wide.onnx --seconds 0 --no-roofline"
+    printed = tilewright(command)
+    assert "on 64 threads; this is counted work, not a timing" in printed
+    assert printed.split()[-3:] == ["100.0%", "100.0%", "matmul"]
+    report = json.loads(tilewright(f"{command} --team 2 --team 4096 --json"))
+    bounds = report["total"]["speedup_bounds"]
+    assert 1.8 < bounds["2"] <= 2 < bounds["4096"] <= 48 * 64
 
 
 def test_an_integer_kernel_has_a_roof_of_its_own(tilewright):

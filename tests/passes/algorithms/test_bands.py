@@ -52,7 +52,7 @@ def _perceptron():
 def test_bands_keep_the_meaning(chain, fused):
     nodes, shape, weights = chain
     model = make_model(nodes, {"x": shape}, weights)
-    lib = tw.compile(model, "llvm -l2-cache-kb=48 -num-cores=2")
+    lib = tw.compile(model, "llvm -l2-cache-kb=48")
     assert any(name.startswith("banded") and fused in name for name in kernels(lib))
     for n in (1, 3):
         x = normal(*(n if dim == "n" else dim for dim in shape))
@@ -62,7 +62,7 @@ def test_bands_keep_the_meaning(chain, fused):
 def test_a_result_that_is_needed_again_stays_whole():
     nodes, shape, weights = _perceptron()
     model = make_model(nodes[:3], {"x": shape}, weights, outputs=["bounded", "narrow"])
-    lib = tw.compile(model, "llvm -l2-cache-kb=48 -num-cores=2")
+    lib = tw.compile(model, "llvm -l2-cache-kb=48")
     assert not any("banded" in name for name in kernels(lib))
 
 

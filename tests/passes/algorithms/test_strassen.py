@@ -25,7 +25,7 @@ def _is_used(lib):
 )
 def test_seven_products_keep_the_meaning(shape, columns, bits):
     model, weights = _layer(shape, columns)
-    lib = tw.compile(model, f"llvm -strassen=on -vector-width={bits} -num-cores=2 -l2-cache-kb=512")
+    lib = tw.compile(model, f"llvm -strassen=on -vector-width={bits} -l2-cache-kb=512")
     assert _is_used(lib)
     x = normal(3, *shape[1:])
     want = (x.astype(np.float64) @ weights["w"] + weights["b"]).astype(np.float32)

@@ -6,6 +6,7 @@ import pytest
 import tilewright as tw
 from tests.guard_pages import guarded
 from tests.models import assert_close, make_model, node, normal, reference
+from tilewright.dialects import symbolic as sym
 from tilewright.passes.algorithms.winograd import costs
 from tilewright.passes.algorithms.winograd.costs import Layer, WinogradTiles, choose_tiles
 from tilewright.target import parse_target
@@ -110,6 +111,13 @@ def test_weights_that_are_arguments_are_transformed_once():
 )
 @pytest.mark.parametrize("cpu", ["znver3", "znver5 -l2-cache-kb=1024"])
 def test_the_size_is_chosen_by_cost(layer, size, cpu):
-    target = parse_target(f"llvm -mcpu={cpu} -mtriple=x86_64-linux -num-cores=2")
+    target = parse_target(f"llvm -mcpu={cpu} -mtriple=x86_64-linux")
     tiles = choose_tiles(layer, target)
     assert (tiles and tiles.size) == size
+
+
+@pytest.mark.parametrize("images", [1, sym.var("n")])
+def test_only_a_layer_of_few_tiles_is_shared_step_by_step(images):
+    target = parse_target("llvm -mcpu=x86-64-v4 -mtriple=x86_64-linux")
+    assert not choose_tiles(Layer(images, 7, 7, 512, 512), target).rows_first
+    assert choose_tiles(Layer(images, 224, 224, 64, 64), target).rows_first

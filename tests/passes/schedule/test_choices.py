@@ -60,7 +60,7 @@ def walk(model, feeds, target, steps, tolerance=1e-4):
 
 @pytest.mark.parametrize("steps", [2, pytest.param(6, marks=pytest.mark.slow)])
 def test_any_allowed_choice_keeps_the_meaning(steps):
-    walk(MIXED, MIXED_FEEDS, "llvm -num-cores=2", steps)
+    walk(MIXED, MIXED_FEEDS, "llvm", steps)
 
 
 @pytest.mark.cuda

@@ -65,3 +65,16 @@ def test_trace():
 
 def test_no_calls():
     assert summarize(Timeline((), 3, 1), ROOFLINE).total.seconds == 0
+
+
+def test_the_kernels_that_a_team_cannot_share_are_listed_worst_first():
+    steps = {"even": (640, 10), "halves": (64, 32), "serial": (40, 40), "empty": (0, 0)}
+    calls = [
+        TimedCall(name, (), True, 1, 1, None, (), {1: alone, 64: busiest})
+        for name, (alone, busiest) in steps.items()
+    ]
+    profile = summarize(Timeline(tuple(calls), 3, 2), None)
+    assert profile.total.speedup_bounds == {64: 744 / 82}
+    assert [(x.name, x.speedup_bound) for x in profile.limits] == [("serial", 1), ("halves", 2)]
+    assert (profile.limits[0].share, profile.limits[0].busiest_share) == (40 / 744, 40 / 82)
+    assert (PROFILE.total.speedup_bounds, PROFILE.limits) == (None, ())

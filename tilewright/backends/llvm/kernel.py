@@ -27,6 +27,7 @@ from tilewright.dialects.tir import (
 )
 from tilewright.errors import Error
 from tilewright.runtime.native import abi
+from tilewright.runtime.program.work import TEAM
 from tilewright.target import Target
 
 # The parameters of `twi_kernel` and `twi_turns` in runtime/native/abi.h.
@@ -214,6 +215,7 @@ class _Emitter:
         assert self.leader is not None
         kernel, indices, b = self.source.kernel, self.indices, self.indices.builder
         around = [x for x in indices.ranges if x != loop.name and x not in indices.unrolled]
+        around += [TEAM] * stmt.depends_on_team([loop])
         variables, packed = (*kernel.symbols, *around), self.leader.packed
         if around:
             values = [self.pointers[x] for x in kernel.params]
@@ -234,9 +236,10 @@ class _Emitter:
         share = b.load(t.POINTER, b.element_pointer(team, abi.Team.share.offset, t.I8))
         b.call(share, t.VOID, team, function, packed, count, effort)
 
-    def kernel(self) -> None:
+    def kernel(self, _thread: Value, threads: Value) -> None:
         """Skips the body if the results are empty: a loop over shape (10**12, 0) takes too long."""
         kernel = self.source.kernel
+        self.indices.bind(TEAM, threads)
         written = stmt.writes(kernel.body)
         filled = sym.total(
             reduce(sym.minimum, param.shape, 1) for param in kernel.params if param in written
@@ -280,12 +283,14 @@ def _leader_computes(body: Sequence[Stmt]) -> bool:
 def emit_kernel(module: Module, kernel: Kernel, symbol: str, target: Target) -> None:
     source = _Source(kernel, plan_locals(kernel), target)
     if not stmt.is_parallel(kernel.body):
-        _emit_function(module, symbol, source, kernel.symbols, _KERNEL, lambda x, *_: x.kernel())
+        _emit_function(module, symbol, source, kernel.symbols, _KERNEL, _Emitter.kernel)
         return
     function = Function(module, symbol, t.VOID)
-    packed, _, _, scratch, team = (function.param(kind, "arg") for kind in _KERNEL)
+    packed, thread, _, scratch, team = (function.param(kind, "arg") for kind in _KERNEL)
     b = Builder(function, function.block("entry"))
     arguments = source.unpack(b, packed, kernel.symbols)
-    _Emitter(b, source, kernel.symbols, arguments, scratch, _Leader(packed, team)).kernel()
+    threads = b.load(t.I64, b.element_pointer(team, abi.Team.threads.offset, t.I8))
+    emitter = _Emitter(b, source, kernel.symbols, arguments, scratch, _Leader(packed, team))
+    emitter.kernel(thread, threads)
     b.effect("ret void")
     function.finish(source.attributes(optimized=_leader_computes(kernel.body)))

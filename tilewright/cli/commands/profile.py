@@ -16,6 +16,7 @@ from tilewright.cli.report import Report, size_text
 from tilewright.errors import Error
 from tilewright.progress import working
 from tilewright.runtime.files.atomic import writing
+from tilewright.runtime.program.work import MOST_THREADS
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from tilewright.tools.profiling.roofline import Place
 
 _NOISE_SECONDS = 1e-4
+_TEAMS, _LIMITS_SHOWN = (16, 64), 5
 _HEADINGS = ("ms", "share", "calls", "GFLOP/s", "GB/s", "roof", "bound", "kernel", "writes", "from")
 
 
@@ -37,6 +39,14 @@ def command(
         bool, typer.Option("--calls", help="Show a row for each call, not for each kernel.")
     ] = False,
     roofline: Annotated[bool, typer.Option(help="Measure this machine's peak speeds.")] = True,
+    team: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=2,
+            max=MOST_THREADS,
+            help="Bound the speed-up on this many threads, and not on 16 and 64. Repeatable.",
+        ),
+    ] = None,
     html: Annotated[Path | None, typer.Option(help="Also write a self-contained page.")] = None,
     trace: Annotated[Path | None, typer.Option(help="Also write a Chrome trace.")] = None,
     as_json: options.Json = False,
@@ -60,11 +70,14 @@ def command(
         placed = load_on(session, lib, model)
         place: Place = session.load_module if session else lambda probe: probe
         with working("measuring"):
-            result = profile(placed, feeds, seconds, machine if roofline else None, place)
+            result = profile(
+                placed, feeds, seconds, machine if roofline else None, place, team or _TEAMS
+            )
         if trace and result.simulated:
             raise Error("a simulated GPU has no times to trace; leave out --trace")
         report.add(**asdict(result))
         _show(result, calls, report)
+        _show_bounds(result, report)
         if trace:
             _write(trace, chrome_trace(result, str(model)), report)
         if html:
@@ -121,3 +134,17 @@ def _show(result: Profile, by_call: bool, report: Report) -> None:
         )
     if result.total.operations is None:
         report.say("the library does not record its operations; compile the model again for those")
+
+
+def _show_bounds(result: Profile, report: Report) -> None:
+    if not (bounds := result.total.speedup_bounds):
+        return
+    listed = ", ".join(f"{bound:.1f} on {n} threads" for n, bound in sorted(bounds.items()))
+    report.say(f"speed-up at most {listed}; this is counted work, not a timing")
+    rows = [
+        (f"{x.speedup_bound:.1f}", f"{x.share:.1%}", f"{x.busiest_share:.1%}", x.name)
+        for x in result.limits[:_LIMITS_SHOWN]
+    ]
+    if rows:
+        headings = ("at most", "work on 1", f"work on {max(bounds)}", "limiting kernel")
+        report.table(">>><", [headings, *rows])

@@ -11,6 +11,7 @@ from tilewright.dialects.tir.function import (
     write_kernel,
 )
 from tilewright.dialects.tir.stmt import (
+    NUM_THREADS,
     Alloc,
     AllReduce,
     Axis,
@@ -27,8 +28,8 @@ from tilewright.dialects.tir.stmt import (
 )
 
 __all__ = [
-    "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const", "Element",
-    "Expr", "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load", "LoopKind", "Names",
-    "Prefetch", "Stmt", "Store", "Subscript", "Test", "Wait", "expr", "keep_trees", "keeps_trees",
-    "ops", "read_kernel", "stmt", "write_kernel",
+    "NUM_THREADS", "AllReduce", "Alloc", "Apply", "Axis", "Barrier", "Block", "Buffer", "Const",
+    "Element", "Expr", "For", "FuncOp", "If", "Index", "Kernel", "KernelBuilder", "Load",
+    "LoopKind", "Names", "Prefetch", "Stmt", "Store", "Subscript", "Test", "Wait", "expr",
+    "keep_trees", "keeps_trees", "ops", "read_kernel", "stmt", "write_kernel",
 ]  # fmt: skip

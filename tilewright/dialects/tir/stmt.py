@@ -11,6 +11,7 @@ from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import expr
 from tilewright.dialects.tir.expr import Apply, Buffer, Expr, Load, Subscript
 from tilewright.dialects.tir.lazy import lazy
+from tilewright.runtime.program.work import TEAM
 
 LoopKind: TypeAlias = Literal[
     "serial", "parallel", "vectorized", "unrolled",
@@ -26,6 +27,9 @@ the terms of a product. They also share the local buffers that it writes.
 A `pipelined` loop is a serial one that may fill its shared buffers `lanes - 1` turns ahead. Each
 turn of an `async` loop starts a group of stores to shared memory, which only a `Wait` completes.
 """
+
+NUM_THREADS = sym.var(TEAM)
+"""On a CPU, the size of the team that runs this call of a kernel. Any index may use it."""
 
 WARP = 32
 MOST_STAGES = 4
@@ -269,6 +273,10 @@ def variables_of(stmt: Stmt) -> frozenset[str]:
     if isinstance(stmt, Store):
         return stmt.variables
     return sym.variables(stmt.extent) if isinstance(stmt, For) else sym.variables(*dims_of(stmt))
+
+
+def depends_on_team(body: Sequence[Stmt]) -> bool:
+    return any(TEAM in variables_of(stmt) for stmt in walk(body))
 
 
 def allocations(body: Sequence[Stmt]) -> list[Buffer]:

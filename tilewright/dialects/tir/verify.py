@@ -9,6 +9,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Ranges
 from tilewright.dialects.tir import expr, ops
 from tilewright.dialects.tir.stmt import (
+    TEAM,
     Alloc,
     Barrier,
     Block,
@@ -61,7 +62,8 @@ def verify_load_order(
 
 
 def _check_bound(stmt: Stmt, ranges: Ranges) -> None:
-    if free := [name for name in variables_of(stmt) if name not in ranges and name[:1] == "%"]:
+    unknown = (name for name in variables_of(stmt) if name not in ranges and name != TEAM)
+    if free := [name for name in unknown if name[:1] == "%"]:
         raise VerifyException(f"{min(free)} is not the variable of an enclosing loop or block")
 
 
@@ -78,6 +80,8 @@ def _check_body(body: Sequence[Stmt], ranges: Ranges, top: bool = False) -> None
         elif isinstance(stmt, For):
             _check_loop(stmt, ranges)
             own = {stmt.name: stmt.extent}
+        if TEAM in own:
+            raise VerifyException(f"{TEAM} is the size of the team; name the loop otherwise")
         if clash := own.keys() & ranges.keys():
             raise VerifyException(f"{min(clash)} is already the variable of an enclosing loop")
         for inner in bodies(stmt):

@@ -36,6 +36,7 @@ from tilewright.passes.cpu.costs import (
     peak_cycles,
     with_memory,
 )
+from tilewright.passes.cpu.teams import SMALL_TEAM
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.schedule.patterns import Contraction, is_dense, match_contraction
 from tilewright.passes.schedule.stages import Stage
@@ -102,8 +103,8 @@ def _pays(rows: int, depth: int, columns: int, target: Target) -> bool:
     """Seven products replace eight, but each operand and the result take seven quarters as much."""
     arithmetic, weights = peak_cycles(rows * depth * columns, target), 4 * depth * columns
     sums = TRANSFORM_CYCLES * 7 / 4 * rows * (depth + columns) / target.lanes("float32")
-    cycles = with_memory((7 / 8 * arithmetic + sums) / target.cores, 7 / 4 * weights)
-    return cycles < _WORTHWHILE * with_memory(arithmetic / target.cores, weights)
+    cycles = with_memory((7 / 8 * arithmetic + sums) / SMALL_TEAM, 7 / 4 * weights)
+    return cycles < _WORTHWHILE * with_memory(arithmetic / SMALL_TEAM, weights)
 
 
 def _match(kernel: Kernel, target: Target) -> _Product | None:
@@ -145,9 +146,9 @@ def _own_rows(p: _Product, target: Target) -> int | None:
     pairs = sym.smallest(sym.product(p.pairs))
     fitting = range(_LEAST_PAIRS, target.l2_bytes // 2 // (28 * p.depth) + 1, 6)
     rows = min(
-        reversed(fitting), key=lambda n: sym.ceildiv(pairs, n * target.cores) * n, default=None
+        reversed(fitting), key=lambda n: sym.ceildiv(pairs, n * SMALL_TEAM) * n, default=None
     )
-    return rows if rows and pairs >= 4 * target.cores * rows else None
+    return rows if rows and pairs >= 4 * SMALL_TEAM * rows else None
 
 
 def _columns(p: _Product, rows: int, threads: int, target: Target) -> int:
@@ -220,7 +221,7 @@ def _write(new: Replacement, p: _Product, weights: Buffer, target: Target) -> No
     """Threads divide the rows if there are enough, and otherwise the columns."""
     k, own, pairs = new.k, _own_rows(p, target), sym.smallest(sym.product(p.pairs))
     rows = own or sym.even_step(pairs, _MOST_PAIRS)
-    width = _columns(p, rows, 1 if own else target.cores, target)
+    width = _columns(p, rows, 1 if own else SMALL_TEAM, target)
     blocks, panels = sym.ceildiv(sym.product(p.pairs), rows), sym.ceildiv(p.columns, width)
     writer = _Writer(new, p, weights, target.lanes("float32"), rows, width)
     if own:

@@ -17,6 +17,7 @@ from tilewright.dialects.tir import expr
 from tilewright.passes.cpu.costs import Problem, Tiles, TileSpace, arithmetic_cost, worth_threads
 from tilewright.passes.cpu.operands import describe, gather_rows, pack, size_of
 from tilewright.passes.cpu.prefetch import is_streamed, prefetch_next_block
+from tilewright.passes.cpu.teams import PLENTY_OF_TASKS, tiles_in_a_small_task
 from tilewright.passes.schedule.choices import choose
 from tilewright.passes.schedule.patterns import Contraction, twin_axes
 from tilewright.passes.schedule.primitives import Schedule
@@ -47,7 +48,7 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
     sums = _tile_sums(s, stage, c, tiles, lanes, tail)
     # `s.ranges` holds the loops around this block. Inside any, it is already one thread's work.
     if not s.ranges and worth_threads(problem.products, _PRODUCTS_PER_ELEMENT):
-        s.parallel(*tasks)
+        _share_among_threads(s, tasks, out_rows, sums, problem, tiles, lanes)
     if sums.rows and not sums.blocks:
         _finish_in_registers(s, stage, out, out_rows, problem, tail)
     else:
@@ -105,6 +106,30 @@ def _tile_epilogue(
     elif c.column.extent % lanes != 0:
         s.peel(vectors)
     return tasks, rows
+
+
+def _share_among_threads(
+    s: Schedule,
+    tasks: list[Loop],
+    rows: list[Loop],
+    sums: _SumLoops,
+    problem: Problem,
+    tiles: Tiles,
+    lanes: int,
+) -> None:
+    """A task is a block of rows by one panel. Where those are too few, they are cut lower."""
+    s.parallel(*tasks)
+    runs = problem.batch * sym.ceildiv(problem.columns, tiles.vectors * lanes)
+    row_tiles = sym.ceildiv(problem.rows, tiles.rows)
+    if not rows or tiles.block <= 1 or row_tiles == 1:
+        return
+    if sym.smallest(runs * sym.ceildiv(row_tiles, tiles.block)) >= PLENTY_OF_TASKS:
+        return
+    (blocks,) = (loop for loop in tasks if loop.axis == rows[0].axis)
+    if tiles.rows_first or sums.blocks:  # A task's rows share weights while those are in cache.
+        s.shorten(blocks, tiles_in_a_small_task(row_tiles, runs, tiles.block))
+    else:  # A thread runs neighbouring turns, so it does just what it would in a taller task.
+        s.shorten(blocks, 1)
 
 
 def _tile_sums(

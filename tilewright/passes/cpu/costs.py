@@ -9,6 +9,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Expr, expr
 from tilewright.dialects.tir.expr import FLOAT_FUNCTIONS
+from tilewright.passes.cpu.teams import SMALL_TEAM
 from tilewright.passes.schedule.choices import Space
 from tilewright.passes.schedule.patterns import typical
 from tilewright.target import DotProduct, Target
@@ -18,7 +19,7 @@ _FMAS_PER_CYCLE = 2
 _FMA_LATENCY = 4  # Cycles.
 _LOADS_PER_CYCLE = 1.7  # Of vectors. The peak is 2.
 _L2_BYTES_PER_CYCLE = 29  # The peak is 32.
-MEMORY_BYTES_PER_CYCLE = 10  # For all the cores together: 31 GB/s measured on two, at 3.2 GHz.
+MEMORY_BYTES_PER_CYCLE = 10  # For the small team: 31 GB/s measured on two cores, at 3.2 GHz.
 CACHE_LINE = 64  # Bytes.
 
 # Corrections, which were set by hand so that the model ranks tiles as their timings do.
@@ -87,6 +88,8 @@ class Problem:
     dot: DotProduct | None = None
     interleaved: bool = False
     """Whether the batch lies inside each row in memory, as a convolution's groups do."""
+    constant: bool = False
+    """Whether the other operand is a weight, so that each part of a batch comes from memory."""
 
     @property
     def products(self) -> Dim:
@@ -101,7 +104,7 @@ class Tiles:
     depth: int
     """Steps of the reduction in a block of a panel, which stays in the second-level cache."""
     block: int
-    """Register tiles of rows in one task, or 0 for all of them."""
+    """The most register tiles of rows in one task, or 0 for all of them."""
     rows_first: bool
     """Whether threads divide the rows rather than the panels."""
     prefetch: bool
@@ -157,9 +160,9 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
     if not problem.packed:
         return cycles, Tiles(rows, vectors, _WHOLE, 0, True, False)
 
-    cores, step_bytes = 1 if problem.in_task else target.cores, vectors * lanes * problem.step_bytes
+    cores, step_bytes = 1 if problem.in_task else SMALL_TEAM, vectors * lanes * problem.step_bytes
     weights = panels * k * step_bytes * (batch if problem.interleaved else 1)
-    if problem.in_task:
+    if problem.in_task or (problem.constant and batch > 1):
         weights = max(weights, sym.estimate(problem.vector_bytes))
     # The second-level cache also holds rows, results, and the block that is being prefetched.
     depth = max(_LEAST_DEPTH, target.l2_bytes // 4 // step_bytes)
@@ -185,7 +188,7 @@ def _fits(rows: int, vectors: int, problem: Problem, target: Target) -> bool:
 
 @lru_cache(maxsize=4096)
 def best_tiles(problem: Problem, target: Target) -> tuple[float, Tiles]:
-    """The tiles to use, after the cycles of arithmetic that they take on the busiest thread."""
+    """The tiles to use, after the cycles of arithmetic on the small team's busiest thread."""
     candidates = [
         _tiles_for(rows, vectors, problem, target)
         for vectors in range(1, _MOST_VECTORS + 1)
@@ -239,7 +242,7 @@ class TileSpace(Space[Tiles]):
             1,
             value.block // 2,
             2 * value.block,
-            sym.ceildiv(tiles, self.target.cores),
+            sym.ceildiv(tiles, SMALL_TEAM),
             tiles,
         }
         yield from (replace(value, block=n) for n in sorted(blocks) if n <= tiles)

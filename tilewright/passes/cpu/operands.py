@@ -71,6 +71,7 @@ def describe(s: Schedule, stage: Stage, target: Target) -> Problem:
         dot=dot,
         interleaved=bool(c.rows)
         and all(stage.axes.index(x) > stage.axes.index(c.rows[-1]) for x in c.batch),
+        constant=c.vector.buffer.scope == "constant",
     )
 
 
@@ -83,7 +84,9 @@ def pack(
     c = _contraction(stage)
     if problem.packed:
         sizes = sym.variables(*(axis.extent for axis in stage.axes if axis not in c.rows))
-        lift = problem.in_task and c.vector.buffer.scope == "constant" and not sizes
+        # The kernel's other reads of a lifted constant go to its packed copy too.
+        is_reread = problem.in_task or c.vector.buffer in s.read_elsewhere
+        lift = is_reread and c.vector.buffer.scope == "constant" and not sizes
         packed = s.cache_read(
             stage, c.vector, c.column, width, element=c.element, innermost=term, lift=lift
         )

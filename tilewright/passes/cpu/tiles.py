@@ -10,8 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Axis, Load, expr
 from tilewright.passes.cpu.costs import arithmetic_cost, worth_threads
+from tilewright.passes.cpu.teams import PLENTY_OF_TASKS, SMALL_TEAM
 from tilewright.passes.schedule.patterns import accesses_of, is_dense, merge_axes, shared_axes
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
@@ -19,8 +21,8 @@ from tilewright.target import Target
 
 # Elements in one task, where a loop has to be cut up to give every thread some.
 _TASK_ELEMENTS = 2048
-# So many tasks for each thread leave little imbalance, however they divide.
-_TASKS_PER_THREAD = 16
+# So many tasks leave the small team little imbalance, however they divide.
+_ENOUGH_TASKS = 16 * SMALL_TEAM
 # Independent sums that it takes to hide the latency of adding to one.
 _CHAINS = 4
 # A window is unrolled up to the size of 3 × 3.
@@ -144,20 +146,24 @@ def _annotate(
 
 
 def _share_among_threads(
-    s: Schedule, axes: Sequence[Axis], outer: dict[Axis, Loop], tile: Tile, target: Target
+    s: Schedule, axes: Sequence[Axis], outer: dict[Axis, Loop], tile: Tile, work: Dim
 ) -> list[Loop]:
-    """The loops to run in parallel: the fewest outer ones that make plenty of tasks."""
+    """The loops to run in parallel: the fewest outer ones that make plenty of tasks.
+
+    Once there are enough for the small team, they are cut further only if they are still large.
+    """
     tasks, count = list[Loop](), 1
     for position, axis in enumerate(axes):
-        if count >= _TASKS_PER_THREAD * target.cores:
+        is_small = count * _TASK_ELEMENTS >= sym.estimate(work)
+        if count >= PLENTY_OF_TASKS or (count >= _ENOUGH_TASKS and is_small):
             break
         loop = outer[axis]
         if axis in (tile.vector, tile.unrolled):
             # A loop with code for its tail cannot be parallel, so the threads share a new loop
             # around it.
             rest = [a.extent for a in loop.stage.axes if a not in axes[: position + 1]]
-            work = loop.step * max(1, sym.estimate(sym.product(rest)))
-            chunk = 1 if loop.stage.reduced or len(s.stages) > 1 else max(1, _TASK_ELEMENTS // work)
+            each = loop.step * max(1, sym.estimate(sym.product(rest)))
+            chunk = 1 if loop.stage.reduced or len(s.stages) > 1 else max(1, _TASK_ELEMENTS // each)
             loop, outer[axis] = s.split(loop, chunk)
         tasks.append(loop)
         count *= sym.smallest(sym.ceildiv(axis.extent, loop.step))
@@ -189,7 +195,7 @@ def schedule_tiles(s: Schedule, out: Stage, producers: Sequence[Stage], target: 
     outer, inside = _split_tile(s, out, tiles[out])
     work = sym.total(sym.product(axis.extent for axis in stage.axes) for stage in tiles)
     threaded = not s.ranges and worth_threads(work)
-    tasks = _share_among_threads(s, shared, outer, tiles[out], target) if threaded else []
+    tasks = _share_among_threads(s, shared, outer, tiles[out], work) if threaded else []
     walk = [outer[axis] for axis in shared if outer[axis] not in tasks]
     s.reorder(*tasks, *walk, *(outer[axis] for axis in out.axes if axis not in shared), *inside)
     s.parallel(*tasks)

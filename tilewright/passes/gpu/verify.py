@@ -72,6 +72,8 @@ class VerifyMemory(ModulePass):
         target = parse_target(self.target)
         for kernel in (tir.read_kernel(func) for func in op.ops if isinstance(func, tir.FuncOp)):
             try:
+                if stmt.depends_on_team(kernel.body):
+                    raise Error(f"only a CPU has {tir.NUM_THREADS}; write a number in its place")
                 for x in (step.stmt for step in stmt.host_steps(kernel.body)):
                     if isinstance(x, For) and x.kind == "blocks":
                         _check_launch(x, target)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.symbolic import Ranges
+from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import (
     Alloc,
     AllReduce,
@@ -77,6 +77,19 @@ class _Level:
             if not same or self.inside(count).starts_sums:
                 return self.loops[:count]
         return self.loops
+
+
+def _turns(loop: Loop, span: Span) -> Dim:
+    if loop.tiles:
+        count, tile = loop.tiles
+        return sym.ceildiv(sym.ceildiv(span.extent, tile), count)
+    return sym.ceildiv(span.bound if loop.guarded else span.extent, loop.step)
+
+
+def _step(loop: Loop, span: Span, index: Dim, ranges: Ranges) -> Span:
+    if loop.tiles:
+        return span.tiles(index, *loop.tiles, loop.step)
+    return (span.guarded_step if loop.guarded else span.step)(index, loop.step, ranges)
 
 
 class _Lowering:
@@ -192,17 +205,13 @@ class _Lowering:
         if kind in ("threads", "warps"):
             scope = replace(scope, together=(level.stage, scope.spans))
         spans = [scope.spans[loop.axis] for loop in loops]
-        counts = [
-            sym.ceildiv(span.bound if loop.guarded else span.extent, loop.step)
-            for loop, span in zip(loops, spans, strict=True)
-        ]
+        counts = [_turns(loop, span) for loop, span in zip(loops, spans, strict=True)]
         tasks = sym.product(counts)
         name, scope = scope.open(_CONCURRENT[kind], tasks)
         body: list[Stmt] = []
         indices = sym.unflatten(sym.var(name), counts, scope.ranges)
         for loop, span, index in zip(loops, spans, indices, strict=True):
-            step = span.guarded_step if loop.guarded else span.step
-            part = step(index, loop.step, scope.ranges)
+            part = _step(loop, span, index, scope.ranges)
             # A GPU's block has its full number of threads, however little of its tile there is.
             part = replace(part, bound=loop.step) if kind == "blocks" else part
             statements, scope = self.producers(loop, scope.narrowed(loop.axis, part))

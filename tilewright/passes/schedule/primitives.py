@@ -41,6 +41,7 @@ class Schedule:
         ranges: Ranges = sym.NO_RANGES,
         names: Names | None = None,
         within: Collection[LoopKind] = (),
+        read_elsewhere: Collection[Buffer] = (),
     ) -> None:
         self.stages = [Stage(block) for block in blocks]
         self.private = set(private)
@@ -49,6 +50,8 @@ class Schedule:
         """The loops around the blocks."""
         self.within = within
         """The kinds of those loops."""
+        self.read_elsewhere = read_elsewhere
+        """The buffers that the kernel's other statements read."""
         used = (x.buffer.name for s in self.stages for x in (*s.loads, s.store.target))
         self.names = names or Names(used)
         self.lifted: list[Stage] = []
@@ -201,6 +204,21 @@ class Schedule:
             _check(outermost and not self.ranges, "parallelize", loop, "it is not outermost")
             _check(not loop.peeled, "parallelize", loop, "it is peeled")
             loop.kind = "parallel"
+
+    def shorten(self, loop: Loop, count: Dim) -> None:
+        """Make each task of a parallel loop only `count` turns of the loop that was split from it.
+
+        `count` may depend on `NUM_THREADS`. Buffers keep the size that a whole step needs.
+        """
+        _check(loop.kind == "parallel", "shorten", loop, "it is not parallel")
+        inner = loop.stage.loops[loop.stage.loops.index(loop) + 1 :]
+        tile = next((x.step for x in inner if x.axis == loop.axis), loop.step)
+        least, most = sym.bounds(count)
+        _check(least >= 1 and most * tile <= loop.step, "shorten", loop, f"{count} may not fit")
+        if isinstance(count, int):
+            loop.step = count * tile
+        else:
+            loop.tiles = count, tile
 
     def bind(
         self, kind: Literal["blocks", "threads", "warps"], *loops: Loop, threads: int = 0

@@ -34,12 +34,13 @@ def apply_rule(kernel: Kernel, rule: Rule, ranges: Ranges = NO_RANGES) -> Kernel
 
     def run(statements: Sequence[Stmt], others: Sequence[Stmt], ranges: Ranges) -> list[Stmt]:
         blocks = [y for x in statements if isinstance(x, Block) for y in _without_empty_axes(x)]
-        touched = stmt.writes(others) | {load.buffer for load in stmt.reads(others)}
+        read = {load.buffer for load in stmt.reads(others)}
+        touched = stmt.writes(others) | read
         declared = [x.buffer for x in statements if isinstance(x, Alloc)]
         private = [
             buffer for buffer in declared if buffer not in touched and buffer in stmt.writes(blocks)
         ]
-        schedule = Schedule(blocks, private, ranges, names, tuple(within))
+        schedule = Schedule(blocks, private, ranges, names, tuple(within), read)
         deferred = rule(schedule)
         copies.extend(schedule.copies)
         for stage in schedule.lifted:

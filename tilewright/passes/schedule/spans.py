@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
-from tilewright.dialects.tir import Expr, Load
+from tilewright.dialects.tir import NUM_THREADS, Expr, Load
 from tilewright.errors import Error
 
 # The most iterations that are tried one by one to learn which sizes a span takes.
@@ -43,10 +43,10 @@ class Span:
         if isinstance(extent, int):
             return Span.fixed(0, extent)
         high = sym.bounds(extent, ranges)[1]
-        loops = sorted(extent.variables & ranges.keys())
+        loops = sorted(extent.variables & {*ranges, *NUM_THREADS.variables})
         if loops and high == math.inf:
             return Span(0, extent, _greatest(extent, ranges), None)
-        counts = [n for name in loops if isinstance(n := ranges[name], int)]
+        counts = [n for name in loops if isinstance(n := ranges.get(name), int)]
         sizes = None
         if len(counts) == len(extent.variables) and math.prod(counts) <= _ENUMERATED:
             points = (
@@ -73,6 +73,17 @@ class Span:
             return Span.fixed(start, extent)
         bound = min(step, self.bound) if isinstance(self.bound, int) else step
         return Span(start, extent, bound, None if short is None else frozenset({bound, *short}))
+
+    def tiles(self, index: Dim, count: Dim, tile: int, most: int) -> Span:
+        """As `step`, for a step of `count` tiles, which is at most `most` elements."""
+        bound = min(most, self.bound) if isinstance(self.bound, int) else most
+        short, first = self.remainders(tile), index * count * tile
+        sizes = None
+        if short is not None:
+            ends = (n + rest for n in range(0, bound + 1, tile) for rest in {0, *short})
+            sizes = frozenset(n for n in ends if 0 < n <= bound)
+        extent = sym.minimum(count * tile, self.extent - first)
+        return Span(self.start + first, extent, bound, sizes)
 
     def part(self, index: Dim, step: int) -> Span:
         """As `step`, for a span that may be empty. A factor of the extent stays in sight."""

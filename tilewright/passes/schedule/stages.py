@@ -10,7 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.symbolic import Ranges
+from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import Axis, Block, Buffer, Expr, Load, LoopKind, Prefetch, expr
 from tilewright.errors import Error
 
@@ -29,6 +29,8 @@ class Loop:
     largest_tail: int = 0
     """If it is peeled and this is not 0, what is left over runs in tiles of at most this size."""
     guarded: bool = False
+    tiles: tuple[Dim, int] | None = None
+    """For a parallel loop that was shortened: the tiles in each turn, and the size of a tile."""
     threads: int = 0
     """For a loop that is bound to a GPU's blocks, the threads in each."""
     stages: int = 0

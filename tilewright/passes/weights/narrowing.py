@@ -14,6 +14,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Block, Kernel, expr
 from tilewright.dtypes import Array
 from tilewright.passes.cpu.costs import MEMORY_BYTES_PER_CYCLE, peak_cycles
+from tilewright.passes.cpu.teams import SMALL_TEAM
 from tilewright.passes.schedule.patterns import match_contraction
 from tilewright.passes.schedule.stages import Stage
 from tilewright.runtime.host.mapped_files import release_file_pages
@@ -60,7 +61,7 @@ def _streamed_weight(kernel: Kernel, target: Target) -> tuple[Block, int] | None
         if weights.dtype != "float32" or sym.estimate(weights.size) * 4 < LEAST_BYTES:
             continue
         # For one weight. Reading is hidden well only by arithmetic that takes twice as long.
-        arithmetic = peak_cycles(sym.smallest(rows), target) / target.cores
+        arithmetic = peak_cycles(sym.smallest(rows), target) / SMALL_TEAM
         if arithmetic < 2 * weights.itemsize / MEMORY_BYTES_PER_CYCLE:
             return block, kernel.params.index(weights)
     return None

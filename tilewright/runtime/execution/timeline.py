@@ -45,6 +45,8 @@ class TimedCall:
     operations: dict[Arithmetic, int] | None
     """Unknown for a library that has no `work.json`."""
     arguments: tuple[Argument, ...]
+    busiest: dict[int, int] | None = None
+    """For each number of threads that was asked about, the steps of work of the busiest one."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ def time_kernels(
     device: Device,
     inputs: Mapping[str, object],
     seconds: float,
+    teams: Sequence[int] = (),
 ) -> Timeline:
     """Run for about `seconds`, and at least three times."""
     context = runner.new_context(runner.weights, device, 0)
@@ -131,13 +134,21 @@ def time_kernels(
         x.register: function.outputs[x.index].name for x in steps if isinstance(x, vm.Output)
     }
     counters = [cache(each.count) for each in work]
+    spans = [cache(each.busiest) for each in work]
+    has_steps = not gpu and any(nest.steps for each in work for nest in each.nests)
     timed: list[TimedCall] = []
     for (call, registers, _), times in zip(calls, zip(*runs)):
-        kernel, dims = program.kernels[call.kernel], [vm.evaluate(x, registers) for x in call.dims]
-        operations, accesses = counters[call.kernel](tuple(dims)) if work else (None, None)
+        kernel, dims = (
+            program.kernels[call.kernel],
+            tuple(vm.evaluate(x, registers) for x in call.dims),
+        )
+        operations, accesses = counters[call.kernel](dims, threads) if work else (None, None)
+        busiest = {n: spans[call.kernel](dims, n) for n in teams if has_steps} or None
         arguments = _arguments(function, kernel, call, registers, accesses, outputs)
         timing = float(np.median(times)), min(times)
         timed.append(
-            TimedCall(kernel.name, call.nodes, kernel.parallel, *timing, operations, arguments)
+            TimedCall(
+                kernel.name, call.nodes, kernel.parallel, *timing, operations, arguments, busiest
+            )
         )
     return Timeline(tuple(timed), len(runs), threads, gpu, simulated)

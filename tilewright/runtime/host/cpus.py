@@ -37,6 +37,17 @@ CPUS: dict[str, dict[str, tuple[str, ...]]] = {
         **dict.fromkeys(("neoverse-v1", "neoverse-n2", "neoverse-v2"), (*_ARMV8_2, "i8mm", "bf16")),
     },
 }
+# One core's second-level cache in KiB. Every server with AVX-512 has at least 1 MiB. The other
+# feature levels, and the CPUs that are not listed, get the 512 KiB of AMD's Zen 1 to 3.
+_USUAL_L2_KB = 512
+_L2_KB = {
+    **dict.fromkeys(("nehalem", "westmere", "sandybridge", "ivybridge"), 256),
+    **dict.fromkeys(("core-avx2", "haswell", "broadwell", "skylake"), 256),
+    **dict.fromkeys(("x86-64-v4", "skylake-avx512", "cascadelake", "znver4", "znver5"), 1024),
+    **dict.fromkeys(("neoverse-n1", "neoverse-v1", "neoverse-n2", "neoverse-v2"), 1024),
+    **dict.fromkeys(("icelake-server", "tigerlake", "alderlake"), 1280),
+    **dict.fromkeys(("sapphirerapids", "emeraldrapids"), 2048),
+}
 # The other features that LLVM turns on with each one: avx2 brings avx, for example.
 IMPLIED = {
     **{name: _V2[: position + 1] for position, name in enumerate(_V2[:-1])},
@@ -44,6 +55,10 @@ IMPLIED = {
     "avxvnni": (*_V2, "avx", "avx2"),
     **{name: _V4 for name in FEATURES["x86_64"] if name.startswith("avx512")},
 }
+
+
+def usual_l2_bytes(cpu: str) -> int:
+    return _L2_KB.get(cpu, _USUAL_L2_KB) << 10
 
 
 def host_l2_bytes() -> int | None:

@@ -135,6 +135,8 @@ class _Packer:
                 return os.fsdecode(cast("os.PathLike[str]", value))
             case _ if _RECORDS.get(name := type(value).__name__) is type(value):
                 fields = [getattr(value, f.name) for f in dataclasses.fields(_RECORDS[name])]
+                if isinstance(value, TimedCall) and value.busiest is None:
+                    fields.pop()  # A client that did not ask for this field may not know it.
                 return ["record", name, *map(self.encode, fields)]
             case _:
                 return self.encode(self._refer(value))

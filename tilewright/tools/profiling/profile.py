@@ -38,6 +38,20 @@ class Row:
     bound: Literal["compute", "memory"] | None = None
     of_roofline: float | None = None
     """`floor_seconds / seconds`, so 1 means that the kernel is as fast as it can be."""
+    speedup_bounds: dict[int, float] | None = None
+    """For some numbers of threads, one thread's work over the busiest thread's. It is no timing."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A kernel whose work the largest team cannot share evenly."""
+
+    name: str
+    speedup_bound: float
+    share: float
+    """Of the work on one thread."""
+    busiest_share: float
+    """Of the work on the team's busiest thread."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +69,8 @@ class Profile:
     """From the slowest down."""
     calls: tuple[Row, ...]
     arena: tuple[Tenant, ...]
+    limits: tuple[Limit, ...] = ()
+    """From the one that costs the largest team the most."""
 
 
 def _footprint(calls: Sequence[TimedCall], arena: int) -> int:
@@ -87,6 +103,31 @@ def _limits(call: TimedCall, roofline: Roofline, footprint: int) -> tuple[float,
     )
 
 
+def _busiest(calls: Sequence[TimedCall]) -> Counter[int]:
+    """The busiest thread's steps of work, by the number of threads."""
+    steps = Counter[int]()
+    for call in calls:
+        steps.update(call.busiest or {})
+    return steps
+
+
+def _speedup_bounds(calls: Sequence[TimedCall]) -> dict[int, float] | None:
+    steps = _busiest(calls)
+    return {n: steps[1] / each for n, each in steps.items() if n > 1 and steps[1]} or None
+
+
+def _limiting(by_kernel: Mapping[str, Sequence[TimedCall]]) -> tuple[Limit, ...]:
+    steps = {name: _busiest(calls) for name, calls in by_kernel.items()}
+    whole = sum(steps.values(), Counter[int]())
+    team = max(whole, default=1)
+    lost = {name: each[team] * team - each[1] for name, each in steps.items() if each[1]}
+    return tuple(
+        Limit(name, (x := steps[name])[1] / x[team], x[1] / whole[1], x[team] / whole[team])
+        for name in sorted(lost, key=lost.__getitem__, reverse=True)
+        if lost[name] > 0
+    )
+
+
 def _counted(name: str, calls: Sequence[TimedCall]) -> Row:
     counts = [sum(call.operations.values()) for call in calls if call.operations]
     results = (x for call in calls[:1] for x in call.arguments if x.role == "write")
@@ -98,6 +139,7 @@ def _counted(name: str, calls: Sequence[TimedCall]) -> Row:
         nodes=tuple(dict.fromkeys(node for call in calls for node in call.nodes)),
         operations=sum(counts) if len(counts) == len(calls) else None,
         bytes=sum(x.touched for call in calls for x in call.arguments),
+        speedup_bounds=_speedup_bounds(calls),
     )
 
 
@@ -150,6 +192,7 @@ def summarize(timeline: Timeline, roofline: Roofline | None) -> Profile:
         tuple(sorted(kernels, key=lambda x: (x.seconds or 0, x.operations or 0), reverse=True)),
         tuple(row(call.kernel, [call]) for call in timeline.calls),
         tuple(found),
+        _limiting(by_kernel),
     )
 
 
@@ -159,9 +202,13 @@ def profile(
     seconds: float,
     machine: str | None,
     place: Place = lambda lib: lib,
+    teams: Sequence[int] = (),
 ) -> Profile:
-    """`machine` is the target that describes where `lib` runs, or `None` to measure no roofline."""
-    timeline: Timeline = lib["time_kernels"](inputs, seconds)
+    """`machine` is the target that describes where `lib` runs, or `None` to measure no roofline.
+
+    The speed-up is bounded for each number of threads in `teams`.
+    """
+    timeline: Timeline = lib["time_kernels"](inputs, seconds, (1, *teams))
     if machine is None or timeline.simulated:
         return summarize(timeline, None)
     footprint = _footprint(timeline.calls, arena_bytes(tenants(timeline.calls)))

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Block, Buffer, stmt
 from tilewright.passes.algorithms.bands.plan import Plan
+from tilewright.passes.cpu.teams import SMALL_TEAM, idleness_penalty, rows_in_a_band
 from tilewright.passes.schedule.patterns import match_contraction
 from tilewright.passes.schedule.stages import Stage
 from tilewright.target import Target
@@ -25,7 +27,7 @@ def least_bytes(buffer: Buffer) -> int:
 
 
 def overflows_cache(buffer: Buffer, target: Target) -> bool:
-    return least_bytes(buffer) > target.l2_bytes * target.cores // 2
+    return least_bytes(buffer) > target.l2_bytes * SMALL_TEAM // 2
 
 
 def _product_rows(plan: Plan) -> int | None:
@@ -44,7 +46,7 @@ def _product_rows(plan: Plan) -> int | None:
     return fewest
 
 
-def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> int | None:
+def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | None:
     *outer, rows = (axis.extent for axis in plan.leading[blocks[-1]])
     # The sums of a reduction stay in registers, on their way to its epilogue.
     summed = {
@@ -64,18 +66,19 @@ def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> int | No
         min(target.l2_bytes * _BAND_SHARE, target.l2_bytes * _TOTAL_SHARE - weights * resident)
     )
     if window := plan.window:
-        height = sym.ceildiv(rows, 1 if images % target.cores == 0 else target.cores)
+        height = sym.ceildiv(rows, 1 if images % SMALL_TEAM == 0 else SMALL_TEAM)
         held = row_bytes + (window.size - 1) * sym.estimate(plan.row_bytes(window.buffer))
         repeated = (window.size - window.stride) / (height * window.stride)
-        return height if least == 1 and held <= room and repeated <= _WASTE else None
+        pays = least == 1 and held <= room and repeated <= _WASTE
+        return rows_in_a_band(rows, sym.product(outer)) if pays else None
+
+    def tasks(height: int) -> int:
+        return images * sym.ceildiv(rows, height)
 
     def busiest(height: int) -> int:
-        return sym.ceildiv(images * sym.ceildiv(rows, height), target.cores) * height
+        return sym.ceildiv(tasks(height), SMALL_TEAM) * height
 
     most = min(room // row_bytes, max(least, room // 4 // row_bytes) * 2)
-    height = min(range(most, least - 1, -1), key=busiest, default=None)
-    return (
-        height
-        if height and busiest(height) * target.cores <= (1 + _WASTE) * images * rows
-        else None
-    )
+    heights = range(most, least - 1, -1)
+    even = [n for n in heights if busiest(n) * SMALL_TEAM <= (1 + _WASTE) * images * rows]
+    return min(even, key=lambda n: busiest(n) * idleness_penalty(tasks(n)), default=None)

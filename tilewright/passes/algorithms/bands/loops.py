@@ -60,16 +60,16 @@ class _Writer:
                 self.k.body += [self._narrowed(x, outer, first, count) for x in blocks]
 
 
-def write_bands(k: KernelBuilder, steps: Steps, plan: Plan, height: int) -> None:
+def write_bands(k: KernelBuilder, steps: Steps, plan: Plan, height: Dim) -> None:
     """Each task computes `height` rows of the result.
 
     If the chain has a window, such as a 3 × 3 convolution, the task goes row by row and keeps the
     last rows that the window needs in a ring buffer. Only the rows at a task's ends are computed
-    twice.
+    twice. Then `height` may depend on the size of the team.
     """
     *outer, rows = (axis.extent for axis in plan.leading[steps[-1][-1]])
     window, tasks = plan.window, (*outer, sym.ceildiv(rows, height))
-    writer = _Writer(k, plan, 1 if window else height)
+    writer = _Writer(k, plan, 1 if window else sym.constant_term(height))
     with k.loop("band", sym.product(tasks), "parallel") as task:
         *point, band = sym.unflatten(task, tasks, k.ranges)
         first, count = band * height, sym.minimum(height, rows - band * height, k.ranges)

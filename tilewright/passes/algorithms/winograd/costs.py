@@ -1,6 +1,5 @@
 """Whether Winograd's algorithm pays for a convolution, and in what tiles."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -17,11 +16,14 @@ from tilewright.passes.cpu.costs import (
     peak_cycles,
     with_memory,
 )
+from tilewright.passes.cpu.teams import SMALL_TEAM, idleness_penalty
 from tilewright.passes.schedule.choices import ALGORITHM, Space
 from tilewright.target import Target
 
 # Set by hand, so that the model ranks tiles as their timings do.
 _SHARED_CACHE_CYCLES = 0.04  # To fetch a byte from the last-level cache.
+_EXCHANGE = 2  # The same, in such fetches, for a byte that one thread writes and another reads.
+_SHARED_CACHE_BYTES = 4 << 20  # The small team's part of a server's last-level cache.
 _USUAL_SLOWDOWN = 1.2  # Of a product against the peak, before its register tile is known.
 # The tuner finds that the algorithm pays if the model predicts at most this share of the time.
 _WORTHWHILE = 0.9
@@ -52,39 +54,84 @@ class WinogradTiles:
     """A tile is `size` × `size` outputs."""
     rows: int
     columns: int
-    """The tiles and the filters whose products are held at once."""
+    """The most tiles, and the filters, whose products a task turns into outputs."""
     rows_first: bool
-    """Whether threads divide the tiles. If not, they divide the filters and share the input."""
+    """Whether a task takes its tiles through all three steps, within its own cache.
+
+    If not, threads share out each step in turn, which gives a layer of few tiles many more tasks.
+    """
 
 
 def _weight_bytes(layer: Layer, size: int) -> int:
     return _FLOAT_BYTES * (size + 2) ** 2 * layer.channels * layer.filters
 
 
-def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = False) -> float:
-    """A task takes one block of tiles through one panel of filters."""
+def _product(layer: Layer, tiles: WinogradTiles) -> Problem:
+    """The product at each point: of one task's tiles and filters, or of them all."""
     points, weights = (tiles.size + 2) ** 2, _weight_bytes(layer, tiles.size)
+    if tiles.rows_first:
+        shape = (points, tiles.rows, tiles.columns, layer.channels)
+        return Problem(*shape, "float32", 0, True, weights, True)
+    rows = layer.typical_tiles(tiles.size)
+    inputs = _FLOAT_BYTES * points * rows * layer.channels
+    filters = sym.ceildiv(layer.filters, tiles.columns) * tiles.columns
+    return Problem(
+        points, rows, filters, layer.channels, "float32", inputs, True, weights, constant=True
+    )
+
+
+def least_rows(layer: Layer, tiles: WinogradTiles, target: Target) -> int:
+    """What a large team may cut a task's `rows` down to: the height of its register tile."""
+    height = best_tiles(_product(layer, tiles), target)[1].rows
+    return tiles.rows if tiles.rows % height else height
+
+
+def _idleness(layer: Layer, tiles: WinogradTiles, target: Target) -> float:
+    """Threads that share the steps have tasks enough, since each point gives its own."""
+    if not tiles.rows_first:
+        return 1
+    least = least_rows(layer, tiles, target)
+    return idleness_penalty(sym.ceildiv(layer.typical_tiles(tiles.size), least))
+
+
+def _spill_cycles(size: float) -> float:
+    """Bytes that outgrow the caches are read for ownership, written back, and read again."""
+    return 3 * size / MEMORY_BYTES_PER_CYCLE
+
+
+def _risk(layer: Layer, tiles: WinogradTiles) -> float:
+    """An open batch is costed as one image. But it may as well be so large that all steps spill."""
+    if tiles.rows_first or isinstance(layer.images, int):
+        return 0
+    values = (tiles.size + 2) ** 2 * layer.typical_tiles(tiles.size)
+    return _spill_cycles(_FLOAT_BYTES * values * (layer.channels + layer.filters)) / 2
+
+
+def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = False) -> float:
+    """On the small team's busiest thread."""
+    product, weights = _product(layer, tiles), _weight_bytes(layer, tiles.size)
+    points, rows, columns = map(sym.estimate, (product.batch, product.rows, product.columns))
+    if roughly:
+        cycles = _USUAL_SLOWDOWN * peak_cycles(sym.estimate(product.products), target)
+        cycles /= 1 if tiles.rows_first else SMALL_TEAM
+    else:
+        cycles = best_tiles(product, target)[0]
+    inputs, products = (_FLOAT_BYTES * points * rows * n for n in (layer.channels, columns))
+    transform = TRANSFORM_CYCLES / target.vector_bytes  # For each byte.
+    if not tiles.rows_first:
+        fetched = weights + _EXCHANGE * (inputs + products)
+        shared = transform * (inputs + products) + fetched * _SHARED_CACHE_CYCLES
+        spilled = _spill_cycles(max(0, inputs + products - _SHARED_CACHE_BYTES))
+        return with_memory(cycles + shared / SMALL_TEAM, weights) + spilled
+
     blocks = sym.ceildiv(layer.typical_tiles(tiles.size), tiles.rows)
     panels = sym.ceildiv(layer.filters, tiles.columns)
-    shape = (points, tiles.rows, tiles.columns, layer.channels)
-    if roughly:
-        task = _USUAL_SLOWDOWN * peak_cycles(math.prod(shape), target)
-    else:
-        task = best_tiles(Problem(*shape, "float32", 0, True, weights, True), target)[0]
-    vectors = points * tiles.rows * (tiles.columns + layer.channels / panels)
-    task += TRANSFORM_CYCLES * vectors / target.lanes("float32")
-
-    inputs = _FLOAT_BYTES * points * tiles.rows * layer.channels
-    products = _FLOAT_BYTES * points * tiles.rows * tiles.columns
-    held = products + inputs * tiles.rows_first
     # What a task holds starts to spill at half of the cache, and then goes out and back twice.
+    held = inputs + products
     spilled = 4 * held * max(0, min(1, 2 * held / target.l2_bytes - 1))
-    task += (weights / panels + inputs * (not tiles.rows_first) + spilled) * _SHARED_CACHE_CYCLES
-    if tiles.rows_first:
-        return with_memory(task * panels * sym.ceildiv(blocks, target.cores), weights)
-    # Inputs that one thread transforms and another reads cost four times a plain fetch.
-    exchange = 4 * inputs * blocks * _SHARED_CACHE_CYCLES / target.cores
-    return with_memory(task * blocks * sym.ceildiv(panels, target.cores), weights) + exchange
+    panel = cycles + transform * products + spilled * _SHARED_CACHE_CYCLES
+    task = transform * inputs + panels * panel + weights * _SHARED_CACHE_CYCLES
+    return with_memory(task * sym.ceildiv(blocks, SMALL_TEAM), weights)
 
 
 def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
@@ -93,10 +140,9 @@ def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
     for size in SIZES:
         count = layer.typical_tiles(size)
         heights = {sym.even_step(count, most) for most in range(6, _MOST_TILES, 3)}
-        for rows in sorted(heights):
-            for columns in sorted(widths):
-                yield WinogradTiles(size, rows, columns, True)
-                yield WinogradTiles(size, rows, columns, False)
+        for columns in sorted(widths, reverse=True):
+            yield from (WinogradTiles(size, rows, columns, True) for rows in sorted(heights))
+            yield WinogradTiles(size, 1, columns, False)
 
 
 def _plain_cycles(layer: Layer, target: Target) -> float:
@@ -113,10 +159,13 @@ def choose_tiles(layer: Layer, target: Target) -> WinogradTiles | None:
     def price(tiles: WinogradTiles, roughly: bool = False) -> float:
         """Larger tiles mean larger weights, which must save at least the time of reading them."""
         memory = _weight_bytes(layer, tiles.size) / MEMORY_BYTES_PER_CYCLE
-        return _cycles(layer, tiles, target, roughly) + memory
+        idleness = 1 if roughly else _idleness(layer, tiles, target)
+        return _cycles(layer, tiles, target, roughly) * idleness + memory + _risk(layer, tiles)
 
-    likely = nsmallest(_FINALISTS, candidates(layer, target), key=partial(price, roughly=True))
-    best = min(likely, key=price)
+    every = list(candidates(layer, target))
+    in_tasks = (x for x in every if x.rows_first)
+    likely = nsmallest(_FINALISTS, in_tasks, key=partial(price, roughly=True))
+    best = min([*likely, *(x for x in every if not x.rows_first)], key=price)
     pays = _cycles(layer, best, target) < _WORTHWHILE * _plain_cycles(layer, target)
     return best if pays else None
 

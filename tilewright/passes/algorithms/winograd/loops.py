@@ -26,12 +26,16 @@ from tilewright.passes.algorithms.winograd.transforms import (
     transform_input,
     transform_output,
 )
+from tilewright.passes.cpu.teams import tiles_in_a_large_task
 
 # Vectors of channels that are transformed together, so that a tile stays in the first-level cache.
 _CHUNK = 8
 # Rounding errors are in proportion to a tile's products. If the norm of those is at most this many
 # times the norm of an output pixel, then that pixel's relative error is below about 3e-5.
 _MOST_CANCELLATION = 128
+
+_Product = Callable[[Dim, Dim], Expr]
+"""A tile's product at a point, for a filter of the panel."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,14 @@ class Writer:
     def vectors(self) -> int:
         return sym.ceildiv(self.layer.channels, self.lanes)
 
+    @property
+    def chunks(self) -> int:
+        return sym.ceildiv(self.vectors, _CHUNK)
+
+    @property
+    def panels(self) -> int:
+        return sym.ceildiv(self.layer.filters, self.tiles.columns)
+
     def corner(self, tile: Dim) -> tuple[Dim, Dim, Dim]:
         image, row, column = sym.unflatten(tile, self.layer.tiles(self.tiles.size), self.k.ranges)
         return image, row * self.tiles.size, column * self.tiles.size
@@ -76,25 +88,21 @@ class Writer:
         ):
             yield line, c
 
-    def input_tile(self, tile: Dim, into: Buffer, block: Sequence[Dim], row: Dim) -> None:
-        """Transform one tile's pixels. The last block is filled up by repeating the last tile."""
+    def input_chunk(self, tile: Dim, chunk: Dim, into: Buffer, row: Dim) -> None:
+        """Transform some channels of one tile's pixels."""
         k, size, side = self.k, self.tiles.size, self.side
-        image, top, left = self.corner(sym.minimum(tile, self.count - 1, k.ranges))
-        chunks = sym.ceildiv(self.vectors, _CHUNK)
-        most = sym.ceildiv(self.vectors, chunks)
-        with k.loop("chunk", chunks) as chunk:
-            first = chunk * most * self.lanes
-            vectors = sym.minimum(most, self.vectors - chunk * most, k.ranges)
-            half = k.alloc("half", "float32", (side, side, most * self.lanes))
-            with self.lines(side, vectors) as (j, c):
-                column = [self.pixel(image, top + i, left + j, first + c) for i in range(side)]
-                for i, value in enumerate(transform_input(size, column)):
-                    k.store(half, (i, j, c), value)
-            with self.lines(side, vectors) as (i, c):
-                for j, value in enumerate(
-                    transform_input(size, [half[i, j, c] for j in range(side)])
-                ):
-                    k.store(into, (*block, i * side + j, row, first + c), value)
+        image, top, left = self.corner(tile)
+        most = sym.ceildiv(self.vectors, self.chunks)
+        first = chunk * most * self.lanes
+        vectors = sym.minimum(most, self.vectors - chunk * most, k.ranges)
+        half = k.alloc("half", "float32", (side, side, most * self.lanes))
+        with self.lines(side, vectors) as (j, c):
+            column = [self.pixel(image, top + i, left + j, first + c) for i in range(side)]
+            for i, value in enumerate(transform_input(size, column)):
+                k.store(half, (i, j, c), value)
+        with self.lines(side, vectors) as (i, c):
+            for j, value in enumerate(transform_input(size, [half[i, j, c] for j in range(side)])):
+                k.store(into, (i * side + j, row, first + c), value)
 
     def lane_of(self, index: Dim) -> Dim:
         return index - sym.floordiv(index, self.lanes, self.k.ranges) * self.lanes
@@ -126,9 +134,7 @@ class Writer:
                     terms = [pixels[i + t // 3, j + t % 3] * taps[t, n] for t in range(9)]
                     k.store(sums, (i, j, start + n), expr.total(terms), "add")
 
-    def transform_products(
-        self, products: Buffer, row: Dim, first: Dim
-    ) -> tuple[Buffer, Buffer, Buffer]:
+    def transform_products(self, product: _Product, first: Dim) -> tuple[Buffer, Buffer, Buffer]:
         """A tile's outputs for the filters from `first` on, and two sums of squares in each lane.
 
         `noise` adds up the products, which set the rounding error, and `signal` each output pixel.
@@ -137,7 +143,7 @@ class Writer:
         noise = k.compute("noise", [self.lanes], lambda _: expr.const(0, "float32"))
         half = k.alloc("half", "float32", (size, side, columns))
         with self.lines(side, columns // self.lanes) as (j, f):
-            column = [products[i * side + j, row, f] for i in range(side)]
+            column = [product(i * side + j, f) for i in range(side)]
             for i, value in enumerate(transform_output(size, column)):
                 k.store(half, (i, j, f), value)
             squared = expr.total([x * x for x in column]) * self.weight(self.scales, first + f)
@@ -170,9 +176,9 @@ class Writer:
             k.store(totals, [1], expr.select(clear, 0, expr.const(1, "float32")), "add")
         return totals[1] <= 0
 
-    def output_tile(self, tile: Dim, products: Buffer, row: Dim, first: Dim) -> None:
+    def output_tile(self, tile: Dim, product: _Product, first: Dim) -> None:
         k = self.k
-        sums, noise, signal = self.transform_products(products, row, first)
+        sums, noise, signal = self.transform_products(product, first)
         image, top, left = self.corner(tile)
         ends = (self.layer.height - top, self.layer.width - left, self.layer.filters - first)
         shape = [sym.minimum(*pair, k.ranges) for pair in zip(sums.shape, ends, strict=True)]
@@ -182,34 +188,44 @@ class Writer:
             shape, lambda i, j, f: self.finish(image, top + i, left + j, first + f, sums[i, j, f])
         )
 
-    def multiply(self, inputs: Buffer, at: Sequence[Dim], block: Dim, panel: Dim) -> None:
-        """From a block of transformed tiles to their outputs, for some of the filters."""
-        k, rows, first = self.k, self.tiles.rows, panel * self.tiles.columns
+    def multiply(self, inputs: Buffer, products: Buffer, rows: Dim, first: Dim) -> None:
+        """The products of some transformed tiles, for the filters from `first` on."""
 
         def term(point: Dim, row: Dim, f: Dim, c: Dim) -> Expr:
-            return inputs[(*at, point, row, c)] * self.weight(self.weights, point, c, first + f)
+            return inputs[point, row, c] * self.weight(self.weights, point, c, first + f)
 
-        products = k.alloc("products", "float32", (self.side**2, rows, self.tiles.columns))
-        k.block(products, term, over=[self.layer.channels])
-        with k.loop("tile", sym.minimum(rows, self.count - block * rows, k.ranges)) as row:
-            self.output_tile(block * rows + row, products, row, first)
+        points, _, columns = products.shape
+        self.k.block(products, term, over=[self.layer.channels], shape=(points, rows, columns))
 
-    def write(self) -> None:
-        k, rows = self.k, self.tiles.rows
-        blocks = sym.ceildiv(self.count, rows)
-        panels = sym.ceildiv(self.layer.filters, self.tiles.columns)
-        shape = (self.side**2, rows, self.vectors * self.lanes)
-        if self.tiles.rows_first:
-            with k.loop("block", blocks, "parallel") as block:
-                inputs = k.alloc("inputs", "float32", shape)
-                with k.loop("tile", rows) as row:
-                    self.input_tile(block * rows + row, inputs, (), row)
-                with k.loop("filters", panels) as panel:
-                    self.multiply(inputs, (), block, panel)
-            return
-        inputs = k.alloc("inputs", "float32", (blocks, *shape))
-        with k.loop("tile", blocks * rows, "parallel") as tile:
-            block, row = sym.unflatten(tile, (blocks, rows), k.ranges)
-            self.input_tile(tile, inputs, [block], row)
-        with k.loop("filters", panels, "parallel") as panel, k.loop("block", blocks) as block:
-            self.multiply(inputs, [block], block, panel)
+    def write_in_tasks(self, unit: int) -> None:
+        """Each task takes a block of tiles from pixels to outputs. It is a multiple of `unit`."""
+        k, points, columns = self.k, self.side**2, self.tiles.columns
+        units = sym.ceildiv(self.count, unit)
+        height = tiles_in_a_large_task(units, self.tiles.rows // unit)
+        with k.loop("block", sym.ceildiv(units, height), "parallel") as block:
+            top = block * height * unit
+            rows = unit * sym.minimum(height, units - block * height)
+            shape = (points, self.tiles.rows, self.vectors * self.lanes)
+            inputs = k.alloc("inputs", "float32", shape)
+            with k.loop("tile", rows) as row, k.loop("chunk", self.chunks) as chunk:
+                # The last block is filled up by repeating the last tile.
+                self.input_chunk(sym.minimum(top + row, self.count - 1), chunk, inputs, row)
+            with k.loop("filters", self.panels) as panel:
+                products = k.alloc("products", "float32", (*shape[:2], columns))
+                self.multiply(inputs, products, rows, panel * columns)
+                with k.loop("tile", sym.minimum(height * unit, self.count - top)) as row:
+                    self.output_tile(top + row, lambda n, f: products[n, row, f], panel * columns)
+
+    def write_in_steps(self) -> None:
+        """Threads share out the tiles, then the products, and then the tiles again."""
+        k, points, columns = self.k, self.side**2, self.tiles.columns
+        inputs = k.alloc("inputs", "float32", (points, self.count, self.vectors * self.lanes))
+        products = k.alloc("products", "float32", (points, self.count, self.panels * columns))
+        with k.loop("tile", self.count * self.chunks, "parallel") as task:
+            tile, chunk = sym.unflatten(task, (self.count, self.chunks), k.ranges)
+            self.input_chunk(tile, chunk, inputs, tile)
+        self.multiply(inputs, products, self.count, 0)
+        with k.loop("tile", self.count * self.panels, "parallel") as task:
+            tile, panel = sym.unflatten(task, (self.count, self.panels), k.ranges)
+            first = panel * columns
+            self.output_tile(tile, lambda n, f: products[n, tile, first + f], first)

@@ -34,7 +34,7 @@ from tilewright.passes.algorithms.replacement import (
     point_of,
     transform_calls,
 )
-from tilewright.passes.algorithms.winograd.costs import Layer, WinogradSpace
+from tilewright.passes.algorithms.winograd.costs import Layer, WinogradSpace, least_rows
 from tilewright.passes.algorithms.winograd.loops import Writer
 from tilewright.passes.algorithms.winograd.transforms import filter_matrix
 from tilewright.passes.graph.merging import with_parameters
@@ -161,7 +161,11 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
         return new.finish(conv.point(image, row, column) | {conv.filter.name: f}, total)
 
     lanes = target.lanes("float32")
-    Writer(new.k, conv.layer, tiles, lanes, pixel, finish, *weights).write()
+    writer = Writer(new.k, conv.layer, tiles, lanes, pixel, finish, *weights)
+    if tiles.rows_first:
+        writer.write_in_tasks(least_rows(conv.layer, tiles, target))
+    else:
+        writer.write_in_steps()
     name = stem(kernel.name).replace("conv", "winograd", 1)
     made = new.done(name, inputs)
     replaces(kernel, made.kernel)
