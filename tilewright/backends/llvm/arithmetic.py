@@ -38,6 +38,22 @@ def _from_bfloat16(b: Builder, x: Value, target: Target) -> Value:
         twice = b.cast("bitcast", b.shuffle(x, x, tuple(range(8)) * 2), value_type("int8", 32))
         places = t.vector_of(tuple(y for n in range(8) for y in (-1, -1, 2 * n, 2 * n + 1)), "int8")
         bits = b.call("llvm.x86.avx2.pshuf.b", twice.type, twice, places)
+    elif lanes == 16 and "avx512vbmi" in target.features:
+        # The zeros come from the register's upper half. If LLVM saw the places, it would shuffle
+        # words from two registers instead, which is three operations on Intel's CPUs.
+        padded = b.shuffle(x, t.zeros(x.type), tuple(range(32)))
+        places = t.vector_of(
+            tuple(y for n in range(16) for y in (63, 63, 2 * n, 2 * n + 1)), "int8"
+        )
+        hidden = b.intrinsic(
+            "arithmetic.fence", b.cast("bitcast", places, value_type("float32", 16))
+        )
+        operands = (b.cast("bitcast", y, places.type) for y in (padded, hidden))
+        bits = b.call("llvm.x86.avx512.permvar.qi.512", places.type, *operands)
+    elif lanes == 16 and "avx512f" in target.features:  # Here two operations are the fewest.
+        bits = b.binary(
+            "shl", b.cast("zext", x, value_type("int32", 16)), constant(16, "int32", 16)
+        )
     elif lanes:
         bits = b.shuffle(x, t.zeros(x.type), tuple(y for n in range(lanes) for y in (lanes, n)))
     else:
