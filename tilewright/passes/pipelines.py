@@ -73,6 +73,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (bands.FuseBands, 3, "cpu"),
     (in_place.JoinInPlace, 3, "cpu"),
     (appending.AppendInPlace, 1, "both"),
+    (appending.AppendInLoops, 1, "cpu"),
     (ScheduleForCpu, 0, "cpu"),
     (scatter.ParallelScatter, 1, "gpu"),
     (ScheduleForGpu, 0, "gpu"),

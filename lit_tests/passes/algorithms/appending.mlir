@@ -1,4 +1,4 @@
-// RUN: tilewright-opt %s -p relax-legalize,relax-find-views,tir-append-in-place | filecheck %s
+// RUN: tilewright-opt %s -p relax-legalize,relax-find-views,tir-append-in-place,tir-append-in-loops | filecheck %s
 
 !past = !relax.tensor<[2, past, 4], f32>
 !new = !relax.tensor<[2, n, 4], f32>
@@ -75,5 +75,20 @@ relax.func @loops(%x: !new, %past: !past) states [1] {
     %more = relax.concat(%rows, %x) {axis = 1} : !relax.tensor<[2, held + n, 4], f32>
     relax.yield(%more)
   } : !relax.tensor<[2, length, 4], f32>
+  relax.return(%all)
+}
+
+// A tensor that is no state has a room of its own while the loop lasts. The second does not grow.
+// CHECK-LABEL: relax.func @collects
+// CHECK: relax.loop({{.*}}) {index = i, limit = n, states = [1, -1], rooms = [room, 0]}
+// CHECK: relax.append({{.*}}) {start = held, end = held + n}
+// CHECK: %[[ALL:.*]] = relax.with_room
+// CHECK-NEXT: relax.call_tir @copy{{.*}}(%[[ALL]]) : !relax.tensor<[2, length, 4], f32>
+relax.func @collects(%x: !new) {
+  %all, %y = relax.loop(%x, %x) {index = i, limit = n} args(%rows: !relax.tensor<[2, held, 4], f32>, %last: !new) {
+    %more = relax.concat(%rows, %last) {axis = 1} : !relax.tensor<[2, held + n, 4], f32>
+    %next = relax.neg(%last) : !new
+    relax.yield(%more, %next)
+  } : !relax.tensor<[2, length, 4], f32>, !new
   relax.return(%all)
 }

@@ -14,7 +14,10 @@ from tests import stateful
 from tests.models import normal
 from tests.stateful import assert_holds, empty
 from tilewright.runtime.execution import state as state_module
+from tilewright.runtime.execution import state_memory
+from tilewright.runtime.execution.state_memory import new_block
 from tilewright.runtime.host.interrupts import stopped_by
+from tilewright.runtime.tensors.buffers import copy_into
 
 IN_PLACE = {
     "decoder": [True, True],
@@ -28,6 +31,16 @@ PADDED = ((5, 2), (6, 3), (7, 4))
 on_both = pytest.mark.parametrize(
     "target", ["llvm", pytest.param("cuda", marks=[pytest.mark.cuda, pytest.mark.slow])]
 )
+
+
+@pytest.fixture(autouse=True)
+def spare_positions_hold_nans(monkeypatch):
+    def poisoned(size, device):
+        copy_into(block := new_block(size, device), np.full(size, 0xFF, np.uint8))
+        return block
+
+    for module in (state_module, state_memory):
+        monkeypatch.setattr(module, "new_block", poisoned)
 
 
 @cache
@@ -140,12 +153,13 @@ def test_trouble_while_growing_changes_nothing(raised, error, message, monkeypat
 
     def second_fails(*arguments):
         calls.append(arguments)
-        if len(calls) == 2:
+        if len(calls) in (2, 4):  # The second try asks for less.
             raise raised
         return like(*arguments)
 
     monkeypatch.setattr(state_module.Rows, "like", second_fails)
     assert_fails_and_changes_nothing(lib, state, case.steps[3], error, message)
+    calls += [None] * 4
     case.check(running(lib, state), state, case.steps[3:], held)
 
 

@@ -7,7 +7,7 @@ arguments, and `relax.if` and `relax.loop` bind the new ones in their arguments 
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from xdsl.dialects.builtin import StringAttr
@@ -131,15 +131,19 @@ class Function(PlainOp, ABC):
         count = len(self.states.data)
         require(count <= min(len(arguments), self.results_named), "has more states than it can")
         require(not (count and self.weights.data), "cannot take both weights and states")
-        require(len(self.rooms.data) in (0, count), "needs a room for each state, or none")
-        for x, axis, room in zip(self.state_arguments, self.states.data, self.state_rooms):
-            require(axis in range(NO_AXIS, len(shape_of(x))), f"a state has no axis {axis}")
-            fits = room == 0 or (sym.name_of(room) and axis != NO_AXIS)
-            require(fits, "a room is a name, and only a state that grows can have one")
+        _verify_rooms(self.state_arguments, self.states.data, self.rooms.data)
 
     @property
     def results_named(self) -> int:
         return len(self.returned)
+
+
+def _verify_rooms(values: Sequence[SSAValue], axes: Sequence[Dim], rooms: Sequence[Dim]) -> None:
+    require(len(rooms) in (0, len(axes)), "needs a room for each state, or none")
+    for x, axis, room in zip(values, axes, rooms or [0] * len(axes)):
+        require(axis in range(NO_AXIS, len(shape_of(x))), f"a state has no axis {axis}")
+        fits = room == 0 or (sym.name_of(room) and axis != NO_AXIS)
+        require(fits, "a room is a name, and only a state that grows can have one")
 
 
 def _verify_contents(block: Block, dialect: str, outer: set[SSAValue]) -> None:
@@ -200,14 +204,16 @@ def bound_symbols(op: Operation) -> list[str]:
     """The dimensions that an operation defines, which later operations may use."""
     if isinstance(op, Let | MatchCast | Resizing):
         return [sym.name_of(symbol) or "" for symbol in op.symbols.data]
-    return bare_symbols(op.results) if isinstance(op, IfOp | LoopOp | CallOp) else []
+    if isinstance(op, LoopOp):
+        return [*bare_symbols(op.results), *sym.variables(*op.rooms.data)]
+    return bare_symbols(op.results) if isinstance(op, IfOp | CallOp) else []
 
 
 def _verify_scope(block: Block, outer: set[str]) -> None:
     scope = outer | set(bare_symbols(block.args))
     unbound = set(sym.variables(*(dim for x in block.args for dim in shape_of(x))) - scope)
     for op in block.ops:
-        own = [sym.name_of(op.index.data) or ""] if isinstance(op, LoopOp) else []
+        own = sym.variables(op.index.data, *op.rooms.data) if isinstance(op, LoopOp) else ()
         for region in op.regions:
             _verify_scope(region.block, scope | set(own))
         if isinstance(op, Let | MatchCast) and (again := scope.intersection(bound_symbols(op))):
@@ -459,6 +465,9 @@ class LoopOp(PlainOp):
     name = "relax.loop"
     index = prop_def(DimAttr)
     limit = prop_def(DimAttr)
+    states = prop_def(DimsAttr, default_value=DimsAttr(()))
+    rooms = prop_def(DimsAttr, default_value=DimsAttr(()))
+    """These two are as for a function, with an entry for each carried tensor, or none."""
     inputs = var_operand_def(TensorType)
     outputs = var_result_def(TensorType)
     body = region_def("single_block")
@@ -470,6 +479,8 @@ class LoopOp(PlainOp):
         require(all(isinstance(x.type, TensorType) for x in block.args), "arguments are tensors")
         require(len(yielded(block)) == len(self.outputs), "the body must yield each result")
         _verify_alike(self.inputs, block.args)
+        require(len(self.states.data) in (0, carried), "needs an axis for each tensor, or none")
+        _verify_rooms(block.args, self.states.data, self.rooms.data)
         _verify_alike(yielded(block)[:carried], block.args)
         _verify_alike(block.args, self.outputs[:carried])
         for one, stacked in zip(yielded(block)[carried:], self.outputs[carried:], strict=True):

@@ -18,8 +18,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import relax, tir
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.attributes import DimsAttr
+from tilewright.dialects.attributes import DimsAttr, within
 from tilewright.dialects.relax import shape_of, tensor_of
+from tilewright.dialects.relax.states import residents
 from tilewright.dialects.relax.structure import NO_AXIS, all_symbols, yielded
 from tilewright.dialects.relax.tensor import replaced, type_of
 from tilewright.dialects.symbolic import Dim
@@ -243,3 +244,47 @@ class AppendInPlace(ModulePass):
                 if by_length:
                     function.rooms = DimsAttr(tuple(rooms))
                     relax.erase_unused(function)
+
+
+def _append_to_carried(
+    loop: relax.LoopOp, position: int, kernels: relax.KernelTable, names: tir.Names
+) -> tuple[int, Dim]:
+    """The axis and the room of a carried tensor. After the loop, it is copied without the room."""
+    argument, result = loop.body.block.args[position], loop.outputs[position]
+    dims = zip(shape_of(argument), shape_of(yielded(loop.body.block)[position]))
+    for axis in (axis for axis, (before, after) in enumerate(dims) if before != after):
+        history = _History(kernels, argument, axis)
+        if history.follow(loop.body.block, position) is argument and history.can_be_in_place():
+            copy = kernels.call(_copying(tensor_of(result), axis).kernel, [result])
+            copy.location = loop.location
+            result.replace_uses_with_if(
+                copy.outputs[0], lambda use, op=copy: use.operation is not op
+            )
+            Rewriter.insert_op(copy, InsertPoint.after(loop))
+            history.values.add(result)
+            _Rewrite(history, room := sym.var(names.fresh("room"))).run()
+            return axis, room
+    return NO_AXIS, 0
+
+
+class AppendInLoops(ModulePass):
+    """Gives spare room to a tensor that grows in a loop, so that a turn writes only its part."""
+
+    name = "tir-append-in-loops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        graphs = {f: [x for x in within(f) if isinstance(x, relax.LoopOp)] for f in functions(op)}
+        if not any(graphs.values()):
+            return
+        with relax.KernelTable(op) as kernels:
+            for function, loops in graphs.items():
+                names = tir.Names(all_symbols(function))
+                for loop in (x for x in loops if not x.rooms.data):
+                    placed = residents(function)
+                    found = [
+                        (NO_AXIS, 0) if x in placed else _append_to_carried(loop, n, kernels, names)
+                        for n, x in enumerate(loop.inputs)
+                    ]
+                    if any(room != 0 for _, room in found):
+                        loop.states, loop.rooms = (DimsAttr(x) for x in zip(*found))
+                relax.erase_unused(function)

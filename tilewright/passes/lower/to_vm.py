@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Any, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import UNKNOWN_LOC, ModuleOp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -16,14 +15,13 @@ from tilewright.dialects import relax, tir, vm
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import PlainOp, nodes_of
 from tilewright.dialects.relax import Tensor, TensorType, shape_of, tensor_of
-from tilewright.dialects.relax.states import residents
 from tilewright.dialects.relax.structure import all_symbols, bare_symbols, bound_symbols, yielded
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
 from tilewright.passes.graph.rewriting import functions, producer
+from tilewright.passes.lower.host_builder import HostBuilder
+from tilewright.passes.lower.rooms import Rooms
 from tilewright.passes.lower.threads import lifted
-
-_Op = TypeVar("_Op", bound=PlainOp)
 
 _TWINS: dict[type[Operation], type[PlainOp]] = {
     relax.ConstantOp: vm.ConstantOp,
@@ -44,6 +42,10 @@ def _made_in(value: SSAValue, block: Block) -> bool:
     return isinstance(value.owner, Operation) and value.owner.parent is block
 
 
+def _append_of(written: SSAValue) -> relax.AppendOp | None:
+    return user if isinstance(user := written.get_user_of_unique_use(), relax.AppendOp) else None
+
+
 def _dims(values: Sequence[SSAValue]) -> list[Dim]:
     return [dim for value in values for dim in shape_of(value)]
 
@@ -60,20 +62,19 @@ def free_slots(module: ModuleOp) -> Iterator[int]:
     return count(max(used, default=-1) + 1)
 
 
-class _Lowering:
+class _Lowering(HostBuilder):
     def __init__(
         self, function: relax.FuncOp, slots: Iterator[int], kernels: Mapping[str, tir.FuncOp]
     ) -> None:
-        self.function, self.slots, self.kernels = function, slots, kernels
+        block = Block(arg_types=function.body.block.arg_types)
+        super().__init__(block, slots, tir.Names(all_symbols(function)))
+        self.function, self.kernels = function, kernels
         # Kernels run one after another, so they can share counters of one size.
         self.counter_slots = defaultdict[tuple[int, Dim], int](slots.__next__)
-        self.block = Block(arg_types=function.body.block.arg_types)
         self.values: dict[SSAValue, SSAValue] = dict(
             zip(function.body.block.args, self.block.args, strict=True)
         )
-        self.location = UNKNOWN_LOC
         self.bound = set(bare_symbols(self.block.args))
-        self.names = tir.Names(all_symbols(function))
         self.outputs: dict[int, SSAValue] = {}
         # A kernel writes straight into an output that is its result, or a view of all of it.
         self.direct: dict[SSAValue, tuple[int, SSAValue]] = {}
@@ -81,13 +82,10 @@ class _Lowering:
         self.first_state = len(function.returned) - len(function.states.data)
         self.sunk: dict[SSAValue, int] = {}
         """The results of branches that only become a state. Each branch sets that itself."""
-        self.residents = residents(function)
-        self.prepared: set[tuple[Block, Dim, Dim, Dim]] = set()
+        self.rooms = Rooms(function, self)
         for index, value in enumerate(function.returned):
-            if value not in self.residents:
+            if value not in self.rooms.homes:
                 self.aim(value, index, function.body.block)
-        for value in self.residents:  # They have no memory apart from their states'.
-            self.values.pop(value, None)
 
     def aim(self, value: SSAValue, index: int, block: Block) -> None:
         """Note that what a block yields is to be a result of the function."""
@@ -99,41 +97,13 @@ class _Lowering:
         elif _made_in(source, block) and tensor_of(value).size == tensor_of(source).size:
             self.direct.setdefault(source, (index, value))
 
-    def add(
-        self,
-        kind: type[_Op],
-        operands: Sequence[SSAValue] = (),
-        types: Sequence[Attribute] = (),
-        **options: Any,
-    ) -> _Op:
-        op = kind.make(operands, types, **options)
-        op.location = self.location
-        self.block.add_op(op)
-        return op
-
     def knows(self, *dims: Dim) -> bool:
         return sym.variables(*dims) <= self.bound
-
-    def let(self, symbols: Sequence[Dim], values: Sequence[Dim]) -> None:
-        if pairs := [(a, b) for a, b in zip(symbols, values, strict=True) if a != b]:
-            self.add(vm.LetOp, symbols=[a for a, _ in pairs], values=[b for _, b in pairs])
-
-    def in_slot(self, slot: int, tensor: Tensor, keep: bool, offset: Dim = 0) -> SSAValue:
-        options = {"slot": slot, "size": offset + tensor.nbytes, "keep": int(keep)}
-        storage = self.add(vm.AllocStorageOp, (), [vm.StorageType()], **options).result
-        return self.add(vm.ViewStorageOp, [storage], [TensorType(tensor)], offset=offset).result
-
-    def save(self, value: SSAValue, slot: int) -> None:
-        self.add(vm.CopyOp, [value, self.in_slot(slot, tensor_of(value), keep=False)])
 
     def restore(self, slots: Mapping[SSAValue, int]) -> None:
         """Let each value be what has been saved in its slot."""
         for value, slot in slots.items():
             self.values[value] = self.in_slot(slot, tensor_of(value), keep=True)
-
-    def require_same_state(self, value: SSAValue, other: SSAValue) -> None:
-        if self.residents.get(value) != self.residents.get(other):
-            raise Error("a branch or a loop must hand on the same state on every path")
 
     def output(self, index: int, value: SSAValue) -> SSAValue:
         if index >= self.first_state:
@@ -143,12 +113,10 @@ class _Lowering:
 
     def deliver(self, index: int, value: SSAValue) -> None:
         """Make a value a result of the function, unless it is already."""
-        state = index - self.first_state
         if (index, value) in self.written or value in self.sunk:
             return
-        if state >= 0 and (
-            value is self.function.state_arguments[state] or self.residents.get(value) == state
-        ):
+        state, home = index - self.first_state, self.rooms.homes.get(value)
+        if state >= 0 and (home.first if home else value) is self.function.state_arguments[state]:
             self.add(vm.KeepStateOp, index=state, shape=shape_of(value))
         elif state >= 0 and self.function.state_rooms[state] != 0:
             raise Error("a state with a room can be changed only by relax.append")
@@ -156,26 +124,15 @@ class _Lowering:
             self.add(vm.CopyOp, [self.tensor(value), self.output(index, value)])
 
     def tensor(self, value: SSAValue) -> SSAValue:
-        if value in self.residents:
-            raise Error("a state with a room can be read only through relax.with_room")
+        if value in self.rooms.homes:
+            raise Error("a tensor with a room can be read only through relax.with_room")
+        if memory := producer(value, relax.WithRoomOp):
+            return self.rooms.view(self.rooms.home(memory.source), tensor_of(value))
         return self.values[value]
 
-    def state_of(self, value: SSAValue) -> int:
-        if value not in self.residents:
-            raise Error("relax.append and relax.with_room need a state that has a room")
-        return self.residents[value]
-
-    def make_room(self, index: int, start: Dim, end: Dim) -> None:
-        """All layers ask for the same positions, so the first one's request is enough."""
-        room = self.function.state_rooms[index]
-        if (request := (self.block, room, start, end)) not in self.prepared:
-            self.prepared.add(request)
-            self.add(vm.MakeRoomOp, index=index, symbols=[room], start=start, end=end)
-
     def allocate(self, result: SSAValue) -> SSAValue:
-        if isinstance(append := result.get_user_of_unique_use(), relax.AppendOp):
-            self.make_room(state := self.state_of(append.past), append.start.data, append.end.data)
-            return self.add(vm.ViewStateOp, (), [result.type], index=state).result
+        if append := _append_of(result):
+            return self.rooms.view(self.rooms.home(append.past), tensor_of(result))
         index, value = self.direct.get(result, (0, None))
         if value is None or not self.knows(*shape_of(value)):
             return self.add(vm.AllocTensorOp, (), [result.type]).result
@@ -184,7 +141,10 @@ class _Lowering:
             return output
         return self.add(vm.ReshapeTensorOp, [output], [result.type]).result
 
-    def call(self, op: relax.CallTirOp, operands: Sequence[SSAValue]) -> list[SSAValue]:
+    def call(self, op: relax.CallTirOp) -> list[SSAValue]:
+        for append in filter(None, map(_append_of, op.outputs)):
+            self.rooms.make_room(self.rooms.home(append.past), append.start.data, append.end.data)
+        operands = [*map(self.tensor, op.operands)]
         params = tir.read_kernel(self.kernels[op.callee.data]).params[len(operands) :]
         results: list[SSAValue] = []
         for position, (param, result) in enumerate(zip(params, op.outputs, strict=True)):
@@ -204,10 +164,7 @@ class _Lowering:
             self.location = op.location
             results: Sequence[SSAValue] = ()
             if isinstance(op, relax.CallTirOp):
-                results = self.call(op, [*map(self.tensor, op.operands)])
-            elif isinstance(op, relax.WithRoomOp):
-                index = self.state_of(op.source)
-                results = self.add(vm.ViewStateOp, (), op.result_types, index=index).results
+                results = self.call(op)
             elif isinstance(op, relax.DrawOp):
                 results = [self.allocate(op.result)]
                 self.add(vm.DrawOp, results)
@@ -220,7 +177,7 @@ class _Lowering:
                 results = self.add(
                     _TWINS[type(op)], operands, op.result_types, **op.options
                 ).results
-            elif not isinstance(op, relax.AppendOp):
+            elif not isinstance(op, relax.AppendOp | relax.WithRoomOp):
                 raise Error(
                     f"{op.name} cannot be lowered; run relax-inline and relax-legalize first"
                 )
@@ -228,22 +185,22 @@ class _Lowering:
             self.bound.update(bound_symbols(op))
 
     def branch(self, op: relax.IfOp) -> None:
-        moved = (x for x in op.outputs if x not in self.sunk and x not in self.residents)
+        moved = (x for x in op.outputs if x not in self.sunk and x not in self.rooms.homes)
         slots: dict[SSAValue, int] = {x: next(self.slots) for x in moved}
-        outer, regions = self.block, [Region(Block()), Region(Block())]
-        for source, region in zip(op.regions, regions, strict=True):
-            self.block = region.block
-            self.lower(source.block)
-            self.location = op.location
-            for value, result in zip(yielded(source.block), op.outputs, strict=True):
-                if result in slots:
-                    self.save(self.tensor(value), slots[result])
-                elif result in self.sunk:
-                    self.deliver(self.sunk[result], value)
-                else:
-                    self.require_same_state(value, result)
-                self.let(shape_of(result), shape_of(value))
-        self.block = outer
+        regions: list[Region] = []
+        for source in op.regions:
+            with self.nested() as region:
+                self.lower(source.block)
+                self.location = op.location
+                for value, result in zip(yielded(source.block), op.outputs, strict=True):
+                    if result in slots:
+                        self.save(self.tensor(value), slots[result])
+                    elif result in self.sunk:
+                        self.deliver(self.sunk[result], value)
+                    else:
+                        self.rooms.require_same(value, result)
+                    self.let(shape_of(result), shape_of(value))
+            regions.append(region)
         self.add(vm.IfOp, regions=regions, condition=op.condition.data)
         self.restore(slots)
 
@@ -261,12 +218,15 @@ class _Lowering:
 
     def loop(self, op: relax.LoopOp) -> None:
         body, index, carried = op.body.block, op.index.data, len(op.inputs)
-        slots = {n: next(self.slots) for n, x in enumerate(op.outputs) if x not in self.residents}
+        slots = {n: next(self.slots) for n, x in enumerate(op.outputs) if x not in self.rooms.homes}
         copied = [n for n in slots if n < carried]
         going = sym.var(self.names.fresh("going"))
         dims = _dims(body.args)
         for n in copied:
             self.save(self.tensor(op.inputs[n]), slots[n])
+        for value, argument in zip(op.inputs, body.args, strict=True):
+            if (home := self.rooms.homes.get(argument)) and home.first is argument:
+                self.rooms.move_in(home, self.tensor(value))
         unset = [d for x in op.outputs[carried:] for d in shape_of(x)[1:] if not self.knows(d)]
         self.let([index, going, *dims, *unset], [0, 1, *_dims(op.inputs), *[0] * len(unset)])
         self.bound.update(sym.variables(index, *dims))
@@ -275,7 +235,7 @@ class _Lowering:
         self.restore({body.args[n]: slots[n] for n in copied})
         self.lower(body)
         for value, argument in zip(yielded(body), body.args):
-            self.require_same_state(value, argument)
+            self.rooms.require_same(value, argument)
         values = {n: self.tensor(yielded(body)[n]) for n in slots}
         self.location = op.location
         for n in range(carried, len(op.outputs)):
@@ -304,10 +264,7 @@ class _Lowering:
         self.restore({op.outputs[n]: slot for n, slot in slots.items()})
 
     def run(self) -> vm.FuncOp:
-        for value, index in self.residents.items():  # This binds the rooms.
-            if value.owner is self.function.body.block:
-                length = shape_of(value)[sym.constant_term(self.function.states.data[index])]
-                self.make_room(index, length, length)
+        self.rooms.bind_states()
         self.lower(self.function.body.block)
         for index, value in enumerate(self.function.returned):
             owner = value.owner

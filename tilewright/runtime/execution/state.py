@@ -283,7 +283,7 @@ class State:
         count, length, step = _layout(info, shape)
         room = length
         if info.room:
-            room = self._rooms.setdefault(info.room, length and room_for(length, self.device))
+            room = self._rooms.setdefault(info.room, length and room_for(length, 0, self.device))
         try:
             self._require_memory(count * length * step)
             rows = Rows(new_block(count * room * step, self.device), count, room, step)
@@ -324,8 +324,11 @@ class State:
         as it is copied, so on the CPU the memory in use rises by only one tensor."""
         position = sum(rows.count * rows.step for rows in map(self._rows, group))
         self._require_memory((length - self.held(group[0]).room) * position)
-        room = room_for(length, self.device)
-        grown = [self._rows(index).like(room, self.device) for index in group]
+        room = room_for(length, min(self._rows(index).step for index in group), self.device)
+        try:
+            grown = [self._rows(index).like(room, self.device) for index in group]
+        except (MemoryError, OutOfMemory):  # Even unused address space may be limited.
+            grown = [self._rows(index).like(room := length, self.device) for index in group]
         with postponing_ctrl_c():
             self._rooms[self._infos[group[0]].room] = room
             for index, rows in zip(group, grown):

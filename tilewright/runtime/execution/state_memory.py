@@ -23,11 +23,19 @@ _SMALLEST_MAPPED = 16 << 10
 # Rows that are an odd number of cache lines apart do not compete for the same sets of a cache.
 # An odd multiple of 16 positions gives that for float32 on the last axis, where rows are closest.
 _ROOM_UNIT = 16
+# Moving a state faults in all its pages again. With this factor, it seldom has to.
+_AMPLE = 8
 
 
-def room_for(length: int, device: Device) -> int:
-    """How many positions to allocate for a length. Spare ones take memory only on a GPU."""
-    ample = length + (length if device.kind == "cpu" else length // 4)
+def room_for(length: int, step: int, device: Device) -> int:
+    """How many positions of `step` bytes to allocate for a length.
+
+    Spare ones take memory only on a GPU, or where they share a page with those in use.
+    """
+    if device.kind != "cpu":
+        ample = length + length // 4
+    else:
+        ample = length * (_AMPLE if length * step >= mmap.PAGESIZE else 2)
     return (ample // _ROOM_UNIT + 1 | 1) * _ROOM_UNIT
 
 

@@ -64,7 +64,7 @@ static bool allocate(struct twi_kept *state) {
     if (!twi_has_memory(state, bytes_of(rows))) return false;
     for (int32_t j = 0; infos[i].group >= 0 && j < state->table.count; j++) {
       int64_t room =
-          infos[j].group == infos[i].group ? twi_room_for(state, length_of(state, j)) : 0;
+          infos[j].group == infos[i].group ? twi_room_for(state, length_of(state, j), 0) : 0;
       if (room > rows.room) rows.room = room;
     }
     struct twi_storage block;
@@ -75,9 +75,9 @@ static bool allocate(struct twi_kept *state) {
 }
 
 /* All blocks come first, so that no tensor of the group moves unless all can. */
-static bool grow(struct twi_kept *state, int32_t group, int64_t length) {
+static bool grow(struct twi_kept *state, int32_t group, int64_t length, int64_t room) {
   int32_t count = state->table.count;
-  int64_t room = twi_room_for(state, length), added = 0;
+  int64_t added = 0;
   struct twi_storage *blocks = calloc((size_t)count, sizeof *blocks);
   bool ok = blocks != NULL;
   for (int32_t i = 0; ok && i < count; i++) {
@@ -124,7 +124,9 @@ static int32_t make_room(struct twi_state *native) {
     twi_free_block(state, spare);
     ok = twi_has_memory(state, size) && twi_new_block(state, spare, times(size / 4 + 1, 5), false);
   } else {
-    ok = size <= native->now[index].room || grow(state, group, size);
+    int64_t ample = twi_room_for(state, size, rows_of(state, index).step);
+    ok = size <= native->now[index].room || grow(state, group, size, ample) ||
+         grow(state, group, size, size);
     for (int32_t i = 0; ok && i < state->table.count; i++)
       ok = state->table.infos[i].group != group || save(state, i, native->kept, size);
   }

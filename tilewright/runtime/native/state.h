@@ -44,7 +44,7 @@ tw_status twi_begin_run(struct twi_kept *state, const struct twi_tensor *inputs)
 void twi_end_run(struct twi_kept *state, bool commit);
 
 /* state_memory.c. On a GPU, these belong between twi_enter_device and twi_leave_device. */
-int64_t twi_room_for(const struct twi_kept *state, int64_t length);
+int64_t twi_room_for(const struct twi_kept *state, int64_t length, int64_t step);
 bool twi_has_memory(const struct twi_kept *state, int64_t bytes);
 bool twi_new_block(const struct twi_kept *state, struct twi_storage *block, int64_t bytes,
                    bool zeroed);

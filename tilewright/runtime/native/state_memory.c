@@ -6,11 +6,13 @@
 #include <sys/mman.h>
 
 enum { ALIGNMENT = 64, SMALLEST_MAPPED = 16 << 10, ROOM_UNIT = 16, SMALLEST_CHECKED = 256 << 20 };
-static const int64_t MOST = INT64_MAX / 4;
+enum { PAGE = 4096, AMPLE = 8 };
+static const int64_t MOST = INT64_MAX / 16;
 
-int64_t twi_room_for(const struct twi_kept *state, int64_t length) {
+int64_t twi_room_for(const struct twi_kept *state, int64_t length, int64_t step) {
   if (length <= 0 || length > MOST) return length;
-  int64_t ample = length + (state->device ? length / 4 : length);
+  bool fills_a_page = step > 0 && length >= PAGE / step;
+  int64_t ample = state->device ? length + length / 4 : length * (fills_a_page ? AMPLE : 2);
   return ((ample / ROOM_UNIT + 1) | 1) * ROOM_UNIT;
 }
 
