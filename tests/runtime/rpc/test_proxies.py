@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from tests import stateful
 from tests.compiler.test_build import ADD
 from tests.conftest import require_tool
 from tests.models import assert_close, normal, reference
@@ -347,3 +348,18 @@ def test_what_the_client_drops_is_freed(remote):
 
 def test_a_worker_imports_no_compiler_and_no_grpc(remote):
     assert not {"onnx", "xdsl", "grpc"} & set(remote.get_function("test.modules")())
+
+
+def test_an_executor_keeps_its_state_on_the_server(remote):
+    case = stateful.window()
+    lib = remote.load_module(tw.compile(case.model, states=case.states))
+    module = tw.GraphModule(lib["default"](remote.cpu()))
+    for _ in range(2):
+        held = case.start
+        for feeds in case.steps:
+            module.run(**feeds)
+            wanted, held = case.expected(held, feeds)
+            assert_close([module.get_output(0).numpy()], wanted)
+        module.reset_state()
+    with pytest.raises(tw.Error, match="use a GraphModule"):
+        lib.run(case.steps[0])

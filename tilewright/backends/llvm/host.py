@@ -229,10 +229,10 @@ class Emitter:
         b, request = self.b, {"index": t.int64(index), "kept": kept, "size": self.expr(size)}
         with b.if_then(needed, rare=True):
             self.wait()
-            for name, value in request.items():
+            for name, value in (request | {"granted": t.int64(0)}).items():
                 b.store(value, self.state_field(name))
-            status = b.call(b.load(t.POINTER, self.state_field("make_room")), t.I32, self.state)
-            self.fail_if(self.is_set(status), error, [size])
+            b.call(b.load(t.POINTER, self.state_field("make_room")), t.VOID, self.state)
+            self.fail_if(self.is_zero(b.load(t.I64, self.state_field("granted"))), error, [size])
 
     def next_state(self, x: p.NextState) -> None:
         b, first = self.b, 2 * x.index * _STORAGE_WORDS

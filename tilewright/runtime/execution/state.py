@@ -35,19 +35,17 @@ from tilewright.runtime.tensors.weights import some_of
 T = TypeVar("T")
 
 
-def _serve(owner: weakref.ref[State], raised: list[BaseException]) -> Generator[int, int]:
+def _serve(owner: weakref.ref[State], raised: list[BaseException]) -> Generator[None, int]:
     """A `twi_make_room`. It is a generator for the reason that `SignalPoll` gives."""
-    status = abi.OK
     while True:
         try:
             while True:
-                request = abi.State.from_address((yield status))
+                request = abi.State.from_address((yield))
                 made = cast(State, owner()).make_room(request.index, request.kept, request.size)
-                status = abi.OK if made else abi.FAILED
+                request.granted = made
         except GeneratorExit:
             return
         except BaseException as error:
-            status = abi.FAILED
             raised.append(error)
 
 
@@ -182,6 +180,7 @@ class State:
                 raise
             finally:
                 self._has_memory = None
+                self._raised.clear()
                 if self._undo:
                     self._roll_back()
 

@@ -98,11 +98,11 @@ struct twi_held {
   int64_t room; /* If runs append to it in place, its memory has so many positions on that axis. */
 };
 
-/* The caller's part, which returns TWI_OK or TWI_FAILED. If runs append to tensor `index` in place,
+/* The caller's part, which sets `granted` if it succeeds. If runs append to tensor `index` in place,
  * it gives that tensor, and those that grow with it, room for `size` positions. It also saves their
  * present positions from `kept` to `size`, to put them back if the run fails. For any other tensor,
  * it makes the block that does not hold the present value at least `size` bytes long. */
-typedef int32_t twi_make_room(struct twi_state *state);
+typedef void twi_make_room(struct twi_state *state);
 
 /* A run reads `now`, and writes the data and shapes of `next`. If it succeeds, the caller swaps them. */
 struct twi_state {
@@ -114,6 +114,7 @@ struct twi_state {
   int64_t index;
   int64_t kept;
   int64_t size;
+  int64_t granted;
 };
 
 /* The rest is for a host program that launches its kernels on a GPU. It is from format version 2. */

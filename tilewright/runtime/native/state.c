@@ -113,7 +113,7 @@ static bool save(struct twi_kept *state, int32_t i, int64_t start, int64_t end) 
   return false;
 }
 
-static int32_t make_room(struct twi_state *native) {
+static void make_room(struct twi_state *native) {
   struct twi_kept *state = (struct twi_kept *)native;
   int32_t index = (int32_t)native->index, group = state->table.infos[index].group;
   int64_t size = native->size;
@@ -130,7 +130,7 @@ static int32_t make_room(struct twi_state *native) {
     for (int32_t i = 0; ok && i < state->table.count; i++)
       ok = state->table.infos[i].group != group || save(state, i, native->kept, size);
   }
-  return ok ? TWI_OK : TWI_FAILED;
+  native->granted = ok;
 }
 
 static tw_status enter(const struct twi_kept *state) {

@@ -107,7 +107,7 @@ class RemoteVirtualMachine(RemoteFunctionSet):
 
 
 class RemoteModule(RemoteFunctionSet):
-    """A remote module has the members of a `tw.Module`, except `export_library`."""
+    """A remote module has the members of a `tw.Module`, except `export_library` and states."""
 
     @cached_property
     def target(self) -> str:
