@@ -17,6 +17,8 @@ from benchmarks.worker import Failure, die_with_parent
 from benchmarks.zoo import Array
 
 TIMED_TOKENS, _WARM_UP_TOKENS = 16, 4
+_CHUNK = 512
+"""Without this setting, onnxruntime-genai holds the logits of a whole long prompt at once."""
 _ROOM = TIMED_TOKENS + _WARM_UP_TOKENS + 2
 
 
@@ -107,7 +109,9 @@ class GenAi(_Generator):
         genai.disable_telemetry_events()
         config = genai.Config(str(folder))
         options = {"session_options": {"intra_op_num_threads": threads}}
-        config.overlay(json.dumps({"model": {"decoder": options}}))
+        config.overlay(
+            json.dumps({"model": {"decoder": options}, "search": {"chunk_size": _CHUNK}})
+        )
         self._genai, self._model = genai, genai.Model(config)
 
     def start(self, room: int) -> Any:

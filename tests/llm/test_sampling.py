@@ -5,7 +5,7 @@ import tilewright as tw
 from tests.models import normal
 from tilewright.llm.sampling import Sampler
 
-LOGITS = normal(40, scale=2)
+LOGITS = normal(403, scale=2)
 DRAWS = 2000
 
 

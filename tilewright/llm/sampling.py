@@ -26,6 +26,15 @@ def _number(
     return number
 
 
+def _greatest(values: Array, count: int) -> Array:
+    """The places of the `count` greatest values, and of any that tie with the last of them."""
+    # The maxima of groups give a bound cheaply, and few values are above it.
+    size = max(len(values) // (16 * count), 1)
+    maxima = values[: len(values) // size * size].reshape(size, -1).max(axis=0)
+    places = np.flatnonzero(values >= np.partition(maxima, -count)[-count])
+    return places[values[places] >= np.partition(values[places], -count)[-count]]
+
+
 @dataclass(frozen=True)
 class Sampler:
     temperature: float
@@ -81,7 +90,7 @@ class Sampler:
         """The tokens that top-k and then top-p keep, or `None` for all, and their weights."""
         tokens = None
         if 0 < self.top_k < len(logits):
-            tokens = np.flatnonzero(logits >= np.partition(logits, -self.top_k)[-self.top_k])
+            tokens = _greatest(logits, self.top_k)
             logits = logits[tokens]
         with np.errstate(over="ignore", under="ignore"):
             weights = np.exp((logits - peak) / max(self.temperature, 1e-30))
