@@ -69,7 +69,7 @@ def generation(case: Case, options: Options) -> Iterator[Row]:
 
 def _beside_peers(measure: str, figures: dict[str, float]) -> Row:
     ours, *peers = figures.values()
-    return {"measure": measure} | figures | {"ratio": ours / min(peers)}
+    return {"measure": measure} | figures | {"ratio": ours / min(peers) if min(peers) else None}
 
 
 def _time(folder: Path, start: Start, prompt: list[int], options: Options) -> Iterator[Row]:
