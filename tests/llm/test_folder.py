@@ -72,7 +72,7 @@ def test_a_name_downloads_only_what_it_needs(tmp_path, monkeypatch):
         folder, _, graphs = open_folder("owner/model/cpu", "q4")
         assert (folder, graphs) == (tmp_path / "cpu", Graphs("onnx/model_q4.onnx"))
     assert sorted(str(x.relative_to(tmp_path)) for x in tmp_path.rglob("*.*")) == needed
-    shutil.rmtree(tmp_path / "cpu")
+    shutil.rmtree(tmp_path / "cpu/onnx")
     with pytest.raises(tw.Error, match="cannot be downloaded from Hugging Face: no network"):
         open_folder("owner/model/cpu", "q4")
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -101,7 +102,8 @@ def _from_hub(name: str, repository: str, inner: PurePosixPath, variant: str) ->
     # With no network, an earlier download still serves.
     for small in _SMALL_FILES:
         if isinstance(found := hub.try_to_load_from_cache(repository, str(inner / small)), str):
-            return Path(found).parent
+            with suppress(Error):
+                return _on_disk(Path(found).parent, variant)[0]
     raise Error(f"{name} is no folder here, and cannot be downloaded from Hugging Face: {reason}")
 
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+from bisect import bisect_right
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Self
@@ -83,7 +84,7 @@ class Sampler:
         tokens, weights = self._candidates(logits, peak)
         running = weights.cumsum(dtype=np.float64)
         # The point lies below the total, so the token that is found has a weight above 0.
-        place = int(running.searchsorted(self.generator.random() * running[-1], "right"))
+        place = bisect_right(running, self.generator.random() * running[-1])
         return place if tokens is None else int(tokens[place])
 
     def _candidates(self, logits: Array, peak: float) -> tuple[Array | None, Array]:
