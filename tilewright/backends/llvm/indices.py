@@ -247,22 +247,28 @@ class Indices:
         known = self.levels[-1].known.get(key)
         return known or self.once(key, sym.variables(condition) - {lane}, make)
 
-    def address(self, base: Value, kind: Type, rest: Dim, shift: int = 0) -> Value:
-        """Takes an offset's `parts`. The constant comes last, so `x[i + 1]` shares `x + i`."""
+    def address(
+        self, base: Value, kind: Type, rest: Dim, shift: int = 0, opaque: bool = False
+    ) -> Value:
+        """Takes an offset's `parts`. The constant comes last, so `x[i + 1]` shares `x + i`.
+
+        With `opaque`, LLVM is not told how the innermost loop moves it. See `bind_task`.
+        """
         if isinstance(rest, int):
             return self.levels[0].builder.element_pointer(base, rest + shift, kind)
-        if (start := (here := self.levels[-1].known).get((base, rest))) is None:
-            start = here[base, rest] = self._pointer(base, kind, self._terms(rest))
+        if (start := (here := self.levels[-1].known).get(key := (base, rest, opaque))) is None:
+            start = here[key] = self._pointer(base, kind, self._terms(rest), opaque)
         return self.builder.element_pointer(start, shift, kind)
 
-    def _pointer(self, base: Value, kind: Type, terms: _Terms) -> Value:
+    def _pointer(self, base: Value, kind: Type, terms: _Terms, opaque: bool = False) -> Value:
         """Adds the terms that change in the innermost loop to a pointer that has the others."""
         if not terms:
             return base
         level = self.levels[deepest := terms[-1][0]]
-        if (pointer := level.known.get((base, terms))) is None:
+        opaque = opaque or deepest < self._opaque_levels
+        if (pointer := level.known.get(key := (base, terms, opaque))) is None:
             outer = sum([term[0] < deepest for term in terms])
             start, offset = self._pointer(base, kind, terms[:outer]), self._sum(terms[outer:])
-            offset = level.builder.opaque(offset) if deepest < self._opaque_levels else offset
-            pointer = level.known[base, terms] = level.builder.element_pointer(start, offset, kind)
+            offset = level.builder.opaque(offset) if opaque else offset
+            pointer = level.known[key] = level.builder.element_pointer(start, offset, kind)
         return pointer
