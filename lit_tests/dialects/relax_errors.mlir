@@ -112,3 +112,22 @@ relax.func @f(%x: !relax.tensor<[2], f32>) {
 relax.func @f() {
   relax.return(%y)
 }
+
+// -----
+// CHECK: the state <[4], f32> cannot become <[4], i32>
+relax.func @f(%x: !relax.tensor<[4], i32>, %h: !relax.tensor<[4], f32>) states [-1] {
+  relax.return(%x)
+}
+
+// -----
+// CHECK: only a state that grows can have one
+relax.func @f(%h: !relax.tensor<[4], f32>) states [-1] rooms [room] {
+  relax.return(%h)
+}
+
+// -----
+// CHECK: needs a result of relax.call_tir that nothing else uses
+relax.func @f(%h: !relax.tensor<[n], f32>) states [0] rooms [room] {
+  %next = relax.append(%h, %h) {start = n, end = n} : !relax.tensor<[n], f32>
+  relax.return(%next)
+}

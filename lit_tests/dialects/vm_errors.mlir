@@ -39,3 +39,10 @@ vm.func @f() {
   vm.call @missing
   vm.return
 }
+
+// -----
+// CHECK: there is no state 1
+vm.func @f(%h: !relax.tensor<[4], f32>) states [-1] {
+  vm.keep_state {shape = [4], index = 1}
+  vm.return
+}
