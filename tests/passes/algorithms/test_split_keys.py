@@ -1,11 +1,14 @@
 """Attention on a CPU for one query, and with hidden blocks of keys, against NumPy in float64."""
 
+import re
+
 import numpy as np
 import pytest
 
 import tilewright as tw
 from tests.guard_pages import guarded
-from tests.models import assert_close, make_model, node, normal
+from tests.models import assert_close, make_model, node, normal, reference
+from tests.passes.ir import module_after
 
 
 def attention(q, k, v, mask):
@@ -72,6 +75,35 @@ def test_hidden_keys_have_no_effect_but_hidden_values_spread_nan(layer, queries)
     (got,), want = layer.lib.run(feeds), attention(**feeds)
     assert np.isnan(want[1, 3:, :, 2]).all()
     np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_an_exporters_repeated_heads_and_added_mask():
+    nodes = [
+        *(node("Unsqueeze", f"{x} two", f"{x}1") for x in "kv"),
+        node("Shape", "k", "length", start=2, end=3),
+        node("Concat", "groups length depth", "expanded", axis=0),
+        node("Concat", "heads length depth", "merged", axis=0),
+        *(node("Expand", f"{x}1 expanded", f"{x}2") for x in "kv"),
+        *(node("Reshape", f"{x}2 merged", f"{x}3") for x in "kv"),
+        node("Transpose", "k3", "turned", perm=[0, 1, 3, 2]),
+        node("MatMul", "q turned", "dots"),
+        node("Add", "dots mask", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights v3", "y"),
+    ]
+    sizes = {"two": [2], "groups": [1, 2, 3], "heads": [1, 6], "depth": [8]}
+    inputs = {"q": (1, 6, "n", 8), "k": (1, 2, "t", 8), "v": (1, 2, "t", 8), "mask": ("n", "t")}
+    model = make_model(nodes, inputs, {name: np.array(x) for name, x in sizes.items()})
+    module = str(module_after("relax-online-softmax", model))
+    assert re.search(r'tir.alloc : !tir.buffer<\[3, 8\], f32, local>\s+tir.block "query"', module)
+    lib = tw.compile(model)
+    for queries, low in (1, -np.inf), (200, np.finfo(np.float32).min), (200, -1e4):
+        feeds = {x: normal(1, 2, 200, 8, seed=ord(x)) for x in "kv"}
+        feeds["q"] = normal(1, 6, queries, 8)
+        feeds["mask"] = np.where(np.tri(queries, 200, 200 - queries), 0, low).astype(np.float32)
+        feeds["k"][0, 0, -1] *= 1e6  # Its scores outweigh a mask of -10,000.
+        feeds["k"][0, 1, -1, 0] = np.nan if low == -1e4 else 0
+        np.testing.assert_allclose(lib.run(feeds)[0], reference(model, feeds)[0], atol=1e-5)
 
 
 @pytest.mark.slow

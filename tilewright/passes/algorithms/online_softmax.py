@@ -10,10 +10,9 @@ A block that is hidden from all the queries is skipped.
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
 # pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import takewhile
+from functools import partial
 
 import numpy as np
 from xdsl.context import Context
@@ -27,7 +26,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax.attention import masked, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, expr
+from tilewright.dialects.tir import Buffer, Element, Expr, Kernel, KernelBuilder, expr
 from tilewright.passes.algorithms import one_query, split_keys, warp_attention
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern
 from tilewright.target import Target, parse_target
@@ -36,16 +35,27 @@ from tilewright.target import Target, parse_target
 _KEYS = 96
 # Queries in a tile, as vectors. Each block of keys and values is read once for all of them.
 _VECTORS = 4
+# A score this far below the maximum has a weight of exactly 0, even in float64.
+_UNDERFLOW = 750
 
 
-def _hiding(masks: Sequence[Buffer], fill: float) -> list[Buffer]:
-    """The masks that may hide a whole block of keys from a tile of queries, as a causal one does.
+def _is_needed(k: KernelBuilder, gap: Expr, factors: Sequence[Callable[[], Expr]]) -> Expr:
+    """Whether a block of keys could change a result, if its masks put it `gap` below the maximum.
 
-    They must leave the score -inf whatever it was, so no mask may be added after them.
+    `factors` emit the sums of the squares of the queries, the keys and the values. The first two
+    bound the scores. A weight of 0 would still make NaN of a value that is not finite.
     """
-    last = list(takewhile(lambda x: x.dtype == "bool", reversed(masks)))
-    by_query = any(len(x.shape) > 1 and 1 not in x.shape[-2:] for x in last)
-    return last if by_query and fill == -np.inf else []
+    needed = k.alloc("needed", "bool", ())
+    k.store(needed, (), expr.const(1, "bool"))
+    with k.when(gap > 2 * _UNDERFLOW):
+        queries, keys, values = (squares() for squares in factors)
+        k.store(needed, (), ~(expr.apply("sqrt", queries * keys) + values * 0 < gap * 0.5))
+    return needed[()]
+
+
+def _squares(k: KernelBuilder, element: Element, rows: Dim, columns: Dim) -> Expr:
+    sums = k.compute("squares", [columns], lambda n, m: element(m, n) * element(m, n), over=[rows])
+    return k.compute("size", (), lambda n: sums[n], over=[columns])[()]
 
 
 def _query_tile(
@@ -122,31 +132,29 @@ def _query_tile(
         )
         k.block(sums, lambda d, q: sums[d, q] * wide(keep[q]) + wide(mixed[d, q]))
 
-    def skip(start: Dim, count: Dim) -> None:
-        """Weights of 0 change nothing, but that they make NaN of a value that is not finite."""
-        zeros = k.compute(
-            "zeros", [depth], lambda d, t: value[b, start + t, h, d] * 0, over=[count]
-        )
-        k.block(sums, lambda d, q: sums[d, q] + wide(zeros[d]))
+    def is_needed(start: Dim, count: Dim) -> Expr:
+        def offset(q: Dim, t: Dim) -> Expr:
+            return masked(expr.const(0, dtype), [entry(m, start + t, q) for m in masks], fill)
 
-    with k.loop("keys", sym.ceildiv(keys, keys_at_once)) as block:
+        def gap(q: Dim) -> Expr:
+            return expr.select(expr.test(real(q)), peak[q] - offsets[q], np.inf)
+
+        offsets = k.compute("offsets", [width], offset, over=[count], combiner="max")
+        least = k.compute("gap", (), gap, over=[width], combiner="min")
+        factors = [
+            partial(_squares, k, lambda d, q: tile[d, q], *tile.shape),
+            partial(_squares, k, lambda t, d: key[b, start + t, h, d], count, key.shape[3]),
+            partial(_squares, k, lambda t, d: value[b, start + t, h, d], count, depth),
+        ]
+        return _is_needed(k, least[()], factors)
+
+    # A mask that differs from query to query may be causal, and so hide half of the blocks.
+    may_hide = any(len(m.shape) > 1 and 1 not in m.shape[-2:] for m in masks)
+    with k.loop("keys", blocks := sym.ceildiv(keys, keys_at_once)) as block:
         start = block * keys_at_once
         count = sym.minimum(keys_at_once, keys - start, k.ranges)
-        seen = expr.const(1, "bool")
-        if hiding := _hiding(masks, fill):
-
-            def sees(q: Dim, t: Dim) -> Expr:
-                return expr.cast(
-                    reduce(Expr.__and__, (entry(m, start + t, q) for m in hiding)), "uint8"
-                )
-
-            each = k.compute("sees", [width], sees, over=[count], combiner="max")
-            seen = k.compute("seen", (), lambda q: each[q], over=[width], combiner="max")[()] > 0
-        with k.when(seen):
+        with k.when(is_needed(start, count) if may_hide and blocks != 1 else expr.const(1, "bool")):
             attend(start, count)
-        if hiding:
-            with k.when(~seen):
-                skip(start, count)
 
     share = k.compute("share", [width], lambda q: 1 / total[q])
 
