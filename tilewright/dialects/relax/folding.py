@@ -1,6 +1,7 @@
 """Constant folding: evaluates an operation's loop-level definition on known operands."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,14 @@ def _largest_result(inputs: Sequence[Array]) -> int:
     return max(grown, largest + largest // _PADDING_SHARE)
 
 
+@lru_cache(maxsize=512)
+def _effort(kernel: Kernel) -> tuple[float, float]:
+    """The most points in any block, and the most in any reduction, weighted by NumPy's speed."""
+    points = [(sym.bounds(sym.product(b.ranges.values()))[1], b) for b in kernel.blocks]
+    sums = (n / (_PRODUCTS if is_float_product(b) else 1) for n, b in points if b.store.combiner)
+    return max((n for n, _ in points), default=0), max(sums, default=0)
+
+
 def fold(
     op: Operation,
     inputs: Sequence[Array],
@@ -51,12 +60,11 @@ def fold(
         return None
     if (kernel := kernel_behind(op, kernels)) is None:
         return None
-    points = [(sym.bounds(sym.product(b.ranges.values()))[1], b) for b in kernel.blocks]
-    sums = (n / (_PRODUCTS if is_float_product(b) else 1) for n, b in points if b.store.combiner)
-    if any(count > max([_REDUCTION_POINTS, *(x.size for x in inputs)]) for count in sums):
+    points, summed = _effort(kernel)
+    if summed > max([_REDUCTION_POINTS, *(x.size for x in inputs)]):
         return None
     symbolic = kernel.symbols or any(x.dtype == object for x in inputs)
-    if symbolic and any(count > SYMBOLIC_LIMIT for count, _ in points):
+    if symbolic and points > SYMBOLIC_LIMIT:
         return None
     try:
         view = None if symbolic else as_view(kernel, inputs)

@@ -5,7 +5,7 @@ Arrays of Python objects hold symbolic integers, so shape arithmetic folds by th
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import expr
 from tilewright.dialects.tir.expr import Apply, Buffer, Const, Expr, Index, Load, Test
+from tilewright.dialects.tir.lazy import lazy
 from tilewright.dialects.tir.stmt import Alloc, Block, Kernel
 from tilewright.dtypes import Array
 from tilewright.runtime.host.threads import in_parallel
@@ -132,14 +133,36 @@ def _apply(node: Apply, args: Sequence[Array]) -> Array:
     return np.asarray((_NUMERIC.get(node.op) or getattr(np, node.op))(*args), dtype)
 
 
+@lru_cache(maxsize=512)
+def _walked(
+    access: Load, strides: tuple[int, ...], names: tuple[str, ...]
+) -> tuple[tuple[slice, ...], list[int]] | None:
+    """Where an access starts in an array, and its step in bytes along each axis, if it has one."""
+    pairs = zip(expr.dims_of(access), strides, strict=True)
+    position = sym.total(index * step for index, step in pairs)
+    steps = [sym.stride(position, name) for name in names]
+    if not sym.variables(position).issubset(names) or None in steps:
+        return None
+    first = (sym.substitute(index, dict.fromkeys(names, 0)) for index in expr.dims_of(access))
+    return tuple(slice(index, None) for index in first), [sym.constant_term(x or 0) for x in steps]
+
+
+@lru_cache(maxsize=512)
+def _shifted(root: Expr, box: tuple[tuple[str, int], ...], first: int) -> Expr:
+    """An expression over a box that starts at `first` on its first axis."""
+    return expr.substitute(root, {name: sym.var(name) + first for name, _ in box[:1]}, dict(box))
+
+
 class _Grid:
     """The points of a box of axes. Values over it broadcast along the axes that they ignore."""
 
     def __init__(self, extents: Mapping[str, int], arrays: Mapping[Buffer, Array]) -> None:
         self.extents, self.arrays = extents, arrays
-        self.points = dict(
-            zip(extents, np.indices(tuple(extents.values()), sparse=True), strict=True)
-        )
+
+    @lazy
+    def points(self) -> dict[str, Array]:
+        indices = np.indices(tuple(self.extents.values()), sparse=True)
+        return dict(zip(self.extents, indices, strict=True))
 
     def dim(self, e: Dim) -> Array:
         if not sym.variables(e) <= self.points.keys():
@@ -175,18 +198,13 @@ class _Grid:
         array = self.arrays[access.buffer]
         if access.where or access.children or array.dtype == object or array.size == 0:
             return None
-        pairs = zip(expr.dims_of(access), array.strides, strict=True)
-        position = sym.total(index * step for index, step in pairs)
-        steps = [sym.stride(position, name) for name in self.extents]
-        if not sym.variables(position) <= self.extents.keys() or None in steps:
+        if (found := _walked(access, array.strides, tuple(self.extents))) is None:
             return None
-        origin = dict.fromkeys(self.extents, 0)
-        first = (sym.substitute(index, origin) for index in expr.dims_of(access))
-        corner = array[(*(slice(index, None) for index in first), ...)]
+        corner, steps = array[(*found[0], ...)], found[1]
         shape = [n if step else 1 for n, step in zip(self.extents.values(), steps, strict=True)]
         # NumPy's striding loses extension types such as bfloat16, so go through plain integers.
         raw: Any = corner.view(f"u{array.itemsize}")
-        return as_strided(raw, shape, [sym.constant_term(s or 0) for s in steps]).view(array.dtype)
+        return as_strided(raw, shape, steps).view(array.dtype)
 
     def load(self, node: Load, done: Mapping[Expr, Array]) -> Array:
         if (view := self.window(node)) is not None:
@@ -282,8 +300,7 @@ def _contract(factors: Sequence[Array], shape: Sequence[int], spatial: int, dtyp
 def _run_box(block: Block, box: Mapping[str, int], first: int, arrays: dict[Buffer, Array]) -> None:
     """Run the part of a block that starts at `first` on its first axis."""
     store, grid = block.store, _Grid(box, arrays)
-    shift = {name: sym.var(name) + first for name in list(box)[:1]}
-    root, shape = expr.substitute(store.value, shift, box), tuple(box.values())
+    root, shape = _shifted(store.value, tuple(box.items()), first), tuple(box.values())
     reduced = tuple(range(len(block.spatial), len(box)))
     terms = math.prod(shape[len(block.spatial) :])
     running = expr.total_dtype(root.dtype, terms) if store.combiner == "add" else root.dtype
@@ -303,7 +320,7 @@ def _run_box(block: Block, box: Mapping[str, int], first: int, arrays: dict[Buff
             value = combine.reduce(value, axis, value.dtype, keepdims=True, initial=start)
     if value.dtype == object:
         arrays[store.buffer] = arrays[store.buffer].astype(object)
-    target = expr.substitute(store.target, shift, box)
+    target = _shifted(store.target, tuple(box.items()), first)
     assert isinstance(target, Load)
     if (view := grid.window(target)) is not None:
         view[...] = value

@@ -77,11 +77,8 @@ def _readers(
     """Each load of a buffer, with the block and all the loops that it is in."""
     for x in body:
         if isinstance(x, Block):
-            yield from (
-                (load, x, {**ranges, **x.ranges})
-                for load in stmt.reads([x])
-                if load.buffer == buffer
-            )
+            loads = (load for load in x.store.loads if load.buffer == buffer)
+            yield from ((load, x, {**ranges, **x.ranges}) for load in loads)
             continue
         yield from (
             (load, None, ranges) for load in expr.loads(*stmt.values(x)) if load.buffer == buffer
@@ -168,7 +165,7 @@ def is_elementwise_on(kernel: Kernel, link: Buffer) -> bool:
         return False
     if link.size == 0:  # Strides are 0, so flat positions are equal whatever the indices.
         return False
-    reads = [load for load in stmt.reads([block]) if load.buffer == link]
+    reads = [load for load in block.store.loads if load.buffer == link]
     return all(x.offset == block.store.target.offset and not (x.where or x.children) for x in reads)
 
 
