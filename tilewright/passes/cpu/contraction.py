@@ -17,7 +17,7 @@ from tilewright.dialects.tir import expr
 from tilewright.passes.cpu.costs import Problem, Tiles, TileSpace, arithmetic_cost, worth_threads
 from tilewright.passes.cpu.operands import describe, gather_rows, pack, size_of
 from tilewright.passes.cpu.prefetch import is_streamed, prefetch_next_block
-from tilewright.passes.cpu.teams import PLENTY_OF_TASKS, tiles_in_a_small_task
+from tilewright.passes.cpu.teams import PLENTY_OF_TASKS, on_small_team, tiles_in_a_small_task
 from tilewright.passes.schedule.choices import choose
 from tilewright.passes.schedule.patterns import Contraction, twin_axes
 from tilewright.passes.schedule.primitives import Schedule
@@ -209,8 +209,9 @@ def _unroll_steps(
     s: Schedule, stage: Stage, steps: Loop, rows: Loop, tiles: Tiles, problem: Problem
 ) -> Loop:
     """Unroll the reduction where that pays. Returns its innermost loop that is not unrolled."""
-    products = problem.products * sym.product(s.ranges.values())
-    is_heavy = sym.bounds(products, s.ranges)[1] >= _HEAVY_PRODUCTS
+    ranges = {name: on_small_team(extent) for name, extent in s.ranges.items()}
+    products = problem.products * sym.product(ranges.values())
+    is_heavy = sym.bounds(products, ranges)[1] >= _HEAVY_PRODUCTS
     count = next((n for n in (1, 2) if n * tiles.rows * tiles.vectors >= _TURN_PRODUCTS), _UNROLL)
     if problem.step_bytes < 4:  # One row streams 16-bit weights a tenth slower in shorter turns.
         count = _UNROLL

@@ -20,6 +20,10 @@ PLENTY_OF_TASKS = 4 * LARGE_TEAM
 """With this many, of equal size, four fifths of the large team's time is work."""
 
 
+def on_small_team(e: Dim) -> Dim:
+    return sym.substitute(e, dict.fromkeys(NUM_THREADS.variables, SMALL_TEAM))
+
+
 def idleness_penalty(tasks: int) -> float:
     """The factor by which to raise the cost of a schedule that can make only so many tasks."""
     slowdown = sym.ceildiv(tasks, LARGE_TEAM) * LARGE_TEAM / tasks

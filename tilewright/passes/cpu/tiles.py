@@ -152,10 +152,11 @@ def _share_among_threads(
 
     Once there are enough for the small team, they are cut further only if they are still large.
     """
-    tasks, count = list[Loop](), 1
+    tasks: list[Loop] = []
+    count: Dim = 1
     for position, axis in enumerate(axes):
-        is_small = count * _TASK_ELEMENTS >= sym.estimate(work)
-        if count >= PLENTY_OF_TASKS or (count >= _ENOUGH_TASKS and is_small):
+        wanted = min(PLENTY_OF_TASKS, sym.estimate(work) // _TASK_ELEMENTS)
+        if sym.smallest(count) >= _ENOUGH_TASKS and sym.estimate(count) >= wanted:
             break
         loop = outer[axis]
         if axis in (tile.vector, tile.unrolled):
@@ -166,7 +167,7 @@ def _share_among_threads(
             chunk = 1 if loop.stage.reduced or len(s.stages) > 1 else max(1, _TASK_ELEMENTS // each)
             loop, outer[axis] = s.split(loop, chunk)
         tasks.append(loop)
-        count *= sym.smallest(sym.ceildiv(axis.extent, loop.step))
+        count *= sym.ceildiv(axis.extent, loop.step)
     return tasks
 
 

@@ -93,8 +93,10 @@ def typical(count: Dim) -> int:
     An open factor of a count that is large anyway, as in `n * 196`, is taken for a batch of one.
     Any other open count is kept small, since the same tiles have to run short inputs well.
     """
-    if isinstance(count, int) or sym.smallest(count) >= _MANY:
-        return max(1, sym.smallest(count))
+    if isinstance(count, int):
+        return count if count > 0 else 1
+    if (least := sym.smallest(count)) >= _MANY:
+        return least
     return max(1, min(sym.estimate(count), sym.OPEN_SIZE // 2))
 
 

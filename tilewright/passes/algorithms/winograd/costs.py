@@ -29,6 +29,7 @@ _USUAL_SLOWDOWN = 1.2  # Of a product against the peak, before its register tile
 _WORTHWHILE = 0.9
 # Choosing register tiles for every candidate would take longer than all the rest of the pass.
 _MOST_TILES, _FINALISTS = 64, 16
+_MOST_PADDING = 0.03  # The share of a product's rows that is worth wasting for less code.
 _FLOAT_BYTES = 4
 
 
@@ -80,17 +81,24 @@ def _product(layer: Layer, tiles: WinogradTiles) -> Problem:
     )
 
 
-def least_rows(layer: Layer, tiles: WinogradTiles, target: Target) -> int:
-    """What a large team may cut a task's `rows` down to: the height of its register tile."""
-    height = best_tiles(_product(layer, tiles), target)[1].rows
-    return tiles.rows if tiles.rows % height else height
+def row_unit(layer: Layer, tiles: WinogradTiles, target: Target) -> int:
+    """The number of tiles in a product is made a multiple of this, by repeating the last one.
+
+    Where it can be, it is the height of the register tile, which then needs no code for a tail.
+    """
+    product = _product(layer, tiles)
+    height, rows = best_tiles(product, target)[1].rows, sym.estimate(product.rows)
+    if tiles.rows_first:
+        return rows if rows % height else height
+    is_fixed = not sym.variables(*layer.tiles(tiles.size))
+    return height if is_fixed and -rows % height <= _MOST_PADDING * rows else 1
 
 
 def _idleness(layer: Layer, tiles: WinogradTiles, target: Target) -> float:
     """Threads that share the steps have tasks enough, since each point gives its own."""
     if not tiles.rows_first:
         return 1
-    least = least_rows(layer, tiles, target)
+    least = row_unit(layer, tiles, target)
     return idleness_penalty(sym.ceildiv(layer.typical_tiles(tiles.size), least))
 
 
@@ -108,12 +116,11 @@ def _risk(layer: Layer, tiles: WinogradTiles) -> float:
 
 
 def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = False) -> float:
-    """On the small team's busiest thread."""
+    """On the small team's busiest thread. Only `rows_first` tiles can be costed `roughly`."""
     product, weights = _product(layer, tiles), _weight_bytes(layer, tiles.size)
     points, rows, columns = map(sym.estimate, (product.batch, product.rows, product.columns))
     if roughly:
-        cycles = _USUAL_SLOWDOWN * peak_cycles(sym.estimate(product.products), target)
-        cycles /= 1 if tiles.rows_first else SMALL_TEAM
+        cycles = _USUAL_SLOWDOWN * peak_cycles(points * rows * columns * layer.channels, target)
     else:
         cycles = best_tiles(product, target)[0]
     inputs, products = (_FLOAT_BYTES * points * rows * n for n in (layer.channels, columns))
@@ -159,13 +166,20 @@ def choose_tiles(layer: Layer, target: Target) -> WinogradTiles | None:
     def price(tiles: WinogradTiles, roughly: bool = False) -> float:
         """Larger tiles mean larger weights, which must save at least the time of reading them."""
         memory = _weight_bytes(layer, tiles.size) / MEMORY_BYTES_PER_CYCLE
-        idleness = 1 if roughly else _idleness(layer, tiles, target)
-        return _cycles(layer, tiles, target, roughly) * idleness + memory + _risk(layer, tiles)
+        if roughly:
+            return _cycles(layer, tiles, target, roughly) + memory
+        cycles = _cycles(layer, tiles, target) * _idleness(layer, tiles, target)
+        return cycles + memory + _risk(layer, tiles)
 
     every = list(candidates(layer, target))
     in_tasks = (x for x in every if x.rows_first)
     likely = nsmallest(_FINALISTS, in_tasks, key=partial(price, roughly=True))
-    best = min([*likely, *(x for x in every if not x.rows_first)], key=price)
+    # Shared steps cost the same for any `columns`, but for the filters that pad the last panel.
+    in_steps = (x for x in every if not x.rows_first)
+    least_padded = nsmallest(
+        len(SIZES), in_steps, lambda x: (-layer.filters % x.columns, -x.columns)
+    )
+    best = min([*likely, *least_padded], key=price)
     pays = _cycles(layer, best, target) < _WORTHWHILE * _plain_cycles(layer, target)
     return best if pays else None
 

@@ -216,15 +216,16 @@ class Writer:
                 with k.loop("tile", sym.minimum(height * unit, self.count - top)) as row:
                     self.output_tile(top + row, lambda n, f: products[n, row, f], panel * columns)
 
-    def write_in_steps(self) -> None:
+    def write_in_steps(self, unit: int) -> None:
         """Threads share out the tiles, then the products, and then the tiles again."""
         k, points, columns = self.k, self.side**2, self.tiles.columns
-        inputs = k.alloc("inputs", "float32", (points, self.count, self.vectors * self.lanes))
-        products = k.alloc("products", "float32", (points, self.count, self.panels * columns))
-        with k.loop("tile", self.count * self.chunks, "parallel") as task:
-            tile, chunk = sym.unflatten(task, (self.count, self.chunks), k.ranges)
-            self.input_chunk(tile, chunk, inputs, tile)
-        self.multiply(inputs, products, self.count, 0)
+        rows = sym.ceildiv(self.count, unit) * unit
+        inputs = k.alloc("inputs", "float32", (points, rows, self.vectors * self.lanes))
+        products = k.alloc("products", "float32", (points, rows, self.panels * columns))
+        with k.loop("tile", rows * self.chunks, "parallel") as task:
+            row, chunk = sym.unflatten(task, (rows, self.chunks), k.ranges)
+            self.input_chunk(sym.minimum(row, self.count - 1, k.ranges), chunk, inputs, row)
+        self.multiply(inputs, products, rows, 0)
         with k.loop("tile", self.count * self.panels, "parallel") as task:
             tile, panel = sym.unflatten(task, (self.count, self.panels), k.ranges)
             first = panel * columns

@@ -34,7 +34,7 @@ from tilewright.passes.algorithms.replacement import (
     point_of,
     transform_calls,
 )
-from tilewright.passes.algorithms.winograd.costs import Layer, WinogradSpace, least_rows
+from tilewright.passes.algorithms.winograd.costs import Layer, WinogradSpace, row_unit
 from tilewright.passes.algorithms.winograd.loops import Writer
 from tilewright.passes.algorithms.winograd.transforms import filter_matrix
 from tilewright.passes.graph.merging import with_parameters
@@ -162,10 +162,8 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
 
     lanes = target.lanes("float32")
     writer = Writer(new.k, conv.layer, tiles, lanes, pixel, finish, *weights)
-    if tiles.rows_first:
-        writer.write_in_tasks(least_rows(conv.layer, tiles, target))
-    else:
-        writer.write_in_steps()
+    write = writer.write_in_tasks if tiles.rows_first else writer.write_in_steps
+    write(row_unit(conv.layer, tiles, target))
     name = stem(kernel.name).replace("conv", "winograd", 1)
     made = new.done(name, inputs)
     replaces(kernel, made.kernel)
