@@ -78,7 +78,10 @@ def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | No
     def busiest(height: int) -> int:
         return sym.ceildiv(tasks(height), SMALL_TEAM) * height
 
+    def cost(height: int) -> float:
+        """Relative to rows that all threads share evenly, as they do in separate kernels."""
+        return busiest(height) * SMALL_TEAM / (images * rows) * idleness_penalty(tasks(height))
+
     most = min(room // row_bytes, max(least, room // 4 // row_bytes) * 2)
-    heights = range(most, least - 1, -1)
-    even = [n for n in heights if busiest(n) * SMALL_TEAM <= (1 + _WASTE) * images * rows]
-    return min(even, key=lambda n: busiest(n) * idleness_penalty(tasks(n)), default=None)
+    height = min(range(most, least - 1, -1), key=cost, default=None)
+    return height if height and cost(height) <= 1 + _WASTE else None
