@@ -28,3 +28,12 @@ def test_a_folded_sum_of_products(equation, a, b, monkeypatch):
     lib = tw.compile(make_model(nodes, {"x": (1,)}, weights))
     assert len(lib.artifact.program.kernels) == 1
     assert_close(lib.run({"x": np.float32([0])}), [want.astype(np.float32)])
+
+
+def test_a_large_fold_is_cut_along_its_padded_axis():
+    weights = {"w": normal(5, 300, 400), "pads": np.array([0, 2, 0, 0, 3, 1])}
+    nodes = [node("Pad", "w pads", "c"), node("Add", "x c", "y")]
+    lib = tw.compile(make_model(nodes, {"x": (1,)}, weights))
+    want = np.pad(weights["w"], [(0, 0), (2, 3), (0, 1)])
+    assert want.shape in [x.shape for x in lib.artifact.weights]
+    assert_close(lib.run({"x": np.float32([0])}), [want])

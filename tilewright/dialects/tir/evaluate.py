@@ -23,6 +23,7 @@ from tilewright.runtime.host.threads import in_parallel
 
 # Points evaluated at once, which bounds the temporaries when a large weight is packed.
 _CHUNK = 1 << 18
+_FEWEST_CHUNKS = 4  # An axis that is shorter would give chunks too large for that.
 LONGEST_DIM = 24
 """The most atoms in a symbolic integer that is folded. Proofs about longer ones take too long."""
 
@@ -332,6 +333,13 @@ def _run_box(block: Block, box: Mapping[str, int], first: int, arrays: dict[Buff
         arrays[store.buffer][...] = value.reshape(())
 
 
+def _axis_to_cut(block: Block, box: Mapping[str, int]) -> str:
+    """A padded axis if there is a long one, since all chunks but the last are then plain copies."""
+    guarded = sym.variables(*(x for load in block.store.loads for x in load.where))
+    names = [axis.name for axis in block.spatial]
+    return next((x for x in names if x in guarded and box[x] >= _FEWEST_CHUNKS), names[0])
+
+
 def _run(block: Block, arrays: dict[Buffer, Array]) -> None:
     axes = sorted(block.axes, key=lambda axis: axis.reduce)
     box = dict(zip((a.name for a in axes), _static([a.extent for a in axes]), strict=True))
@@ -340,9 +348,10 @@ def _run(block: Block, arrays: dict[Buffer, Array]) -> None:
     if not block.spatial:
         _run_box(block, box, 0, arrays)
         return
-    name, extent = next(iter(box.items()))
     held = block.spatial if is_float_product(block) else axes
     chunks = math.ceil(max(1, math.prod(box[axis.name] for axis in held)) / _CHUNK)
+    name = _axis_to_cut(block, box) if chunks > 1 else axes[0].name
+    box = {name: (extent := box[name])} | box
     step = math.ceil(extent / chunks)
 
     def run_from(first: int) -> None:
