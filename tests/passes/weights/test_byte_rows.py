@@ -6,6 +6,7 @@ import pytest
 import tilewright as tw
 from tests.frontend.graphs import kernels
 from tests.frontend.operators.microsoft.graphs import Microsoft
+from tests.guard_pages import guarded
 from tests.models import assert_close, normal, reference
 from tilewright.target import parse_target
 
@@ -137,6 +138,37 @@ def test_tiny_and_no_rows(siblings):
     assert_close([lib.run({"x": x * 2.0**-100})[0] * 2.0**100], [products[0].of_rounded(x)], 1e-5)
     assert np.abs(lib.run({"x": x * 2.0**-140})[0]).max() < 1e-30
     assert lib.run({"x": x[:0]})[0].shape == (0, 40)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(40,), (1, 1, 40), (3, 23, 40), (0, 40)])
+def test_fixed_rows_stay_inside_their_buffers(shape):
+    g, x = Microsoft(x=shape), normal(*shape)
+    g("Relu", (product := Product(40, 19)).add_to(g, "x"), domain="")
+    rows = x.reshape(-1, 40)
+    want = np.maximum(product.of_rounded(rows), 0) if x.size else np.zeros((0, 19), np.float32)
+    got = g.compile().run({"x": guarded(x, True)})
+    assert_close(got, [want.reshape(*shape[:-1], 19)], 1e-5)
+
+
+@pytest.mark.slow
+def test_float16():
+    g, x = Microsoft(x=("float16", ("n", 64))), _rows(6, 64).astype(np.float16)
+    (product := Product(64, 24, scales="float16")).add_to(g, "x")
+    g.constants = {
+        k: y.astype(np.float16) if y.dtype == np.float32 else y for k, y in g.constants.items()
+    }
+    want = product.of_rounded(x.astype(np.float32)).astype(np.float16)
+    assert_close(g.compile().run({"x": x}), [want], 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.cuda
+def test_a_gpu_rounds_nothing():
+    g, x = Microsoft(x=("n", 64)), _rows(5, 64)
+    (product := Product(64, 24)).add_to(g, "x")
+    want = (x @ product.weight).astype(np.float32)
+    assert_close(g.compile(target="cuda").run({"x": x}), [want], 1e-5)
 
 
 @pytest.mark.slow
