@@ -18,11 +18,13 @@ _PAGE = 4096  # Bytes.
 # A CPU's own prefetcher follows each page apart, and only a little ahead. Two Ice Lake cores read
 # 20 GB/s in order, and 25 GB/s if they fetch from this many pages at once into the first level.
 _STREAMS = 4
+# Smaller weights may well stay in the second-level cache, where fetching them only costs time.
+_STREAMED_BYTES = 512 << 10
 
 
 def is_streamed(problem: Problem, tiles: Tiles) -> bool:
     """Whether there may be so few rows that reading the weights from memory takes the time."""
-    large = sym.smallest(problem.vector_bytes) >= 8 * _STREAMS * _PAGE
+    large = sym.smallest(problem.vector_bytes) >= _STREAMED_BYTES
     return large and not problem.in_task and sym.smallest(problem.rows) <= tiles.rows
 
 
