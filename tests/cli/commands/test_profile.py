@@ -37,7 +37,8 @@ def test_the_speedup_is_bounded_for_any_team(tilewright):
     printed = tilewright(command)
     assert "on 64 threads; this is counted work, not a timing" in printed
     assert printed.split()[-3:] == ["100.0%", "100.0%", "matmul"]
-    report = json.loads(tilewright(f"{command} --team 2 --team 4096 --json"))
+    report = json.loads(tilewright(f"{command} --team 2 --team 4096 --json --html p.html"))
+    assert '"Assembly": "tw_kernel_0' in Path("p.html").read_text()  # That of a parallel loop.
     bounds = report["total"]["speedup_bounds"]
     assert 1.8 < bounds["2"] <= 2 < bounds["4096"] <= 48 * 64
 

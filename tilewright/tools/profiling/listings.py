@@ -8,8 +8,9 @@ from xdsl.dialects.builtin import ModuleOp
 from tilewright.dialects import tir
 from tilewright.runtime.program.artifact import Artifact
 
-# Each pattern matches a whole function whose name begins with a kernel's symbol.
-_SYMBOL = r"(?P<symbol>tw_(?:level\d+_)?kernel_\d+)_"
+# Each pattern matches a whole function whose name begins with a kernel's symbol. The function
+# of a parallel loop's turns has a number after that.
+_SYMBOL = r"(?P<symbol>tw_(?:level\d+_)?kernel_\d+)(?:\.\d+)?_"
 _LLVM = re.compile(rf'^define [^\n@]*@"?{_SYMBOL}.*?^}}', re.MULTILINE | re.DOTALL)
 _ASSEMBLY = re.compile(rf"^{_SYMBOL}\w*:.*?(?=^\.Lfunc_end)", re.MULTILINE | re.DOTALL)
 _CUDA = re.compile(rf'^extern "C" [^{{]*?{_SYMBOL}.*?^}}', re.MULTILINE | re.DOTALL)
