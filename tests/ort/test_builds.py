@@ -58,13 +58,15 @@ def test_an_old_model_has_no_initializer_to_feed():
         ours.run(None, {"x": normal(3), "gain": normal(1)})
 
 
-def test_an_input_without_a_rank_may_have_any():
+def test_an_input_without_a_rank_may_have_any(caplog):
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["" : 18]>
         g (float[] x) => (float[] y) { y = Flatten<axis = 4>(x) }""")
     ours, theirs = both(model)
     for x in (normal(2, 1, 2, 3), normal(2, 1, 2, 1, 1, 2, 3), np.ones((1, 2, 1, 2, 2)).tolist()):
         assert_close(ours.run(None, {"x": x}), theirs.run(None, {"x": x}))
+    assert caplog.records
+    assert all("again, since this run" in record.getMessage() for record in caplog.records)
 
 
 def test_ranks_beyond_the_limit_are_compiled_when_a_run_has_them(caplog):

@@ -32,6 +32,7 @@ _WARNINGS = {
     _MANY_RANKS: "these dimensions of 1 give its tensors other ranks; to compile it once, fix them "
     "in input_shapes",
 }
+_OTHER_INPUTS = "this run feeds or omits other inputs than the earlier ones, or has other ranks"
 
 
 def inputs_of(model: Any) -> list[DeclaredInput]:
@@ -93,8 +94,7 @@ class Builds:
                 size if isinstance(dim, int) or (cause == _MANY_RANKS and size == 1) else None
                 for dim, size in zip(own, given, strict=True)
             )
-        warning = f"compiling the model again, since {_WARNINGS[cause]}"
-        return self._module(shapes | exact, equal_by_name=True, warning=warning).run(feed)
+        return self._module(shapes | exact, equal_by_name=True, why=_WARNINGS[cause]).run(feed)
 
     def _shapes_for(self, feed: Mapping[str, Any]) -> Shapes:
         """The `input_shapes` of a module that takes exactly these inputs."""
@@ -119,13 +119,13 @@ class Builds:
             for each in (main, *main.others)
         )
 
-    def _module(self, shapes: Shapes, *, equal_by_name: bool, warning: str = "") -> Module:
+    def _module(self, shapes: Shapes, *, equal_by_name: bool, why: str = _OTHER_INPUTS) -> Module:
         key = frozenset([*shapes.items(), equal_by_name])
         if key not in self._modules:
             with self._lock, limited_to(self._threads):
                 if key not in self._modules:
-                    if warning:
-                        _LOG.warning(warning)
+                    if self._modules:
+                        _LOG.warning("compiling the model again, since %s", why)
                     module = self._compile(shapes, equal_by_name=equal_by_name)
                     if self._modules:
                         with_shared_weights(self.first)  # To offer its weights.
