@@ -1,6 +1,7 @@
 """The LLVM backend holds stores to local buffers back, and must not change what is read."""
 
 import numpy as np
+import pytest
 
 import tilewright as tw
 
@@ -33,3 +34,19 @@ def test_a_buffer_that_has_ended_does_not_overwrite_the_next_in_its_place():
     body += f"%new = {large}" + copy("%new[%i + 1]", "%x[%i + 4]", 4)
     body += f"tir.for %j < 2 {{ {copy('%y[%j * 4 + %i]', '%new[%i + 1]', 4)} }}"
     assert run(body) == [5, 6, 7, 8] * 2
+
+
+@pytest.mark.parametrize("size", [8, 4096], ids=["stack", "scratch"])
+def test_every_thread_reads_a_buffer_from_outside_its_parallel_loop(size, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "3")
+    lib = tw.build(f"""
+    tir.func @f(%x: !tir.buffer<[2, 8], f32>, %y: !tir.buffer<[2, n, 8], f32>) {{
+      tir.for %row < 2 {{
+        %t = tir.alloc : !tir.buffer<[{size}], f32, local>
+        {copy("%t[%i]", "%x[%row, %i]", 8)}
+        tir.for %j < n parallel {{ {copy("%y[%row, %j, %i]", "%t[%i]", 8)} }}
+      }}
+    }}""")
+    x, y = np.arange(16, dtype="f").reshape(2, 8), tw.tensor(np.zeros((2, 50_000, 8), "f"))
+    lib["f"](x, y)
+    assert (y.numpy() == x[:, None]).all()

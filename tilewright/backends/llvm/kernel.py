@@ -1,7 +1,7 @@
 """A kernel's statements as a function, with one more for the turns of each parallel loop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from tilewright.backends.llvm import types as t
@@ -16,6 +16,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import (
     Alloc,
+    Buffer,
     For,
     If,
     Kernel,
@@ -46,6 +47,8 @@ class _Source:
     kernel: Kernel
     locals: Locals
     target: Target
+    buffers: tuple[Buffer, ...]
+    """Those whose addresses a function is called with."""
 
     def attributes(self, optimized: bool) -> str:
         """A function that only passes arguments on is not worth LLVM's time."""
@@ -53,7 +56,7 @@ class _Source:
         return f"noinline {common}" if optimized else f"noinline optnone {common}"
 
     def unpack(self, b: Builder, packed: Value, variables: Sequence[str]) -> list[Value]:
-        kinds = [*[t.POINTER] * len(self.kernel.params), *[t.I64] * len(variables)]
+        kinds = [*[t.POINTER] * len(self.buffers), *[t.I64] * len(variables)]
         return [b.load(kind, b.element_pointer(packed, n)) for n, kind in enumerate(kinds)]
 
 
@@ -75,15 +78,19 @@ class _Emitter:
         scratch: Value,
         leader: _Leader | None = None,
     ) -> None:
-        """`arguments` are the kernel's buffers, and then the values of `variables`."""
+        """`arguments` are the source's buffers, and then the values of `variables`."""
         self.function, self.source, self.leader = b.function, source, leader
-        params = source.kernel.params
+        params = source.buffers
         self.pointers = dict(zip(params, arguments))
         self.indices = Indices(b, dict(zip(variables, arguments[len(params) :], strict=True)))
         for buffer, count in source.locals.stack.items():
-            self.pointers[buffer] = b.stack_array(t.memory_type(buffer.dtype), count, buffer.name)
+            if buffer not in params:
+                kind = t.memory_type(buffer.dtype)
+                self.pointers[buffer] = b.stack_array(kind, count, buffer.name)
         for buffer, offset in source.locals.scratch.items():
-            self.pointers[buffer] = b.element_pointer(scratch, self.indices.scalar(offset), t.I8)
+            if buffer not in params:
+                start = self.indices.scalar(offset)
+                self.pointers[buffer] = b.element_pointer(scratch, start, t.I8)
         self.memory = Memory(self.indices, self.pointers, source.target)
         self.values = Values(self.memory)
 
@@ -210,6 +217,12 @@ class _Emitter:
         for x in body:
             self.statement(x)
 
+    def allocated_around(self, loop: For) -> list[Buffer]:
+        """The leader's own buffers that a parallel loop uses. Every thread gets their addresses."""
+        used = stmt.writes(loop.body) | {load.buffer for load in stmt.reads(loop.body)}
+        used -= {*self.source.buffers, *stmt.allocations(loop.body)}
+        return [buffer for buffer in self.pointers if buffer in used]
+
     def share(self, loop: For, extent: Dim) -> None:
         """Makes a function of a parallel loop's turns, and has the team run them."""
         assert self.leader is not None
@@ -217,8 +230,9 @@ class _Emitter:
         around = [x for x in indices.ranges if x != loop.name and x not in indices.unrolled]
         around += [TEAM] * stmt.depends_on_team([loop])
         variables, packed = (*kernel.symbols, *around), self.leader.packed
-        if around:
-            values = [self.pointers[x] for x in kernel.params]
+        source = replace(self.source, buffers=(*kernel.params, *self.allocated_around(loop)))
+        if around or source.buffers != kernel.params:
+            values = [self.pointers[x] for x in source.buffers]
             values += [indices.scalar(sym.var(x)) for x in variables]
             packed = indices.levels[0].builder.stack_array(t.I64, len(values), "args")
             for n, value in enumerate(values):
@@ -229,7 +243,7 @@ class _Emitter:
             emitter.loop(loop, first, end)
 
         name = f"{self.function.name}.{next(self.function.numbers)}"
-        function = _emit_function(b.module, name, self.source, variables, _TURNS, turns)
+        function = _emit_function(b.module, name, source, variables, _TURNS, turns)
         count, effort = map(indices.scalar, (extent, indices.fixed(effort_of_a_turn(loop))))
         self.memory.settle()
         team = self.leader.team
@@ -257,7 +271,7 @@ def _emit_function(
 ) -> Value:
     """The function `symbol` unpacks its arguments for one that has them as `noalias` parameters."""
     inner = Function(module, f"{symbol}_{t.identifier(source.kernel.name)}", t.VOID)
-    arguments = [inner.param(t.POINTER, x.name, "noalias") for x in source.kernel.params]
+    arguments = [inner.param(t.POINTER, x.name, "noalias") for x in source.buffers]
     arguments += [inner.param(t.I64, "dim") for _ in variables]
     first, end = inner.param(t.I64, "first"), inner.param(t.I64, "end")
     scratch = inner.param(t.POINTER, "scratch", "noalias")
@@ -281,7 +295,7 @@ def _leader_computes(body: Sequence[Stmt]) -> bool:
 
 
 def emit_kernel(module: Module, kernel: Kernel, symbol: str, target: Target) -> None:
-    source = _Source(kernel, plan_locals(kernel), target)
+    source = _Source(kernel, plan_locals(kernel), target, kernel.params)
     if not stmt.is_parallel(kernel.body):
         _emit_function(module, symbol, source, kernel.symbols, _KERNEL, _Emitter.kernel)
         return
