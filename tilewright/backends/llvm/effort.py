@@ -13,24 +13,32 @@ def _instructions(value: Expr) -> int:
     return 1 + sum(1 for _ in expr.walk(value))
 
 
-def _turns(loop: For, first_turns: dict[str, Dim]) -> Dim:
+def _turns(loop: For, around: dict[str, Dim]) -> Dim:
+    """`around` has the turns of the loops around it, whose first turn stands for all.
+
+    A loop that starts from a fixed length may grow, as `j < i` does. Then their middle turn counts.
+    """
     if loop.kind == "vectorized":
         return 1
-    return sym.maximum(sym.substitute(loop.extent, first_turns), 0)
+    first = sym.maximum(sym.substitute(loop.extent, dict.fromkeys(around, 0)), 0)
+    if first == loop.extent or not isinstance(first, int):
+        return first
+    middle = {name: turns // 2 for name, turns in around.items()}
+    return sym.maximum(first, sym.substitute(loop.extent, middle))
 
 
-def _effort(body: Sequence[Stmt], first_turns: dict[str, Dim]) -> Dim:
+def _effort(body: Sequence[Stmt], around: dict[str, Dim]) -> Dim:
     total: Dim = 0
     for x in body:
         if isinstance(x, Store):
             total += _instructions(x.value)
-        elif isinstance(x, For) and (turns := _turns(x, first_turns)) != 0:
-            total += turns * _effort(x.body, first_turns | {x.name: 0})
+        elif isinstance(x, For) and (turns := _turns(x, around)) != 0:
+            total += turns * _effort(x.body, around | {x.name: turns})
         elif isinstance(x, If):
-            total += _effort(x.then, first_turns)
+            total += sym.maximum(_effort(x.then, around), _effort(x.otherwise, around))
     return total
 
 
 def effort_of_a_turn(loop: For) -> Dim:
-    """Every loop's first turn stands for all of them, and every branch counts as taken."""
-    return _effort(loop.body, {loop.name: 0})
+    """Every branch counts as its longer arm."""
+    return _effort(loop.body, {loop.name: loop.extent})
