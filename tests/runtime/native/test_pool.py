@@ -269,6 +269,29 @@ def test_a_worker_is_kept_off_one_cpu() -> None:
     in_fresh_process(a_worker_is_kept_off_one_cpu)
 
 
+def a_worker_leaves_the_cpu_that_its_first_caller_was_pinned_to() -> None:
+    before, allowed, team = thread_ids(), os.sched_getaffinity(0), Team(2)
+    os.sched_setaffinity(0, {min(allowed)})
+    team.census()
+    (worker,) = thread_ids() - before
+    assert os.sched_getaffinity(worker) == {min(allowed)}
+    os.sched_setaffinity(0, allowed)
+
+    def has_left() -> bool:
+        wait_until(lambda: is_asleep(worker))
+        os.sched_setaffinity(0, {min(allowed)})  # This puts the caller there.
+        os.sched_setaffinity(0, allowed)
+        team.census()
+        return os.sched_getaffinity(worker) == allowed - {min(allowed)}
+
+    wait_until(has_left)
+
+
+@pytest.mark.skipif(CPUS < 2, reason="needs two CPUs")
+def test_a_worker_leaves_the_cpu_that_its_first_caller_was_pinned_to() -> None:
+    in_fresh_process(a_worker_leaves_the_cpu_that_its_first_caller_was_pinned_to)
+
+
 def test_support_code_is_for_linux_on_two_architectures() -> None:
     elf_machine = slice(18, 20)
     assert support_object("aarch64-linux-gnu")[elf_machine] == (183).to_bytes(2, "little")

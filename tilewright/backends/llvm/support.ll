@@ -341,289 +341,313 @@ define internal i32 @staff(ptr captures(none) %0, i1 %1) {
   %3 = alloca %struct.cpu_set_t, align 8
   %4 = alloca %struct.cpu_set_t, align 8
   %5 = alloca %union.pthread_attr_t, align 8
-  %6 = getelementptr inbounds nuw i8, ptr %0, i64 56
-  %7 = load ptr, ptr %6, align 8
-  br i1 %1, label %8, label %218
-8:
-  %9 = getelementptr inbounds nuw i8, ptr %0, i64 64
-  %10 = load i64, ptr %9, align 8
-  %11 = icmp eq i64 %10, 1
-  br i1 %11, label %218, label %12
-12:
-  %13 = tail call i32 @sched_getcpu()
-  %14 = getelementptr inbounds nuw i8, ptr %0, i64 72
-  %15 = load i64, ptr %14, align 8
-  %16 = load atomic i64, ptr %7 monotonic, align 128
-  %17 = icmp eq i64 %15, %16
-  br i1 %17, label %164, label %18
-18:
-  %19 = getelementptr inbounds nuw i8, ptr %7, i64 8360
-  %20 = tail call i32 @pthread_mutex_lock(ptr nonnull %19)
-  %21 = load i64, ptr %14, align 8
-  %22 = icmp slt i64 %21, 0
-  br i1 %22, label %23, label %28
-23:
-  %24 = getelementptr inbounds nuw i8, ptr %7, i64 144
-  %25 = load i64, ptr %24, align 16
-  %26 = add nsw i64 %25, 1
-  store i64 %26, ptr %24, align 16
-  %27 = atomicrmw add ptr %7, i64 1 seq_cst, align 128
-  br label %28
-28:
-  %29 = load ptr, ptr %6, align 8
-  %30 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %31 = getelementptr inbounds nuw i8, ptr %29, i64 128
-  %32 = load i64, ptr %31, align 128
-  %33 = load i64, ptr %9, align 8
-  %34 = tail call i64 @llvm.smax.i64(i64 %32, i64 %33)
-  %35 = getelementptr inbounds nuw i8, ptr %29, i64 144
-  %36 = load i64, ptr %35, align 16
-  %37 = sub nsw i64 %34, %36
-  %38 = tail call i64 @llvm.smax.i64(i64 %37, i64 0)
-  %39 = sdiv i64 %38, %36
-  %40 = add nsw i64 %36, -1
-  %41 = add nsw i64 %40, %38
-  %42 = sdiv i64 %41, %36
-  %43 = add nsw i64 %42, 1
-  %44 = tail call i64 @llvm.smin.i64(i64 %43, i64 %33)
-  %45 = add nsw i64 %39, 1
-  %46 = load i64, ptr %30, align 8
-  %47 = add nsw i64 %46, %38
-  %48 = getelementptr inbounds nuw i8, ptr %29, i64 152
-  %49 = load i64, ptr %48, align 8
-  %50 = sub i64 %47, %49
-  %51 = tail call i64 @llvm.smax.i64(i64 %50, i64 %45)
-  %52 = tail call i64 @llvm.smin.i64(i64 %44, i64 %51)
-  %53 = icmp sgt i64 %46, %52
-  br i1 %53, label %54, label %71
-54:
-  %55 = getelementptr inbounds nuw i8, ptr %0, i64 32
-  br label %56
-56:
-  %57 = phi i64 [ %46, %54 ], [ %69, %56 ]
-  %58 = load ptr, ptr %55, align 8
-  %59 = add nsw i64 %57, -1
-  store i64 %59, ptr %30, align 8
-  %60 = getelementptr inbounds ptr, ptr %58, i64 %59
-  %61 = load ptr, ptr %60, align 8
-  %62 = getelementptr inbounds nuw i8, ptr %61, i64 256
-  store i8 0, ptr %62, align 128
-  %63 = load ptr, ptr %6, align 8
-  %64 = getelementptr inbounds nuw i8, ptr %63, i64 152
-  %65 = load i64, ptr %64, align 8
-  %66 = add nsw i64 %65, -1
-  store i64 %66, ptr %64, align 8
-  %67 = load ptr, ptr %6, align 8
-  %68 = atomicrmw add ptr %67, i64 1 seq_cst, align 128
-  %69 = load i64, ptr %30, align 8
-  %70 = icmp sgt i64 %69, %52
-  br i1 %70, label %56, label %71
-71:
-  %72 = phi i64 [ %46, %28 ], [ %69, %56 ]
-  %73 = icmp slt i64 %72, %44
-  br i1 %73, label %74, label %134
-74:
-  %75 = getelementptr inbounds nuw i8, ptr %29, i64 160
-  %76 = getelementptr inbounds nuw i8, ptr %29, i64 136
-  %77 = getelementptr inbounds nuw i8, ptr %29, i64 168
-  %78 = getelementptr inbounds nuw i8, ptr %0, i64 32
-  %79 = load i64, ptr %48, align 8
-  %80 = icmp slt i64 %79, %38
-  br i1 %80, label %85, label %134
-81:
-  %82 = add nuw nsw i64 %86, 1
-  %83 = load i64, ptr %48, align 8
-  %84 = icmp slt i64 %83, %38
-  br i1 %84, label %85, label %134
-85:
-  %86 = phi i64 [ %82, %81 ], [ 0, %74 ]
-  %87 = load i64, ptr %75, align 32
-  %88 = icmp eq i64 %86, %87
-  br i1 %88, label %89, label %116
-89:
+  %6 = alloca %struct.cpu_set_t, align 8
+  %7 = getelementptr inbounds nuw i8, ptr %0, i64 56
+  %8 = load ptr, ptr %7, align 8
+  br i1 %1, label %9, label %235
+9:
+  %10 = getelementptr inbounds nuw i8, ptr %0, i64 64
+  %11 = load i64, ptr %10, align 8
+  %12 = icmp eq i64 %11, 1
+  br i1 %12, label %235, label %13
+13:
+  %14 = tail call i32 @sched_getcpu()
+  %15 = getelementptr inbounds nuw i8, ptr %0, i64 72
+  %16 = load i64, ptr %15, align 8
+  %17 = load atomic i64, ptr %8 monotonic, align 128
+  %18 = icmp eq i64 %16, %17
+  br i1 %18, label %181, label %19
+19:
+  %20 = getelementptr inbounds nuw i8, ptr %8, i64 8360
+  %21 = tail call i32 @pthread_mutex_lock(ptr nonnull %20)
+  %22 = load i64, ptr %15, align 8
+  %23 = icmp slt i64 %22, 0
+  br i1 %23, label %24, label %29
+24:
+  %25 = getelementptr inbounds nuw i8, ptr %8, i64 144
+  %26 = load i64, ptr %25, align 16
+  %27 = add nsw i64 %26, 1
+  store i64 %27, ptr %25, align 16
+  %28 = atomicrmw add ptr %8, i64 1 seq_cst, align 128
+  br label %29
+29:
+  call void @llvm.lifetime.start.p0(ptr nonnull %6)
+  %30 = load ptr, ptr %7, align 8
+  %31 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %32 = getelementptr inbounds nuw i8, ptr %30, i64 128
+  %33 = load i64, ptr %32, align 128
+  %34 = load i64, ptr %10, align 8
+  %35 = tail call i64 @llvm.smax.i64(i64 %33, i64 %34)
+  %36 = getelementptr inbounds nuw i8, ptr %30, i64 144
+  %37 = load i64, ptr %36, align 16
+  %38 = sub nsw i64 %35, %37
+  %39 = tail call i64 @llvm.smax.i64(i64 %38, i64 0)
+  %40 = sdiv i64 %39, %37
+  %41 = add nsw i64 %37, -1
+  %42 = add nsw i64 %41, %39
+  %43 = sdiv i64 %42, %37
+  %44 = add nsw i64 %43, 1
+  %45 = tail call i64 @llvm.smin.i64(i64 %44, i64 %34)
+  %46 = add nsw i64 %40, 1
+  %47 = load i64, ptr %31, align 8
+  %48 = add nsw i64 %47, %39
+  %49 = getelementptr inbounds nuw i8, ptr %30, i64 152
+  %50 = load i64, ptr %49, align 8
+  %51 = sub i64 %48, %50
+  %52 = tail call i64 @llvm.smax.i64(i64 %51, i64 %46)
+  %53 = tail call i64 @llvm.smin.i64(i64 %45, i64 %52)
+  %54 = icmp sgt i64 %47, %53
+  br i1 %54, label %55, label %72
+55:
+  %56 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  br label %57
+57:
+  %58 = phi i64 [ %47, %55 ], [ %70, %57 ]
+  %59 = load ptr, ptr %56, align 8
+  %60 = add nsw i64 %58, -1
+  store i64 %60, ptr %31, align 8
+  %61 = getelementptr inbounds ptr, ptr %59, i64 %60
+  %62 = load ptr, ptr %61, align 8
+  %63 = getelementptr inbounds nuw i8, ptr %62, i64 256
+  store i8 0, ptr %63, align 128
+  %64 = load ptr, ptr %7, align 8
+  %65 = getelementptr inbounds nuw i8, ptr %64, i64 152
+  %66 = load i64, ptr %65, align 8
+  %67 = add nsw i64 %66, -1
+  store i64 %67, ptr %65, align 8
+  %68 = load ptr, ptr %7, align 8
+  %69 = atomicrmw add ptr %68, i64 1 seq_cst, align 128
+  %70 = load i64, ptr %31, align 8
+  %71 = icmp sgt i64 %70, %53
+  br i1 %71, label %57, label %72
+72:
+  %73 = phi i64 [ %47, %29 ], [ %70, %57 ]
+  %74 = icmp slt i64 %73, %45
+  br i1 %74, label %75, label %135
+75:
+  %76 = getelementptr inbounds nuw i8, ptr %30, i64 160
+  %77 = getelementptr inbounds nuw i8, ptr %30, i64 136
+  %78 = getelementptr inbounds nuw i8, ptr %30, i64 168
+  %79 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %80 = load i64, ptr %49, align 8
+  %81 = icmp slt i64 %80, %39
+  br i1 %81, label %86, label %135
+82:
+  %83 = add nuw nsw i64 %87, 1
+  %84 = load i64, ptr %49, align 8
+  %85 = icmp slt i64 %84, %39
+  br i1 %85, label %86, label %135
+86:
+  %87 = phi i64 [ %83, %82 ], [ 0, %75 ]
+  %88 = load i64, ptr %76, align 32
+  %89 = icmp eq i64 %87, %88
+  br i1 %89, label %90, label %117
+90:
   call void @llvm.lifetime.start.p0(ptr nonnull %4)
   call void @llvm.lifetime.start.p0(ptr nonnull %5)
   call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(128) %4, i8 0, i64 128, i1 false)
-  %90 = call i32 @sched_getaffinity(i32 0, i64 128, ptr nonnull %4)
-  %91 = call i32 @__sched_cpucount(i64 128, ptr nonnull %4)
-  %92 = sext i32 %91 to i64
-  store i64 %92, ptr %76, align 8
-  %93 = call noalias align 128 dereferenceable_or_null(384) ptr @aligned_alloc(i64 128, i64 384)
-  %94 = icmp eq ptr %93, null
-  br i1 %94, label %110, label %95
-95:
-  call void @llvm.memset.p0.i64(ptr nonnull align 128 dereferenceable(136) %93, i8 0, i64 136, i1 false)
-  %96 = getelementptr inbounds nuw i8, ptr %93, i64 140
-  call void @llvm.memset.p0.i64(ptr nonnull align 4 dereferenceable(120) %96, i8 0, i64 120, i1 false)
-  %97 = getelementptr inbounds nuw i8, ptr %93, i64 264
-  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(120) %97, i8 0, i64 120, i1 false)
-  %98 = call i32 @sched_getcpu()
-  %99 = getelementptr inbounds nuw i8, ptr %93, i64 136
-  store i32 %98, ptr %99, align 8
-  %100 = getelementptr inbounds nuw i8, ptr %93, i64 260
-  store i32 -1, ptr %100, align 4
-  %101 = getelementptr inbounds nuw i8, ptr %93, i64 144
-  %102 = call i32 @sem_init(ptr nonnull %101, i32 0, i32 0)
-  %103 = call i32 @pthread_attr_init(ptr nonnull %5)
-  %104 = call i32 @pthread_attr_setstacksize(ptr nonnull %5, i64 2031616)
-  %105 = getelementptr inbounds nuw i8, ptr %93, i64 128
-  %106 = call i32 @pthread_create(ptr nonnull %105, ptr nonnull %5, ptr nonnull @work, ptr nonnull %93)
-  %107 = call i32 @pthread_attr_destroy(ptr nonnull %5)
-  %108 = icmp eq i32 %106, 0
-  br i1 %108, label %112, label %109
-109:
-  call void @free(ptr nonnull %93)
-  br label %110
+  %91 = call i32 @sched_getaffinity(i32 0, i64 128, ptr nonnull %4)
+  %92 = call i32 @__sched_cpucount(i64 128, ptr nonnull %4)
+  %93 = sext i32 %92 to i64
+  store i64 %93, ptr %77, align 8
+  %94 = call noalias align 128 dereferenceable_or_null(384) ptr @aligned_alloc(i64 128, i64 384)
+  %95 = icmp eq ptr %94, null
+  br i1 %95, label %111, label %96
+96:
+  call void @llvm.memset.p0.i64(ptr nonnull align 128 dereferenceable(136) %94, i8 0, i64 136, i1 false)
+  %97 = getelementptr inbounds nuw i8, ptr %94, i64 140
+  call void @llvm.memset.p0.i64(ptr nonnull align 4 dereferenceable(120) %97, i8 0, i64 120, i1 false)
+  %98 = getelementptr inbounds nuw i8, ptr %94, i64 264
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(120) %98, i8 0, i64 120, i1 false)
+  %99 = call i32 @sched_getcpu()
+  %100 = getelementptr inbounds nuw i8, ptr %94, i64 136
+  store i32 %99, ptr %100, align 8
+  %101 = getelementptr inbounds nuw i8, ptr %94, i64 260
+  store i32 -1, ptr %101, align 4
+  %102 = getelementptr inbounds nuw i8, ptr %94, i64 144
+  %103 = call i32 @sem_init(ptr nonnull %102, i32 0, i32 0)
+  %104 = call i32 @pthread_attr_init(ptr nonnull %5)
+  %105 = call i32 @pthread_attr_setstacksize(ptr nonnull %5, i64 2031616)
+  %106 = getelementptr inbounds nuw i8, ptr %94, i64 128
+  %107 = call i32 @pthread_create(ptr nonnull %106, ptr nonnull %5, ptr nonnull @work, ptr nonnull %94)
+  %108 = call i32 @pthread_attr_destroy(ptr nonnull %5)
+  %109 = icmp eq i32 %107, 0
+  br i1 %109, label %113, label %110
 110:
+  call void @free(ptr nonnull %94)
+  br label %111
+111:
   call void @llvm.lifetime.end.p0(ptr nonnull %4)
   call void @llvm.lifetime.end.p0(ptr nonnull %5)
-  %111 = load i64, ptr %30, align 8
-  br label %134
-112:
-  %113 = load i64, ptr %75, align 32
-  %114 = add nsw i64 %113, 1
-  store i64 %114, ptr %75, align 32
-  %115 = getelementptr inbounds ptr, ptr %77, i64 %113
-  store ptr %93, ptr %115, align 8
+  %112 = load i64, ptr %31, align 8
+  br label %135
+113:
+  %114 = load i64, ptr %76, align 32
+  %115 = add nsw i64 %114, 1
+  store i64 %115, ptr %76, align 32
+  %116 = getelementptr inbounds ptr, ptr %78, i64 %114
+  store ptr %94, ptr %116, align 8
   call void @llvm.lifetime.end.p0(ptr nonnull %4)
   call void @llvm.lifetime.end.p0(ptr nonnull %5)
-  br label %116
-116:
-  %117 = getelementptr inbounds nuw ptr, ptr %77, i64 %86
-  %118 = load ptr, ptr %117, align 8
-  %119 = getelementptr inbounds nuw i8, ptr %118, i64 256
-  %120 = load i8, ptr %119, align 128
-  %121 = trunc nuw i8 %120 to i1
-  br i1 %121, label %130, label %122
-122:
-  store i8 1, ptr %119, align 128
-  %123 = load i64, ptr %48, align 8
-  %124 = add nsw i64 %123, 1
-  store i64 %124, ptr %48, align 8
-  %125 = load ptr, ptr %117, align 8
-  %126 = load ptr, ptr %78, align 8
-  %127 = load i64, ptr %30, align 8
-  %128 = add nsw i64 %127, 1
-  store i64 %128, ptr %30, align 8
-  %129 = getelementptr inbounds ptr, ptr %126, i64 %127
-  store ptr %125, ptr %129, align 8
-  br label %130
-130:
-  %131 = load i64, ptr %30, align 8
-  %132 = icmp slt i64 %131, %44
-  br i1 %132, label %81, label %133
-133:
-  br label %134
+  br label %117
+117:
+  %118 = getelementptr inbounds nuw ptr, ptr %78, i64 %87
+  %119 = load ptr, ptr %118, align 8
+  %120 = getelementptr inbounds nuw i8, ptr %119, i64 256
+  %121 = load i8, ptr %120, align 128
+  %122 = trunc nuw i8 %121 to i1
+  br i1 %122, label %131, label %123
+123:
+  store i8 1, ptr %120, align 128
+  %124 = load i64, ptr %49, align 8
+  %125 = add nsw i64 %124, 1
+  store i64 %125, ptr %49, align 8
+  %126 = load ptr, ptr %118, align 8
+  %127 = load ptr, ptr %79, align 8
+  %128 = load i64, ptr %31, align 8
+  %129 = add nsw i64 %128, 1
+  store i64 %129, ptr %31, align 8
+  %130 = getelementptr inbounds ptr, ptr %127, i64 %128
+  store ptr %126, ptr %130, align 8
+  br label %131
+131:
+  %132 = load i64, ptr %31, align 8
+  %133 = icmp slt i64 %132, %45
+  br i1 %133, label %82, label %134
 134:
-  %135 = phi i64 [ %111, %110 ], [ %72, %71 ], [ %131, %133 ], [ %72, %74 ], [ %131, %81 ]
-  %136 = icmp sgt i64 %135, 1
-  br i1 %136, label %137, label %161
-137:
-  %138 = getelementptr inbounds nuw i8, ptr %0, i64 32
-  %139 = getelementptr inbounds nuw i8, ptr %29, i64 136
-  br label %140
-140:
-  %141 = phi i64 [ 1, %137 ], [ %158, %157 ]
-  %142 = load ptr, ptr %138, align 8
-  %143 = getelementptr inbounds nuw ptr, ptr %142, i64 %141
-  %144 = load ptr, ptr %143, align 8
-  %145 = getelementptr inbounds nuw i8, ptr %144, i64 5
-  %146 = load atomic i8, ptr %145 seq_cst, align 1
-  %147 = load i64, ptr %139, align 8
-  %148 = icmp sgt i64 %34, %147
-  %149 = trunc i8 %146 to i1
-  %150 = xor i1 %148, %149
-  br i1 %150, label %151, label %157
+  br label %135
+135:
+  %136 = phi i64 [ %112, %111 ], [ %73, %72 ], [ %132, %134 ], [ %73, %75 ], [ %132, %82 ]
+  %137 = icmp sgt i64 %136, 1
+  br i1 %137, label %138, label %151
+138:
+  %139 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %140 = load ptr, ptr %139, align 8
+  %141 = getelementptr inbounds nuw i8, ptr %140, i64 8
+  %142 = load ptr, ptr %141, align 8
+  %143 = getelementptr inbounds nuw i8, ptr %142, i64 4
+  %144 = load atomic i8, ptr %143 seq_cst, align 1
+  %145 = trunc i8 %144 to i1
+  br i1 %145, label %146, label %151
+146:
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(128) %6, i8 0, i64 128, i1 false)
+  %147 = call i32 @sched_getaffinity(i32 0, i64 128, ptr nonnull %6)
+  %148 = call i32 @__sched_cpucount(i64 128, ptr nonnull %6)
+  %149 = sext i32 %148 to i64
+  %150 = getelementptr inbounds nuw i8, ptr %30, i64 136
+  store i64 %149, ptr %150, align 8
+  br label %151
 151:
-  %152 = load ptr, ptr %138, align 8
-  %153 = getelementptr inbounds nuw ptr, ptr %152, i64 %141
-  %154 = load ptr, ptr %153, align 8
-  %155 = getelementptr inbounds nuw i8, ptr %154, i64 5
-  %156 = zext i1 %148 to i8
-  store atomic i8 %156, ptr %155 seq_cst, align 1
+  %152 = load i64, ptr %31, align 8
+  %153 = icmp sgt i64 %152, 1
+  br i1 %153, label %154, label %178
+154:
+  %155 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %156 = getelementptr inbounds nuw i8, ptr %30, i64 136
   br label %157
 157:
-  %158 = add nuw nsw i64 %141, 1
-  %159 = load i64, ptr %30, align 8
-  %160 = icmp slt i64 %158, %159
-  br i1 %160, label %140, label %161
-161:
-  %162 = load atomic i64, ptr %29 seq_cst, align 8
-  store i64 %162, ptr %14, align 8
-  %163 = call i32 @pthread_mutex_unlock(ptr nonnull %19)
-  br label %168
-164:
-  %165 = getelementptr inbounds nuw i8, ptr %0, i64 80
-  %166 = load i32, ptr %165, align 8
-  %167 = icmp eq i32 %13, %166
-  br i1 %167, label %218, label %168
+  %158 = phi i64 [ 1, %154 ], [ %175, %174 ]
+  %159 = load ptr, ptr %155, align 8
+  %160 = getelementptr inbounds nuw ptr, ptr %159, i64 %158
+  %161 = load ptr, ptr %160, align 8
+  %162 = getelementptr inbounds nuw i8, ptr %161, i64 5
+  %163 = load atomic i8, ptr %162 seq_cst, align 1
+  %164 = load i64, ptr %156, align 8
+  %165 = icmp sgt i64 %35, %164
+  %166 = trunc i8 %163 to i1
+  %167 = xor i1 %165, %166
+  br i1 %167, label %168, label %174
 168:
-  %169 = getelementptr inbounds nuw i8, ptr %0, i64 80
-  store i32 %13, ptr %169, align 8
-  %170 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %171 = load i64, ptr %170, align 8
-  %172 = icmp sgt i64 %171, 1
-  br i1 %172, label %173, label %218
-173:
-  %174 = getelementptr inbounds nuw i8, ptr %0, i64 32
-  %175 = icmp slt i32 %13, 0
-  %176 = icmp samesign ult i32 %13, 1024
-  %177 = zext nneg i32 %13 to i64
-  %178 = and i64 %177, 63
-  %179 = shl nuw i64 1, %178
-  %180 = xor i64 %179, -1
-  %181 = lshr i64 %177, 6
-  %182 = getelementptr inbounds nuw i64, ptr %3, i64 %181
-  br label %183
-183:
-  %184 = phi i64 [ 1, %173 ], [ %215, %214 ]
-  %185 = load ptr, ptr %174, align 8
-  %186 = getelementptr inbounds nuw ptr, ptr %185, i64 %184
-  %187 = load ptr, ptr %186, align 8
-  call void @llvm.lifetime.start.p0(ptr nonnull %3)
-  %188 = getelementptr inbounds nuw i8, ptr %187, i64 260
-  %189 = load i32, ptr %188, align 4
-  %190 = icmp eq i32 %189, %13
-  br i1 %190, label %214, label %191
-191:
-  %192 = getelementptr inbounds nuw i8, ptr %187, i64 5
-  %193 = load atomic i8, ptr %192 seq_cst, align 1
-  %194 = trunc i8 %193 to i1
-  %195 = or i1 %175, %194
-  br i1 %195, label %214, label %196
-196:
-  %197 = getelementptr inbounds nuw i8, ptr %187, i64 4
-  %198 = load atomic i8, ptr %197 seq_cst, align 1
-  %199 = trunc i8 %198 to i1
-  br i1 %199, label %204, label %200
+  %169 = load ptr, ptr %155, align 8
+  %170 = getelementptr inbounds nuw ptr, ptr %169, i64 %158
+  %171 = load ptr, ptr %170, align 8
+  %172 = getelementptr inbounds nuw i8, ptr %171, i64 5
+  %173 = zext i1 %165 to i8
+  store atomic i8 %173, ptr %172 seq_cst, align 1
+  br label %174
+174:
+  %175 = add nuw nsw i64 %158, 1
+  %176 = load i64, ptr %31, align 8
+  %177 = icmp slt i64 %175, %176
+  br i1 %177, label %157, label %178
+178:
+  %179 = load atomic i64, ptr %30 seq_cst, align 8
+  store i64 %179, ptr %15, align 8
+  call void @llvm.lifetime.end.p0(ptr nonnull %6)
+  %180 = call i32 @pthread_mutex_unlock(ptr nonnull %20)
+  br label %185
+181:
+  %182 = getelementptr inbounds nuw i8, ptr %0, i64 80
+  %183 = load i32, ptr %182, align 8
+  %184 = icmp eq i32 %14, %183
+  br i1 %184, label %235, label %185
+185:
+  %186 = getelementptr inbounds nuw i8, ptr %0, i64 80
+  store i32 %14, ptr %186, align 8
+  %187 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %188 = load i64, ptr %187, align 8
+  %189 = icmp sgt i64 %188, 1
+  br i1 %189, label %190, label %235
+190:
+  %191 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %192 = icmp slt i32 %14, 0
+  %193 = icmp samesign ult i32 %14, 1024
+  %194 = zext nneg i32 %14 to i64
+  %195 = and i64 %194, 63
+  %196 = shl nuw i64 1, %195
+  %197 = xor i64 %196, -1
+  %198 = lshr i64 %194, 6
+  %199 = getelementptr inbounds nuw i64, ptr %3, i64 %198
+  br label %200
 200:
-  %201 = getelementptr inbounds nuw i8, ptr %187, i64 136
-  %202 = load atomic i32, ptr %201 seq_cst, align 4
-  %203 = icmp eq i32 %202, %13
-  br i1 %203, label %204, label %214
-204:
-  store i32 %13, ptr %188, align 4
+  %201 = phi i64 [ 1, %190 ], [ %232, %231 ]
+  %202 = load ptr, ptr %191, align 8
+  %203 = getelementptr inbounds nuw ptr, ptr %202, i64 %201
+  %204 = load ptr, ptr %203, align 8
+  call void @llvm.lifetime.start.p0(ptr nonnull %3)
+  %205 = getelementptr inbounds nuw i8, ptr %204, i64 260
+  %206 = load i32, ptr %205, align 4
+  %207 = icmp eq i32 %206, %14
+  br i1 %207, label %231, label %208
+208:
+  %209 = getelementptr inbounds nuw i8, ptr %204, i64 5
+  %210 = load atomic i8, ptr %209 seq_cst, align 1
+  %211 = trunc i8 %210 to i1
+  %212 = or i1 %192, %211
+  br i1 %212, label %231, label %213
+213:
+  %214 = getelementptr inbounds nuw i8, ptr %204, i64 4
+  %215 = load atomic i8, ptr %214 seq_cst, align 1
+  %216 = trunc i8 %215 to i1
+  br i1 %216, label %221, label %217
+217:
+  %218 = getelementptr inbounds nuw i8, ptr %204, i64 136
+  %219 = load atomic i32, ptr %218 seq_cst, align 4
+  %220 = icmp eq i32 %219, %14
+  br i1 %220, label %221, label %231
+221:
+  store i32 %14, ptr %205, align 4
   call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(128) %3, i8 0, i64 128, i1 false)
-  %205 = call i32 @sched_getaffinity(i32 0, i64 128, ptr nonnull %3)
-  %206 = call i32 @__sched_cpucount(i64 128, ptr nonnull %3)
-  br i1 %176, label %207, label %210
-207:
-  %208 = load i64, ptr %182, align 8
-  %209 = and i64 %208, %180
-  store i64 %209, ptr %182, align 8
-  br label %210
-210:
-  %211 = getelementptr inbounds nuw i8, ptr %187, i64 128
-  %212 = load i64, ptr %211, align 128
-  %213 = call i32 @pthread_setaffinity_np(i64 %212, i64 128, ptr nonnull %3)
-  br label %214
-214:
+  %222 = call i32 @sched_getaffinity(i32 0, i64 128, ptr nonnull %3)
+  %223 = call i32 @__sched_cpucount(i64 128, ptr nonnull %3)
+  br i1 %193, label %224, label %227
+224:
+  %225 = load i64, ptr %199, align 8
+  %226 = and i64 %225, %197
+  store i64 %226, ptr %199, align 8
+  br label %227
+227:
+  %228 = getelementptr inbounds nuw i8, ptr %204, i64 128
+  %229 = load i64, ptr %228, align 128
+  %230 = call i32 @pthread_setaffinity_np(i64 %229, i64 128, ptr nonnull %3)
+  br label %231
+231:
   call void @llvm.lifetime.end.p0(ptr nonnull %3)
-  %215 = add nuw nsw i64 %184, 1
-  %216 = load i64, ptr %170, align 8
-  %217 = icmp slt i64 %215, %216
-  br i1 %217, label %183, label %218
-218:
+  %232 = add nuw nsw i64 %201, 1
+  %233 = load i64, ptr %187, align 8
+  %234 = icmp slt i64 %232, %233
+  br i1 %234, label %200, label %235
+235:
   ret i32 0
 }
 declare i32 @posix_memalign(ptr, i64, i64)
@@ -729,8 +753,6 @@ define internal noalias ptr @work(ptr %0) {
   ret ptr null
 }
 declare i32 @pthread_attr_destroy(ptr)
-declare i32 @sched_getaffinity(i32, i64, ptr)
-declare i32 @__sched_cpucount(i64, ptr)
 define internal fastcc void @take_turns(ptr captures(none) %0) unnamed_addr {
   %2 = getelementptr inbounds nuw i8, ptr %0, i64 16
   br label %3
@@ -860,6 +882,8 @@ declare i32 @sem_wait(ptr)
 declare void @spin_hint()
 declare i32 @sched_yield()
 declare i32 @clock_gettime(i32, ptr)
+declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i32 @__sched_cpucount(i64, ptr)
 declare i32 @pthread_setaffinity_np(i64, i64, ptr)
 define internal void @no_barrier(ptr readnone captures(none) %0) {
   ret void

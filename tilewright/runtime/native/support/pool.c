@@ -54,7 +54,7 @@ void *tw_pool(int64_t limit) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, prepare_pool);
   pthread_mutex_lock(&the_pool.lock);
-  /* A library of version 1 that was given this pool passes no argument. */
+  /* A library from before version 3 that was given this pool passes no argument. */
   if (1 <= limit && limit <= TWI_MAX_THREADS) the_pool.limit = limit;
   pthread_mutex_unlock(&the_pool.lock);
   return &the_pool;
@@ -130,6 +130,8 @@ static void adjust(struct pool_team *own) {
     pool->hired++;
     own->team.seats[(*threads)++] = &pool->workers[i]->seat;
   }
+  /* The caller's affinity may have changed. Beside waking a worker, a look costs little. */
+  if (*threads > 1 && own->team.seats[1]->asleep) pool->cpus = find_cpus(&(cpu_set_t){0});
   for (int64_t thread = 1; thread < *threads; thread++)
     if (own->team.seats[thread]->crowded != (limit > pool->cpus))
       own->team.seats[thread]->crowded = limit > pool->cpus;
