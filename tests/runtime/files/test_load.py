@@ -128,9 +128,9 @@ def test_an_archive_may_be_repacked(lib, tmp_path):
 
 
 @runs_released_files
-@pytest.mark.parametrize("name", ["v1.so", "v1.tar"])
+@pytest.mark.parametrize("name", ["v1.so", "v1.tar", "v2-levels.so"])
 def test_files_of_earlier_releases(name):
-    """Never regenerate these. A new format version adds a pair of its own."""
+    """Never regenerate these. A new format version adds files of its own."""
     loaded = tw.load_module(RELEASED / name)
     weights = np.arange(30, dtype=np.float32).reshape(6, 5) / 8 - 2
     x = FEEDS[2]["x"]

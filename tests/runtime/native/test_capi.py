@@ -100,13 +100,15 @@ def test_an_input_that_declares_no_rank(check, tmp_path):
 
 
 @runs_released_files
-def test_a_released_file(check):
-    check("released", HERE.parent / "files" / "released" / "v1.so")
+@pytest.mark.parametrize("name", ["v1.so", "v2-levels.so"])
+def test_a_released_file(check, name):
+    check("released", HERE.parent / "files" / "released" / name)
 
 
 @runs_released_files
-def test_a_released_file_runs_beside_a_new_one(check, folder):
-    released = HERE.parent / "files" / "released" / "v1.so"
+@pytest.mark.parametrize("name", ["v1.so", "v2-levels.so"])
+def test_a_released_file_runs_beside_a_new_one(check, folder, name):
+    released = HERE.parent / "files" / "released" / name
     check("given_pool", released, folder / "add.so")
     check("given_pool", folder / "add.so", released)
     check("released_pool", released, folder / "add.so")

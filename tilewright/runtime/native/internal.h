@@ -14,7 +14,7 @@
 #include "tilewright.h"
 
 /* The same as VERSION in files/problems.py. It covers every struct here and in abi.h.
- * Version 2 only adds to version 1, for GPUs and for several CPU levels. Other models are of 1. */
+ * Version 2 adds GPUs and several CPU levels. Version 3 adds states, and the team's `share`. */
 #define TWI_VERSION 3
 
 /* One library's allocator and thread pool: the four functions of support/. */
