@@ -5,8 +5,9 @@ import os
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from functools import cache
-from importlib import metadata
+from importlib import import_module, metadata
 from pathlib import Path
 
 from tilewright.compiler import cache as compile_cache
@@ -34,8 +35,12 @@ def provider_library() -> Path:
 
     It is built on first use, which needs a C compiler. It compiles models with this Python.
     """
-    if onnxruntime := sys.modules.get("onnxruntime"):
-        patch.announce_added_initializers(onnxruntime.SessionOptions)
+    with suppress(ImportError):  # The file may be for a program in another language.
+        patch.announce_added_initializers(import_module("onnxruntime").SessionOptions)
+    return built_library()
+
+
+def built_library() -> Path:
     entry = compile_cache.entry_for({"worker": _WORKER}, compile_cache.PROVIDER)
     if entry and (entry.exists() or compile_cache.store(entry, _build)):
         return entry.absolute()
