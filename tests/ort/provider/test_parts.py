@@ -97,6 +97,16 @@ def test_an_inner_size_is_trusted_only_if_it_follows_from_the_inputs(first, batc
     assert [dim.dim_value for dim in value.type.tensor_type.shape.dim] == want
 
 
+def test_the_sizes_of_a_compiled_result_are_trusted_where_they_are_the_declared_ones():
+    division = divide([foreign("x", "a"), node("Relu", "a", "b"), node("MatMul", "b w", "c")])
+    division.left[1] = "as a test"
+    division.compiled["a"] = (5, 4)
+    # The domain of a node that another provider has compiled is not imported.
+    division.nodes[0].domain = "OtherExecutionProvider"
+    (value,) = division.source_of(*division.parts()).model.graph.input
+    assert [dim.dim_value for dim in value.type.tensor_type.shape.dim] == [0, 4]
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_random_graphs_can_run_with_each_part_as_one_node(seed):
     random = np.random.default_rng(seed)

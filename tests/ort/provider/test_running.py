@@ -321,6 +321,34 @@ def test_stale_sizes_of_inner_values_do_no_harm(sessions):
 
 
 @slow
+def test_a_size_that_onnx_infers_wrongly_does_no_harm(sessions):
+    """ONNX says that `a` has four rows, but it has three."""
+    model = parse(
+        """g (float[1, 1, 5, 5] x) => (float[] y) {
+            a = MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1],
+                ceil_mode = 1>(x)
+            b = com.microsoft.Inverse(a)  y = MatMul(a, b) }"""
+    )
+    agree(sessions(model), model, x=normal(1, 1, 5, 5) + 9 * np.eye(5, dtype="f"))
+    assert sessions.parts == [["MatMul"]]
+
+
+@slow
+def test_a_part_knows_the_sizes_that_an_earlier_one_gives(sessions):
+    """ONNX cannot infer the size of `q`, which attention needs."""
+    model = parse(
+        """g (float[n, 8, 8] x) => (float[n, 8, 8] y) {
+            q = com.microsoft.FusedMatMul(x, w)  b = com.microsoft.Inverse(q)
+            a = com.microsoft.MultiHeadAttention<num_heads = 2>(q, q, q)
+            k = Add(q, b)  c = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, a)
+            y = Relu(c) }""",
+        w=np.eye(8, dtype="f"),
+    )
+    agree(sessions(model), model, x=normal(2, 8, 8) + 4 * np.eye(8, dtype="f"))
+    assert list(sessions.left) == ["Inverse node 'b'"]
+
+
+@slow
 def test_a_weight_that_the_session_replaces_is_not_compiled_in(sessions):
     v, w, new, x = (normal(4, 4) + shift for shift in range(4))
     model = parse(

@@ -5,6 +5,8 @@ ONNX Runtime checks a model's inputs against their declared shapes, but not its 
 back once it meets another size, so it relies only on those that follow from the inputs.
 """
 
+from collections.abc import Mapping, Sequence
+
 import onnx
 
 from tilewright.frontend.model.ordering import subgraphs
@@ -18,18 +20,40 @@ def opened(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
     return copy
 
 
-def derived_values(model: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
-    """The result of each node, with the sizes that ONNX's shape inference finds for itself."""
+def _can_infer(node: onnx.NodeProto, domains: set[str]) -> bool:
+    """With `ceil_mode`, ONNX counts a last window that begins in the padding, and no runtime does.
+
+    A node that a provider has compiled is of a domain that the model does not import.
+    """
+    rounds_up = any(x.name == "ceil_mode" and x.i for x in node.attribute)
+    return node.domain in domains and not rounds_up
+
+
+def derived_values(
+    model: onnx.ModelProto, compiled: Mapping[str, Sequence[object]]
+) -> dict[str, onnx.ValueInfoProto]:
+    """The result of each node, with the sizes that ONNX's shape inference finds for itself.
+
+    It also starts from the shapes of the parts' results in `compiled`, since it knows none of
+    ONNX Runtime's own operators.
+    """
     bare = onnx.ModelProto()
     bare.CopyFrom(model)
     made = {name for node in model.graph.node for name in node.output}
     values = [x for x in (*bare.graph.value_info, *bare.graph.output) if x.name in made]
-    bodies = [body for node in bare.graph.node for body in subgraphs(node)]
-    for body in bodies:
-        values += [*body.input, *body.output]
-        bodies += [inner for node in body.node for inner in subgraphs(node)]
+    nodes, domains = list(bare.graph.node), {x.domain for x in model.opset_import}
+    for node in nodes:
+        for body in subgraphs(node):
+            values += [*body.input, *body.output]
+            nodes += body.node
+        if not _can_infer(node, domains):
+            node.domain, node.op_type = "", "Unknown"
     for value in values:
         value.CopyFrom(opened(value))
+        dims, sizes = value.type.tensor_type.shape.dim, compiled.get(value.name, ())
+        for dim, size in zip(dims, sizes):
+            if isinstance(size, int) and len(dims) == len(sizes):
+                dim.dim_value = size
     graph = onnx.shape_inference.infer_shapes(bare, data_prop=True).graph
     return {value.name: value for value in (*graph.value_info, *graph.output)}
 

@@ -5,9 +5,8 @@ back into it, since the part would then wait for its own result.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import onnx
 
@@ -68,6 +67,8 @@ class Division:
         self.nodes = list(graph.node)
         self.left: dict[int, str] = {}
         """The nodes that stay with ONNX Runtime, each with the reason."""
+        self.compiled: dict[str, Sequence[object]] = {}
+        """The shapes of the results of those parts that have been compiled so far."""
         self.types = {value.name: value.type for value in graph.value_info}
         self._shaped, self._replaced = set(shaped), set(replaced)
         self._constants = initializer_names(graph)
@@ -102,19 +103,18 @@ class Division:
         used = {name for position in part.nodes for name in self._reads[position]}
         model.graph.node.extend(self.nodes[position] for position in part.nodes)
         model.graph.initializer.extend(x for x in whole.graph.initializer if x.name in used)
-        model.graph.input.extend(map(self._declared, part.inputs))
+        model.graph.input.extend(self._declared(part.inputs))
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in part.outputs)
         return replace(self._source, model=load(model).model)
 
-    def _declared(self, name: str) -> onnx.ValueInfoProto:
-        value = onnx.ValueInfoProto(name=name, type=self.types[name])
+    def _declared(self, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
+        values = [onnx.ValueInfoProto(name=name, type=self.types[name]) for name in names]
         if self._is_body:  # A loop's state may grow, while its declared shape is the first turn's.
-            return opened(value)
-        return trusted(value, self._derived[name]) if name in self._makers else value
-
-    @cached_property
-    def _derived(self) -> dict[str, onnx.ValueInfoProto]:
-        return derived_values(self._source.model)
+            return [*map(opened, values)]
+        if self._makers.keys().isdisjoint(names):
+            return values
+        derived = derived_values(self._source.model, self.compiled)
+        return [trusted(x, derived[x.name]) if x.name in self._makers else x for x in values]
 
     def _obstacle(self, position: int) -> str | None:
         """Why a node cannot be compiled, whatever its neighbours are."""

@@ -45,6 +45,7 @@ def _compile(division: Division, part: Part, settings: Settings) -> Artifact:
         wanted = dtype_name(division.types[info.name].tensor_type.elem_type, info.name)
         if info.dtype != wanted:
             raise Error(f"{info.name!r} comes out as {info.dtype}, but should be {wanted}")
+        division.compiled[info.name] = info.shape
     return artifact
 
 
