@@ -124,6 +124,7 @@ def test_bad_text_is_refused(text: str) -> None:
 def test_bounds_see_a_variable_cancel_across_a_maximum():
     n = sym.var("n")
     assert sym.bounds(n - sym.maximum(n - 3, 0)) == (0, 3)
+    assert sym.bounds(sym.maximum(n - 1, 0) - sym.maximum(n - 3, 0))[1] == 2
 
 
 def test_strides_are_exact() -> None:

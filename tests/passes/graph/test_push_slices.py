@@ -53,3 +53,19 @@ def test_only_row_wise_operations_are_passed(middle):
     product = next(x for x in module.walk() if isinstance(x, relax.MatmulOp))
     assert isinstance(product.inputs[0].owner, relax.SliceOp) == passed
     check(model, {"x": normal(1, 5, 32)}, {"x": normal(1, 1, 32)}, opt_levels=[3])
+
+
+def test_some_channels_of_a_depthwise_convolution_whose_weight_is_an_input():
+    nodes = [node("Conv", "x k", "a", group=8), node("Slice", "a begin end rows", "y")]
+    feeds = {"x": normal(1, 8, 6), "k": normal(8, 1, 3)}
+    model = make_model(nodes, {name: x.shape for name, x in feeds.items()}, WEIGHTS)
+    check(model, feeds, opt_levels=[3])
+
+
+def test_attention_for_the_row_before_the_last():
+    nodes = [
+        node("MultiHeadAttention", "x x x", "a", domain="com.microsoft", num_heads=2),
+        node("Slice", "a begin end rows", "y"),
+    ]
+    model = make_model(nodes, {"x": (1, "n", 8)}, WEIGHTS | {"begin": [-2], "end": [-1]})
+    check(model, *({"x": normal(1, n, 8)} for n in (1, 2, 9)), opt_levels=[3])

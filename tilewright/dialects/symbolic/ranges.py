@@ -30,6 +30,8 @@ NO_RANGES: Ranges = MappingProxyType({})
 
 # A proof branches at each minimum or maximum, so its depth is limited.
 _PROOF_DEPTH = 8
+# Bounds branch in the same way. The length of a slice has one choice for each of its two ends.
+_MOST_CHOICES = 2
 
 
 _Loops: TypeAlias = tuple[tuple[str, Dim], ...]
@@ -88,13 +90,16 @@ def _bounds(e: Sym, loops: _Loops) -> tuple[float, float]:
             corners = _times(least, a), _times(least, b), _times(most, a), _times(most, b)
             least, most = min(corners), max(corners)
         low, high = low + least, high + most
-    return (low, high) if high < math.inf else _by_cases(e, dict(loops)) or (low, high)
+    cases = None if high < math.inf else _by_cases(e, dict(loops))
+    return (max(low, cases[0]), cases[1]) if cases else (low, high)
 
 
 def _by_cases(e: Sym, ranges: Ranges) -> tuple[float, float] | None:
     """The bounds of a size in which a variable cancels: `n - max(n - 1, 0)` is `min(1, n)`."""
     choices = [atom for atom in e.atoms if atom.kind in ("min", "max")]
-    if len(choices) != 1 or not isinstance(scale := coefficient(e, atom := choices[0]), int):
+    if not 0 < len(choices) <= _MOST_CHOICES:
+        return None
+    if not isinstance(scale := coefficient(e, atom := min(choices)), int):
         return None
     if atom.variables.isdisjoint(variables(rest := e - scale * Sym({(atom,): 1}))):
         return None

@@ -20,6 +20,9 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Kernel
 from tilewright.passes.graph.rewriting import functions
 
+_CHANNELS = 1
+"""A convolution's axis, since this pass runs before the layout changes."""
+
 
 @dataclass(frozen=True)
 class _Rows:
@@ -104,6 +107,8 @@ def _push(
     constants: set[SSAValue],
 ) -> None:
     """Replace an operation and the slices of its result by the operation on slices, if possible."""
+    if isinstance(op, relax.ConvOp) and op.groups.data != 1 and rows.axis == _CHANNELS:
+        return  # Its number of groups would no longer suit its channels.
     slices = [use.operation for use in op.results[0].uses]
     first = slices[0]
     for other in slices[1:]:
