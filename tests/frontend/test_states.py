@@ -45,18 +45,22 @@ def test_float16_grows_in_place_and_through_a_view():
     np.testing.assert_allclose(y, rows.transpose(0, 2, 1) @ rows, atol=1e-2)
 
 
-def test_an_empty_constant_in_a_branch_keeps_the_state():
-    model = parsed("""
-        merged (float[b, n] x, bool[1] later, float[b, m] cross) => (float[] next) {
-            next = If(later) <else_branch = first () => (float[] made) { made = Neg(x) },
+@pytest.mark.parametrize("flag", ["use_cache_branch", "flush"])
+def test_an_empty_constant_keeps_the_state_only_in_a_merged_decoder(flag):
+    model = parsed(
+        """
+        merged (float[b, n] x, bool[1] FLAG, float[c, m] cross) => (float[] next) {
+            next = If(FLAG) <else_branch = first () => (float[] made) { made = Neg(x) },
                 then_branch = other () => (float[] none) {
                     none = Constant <value = float[0, 1] {}> () }>
-        }""")
+        }""".replace("FLAG", flag)
+    )
     lib = tw.compile(model, states={"cross": "next"})
     state = lib.new_state()
     for seed, later in enumerate([False, True, True]):
-        lib.run({"x": normal(2, 3, seed=seed), "later": np.array([later])}, state=state)
-        np.testing.assert_array_equal(state["cross"], -normal(2, 3))
+        lib.run({"x": normal(2, 3, seed=seed), flag: np.array([later])}, state=state)
+        want = empty(0, 1) if later and flag == "flush" else -normal(2, 3)
+        np.testing.assert_array_equal(state["cross"], want, strict=True)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,9 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
 from tilewright.frontend.signature import InputShapes
 
+_MERGED_DECODER_INPUT = "use_cache_branch"
+"""Optimum adds it when it merges a decoder's two graphs into the branches of one `If`."""
+
 
 def _definitions(function: relax.FuncOp) -> dict[str, list[Dim]]:
     """The values that each dimension of a `let`, a branch or a loop may take."""
@@ -74,7 +77,10 @@ def _grows(before: Dim, after: Dim, definitions: Mapping[str, list[Dim]]) -> boo
 
 
 def _keep_in_place_of_nothing(argument: SSAValue, result: SSAValue) -> None:
-    """In a merged decoder, later steps give an empty constant for what they leave alone."""
+    """In a merged decoder, later steps give an empty constant for what they leave alone.
+
+    Any other model means what it says: that the state is now empty.
+    """
     if not isinstance(branch := result.owner, relax.IfOp) or not result.has_one_use():
         return
     pairs = zip(shape_of(argument), shape_of(result))
@@ -111,7 +117,7 @@ def _axis(function: relax.FuncOp, definitions: Mapping[str, list[Dim]], i: int, 
             check = relax.CheckOp.make(condition=sym.equal(a, b), message=message, values=[b])
             Rewriter.insert_op(check, InsertPoint.before(function.body.block.ops.last or check))
     axes = [axis for axis, (a, b) in enumerate(dims) if _grows(a, b, definitions)]
-    if not axes:
+    if not axes and _MERGED_DECODER_INPUT in function.input_names.data:
         _keep_in_place_of_nothing(function.body.block.args[i], function.returned[o])
     return axes[-1] if axes else NO_AXIS
 

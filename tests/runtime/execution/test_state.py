@@ -57,7 +57,7 @@ def assert_fails_and_changes_nothing(lib, state, feeds, error=tw.Error, match="o
     before, length = dict(state), state.length
     with pytest.raises(error, match=match):
         lib.run(feeds, state=state)
-    assert state.length == length
+    assert (state.length, list(state)) == (length, list(before))
     for name, array in before.items():
         np.testing.assert_array_equal(state[name], array, strict=True)
 
@@ -176,6 +176,13 @@ def test_copy_truncate_and_reset(kind):
         case.check(running(lib, each), each, case.steps[3:], values)
     state.reset()
     assert state.length == 0
+    case.check(running(lib, state), state, case.steps[:2])
+
+
+@pytest.mark.parametrize("kind", ["decoder", "recurrent", "window"])
+def test_a_state_that_has_not_run_can_be_saved_and_restored(kind):
+    case, lib = compiled(kind)
+    state = lib.new_state(dict(lib.new_state()))
     case.check(running(lib, state), state, case.steps[:2])
 
 

@@ -130,8 +130,11 @@ class State:
         return twin
 
     def keys(self) -> Iterator[str]:
-        """Allows `dict(state)`."""
-        return iter(self._indices)
+        """Allows `dict(state)`. It leaves out a tensor whose shape the first run has yet to tell,
+        since `new_state` would take the 0 in that shape for its size."""
+        with self._lock:
+            waiting = {index for index in self._unsized if self._lacks_a_size(self._infos[index])}
+        return (name for name, index in self._indices.items() if index not in waiting)
 
     __iter__ = keys
 
@@ -231,6 +234,10 @@ class State:
         if not isinstance(name, str) or name not in self._indices:
             raise Error(f"there is no state {name!r}; use one of {some_of(list(self._indices))}")
         return self._indices[name]
+
+    def _lacks_a_size(self, info: StateInfo) -> bool:
+        fixed = (dim for axis, dim in enumerate(info.shape) if axis != info.axis)
+        return any(not isinstance(dim, int) and dim not in self._sizes for dim in fixed)
 
     def _start_from(self, values: Mapping[str, object]) -> None:
         if not isinstance(cast(object, values), Mapping):
