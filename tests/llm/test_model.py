@@ -7,6 +7,7 @@ import tilewright as tw
 from tests.conftest import require_module
 from tests.llm import folders
 from tests.llm.folders import write_json
+from tilewright.llm.sampling import Sampler
 from tilewright.llm.tokenizer import Tokenizer
 
 
@@ -32,6 +33,23 @@ def test_an_answer_ends_before_a_stop_string_or_at_an_end_token(model, load, fol
     list(ended := load(tmp_path / "m").generate("Why?"))
     kept = whole.tokens[: whole.tokens.index(ends[0])]
     assert (ended.text, ended.finish_reason) == (model.decode(kept), "end")
+
+
+def test_a_special_token_may_be_a_stop_string(model, monkeypatch):
+    for stop, want in ("<s>", ("ab", "stop")), ("a<s>", ("abc", "end")):
+        script = iter(model.encode("ab<s>c</s>"))
+        monkeypatch.setattr(Sampler, "choose", lambda *_, script=script: next(script))
+        answer = model.generate("Why?", stop=stop)
+        assert ("".join(answer), answer.finish_reason) == want
+
+
+def test_a_greedy_models_top_k_of_one_does_not_undo_a_temperature(model, load, folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "m")
+    search = {"do_sample": False, "top_k": 1}
+    write_json(tmp_path / "m/genai_config.json", model={"head_size": 16}, search=search)
+    options = {"temperature": 9.0, "seed": 1, "max_tokens": 9}
+    texts = ["".join(x.generate("Hi", **options)) for x in (load(tmp_path / "m"), model)]
+    assert texts[0] == texts[1] != "".join(model.generate("Hi", max_tokens=9))
 
 
 def test_the_models_defaults_apply_and_a_seed_repeats(model, load, folder, tmp_path):

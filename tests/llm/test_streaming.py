@@ -37,3 +37,14 @@ def test_a_stop_string_may_span_pieces(pieces, want, found):
     stops = Stops(["aab", "END"])
     got = [stops.add(piece, n == len(pieces)) for n, piece in enumerate(pieces, 1)]
     assert (got, stops.found) == (want, found)
+
+
+@pytest.mark.parametrize("prompt", ["大小", "🙂\n"])
+def test_a_prompt_may_end_in_characters_that_are_spelled_in_bytes(prompt):
+    """As in Llama 2 and Mistral, where even a newline is such a byte."""
+    tokenizers = require_module("tokenizers")
+    vocabulary = {f"<0x{n:02X}>": n for n in range(256)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    tokenizer.decoder = tokenizers.decoders.ByteFallback()
+    stream = Detokenizer(tokenizer.decode, list(prompt.encode()))
+    assert [stream.add(byte) for byte in "\n大".encode()] == ["\n", "", "", "大"]

@@ -18,6 +18,8 @@ class Plan:
     sampler: Sampler
     max_tokens: int | None
     stops: list[str]
+    stop_tokens: frozenset[int]
+    """The stop strings that are special tokens, and so never appear in the text."""
     end_tokens: frozenset[int]
 
 
@@ -77,6 +79,8 @@ class Generation(Iterator[str]):
         piece = "" if token in plan.end_tokens else self._detokenizer.add(token)
         if token in plan.end_tokens:
             self.finish_reason = "end"
+        elif token in plan.stop_tokens:
+            self.finish_reason = "stop"
         elif len(self.tokens) == plan.max_tokens:
             self.finish_reason = "max_tokens"
         elif len(sequence) == sequence.context_length:

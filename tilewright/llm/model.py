@@ -143,10 +143,12 @@ class Model:
         config, limit, stop = self._config, options.get("max_tokens"), options.get("stop")
         keys = ("temperature", "top_k", "top_p", "repetition_penalty")
         ends = config.end_tokens | {x for x in [self._tokenizer.end_token] if x is not None}
+        stops = _stop_strings(*config.find("stop_strings") if stop is None else (stop, "stop"))
         return Plan(
             Sampler.of(config, options.get("seed"), **{key: options.get(key) for key in keys}),
             config.integer("max_new_tokens") if limit is None else at_least(limit, "max_tokens", 0),
-            _stop_strings(*config.find("stop_strings") if stop is None else (stop, "stop")),
+            stops,
+            frozenset(x for x in map(self._tokenizer.hidden_token, stops) if x is not None),
             ends,
         )
 

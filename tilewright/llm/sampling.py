@@ -60,9 +60,12 @@ class Sampler:
         generator = random.Random(None if seed is None else at_least(seed, "seed", 0))
         if not own[0] and all(given[key] is None for key in ("temperature", "top_k", "top_p")):
             return cls(0, 0, 1, penalty, generator)
+        top_k = at_least(*setting("top_k", _DEFAULT_TOP_K), 0)
+        if top_k == 1 and not own[0] and given["top_k"] is None:
+            top_k = _DEFAULT_TOP_K  # That 1 only says "greedy" again, which the caller overrode.
         return cls(
             _number(*setting("temperature", 1), may_be_zero=True),
-            at_least(*setting("top_k", _DEFAULT_TOP_K), 0),
+            top_k,
             _number(*setting("top_p", 1), may_be_zero=True, most=1),
             penalty,
             generator,

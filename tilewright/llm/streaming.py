@@ -15,6 +15,9 @@ class Detokenizer:
     def __init__(self, decode: Callable[[Sequence[int]], str], before: Sequence[int]) -> None:
         self._decode = decode
         self._before, self._waiting = list(before[-_CONTEXT:]), list[int]()
+        # After part of a character, SentencePiece's decoder spoils all the bytes that follow.
+        while self._before and decode(self._before).startswith(_INCOMPLETE):
+            del self._before[0]
 
     def add(self, token: int) -> str:
         self._waiting.append(token)

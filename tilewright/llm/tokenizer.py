@@ -72,6 +72,11 @@ class Tokenizer:
         text = self._special_tokens.get("eos_token")
         return None if text is None else self._inner.token_to_id(text)
 
+    def hidden_token(self, text: str) -> int | None:
+        """The special token that is spelled so. `decode` leaves those out."""
+        token = self._inner.token_to_id(text.encode(errors="replace").decode())
+        return None if token is None or self.decode([token]) else token
+
     @cached_property
     def template(self) -> str | None:
         """The chat template, from any of the three places in which transformers has saved it."""
