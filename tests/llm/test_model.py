@@ -1,4 +1,5 @@
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from tests.conftest import require_module
 from tests.llm import folders
 from tests.llm.folders import write_json
 from tilewright.llm.sampling import Sampler
+from tilewright.llm.streaming import Stops
 from tilewright.llm.tokenizer import Tokenizer
 
 
@@ -87,6 +89,24 @@ def test_an_unfinished_answer_ends_at_the_next_message(model):
     list(chat.send("Two", max_tokens=2))
     assert (list(first), first.finish_reason) == ([], "closed")
     assert chat.messages[1]["content"] == piece
+
+
+def test_an_answer_goes_on_after_ctrl_c_with_no_text_missing(model, monkeypatch):
+    def interrupted(self, *arguments):
+        signal.raise_signal(signal.SIGINT)
+        return add(self, *arguments)
+
+    want, add = "".join(model.generate("Why?", max_tokens=9)), Stops.add
+    answer = model.generate("Why?", max_tokens=9)
+    monkeypatch.setattr(Stops, "add", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        for _ in range(9):
+            with pytest.raises(KeyboardInterrupt):
+                next(answer)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert (answer.text, answer.finish_reason) == (want, "max_tokens")
 
 
 def test_a_chat_survives_the_context_length(load, folder, reference):

@@ -9,6 +9,7 @@ from tilewright.errors import Error
 from tilewright.llm.sampling import Sampler
 from tilewright.llm.sequence import Sequence
 from tilewright.llm.streaming import Detokenizer, Stops
+from tilewright.runtime.host.interrupts import postponing_ctrl_c
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,18 @@ class Generation(Iterator[str]):
 
     def __next__(self) -> str:
         while (sequence := self._sequence) is not None:
-            if piece := self._step(sequence):
+            start = time.perf_counter()
+            token = self._choose(sequence)
+            with postponing_ctrl_c():  # So that the tokens, the text and the times always agree.
+                piece = self._accept(token, sequence)
                 self.text += piece
                 if self._on_text:
                     self._on_text(self.text)
+                if len(self.tokens) == 1:
+                    self.prompt_seconds = time.perf_counter() - start
+                else:
+                    self.seconds += time.perf_counter() - start
+            if piece:
                 return piece
         error, self._error = self._error, None
         raise error or StopIteration
@@ -69,10 +78,13 @@ class Generation(Iterator[str]):
         """Ends the answer where it is."""
         self._sequence, self.finish_reason = None, self.finish_reason or "closed"
 
-    def _step(self, sequence: Sequence) -> str:
-        start, plan = time.perf_counter(), self._plan
+    def _choose(self, sequence: Sequence) -> int:
         sequence.truncate(min(len(sequence), len(self._all) - 1))  # After Ctrl-C, it may be ahead.
-        token = plan.sampler.choose(sequence.feed(self._all[len(sequence) :]), self._seen)
+        return self._plan.sampler.choose(sequence.feed(self._all[len(sequence) :]), self._seen)
+
+    def _accept(self, token: int, sequence: Sequence) -> str:
+        """Adds a token to the answer, and returns the text that can now be shown."""
+        plan = self._plan
         self._all.append(token)
         self._seen.add(token)
         self.tokens.append(token)
@@ -96,8 +108,4 @@ class Generation(Iterator[str]):
             )
         if self.finish_reason:
             self.close()
-        if len(self.tokens) == 1:
-            self.prompt_seconds = time.perf_counter() - start
-        else:
-            self.seconds += time.perf_counter() - start
         return piece
