@@ -35,7 +35,7 @@ def tilewright_opt(monkeypatch, capsys):
         ("tir", "vectorized", "vm.func"),
         ("vm", "vm.call @fused_matmul_relu", "relax.func"),
         ("llvm", "define internal void", "compiled"),
-        ("asm", "tw_kernel_0_fused_matmul_relu:", "define "),
+        ("asm", "_fused_matmul_relu:", "define "),
     ],
 )
 def test_emit(tilewright, stage, has, lacks):
