@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import product
 
 from tilewright import dtypes
 from tilewright.errors import Error
@@ -19,6 +20,7 @@ _CPU_OPTIONS = (
     "l2-cache-kb",
     "winograd",
     "strassen",
+    "precision",
 )
 _CUDA_OPTIONS = ("arch", "host", "num-cores", "precision")
 _OPTIONS = {"llvm": _CPU_OPTIONS, "cpu": _CPU_OPTIONS, "cuda": _CUDA_OPTIONS}
@@ -34,7 +36,7 @@ MMA_BYTES = 32
 
 @dataclass(frozen=True)
 class DotProduct:
-    """An instruction that adds `terms` products of `dtype` and int8 to each 32-bit lane."""
+    """An instruction that adds `terms` products of `dtype` and `weights` to each 32-bit lane."""
 
     dtype: str
     terms: int
@@ -42,21 +44,42 @@ class DotProduct:
     """Whether it takes no second instruction, and so no register, to add to the sums."""
     saturates: bool = False
     """Whether each pair of products is clamped to 16 bits."""
+    rows: int = 1
+    """If 2, its four lanes are two rows by two columns, and not four columns of one row."""
+
+    @property
+    def weights(self) -> str:
+        return "bfloat16" if self.dtype == "bfloat16" else "int8"
+
+    @property
+    def total(self) -> str:
+        return "float32" if self.dtype == "bfloat16" else "int32"
 
     def is_exact(self, bound: int) -> bool:
         """For int8 operands of at most this magnitude."""
         return not self.saturates or 2 * 255 * bound < 1 << 15
 
 
-_DOT_PRODUCTS = {
-    "avx512vnni": DotProduct("uint8", 4, fused=True),
-    "avxvnni": DotProduct("uint8", 4, fused=True),
-    "dotprod": DotProduct("int8", 4, fused=True),
-    "ssse3": DotProduct("uint8", 4, fused=False, saturates=True),
-    "sse2": DotProduct("int16", 2, fused=False),
+# Each instruction after the feature that it needs, the fastest first.
+_DOT_PRODUCTS = (
+    ("avx512vnni", DotProduct("uint8", 4, fused=True)),  # vpdpbusd
+    ("avxvnni", DotProduct("uint8", 4, fused=True)),
+    ("ssse3", DotProduct("uint8", 4, fused=False, saturates=True)),  # pmaddubsw
+    ("sse2", DotProduct("int16", 2, fused=False)),  # pmaddwd
+    ("avx512bf16", DotProduct("bfloat16", 2, fused=True)),  # vdpbf16ps
+    ("i8mm", DotProduct("int8", 8, fused=True, rows=2)),  # smmla
+    ("i8mm", DotProduct("uint8", 8, fused=True, rows=2)),  # usmmla
+    ("dotprod", DotProduct("int8", 4, fused=True)),  # sdot
+    ("i8mm", DotProduct("uint8", 4, fused=True)),  # usdot
+    ("bf16", DotProduct("bfloat16", 4, fused=True, rows=2)),  # bfmmla
+    ("bf16", DotProduct("bfloat16", 2, fused=True)),  # bfdot
+)
+# For the widest kind of vectors that a CPU has, the features that add a fused dot product of them.
+# Every CPU that has one for bfloat16 has those for integers too.
+_DOT_EXTENSIONS = {
+    "int8": {"avx512f": "+avx512vnni", "avx2": "+avxvnni", "neon": "+dotprod"},
+    "bfloat16": {"avx512f": "+avx512vnni,+avx512bf16", "neon": "+dotprod,+i8mm,+bf16"},
 }
-# For the widest kind of vectors that a CPU has, the feature that adds a fused dot product of them.
-_DOT_EXTENSIONS = {"avx512f": "avx512vnni", "avx2": "avxvnni", "neon": "dotprod"}
 
 
 @dataclass(frozen=True)
@@ -78,6 +101,8 @@ class Target:
     """Off unless asked for, since it mixes neighbouring rows, which may be different samples."""
     tf32: bool = False
     """Whether a GPU's float32 products may round their operands to TF32, for its tensor cores."""
+    bfloat16: bool = False
+    """Whether a CPU's float32 products may round their operands to bfloat16."""
     levels: tuple["Target", ...] = ()
     """If `-mcpu` is a list, a target for each CPU. The other fields are those of the oldest."""
 
@@ -91,8 +116,18 @@ class Target:
 
     @property
     def dot_products(self) -> list[DotProduct]:
-        """The fastest first."""
-        return [dot for feature, dot in _DOT_PRODUCTS.items() if feature in self.features]
+        """The fastest first. Those for bfloat16 flush subnormals, so they must be asked for."""
+        present = (dot for feature, dot in _DOT_PRODUCTS if feature in self.features)
+        return [dot for dot in present if self.bfloat16 or dot.weights != "bfloat16"]
+
+    def dot_products_of(self, weights: str) -> list[DotProduct]:
+        return [dot for dot in self.dot_products if dot.weights == weights]
+
+    @property
+    def native_halves(self) -> tuple[str, ...]:
+        """The 16-bit floats that instructions convert to."""
+        rounds = bool(self.dot_products_of("bfloat16"))
+        return ("float16",) * self.converts_float16 + ("bfloat16",) * rounds
 
     @property
     def shared_bytes(self) -> int:
@@ -133,6 +168,11 @@ def _choice(text: str, option: str, value: str, allowed: tuple[str, ...]) -> str
 
 def _switch(text: str, options: dict[str, str], name: str, default: str) -> bool:
     return _choice(text, f"-{name}", options.get(name, default), ("on", "off")) == "on"
+
+
+def _is_reduced(text: str, options: dict[str, str], reduced: str) -> bool:
+    precision = options.get("precision", "float32")
+    return _choice(text, "-precision", precision, ("float32", reduced)) == reduced
 
 
 def _edit_features(text: str, architecture: str, features: set[str], edits: str) -> None:
@@ -178,8 +218,7 @@ def _cuda_target(text: str, options: dict[str, str]) -> Target:
         raise Error(f"-arch in target {text!r} must be sm_75 or later, such as sm_80 or sm_90")
     triple = f"{_architecture(text, options, 'host')}-unknown-linux-gnu"
     cores = _positive(text, options, "num-cores", _MULTIPROCESSORS.get(gpu, 80))
-    precision = options.get("precision", "float32")
-    tf32 = _choice(text, "-precision", precision, ("float32", "tf32")) == "tf32"
+    tf32 = _is_reduced(text, options, "tf32")
     if tf32 and gpu == "sm_75":
         raise Error(f"target {text!r} needs sm_80 or later for TF32; leave -precision out")
     return Target(text, triple, "", (), "orcjit", 16, 0, 0, cores, gpu, tf32=tf32)
@@ -195,17 +234,17 @@ def parse_target(text: str) -> Target:
     return replace(levels[-1], text=text, levels=levels)
 
 
-def with_dot_products(target: Target) -> tuple[Target, ...]:
-    """A target's levels, and each again with the dot-product instruction that it lacks.
+def with_dot_products(target: Target, integers: bool = True) -> tuple[Target, ...]:
+    """A target's levels, and each again with the dot-product instructions that it lacks.
 
-    Some CPUs of a level have one and others do not: x86-64-v4 leaves out VNNI, for example.
+    Some CPUs of a level have them and others do not: x86-64-v4 leaves out VNNI, for example.
     """
-    levels = list(target.levels)
-    for level in target.levels:
-        extension = next((y for x, y in _DOT_EXTENSIONS.items() if x in level.features), None)
-        if extension and not any(dot.fused for dot in level.dot_products):
+    levels, types = list(target.levels), ["int8"] * integers + ["bfloat16"] * target.bfloat16
+    for level, weights in product(target.levels, types):
+        added = next((y for x, y in _DOT_EXTENSIONS[weights].items() if x in level.features), None)
+        if added and not any(dot.fused for dot in level.dot_products_of(weights)):
             options = _parse_options(level.text)
-            edits = f"+{extension},{options.get('mattr', '')}".rstrip(",")  # The user's come last.
+            edits = f"{added},{options.get('mattr', '')}".rstrip(",")  # The user's come last.
             levels.append(_level(target.text, options | {"mattr": edits}))
     return _best_first(levels)
 
@@ -255,4 +294,5 @@ def _cpu_target(text: str, options: dict[str, str]) -> Target:
         cores=_positive(text, options, "num-cores", num_threads() if native else 4),
         winograd=_switch(text, options, "winograd", "on"),
         strassen=_switch(text, options, "strassen", "off"),
+        bfloat16=_is_reduced(text, options, "bfloat16"),
     )

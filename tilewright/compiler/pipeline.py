@@ -191,7 +191,7 @@ def _compile_levels(
         module = imported([step for passes in pipelines.values() for step in passes])
         weights = ModelWeights(module, read)
         _apply(module, shared, after_pass)
-        for level in pipelines if has_integer_products(module) else target.levels:
+        for level in with_dot_products(target, has_integer_products(module)):
             own = module.clone()
             enter_level(level.text)
             with builder.folds.recording():

@@ -19,8 +19,8 @@ from tilewright.target import Target, with_dot_products
 
 VARIABLE = "TILEWRIGHT_TUNING_LOG"
 VERSION = 1
-# Fields of a target that decide no choice. Strassen's kernels have digests of their own.
-_IRRELEVANT = ("text", "jit", "strassen", "tf32", "levels")
+# Fields of a target that decide no choice. The kernels that they change have digests of their own.
+_IRRELEVANT = ("text", "jit", "strassen", "tf32", "bfloat16", "levels")
 # Fields of a CPU on which a record's timings depend, but not whether its choices are valid.
 _CONDITIONS = ("cores", "l2_bytes")
 _MARK = "tilewright_tuning"

@@ -142,7 +142,7 @@ _CONVERSIONS: dict[tuple[str, str], Callable[[Expr], Expr]] = {
 
 
 @lru_cache(maxsize=1024)
-def expand(root: Expr, converts_float16: bool) -> Expr:
+def expand(root: Expr, native_halves: tuple[str, ...]) -> Expr:
     """Replaces the functions and conversions that have no instruction with plain arithmetic."""
     done: dict[Expr, Expr] = {}
     for node in expr.walk(root):
@@ -151,12 +151,12 @@ def expand(root: Expr, converts_float16: bool) -> Expr:
             args = tuple(done[arg] for arg in node.args)
             source, done[node] = args[0].dtype, Apply(node.op, node.dtype, args)
             if node.op == "cast":
-                native = converts_float16 and "float16" in (source, node.dtype)
+                native = source in native_halves or node.dtype in native_halves
                 if (source, node.dtype) in _CONVERSIONS and not native:
                     done[node] = _CONVERSIONS[source, node.dtype](args[0])
             elif source in expr.HALVES and node.op != "bitcast":
                 wide = apply(node.op, *map(expr.widen, node.args))
-                done[node] = expand(cast(wide, node.dtype), converts_float16)
+                done[node] = expand(cast(wide, node.dtype), native_halves)
             elif source == "float32" and node.op in _FUNCTIONS:
                 done[node] = _FUNCTIONS[node.op](args[0])
     return done[root]

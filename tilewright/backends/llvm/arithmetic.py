@@ -65,8 +65,9 @@ def _cast(b: Builder, x: Value, source: str, target: str) -> Value:
     kind, signed = value_type(target, x.lanes), source in dtypes.SIGNED
     if source == "float16":
         return b.cast("fpext", b.cast("bitcast", x, t.vector_type(t.HALF, x.lanes)), kind)
-    if target == "float16":
-        return b.cast("bitcast", b.cast("fptrunc", x, t.vector_type(t.HALF, x.lanes)), kind)
+    if target in ("float16", "bfloat16"):
+        half = t.vector_type(t.HALF if target == "float16" else t.BFLOAT, x.lanes)
+        return b.cast("bitcast", b.cast("fptrunc", x, half), kind)
     if source in dtypes.FLOATS and dtypes.itemsize(target) <= 2:
         wide = b.cast("fptosi", _saturated(b, x, source, target), value_type("int32", x.lanes))
         return b.cast("trunc", wide, kind)

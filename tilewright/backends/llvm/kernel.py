@@ -170,6 +170,12 @@ class _Emitter:
 
         # Test once whether a vector inside has an active lane, so that all turns are one block.
         match loop.body:
+            case (For(kind="vectorized", body=(Store(combiner=None) as store,)) as inner,) if (
+                inner.extent == inner.lanes and all(x.buffer != store.buffer for x in store.loads)
+            ):
+                self.memory.sole_store = loop.name
+                turns()
+                self.memory.sole_store = ""
             case (For(kind="vectorized", extent=lanes),) if loop.name not in sym.variables(lanes):
                 self.provided(self.indices.fixed(lanes) - 1, turns)
             case _:
@@ -188,7 +194,8 @@ class _Emitter:
         elif loop.kind == "parallel":
             self.share(loop, extent)
         elif loop.kind == "serial":
-            self.loop(loop, t.int64(0), indices.scalar(extent))
+            with self.values.dots.pairing_rows(loop):
+                self.loop(loop, t.int64(0), indices.scalar(extent))
         else:
             raise Error(f"the {loop.kind} loop {loop.name} is a GPU's; use a cuda target")
         del indices.ranges[loop.name]

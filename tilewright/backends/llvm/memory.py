@@ -42,6 +42,10 @@ class Memory:
 
         Each sum of a register tile is updated many times in a block. Only its last value is stored.
         """
+        self.sole_store = ""
+        """The unrolled loop around, if all that it does is one store of whole vectors."""
+        self._strands: list[Value] = []
+        """The values of that loop's turns so far, if they are to be interleaved."""
 
     def end(self, buffer: Buffer) -> None:
         """Nothing will read the buffer again, and another may take its place in memory."""
@@ -249,6 +253,25 @@ class Memory:
         """Whether the lanes of an access may reach more than one element."""
         return self._along(access.offset, lanes)[1] != 0 or bool(computed and computed.lanes)
 
+    def _interleaved(self, target: Load, value: Value, lanes: Lanes) -> bool:
+        """Stores in one go what the turns of an unrolled loop put between one another's lanes."""
+        indices, (start, step) = self.indices, along(target.offset, lanes.name)
+        if not isinstance(step, int) or step < 2 or step.bit_count() != 1:
+            return False
+        across = self.sole_store
+        if not across or (indices.ranges[across], sym.stride(start, across)) != (step, 1):
+            return False
+        self._strands.append(value)
+        if len(self._strands) == step:
+            b, parts, self._strands = indices.builder, self._strands, []
+            while len(parts) > 1:
+                both = tuple(range(2 * parts[0].lanes))
+                parts = [b.shuffle(x, y, both) for x, y in zip(parts[::2], parts[1::2])]
+            order = tuple(n % step * lanes.width + n // step for n in range(parts[0].lanes))
+            address = self._address(target.buffer, start + 1 - step)
+            b.store(b.shuffle(parts[0], parts[0], order), address, target.buffer.itemsize)
+        return True
+
     def write(self, target: Load, computed: Value | None, value: Value, lanes: Lanes) -> None:
         """`value` has as many lanes as `lanes`."""
         b, buffer, count = self.indices.builder, target.buffer, lanes.width
@@ -260,6 +283,8 @@ class Memory:
             # A masked store would keep the buffer out of registers.
             value, mask = b.select(mask, value, self.load(target, (), lanes)), None
         self._loaded.pop(buffer, None)
+        if computed is None and self._interleaved(target, value, lanes):
+            return
         if is_local and (slot := self._slot(target, lanes)):
             if buffer in self._held and next(iter(self._held[buffer].values())).lanes != count:
                 self._release(buffer)

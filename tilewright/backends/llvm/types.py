@@ -37,6 +37,7 @@ def vector_type(element: Type, lanes: int) -> Type:
 
 I1, I8, I32, I64, VOID = map(scalar_type, ("i1", "i8", "i32", "i64", "void"))
 HALF, POINTER = scalar_type("half", "f16"), scalar_type("ptr", "p0")
+BFLOAT = scalar_type("bfloat", "bf16")
 _NAMED = {
     "bool": I1,
     "float32": scalar_type("float", "f32"),

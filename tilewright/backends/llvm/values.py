@@ -5,10 +5,10 @@ A value stays a scalar until it is combined with one that differs from lane to l
 
 from functools import lru_cache, reduce
 
-from tilewright.backends.llvm import dot_products
 from tilewright.backends.llvm import types as t
 from tilewright.backends.llvm.approximations import expand
 from tilewright.backends.llvm.arithmetic import emit_arithmetic, emit_horizontal
+from tilewright.backends.llvm.dot_products import DotProducts
 from tilewright.backends.llvm.memory import Lanes, Memory
 from tilewright.backends.llvm.types import Value
 from tilewright.dialects import symbolic as sym
@@ -33,11 +33,12 @@ class Values:
         self.lanes = Lanes()
         self.shared: dict[Expr, Value] | None = None
         """Unless None, the values that one store computed, which the next store may reuse."""
-        self._converts_float16 = self.target.converts_float16
+        self.dots = DotProducts(memory)
+        self._native_halves = self.target.native_halves
 
     def value(self, root: Expr) -> Value:
         done: dict[Expr, Value] = {} if self.shared is None else self.shared
-        for node in expr.walk(root := expand(root, self._converts_float16)):
+        for node in expr.walk(root := expand(root, self._native_halves)):
             if node in done:
                 continue
             if type(node) is Apply:
@@ -99,25 +100,6 @@ class Values:
         node = _update(combiner, store.target, store.value)
         return emit_arithmetic(b, node, [old, new], self.target)
 
-    def _dot_product(self, store: Store) -> Value | None:
-        """The store's new sums, if one of the target's dot-product instructions computes them."""
-        b, count = self.indices.builder, self.lanes.width
-        if count < 4 or count & count - 1 or self.lanes.active or store.combiner != "add":
-            return None
-        if not (
-            found := dot_products.match(store.target, store.value, self.lanes.name, self.target)
-        ):
-            return None
-        kind, operands = t.value_type("int8", count * found.instruction.terms), list[Value]()
-        for scalars, vector in found.steps:
-            repeated = b.broadcast(self.memory.whole(scalars, t.I32, self.lanes), count)
-            if vector.dtype == "int8":
-                operands += repeated, self.memory.whole(vector, kind, self.lanes)
-            else:
-                operands += self.load(vector), repeated
-        operands.insert(0, self.load(store.target))
-        return dot_products.emit(b, found.instruction, operands, self.target)
-
     def _across_lanes(self, store: Store, value: Value) -> Value:
         """Combines the active lanes into a scalar, for a store whose lanes share one element."""
         b, lanes, dtype = self.indices.builder, self.lanes, store.buffer.dtype
@@ -137,7 +119,7 @@ class Values:
             return self.store(
                 Store(buffer, store.indices, expr.apply(combiner, target, store.value))
             )
-        summed = self._dot_product(store) if buffer.dtype == "int32" else None
+        summed = self.dots.added(store, lanes)
         value, computed = summed or self.value(store.value), self._computed(target)
         if lanes.width and not self.memory.spreads(target, computed, lanes):
             value, lanes = self._across_lanes(store, value), Lanes(lanes.name)

@@ -27,7 +27,8 @@ class MatmulOp(TensorOp):
 
     Integers of any types are multiplied and summed as `dtype`, if that is given. A `bound` clamps
     the magnitudes of an int8 right operand, which tells a schedule how large a product can be.
-    A float32 left operand may also be multiplied by float16 weights.
+    A float32 left operand may also be multiplied by float16 weights, and either operand may be
+    bfloat16 if `dtype` is float32.
     With `optional_bytes`, a pass may round the left operand to 8 bits, in blocks along each row.
     """
 

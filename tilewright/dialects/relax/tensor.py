@@ -102,12 +102,13 @@ def same_dtype(*tensors: Tensor) -> str:
 
 
 def product_dtype(a: Tensor, b: Tensor, dtype: str, bound: int) -> str:
-    """The type of a sum of products. Integers of any types are first cast to a given `dtype`."""
+    """The type of a sum of products, whose factors are first cast to `dtype` if that is given."""
     require(bound in range(128 if b.dtype == "int8" else 1), f"cannot bound {b.dtype} by {bound}")
     if not dtype:
         return same_dtype(a, b)
     integers = {a.dtype, b.dtype, dtype} <= set(dtypes.INTEGERS)
-    require(integers, f"cannot sum products of {a.dtype} and {b.dtype} as {dtype}")
+    floats = dtype == "float32" and {a.dtype, b.dtype} <= {"float32", "bfloat16"}
+    require(integers or floats, f"cannot sum products of {a.dtype} and {b.dtype} as {dtype}")
     return dtype
 
 

@@ -113,7 +113,9 @@ class Tiles:
 def _step_cycles(rows: int, vectors: int, problem: Problem, lanes: int) -> float:
     """One step along the reduction, for a register tile."""
     stream = vectors * lanes * problem.step_bytes / _L2_BYTES_PER_CYCLE if problem.packed else 0
-    arithmetic, loads = rows * vectors / _FMAS_PER_CYCLE, (rows + vectors) / _LOADS_PER_CYCLE
+    together = problem.dot.rows if problem.dot else 1
+    arithmetic = (rows + -rows % together) * vectors / _FMAS_PER_CYCLE
+    loads = (rows + together * vectors) / _LOADS_PER_CYCLE
     arithmetic += _WIDENING_CYCLES * vectors * (problem.step_bytes < 4)
     slowest = max(arithmetic, loads, stream, _FMA_LATENCY)
     return slowest + _UNHIDDEN_LOADS * loads + _UNHIDDEN_STREAM * stream + _LOOP_CYCLES
@@ -183,7 +185,8 @@ def _fits(rows: int, vectors: int, problem: Problem, target: Target) -> bool:
     fused = problem.dot.fused if problem.dot else {"fma", "neon"} & set(target.features)
     spare = 1 if fused else 3 if problem.dot and problem.dot.saturates else 2
     whole = problem.packed or problem.columns % (vectors * target.lanes(problem.dtype)) == 0
-    return whole and (rows + 1) * vectors + spare <= target.registers
+    operands = problem.dot.rows if problem.dot else 1  # Registers, for each vector of a row.
+    return whole and (rows + operands) * vectors + spare <= target.registers
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Axis
 from tilewright.passes.cpu.costs import Problem
-from tilewright.passes.schedule.patterns import Contraction, match_contraction
+from tilewright.passes.schedule.patterns import Contraction, match_contraction, typical
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.spans import Span
 from tilewright.passes.schedule.stages import Stage
@@ -41,21 +41,30 @@ def gather_rows(s: Schedule, stage: Stage) -> None:
         s.cache_read(stage, c.scalar, term, term.extent)
 
 
-def _dot_product(stage: Stage, c: Contraction, target: Target) -> DotProduct | None:
-    """The instruction that takes several terms of an 8-bit sum at once, if one suits it."""
-    last, is_bytes = stage.reduced[-1], (c.element.dtype, stage.buffer.dtype) == ("int8", "int32")
-    if not is_bytes or c.vector.buffer.scope == "local":
-        return None
+def _dot_product(s: Schedule, stage: Stage, c: Contraction, target: Target) -> DotProduct | None:
+    """The instruction that takes several terms of a narrow sum at once, if one suits it."""
+    last, types = stage.reduced[-1], (c.scalar.dtype, c.element.dtype, stage.buffer.dtype)
     fitting = (
         dot
         for dot in target.dot_products
-        if dot.dtype == c.scalar.dtype and dot.is_exact(c.bound) and last.extent % dot.terms == 0
+        if (dot.dtype, dot.weights, dot.total) == types
+        and dot.is_exact(c.bound)
+        and last.extent % dot.terms == 0
+        and dot.rows <= typical(size_of(s, c.rows))
+        and (c.vector.buffer.scope != "local" or _is_interleaved(c, last, dot.terms))
     )
     return next(fitting, None) if sym.stride(c.scalar.offset, last.name) == 1 else None
 
 
+def _is_interleaved(c: Contraction, term: Axis, terms: int) -> bool:
+    """Whether the vector operand has each column's next `terms` terms side by side already."""
+    return c.vector.indices[-2:] == (c.column.var, term.var % terms) and (
+        c.vector.buffer.shape[-1] == terms
+    )
+
+
 def describe(s: Schedule, stage: Stage, target: Target) -> Problem:
-    dot = _dot_product(stage, c := _contraction(stage), target)
+    dot = _dot_product(s, stage, c := _contraction(stage), target)
     terms, itemsize = dot.terms if dot else 1, dtypes.itemsize(c.element.dtype)
     return Problem(
         batch=size_of(s, c.batch),

@@ -30,7 +30,7 @@ from tilewright.passes.graph.rewriting import (
 from tilewright.target import Target, parse_target
 
 _GROUP = 4
-"""Sums are padded to a multiple of this, which suits every dot-product instruction."""
+"""Sums are padded to a multiple of this, which every CPU has an instruction for."""
 
 
 @dataclass(frozen=True)
@@ -78,24 +78,26 @@ def _narrowed(
     b: Builder, x: _Centered, w: _Centered, target: Target
 ) -> tuple[_Centered, _Centered, dict[str, object]]:
     """The operands for the best instruction that is exact on them, and their product's options."""
-    w = w.narrowed(b, "int8")
+    w, given = w.narrowed(b, "int8"), dtype_of(x.values)
     if target.gpu:  # Its tensor cores take bytes of either sign.
         return x, w, {"dtype": "int32", "bound": 0}
     array = relax.array_of(w.values)
     bound = 128 if array is None else max(int(array.max(initial=1)), -int(array.min(initial=0)))
-    dot = next((dot for dot in target.dot_products if dot.is_exact(bound)), None)
+    exact = [dot for dot in target.dot_products_of("int8") if dot.is_exact(bound)]
+    # Operands that an instruction takes as they are need no copy with their signs flipped.
+    dot = next(iter([y for y in exact if y.fused and y.dtype == given] or exact), None)
     # Take the widest safe bound, so that the same code is right for other weights too.
     bound = max(filter(dot.is_exact, range(128))) if dot and dot.saturates else 0
     return x.narrowed(b, dot.dtype if dot else "int16"), w, {"dtype": "int32", "bound": bound}
 
 
-def _lengthened(b: Builder, x: SSAValue, axis: int) -> SSAValue:
+def lengthened(b: Builder, x: SSAValue, axis: int, group: int = _GROUP) -> SSAValue:
     """With zeros added along an axis, up to a whole number of groups."""
     shape = shape_of(x)
-    if not isinstance(extent := shape[axis], int) or extent % _GROUP == 0:
+    if not isinstance(extent := shape[axis], int) or extent % group == 0:
         return x
     none = [0] * len(shape)
-    after = replaced(none, axis % len(shape), -extent % _GROUP)
+    after = replaced(none, axis % len(shape), -extent % group)
     return b.emit(relax.PadOp, x, b.scalar(0, dtype_of(x)), before=none, after=after)
 
 
@@ -131,7 +133,7 @@ def _matmul(b: Builder, op: relax.MatmulOp, target: Target) -> SSAValue | None:
 
     return _corrected(
         b,
-        product(_lengthened(b, x.values, -1), _lengthened(b, w.values, -2)),
+        product(lengthened(b, x.values, -1), lengthened(b, w.values, -2)),
         (x.zero, w.zero),
         (row_sums, lambda: product(_ones(b, "int8", [1, depth]), w.values)),
         depth,
@@ -157,7 +159,7 @@ def _conv(b: Builder, op: relax.ConvOp, target: Target) -> SSAValue | None:
         pixels, pads = b.emit(relax.PadOp, pixels, fill, **amounts), [0] * len(pads)
 
     def conv(weights: SSAValue) -> SSAValue:
-        inputs = (_lengthened(b, y, 1) for y in (pixels, weights))
+        inputs = (lengthened(b, y, 1) for y in (pixels, weights))
         return b.emit(relax.ConvOp, *inputs, **options | exact | {"pads": pads})
 
     def per_filter(y: SSAValue) -> SSAValue:

@@ -44,7 +44,7 @@ def _chained(stage: Stage) -> Iterator[Loop]:
 
 
 def _cut(s: Schedule, stage: Stage) -> None:
-    is_product = len(set(stage.store.factors)) == 2
+    is_product = stage.spelled_out or len(set(stage.store.factors)) == 2
     room = (LONGEST_CHAIN if is_product else _SHORT_CHAIN) * stage.terms_per_addition
     for loop in _chained(stage):
         room *= _threads(stage) if loop.kind == "threads" else 1

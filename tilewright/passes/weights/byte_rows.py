@@ -262,7 +262,8 @@ def plan(w: BlockWeight, rows: Dim, target: Target) -> Plan | None:
     """None if the target has no instruction that is exact for these weights."""
     # A 16-bit sum takes half of a group's terms.
     in_16_bits = _GROUP // 2 * ((1 << w.bits) - 1) * (_LARGEST_CODE + 1) < 1 << 15
-    exact = (x for x in target.dot_products if x.terms == 4 and (in_16_bits or not x.saturates))
+    fours = (x for x in target.dot_products_of("int8") if x.terms == 4)
+    exact = (x for x in fours if in_16_bits or not x.saturates)
     if not (dot := next(exact, None)):
         return None
     # The unpacked weights may take half of the registers.

@@ -40,6 +40,8 @@ class Layer:
     width: Dim
     channels: int
     filters: int
+    narrow: bool = False
+    """Whether pixels and weights are bfloat16. The transforms need float32's digits anyway."""
 
     def tiles(self, size: int) -> tuple[Dim, Dim, Dim]:
         return self.images, sym.ceildiv(self.height, size), sym.ceildiv(self.width, size)
@@ -156,6 +158,9 @@ def _plain_cycles(layer: Layer, target: Target) -> float:
     pixels, depth = layer.typical_tiles(1), 9 * layer.channels
     inputs = _FLOAT_BYTES * pixels * layer.channels
     direct = Problem(1, pixels, layer.filters, depth, "float32", inputs, True)
+    if layer.narrow and target.dot_products_of("bfloat16"):  # Two terms take the time of one.
+        direct = replace(direct, depth=depth // 2, scalar_bytes=inputs // 2)
+        return with_memory(best_tiles(direct, target)[0], _weight_bytes(layer, 1) / 2)
     return with_memory(best_tiles(direct, target)[0], _weight_bytes(layer, 1))
 
 

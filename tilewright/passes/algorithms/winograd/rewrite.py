@@ -64,7 +64,8 @@ class Convolution:
     def layer(self) -> Layer:
         sizes = (sym.constant_term(axis.extent) for axis in (self.channel, self.filter))
         images = sym.product(axis.extent for axis in self.images)
-        return Layer(images, self.plane[0].extent, self.plane[1].extent, *sizes)
+        narrow = self.pixel.dtype == self.weight.dtype == "bfloat16"
+        return Layer(images, self.plane[0].extent, self.plane[1].extent, *sizes, narrow)
 
     def point(self, image: Dim, row: Dim, column: Dim) -> dict[str, Dim]:
         return point_of(self.images, image) | {self.plane[0].name: row, self.plane[1].name: column}
@@ -81,7 +82,8 @@ def match_convolution(block: Block) -> Convolution | None:
         return expr.substitute(c.scalar, {axis.name: axis.var + 1})
 
     if (
-        {x.dtype for x in expr.walk(block.store.value)} == {"float32"}
+        {x.dtype for x in expr.walk(block.store.value)} <= {"float32", "bfloat16"}
+        and c.element is c.vector
         and c.vector.buffer.scope == "constant"
         and not sym.variables(channel.extent, c.column.extent)
         and first.extent == second.extent == 3
@@ -98,7 +100,7 @@ def _weight_transform(conv: Convolution, size: int) -> Kernel:
     names = [axis.name for axis in (conv.channel, conv.filter, *conv.taps)]
 
     def weight(*at: Dim) -> Expr:
-        return expr.substitute(conv.weight, dict(zip(names, at, strict=True)))
+        return expr.widen(expr.substitute(conv.weight, dict(zip(names, at, strict=True))))
 
     def term(c: Dim, f: Dim, point: Dim, i: Dim, j: Dim) -> Expr:
         return weight(c, f, i, j) * matrix[i, j, point]
@@ -151,7 +153,7 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
     element, needless = _input(kernel.body, conv)
     new.needless += needless
     ends = [axis.extent + 1 - axis.var for axis in conv.plane]
-    element = expr.guarded(element, [*ends, conv.channel.extent - 1 - conv.channel.var])
+    element = expr.guarded(expr.widen(element), [*ends, conv.channel.extent - 1 - conv.channel.var])
 
     def pixel(image: Dim, row: Dim, column: Dim, channel: Dim) -> Expr:
         at = conv.point(image, row, column) | {tap.name: 0 for tap in conv.taps}
