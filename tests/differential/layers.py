@@ -4,6 +4,7 @@ Some spell a layer out as exporters do, so that the passes which recognize it ge
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -246,6 +247,31 @@ def quantized(g: Grower, x: Value) -> Value:
         window = _window(g, x)
         shape, groups = _filters(g, x, window)
         w = weight(shape)
-        return g("ConvInteger", x, w, zero(x.dtype), zero(w.dtype), group=groups, **window)
-    w = weight([_static(x.shape[-1]), g.choice([g.size(), 40])])
-    return g("MatMulInteger", x, w, zero(x.dtype), g.choice([None, zero(w.dtype)]))
+        y = g("ConvInteger", x, w, zero(x.dtype), zero(w.dtype), group=groups, **window)
+    else:
+        w = weight([_static(x.shape[-1]), g.choice([g.size(), 40])])
+        y = g("MatMulInteger", x, w, zero(x.dtype), g.choice([None, zero(w.dtype)]))
+    return _requantized(g, y, zero) if g.chance(0.5) else y
+
+
+def _requantized(g: Grower, sums: Value, zero: Callable[[str], Value]) -> Value:
+    """Bytes from integer sums, as in a quantized layer. No step before the last one rounds."""
+
+    def exact(y: Value) -> Value:
+        y.errors = [0.0] * len(y.errors)
+        return y
+
+    def rounded(x: Value, scale: float) -> tuple[Value, float, Value]:
+        offset = zero(g.choice(["int8", "uint8"]))
+        return g("QuantizeLinear", x, scale, offset), scale, offset
+
+    need(max(map(largest, sums.arrays)) < 2**20)
+    y = exact(g("DequantizeLinear", sums, g.constant(2.0**-10, "float32")))
+    y = exact(g("Add", y, g.choice([0.0, 0.75, -3.0])))
+    y = g("Relu", y) if g.chance(0.3) else y
+    if g.chance(0.5):
+        x, scale, offset = rounded(y, 0.5)
+        y = exact(
+            g("Add", y, exact(g("DequantizeLinear", x, g.constant(scale, "float32"), offset)))
+        )
+    return rounded(y, g.choice([0.25, 1.0]))[0]

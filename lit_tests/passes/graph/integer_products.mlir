@@ -42,10 +42,9 @@ relax.func @round_trip(%a: !bytes) {
   %x = relax.mul(%wide, %s) : !t
   %moved = relax.transpose(%x) {perm = [1, 0]} : !t
   %steps = relax.div(%moved, %s) : !t
-  %nearest = relax.roundeven(%steps) : !t
-  %same = relax.cast(%nearest) {dtype = ui8} : !bytes
+  %zero = relax.constant {value = [0]} : !relax.tensor<[], ui8>
+  %same = relax.quantize(%steps, %zero) : !bytes
   %fewer = relax.div(%moved, %other) : !t
-  %rounded = relax.roundeven(%fewer) : !t
-  %rescaled = relax.cast(%rounded) {dtype = ui8} : !bytes
+  %rescaled = relax.quantize(%fewer, %zero) : !bytes
   relax.return(%same, %rescaled)
 }

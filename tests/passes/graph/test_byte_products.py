@@ -44,6 +44,7 @@ def products():
     for left, right, bound, channels, groups in [
         ("uint8", "uint8", None, 3, 1),
         ("int8", "int8", 64, 8, 2),
+        ("int8", "uint8", None, 10, 10),
     ]:
         x, w = (
             _bytes(left, 1, channels, 5, 6),

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import cast
 
+import numpy as np
 from xdsl.irdl import irdl_op_definition, prop_def
 
 from tilewright import dtypes
@@ -73,6 +74,35 @@ class WhereOp(ElementwiseOp):
     def infer(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
         require(condition.dtype == "bool", f"the condition is {condition.dtype}, not bool")
         return Tensor(broadcast_shape(condition.shape, a.shape, b.shape), same_dtype(a, b))
+
+
+# Floats near this one are 1 apart, so adding it rounds to an integer and puts that in the low bits.
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
+
+
+def _quantize(steps: Expr, zero: Expr) -> Expr:
+    offset, limits = expr.cast(zero, steps.dtype), np.iinfo(zero.dtype)
+    if steps.dtype != "float32" or limits.bits > 16:
+        return apply("roundeven", steps) + offset  # The store's cast saturates.
+    if limits.min:
+        steps = select(apply("eq", steps, steps), steps, 0 - offset)
+    low = limits.min - offset
+    bits = expr.bitcast(select(low < steps, steps, low) + _ROUNDER, "int32")
+    return apply("min", bits + expr.cast(zero, "int32"), _ROUNDER_BITS + limits.max)
+
+
+@irdl_op_definition
+class QuantizeOp(ElementwiseOp):
+    """`roundeven(steps) + zero`, saturated to the integer type of `zero`. NaN gives 0."""
+
+    name = "relax.quantize"
+    define = staticmethod(partial(_define, _quantize))
+
+    @staticmethod
+    def infer(steps: Tensor, zero: Tensor) -> Tensor:
+        fits = steps.dtype in dtypes.FLOATS and zero.dtype in dtypes.INTEGERS
+        require(fits, f"cannot quantize {steps.dtype} to {zero.dtype}")
+        return Tensor(broadcast_shape(steps.shape, zero.shape), zero.dtype)
 
 
 def _sigmoid(x: Expr) -> Expr:
@@ -166,5 +196,6 @@ def _operation(
 
 ELEMENTWISE: dict[str, type[ElementwiseOp]] = {
     "where": WhereOp,
+    "quantize": QuantizeOp,
     **{name: _operation(name, *entry) for name, entry in _TABLE.items()},
 }

@@ -144,14 +144,18 @@ def _conv(b: Builder, op: relax.ConvOp, target: Target) -> SSAValue | None:
     filters, *window = shape_of(op.inputs[1])
     x, w = _match(op.inputs[0], lambda _: True), _match(op.inputs[1], lambda a: a >= -len(window))
     options, terms, rank = op.options, sym.product(window), len(window) - 1
-    # Each filter of a depthwise convolution has too few terms, and runs in int32 lanes instead.
-    grouped = options["groups"] > 1 and window[0] % _GROUP != 0
-    if not x or not w or options["layout"] != "channels_first" or grouped:
+    if not x or not w or options["layout"] != "channels_first":
         return None
+    if not isinstance(terms, int) or not terms:
+        return None
+    # A dot product cannot take the few channels of a depthwise filter, nor correct each group for
+    # the weights' zero point. Then a lane multiplies one byte by one 16-bit weight.
     symmetric = dtype_of(w.values) == "int8" and not w.zero
-    if not isinstance(terms, int) or not terms or (options["groups"] > 1 and not symmetric):
-        return None
-    x, w, exact = _narrowed(b, x, w, target)
+    in_lanes = options["groups"] > 1 and (window[0] % _GROUP != 0 or not symmetric)
+    if in_lanes:
+        w, exact = w.narrowed(b, "int16"), {"dtype": "int32"}
+    else:
+        x, w, exact = _narrowed(b, x, w, target)
     pixels, pads = x.values, options["pads"]
     if x.zero and any(pad != 0 for pad in pads):
         fill = b.cast(b.reshape(x.zero, ()), dtype_of(pixels))
@@ -159,7 +163,7 @@ def _conv(b: Builder, op: relax.ConvOp, target: Target) -> SSAValue | None:
         pixels, pads = b.emit(relax.PadOp, pixels, fill, **amounts), [0] * len(pads)
 
     def conv(weights: SSAValue) -> SSAValue:
-        inputs = (lengthened(b, y, 1) for y in (pixels, weights))
+        inputs = (y if in_lanes else lengthened(b, y, 1) for y in (pixels, weights))
         return b.emit(relax.ConvOp, *inputs, **options | exact | {"pads": pads})
 
     def per_filter(y: SSAValue) -> SSAValue:

@@ -20,6 +20,8 @@ from tilewright.passes.graph.rewriting import KindPattern, apply_pattern, erase_
 Merge: TypeAlias = Callable[[Kernel, Kernel, Sequence[Buffer], Sequence[Buffer]], Kernel | None]
 """From a producer and a consumer that share their buffers, and the parameters of their fusion."""
 
+_BYTES = ("int8", "uint8")
+
 
 def _chain_elementwise(
     first: Kernel, second: Kernel, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
@@ -115,10 +117,15 @@ class FusePattern(KindPattern):
 
 
 class ChainPattern(FusePattern):
-    """Leaves apart two calls that each follow a contraction, so that more layers come out alike."""
+    """Leaves apart two calls that each follow a contraction, so that more layers come out alike.
+
+    A chain also ends at bytes. If one kernel cannot take all of it, those are the least to store.
+    """
 
     def may_fuse(self, source: relax.CallTirOp, user: relax.CallTirOp) -> bool:
-        return super().may_fuse(source, user) and not all(map(self._is_epilogue, (source, user)))
+        if not super().may_fuse(source, user) or relax.dtype_of(source.results[0]) in _BYTES:
+            return False
+        return not all(map(self._is_epilogue, (source, user)))
 
     def _is_epilogue(self, call: relax.CallTirOp) -> bool:
         sources = (producer(x, relax.CallTirOp) for x in call.operands if x.has_one_use())

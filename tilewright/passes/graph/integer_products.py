@@ -99,16 +99,14 @@ def _sink_max_pool(b: Builder, op: relax.PoolOp) -> SSAValue | None:
     return _sink(b, op) if q and q.is_reversible and filled and op.combiner.data == "max" else None
 
 
-def _round_trip(b: Builder, op: relax.CastOp) -> SSAValue | None:
+def _round_trip(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     """Quantizing what was dequantized with the same scale and zero point."""
-    nearest, *offset = operands(op.inputs[0], "add") or op.inputs
-    if not (steps := operands(nearest, "roundeven")) or not (pair := operands(steps[0], "div")):
+    if not (pair := operands(op.inputs[0], "div")):
         return None
-    q, zero = _match(pair[0]), _bytes_behind(offset[0]) if offset else None
-    if not q or not q.is_reversible or q.integers.type != op.result.type or (offset and not zero):
+    q, zero = _match(pair[0]), _number(op.inputs[1])
+    if not q or not q.is_reversible or q.integers.type != op.result.type or zero is None:
         return None
-    same = _number(pair[1]) == _number(q.scale) and _number(zero) == _number(q.zero)
-    return q.integers if same and _number(zero) is not None else None
+    return q.integers if (_number(pair[1]), zero) == (_number(q.scale), _number(q.zero)) else None
 
 
 def _operands(op: relax.TensorOp, depth: Dim) -> tuple[_Quantized, _Quantized] | None:
@@ -152,7 +150,7 @@ class IntegerProducts(TablePass):
             (relax.TransposeOp, _sink_transpose),
             *((kind, _sink) for kind in (relax.ReshapeOp, relax.SliceOp, relax.TakeOp)),
             (relax.PoolOp, _sink_max_pool),
-            (relax.CastOp, _round_trip),
+            (relax.ELEMENTWISE["quantize"], _round_trip),
             (relax.MatmulOp, _matmul),
             (relax.ConvOp, _conv),
         ]

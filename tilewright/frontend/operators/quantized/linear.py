@@ -76,10 +76,8 @@ def rounded(n: Node, steps: Value, zero: Value | None, dtype: str) -> Value:
     """The quantized integers that are nearest to so many steps from the zero point."""
     if dtype not in dtypes.INTEGERS or (zero and dtype_of(zero) != dtype):
         n.fail(f"the result and its zero point must be integers of one type, such as {dtype}")
-    y = n.apply("roundeven", n.widen(steps))
-    if zero and not _is_zero(n, zero):
-        y = n.apply("add", y, n.cast(zero, dtype_of(y)))
-    return n.cast(y, dtype)  # A cast saturates.
+    offset = zero if zero and not _is_zero(n, zero) else n.scalar(0, dtype)
+    return n.apply("quantize", n.widen(steps), offset)
 
 
 def dequantized(n: Node, x: Value, scale: Value, zero: Value | None) -> Value:

@@ -1,0 +1,68 @@
+"""Quantized layers against ONNX Runtime. Scales are powers of 2, so the results must be equal."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from tests import models
+from tests.frontend.graphs import Graph, f32, scalar
+from tests.frontend.operators.quantized.test_linear import integers
+from tilewright.dialects import relax
+
+
+def residual_block(dtype):
+    """A stem, a pooling, two depthwise layers and a pointwise one, with a shortcut round them."""
+    g, low = Graph(x=(1, 3, 18, 37)), np.iinfo(dtype).min
+
+    def rounded(x, scale, zero):
+        pair = scale, scalar(low + zero, dtype)
+        return g("DequantizeLinear", g("QuantizeLinear", x, *pair), *pair)
+
+    def conv(x, *shape, **options):
+        filters, size = shape[0], shape[-1]
+        scales = (2.0 ** -(7 + np.arange(filters) % 3)).astype(np.float32)
+        w = g("DequantizeLinear", integers("int8", *shape) // 2, scales, axis=0)
+        bias = (integers("int8", filters) / 64).astype(np.float32)
+        return g("Conv", x, w, bias, pads=[size // 2] * 4, **options)
+
+    x = rounded(g("Relu", conv(rounded("x", 1 / 32, 121), 20, 3, 3, 3)), 1 / 64, 0)
+    x = rounded(g("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), 1 / 64, 0)
+    y = rounded(g("Clip", conv(x, 20, 1, 3, 3, group=20), -1.0, 1.5), 1 / 64, 77)
+    y = rounded(conv(y, 20, 1, 3, 3, group=20), 1 / 64, 130)
+    total = g(
+        "Add",
+        rounded(conv(y, 24, 20, 1, 1), 1 / 32, 99),
+        rounded(conv(x, 24, 20, 1, 1), 1 / 8, 128),
+    )
+    g("QuantizeLinear", total, 1 / 16, scalar(low + 101, dtype))
+    return g
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_only_bytes_pass_between_layers(dtype):
+    g, seen = residual_block(dtype), {}
+
+    def look(name, module):
+        if name == "relax-requantize":
+            seen["divisions"] = sum(op.name == "relax.div" for op in module.walk())
+        if name == "relax-fuse":
+            calls = (op for op in module.walk() if isinstance(op, relax.CallTirOp))
+            seen["stored"] = [relax.dtype_of(op.results[0]) for op in calls]
+
+    lib, feed = tw.compile(model := g.model(), after_pass=look), g.feed()
+    (got,), (want,) = lib.run(feed), models.reference(model, feed)
+    np.testing.assert_array_equal(got, want, strict=True)
+    assert len(np.unique(want)) > 50
+    assert seen["divisions"] == 1  # That of the image.
+    assert set(seen["stored"]) <= {"uint8", "int8"}
+    assert len(seen["stored"]) == 9  # Five layers, a pooling, a padding and the layouts at both ends.
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])
+def test_nan_gives_zero_and_far_values_saturate(dtype):
+    far = f32(np.inf, 1e30, 2**31, 1.5 * 2**23, 2**22, 70_000)
+    x = np.concatenate([f32(np.nan, -np.nan), far, -far, np.arange(-9, 9, dtype=np.float32) / 2])
+    g, limits = Graph(21, x=x), np.iinfo(dtype)
+    g("QuantizeLinear", "x", 1.0, scalar(3, dtype))
+    want = np.nan_to_num(np.rint(x).clip(limits.min - 3, limits.max - 3) + 3).astype(dtype)
+    np.testing.assert_array_equal(g.compile().run({"x": x})[0], want, strict=True)
