@@ -28,6 +28,7 @@ from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Element, Expr, Kernel, KernelBuilder, expr
 from tilewright.passes.algorithms import one_query, split_keys, warp_attention
+from tilewright.passes.algorithms.attention_products import products_for
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern
 from tilewright.target import Target, parse_target
 
@@ -59,6 +60,7 @@ def _squares(k: KernelBuilder, element: Element, rows: Dim, columns: Dim) -> Exp
 
 
 def _query_tile(
+    target: Target,
     k: KernelBuilder,
     buffers: Sequence[Buffer],
     b: Dim,
@@ -86,6 +88,7 @@ def _query_tile(
         (query.shape[3], width),
         lambda d, q: query.load((b, first + q, h, d), real(q)) * scale,
     )
+    products = products_for(target, k, tile)
     # A finite start keeps `score - peak` from being NaN while every key so far is masked.
     peak = state("peak", [width], float(np.finfo(dtype).min))
     # These sums take an addition from each block of keys.
@@ -104,12 +107,7 @@ def _query_tile(
         dots, weights = (
             k.alloc(name, dtype, (keys_at_once, width)) for name in ("dots", "weights")
         )
-        k.block(
-            dots,
-            lambda t, q, d: key[b, start + t, h, d] * tile[d, q],
-            shape=(count, width),
-            over=tile.shape[:1],
-        )
+        products.score(dots, lambda t, d: key[b, start + t, h, d], count)
         k.block(weights, score, shape=(count, width))
         highest = k.compute(
             "highest", [width], lambda q, t: weights[t, q], over=[count], combiner="maxnum"
@@ -124,12 +122,7 @@ def _query_tile(
         )
         mass = k.compute("mass", [width], lambda q, t: weights[t, q], over=[count])
         k.block(total, lambda q: total[q] * wide(keep[q]) + wide(mass[q]))
-        mixed = k.compute(
-            "mixed",
-            (depth, width),
-            lambda d, q, t: value[b, start + t, h, d] * weights[t, q],
-            over=[count],
-        )
+        mixed = products.mix(weights, lambda t, d: value[b, start + t, h, d], count, depth)
         k.block(sums, lambda d, q: sums[d, q] * wide(keep[q]) + wide(mixed[d, q]))
 
     def is_needed(start: Dim, count: Dim) -> Expr:
@@ -173,7 +166,7 @@ def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffer
     # The queries left over go in tiles of one vector, or in one tile if their number is known.
     whole, rest = queries // width, queries % width
     narrow = max(lanes, rest + -rest % lanes) if isinstance(rest, int) else lanes
-    tile = partial(_query_tile, k, buffers, keys_at_once=_KEYS // wider, **options)  # pyright: ignore[reportArgumentType]
+    tile = partial(_query_tile, target, k, buffers, keys_at_once=_KEYS // wider, **options)  # pyright: ignore[reportArgumentType]
     for first, count, size in (
         (0, whole, width),
         (whole * width, sym.ceildiv(rest, narrow), narrow),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Axis
+from tilewright.dialects.tir import Axis, Load
 from tilewright.passes.cpu.costs import Problem
 from tilewright.passes.schedule.patterns import Contraction, match_contraction, typical
 from tilewright.passes.schedule.primitives import Schedule
@@ -51,16 +51,18 @@ def _dot_product(s: Schedule, stage: Stage, c: Contraction, target: Target) -> D
         and dot.is_exact(c.bound)
         and last.extent % dot.terms == 0
         and dot.rows <= typical(size_of(s, c.rows))
-        and (c.vector.buffer.scope != "local" or _is_interleaved(c, last, dot.terms))
+        and _are_adjacent(c.scalar, last, dot.terms)
+        and (c.vector.buffer.scope != "local" or _are_adjacent(c.vector, last, dot.terms))
     )
-    return next(fitting, None) if sym.stride(c.scalar.offset, last.name) == 1 else None
+    return next(fitting, None)
 
 
-def _is_interleaved(c: Contraction, term: Axis, terms: int) -> bool:
-    """Whether the vector operand has each column's next `terms` terms side by side already."""
-    return c.vector.indices[-2:] == (c.column.var, term.var % terms) and (
-        c.vector.buffer.shape[-1] == terms
+def _are_adjacent(load: Load, axis: Axis, terms: int) -> bool:
+    """Whether each group of so many terms along an axis lies in one piece in memory."""
+    first, *others = (
+        sym.substitute(load.offset, {axis.name: axis.var * terms + n}) for n in range(terms)
     )
+    return all(x == first + n for n, x in enumerate(others, 1))
 
 
 def describe(s: Schedule, stage: Stage, target: Target) -> Problem:
