@@ -39,6 +39,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "bound": bound.bound,
     "dynamic": latency.dynamic,
     "quantized": latency.quantized,
+    "bfloat16": latency.bfloat16,
     "regression": latency.regression,
     "provider": provider.whole,
     "compile": compiling.startup,

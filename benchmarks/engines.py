@@ -5,7 +5,7 @@ Each function imports its own engine, so that a worker's memory holds no other.
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -38,8 +38,10 @@ def import_tilewright(threads: int, cache: str = "off") -> ModuleType:
     return tilewright
 
 
-def load_tilewright(path: Path, threads: int, shapes: Shapes | None, cache: str = "off") -> Run:
-    return import_tilewright(threads, cache).compile(path, input_shapes=shapes).run
+def load_tilewright(
+    path: Path, threads: int, shapes: Shapes | None, cache: str = "off", target: str = "llvm"
+) -> Run:
+    return import_tilewright(threads, cache).compile(path, target, input_shapes=shapes).run
 
 
 def onnxruntime_session(
@@ -100,13 +102,13 @@ def load_openvino(path: Path, threads: int, shapes: Shapes | None, **config: str
     model = core.read_model(path)
     if shapes:
         model.reshape({name: ov.PartialShape(list(shape)) for name, shape in shapes.items()})
-    config |= {
+    usual = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": str(threads),
         # Left alone, it computes in bfloat16 wherever the CPU can.
         "INFERENCE_PRECISION_HINT": "f32",
     }
-    request = core.compile_model(model, "CPU", config).create_infer_request()
+    request = core.compile_model(model, "CPU", usual | config).create_infer_request()
     return lambda feeds: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple()
 
 
@@ -143,6 +145,11 @@ TVM = Engine("apache-tvm", "untuned", load_tvm, ("onnx", "tvm.relax.frontend.onn
 
 PEERS = (ONNXRUNTIME, _openvino("static", static=True))
 """The settings that every run tries. No other has beaten them by more than the noise."""
+
+IN_BFLOAT16 = (
+    replace(TILEWRIGHT, setting="bfloat16", options={"target": "llvm -precision=bfloat16"}),
+    _openvino("static, bfloat16", static=True, INFERENCE_PRECISION_HINT="bf16"),
+)
 
 MORE_PEERS = (
     _onnxruntime("static", static=True),

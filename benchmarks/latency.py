@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from benchmarks.engines import MORE_PEERS, ONNXRUNTIME, PEERS, TILEWRIGHT, Engine
+from benchmarks.engines import IN_BFLOAT16, MORE_PEERS, ONNXRUNTIME, PEERS, TILEWRIGHT, Engine
 from benchmarks.measure import Options, alternate, compare, error, side_by_side
 from benchmarks.report import Row
 from benchmarks.session import start
@@ -153,6 +153,23 @@ def quantized(model: Model, options: Options) -> Iterator[Row]:
             ours, theirs = (error(outputs, want) for outputs in got)
             distances = {"tilewright_distance": ours, "onnxruntime_distance": theirs}
             yield {"workload": workload.name, **distances, "ratio": ours / theirs}
+
+
+def bfloat16(model: Model, options: Options) -> Iterator[Row]:
+    """Time and error in bfloat16, against OpenVINO's in bfloat16."""
+    ours, peer = IN_BFLOAT16
+    with (
+        start(ONNXRUNTIME, model.path, options.threads) as exact,
+        start(ours, model.path, options.threads) as first,
+    ):
+        for workload in model.workloads:
+            exact.call("select", workload)
+            want = exact.call("outputs")
+            with start(peer, model.path, options.threads, workload.shapes()) as second:
+                row = side_by_side({ours.name: first, peer.name: second}, workload, options)
+                mine, its = (error(worker.call("outputs"), want) for worker in (first, second))
+            errors = {"error": mine, "openvino_error": its, "error_ratio": its and mine / its}
+            yield {"workload": workload.name, **row, **errors}
 
 
 def dynamic(model: Model, options: Options) -> Iterator[Row]:

@@ -18,6 +18,7 @@ from benchmarks.worker import Failure, Worker
 from tests.conftest import require_module
 from tests.llm import folders
 from tests.models import make_model, node, normal
+from tilewright.runtime.host.features import has_feature
 
 
 def test_error_is_that_of_the_worst_output() -> None:
@@ -165,6 +166,18 @@ def test_a_baseline_is_imported_from_its_own_folder(zoo: Path, tmp_path: Path) -
     (row,) = measure(zoo, "compile", "-m", "dense", f"--baseline={tmp_path}")
     assert row["ratio"] == row["cold_s"] / row["baseline_s"]
     assert 0 < row["warm_MB"] < row["cold_MB"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not has_feature("avx512bf16"), reason="OpenVINO would compute in float32")
+def test_both_engines_round_in_the_bfloat16_benchmark(tmp_path: Path) -> None:
+    (tmp_path / "m").mkdir()
+    model = make_model([node("MatMul", "x w", "y")], {"x": (8, 64)}, {"w": normal(64, 64)})
+    onnx.save(model, tmp_path / "m" / "model.onnx")
+    np.savez(tmp_path / "m" / "one", x=normal(8, 64))
+    (row,) = measure(tmp_path, "bfloat16")
+    assert 1e-3 < row["error"] < 1e-2
+    assert 1e-3 < row["openvino_error"] < 1e-2
 
 
 @pytest.mark.slow

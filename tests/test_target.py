@@ -67,6 +67,7 @@ def test_options_are_kept() -> None:
         ("llvm mcpu=haswell", "cannot read"),
         ("llvm -mcpu=", "cannot read"),
         ("cuda -arch=sm_80 -precision=half", "-precision 'half'.*float32, tf32"),
+        ("llvm -precision=tf32", "-precision 'tf32'.*float32, bfloat16"),
         ("cuda -arch=sm_75 -precision=tf32", "needs sm_80 or later"),
         (f"{X86} -mcpu=pentium", "CPU 'pentium'.*haswell"),
         (f"{ARM} -mcpu=haswell", "CPU 'haswell'.*neoverse-n1"),

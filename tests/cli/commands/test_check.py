@@ -41,6 +41,13 @@ def test_agreement(tilewright):
     assert "agrees with ONNX Runtime" in printed
 
 
+def test_the_cost_of_bfloat16(tilewright, branches):
+    line, target = f"check {branches} --target", "llvm -precision=bfloat16"
+    (cost,) = json.loads(tilewright(line, target, "--json"))["precision_costs"]
+    assert cost["float32_error"] < 1e-6 < 1e-4 < cost["error"] < 1e-2
+    assert "bfloat16 takes the relative error of y from" in tilewright(line, target)
+
+
 def test_large_weights_inside_the_file(tilewright, monkeypatch):
     nodes = [node("MatMul", "x w", "a"), node("Tanh", "a", "b"), node("Neg", "b", "y")]
     onnx.save(make_model(nodes, {"x": (2, 256)}, {"w": normal(256, 256, scale=0.1)}), "large.onnx")

@@ -30,6 +30,14 @@ def agree(session, model, **feeds):
     assert_close(session.run(None, feeds), reference(model, feeds))
 
 
+def test_the_target_may_ask_for_bfloat16(sessions):
+    model = make_model([node("MatMul", "x w", "y")], {"x": (4, 64)}, {"w": normal(64, 32)})
+    feeds = {"x": normal(4, 64)}
+    (got,) = sessions(model, target="llvm -precision=bfloat16").run(None, feeds)
+    (want,) = reference(model, feeds)
+    assert 1e-4 < np.linalg.norm(got - want) / np.linalg.norm(want) < 1e-2
+
+
 LAYER = parse(
     """g (float[n, 256] x) => (float[n, 256] y, int64[2, m] big) <float one = {1}>
     { a = MatMul(x, w)  y = Tanh(a)  over = Greater(a, one)  big = NonZero(over) }""",

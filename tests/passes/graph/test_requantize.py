@@ -55,7 +55,9 @@ def test_only_bytes_pass_between_layers(dtype):
     assert len(np.unique(want)) > 50
     assert seen["divisions"] == 1  # That of the image.
     assert set(seen["stored"]) <= {"uint8", "int8"}
-    assert len(seen["stored"]) == 9  # Five layers, a pooling, a padding and the layouts at both ends.
+    assert (
+        len(seen["stored"]) == 9
+    )  # Five layers, a pooling, a padding and the layouts at both ends.
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])

@@ -9,6 +9,7 @@ import pytest
 import tilewright as tw
 from tests.conftest import require_tool
 from tests.models import assert_close, reference
+from tests.passes.graph.narrow_products import attention, byte_products, exact_products
 from tests.runtime.deployed import X86_LEVELS, classifier, dynamic, integer_product, low_bit_product
 from tilewright.runtime import native
 from tilewright.runtime.host.features import host_architecture
@@ -35,13 +36,14 @@ class Host:
         command = [*emulator, "./run", "in", "out", *map(str, x.shape)]
         return subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
 
-    def assert_right(self, *emulator):
+    def assert_right(self, *emulator, tolerance=1e-4):
         """Returns the target of the code that ran."""
         for feed in self.feeds:
             result = self.run(feed, *emulator)
             assert result.returncode == 0, result.stderr
             [want] = reference(self.model, feed)
-            assert_close([np.fromfile(self.folder / "out", np.float32).reshape(want.shape)], [want])
+            got = np.fromfile(self.folder / "out", np.float32).reshape(want.shape)
+            assert_close([got], [want], tolerance)
         return result.stdout
 
     def assert_refused(self, message, *emulator):
@@ -100,6 +102,26 @@ def test_arm_integer_products(tmp_path, cpu, case):
     host = Host(tmp_path, case(), f"{ARM} -mcpu={cpu}", "aarch64-linux-gnu-gcc")
     assert ("sdot" in host.lib.get_source()) == (cpu == "neoverse-n1")
     host.assert_right(*qemu_arm("-cpu", cpu))
+
+
+@on_x86
+@pytest.mark.slow
+def test_arm_matrix_instructions_for_bytes(tmp_path):
+    host = Host(tmp_path, byte_products(), f"{ARM} -mcpu=neoverse-v1", "aarch64-linux-gnu-gcc")
+    assert all(f"neon.{x}" in host.lib.get_source() for x in ("smmla", "usmmla", "sdot", "usdot"))
+    host.assert_right(*qemu_arm("-cpu", "max"), tolerance=0)
+
+
+@on_x86
+@pytest.mark.slow
+@pytest.mark.parametrize(("case", "tolerance"), [(exact_products, 0), (attention, 1e-2)])
+def test_arm_bfloat16(tmp_path, case, tolerance):
+    target = f"{ARM} -mcpu=neoverse-v1 -precision=bfloat16"
+    host = Host(tmp_path, case(), target, "aarch64-linux-gnu-gcc")
+    assert "bfmmla" in host.lib.get_source()
+    assert "bfdot" in host.lib.get_source() or case is attention
+    host.assert_right(*qemu_arm("-cpu", "max"), tolerance=tolerance)
+    host.assert_refused("bf16", *qemu_arm("-cpu", "neoverse-n1"))
 
 
 @on_x86

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,6 +20,7 @@ from tilewright.target import parse_target
 if TYPE_CHECKING:
     from tilewright.frontend.model.loading import Source
     from tilewright.tools.checking.bisection import Jump, Trial
+    from tilewright.tools.checking.precision import Cost
 
 _MISMATCH = 3
 
@@ -41,6 +42,7 @@ def command(
     from tilewright.frontend.model.loading import load
     from tilewright.tools.checking.bisection import Trial
     from tilewright.tools.checking.differences import default_tolerance, differences
+    from tilewright.tools.checking.precision import precision_costs
     from tilewright.tools.checking.reference import onnx_runtime, reference_outputs
 
     if not is_onnx(model):
@@ -52,25 +54,36 @@ def command(
             raise Error("check compares one run, and takes no states; compile without --state")
         feeds = inputs.feeds(lib.inputs, compiling.shapes, report)
         source = load(model, portable=True)
-        tolerance = default_tolerance(source.model.graph) if tolerance is None else tolerance
+        target = parse_target(lib.artifact.machine.target)
+        if tolerance is None:
+            tolerance = default_tolerance(source.model.graph, target.bfloat16)
         with working("running both"):
             got = {info.name: array for info, array in zip(lib.outputs, lib.run(feeds))}
-            found = differences(got, reference_outputs(source, feeds), tolerance)
+            found = differences(got, want := reference_outputs(source, feeds), tolerance)
         agrees = all(x.agrees for x in found)
         report.add(agrees=agrees, tolerance=tolerance, onnxruntime=version, divergence=None)
-        report.add(other_jumps=[])
+        report.add(other_jumps=[], precision_costs=[])
         report.add(outputs=list(map(asdict, found)))
         for x in found:
             report.say(f"output {x.name} {'agrees' if x.agrees else 'DIFFERS'}: {x.detail}")
         verb = "agrees with" if agrees else "differs from"
         report.say(f"{verb} ONNX Runtime {version}, at a tolerance of {tolerance:g}")
+        trial = Trial(target, compiling.shapes, compiling.level, {}, feeds, tolerance)
+        if target.bfloat16:
+            with working("running it in float32"):
+                _report_costs(precision_costs(source, trial, found, want), report)
         if not agrees:
-            target = parse_target(lib.artifact.machine.target)
-            records = to_apply(compiling.tuning_log, target)
-            trial = Trial(target, compiling.shapes, compiling.level, records, feeds, tolerance)
-            _locate(source, trial, report)
+            _locate(source, replace(trial, records=to_apply(compiling.tuning_log, target)), report)
     if not agrees:
         raise typer.Exit(_MISMATCH)
+
+
+def _report_costs(costs: list[Cost], report: Report) -> None:
+    report.add(precision_costs=list(map(asdict, costs)))
+    for x in costs:
+        if x.error is not None and x.float32_error is not None:
+            change = f"from {x.float32_error:.2g} to {x.error:.2g}"
+            report.say(f"-precision=bfloat16 takes the relative error of {x.name} {change}")
 
 
 def _locate(source: Source, trial: Trial, report: Report) -> None:

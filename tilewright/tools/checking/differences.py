@@ -26,10 +26,11 @@ class Difference:
     """Whether the mismatch is one that `error` does not show: of types, shapes, NaN or infinity."""
 
 
-def default_tolerance(graph: onnx.GraphProto) -> float:
-    """The tolerance for the least precise type among a model's inputs, outputs and weights."""
+def default_tolerance(graph: onnx.GraphProto, in_bfloat16: bool = False) -> float:
+    """That of the least precise type among a model's inputs, outputs, weights and products."""
     types = {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
     types.update(x.data_type for x in graph.initializer)
+    types.update([onnx.TensorProto.BFLOAT16] * in_bfloat16)
     return max((_TOLERANCES.get(x, _TOLERANCE) for x in types), default=_TOLERANCE)
 
 
