@@ -114,3 +114,10 @@ def test_a_folded_sum():
     g("Add", "x", g("ReduceSum", w, i64(0), keepdims=0))
     lib = tw.compile(g.model())
     _assert_accurate(lib.run({"x": np.zeros(3, np.float32)})[0], w.sum(0, np.float64))
+
+
+def test_a_sum_that_is_cut_twice_unevenly():
+    """Its 3,270 terms make blocks for the cache, then shorter chains, which are then unrolled."""
+    g = Graph(x=(1, 1090, "n"))
+    g("Conv", "x", normal(48, 1090, 3), pads=[1, 1])
+    g.check(g.feed(n=9), target="llvm -l2-cache-kb=1024")

@@ -145,7 +145,8 @@ def one_loop(loop: Loop, scope: Scope, body: Body, at_least_once: bool = False) 
         count = sym.ceildiv(span.extent, step)
         if step > 1 and isinstance(span.bound, int) and span.bound <= step:
             return body(scope)
-        if at_least_once and not (isinstance(count, int) and count):
+        is_filled = (isinstance(count, int) and count) or (span.sizes and min(span.sizes) > 0)
+        if at_least_once and not is_filled:
             # An empty reduction still has to store its identity, so its one step is empty.
             return _iterate(
                 loop, sym.maximum(count, 1), scope, lambda i, _: span.part(i, step), body
