@@ -314,6 +314,44 @@ def branch(g: Grower, x: Value) -> Value:
 
 
 @step(1)
+def recurrence(g: Grower, x: Value) -> Value:
+    """A cell over the rows of `x`, whose weight and count of turns are passed along as state."""
+    need(x.dtype == "float32" and x.rank >= 2 and filled(x) and finite(x))
+    need(x.exact and max(map(largest, x.arrays)) < 5)  # Each turn would add to its error.
+    turn, going, time, w, h, still, later, same, row, square, product, total, new, out = (
+        g.name() for _ in range(14)
+    )
+    one, width = g.constant(1, "int64"), x.shape[-1]
+    body = _subgraph(
+        [
+            helper.make_node("Identity", [going], [still]),
+            helper.make_node("Identity", [w], [same]),
+            helper.make_node("Add", [time, one.name], [later]),
+            helper.make_node("Gather", [x.name, g.choice([turn, time])], [row]),
+            helper.make_node("MatMul", [w, w], [square]),
+            helper.make_node("MatMul", [row, g.choice([w, square])], [product]),
+            helper.make_node("Add", [product, h], [total]),
+            helper.make_node("Tanh", [total], [new]),
+            helper.make_node("Identity", [new], [out]),
+        ],
+        [
+            describe(turn, ("int64", ())),
+            describe(going, ("bool", ())),
+            describe(time, ("int64", ())),
+            describe(w, (x.dtype, [None] * 2)),
+            describe(h, (x.dtype, [None] * (x.rank - 1))),
+        ],
+        [still, later, same, new, out],
+    )
+    turns = g.given([np.array(g.randint(1, length)) for length in sizes_of(x.shape[0])])
+    weight = g.weight([width, width], x.dtype, max(sizes_of(width)) ** -0.5)
+    state = g.constant(0, "int64"), weight, g.weight(x.shape[1:], x.dtype)
+    need(finite(*state))
+    results = g("Loop", turns, g.constant(True), *state, results=4, captures=[x, one], body=body)
+    return g.choice(results[2:])
+
+
+@step(1)
 def loop(g: Grower, x: Value) -> Value:
     need(x.dtype != "bfloat16" and filled(x))
     turn, going, carried, still, updated, stacked = (g.name() for _ in range(6))

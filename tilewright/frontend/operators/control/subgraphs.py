@@ -12,7 +12,6 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Tensor, TensorType, dtype_of, shape_of, tensor_of
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Expr
 from tilewright.errors import Error
 from tilewright.frontend.building.node import HUGE, Fork, MisfitError, Node, Value, operator
 from tilewright.frontend.building.non_tensors import NonTensor
@@ -240,10 +239,10 @@ def _remaining_turns(
 
 
 def _element(n: Node, x: Value, axis: int, position: Dim) -> Value:
-    def element(i: Sequence[Dim], x: Buffer) -> Expr:
-        return x[(*i[:axis], position, *i[axis:])]
-
-    return n.compute(shape_of(x)[:axis] + shape_of(x)[axis + 1 :], dtype_of(x), element, x)
+    shape = shape_of(x)[:axis] + shape_of(x)[axis + 1 :]
+    if shape_of(x)[axis] == 0:  # The loop has no turns, but its body is still imported.
+        return n.filled(shape, 0, dtype_of(x))
+    return n.reshape(n.slice(x, axis, position, 1), shape)
 
 
 def _arranged(n: Node, stacked: Value, axis: int, backwards: bool) -> Value:

@@ -30,6 +30,9 @@ from tilewright.frontend.building.partly_known import PartlyKnown
 from tilewright.frontend.model.loading import USE_THE_PROVIDER, dtype_name
 from tilewright.runtime.program.listing import as_declared
 
+_INT32_END = 2**31 - 1
+"""A slice with int32 bounds gives this to mean "to the end", however long the axis is."""
+
 
 @operator("Constant")
 def constant(n: Node) -> Value:
@@ -311,7 +314,7 @@ def take_slice(
         step = sym.clamp(step, -HUGE, HUGE) if isinstance(step, int) else step
         back = 1 - sym.at_least(step, 0)
         start = _bound(begin, extent, 0, extent - back)
-        end = _bound(stop, extent, -back, extent - back)
+        end = _bound(HUGE if stop == _INT32_END else stop, extent, -back, extent - back)
         distance = sym.maximum(sym.select(back, start - end, end - start), 0)
         shape[axis] = n.size(sym.ceildiv(distance, sym.maximum(step, -step)))
         if (
