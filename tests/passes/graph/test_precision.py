@@ -68,11 +68,42 @@ def test_without_the_instruction_only_weights_are_rounded():
     assert [x.dtype.name for x in lib.artifact.weights] == ["bfloat16"]
 
 
-def test_winograd_takes_rounded_operands():
+def test_winograd_in_float32_takes_rounded_weights():
     conv, shape = node("Conv", "x w", "y", pads=[1] * 4), (1, 32, 24, 24)
     model = make_model([conv], {"x": shape}, {"w": integers(32, 32, 3, 3)})
     lib = _check((model, [{"x": integers(*shape)}]), 1e-4, f"{TARGET} -mcpu=generic")
     assert "winograd" in lib.get_source()
+
+
+@pytest.mark.parametrize("shape", [(2, 64, 41, 39), (1, 200, 13, 14)])
+def test_winograd_in_bfloat16_keeps_a_pixel_in_its_windows(with_instruction, shape):
+    """The numbers are so small that their transforms are exact too."""
+    conv, x = node("Conv", "x w", "y", pads=[1] * 4), integers(*shape)
+    model = make_model([conv], {"x": shape}, {"w": integers(124, shape[1], 3, 3) // 4})
+    x[0, 1, 4, 7] = np.nan
+    lib = _check((model, [{"x": x}]), 0)
+    assert "winograd" in lib.get_source()
+    assert {weight.dtype.name for weight in lib.artifact.weights} == {"bfloat16"}
+
+
+def test_a_skip_connection_is_rounded_only_on_its_way_to_a_product(with_instruction):
+    nodes = [
+        node("Sin", "x", "a"),
+        node("MatMul", "a w", "b"),
+        node("Add", "a b", "sum"),
+        node("Relu", "sum", "c"),
+        node("MatMul", "c w", "d"),
+        node("Add", "c d", "y"),
+    ]
+    x, w = normal(5, 32), np.eye(32, dtype=np.float32)[::-1]
+    a = _rounded(np.sin(x))
+    c = np.maximum(a + a @ w, 0)
+    lib = tw.compile(make_model(nodes, {"x": x.shape}, {"w": w}), TARGET)
+    # The last sum is an output, so it needs all of `c`, which in turn needs all of `a`.
+    exact = np.maximum(np.sin(x) + a @ w, 0)
+    assert_close(lib.run({"x": x}), [exact + _rounded(exact) @ w], 1e-6)
+    lib = tw.compile(make_model(nodes[:-1], {"x": x.shape}, {"w": w}), TARGET)
+    assert_close(lib.run({"x": x}), [_rounded(c) @ w], 1e-6)
 
 
 @pytest.mark.parametrize(

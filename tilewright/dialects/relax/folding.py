@@ -17,8 +17,8 @@ from tilewright.dtypes import Array
 from tilewright.runtime.host.mapped_files import release_file_pages
 
 # A folded result may take this many times its operands' bytes, plus the slack. A larger one, such
-# as a big broadcast, is left for run time.
-_GROWTH, _SLACK_BYTES = 8, 4 << 20
+# as a big broadcast, is left for run time. Winograd's transform of bfloat16 takes just over 8.
+_GROWTH, _SLACK_BYTES = 9, 4 << 20
 # Above 1 GiB it may exceed its largest operand only by 1/16, which is enough for padding.
 _LARGE_BYTES, _PADDING_SHARE = 1 << 30, 16
 # A reduction over more points than this is left for run time, since NumPy would be slow.

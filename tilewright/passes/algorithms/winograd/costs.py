@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from heapq import nsmallest
 
+from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.passes.algorithms.winograd.transforms import SIZES
@@ -18,7 +19,7 @@ from tilewright.passes.cpu.costs import (
 )
 from tilewright.passes.cpu.teams import SMALL_TEAM, idleness_penalty
 from tilewright.passes.schedule.choices import ALGORITHM, Space
-from tilewright.target import Target
+from tilewright.target import DotProduct, Target
 
 # Set by hand, so that the model ranks tiles as their timings do.
 _SHARED_CACHE_CYCLES = 0.04  # To fetch a byte from the last-level cache.
@@ -40,8 +41,12 @@ class Layer:
     width: Dim
     channels: int
     filters: int
-    narrow: bool = False
-    """Whether pixels and weights are bfloat16. The transforms need float32's digits anyway."""
+    dot: DotProduct | None = None
+    """The instruction for its plain sum, if pixels and weights are bfloat16."""
+
+    def dtype(self, size: int) -> str:
+        """What the products of a tile take. The largest tiles need all of float32's digits."""
+        return self.dot.dtype if self.dot and size <= 2 else "float32"
 
     def tiles(self, size: int) -> tuple[Dim, Dim, Dim]:
         return self.images, sym.ceildiv(self.height, size), sym.ceildiv(self.width, size)
@@ -66,7 +71,21 @@ class WinogradTiles:
 
 
 def _weight_bytes(layer: Layer, size: int) -> int:
-    return _FLOAT_BYTES * (size + 2) ** 2 * layer.channels * layer.filters
+    return dtypes.itemsize(layer.dtype(size)) * (size + 2) ** 2 * layer.channels * layer.filters
+
+
+def _in_steps(problem: Problem, layer: Layer, size: int) -> Problem:
+    """A float32 product again, in the steps of the layer's dot product if it can use that."""
+    if not (dot := layer.dot) or layer.dtype(size) != dot.dtype:
+        return problem
+    itemsize = dtypes.itemsize(dot.dtype)
+    return replace(
+        problem,
+        depth=problem.depth // dot.terms,
+        scalar_bytes=problem.scalar_bytes * itemsize // _FLOAT_BYTES,
+        step_bytes=itemsize * dot.terms,
+        dot=dot,
+    )
 
 
 def _product(layer: Layer, tiles: WinogradTiles) -> Problem:
@@ -74,13 +93,13 @@ def _product(layer: Layer, tiles: WinogradTiles) -> Problem:
     points, weights = (tiles.size + 2) ** 2, _weight_bytes(layer, tiles.size)
     if tiles.rows_first:
         shape = (points, tiles.rows, tiles.columns, layer.channels)
-        return Problem(*shape, "float32", 0, True, weights, True)
+        return _in_steps(Problem(*shape, "float32", 0, True, weights, True), layer, tiles.size)
     rows = layer.typical_tiles(tiles.size)
     inputs = _FLOAT_BYTES * points * rows * layer.channels
     filters = sym.ceildiv(layer.filters, tiles.columns) * tiles.columns
-    return Problem(
-        points, rows, filters, layer.channels, "float32", inputs, True, weights, constant=True
-    )
+    shape = (points, rows, filters, layer.channels)
+    whole = Problem(*shape, "float32", inputs, True, weights, constant=True)
+    return _in_steps(whole, layer, tiles.size)
 
 
 def row_unit(layer: Layer, tiles: WinogradTiles, target: Target) -> int:
@@ -122,7 +141,7 @@ def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = 
     product, weights = _product(layer, tiles), _weight_bytes(layer, tiles.size)
     points, rows, columns = map(sym.estimate, (product.batch, product.rows, product.columns))
     if roughly:
-        cycles = _USUAL_SLOWDOWN * peak_cycles(points * rows * columns * layer.channels, target)
+        cycles = _USUAL_SLOWDOWN * peak_cycles(sym.estimate(product.products), target)
     else:
         cycles = best_tiles(product, target)[0]
     inputs, products = (_FLOAT_BYTES * points * rows * n for n in (layer.channels, columns))
@@ -158,10 +177,8 @@ def _plain_cycles(layer: Layer, target: Target) -> float:
     pixels, depth = layer.typical_tiles(1), 9 * layer.channels
     inputs = _FLOAT_BYTES * pixels * layer.channels
     direct = Problem(1, pixels, layer.filters, depth, "float32", inputs, True)
-    if layer.narrow and target.dot_products_of("bfloat16"):  # Two terms take the time of one.
-        direct = replace(direct, depth=depth // 2, scalar_bytes=inputs // 2)
-        return with_memory(best_tiles(direct, target)[0], _weight_bytes(layer, 1) / 2)
-    return with_memory(best_tiles(direct, target)[0], _weight_bytes(layer, 1))
+    cycles = best_tiles(_in_steps(direct, layer, 1), target)[0]
+    return with_memory(cycles, _weight_bytes(layer, 1))
 
 
 @lru_cache(maxsize=256)

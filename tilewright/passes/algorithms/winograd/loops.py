@@ -7,6 +7,9 @@ a tile's place in its block of tiles. A second transform turns the products into
 Every pixel of a tile enters every output, and has to cancel out where it is outside the window.
 That fails for NaN, for infinity and for a value that dwarfs its neighbours, such as a raster's
 "no data". A tile in which it has failed is computed again, as a plain convolution.
+
+Tiles of 2 × 2 outputs are the exception, in that no pixel enters an output from outside its window.
+So they can be multiplied in bfloat16, and then go without that guard.
 """
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
@@ -50,9 +53,9 @@ class Writer:
     """What to do with the sum for an image, row, column and filter."""
     weights: Buffer
     """Transformed, as [points, channels, filters]."""
-    centres: Buffer
+    centres: Buffer | None = None
     """The middle of each 3 × 3 filter, as [channels, filters]. `recover_taps` needs it."""
-    scales: Buffer
+    scales: Buffer | None = None
     """One over each filter's squared norm, so that `is_accurate` weighs all filters alike."""
 
     @property
@@ -95,6 +98,17 @@ class Writer:
         most = sym.ceildiv(self.vectors, self.chunks)
         first = chunk * most * self.lanes
         vectors = sym.minimum(most, self.vectors - chunk * most, k.ranges)
+        if into.dtype != "float32":  # Such a tile is small enough for the registers.
+            with each_lane(k, vectors * self.lanes, self.lanes) as c:
+                pixels = (
+                    [self.pixel(image, top + i, left + j, first + c) for i in range(side)]
+                    for j in range(side)
+                )
+                lines = zip(*(transform_input(size, column) for column in pixels), strict=True)
+                values = (x for line in lines for x in transform_input(size, line))
+                for point, value in enumerate(values):
+                    k.store(into, (point, row, first + c), value)
+            return
         half = k.alloc("half", "float32", (side, side, most * self.lanes))
         with self.lines(side, vectors) as (j, c):
             column = [self.pixel(image, top + i, left + j, first + c) for i in range(side)]
@@ -111,7 +125,7 @@ class Writer:
         """Load `buffer[at]`, whose last index is a filter. Past the last filter this gives 0."""
         return buffer.load(at, [self.layer.filters - 1 - at[-1]])
 
-    def direct_tile(self, tile: Dim, sums: Buffer, first: Dim) -> None:
+    def direct_tile(self, tile: Dim, sums: Buffer, first: Dim, centres: Buffer) -> None:
         """A tile's sums as the convolution defines them, each from its own window alone."""
         k, size, side = self.k, self.tiles.size, self.side
         image, top, left = self.corner(tile)
@@ -126,7 +140,7 @@ class Writer:
                     recovered = recover_taps(
                         size,
                         lambda i, j: self.weight(self.weights, i * side + j, c, first + start + n),
-                        self.weight(self.centres, c, first + start + n),
+                        self.weight(centres, c, first + start + n),
                     )
                     for tap, value in enumerate(recovered):
                         k.store(taps, (tap, n), value)
@@ -134,7 +148,9 @@ class Writer:
                     terms = [pixels[i + t // 3, j + t % 3] * taps[t, n] for t in range(9)]
                     k.store(sums, (i, j, start + n), expr.total(terms), "add")
 
-    def transform_products(self, product: _Product, first: Dim) -> tuple[Buffer, Buffer, Buffer]:
+    def transform_products(
+        self, product: _Product, first: Dim, scales: Buffer
+    ) -> tuple[Buffer, Buffer, Buffer]:
         """A tile's outputs for the filters from `first` on, and two sums of squares in each lane.
 
         `noise` adds up the products, which set the rounding error, and `signal` each output pixel.
@@ -146,7 +162,7 @@ class Writer:
             column = [product(i * side + j, f) for i in range(side)]
             for i, value in enumerate(transform_output(size, column)):
                 k.store(half, (i, j, f), value)
-            squared = expr.total([x * x for x in column]) * self.weight(self.scales, first + f)
+            squared = expr.total([x * x for x in column]) * self.weight(scales, first + f)
             k.store(noise, [self.lane_of(f)], squared, "add")
         sums = k.alloc("outputs", "float32", (size, size, columns))
         signal = k.alloc("signal", "float32", (size, size, self.lanes))
@@ -156,10 +172,22 @@ class Writer:
                 line = [half[i, j, f] for j in range(side)]
                 for j, value in enumerate(transform_output(size, line)):
                     k.store(sums, (i, j, f), value)
-                    squared = value * value * self.weight(self.scales, first + f)
+                    squared = value * value * self.weight(scales, first + f)
                     k.store(squares, (j, self.lane_of(f)), squared, "add")
             k.block(signal, lambda j, n: squares[j, n], shape=squares.shape, at=lambda *x: (i, *x))
         return sums, noise, signal
+
+    def unguarded_outputs(self, product: _Product) -> Buffer:
+        """A small tile's outputs. Its products for one vector of filters fit in registers."""
+        k, size, side = self.k, self.tiles.size, self.side
+        sums = k.alloc("outputs", "float32", (size, size, self.tiles.columns))
+        with each_lane(k, self.tiles.columns, self.lanes) as f:
+            columns = ([product(i * side + j, f) for i in range(side)] for j in range(side))
+            half = zip(*(transform_output(size, column) for column in columns), strict=True)
+            for i, line in enumerate(half):
+                for j, value in enumerate(transform_output(size, line)):
+                    k.store(sums, (i, j, f), value)
+        return sums
 
     def is_accurate(self, noise: Buffer, signal: Buffer, plane: Sequence[Dim]) -> Expr:
         """Whether every pixel's signal is well above the noise. `plane` is the tile's used size."""
@@ -177,13 +205,16 @@ class Writer:
         return totals[1] <= 0
 
     def output_tile(self, tile: Dim, product: _Product, first: Dim) -> None:
-        k = self.k
-        sums, noise, signal = self.transform_products(product, first)
-        image, top, left = self.corner(tile)
+        k, (image, top, left) = self.k, self.corner(tile)
         ends = (self.layer.height - top, self.layer.width - left, self.layer.filters - first)
-        shape = [sym.minimum(*pair, k.ranges) for pair in zip(sums.shape, ends, strict=True)]
-        with k.when(~self.is_accurate(noise, signal, shape[:2])):
-            self.direct_tile(tile, sums, first)
+        whole = (self.tiles.size, self.tiles.size, self.tiles.columns)
+        shape = [sym.minimum(*pair, k.ranges) for pair in zip(whole, ends, strict=True)]
+        if self.centres and self.scales:
+            sums, noise, signal = self.transform_products(product, first, self.scales)
+            with k.when(~self.is_accurate(noise, signal, shape[:2])):
+                self.direct_tile(tile, sums, first, self.centres)
+        else:
+            sums = self.unguarded_outputs(product)
         k.stores(
             shape, lambda i, j, f: self.finish(image, top + i, left + j, first + f, sums[i, j, f])
         )
@@ -206,7 +237,7 @@ class Writer:
             top = block * height * unit
             rows = unit * sym.minimum(height, units - block * height)
             shape = (points, self.tiles.rows, self.vectors * self.lanes)
-            inputs = k.alloc("inputs", "float32", shape)
+            inputs = k.alloc("inputs", self.weights.dtype, shape)
             with k.loop("tile", rows) as row, k.loop("chunk", self.chunks) as chunk:
                 # The last block is filled up by repeating the last tile.
                 self.input_chunk(sym.minimum(top + row, self.count - 1), chunk, inputs, row)
@@ -220,7 +251,7 @@ class Writer:
         """Threads share out the tiles, then the products, and then the tiles again."""
         k, points, columns = self.k, self.side**2, self.tiles.columns
         rows = sym.ceildiv(self.count, unit) * unit
-        inputs = k.alloc("inputs", "float32", (points, rows, self.vectors * self.lanes))
+        inputs = k.alloc("inputs", self.weights.dtype, (points, rows, self.vectors * self.lanes))
         products = k.alloc("products", "float32", (points, rows, self.panels * columns))
         with k.loop("tile", rows * self.chunks, "parallel") as task:
             row, chunk = sym.unflatten(task, (rows, self.chunks), k.ranges)

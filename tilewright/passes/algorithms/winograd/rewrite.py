@@ -60,12 +60,16 @@ class Convolution:
     channel: Axis
     filter: Axis
 
-    @property
-    def layer(self) -> Layer:
-        sizes = (sym.constant_term(axis.extent) for axis in (self.channel, self.filter))
+    def layer(self, target: Target) -> Layer:
+        channels, filters = (sym.constant_term(x.extent) for x in (self.channel, self.filter))
         images = sym.product(axis.extent for axis in self.images)
-        narrow = self.pixel.dtype == self.weight.dtype == "bfloat16"
-        return Layer(images, self.plane[0].extent, self.plane[1].extent, *sizes, narrow)
+        fitting = (
+            dot
+            for dot in target.dot_products_of(self.weight.dtype)
+            if dot.dtype == self.pixel.dtype and channels % dot.terms == 0
+        )
+        height, width = (axis.extent for axis in self.plane)
+        return Layer(images, height, width, channels, filters, next(fitting, None))
 
     def point(self, image: Dim, row: Dim, column: Dim) -> dict[str, Dim]:
         return point_of(self.images, image) | {self.plane[0].name: row, self.plane[1].name: column}
@@ -94,20 +98,29 @@ def match_convolution(block: Block) -> Convolution | None:
     return None
 
 
-def _weight_transform(conv: Convolution, size: int) -> Kernel:
+def _weight_transform(conv: Convolution, size: int, dtype: str) -> Kernel:
     matrix = Buffer("matrix", "float32", (3, 3, (size + 2) ** 2))
-    out = Buffer("weights", "float32", (matrix.shape[2], conv.channel.extent, conv.filter.extent))
+    out = Buffer("weights", dtype, (matrix.shape[2], conv.channel.extent, conv.filter.extent))
     names = [axis.name for axis in (conv.channel, conv.filter, *conv.taps)]
 
-    def weight(*at: Dim) -> Expr:
+    k = KernelBuilder([])
+
+    def stored(*at: Dim) -> Expr:
         return expr.widen(expr.substitute(conv.weight, dict(zip(names, at, strict=True))))
+
+    # Constant folding multiplies quickly only what it need not convert.
+    wide = conv.weight.dtype != "float32" and k.compute("wide", (*out.shape[1:], 3, 3), stored)
+
+    def weight(*at: Dim) -> Expr:
+        return wide[at] if wide else stored(*at)
 
     def term(c: Dim, f: Dim, point: Dim, i: Dim, j: Dim) -> Expr:
         return weight(c, f, i, j) * matrix[i, j, point]
 
-    k = KernelBuilder([])
     shape = (*out.shape[1:], out.shape[0])
-    k.block(out, term, over=(3, 3), shape=shape, at=lambda c, f, point: (point, c, f))
+    k.reduce(out, term, over=(3, 3), shape=shape, at=lambda c, f, point: (point, c, f))
+    if dtype != "float32":  # The rest is for the guard.
+        return with_parameters("winograd_weights", [conv.weight.buffer, matrix], [out], k.body)
     centres = Buffer("centres", "float32", out.shape[1:])
     k.block(centres, lambda c, f: weight(c, f, 1, 1))
     norms, scales = (
@@ -142,10 +155,10 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
     conv = next(filter(None, map(match_convolution, blocks)), None)
     if conv is None or conv.weight.buffer not in kernel.params[:inputs]:
         return None
-    space = WinogradSpace(conv.layer, target)
+    space = WinogradSpace(layer := conv.layer(target), target)
     if (tiles := with_choices(kernel, partial(choose, space), algorithm=True)) is None:
         return None
-    transform = _weight_transform(conv, tiles.size)
+    transform = _weight_transform(conv, tiles.size, layer.dtype(tiles.size))
     weights = [
         replace(x, name=f"weights{n}", scope="constant") for n, x in enumerate(transform.params[2:])
     ]
@@ -163,9 +176,9 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
         return new.finish(conv.point(image, row, column) | {conv.filter.name: f}, total)
 
     lanes = target.lanes("float32")
-    writer = Writer(new.k, conv.layer, tiles, lanes, pixel, finish, *weights)
+    writer = Writer(new.k, layer, tiles, lanes, pixel, finish, *weights)
     write = writer.write_in_tasks if tiles.rows_first else writer.write_in_steps
-    write(row_unit(conv.layer, tiles, target))
+    write(row_unit(layer, tiles, target))
     name = stem(kernel.name).replace("conv", "winograd", 1)
     made = new.done(name, inputs)
     replaces(kernel, made.kernel)
