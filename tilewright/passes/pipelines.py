@@ -36,6 +36,7 @@ from tilewright.passes.graph import (
     recognize,
     requantize,
     simplify,
+    subnormals,
     unify_dims,
     widen,
 )
@@ -58,6 +59,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (attention.RecognizeAttention, 2, "both"),
     (push_slices.PushSlices, 2, "both"),
     (fold_scales.FoldScales, 2, "both"),
+    (subnormals.FlushSubnormals, 2, "cpu"),
     (merge_products.MergeProducts, 3, "both"),
     (requantize.Requantize, 2, "both"),
     (byte_products.ByteProducts, 2, "both"),
