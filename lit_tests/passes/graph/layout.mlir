@@ -26,3 +26,16 @@ relax.func @stuck(%x: !image, %y: !image) {
   %b = relax.add(%a, %y) : !image
   relax.return(%b)
 }
+
+// Repeating each column, as a resize does, leaves the channels last.
+// CHECK-LABEL: relax.func @repeated
+// CHECK: relax.broadcast_to({{.*}}) {shape = [1, 6, 6, 2, 4]}
+// CHECK-NEXT: relax.reshape({{.*}}) {shape = [1, 6, 12, 4]}
+// CHECK-NEXT: relax.transpose({{.*}}) {perm = [0, 3, 1, 2]}
+relax.func @repeated(%x: !relax.tensor<[1, 6, 6, 4], f32>) {
+  %a = relax.transpose(%x) {perm = [0, 3, 1, 2]} : !image
+  %b = relax.reshape(%a) {shape = [1, 4, 6, 6, 1]} : !relax.tensor<[1, 4, 6, 6, 1], f32>
+  %c = relax.broadcast_to(%b) {shape = [1, 4, 6, 6, 2]} : !relax.tensor<[1, 4, 6, 6, 2], f32>
+  %d = relax.reshape(%c) {shape = [1, 4, 6, 12]} : !relax.tensor<[1, 4, 6, 12], f32>
+  relax.return(%d)
+}

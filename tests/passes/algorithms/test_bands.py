@@ -1,5 +1,6 @@
 """Chains that are fused by bands of rows, against ONNX Runtime. A small cache makes them so."""
 
+import numpy as np
 import pytest
 
 import tilewright as tw
@@ -56,6 +57,49 @@ def test_bands_keep_the_meaning(chain, fused):
     assert any(name.startswith("banded") and fused in name for name in kernels(lib))
     for n in (1, 3):
         x = normal(*(n if dim == "n" else dim for dim in shape))
+        assert_close(lib.run({"x": guarded(x, n == 1)}), reference(model, {"x": x}), 1e-5)
+
+
+def _padded():
+    conv = node("Conv", "x w", "sums", pads=[1, 0, 2, 1], strides=[2, 1])
+    return [conv, node("Relu", "sums", "y")], ("n", 3, "h", "w"), {"w": normal(10, 3, 3, 2)}
+
+
+def _sound():
+    nodes = [
+        node("Tile", "x repeats", "long"),
+        node("Conv", "long w", "y", pads=[19, 3], dilations=[9]),
+    ]
+    return nodes, ("n", 3, "h"), {"repeats": np.array([1, 1, 25]), "w": normal(10, 3, 3)}
+
+
+def _residual():
+    nodes = [
+        node("Conv", "x depthwise", "mixed", group=6, pads=[1] * 4),
+        node("Conv", "mixed expand", "wide"),
+        node("Conv", "wide project", "narrow"),
+        node("Add", "narrow mixed", "y"),
+    ]
+    shapes = {"depthwise": (6, 1, 3, 3), "expand": (10, 6, 1, 1), "project": (6, 10, 1, 1)}
+    return nodes, ("n", 6, "h", "w"), {name: normal(*shape) for name, shape in shapes.items()}
+
+
+@pytest.mark.parametrize(
+    ("chain", "cache", "fused"),
+    [
+        (_padded(), 128, "conv_relu"),
+        (_sound(), 64, "conv"),
+        (_residual(), 128, "conv_conv_conv_add"),
+        (_inverted_residual(3, 2, pads=[1] * 4), 512, "conv_relu_conv_conv_add"),
+    ],
+)
+def test_bands_of_open_size(chain, cache, fused):
+    nodes, shape, weights = chain
+    model = make_model(nodes, {"x": ("n", shape[1], *"hw"[: len(shape) - 2])}, weights)
+    lib = tw.compile(model, f"llvm -l2-cache-kb={cache}")
+    assert any(name.startswith("banded") and fused in name for name in kernels(lib))
+    for n, *plane in ((1, 1, 1), (2, 101, 7), (3, 10, 33)):
+        x = normal(n, shape[1], *plane[: len(shape) - 2])
         assert_close(lib.run({"x": guarded(x, n == 1)}), reference(model, {"x": x}), 1e-5)
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tests.models import check, normal
+import tilewright as tw
+from tests.models import assert_close, check, normal, reference
 from tests.passes.ir import module_after, operations_after
 from tests.passes.networks import Graph, residual_network
 from tilewright.dialects import relax
@@ -71,3 +72,28 @@ def test_layouts_that_disagree_still_meet() -> None:
         g.Flatten(x),
     ]
     check(g.model({"x": (1, 4, 4, 4)}, *outputs), {"x": normal(1, 4, 4, 4)}, opt_levels=[3])
+
+
+def test_the_layout_is_carried_through_upsampling() -> None:
+    g = Graph()
+    fine = g.Conv("x", g.weight(16, 3, 1, 1))
+    coarse = g.Conv(fine, g.weight(16, 16, 2, 2), strides=[2, 2])
+    scales = np.array([1, 1, 2, 2], np.float32)
+    x = g.Add(fine, g.Resize(coarse, "", scales, mode="nearest"))
+    x = g.Relu(g.ConvTranspose(x, g.weight(16, 9, 2, 3), g.weight(18), strides=[2, 3], group=2))
+    g.Conv(x, g.weight(2, 18, 1, 1))
+    model = g.model({"x": ("batch", 3, 6, 4)})
+    # One at each end, and one that interleaves the transposed convolution's pixels.
+    assert operations_after("relax-dce", model)["transpose"] == 3
+    check(model, {"x": normal(2, 3, 6, 4)}, opt_levels=[1, 3])
+
+
+def test_windows_skip_the_rows_that_are_padding() -> None:
+    g = Graph()
+    x = g.Conv("x", g.weight(20, 3, 3, 3), pads=[1] * 4)
+    x = g.Conv(x, g.weight(20, 1, 5, 5), group=20, pads=[4, 2, 3, 2], strides=[2, 1])
+    g.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4)
+    lib = tw.compile(model := g.model({"x": ("n", 3, "h", "w")}))
+    for shape in ((1, 3, 1, 1), (2, 3, 2, 8), (1, 3, 9, 21)):
+        x = normal(*shape)
+        assert_close(lib.run({"x": x}), reference(model, {"x": x}), 1e-5)

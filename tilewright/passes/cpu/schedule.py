@@ -18,6 +18,8 @@ from tilewright.target import Target, parse_target
 
 def schedule_for_cpu(s: Schedule, target: Target) -> list[Stage]:
     patterns.inline_gathers(s, keep_for_contractions=True)
+    for stage in s.stages:
+        patterns.keep_planes(s, stage)
     done: set[Stage] = set()
     packing: list[Stage | None] = []
     for stage in [stage for stage in s.stages if patterns.match_contraction(stage)]:
@@ -29,7 +31,12 @@ def schedule_for_cpu(s: Schedule, target: Target) -> list[Stage]:
         packing += patterns.pack_strided_constants(s, stage, target.lanes(stage.buffer.dtype))
     # What is packed from constants alone is for `tir-hoist-constants` to take out.
     deferred = [x for x in packing if x and patterns.is_constant(x) and not s.ranges]
-    for out, producers in patterns.groups(s, {*done, *deferred}):
+    # A tile under a sliding window would be a whole column of the image, so it is made beforehand.
+    padded = [x for x in s.stages if x not in done and not x.reduced and s.movable(x)]
+    whole = [x for x in padded if any(patterns.slides_down(y, x) for y in s.readers(x))]
+    for stage in whole:
+        schedule_tiles(s, stage, [], target)
+    for out, producers in patterns.groups(s, {*done, *deferred, *whole}):
         schedule_tiles(s, out, producers, target)
     return deferred
 

@@ -45,7 +45,7 @@ def tiles_in_a_large_task(tiles: Dim, most: int) -> Dim:
     return sym.clamp(sym.ceildiv(tiles, NUM_THREADS * rounds), 1, most)
 
 
-def rows_in_a_band(rows: int, images: Dim) -> Dim:
+def rows_in_a_band(rows: Dim, images: Dim) -> Dim:
     """The height of a task that computes some rows twice at its ends, so that fewer are better.
 
     Each thread gets one task, or whole images, if that comes out even. Otherwise it gets several.

@@ -119,8 +119,12 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
         # Beside a sum of open length, as over an image, an open axis is probably a small batch.
         others = [axis for axis in others if isinstance(axis.extent, int)]
     if others:
-        most = min(8, target.registers // 3) if isinstance(others[-1].extent, int) else _CHAINS
-        return Tile(vector, lanes, others[-1], sym.even_step(_length(s, others[-1]), most))
+        along, most = others[-1], min(8, target.registers // 3)
+        if isinstance(
+            along.extent, sym.Sym
+        ):  # What is left over runs singly, so it must be little.
+            return Tile(vector, lanes, along, most if _length(s, along) >= 4 * most else _CHAINS)
+        return Tile(vector, lanes, along, sym.even_step(_length(s, along), most))
     if isinstance(vector.extent, int) and vector.extent % lanes == 0 and vector.extent:
         return Tile(vector, lanes, vector, sym.even_step(vector.extent // lanes, _CHAINS))
     return Tile(vector, lanes)
@@ -148,10 +152,17 @@ def _annotate(
         s.unroll(inside[0])
     if tile.vector is not None:
         s.vectorize(inside[-1])
+    # A small window in an image of fixed size is fastest as one straight block, with no branch.
+    window = sym.product(axis.extent for axis in stage.reduced)
+    is_open = sym.variables(window, *(x.buffer.strides[0] for x in stage.loads if x.indices))
+    if is_open or sym.estimate(window) > _UNROLLED_TAPS:
+        for axis in (axis for axis in stage.reduced[:-1] if axis != tile.vector):
+            s.skip_padding(outer[axis])
     taps = 1
     for axis in reversed(stage.reduced):
         if (
             axis == tile.vector
+            or outer[axis].provided
             or not isinstance(axis.extent, int)
             or (taps := taps * axis.extent) > _UNROLLED_TAPS
         ):

@@ -82,6 +82,9 @@ def _sink_through_reshape(b: Builder, op: relax.ReshapeOp) -> SSAValue | None:
         return None
     perm, shape = source.options["perm"], op.shape.data
     groups = sym.matching_axes(shape_of(source.result), shape)
+    if len(groups) > 1 and not groups[-1][0]:  # New last axes stay behind the one before them.
+        (mine, its), _ = groups[-2:]
+        groups[-2:] = [(mine, range(its.start, len(shape)))]
     origins = [
         [perm[axis] for axis in mine if shape_of(source.result)[axis] != 1] for mine, _ in groups
     ]

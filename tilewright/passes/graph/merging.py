@@ -26,6 +26,8 @@ from tilewright.dialects.tir import (
 _MAX_NODES, MAX_INPUTS, _MAX_NAME_PARTS = 128, 32, 10
 # Fusion substitutes one index into another, which can double its size each time. This caps it.
 _MAX_INDEX_SIZE = 256
+# Elements in a row that take longer to copy than a division in their address takes.
+_LONG_RUN = 16
 
 
 def with_parameters(
@@ -117,6 +119,14 @@ def _needs_runs(load: Load, block: Block) -> bool:
     return column == 0 and step == 1 and (deep or load.dtype in ("uint8", "int8", "int16"))
 
 
+def _reads_long_runs(load: Load, block: Block) -> bool:
+    """Whether a block reads whole rows, once each, so that any way to find a row is quick."""
+    if block.store.combiner or not block.spatial:
+        return False
+    last = block.spatial[-1]
+    return sym.stride(load.offset, last.name) == 1 and sym.smallest(last.extent) >= _LONG_RUN
+
+
 def _is_slower(new: Load, old: Load, block: Block, reused: bool) -> bool:
     """Whether a block would be slower to run or to compile, with `new` in the place of `old`."""
     # A contraction copies its operands into order once. Any other block that reuses scattered
@@ -124,7 +134,7 @@ def _is_slower(new: Load, old: Load, block: Block, reused: bool) -> bool:
     needs_density = reused and not is_contraction(block) and _is_dense(old, block)
     return (
         sum(map(_index_size, new.indices)) > _MAX_INDEX_SIZE
-        or (block.is_affine(old) and not block.is_affine(new))
+        or (block.is_affine(old) and not (block.is_affine(new) or _reads_long_runs(new, block)))
         or (_needs_runs(old, block) and not _needs_runs(new, block))
         or (needs_density and not _is_dense(new, block))
     )

@@ -194,8 +194,11 @@ class _Lowering:
 
     def turn(self, level: _Level, scope: Scope) -> list[Stmt]:
         """The body of a level's first loop."""
-        statements, scope = self.producers(level.loops[0], scope)
-        return statements + self.nest(level.inside(1), scope)
+        statements, scope = self.producers(loop := level.loops[0], scope)
+        rest = partial(self.nest, level.inside(1), scope)
+        if not loop.provided:
+            return statements + rest()
+        return statements + when(expr.test([*map(scope.index, loop.provided)], scope.ranges), rest)
 
     def concurrent(self, level: _Level, scope: Scope) -> list[Stmt]:
         """Merge adjacent loops of one concurrent kind into one loop over all their turns."""

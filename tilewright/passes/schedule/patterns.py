@@ -11,6 +11,8 @@ from tilewright.passes.schedule.stages import Stage
 
 # Rows that fill several register tiles.
 _MANY = 32
+# With more planes than this, a window's rows would fill the ways of a first-level cache set.
+_FEW_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,23 @@ def pack_strided_constants(s: Schedule, stage: Stage, lanes: int) -> list[Stage]
     return [s.cache_read(stage, load, axis, lanes, lift=bool(s.ranges)) for load in strided]
 
 
+def keep_planes(s: Schedule, stage: Stage) -> None:
+    """Give the padded copy of an image with few channels the layout of that image.
+
+    A product broadcasts its elements one by one, from any layout, and whole rows copy faster.
+    """
+    source, spatial = stage.store.value, stage.spatial
+    if not isinstance(source, Load) or stage.reduced or len(spatial) < 2 or not s.movable(stage):
+        return
+    *_, row, channel = spatial
+    is_planar = not is_dense(source, channel) and is_dense(source, row)
+    is_few = isinstance(channel.extent, int) and channel.extent <= _FEW_CHANNELS
+    if is_planar and is_few and stage.buffer.dtype == "float32":
+        readers = s.readers(stage)
+        if all((c := match_contraction(x)) and c.scalar.buffer == stage.buffer for x in readers):
+            s.swap_axes(stage, row, channel)
+
+
 def twin_axes(stage: Stage, out: Stage) -> dict[str, Axis]:
     """The axes of an epilogue, by the names of the axes of the stage under it."""
     read = next(x for x in out.loads if x.buffer == stage.buffer)
@@ -198,6 +217,14 @@ def inline_gathers(s: Schedule, keep_for_contractions: bool) -> None:
         computed = any(x.children for r in readers for x in r.loads if x.buffer == stage.buffer)
         if gathers and not (kept or computed or s.ranges):
             s.compute_inline(stage)
+
+
+def slides_down(reader: Stage, stage: Stage) -> bool:
+    """Whether `reader` has a window that slides along an outer axis of `stage`."""
+    places, taps = ({axis.name for axis in axes} for axes in (reader.spatial, reader.reduced))
+    reads = (x for x in reader.loads if x.buffer == stage.buffer)
+    rows = (sym.variables(i) for x in reads for i in expr.dims_of(x)[: len(x.indices) - 1])
+    return any(names & places and names & taps for names in rows)
 
 
 def groups(s: Schedule, done: Collection[Stage]) -> Iterator[tuple[Stage, list[Stage]]]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import (
+    Apply,
     Axis,
     Block,
     Buffer,
@@ -18,17 +19,41 @@ from tilewright.dialects.tir import (
     Names,
     Prefetch,
     Store,
+    Test,
     expr,
 )
 from tilewright.dialects.tir.stmt import MOST_STAGES
 from tilewright.passes.schedule.spans import Span
 from tilewright.passes.schedule.stages import Loop, PackedCopy, ScheduleError, Stage
 
+_T = TypeVar("_T")
+
 
 def _check(condition: object, primitive: str, subject: Loop | Stage, reason: str) -> None:
     if not condition:
         name = f"block '{subject.name}'" if isinstance(subject, Stage) else subject
         raise ScheduleError(f"cannot {primitive} {name}: {reason}")
+
+
+def _swapped(items: Sequence[_T], first: int, second: int) -> tuple[_T, ...]:
+    partner = {first: second, second: first}
+    return tuple(items[partner.get(n, n)] for n in range(len(items)))
+
+
+def _outside_padding(store: Store, constants: Collection[Buffer]) -> tuple[Dim, ...]:
+    """The conditions without which a term leaves a reduction as it is.
+
+    A zero of padding counts for nothing when a constant multiplies it, even an infinite one.
+    """
+    match store.value:
+        case Apply("select", dtype, (Test(conditions), _, fill)) if store.combiner:
+            return conditions if fill is expr.identity(store.combiner, dtype) else ()
+        case _ if store.combiner == "add":
+            factors = map(expr.uncast, store.factors or [store.value])
+            varying = [x for x in factors if not isinstance(x, Load) or x.buffer not in constants]
+            return varying[0].where if len(varying) == 1 and isinstance(varying[0], Load) else ()
+        case _:
+            return ()
 
 
 class Schedule:
@@ -73,6 +98,13 @@ class Schedule:
         return (
             stage.buffer in self.private and writers == [stage] and stage.indexed_by_axes and stable
         )
+
+    def _constants(self) -> set[Buffer]:
+        """The constants that the stages read, and the copies that are packed from them."""
+        stages = (*self.lifted, *self.stages)
+        given = {x.buffer for s in stages for x in s.loads if x.buffer.scope == "constant"}
+        copies = (s for s in stages if s.loads and all(x.buffer in given for x in s.loads))
+        return given | {s.buffer for s in copies if s in self.lifted or self.movable(s)}
 
     def _replace_loads(self, stage: Stage, buffer: Buffer, new: Mapping[Load, Expr]) -> None:
         value = expr.replace_loads(stage.store.value, lambda x: new[x] if x.buffer == buffer else x)
@@ -196,6 +228,26 @@ class Schedule:
         self.private ^= {old, new}
         stage.store = replace(stage.store, buffer=new, indices=moved(stage.store.target).indices)
 
+    def swap_axes(self, stage: Stage, first: Axis, second: Axis) -> None:
+        """Exchange two axes of a private buffer, in memory and in its stage's loops."""
+        _check(self.movable(stage), "transpose", stage, "it does not own a private buffer")
+        _check(not (first.reduce or second.reduce), "transpose", stage, "an axis is reduced")
+        _check(len(stage.loops) == len(stage.axes), "transpose", stage, "it is already split")
+        old, places = stage.buffer, [stage.store.indices.index(x.var) for x in (first, second)]
+        new = replace(old, shape=_swapped(old.shape, *places))
+        for reader in self.readers(stage):
+            moved = {
+                x: Load(new, _swapped(x.indices, *places), x.where)
+                for x in reader.loads
+                if x.buffer == old
+            }
+            self._replace_loads(reader, old, moved)
+        self.private ^= {old, new}
+        indices = _swapped(stage.store.indices, *places)
+        stage.store = replace(stage.store, buffer=new, indices=indices)
+        stage.axes = list(_swapped(stage.axes, *map(stage.axes.index, (first, second))))
+        self.reorder(*map(stage.loop, stage.axes))
+
     def parallel(self, *loops: Loop) -> None:
         """Share the iterations of a stage's outermost loops among the threads."""
         for position, loop in enumerate(loops):
@@ -272,6 +324,29 @@ class Schedule:
         for loop in loops:
             _check(not loop.peeled, "guard", loop, "it is peeled")
             loop.guarded = True
+
+    def skip_padding(self, loop: Loop) -> None:
+        """Skip the turns of a reduction's loop in which all terms are padding.
+
+        One branch then replaces a test for each load, as for a window's rows above the image.
+        """
+        stage = loop.stage
+        _check(
+            loop.reduces and loop.kind == "serial", "skip turns of", loop, "it is not a plain sum"
+        )
+        inner = {x.axis for x in stage.loops[stage.loops.index(loop) + 1 :]}
+        conditions = _outside_padding(stage.store, self._constants())
+        loop.provided += tuple(c for c in conditions if inner.isdisjoint(sym.variables(c)))
+
+        def left(conditions: Sequence[Dim]) -> tuple[Dim, ...]:
+            return tuple(c for c in conditions if c not in loop.provided)
+
+        def untested(x: Expr) -> Expr:
+            if isinstance(x, Load):
+                return Load(x.buffer, x.indices, left(x.where))
+            return expr.test(left(x.conditions)) if isinstance(x, Test) else x
+
+        stage.store = replace(stage.store, value=expr.rewrite(stage.store.value, untested))
 
     def vectorize(self, loop: Loop) -> None:
         _check(loop.stage.loops[-1] is loop, "vectorize", loop, "it is not innermost")

@@ -35,6 +35,8 @@ class Loop:
     """For a loop that is bound to a GPU's blocks, the threads in each."""
     stages: int = 0
     """For a pipelined loop, how many turns' shared buffers exist at once."""
+    provided: tuple[Dim, ...] = ()
+    """A turn is skipped unless each of these is at least 0."""
     prefetches: list[Prefetch] = field(default_factory=list[Prefetch])
 
     @property

@@ -101,6 +101,7 @@ def transposed_convolution(
 
     pairs = [axis for k in range(rank) for axis in (rank + 3 + k, 2 + k)]
     fine = [extent * stride for extent, stride in zip(coarse, strides, strict=True)]
-    return n.reshape(
-        n.transpose(part(), (0, 1, rank + 2, *pairs)), (batch, groups * filters, *fine)
-    )
+    # Whole pixels are interleaved, so that channels-last layout can go on through the result.
+    pixels = n.transpose(part(), (0, *pairs, 1, rank + 2))
+    pixels = n.reshape(pixels, (batch, *fine, groups * filters))
+    return n.transpose(pixels, (0, rank + 1, *range(1, rank + 1)))

@@ -14,10 +14,10 @@ from tilewright.dialects import relax
 from tilewright.dialects.attributes import located_at, nodes_of
 from tilewright.dialects.relax.kernels import stem
 from tilewright.dialects.tir import Alloc, Block, Buffer, Kernel, KernelBuilder, stmt
-from tilewright.passes.algorithms.bands.costs import band_height, least_bytes, overflows_cache
+from tilewright.passes.algorithms.bands.costs import band_height, likely_bytes, overflows_cache
 from tilewright.passes.algorithms.bands.loops import write_bands
 from tilewright.passes.algorithms.bands.plan import plan_bands
-from tilewright.passes.graph.merging import MAX_INPUTS, with_parameters
+from tilewright.passes.graph.merging import MAX_INPUTS, is_contraction, with_parameters
 from tilewright.passes.graph.rewriting import producer
 from tilewright.passes.schedule.patterns import inline_gathers
 from tilewright.passes.schedule.primitives import Schedule
@@ -56,7 +56,8 @@ def _merged(chain: tuple[_Link, ...], inputs: int, target: Target) -> Kernel | N
         return None
     for depth in range(1, len(blocks[-1].spatial)):
         plan = plan_bands(blocks, depth)
-        if all(x in plan.places for x in links) and (height := band_height(blocks, plan, target)):
+        saves = all(x in plan.places for x in links) if links else plan.has_halo
+        if saves and (height := band_height(blocks, plan, target)):
             k, whole = KernelBuilder([]), [x for x in blocks if x not in plan.leading]
             k.body += [*map(Alloc, dict.fromkeys(x.store.buffer for x in whole)), *whole]
             write_bands(k, [[x for x in step if x in plan.leading] for step in steps], plan, height)
@@ -85,11 +86,18 @@ class _Fuser:
         pairs = zip(self.kernels.kernel_of(call).params, call.inputs, strict=False)
         return [(param, x) for param, x in pairs if param.scope != "constant"]
 
-    def before(self, call: relax.CallTirOp) -> relax.CallTirOp | None:
-        """The call that makes a large input, if nothing else needs it."""
-        for param, x in self.streamed(call):
+    def has_large_copy(self, call: relax.CallTirOp) -> bool:
+        """Whether a kernel starts by filling a large temporary, such as its input with padding."""
+        first, *rest = self.kernels.kernel_of(call).blocks
+        is_copy = bool(rest) and not first.store.combiner and is_contraction(rest[0])
+        return is_copy and overflows_cache(first.store.buffer, self.target)
+
+    def before(self, chain: Sequence[relax.CallTirOp]) -> relax.CallTirOp | None:
+        """The call that makes a large input of the first, if nothing outside the chain needs it."""
+        for param, x in self.streamed(call := chain[0]):
             source = producer(x, relax.CallTirOp)
-            own = source and source.parent is call.parent and x.has_one_use()
+            own = source and source.parent is call.parent
+            own = own and all(use.operation in chain for use in x.uses)
             if source and own and overflows_cache(param, self.target) and self.is_plain(source):
                 return source
         return None
@@ -106,13 +114,14 @@ class _Fuser:
     def fuse_ending_at(self, last: relax.CallTirOp) -> None:
         """Of the chains that can be fused, take the one that starts from the smallest tensor."""
         calls = [last]
-        while len(calls) < _LONGEST and (source := self.before(calls[0])):
+        while len(calls) < _LONGEST and (source := self.before(calls)):
             calls.insert(0, source)
 
         def read(start: int) -> int:
-            return max((least_bytes(x) for x, _ in self.streamed(calls[start])), default=0)
+            return max((likely_bytes(x) for x, _ in self.streamed(calls[start])), default=0)
 
-        for start in sorted(range(len(calls) - 1), key=read):
+        alone = [len(calls) - 1] * self.has_large_copy(last)
+        for start in (*sorted(range(len(calls) - 1), key=read), *alone):
             if kernel := self.kernel(chain := calls[start:]):
                 fused = self.kernels.call(kernel, _operands(chain))
                 fused.location = located_at(nodes_of(*chain))

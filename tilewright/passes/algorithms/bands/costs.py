@@ -1,6 +1,6 @@
 """Whether running some blocks by bands pays, and how high a band is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from tilewright.dialects import symbolic as sym
@@ -20,14 +20,20 @@ _WASTE = 0.1
 # Shares of the second-level cache, set by hand: what weights may take and still stay in it, what a
 # band may take, and what both together may take.
 _WEIGHTS_SHARE, _BAND_SHARE, _TOTAL_SHARE = 5 / 8, 1 / 2, 3 / 4
+# An image is often twice as high and wide as the estimate, and bands cost little if it is not.
+_OPEN_IMAGE_MARGIN = 4
 
 
-def least_bytes(buffer: Buffer) -> int:
-    return sym.smallest(buffer.size) * buffer.itemsize
+def likely_bytes(buffer: Buffer) -> int:
+    """An open first axis is taken for a batch of one."""
+    first, *others = buffer.shape or (1,)
+    return sym.smallest(first) * sym.estimate(sym.product(others)) * buffer.itemsize
 
 
 def overflows_cache(buffer: Buffer, target: Target) -> bool:
-    return least_bytes(buffer) > target.l2_bytes * SMALL_TEAM // 2
+    is_open_image = len(buffer.shape) > 3 and sym.variables(*buffer.shape[1:])
+    margin = _OPEN_IMAGE_MARGIN if is_open_image else 1
+    return likely_bytes(buffer) * margin > target.l2_bytes * SMALL_TEAM // 2
 
 
 def _product_rows(plan: Plan) -> int | None:
@@ -46,42 +52,60 @@ def _product_rows(plan: Plan) -> int | None:
     return fewest
 
 
-def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | None:
-    *outer, rows = (axis.extent for axis in plan.leading[blocks[-1]])
+def _row_bytes(blocks: Sequence[Block], plan: Plan) -> Dim:
+    """What a band holds for each of its rows."""
     # The sums of a reduction stay in registers, on their way to its epilogue.
     summed = {
         a.store.buffer for a, b in pairwise(blocks) if a.store.combiner and a.spatial == b.axes
     }
-    row_bytes = sym.total(plan.row_bytes(x) for x in plan.places if x not in summed)
-    if not isinstance(rows, int) or not isinstance(row_bytes, int) or not row_bytes:
-        return None
-    if not (product_rows := _product_rows(plan)):
+    return sym.total(plan.row_bytes(x) for x in plan.places if x not in summed)
+
+
+def _best_height(heights: Iterable[int], images: int, rows: int) -> int | None:
+    """The first of the heights whose tasks share out best, unless they leave threads idle."""
+
+    def cost(height: int) -> float:
+        """Relative to rows that all threads share evenly, as they do in separate kernels."""
+        tasks = images * sym.ceildiv(rows, height)
+        busiest = sym.ceildiv(tasks, SMALL_TEAM) * height
+        return busiest * SMALL_TEAM / (images * rows) * idleness_penalty(tasks)
+
+    height = min(heights, key=cost, default=None)
+    return height if height and cost(height) <= 1 + _WASTE else None
+
+
+def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | None:
+    *outer, extent = (axis.extent for axis in plan.leading[blocks[-1]])
+    row_size, window = _row_bytes(blocks, plan), plan.window
+    rows = sym.estimate(extent) if outer or window else sym.smallest(extent)
+    row_bytes, product_rows = sym.estimate(row_size), _product_rows(plan)
+    if not (rows and row_bytes and product_rows):
         return None
     constants = {x.buffer for x in stmt.reads([*plan.leading]) if x.buffer.scope == "constant"}
-    weights = sum(map(least_bytes, constants))
+    weights = sum(map(likely_bytes, constants))
     resident = weights <= target.l2_bytes * _WEIGHTS_SHARE
+    is_open = bool(sym.variables(extent, row_size))
+    if (is_open or plan.has_halo) and not resident:
+        return None
+    # An open axis is long only if it is an image's side or has a window. A text may be one token.
+    if is_open and not window and len(blocks[-1].spatial) < len(outer) + 3:
+        return None
     least = sym.ceildiv(_PRODUCT_ROWS if resident else _STREAMING_ROWS, product_rows)
     images = max(1, sym.smallest(sym.product(outer)))
     room = int(
         min(target.l2_bytes * _BAND_SHARE, target.l2_bytes * _TOTAL_SHARE - weights * resident)
     )
-    if window := plan.window:
+    if window:
+        room -= (window.size - 1) * sym.estimate(plan.row_bytes(window.buffer))
+    if window and not plan.has_halo:
         height = sym.ceildiv(rows, 1 if images % SMALL_TEAM == 0 else SMALL_TEAM)
-        held = row_bytes + (window.size - 1) * sym.estimate(plan.row_bytes(window.buffer))
         repeated = (window.size - window.stride) / (height * window.stride)
-        pays = least == 1 and held <= room and repeated <= _WASTE
-        return rows_in_a_band(rows, sym.product(outer)) if pays else None
-
-    def tasks(height: int) -> int:
-        return images * sym.ceildiv(rows, height)
-
-    def busiest(height: int) -> int:
-        return sym.ceildiv(tasks(height), SMALL_TEAM) * height
-
-    def cost(height: int) -> float:
-        """Relative to rows that all threads share evenly, as they do in separate kernels."""
-        return busiest(height) * SMALL_TEAM / (images * rows) * idleness_penalty(tasks(height))
-
+        pays = least == 1 and row_bytes <= room and repeated <= _WASTE
+        return rows_in_a_band(extent, sym.product(outer)) if pays else None
     most = min(room // row_bytes, max(least, room // 4 // row_bytes) * 2)
-    height = min(range(most, least - 1, -1), key=cost, default=None)
-    return height if height and cost(height) <= 1 + _WASTE else None
+    if sym.variables(row_size) or (window and least == 1):
+        # A product finds the pixels of a single row without dividing by the image's width.
+        return _best_height([1] if least == 1 <= most else [], images, rows)
+    if is_open:  # The lowest bands at full speed, since there may be far fewer rows than estimated.
+        most = least = min(most, sym.ceildiv(_STREAMING_ROWS, product_rows)) if most >= least else 0
+    return _best_height(range(most, max(least, 1) - 1, -1), images, rows)

@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Axis, Block, Buffer, Load, expr, stmt
+from tilewright.passes.schedule.patterns import match_contraction
+from tilewright.passes.schedule.stages import Stage
+
+_LONGEST_WINDOW = 256  # Rows. A dilated filter over samples of sound reaches about so far.
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,9 @@ class Window:
     stride: int
     first: int
     size: int
+
+    def rows_under(self, rows: sym.Dim) -> sym.Dim:
+        return (rows - 1) * self.stride + self.size
 
 
 @dataclass
@@ -28,6 +35,24 @@ class Plan:
     """The one place where a row reads other rows than its own."""
     front: set[Block] = field(default_factory=set[Block])
     """The blocks that come before the window."""
+
+    @property
+    def has_halo(self) -> bool:
+        """Whether the window is a product's, and lies in a padded copy.
+
+        Copying is cheap beside the product, so each band makes all the rows that it needs.
+        """
+        if self.window is None or len(self.front) != 1:
+            return False
+        reads = [
+            (block, load)
+            for block in self.leading
+            for load in block.store.loads
+            if load.buffer == self.window.buffer
+        ]
+        return not any(block.store.combiner for block in self.front) and all(
+            match_contraction(Stage(block)) and not load.where for block, load in reads
+        )
 
     def row_bytes(self, buffer: Buffer) -> sym.Dim:
         rest = (n for place, n in enumerate(buffer.shape) if place not in self.places[buffer])
@@ -55,7 +80,7 @@ def _reach(
     if not isinstance(stride, int) or stride < 1:
         return None
     low, high = sym.bounds(indices[places[-1]] - stride * leading[-1].var, block.ranges)
-    if high - low > 16:
+    if high - low > _LONGEST_WINDOW:
         return None
     return tuple(places), Window(load.buffer, stride, int(low), int(high - low) + 1)
 
