@@ -28,19 +28,20 @@ def run_passes(module: ModuleOp, *names: str) -> ModuleOp:
     return module
 
 
-def stages(model: onnx.ModelProto) -> Iterator[tuple[str, ModuleOp]]:
+def stages(model: onnx.ModelProto, target: str = "llvm") -> Iterator[tuple[str, ModuleOp]]:
     """The one module, as imported and after each pass of the default pipeline."""
     module = import_model(model, {}, False)
     yield "import", module
-    for step in default_pipeline(parse_target("llvm"), 3):
+    for step in default_pipeline(parse_target(target), 3):
         step.apply(Context(), module)
         yield step.name, module
 
 
-def module_after(name: str, model: onnx.ModelProto) -> ModuleOp:
-    return next(module for step, module in stages(model) if step == name)
+def module_after(name: str, model: onnx.ModelProto, target: str = "llvm") -> ModuleOp:
+    return next(module for step, module in stages(model, target) if step == name)
 
 
-def operations_after(name: str, model: onnx.ModelProto) -> Counter[str]:
+def operations_after(name: str, model: onnx.ModelProto, target: str = "llvm") -> Counter[str]:
     """How many of each relax operation there are after a pass, by their short names."""
-    return Counter(op.name.removeprefix("relax.") for op in module_after(name, model).walk())
+    module = module_after(name, model, target)
+    return Counter(op.name.removeprefix("relax.") for op in module.walk())

@@ -83,3 +83,13 @@ def transformer_block() -> tuple[onnx.ModelProto, dict[str, Array]]:
     g.gelu(g.linear(g.layer_norm(g.Add(mixed, "x"), 8), 8, 8))
     feeds = {"x": normal(2, 11, 8), "mask": (normal(2, 11) > -1).astype(np.float32)}
     return g.model({"x": ("batch", "length", 8), "mask": ("batch", "length")}), feeds
+
+
+def in_float16(model: onnx.ModelProto, keep_io_types: bool) -> onnx.ModelProto:
+    """A copy of a model, as ONNX Runtime's converter writes it."""
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    converted = OnnxModel(onnx.shape_inference.infer_shapes(model))
+    converted.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=keep_io_types)
+    converted.topological_sort()
+    return converted.model

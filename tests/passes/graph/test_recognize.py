@@ -8,7 +8,7 @@ import pytest
 
 from tests.models import check, normal
 from tests.passes.ir import operations_after
-from tests.passes.networks import Graph
+from tests.passes.networks import Graph, in_float16
 
 Form = Callable[[Graph, str], str]
 LAYERS = ("layer_norm", "rms_norm", "gelu", "gelu_tanh", "silu", "rotary")
@@ -65,6 +65,7 @@ NEAR_MISSES: list[Form] = [
     lambda g, x: g.Mul(g.Mul(x, 0.5), _tanh_gate(g, x, g.Pow(x, 3.0), 0.05)),
     lambda g, x: g.Mul(g.Mul(x, 0.5), _tanh_gate(g, x, g.Mul(x, x))),
     lambda g, x: g.Mul(g.Mul(x, 0.5), _factored_gate(g, x, 1.5)),
+    lambda g, x: g.Mul(g.Mul(x, _erf_gate(g, x, float(np.float16(2**0.5)))), 0.5),
     lambda g, x: g.Mul(x, g.Sigmoid(g.Mul(x, 1.702))),
     lambda g, x: g.Div(x, _root(g, x, power=4.0)),
     lambda g, x: g.Div(g.Neg(x), _root(g, x)),
@@ -90,6 +91,18 @@ def _layers(forms: list[Form], opset: int) -> dict[str, int]:
 @pytest.mark.parametrize(("layer", "form"), FORMS, ids=[layer for layer, _ in FORMS])
 def test_a_spelling_becomes_one_operation(layer: str, form: Form, opset: int) -> None:
     assert _layers([form], opset) == {layer: 1}
+
+
+@pytest.mark.parametrize("keep_io_types", [False, True])
+@pytest.mark.parametrize("target", ["llvm", "cuda -arch=sm_80"])
+def test_the_spellings_in_float16(keep_io_types: bool, target: str) -> None:
+    def found(forms: list[Form]) -> list[int]:
+        model = in_float16(_model(forms, 18), keep_io_types)
+        counts = operations_after("relax-recognize-layers", model, target)
+        return [counts["gelu"], counts["gelu_tanh"]]
+
+    assert found([form for name, form in FORMS if name.startswith("gelu")]) == [3, 3]
+    assert found(NEAR_MISSES[:6]) == [0, 0]
 
 
 def test_near_misses_are_left_alone() -> None:

@@ -1,11 +1,17 @@
 """Float16 models whose steps leave float16's range, against NumPy in float64."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from onnx import TensorProto
 
 from tests.frontend.graphs import Graph, i64, kernels, on_both_targets
 from tests.models import assert_close, normal
+from tests.passes import networks
+from tests.passes.ir import module_after
+from tilewright.dialects import relax
+from tilewright.dialects.tir import expr
 
 LEAST = np.array(-65504, np.float16)
 
@@ -101,3 +107,43 @@ def test_a_size_that_is_computed_in_float16_is_not_rounded():
     size = g("Mul", g("Cast", g("Shape", "x"), to=TensorProto.FLOAT16), np.float16([3]))
     g("ConstantOfShape", g("Cast", g("Floor", size), to=TensorProto.INT64))
     assert [x.shape for x in g.compile().outputs] == [(2049,)]
+
+
+def _convolutions():
+    g = networks.Graph()
+    x = g.Relu(g.batch_norm(g.Conv("x", g.weight(64, 64, 3, 3), pads=[1] * 4), 64))
+    x = g.Clip(g.Conv(x, g.weight(512, 64, 1, 1), g.weight(512)), 0.0, 6.0)
+    x = g.HardSwish(g.Conv(x, g.weight(512, 1, 3, 3), group=512, pads=[1] * 4))
+    g.Add(g.Conv(x, g.weight(64, 512, 1, 1)), "x")
+    return g.model({"x": ("n", 64, "height", "width")}), "winograd"
+
+
+def _transformer():
+    g = networks.Graph()
+    q, k, v = (
+        g.heads(g.linear("x", 128, 128), 4, 32, perm)
+        for perm in [(0, 2, 1, 3), (0, 2, 3, 1), (0, 2, 1, 3)]
+    )
+    x = g.Transpose(g.MatMul(g.Softmax(g.Div(g.MatMul(q, k), 32**0.5)), v), perm=[0, 2, 1, 3])
+    x = g.layer_norm(g.Add(g.linear(g.Reshape(x, [0, 0, 128]), 128, 128), "x"), 128)
+    g.Add(g.linear(g.gelu(g.linear(x, 128, 256)), 256, 128), x)
+    return g.model({"x": (1, 100, 128)}), "gelu"
+
+
+@pytest.mark.parametrize("keep_io_types", [False, True])
+@pytest.mark.parametrize("network", [_convolutions, _transformer])
+def test_a_converted_model_runs_the_kernels_of_its_original(network, keep_io_types):
+    """It has only its casts more, and products of many rows read float32 weights."""
+
+    def steps(model):
+        module = module_after("tir-narrow-weights", model)
+        with relax.KernelTable(module) as table:
+            called = [table.kernel_of(call) for call in table.calls()]
+        words = (word for kernel in called for word in kernel.name.split("_"))
+        sums = [x.store.value for kernel in called for x in kernel.blocks if x.store.factors]
+        assert "float16" not in {node.dtype for node in expr.walk(*sums)}
+        return Counter(x for x in words if x not in ("cast", "fused") and not x.isdigit())
+
+    model, algorithm = network()
+    assert algorithm in (original := steps(model))
+    assert steps(networks.in_float16(model, keep_io_types)) == original

@@ -7,8 +7,10 @@ from xdsl.ir import SSAValue
 
 from tilewright import dtypes
 from tilewright.dialects import relax
+from tilewright.dialects.attributes import within
 from tilewright.dialects.relax import ELEMENTWISE, Builder, shape_of
 from tilewright.dialects.symbolic import Dim
+from tilewright.dialects.tir import expr
 from tilewright.passes.graph.rewriting import (
     TablePass,
     TablePattern,
@@ -22,10 +24,26 @@ from tilewright.passes.graph.rewriting import (
 # Exporters spread an activation's factors over at most this many products.
 _PRODUCT_DEPTH = 3
 _TANH_SCALE, _TANH_CUBIC = math.sqrt(2 / math.pi), 0.044715
+_EXACT = 1e-6  # The relative error of a float32 constant that was written with few digits.
 
 
-def _close(number: float, wanted: float) -> bool:
-    return math.isclose(number, wanted, rel_tol=1e-6)
+def _given_type(x: SSAValue) -> str:
+    """The type that the model's constants near `x` may have had before they were widened."""
+    if (dtype := relax.dtype_of(x)) != "float32":
+        return dtype
+    values = (y for op in within(x.owner.get_toplevel_object()) for y in op.operands)
+    return "float16" if "float16" in map(relax.dtype_of, values) else dtype
+
+
+def _close(number: float, wanted: float, x: SSAValue) -> bool:
+    """Whether a factor of `x` stands for `wanted`. In 16 bits it or its reciprocal is rounded."""
+    if math.isclose(number, wanted, rel_tol=_EXACT):
+        return True
+    return any(
+        math.isclose(number, rounded, rel_tol=_EXACT) and _given_type(x) == dtype
+        for dtype in expr.HALVES
+        for rounded in (expr.const(wanted, dtype).value, 1 / expr.const(1 / wanted, dtype).value)
+    )
 
 
 def _factors(
@@ -36,6 +54,8 @@ def _factors(
         if found := scaled(value):
             constant, rest = _factors(found[0], whole, depth - 1)
             return constant * found[1], rest
+        if whole and scalar_operand(value, "pow") == (whole, 3):  # It is kept in 16 bits.
+            return 1.0, [whole] * 3
         if pair := operands(value, "mul"):
             (a, left), (b, right) = (_factors(x, whole, depth - 1) for x in pair)
             return a * b, left + right
@@ -44,23 +64,23 @@ def _factors(
 
 def _is_product(value: SSAValue, constant: float, x: SSAValue, *others: SSAValue) -> bool:
     found, factors = _factors(value, x)
-    return _close(found, constant) and sorted(map(id, factors)) == sorted(map(id, (x, *others)))
+    return _close(found, constant, x) and sorted(map(id, factors)) == sorted(map(id, (x, *others)))
 
 
 def _gelu_inputs(curve: SSAValue) -> Iterator[tuple[str, SSAValue]]:
     """The `x` for which `curve` is the erf or the tanh inside a GELU of `x`."""
     for argument in operands(curve, "erf"):
-        if (found := scaled(argument)) and _close(found[1], math.sqrt(0.5)):
+        if (found := scaled(argument)) and _close(found[1], math.sqrt(0.5), curve):
             yield "gelu", found[0]
     for argument in operands(curve, "tanh"):
-        if (found := scaled(argument)) and _close(found[1], _TANH_SCALE):
+        if (found := scaled(argument)) and _close(found[1], _TANH_SCALE, curve):
             for x, cubic in commuted(found[0], "add"):
                 if _is_product(cubic, _TANH_CUBIC, x, x, x):
                     yield "gelu_tanh", x
         # The same polynomial with `x` factored out.
         for linear, rest in commuted(argument, "mul"):
             found, shifted = scaled(linear), scalar_operand(rest, "add")
-            if found and shifted and _close(found[1], _TANH_SCALE) and shifted[1] == 1:
+            if found and shifted and _close(found[1], _TANH_SCALE, curve) and shifted[1] == 1:
                 x = found[0]
                 if _is_product(shifted[0], _TANH_CUBIC, x, x):
                     yield "gelu_tanh", x

@@ -15,10 +15,15 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of
 from tilewright.dialects.relax.structure import yielded
 from tilewright.dialects.tir import Apply, Const, Expr, Kernel, Load, Store, expr, stmt
-from tilewright.passes.graph.rewriting import functions
+from tilewright.passes.graph.rewriting import functions, producer
+
+# The arithmetic of so many rows hides the reading of float32 weights on any CPU. Below that,
+# float16 weights save more time than widening them takes.
+_MANY_ROWS = 64
 
 
 def _is_exact(value: Expr) -> bool:
@@ -70,6 +75,15 @@ def _stored(values: Sequence[SSAValue]) -> Iterator[SSAValue]:
             yield from _stored([yielded(x.block)[op.results.index(value)] for x in op.regions])
 
 
+def _stays_narrow(op: relax.MatmulOp) -> bool:
+    """Whether a product should widen its right operand in registers, each time that it reads it."""
+    weight = op.inputs[1]
+    while view := producer(weight, relax.TransposeOp):
+        weight = view.inputs[0]
+    rows = sym.smallest(sym.product(relax.shape_of(op.result)[:-1]))
+    return rows < _MANY_ROWS or relax.array_of(weight) is None
+
+
 class _Widener:
     def __init__(self, kernels: relax.KernelTable, function: relax.FuncOp) -> None:
         self.kernels = kernels
@@ -97,7 +111,7 @@ class _Widener:
                 return None if op.dtype.data == "float16" else [b.cast(operands[0], op.dtype.data)]
             case relax.CastOp():
                 return None
-            case relax.MatmulOp() if dtype_of(op.result) == "float16":  # Weights stay narrow.
+            case relax.MatmulOp() if dtype_of(op.result) == "float16" and _stays_narrow(op):
                 return [b.emit(type(op), self.wide(b, op.inputs[0]), operands[1], **op.options)]
             case relax.TensorOp() if changed or _rounds(relax.definition_of(op)):
                 return [b.emit(type(op), *(self.wide(b, x) for x in op.inputs), **op.options)]

@@ -57,11 +57,13 @@ def _streamed_weight(kernel: Kernel, target: Target) -> tuple[Block, int] | None
         c = match_contraction(Stage(block))
         if not c or c.element is not c.vector or c.vector.buffer not in kernel.params:
             continue
-        weights, rows = c.vector.buffer, sym.product(axis.extent for axis in c.rows)
+        weights, rows = c.vector.buffer, [axis.extent for axis in c.rows]
+        if len(weights.shape) > 2:  # A convolution's batch may be 1, but its image is no one pixel.
+            rows[1:] = (max(sym.estimate(n), 1) for n in rows[1:])
         if weights.dtype != "float32" or sym.estimate(weights.size) * 4 < LEAST_BYTES:
             continue
         # For one weight. Reading is hidden well only by arithmetic that takes twice as long.
-        arithmetic = peak_cycles(sym.smallest(rows), target) / SMALL_TEAM
+        arithmetic = peak_cycles(sym.smallest(sym.product(rows)), target) / SMALL_TEAM
         if arithmetic < 2 * weights.itemsize / MEMORY_BYTES_PER_CYCLE:
             return block, kernel.params.index(weights)
     return None
