@@ -275,3 +275,15 @@ def _requantized(g: Grower, sums: Value, zero: Callable[[str], Value]) -> Value:
             g("Add", y, exact(g("DequantizeLinear", x, g.constant(scale, "float32"), offset)))
         )
     return rounded(y, g.choice([0.25, 1.0]))[0]
+
+
+@step(2)
+def packed_weight(g: Grower, x: Value) -> Value:
+    """A product with a weight that is quantized alone, and large enough to stay so."""
+    need(x.dtype == "float32" and x.rank and finite(x) and g.opset >= 13)
+    depth, dtype = _static(x.shape[-1]), g.choice(["int8", "uint8"])
+    columns = 2**14 // depth + g.size()
+    own = g.choice([[], [columns]])
+    scale = g.constant(np.abs(g.array(own, "float32")) / 256 + 2**-8, "float32")
+    w, zero = (g.constant(g.array(shape, dtype)) for shape in ([depth, columns], own))
+    return g("MatMul", x, g("DequantizeLinear", w, scale, g.choice([None, zero])))

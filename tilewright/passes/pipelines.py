@@ -42,7 +42,7 @@ from tilewright.passes.graph import (
 )
 from tilewright.passes.lower import plan_memory, sharing, threads, to_vm
 from tilewright.passes.schedule import kernels
-from tilewright.passes.weights import hoisting, low_bit, narrowing
+from tilewright.passes.weights import dequantized, hoisting, low_bit, narrowing
 from tilewright.target import Target
 
 # Each pass, the lowest `opt_level` at which it runs, and the devices that it runs for.
@@ -51,6 +51,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (unify_dims.UnifyDims, 1, "both"),
     (integer_products.IntegerProducts, 2, "both"),
     (widen.WidenFloat16, 0, "cpu"),
+    (dequantized.KeepWeightsPacked, 2, "cpu"),
     (fold_constants.FoldConstants, 1, "both"),
     (cleanup.EliminateCommonSubexpressions, 1, "both"),
     (simplify.Simplify, 1, "both"),

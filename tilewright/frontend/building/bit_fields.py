@@ -38,8 +38,8 @@ def unpacked(n: Node, packed: Value, length: Dim, bits: int, dtype: str = "uint8
     """The first `length` numbers along the last axis, each in a byte of its own."""
 
     def element(i: Sequence[Dim], packed: Buffer) -> Expr:
-        value = field(packed, i[:-1], i[-1], bits)
-        return value - (value & 1 << bits - 1) * 2 if dtype == "int8" else value
+        value, sign = field(packed, i[:-1], i[-1], bits), 1 << bits - 1
+        return expr.apply("xor", value, sign) - sign if dtype == "int8" else value
 
     return n.compute((*shape_of(packed)[:-1], length), dtype, element, packed)
 
@@ -78,4 +78,7 @@ def widened(n: Node, x: Value) -> Value:
         return x.values if isinstance(x, Float8Tensor) else x
     if x.code in FLOAT8_TYPES:
         return decoded(n, n.reshape(x.packed, x.shape), x.code)
+    if x.shape and x.shape[-1] * x.bits % 8 == 0:  # Whole bytes, so a row can be read alone.
+        rows = n.reshape(x.packed, (*x.shape[:-1], x.shape[-1] * x.bits // 8))
+        return unpacked(n, rows, x.shape[-1], x.bits, x.dtype)
     return n.reshape(unpacked(n, x.packed, math.prod(x.shape), x.bits, x.dtype), x.shape)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from typing import cast
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tilewright import dtypes
 from tilewright.dialects import relax
@@ -31,7 +32,8 @@ def _given_type(x: SSAValue) -> str:
     """The type that the model's constants near `x` may have had before they were widened."""
     if (dtype := relax.dtype_of(x)) != "float32":
         return dtype
-    values = (y for op in within(x.owner.get_toplevel_object()) for y in op.operands)
+    module = cast(Operation, x.owner.get_toplevel_object())
+    values = (y for op in within(module) for y in op.operands)
     return "float16" if "float16" in map(relax.dtype_of, values) else dtype
 
 

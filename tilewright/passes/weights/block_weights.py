@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+import numpy as np
+
+from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Apply, Buffer, Const, Expr, Kernel, KernelBuilder, expr
+from tilewright.dialects.tir import Apply, Buffer, Const, Expr, Kernel, KernelBuilder, Load, expr
 from tilewright.passes.graph.merging import with_parameters
 
 _BLOCKS = (128, 64, 32, 16)
@@ -42,24 +45,47 @@ class BlockWeight:
         return {"scales": self.scale, **zeros}
 
 
-def _bits(codes: Expr) -> int | None:
-    match codes:
+def _span(integers: Expr) -> tuple[int, int] | None:
+    """The least value that some narrow integers can have, and their bits."""
+    match integers:
+        case Load(dtype="int8" | "uint8" as dtype):
+            return -128 * (dtype == "int8"), 8
         case Apply("and", _, (_, Const(value=3 | 15 as mask))):
-            return int(mask).bit_length()
-        case Apply("cast", "int32", (x,)) if x.dtype == "uint8":
-            return 8
+            return 0, int(mask).bit_length()
+        case Apply("sub", "int32", (Apply("xor", _, (x, Const() as sign)), again)) if again is sign:
+            bits = int(sign.value).bit_length()
+            return (
+                (-int(sign.value), bits) if _span(x) == (0, bits) and sign.value in (2, 8) else None
+            )
+        case Apply("cast", dtype, (x,)) if dtype in dtypes.INTEGERS and (span := _span(x)):
+            limits, (low, bits) = np.iinfo(dtype), span
+            return span if limits.min <= low and low + (1 << bits) - 1 <= limits.max else None
         case _:
             return None
 
 
-def match_weight(value: Expr, depth: Dim, columns: Dim) -> BlockWeight | None:
+def dequantization(value: Expr) -> tuple[Expr, Expr, Expr, int] | None:
+    """The unsigned `codes`, `zero` and `scale` of `(codes - zero) * scale`, and a code's bits."""
     match expr.uncast(value):
         case Apply("mul", "float32", (Apply("sub", _, (Apply("cast", _, (codes,)), zero)), scale)):
             pass
+        case Apply("mul", "float32", (Apply("cast", _, (codes,)), scale)):
+            zero = expr.const(0, "float32")
         case _:
             return None
-    if not (bits := _bits(codes)) or not isinstance(depth, int) or not isinstance(columns, int):
+    if not (span := _span(codes)):
         return None
+    (low, bits), codes = span, expr.cast(codes, "int32")
+    if low:
+        zero = expr.const(zero.value - low, "float32") if isinstance(zero, Const) else zero - low
+    return codes - low if low else codes, zero, scale, bits
+
+
+def match_weight(value: Expr, depth: Dim, columns: Dim) -> BlockWeight | None:
+    found = dequantization(value)
+    if not found or not isinstance(depth, int) or not isinstance(columns, int):
+        return None
+    codes, zero, scale, bits = found
     for block in (n for n in _BLOCKS if n < 2 * max(depth, _BLOCKS[-1])):
         start, ranges = (
             sym.var("%block") * block,

@@ -1,6 +1,6 @@
 """Products with weights of 2, 4 or 8 bits that have a scale for each block along the sum.
 
-The weights stay packed in 32-bit words, one word in each vector lane. With up to three rows they
+The weights stay packed in 32-bit words, one word in each vector lane. With a few rows they
 are unpacked in registers. With more, a panel is unpacked once into the thread's own memory.
 A GPU unpacks in registers for one row, and for more it first unpacks the whole matrix.
 If the model lets the rows be rounded to 8 bits, a CPU uses the integer product in `byte_rows.py`.
@@ -9,7 +9,8 @@ If the model lets the rows be rounded to 8 bits, a CPU uses the integer product 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
 # pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 
@@ -34,6 +35,7 @@ from tilewright.dialects.tir import (
 )
 from tilewright.passes.algorithms.replacement import NewKernel, Replacement, each_lane, point_of
 from tilewright.passes.cpu.costs import Problem, choose_tiles
+from tilewright.passes.cpu.teams import tiles_in_a_small_task
 from tilewright.passes.graph.merging import injective_block, with_parameters
 from tilewright.passes.graph.rewriting import erase_dead, producer
 from tilewright.passes.schedule.patterns import Contraction, match_contraction
@@ -43,7 +45,12 @@ from tilewright.passes.weights.block_weights import BlockWeight, match_weight, p
 from tilewright.passes.weights.narrowing import narrowest
 from tilewright.target import Target, parse_target
 
-_FEW_ROWS = 3
+# A tile of so many rows by a panel takes half of the registers. Unpacking adds half again to its
+# instructions, so with more than a few tiles it is quicker to unpack once, into memory.
+_TILE_ROWS, _FEW_ROWS = 4, 16
+# Unpacking a panel takes as long as six rows' products, so a task's rows come in units of many
+# more. With the most units, that is under 1% of its time.
+_LEAST_ROWS, _MOST_UNITS = 24, 32
 
 
 @dataclass(frozen=True)
@@ -77,54 +84,81 @@ class _Writer:
         width = self.packed[0].shape[-1]
         return sym.minimum(width, self.w.columns - panel * width, self.k.ranges)
 
-    def few_rows(self, factors: Buffer, totals: Buffer) -> None:
-        k, w, (words, scales, *_) = self.k, self.w, self.packed
-        (panels, _, width), count = words.shape, w.block // w.per_word
-        rows = sym.minimum(self.rows, _FEW_ROWS)
+    def _rows_and_totals(self, factors: Buffer, totals: Buffer) -> None:
+        """The rows, shrunk to match codes that are not shifted, and their sum in each block."""
+        w, rows = self.w, sym.minimum(self.rows, _FEW_ROWS)
 
         def shrunk(row: Dim, word: Dim, n: Dim) -> Expr:
             exponent = expr.cast(expr.index(127 - n % (w.per_word - 1) * w.bits), "int32")
             power = expr.bitcast(expr.apply("shl", exponent, 23), "float32")
             return self.factor(row, word * w.per_word + n) * power
 
-        k.block(factors, shrunk, shape=(rows, *factors.shape[1:]))
-        k.block(
+        self.k.block(factors, shrunk, shape=(rows, *factors.shape[1:]))
+        self.k.block(
             totals,
             lambda row, block, n: self.factor(row, block * w.block + n),
             shape=(rows, w.blocks),
             over=[w.block],
         )
-        with k.loop("panel", panels, "parallel") as panel, k.loop("row", rows) as row:
-            running = expr.total_dtype("float32", w.blocks)
-            sums = k.compute("sums", [width], lambda _: expr.const(0, running))
+
+    def few_rows(self, factors: Buffer, totals: Buffer, height: int) -> None:
+        """Tiles of `height` rows, which share each code while it is in a register."""
+        k, w, (words, scales, *_) = self.k, self.w, self.packed
+        (panels, _, width), count = words.shape, w.block // w.per_word
+        tiles = sym.ceildiv(sym.minimum(self.rows, _FEW_ROWS), height) if height > 1 else 1
+        # One row has too few sums to hide the time of adding to them, so it adds a word at once.
+        span = 1 if height > 1 else w.per_word
+        with k.loop("panel", panels, "parallel") as panel, k.loop("tile", tiles) as tile:
+            running, top = expr.total_dtype("float32", w.blocks), tile * height
+
+            def source(row: Dim) -> Dim:
+                """The last tile is filled up by repeating the last row."""
+                return sym.minimum(top + row, self.rows - 1) if height > 1 else 0
+
+            sums = k.compute("sums", [height, width], lambda *_: expr.const(0, running))
             with k.loop("block", w.blocks) as block:
-
-                def terms(lane: Dim, n: Dim) -> Expr:
-                    word, own = words[panel, block * count + n, lane], (row, block * count + n)
-                    codes = (self.code(word, n, shifted=False) for n in range(w.per_word))
-                    return expr.total([factors[(*own, n)] * x for n, x in enumerate(codes)])
-
-                def added(lane: Dim) -> Expr:
-                    centered = part[lane] - self.zero(panel, block, lane) * totals[row, block]
-                    return sums[lane] + expr.cast(centered * scales[panel, block, lane], running)
-
+                part = k.alloc("part", "float32", [height, width])
+                with self._tile(part) as at:
+                    k.store(part, at, expr.const(0, "float32"))
                 # A loop of its own, since several words at once would not fit in the registers.
-                part = k.compute("part", [width], lambda _: expr.const(0, "float32"))
-                with (
-                    k.loop("word", count) as n,
-                    each_lane(k, width, self.lanes, "unrolled") as column,
-                ):
-                    k.store(part, [column], terms(column, n), "add")
-                k.block(sums, added)
+                with k.loop("word", count) as n:
+                    for first in range(0, w.per_word, span):
+                        with self._tile(part) as (row, column):
+                            word = words[panel, index := block * count + n, column]
+                            terms = [
+                                factors[source(row), index, m] * self.code(word, m, shifted=False)
+                                for m in range(first, first + span)
+                            ]
+                            k.store(part, (row, column), expr.total(terms), "add")
+                with self._tile(part) as (row, column):
+                    own = panel, block, column
+                    centered = part[row, column] - self.zero(*own) * totals[source(row), block]
+                    k.store(sums, (row, column), centered * scales[own], "add")
             k.stores(
-                [self.columns(panel)],
-                lambda n: self.finish(row, panel * width + n, expr.cast(sums[n], "float32")),
+                [sym.minimum(height, self.rows - top) if height > 1 else 1, self.columns(panel)],
+                lambda row, n: self.finish(
+                    top + row, panel * width + n, expr.cast(sums[row, n], "float32")
+                ),
             )
+
+    @contextmanager
+    def _tile(self, tile: Buffer) -> Generator[tuple[Dim, Dim]]:
+        with (
+            self.k.loop("row", tile.shape[0], "unrolled") as row,
+            each_lane(self.k, tile.shape[1], self.lanes, "unrolled") as column,
+        ):
+            yield row, column
 
     def many_rows(self) -> None:
         k, w, (words, scales, *_) = self.k, self.w, self.packed
         (panels, length, width), count = words.shape, w.block // w.per_word
-        with k.loop("panel", panels, "parallel") as panel:
+        # Each task unpacks its panel, so the rows are cut up only if threads would be idle.
+        units = tiles_in_a_small_task(sym.ceildiv(self.rows, _LEAST_ROWS), panels, _MOST_UNITS)
+        tasks = sym.ceildiv(self.rows, height := units * _LEAST_ROWS), panels
+        with k.loop("task", sym.product(tasks), "parallel") as task:
+            chunk, panel = sym.unflatten(task, tasks, k.ranges)
+            first = chunk * height
+            rows = sym.minimum(height, self.rows - first, k.ranges)
             floats = k.alloc("floats", "float32", (length * w.per_word, width))
             with k.loop("word", length) as word, each_lane(k, width, self.lanes) as column:
                 own = (panel, word // count, column)
@@ -132,26 +166,30 @@ class _Writer:
                     code = self.code(words[panel, word, column], n, shifted=True)
                     value = (code - self.zero(*own)) * scales[own]
                     k.store(floats, (word * w.per_word + n, column), value)
-            sums = k.compute(
-                "sums",
-                (self.rows, width),
-                lambda row, n, term: self.factor(row, term) * floats[term, n],
+            sums = k.alloc("sums", "float32", (_MOST_UNITS * _LEAST_ROWS, width))
+            k.block(
+                sums,
+                lambda row, n, term: self.factor(first + row, term) * floats[term, n],
+                shape=(rows, width),
                 over=[w.depth],
             )
             k.stores(
-                (self.rows, self.columns(panel)),
-                lambda row, n: self.finish(row, panel * width + n, sums[row, n]),
+                (rows, self.columns(panel)),
+                lambda row, n: self.finish(first + row, panel * width + n, sums[row, n]),
             )
 
     def write(self) -> None:
         k, w = self.k, self.w
         if not sym.nonnegative(self.rows - _FEW_ROWS - 1):
-            factors = k.alloc(
-                "factors", "float32", (_FEW_ROWS, self.packed[0].shape[1], w.per_word)
-            )
+            length = self.packed[0].shape[1]
+            factors = k.alloc("factors", "float32", (_FEW_ROWS, length, w.per_word))
             totals = k.alloc("totals", "float32", (_FEW_ROWS, w.blocks))
             with k.when(expr.test([_FEW_ROWS - self.rows])):
-                self.few_rows(factors, totals)
+                self._rows_and_totals(factors, totals)
+                with k.when(expr.test([self.rows - 1, 1 - self.rows])):
+                    self.few_rows(factors, totals, 1)
+                with k.when(expr.test([self.rows - 2])):
+                    self.few_rows(factors, totals, _TILE_ROWS)
         with k.when(expr.test([self.rows - _FEW_ROWS - 1])):
             self.many_rows()
 

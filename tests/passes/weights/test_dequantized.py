@@ -1,0 +1,110 @@
+"""Weights behind `DequantizeLinear` alone, against NumPy in float64."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+import tilewright as tw
+from tests.frontend.graphs import Graph, i64, kernels
+from tests.frontend.operators.quantized.test_linear import scales
+from tests.models import assert_close, normal
+
+RANGES = {"INT8": (-128, 128), "UINT8": (0, 256), "INT4": (-8, 8), "UINT4": (0, 16)}
+
+
+class Dequantizing(Graph):
+    def __init__(self, **inputs):
+        super().__init__(21, **inputs)
+        self.narrow = []
+
+    def integers(self, kind, shape):
+        values = np.random.default_rng([*shape, 1]).integers(*RANGES[kind], shape)
+        if kind.endswith("8"):
+            return values.astype(kind.lower()), values
+        low, high = (
+            np.append(values & 15, [0] * (values.size % 2)).astype(np.uint8).reshape(-1, 2).T
+        )
+        tensor = TensorProto(name=f"narrow{len(self.narrow)}", dims=shape)
+        tensor.data_type, tensor.raw_data = getattr(TensorProto, kind), (low | high << 4).tobytes()
+        self.narrow.append(tensor)
+        return tensor.name, values
+
+    def weight(self, kind, shape, axis=None, block=0, zero=True):
+        """Its name and its values."""
+        spread = [n if a == axis or block else 1 for a, n in enumerate(shape)]
+        if block:
+            spread[axis] = -(-shape[axis] // block)
+        own = spread if block else [] if axis is None else [shape[axis]]
+        (codes, values), scale = self.integers(kind, shape), scales(*own, size=0.01)
+        offset, zeros = self.integers(kind, own) if zero else (None, 0 * scale)
+
+        def stretched(x):
+            x = np.reshape(x, spread).astype(np.float64)
+            return x.take(np.arange(shape[axis]) // block, axis) if block else x
+
+        name = self("DequantizeLinear", codes, scale, offset, axis=axis or 0, block_size=block)
+        return name, (values - stretched(zeros)) * stretched(scale)
+
+    def compile(self):
+        (model := self.model()).graph.initializer.extend(self.narrow)
+        return tw.compile(model)
+
+
+def stored_bytes(lib):
+    return sum(x.nbytes for x in lib.artifact.weights)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("INT8", {"axis": 1, "zero": False}),
+        ("INT4", {"axis": 0, "block": 32}),
+        pytest.param("UINT8", {}, marks=pytest.mark.slow),
+        pytest.param("INT8", {"axis": 0, "block": 96}, marks=pytest.mark.slow),
+        pytest.param("UINT4", {"axis": 1}, marks=pytest.mark.slow),
+    ],
+)
+def test_products(kind, options):
+    g = Dequantizing(x=("n", 240))
+    name, w = g.weight(kind, (240, 122), **options)
+    g("MatMul", "x", name)
+    lib = g.compile()
+    assert stored_bytes(lib) < w.size * (1.4 if kind.endswith("8") else 0.9)
+    assert [name.endswith(f"_{kind[-1]}bit") for name in kernels(lib)] == [True]
+    for x in (normal(rows, 240) for rows in (1, 2, 7, 16, 17, 101)):
+        assert_close(lib.run({"x": x}), [(x @ w).astype(np.float32)], 1e-5)
+
+
+def test_a_table_that_is_also_the_last_layer():
+    g, ids = Dequantizing(ids=("int64", (1, "n"))), i64([5, -1, 0])
+    name, w = g.weight("UINT4", (300, 64), axis=1, block=32)
+    g("Gemm", g("Squeeze", g("Gather", name, "ids"), i64(0)), name, transB=1)
+    lib = g.compile()
+    assert stored_bytes(lib) < 2 * w.size
+    assert_close(lib.run({"ids": ids}), [(w[ids[0]] @ w.T).astype(np.float32)], 1e-5)
+    with pytest.raises(tw.Error, match="range"):
+        lib.run({"ids": i64([300])})
+
+
+def test_a_pointwise_convolution_of_few_pixels():
+    g = Dequantizing(x=(x := normal(1, 128, 3, 5)))
+    name, w = g.weight("INT8", (160, 128, 1, 1), axis=0)
+    g("Relu", g("Conv", "x", name, strides=[2, 2]))
+    want = np.einsum("nchw,fc->nfhw", x[..., ::2, ::2], w[..., 0, 0]).clip(0)
+    lib = g.compile()
+    assert stored_bytes(lib) < 1.5 * w.size
+    assert_close(lib.run({"x": x}), [want.astype(np.float32)], 1e-5)
+
+
+@pytest.mark.slow
+def test_other_weights_are_not_dequantized_in_each_run():
+    g = Dequantizing(x=(x := normal(2, 130)), ids=(ids := i64(129, 3)))
+    along_the_sum, a = g.weight("INT8", (130, 130), axis=0)
+    in_half_bytes, b = g.weight("INT4", (130, 129), axis=1)
+    across_rows, c = g.weight("UINT8", (130, 130), axis=0, block=32)
+    g("MatMul", "x", along_the_sum)
+    g("MatMul", "x", in_half_bytes)
+    g("Gather", across_rows, "ids")
+    lib, want = g.compile(), [y.astype(np.float32) for y in (x @ a, x @ b, c[ids])]
+    assert not any("dequantize" in name for name in kernels(lib))
+    assert_close(lib.run({"x": x, "ids": ids}), want, 1e-5)
