@@ -3,6 +3,7 @@ import pytest
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Buffer, KernelBuilder
 from tilewright.passes.cpu.tiles import choose_tile
+from tilewright.passes.schedule.patterns import typical
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.target import parse_target
 
@@ -25,3 +26,9 @@ def test_an_image_is_not_transposed_by_vectors_along_an_open_batch(height, width
 
 def test_a_matrix_with_open_sides_is_transposed_by_vectors():
     assert _vector_extent((H, W), (W, H), lambda x, i, j: x[j, i]) == H
+
+
+def test_the_frames_of_a_sound_of_open_length_are_not_taken_to_be_few():
+    assert typical((N - 400) // 160 + 1) > 32
+    assert typical(N // 160) > 32
+    assert typical(sym.minimum(N, 3)) == 3

@@ -12,7 +12,9 @@ from tilewright.dialects.symbolic.polynomial import Dim, constant_term, variable
 from tilewright.dialects.symbolic.ranges import substitute
 
 OPEN_SIZE = 256
-"""The one guess at an open dimension. It is a common size for an image's side and for a text."""
+"""The guess at an open dimension. It is a common size for an image's side and for a text."""
+_SAMPLES = 16_000
+"""A second of sound, whose frames are hundreds of samples apart."""
 
 _ASSUMED: ContextVar[Mapping[str, int]] = ContextVar("assumed", default=MappingProxyType({}))
 
@@ -31,9 +33,15 @@ def _with_open_sizes(e: Dim, size: int) -> int:
     return constant_term(substitute(e, {**dict.fromkeys(variables(e), size), **_ASSUMED.get()}))
 
 
-def estimate(e: Dim) -> int:
-    """The value of a size if each open dimension is `OPEN_SIZE`."""
-    return e if isinstance(e, int) else _with_open_sizes(e, OPEN_SIZE)
+def estimate(e: Dim, fewest: int = 1) -> int:
+    """The value of a size if each open dimension is `OPEN_SIZE`.
+
+    If strides leave less than `fewest` of that, the dimensions are taken for a sound's samples.
+    """
+    if isinstance(e, int):
+        return e
+    size = _with_open_sizes(e, OPEN_SIZE)
+    return size if size >= fewest else _with_open_sizes(e, _SAMPLES)
 
 
 def smallest(e: Dim) -> int:

@@ -19,7 +19,7 @@ from tilewright.passes.cpu.operands import describe, gather_rows, pack, size_of
 from tilewright.passes.cpu.prefetch import is_streamed, prefetch_next_block
 from tilewright.passes.cpu.teams import PLENTY_OF_TASKS, on_small_team, tiles_in_a_small_task
 from tilewright.passes.schedule.choices import choose
-from tilewright.passes.schedule.patterns import Contraction, twin_axes
+from tilewright.passes.schedule.patterns import Contraction, contiguous_terms, twin_axes
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.spans import Span
 from tilewright.passes.schedule.stages import Loop, Stage
@@ -137,7 +137,7 @@ def _tile_sums(
 ) -> _SumLoops:
     """Put the register tile innermost, unrolled and vectorized, with the reduction around it."""
     vectors, lane = s.split(stage.loop(c.column), lanes)
-    _fuse_contiguous_terms(s, stage, c)
+    s.fuse(*map(stage.loop, contiguous_terms(stage, c.scalar)))
     blocks, steps = _block_reduction(s, stage, tiles.depth)
     rows = s.split(s.fuse(*map(stage.loop, c.rows)), tiles.rows) if c.rows else []
     s.reorder(*map(stage.loop, c.batch), *blocks, *rows[:1], *steps, *rows[1:], vectors, lane)
@@ -161,21 +161,6 @@ def _largest_tail(stage: Stage, c: Contraction) -> int:
     has_window = any(names & rows and names & terms for names in indices)  # As in `x[row + tap]`.
     is_convolution = has_window or len(stage.buffer.shape) > 3
     return 2 if is_convolution and c.vector.buffer.scope == "constant" else 0
-
-
-def _fuse_contiguous_terms(s: Schedule, stage: Stage, c: Contraction) -> None:
-    """Fuse the last reduction axes into one, as far as they walk a row contiguously in memory.
-
-    In a channels-last convolution those are the window's columns and the channels.
-    """
-    *others, last = stage.reduced
-    run = [last]
-    for axis in reversed(others):
-        outer, inner = (sym.stride(c.scalar.offset, x.name) for x in (axis, run[0]))
-        if inner is None or outer != inner * run[0].extent:
-            break
-        run.insert(0, axis)
-    s.fuse(*map(stage.loop, run))
 
 
 def _block_reduction(s: Schedule, stage: Stage, depth: int) -> tuple[list[Loop], list[Loop]]:

@@ -1,5 +1,6 @@
 """Picks a CPU rule for each block, from how the block reads and writes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from tilewright.passes.cpu.contraction import schedule_contraction
+from tilewright.passes.cpu.narrow_products import match_narrow_product, schedule_narrow_product
 from tilewright.passes.cpu.tiles import schedule_tiles
 from tilewright.passes.schedule import patterns
 from tilewright.passes.schedule.kernels import schedule_kernels
@@ -16,16 +18,24 @@ from tilewright.passes.schedule.stages import Stage
 from tilewright.target import Target, parse_target
 
 
+def _product_rule(
+    stage: Stage, target: Target
+) -> Callable[[Schedule, Stage, Stage, Target], Stage | None] | None:
+    if match_narrow_product(stage, target):
+        return schedule_narrow_product
+    return schedule_contraction if patterns.match_contraction(stage) else None
+
+
 def schedule_for_cpu(s: Schedule, target: Target) -> list[Stage]:
     patterns.inline_gathers(s, keep_for_contractions=True)
     for stage in s.stages:
         patterns.keep_planes(s, stage)
     done: set[Stage] = set()
     packing: list[Stage | None] = []
-    for stage in [stage for stage in s.stages if patterns.match_contraction(stage)]:
+    for stage, rule in [(x, rule) for x in s.stages if (rule := _product_rule(x, target))]:
         out = patterns.epilogue_of(s, stage)
         out = s.cache_write(stage) if out is None or out in done else out
-        packing.append(schedule_contraction(s, stage, out, target))
+        packing.append(rule(s, stage, out, target))
         done |= {stage, out}
     for stage in [stage for stage in s.stages if stage not in done]:
         packing += patterns.pack_strided_constants(s, stage, target.lanes(stage.buffer.dtype))

@@ -9,8 +9,8 @@ from tilewright.dialects.tir import Apply, Axis, Const, Expr, Load, expr
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Stage
 
-# Rows that fill several register tiles.
-_MANY = 32
+# Rows that fill one register tile, and several.
+_TILE_ROWS, _MANY = 8, 32
 # With more planes than this, a window's rows would fill the ways of a first-level cache set.
 _FEW_CHANNELS = 4
 
@@ -78,6 +78,28 @@ def match_contraction(stage: Stage, *, any_vector: bool = False) -> Contraction 
     return Contraction(scalar, vector, batch, rows, column, element)
 
 
+def contiguous_terms(stage: Stage, load: Load) -> list[Axis]:
+    """The last reduction axes, as far as they walk through a load's memory as one.
+
+    In a channels-last convolution those are the window's columns and the channels.
+    """
+    *others, last = stage.reduced
+    run = [last]
+    for axis in reversed(others):
+        outer, inner = (sym.stride(load.offset, x.name) for x in (axis, run[0]))
+        if inner is None or outer != inner * run[0].extent:
+            break
+        run.insert(0, axis)
+    return run
+
+
+def _is_one_column(stage: Stage) -> bool:
+    """Whether a stage multiplies all its rows by one constant vector."""
+    operands = (x[0] for factor in stage.store.factors if (x := _operand(factor)))
+    weights = [x for x in operands if x.buffer.scope == "constant"]
+    return len(weights) == 1 and not any(_mentions(weights[0], axis) for axis in stage.spatial)
+
+
 def epilogue_of(s: Schedule, stage: Stage) -> Stage | None:
     """The one stage that reads each element of `stage` once, and reduces nothing."""
     if not s.movable(stage) or len(readers := s.readers(stage)) != 1 or (out := readers[0]).reduced:
@@ -99,7 +121,7 @@ def typical(count: Dim) -> int:
         return count if count > 0 else 1
     if (least := sym.smallest(count)) >= _MANY:
         return least
-    return max(1, min(sym.estimate(count), sym.OPEN_SIZE // 2))
+    return max(1, min(sym.estimate(count, fewest=_TILE_ROWS), sym.OPEN_SIZE // 2))
 
 
 def is_constant(stage: Stage) -> bool:
@@ -211,7 +233,8 @@ def inline_gathers(s: Schedule, keep_for_contractions: bool) -> None:
         readers = s.readers(stage)
         gathers = isinstance(stage.store.value, Load) and not stage.reduced and s.movable(stage)
         kept = keep_for_contractions and any(
-            match_contraction(reader) or (gathers and _is_regathered(stage, reader))
+            match_contraction(reader)
+            or (gathers and (_is_one_column(reader) or _is_regathered(stage, reader)))
             for reader in readers
         )
         computed = any(x.children for r in readers for x in r.loads if x.buffer == stage.buffer)
