@@ -90,6 +90,19 @@ def test_an_image_in_planes_is_interleaved_for_the_instruction():
     assert "pmadd.wd" in tw.compile(model, "llvm -mcpu=x86-64").get_source()
 
 
+@pytest.mark.parametrize("width", [37, "width"])
+def test_rows_of_any_length_are_interleaved_by_vectors(width):
+    w, inputs = _bytes("int8", 8, 3, 1, 3, bound=64), {"x": ("uint8", (1, 3, 2, width))}
+    nodes = [node("ConvInteger", "x w z", "y", pads=[0, 1, 0, 1])]
+    lib = tw.compile(make_model(nodes, inputs, {"w": w, "z": np.array(9, "uint8")}))
+    assert "scatter" not in lib.get_source()
+    for length in [37] if width == 37 else [1, 14, 37]:
+        x = _bytes("uint8", 1, 3, 2, length)
+        windows = sliding_window_view(np.pad(x - np.int32(9), [(0, 0)] * 3 + [(1, 1)]), 3, 3)
+        want = np.einsum("nchwj,fcj->nfhw", windows, w[:, :, 0].astype(np.int32))
+        np.testing.assert_array_equal(lib.run({"x": guarded(x, True)})[0], want, strict=True)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_the_operands_of_other_machines_instructions(monkeypatch, dtype):
     """In plain arithmetic, so that any host can run what the schedule makes for them."""

@@ -40,6 +40,15 @@ def _nothing() -> None:
     pass
 
 
+def _only_fills(loop: For) -> bool:
+    """Whether a loop has one store, to a buffer that it does not read."""
+    match loop.body:
+        case (Store(combiner=None) as store,):
+            return all(x.buffer != store.buffer for x in store.loads)
+        case _:
+            return False
+
+
 @dataclass(frozen=True)
 class _Source:
     """What all the functions of one kernel are made from."""
@@ -170,14 +179,10 @@ class _Emitter:
 
         # Test once whether a vector inside has an active lane, so that all turns are one block.
         match loop.body:
-            case (For(kind="vectorized", body=(Store(combiner=None) as store,)) as inner,) if (
-                inner.extent == inner.lanes and all(x.buffer != store.buffer for x in store.loads)
-            ):
-                self.memory.sole_store = loop.name
-                turns()
+            case (For(kind="vectorized") as inner,) if loop.name not in sym.variables(inner.extent):
+                self.memory.sole_store = loop.name if _only_fills(inner) else ""
+                self.provided(self.indices.fixed(inner.extent) - 1, turns)
                 self.memory.sole_store = ""
-            case (For(kind="vectorized", extent=lanes),) if loop.name not in sym.variables(lanes):
-                self.provided(self.indices.fixed(lanes) - 1, turns)
             case _:
                 turns()
 

@@ -43,7 +43,7 @@ class Memory:
         Each sum of a register tile is updated many times in a block. Only its last value is stored.
         """
         self.sole_store = ""
-        """The unrolled loop around, if all that it does is one store of whole vectors."""
+        """The unrolled loop around, if all that it does is one store, always to the same lanes."""
         self._strands: list[Value] = []
         """The values of that loop's turns so far, if they are to be interleaved."""
 
@@ -269,19 +269,36 @@ class Memory:
                 parts = [b.shuffle(x, y, both) for x, y in zip(parts[::2], parts[1::2])]
             order = tuple(n % step * lanes.width + n // step for n in range(parts[0].lanes))
             address = self._address(target.buffer, start + 1 - step)
-            b.store(b.shuffle(parts[0], parts[0], order), address, target.buffer.itemsize)
+            self._store(b.shuffle(parts[0], parts[0], order), address, target.buffer, lanes)
         return True
+
+    def _store(self, value: Value, pointer: Value, buffer: Buffer, lanes: Lanes) -> None:
+        """Stores the active lanes. If `value` has several elements for each, those are a word."""
+        b, each = self.indices.builder, value.lanes // lanes.width if lanes.width else 1
+        if not pointer.lanes and (filled := lanes.filled):
+            # Shorter stores are many times faster than a masked one, on some CPUs.
+            value, lanes = b.shuffle(value, value, tuple(range(filled * each))), Lanes()
+        if not (lanes.active or pointer.lanes):
+            b.store(value, pointer, buffer.itemsize)
+            return
+        if each > 1:
+            word = t.scalar_type(f"i{8 * buffer.itemsize * each}")
+            value = b.cast("bitcast", value, t.vector_type(word, lanes.width))
+        name = "masked.scatter" if pointer.lanes else "masked.store"
+        mask = self.all(lanes.active, lanes) if lanes.active else t.constant(1, "bool")
+        operands = value, pointer, t.int32(buffer.itemsize), b.broadcast(mask, lanes.width)
+        b.intrinsic(name, *operands, result=t.VOID, overloads=(value.type, pointer.type))
 
     def write(self, target: Load, computed: Value | None, value: Value, lanes: Lanes) -> None:
         """`value` has as many lanes as `lanes`."""
         b, buffer, count = self.indices.builder, target.buffer, lanes.width
         if buffer.dtype == "bool":
             value = b.cast("zext", value, t.memory_type("bool", count))
-        mask = self.all(lanes.active, lanes) if lanes.active else None
         is_local = buffer.scope == "local" and computed is None
-        if mask and is_local and along(target.offset, lanes.name)[1] == 1:
+        if lanes.active and is_local and along(target.offset, lanes.name)[1] == 1:
             # A masked store would keep the buffer out of registers.
-            value, mask = b.select(mask, value, self.load(target, (), lanes)), None
+            value = b.select(self.all(lanes.active, lanes), value, self.load(target, (), lanes))
+            lanes = lanes._replace(active=())
         self._loaded.pop(buffer, None)
         if computed is None and self._interleaved(target, value, lanes):
             return
@@ -290,17 +307,7 @@ class Memory:
                 self._release(buffer)
             self._held[buffer][slot[0]] = value
             return
-        pointer, _ = self.locate(buffer, target.offset, computed, lanes)
-        if mask and not pointer.lanes and (filled := lanes.filled):
-            # Shorter stores are many times faster than a masked one, on some CPUs.
-            value, mask = b.shuffle(value, value, tuple(range(filled))), None
-        if not (mask or pointer.lanes):
-            b.store(value, pointer, buffer.itemsize)
-            return
-        name = "masked.scatter" if pointer.lanes else "masked.store"
-        mask = b.broadcast(mask or t.constant(1, "bool"), count)
-        operands = value, pointer, t.int32(buffer.itemsize), mask
-        b.intrinsic(name, *operands, result=t.VOID, overloads=(value.type, pointer.type))
+        self._store(value, self.locate(buffer, target.offset, computed, lanes)[0], buffer, lanes)
 
 
 def _transpose(b: Builder, rows: Sequence[Value]) -> Sequence[Value]:

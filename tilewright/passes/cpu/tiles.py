@@ -51,13 +51,17 @@ def _length(s: Schedule, axis: Axis) -> int:
     return max(1, int(min(high, sym.estimate(axis.extent) if high > _OPEN else high)))
 
 
-def _interleaving(stage: Stage, lanes: int) -> Tile | None:
+def _interleaving(s: Schedule, stage: Stage, lanes: int) -> Tile | None:
     """For a copy that puts a few rows' elements side by side, as a dot product takes them."""
     if stage.reduced or len(stage.spatial) < 2 or stage.buffer.itemsize >= 4:
         return None
     *_, column, term = stage.spatial
     steps = [sym.stride(stage.store.target.offset, axis.name) for axis in (column, term)]
-    fits = term.extent in (2, 4, 8) and steps == [term.extent, 1] and column.extent % lanes == 0
+    if term.extent not in (2, 4, 8) or steps != [term.extent, 1]:
+        return None
+    # A row's last vector is short, which matters little if whole vectors are loaded before it.
+    is_dense_row = all(is_dense(x, column) for x in stage.loads) and _length(s, column) > lanes
+    fits = is_dense_row or column.extent % lanes == 0
     if fits and not all(is_dense(x, term) for x in stage.loads):
         return Tile(column, lanes, term, sym.constant_term(term.extent))
     return None
@@ -68,7 +72,7 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     arithmetic = arithmetic_cost(stage.store.value) / 2
     wide = [x.dtype for x in (*nodes, stage.buffer) if x.dtype == "float64"]
     lanes = target.lanes(wide[0] if wide else "float32")
-    if tile := _interleaving(stage, lanes):
+    if tile := _interleaving(s, stage, lanes):
         return tile
 
     def transposable(load: Load, axis: Axis) -> Axis | None:
