@@ -70,6 +70,27 @@ def test_an_extreme_value_stays_in_its_windows(monkeypatch, tiles, plane):
             _assert_each_pixel_close(lib.run({"x": x})[0], reference(model, {"x": x})[0])
 
 
+@pytest.mark.parametrize(
+    ("tiles", "window", "plane"),
+    [
+        (WinogradTiles(4, 5, 16, True), (5,), ("w",)),
+        (WinogradTiles(2, 6, 32, False), (7, 1), (11, 3)),
+        (WinogradTiles(4, 6, 8, True), (1, 3), (3, 11)),
+    ],
+)
+def test_filters_along_one_axis(monkeypatch, tiles, window, plane):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+    monkeypatch.setattr(costs, "choose_tiles", lambda *_: tiles)
+    conv = node("Conv", "x w", "y", pads=[n - 1 for n in window] + [0] * len(window))
+    model = make_model([conv], {"x": (2, 19, *plane)}, {"w": normal(21, 19, *window, scale=0.1)})
+    lib, rng = tw.compile(model, "llvm -vector-width=256"), np.random.default_rng(0)
+    assert "winograd" in lib.get_graph_json()
+    for poison in (0, np.nan, np.inf, 1e20, 1e6, -9999, 500, 100):
+        x = normal(2, 19, *(30 if dim == "w" else dim for dim in plane))
+        x.flat[rng.integers(x.size)] = poison
+        _assert_each_pixel_close(lib.run({"x": x})[0], reference(model, {"x": x})[0])
+
+
 def test_loud_filters_do_not_hide_the_error_of_quiet_ones():
     w, x = normal(48, 48, 3, 3, scale=0.05), normal(1, 48, 24, 24)
     w[::4] *= 1000
@@ -107,6 +128,8 @@ def test_weights_that_are_arguments_are_transformed_once():
         (Layer(1, 7, 7, 512, 512), 2),  # Larger tiles would spend their time reading weights.
         (Layer(1, 2, 2, 512, 512), None),
         (Layer(1, 224, 224, 3, 16), None),  # The transforms would cost more than the products.
+        (Layer(1, 2000, 1, 256, 256, taps=(5, 1)), 4),
+        (Layer(1, sym.var("tokens"), 1, 256, 256, taps=(5, 1)), None),
     ],
 )
 @pytest.mark.parametrize("cpu", ["znver3", "znver5 -l2-cache-kb=1024"])

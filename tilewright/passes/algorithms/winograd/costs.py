@@ -1,5 +1,6 @@
 """Whether Winograd's algorithm pays for a convolution, and in what tiles."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -8,7 +9,7 @@ from heapq import nsmallest
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.passes.algorithms.winograd.transforms import SIZES
+from tilewright.passes.algorithms.winograd.transforms import SIDES, SIZES
 from tilewright.passes.cpu.costs import (
     MEMORY_BYTES_PER_CYCLE,
     TRANSFORM_CYCLES,
@@ -28,6 +29,8 @@ _SHARED_CACHE_BYTES = 4 << 20  # The small team's part of a server's last-level 
 _USUAL_SLOWDOWN = 1.2  # Of a product against the peak, before its register tile is known.
 # The tuner finds that the algorithm pays if the model predicts at most this share of the time.
 _WORTHWHILE = 0.9
+# The same for a filter along one axis, where a tile has fewer outputs to share its guard's cost.
+_WORTHWHILE_IF_FLAT = 0.7
 # Choosing register tiles for every candidate would take longer than all the rest of the pass.
 _MOST_TILES, _FINALISTS = 64, 16
 _MOST_PADDING = 0.03  # The share of a product's rows that is worth wasting for less code.
@@ -43,23 +46,48 @@ class Layer:
     filters: int
     dot: DotProduct | None = None
     """The instruction for its plain sum, if pixels and weights are bfloat16."""
+    taps: tuple[int, int] = (3, 3)
+    """A filter along a single axis has its taps first, and the layer has a width of 1."""
+
+    @property
+    def is_flat(self) -> bool:
+        return self.taps[1] == 1
+
+    @property
+    def sizes(self) -> list[int]:
+        return [size for size in SIZES if self.sides(size)[0] in SIDES]
+
+    def outputs(self, size: int) -> tuple[int, int]:
+        """The height and width of a tile's outputs."""
+        return size, 1 if self.is_flat else size
+
+    def sides(self, size: int) -> tuple[int, int]:
+        """The height and width of the pixels that a tile reads."""
+        height, width = self.outputs(size)
+        return height + self.taps[0] - 1, width + self.taps[1] - 1
+
+    def points(self, size: int) -> int:
+        return math.prod(self.sides(size))
 
     def dtype(self, size: int) -> str:
         """What the products of a tile take. The largest tiles need all of float32's digits."""
         return self.dot.dtype if self.dot and size <= 2 else "float32"
 
     def tiles(self, size: int) -> tuple[Dim, Dim, Dim]:
-        return self.images, sym.ceildiv(self.height, size), sym.ceildiv(self.width, size)
+        height, width = self.outputs(size)
+        return self.images, sym.ceildiv(self.height, height), sym.ceildiv(self.width, width)
 
     def typical_tiles(self, size: int) -> int:
         images, *plane = self.tiles(size)
-        return max(1, sym.smallest(images) * sym.estimate(sym.product(plane)))
+        # A sequence may be a few tokens, for which larger weights would only take longer to read.
+        guess = sym.smallest if self.is_flat else sym.estimate
+        return max(1, sym.smallest(images) * guess(sym.product(plane)))
 
 
 @dataclass(frozen=True)
 class WinogradTiles:
     size: int
-    """A tile is `size` × `size` outputs."""
+    """A tile is `size` outputs long, along each axis of the filter."""
     rows: int
     columns: int
     """The most tiles, and the filters, whose products a task turns into outputs."""
@@ -71,7 +99,7 @@ class WinogradTiles:
 
 
 def _weight_bytes(layer: Layer, size: int) -> int:
-    return dtypes.itemsize(layer.dtype(size)) * (size + 2) ** 2 * layer.channels * layer.filters
+    return dtypes.itemsize(layer.dtype(size)) * layer.points(size) * layer.channels * layer.filters
 
 
 def _in_steps(problem: Problem, layer: Layer, size: int) -> Problem:
@@ -90,7 +118,7 @@ def _in_steps(problem: Problem, layer: Layer, size: int) -> Problem:
 
 def _product(layer: Layer, tiles: WinogradTiles) -> Problem:
     """The product at each point: of one task's tiles and filters, or of them all."""
-    points, weights = (tiles.size + 2) ** 2, _weight_bytes(layer, tiles.size)
+    points, weights = layer.points(tiles.size), _weight_bytes(layer, tiles.size)
     if tiles.rows_first:
         shape = (points, tiles.rows, tiles.columns, layer.channels)
         return _in_steps(Problem(*shape, "float32", 0, True, weights, True), layer, tiles.size)
@@ -132,7 +160,7 @@ def _risk(layer: Layer, tiles: WinogradTiles) -> float:
     """An open batch is costed as one image. But it may as well be so large that all steps spill."""
     if tiles.rows_first or isinstance(layer.images, int):
         return 0
-    values = (tiles.size + 2) ** 2 * layer.typical_tiles(tiles.size)
+    values = layer.points(tiles.size) * layer.typical_tiles(tiles.size)
     return _spill_cycles(_FLOAT_BYTES * values * (layer.channels + layer.filters)) / 2
 
 
@@ -165,7 +193,7 @@ def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = 
 def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
     lanes = target.lanes("float32")
     widths = {min(n * lanes, layer.filters + -layer.filters % lanes) for n in (2, 3, 4, 6, 8)}
-    for size in SIZES:
+    for size in layer.sizes:
         count = layer.typical_tiles(size)
         heights = {sym.even_step(count, most) for most in range(6, _MOST_TILES, 3)}
         for columns in sorted(widths, reverse=True):
@@ -174,7 +202,7 @@ def candidates(layer: Layer, target: Target) -> Iterator[WinogradTiles]:
 
 
 def _plain_cycles(layer: Layer, target: Target) -> float:
-    pixels, depth = layer.typical_tiles(1), 9 * layer.channels
+    pixels, depth = layer.typical_tiles(1), layer.points(1) * layer.channels
     inputs = _FLOAT_BYTES * pixels * layer.channels
     direct = Problem(1, pixels, layer.filters, depth, "float32", inputs, True)
     cycles = best_tiles(_in_steps(direct, layer, 1), target)[0]
@@ -199,10 +227,11 @@ def choose_tiles(layer: Layer, target: Target) -> WinogradTiles | None:
     # Shared steps cost the same for any `columns`, but for the filters that pad the last panel.
     in_steps = (x for x in every if not x.rows_first)
     least_padded = nsmallest(
-        len(SIZES), in_steps, lambda x: (-layer.filters % x.columns, -x.columns)
+        len(layer.sizes), in_steps, lambda x: (-layer.filters % x.columns, -x.columns)
     )
     best = min([*likely, *least_padded], key=price)
-    pays = _cycles(layer, best, target) < _WORTHWHILE * _plain_cycles(layer, target)
+    share = _WORTHWHILE_IF_FLAT if layer.is_flat else _WORTHWHILE
+    pays = _cycles(layer, best, target) < share * _plain_cycles(layer, target)
     return best if pays else None
 
 
@@ -232,7 +261,7 @@ class WinogradSpace(Space[WinogradTiles | None]):
     def steps(self, value: WinogradTiles | None) -> Iterator[WinogradTiles | None]:
         every = list(candidates(self.layer, self.target))
         yield None
-        for size in SIZES:
+        for size in self.layer.sizes:
             yield min((x for x in every if x.size == size), key=self.cost)
         if value:
             yield replace(value, rows_first=not value.rows_first)

@@ -1,6 +1,6 @@
 """The loops of a Winograd convolution. The products are blocks, which the usual rules schedule.
 
-A tile of `size` × `size` outputs reads `side` × `side` pixels, and transforms them into as many
+A tile of 4 × 4 outputs, say, reads 6 × 6 pixels, and transforms them into the same number of
 *points*. Each point is one matrix product, [tiles, channels] by [channels, filters], so a `row` is
 a tile's place in its block of tiles. A second transform turns the products into the outputs.
 
@@ -15,6 +15,8 @@ So they can be multiplied in bfloat16, and then go without that guard.
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
 # pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
 
+import itertools
+import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,14 +55,21 @@ class Writer:
     """What to do with the sum for an image, row, column and filter."""
     weights: Buffer
     """Transformed, as [points, channels, filters]."""
-    centres: Buffer | None = None
-    """The middle of each 3 × 3 filter, as [channels, filters]. `recover_taps` needs it."""
+    kept: Buffer | None = None
+    """The taps that `recover_taps` cannot give, as [taps, channels, filters].
+
+    Those are the middle of a 3 × 3 filter, or all of one along a single axis.
+    """
     scales: Buffer | None = None
     """One over each filter's squared norm, so that `is_accurate` weighs all filters alike."""
 
     @property
-    def side(self) -> int:
-        return self.tiles.size + 2
+    def outputs(self) -> tuple[int, int]:
+        return self.layer.outputs(self.tiles.size)
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        return self.layer.sides(self.tiles.size)
 
     @property
     def count(self) -> Dim:
@@ -80,7 +89,7 @@ class Writer:
 
     def corner(self, tile: Dim) -> tuple[Dim, Dim, Dim]:
         image, row, column = sym.unflatten(tile, self.layer.tiles(self.tiles.size), self.k.ranges)
-        return image, row * self.tiles.size, column * self.tiles.size
+        return image, row * self.outputs[0], column * self.outputs[1]
 
     @contextmanager
     def lines(self, count: int, vectors: Dim) -> Generator[tuple[Dim, Dim]]:
@@ -93,7 +102,7 @@ class Writer:
 
     def input_chunk(self, tile: Dim, chunk: Dim, into: Buffer, row: Dim) -> None:
         """Transform some channels of one tile's pixels."""
-        k, size, side = self.k, self.tiles.size, self.side
+        k, (tall, wide) = self.k, self.sides
         image, top, left = self.corner(tile)
         most = sym.ceildiv(self.vectors, self.chunks)
         first = chunk * most * self.lanes
@@ -101,22 +110,22 @@ class Writer:
         if into.dtype != "float32":  # Such a tile is small enough for the registers.
             with each_lane(k, vectors * self.lanes, self.lanes) as c:
                 pixels = (
-                    [self.pixel(image, top + i, left + j, first + c) for i in range(side)]
-                    for j in range(side)
+                    [self.pixel(image, top + i, left + j, first + c) for i in range(tall)]
+                    for j in range(wide)
                 )
-                lines = zip(*(transform_input(size, column) for column in pixels), strict=True)
-                values = (x for line in lines for x in transform_input(size, line))
+                lines = zip(*map(transform_input, pixels), strict=True)
+                values = (x for line in lines for x in transform_input(line))
                 for point, value in enumerate(values):
                     k.store(into, (point, row, first + c), value)
             return
-        half = k.alloc("half", "float32", (side, side, most * self.lanes))
-        with self.lines(side, vectors) as (j, c):
-            column = [self.pixel(image, top + i, left + j, first + c) for i in range(side)]
-            for i, value in enumerate(transform_input(size, column)):
+        half = k.alloc("half", "float32", (tall, wide, most * self.lanes))
+        with self.lines(wide, vectors) as (j, c):
+            column = [self.pixel(image, top + i, left + j, first + c) for i in range(tall)]
+            for i, value in enumerate(transform_input(column)):
                 k.store(half, (i, j, c), value)
-        with self.lines(side, vectors) as (i, c):
-            for j, value in enumerate(transform_input(size, [half[i, j, c] for j in range(side)])):
-                k.store(into, (i * side + j, row, first + c), value)
+        with self.lines(tall, vectors) as (i, c):
+            for j, value in enumerate(transform_input([half[i, j, c] for j in range(wide)])):
+                k.store(into, (i * wide + j, row, first + c), value)
 
     def lane_of(self, index: Dim) -> Dim:
         return index - sym.floordiv(index, self.lanes, self.k.ranges) * self.lanes
@@ -125,27 +134,32 @@ class Writer:
         """Load `buffer[at]`, whose last index is a filter. Past the last filter this gives 0."""
         return buffer.load(at, [self.layer.filters - 1 - at[-1]])
 
-    def direct_tile(self, tile: Dim, sums: Buffer, first: Dim, centres: Buffer) -> None:
+    def taps(self, kept: Buffer, c: Dim, f: Dim) -> list[Expr]:
+        """A filter as the model gave it, row by row."""
+        if self.layer.is_flat:
+            return [self.weight(kept, tap, c, f) for tap in range(self.layer.taps[0])]
+        side, centre = self.sides[0], self.weight(kept, 0, c, f)
+        return recover_taps(
+            side, lambda i, j: self.weight(self.weights, i * side + j, c, f), centre
+        )
+
+    def direct_tile(self, tile: Dim, sums: Buffer, first: Dim, kept: Buffer) -> None:
         """A tile's sums as the convolution defines them, each from its own window alone."""
-        k, size, side = self.k, self.tiles.size, self.side
+        k, window = self.k, list(itertools.product(*map(range, self.layer.taps)))
         image, top, left = self.corner(tile)
         k.block(sums, lambda *_: expr.const(0, "float32"))
         with k.loop("channel", self.layer.channels) as c:
-            pixels = k.alloc("pixels", "float32", (side, side))
+            pixels = k.alloc("pixels", "float32", self.sides)
             with k.loops(pixels.shape) as (i, j):
                 k.store(pixels, (i, j), self.pixel(image, top + i, left + j, c))
             with k.loop("vector", self.tiles.columns // self.lanes) as vector:
-                taps, start = k.alloc("taps", "float32", (9, self.lanes)), vector * self.lanes
+                taps = k.alloc("taps", "float32", (len(window), self.lanes))
+                start = vector * self.lanes
                 with each_lane(k, self.lanes, self.lanes) as n:
-                    recovered = recover_taps(
-                        size,
-                        lambda i, j: self.weight(self.weights, i * side + j, c, first + start + n),
-                        self.weight(centres, c, first + start + n),
-                    )
-                    for tap, value in enumerate(recovered):
+                    for tap, value in enumerate(self.taps(kept, c, first + start + n)):
                         k.store(taps, (tap, n), value)
-                with k.loops((size, size)) as (i, j), each_lane(k, self.lanes, self.lanes) as n:
-                    terms = [pixels[i + t // 3, j + t % 3] * taps[t, n] for t in range(9)]
+                with k.loops(self.outputs) as (i, j), each_lane(k, self.lanes, self.lanes) as n:
+                    terms = [pixels[i + y, j + x] * taps[t, n] for t, (y, x) in enumerate(window)]
                     k.store(sums, (i, j, start + n), expr.total(terms), "add")
 
     def transform_products(
@@ -155,22 +169,23 @@ class Writer:
 
         `noise` adds up the products, which set the rounding error, and `signal` each output pixel.
         """
-        k, size, side, columns = self.k, self.tiles.size, self.side, self.tiles.columns
+        k, columns = self.k, self.tiles.columns
+        (height, width), (tall, wide) = self.outputs, self.sides
         noise = k.compute("noise", [self.lanes], lambda _: expr.const(0, "float32"))
-        half = k.alloc("half", "float32", (size, side, columns))
-        with self.lines(side, columns // self.lanes) as (j, f):
-            column = [product(i * side + j, f) for i in range(side)]
-            for i, value in enumerate(transform_output(size, column)):
+        half = k.alloc("half", "float32", (height, wide, columns))
+        with self.lines(wide, columns // self.lanes) as (j, f):
+            column = [product(i * wide + j, f) for i in range(tall)]
+            for i, value in enumerate(transform_output(height, column)):
                 k.store(half, (i, j, f), value)
             squared = expr.total([x * x for x in column]) * self.weight(scales, first + f)
             k.store(noise, [self.lane_of(f)], squared, "add")
-        sums = k.alloc("outputs", "float32", (size, size, columns))
-        signal = k.alloc("signal", "float32", (size, size, self.lanes))
-        with k.loop("line", size) as i:
+        sums = k.alloc("outputs", "float32", (height, width, columns))
+        signal = k.alloc("signal", "float32", (height, width, self.lanes))
+        with k.loop("line", height) as i:
             squares = k.compute("squares", signal.shape[1:], lambda *_: expr.const(0, "float32"))
             with each_lane(k, columns, self.lanes) as f:
-                line = [half[i, j, f] for j in range(side)]
-                for j, value in enumerate(transform_output(size, line)):
+                line = [half[i, j, f] for j in range(wide)]
+                for j, value in enumerate(transform_output(width, line)):
                     k.store(sums, (i, j, f), value)
                     squared = value * value * self.weight(scales, first + f)
                     k.store(squares, (j, self.lane_of(f)), squared, "add")
@@ -179,7 +194,7 @@ class Writer:
 
     def unguarded_outputs(self, product: _Product) -> Buffer:
         """A small tile's outputs. Its products for one vector of filters fit in registers."""
-        k, size, side = self.k, self.tiles.size, self.side
+        k, size, (side, _) = self.k, self.tiles.size, self.sides
         sums = k.alloc("outputs", "float32", (size, size, self.tiles.columns))
         with each_lane(k, self.tiles.columns, self.lanes) as f:
             columns = ([product(i * side + j, f) for i in range(side)] for j in range(side))
@@ -207,12 +222,12 @@ class Writer:
     def output_tile(self, tile: Dim, product: _Product, first: Dim) -> None:
         k, (image, top, left) = self.k, self.corner(tile)
         ends = (self.layer.height - top, self.layer.width - left, self.layer.filters - first)
-        whole = (self.tiles.size, self.tiles.size, self.tiles.columns)
+        whole = (*self.outputs, self.tiles.columns)
         shape = [sym.minimum(*pair, k.ranges) for pair in zip(whole, ends, strict=True)]
-        if self.centres and self.scales:
+        if self.kept and self.scales:
             sums, noise, signal = self.transform_products(product, first, self.scales)
             with k.when(~self.is_accurate(noise, signal, shape[:2])):
-                self.direct_tile(tile, sums, first, self.centres)
+                self.direct_tile(tile, sums, first, self.kept)
         else:
             sums = self.unguarded_outputs(product)
         k.stores(
@@ -230,7 +245,7 @@ class Writer:
 
     def write_in_tasks(self, unit: int) -> None:
         """Each task takes a block of tiles from pixels to outputs. It is a multiple of `unit`."""
-        k, points, columns = self.k, self.side**2, self.tiles.columns
+        k, points, columns = self.k, math.prod(self.sides), self.tiles.columns
         units = sym.ceildiv(self.count, unit)
         height = tiles_in_a_large_task(units, self.tiles.rows // unit)
         with k.loop("block", sym.ceildiv(units, height), "parallel") as block:
@@ -249,7 +264,7 @@ class Writer:
 
     def write_in_steps(self, unit: int) -> None:
         """Threads share out the tiles, then the products, and then the tiles again."""
-        k, points, columns = self.k, self.side**2, self.tiles.columns
+        k, points, columns = self.k, math.prod(self.sides), self.tiles.columns
         rows = sym.ceildiv(self.count, unit) * unit
         inputs = k.alloc("inputs", self.weights.dtype, (points, rows, self.vectors * self.lanes))
         products = k.alloc("products", "float32", (points, rows, self.panels * columns))

@@ -1,4 +1,4 @@
-"""Finds the 3 × 3 convolutions among a module's blocks, and rewrites those that gain."""
+"""Finds the small convolutions among a module's blocks, and rewrites those that gain."""
 
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
 # pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
@@ -45,6 +45,11 @@ from tilewright.target import Target, parse_target
 
 # A filter whose squared norm is smaller counts as zero, since the reciprocal could overflow.
 _LEAST_NORM = 1e-30
+# The filters that have transforms, each with the types that its sum may use.
+_WINDOWS: dict[tuple[Dim, ...], set[str]] = {
+    (3, 3): {"float32", "bfloat16"},
+    **{(taps,): {"float32"} for taps in (3, 5, 7)},
+}
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,9 @@ class Convolution:
     pixel: Load
     weight: Load
     images: tuple[Axis, ...]
-    plane: tuple[Axis, Axis]
-    taps: tuple[Axis, Axis]
+    plane: tuple[Axis, ...]
+    """The one or two axes along which the filter slides."""
+    taps: tuple[Axis, ...]
     channel: Axis
     filter: Axis
 
@@ -68,48 +74,48 @@ class Convolution:
             for dot in target.dot_products_of(self.weight.dtype)
             if dot.dtype == self.pixel.dtype and channels % dot.terms == 0
         )
-        height, width = (axis.extent for axis in self.plane)
-        return Layer(images, height, width, channels, filters, next(fitting, None))
+        height, width, *_ = *(axis.extent for axis in self.plane), 1
+        tall, wide, *_ = *(sym.constant_term(axis.extent) for axis in self.taps), 1
+        return Layer(images, height, width, channels, filters, next(fitting, None), (tall, wide))
 
     def point(self, image: Dim, row: Dim, column: Dim) -> dict[str, Dim]:
-        return point_of(self.images, image) | {self.plane[0].name: row, self.plane[1].name: column}
+        places = zip(self.plane, (row, column), strict=False)
+        return point_of(self.images, image) | {axis.name: place for axis, place in places}
 
 
 def match_convolution(block: Block) -> Convolution | None:
     stage = Stage(block)
     c = match_contraction(stage)
-    if c is None or c.batch or len(c.rows) < 2 or len(stage.reduced) != 3:
+    if c is None or c.batch or c.element is not c.vector or c.vector.buffer.scope != "constant":
         return None
-    (*images, height, width), (first, second, channel) = c.rows, stage.reduced
+    *taps, channel = stage.reduced
+    window, types = tuple(x.extent for x in taps), {x.dtype for x in expr.walk(block.store.value)}
+    if not types <= _WINDOWS.get(window, set()) or sym.variables(channel.extent, c.column.extent):
+        return None
 
     def step(axis: Axis) -> Expr:
         return expr.substitute(c.scalar, {axis.name: axis.var + 1})
 
-    if (
-        {x.dtype for x in expr.walk(block.store.value)} <= {"float32", "bfloat16"}
-        and c.element is c.vector
-        and c.vector.buffer.scope == "constant"
-        and not sym.variables(channel.extent, c.column.extent)
-        and first.extent == second.extent == 3
-        and (step(height), step(width)) == (step(first), step(second))
-    ):
-        plane, taps = (height, width), (first, second)
-        return Convolution(block, c.scalar, c.vector, tuple(images), plane, taps, channel, c.column)
-    return None
+    plane = tuple(axis for tap in taps for axis in c.rows if step(axis) is step(tap))
+    if len(plane) != len(taps) or len(set(plane)) != len(taps):
+        return None
+    images = tuple(axis for axis in c.rows if axis not in plane)
+    return Convolution(block, c.scalar, c.vector, images, plane, tuple(taps), channel, c.column)
 
 
-def _weight_transform(conv: Convolution, size: int, dtype: str) -> Kernel:
-    matrix = Buffer("matrix", "float32", (3, 3, (size + 2) ** 2))
+def _weight_transform(conv: Convolution, layer: Layer, size: int) -> Kernel:
+    dtype, taps = layer.dtype(size), layer.taps
+    matrix = Buffer("matrix", "float32", (*taps, layer.points(size)))
     out = Buffer("weights", dtype, (matrix.shape[2], conv.channel.extent, conv.filter.extent))
     names = [axis.name for axis in (conv.channel, conv.filter, *conv.taps)]
 
     k = KernelBuilder([])
 
     def stored(*at: Dim) -> Expr:
-        return expr.widen(expr.substitute(conv.weight, dict(zip(names, at, strict=True))))
+        return expr.widen(expr.substitute(conv.weight, dict(zip(names, at, strict=False))))
 
     # Constant folding multiplies quickly only what it need not convert.
-    wide = conv.weight.dtype != "float32" and k.compute("wide", (*out.shape[1:], 3, 3), stored)
+    wide = conv.weight.dtype != "float32" and k.compute("wide", (*out.shape[1:], *taps), stored)
 
     def weight(*at: Dim) -> Expr:
         return wide[at] if wide else stored(*at)
@@ -118,18 +124,18 @@ def _weight_transform(conv: Convolution, size: int, dtype: str) -> Kernel:
         return weight(c, f, i, j) * matrix[i, j, point]
 
     shape = (*out.shape[1:], out.shape[0])
-    k.reduce(out, term, over=(3, 3), shape=shape, at=lambda c, f, point: (point, c, f))
+    k.reduce(out, term, over=taps, shape=shape, at=lambda c, f, point: (point, c, f))
     if dtype != "float32":  # The rest is for the guard.
         return with_parameters("winograd_weights", [conv.weight.buffer, matrix], [out], k.body)
-    centres = Buffer("centres", "float32", out.shape[1:])
-    k.block(centres, lambda c, f: weight(c, f, 1, 1))
+    kept = Buffer("kept", "float32", (taps[0] if layer.is_flat else 1, *out.shape[1:]))
+    k.block(kept, lambda i, c, f: weight(c, f, i, 0) if layer.is_flat else weight(c, f, 1, 1))
     norms, scales = (
         k.alloc("norms", "float32", out.shape[2:]),
         Buffer("scales", "float32", out.shape[2:]),
     )
-    k.block(norms, lambda f, c, i, j: (w := weight(c, f, i, j)) * w, over=(out.shape[1], 3, 3))
+    k.block(norms, lambda f, c, i, j: (w := weight(c, f, i, j)) * w, over=(out.shape[1], *taps))
     k.block(scales, lambda f: expr.select(norms[f] > _LEAST_NORM, 1 / norms[f], 0))
-    outputs = [out, centres, scales]
+    outputs = [out, kept, scales]
     return with_parameters("winograd_weights", [conv.weight.buffer, matrix], outputs, k.body)
 
 
@@ -158,14 +164,14 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
     space = WinogradSpace(layer := conv.layer(target), target)
     if (tiles := with_choices(kernel, partial(choose, space), algorithm=True)) is None:
         return None
-    transform = _weight_transform(conv, tiles.size, layer.dtype(tiles.size))
+    transform = _weight_transform(conv, layer, tiles.size)
     weights = [
         replace(x, name=f"weights{n}", scope="constant") for n, x in enumerate(transform.params[2:])
     ]
     new = Replacement(kernel, conv.block, weights)
     element, needless = _input(kernel.body, conv)
     new.needless += needless
-    ends = [axis.extent + 1 - axis.var for axis in conv.plane]
+    ends = [x.extent + tap.extent - 2 - x.var for x, tap in zip(conv.plane, conv.taps, strict=True)]
     element = expr.guarded(expr.widen(element), [*ends, conv.channel.extent - 1 - conv.channel.var])
 
     def pixel(image: Dim, row: Dim, column: Dim, channel: Dim) -> Expr:
@@ -182,13 +188,15 @@ def _rewrite(kernel: Kernel, inputs: int, target: Target) -> Transformed | None:
     name = stem(kernel.name).replace("conv", "winograd", 1)
     made = new.done(name, inputs)
     replaces(kernel, made.kernel)
-    position, matrix = kernel.params.index(conv.weight.buffer), filter_matrix(tiles.size)
-    return Transformed(made, position, transform, matrix, f"winograd.{tiles.size}")
+    position = kernel.params.index(conv.weight.buffer)
+    matrix = filter_matrix(layer.sides(tiles.size), layer.taps)
+    label = f"winograd.{tiles.size}" + f".{layer.taps[0]}" * layer.is_flat
+    return Transformed(made, position, transform, matrix, label)
 
 
 @dataclass(frozen=True)
 class Winograd(ModulePass):
-    """Makes 3 × 3 convolutions F(4×4, 3×3) or F(2×2, 3×3), where the cost model says so."""
+    """Saves products in filters of 3 × 3, or of 3, 5 or 7 in a line, if the cost model says so."""
 
     name = "tir-winograd"
     target: str = "llvm"
