@@ -14,6 +14,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Axis, Load, expr
 from tilewright.passes.cpu.costs import arithmetic_cost, worth_threads
 from tilewright.passes.cpu.teams import PLENTY_OF_TASKS, SMALL_TEAM
+from tilewright.passes.cpu.windows import prefetch_next_row
 from tilewright.passes.schedule.patterns import accesses_of, is_dense, merge_axes, shared_axes
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
@@ -124,9 +125,8 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
         others = [axis for axis in others if isinstance(axis.extent, int)]
     if others:
         along, most = others[-1], min(8, target.registers // 3)
-        if isinstance(
-            along.extent, sym.Sym
-        ):  # What is left over runs singly, so it must be little.
+        if isinstance(along.extent, sym.Sym):
+            # What is left over runs singly, so it has to be a small share.
             return Tile(vector, lanes, along, most if _length(s, along) >= 4 * most else _CHAINS)
         return Tile(vector, lanes, along, sym.even_step(_length(s, along), most))
     if isinstance(vector.extent, int) and vector.extent % lanes == 0 and vector.extent:
@@ -230,6 +230,9 @@ def schedule_tiles(s: Schedule, out: Stage, producers: Sequence[Stage], target: 
     s.reorder(*tasks, *walk, *(outer[axis] for axis in out.axes if axis not in shared), *inside)
     s.parallel(*tasks)
     _annotate(s, out, tiles[out], outer, inside)
+    if len(inside) == 2:
+        for stage in tiles:
+            prefetch_next_row(s, stage, inside[0], same[stage], target)
     for stage in reversed(producers):
         if shared:
             s.compute_at(stage, [*tasks, *walk][-1])

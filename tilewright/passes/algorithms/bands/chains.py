@@ -17,7 +17,7 @@ from tilewright.dialects.tir import Alloc, Block, Buffer, Kernel, KernelBuilder,
 from tilewright.passes.algorithms.bands.costs import band_height, likely_bytes, overflows_cache
 from tilewright.passes.algorithms.bands.loops import write_bands
 from tilewright.passes.algorithms.bands.plan import plan_bands
-from tilewright.passes.graph.merging import MAX_INPUTS, is_contraction, with_parameters
+from tilewright.passes.graph.merging import MAX_INPUTS, with_parameters
 from tilewright.passes.graph.rewriting import producer
 from tilewright.passes.schedule.patterns import inline_gathers
 from tilewright.passes.schedule.primitives import Schedule
@@ -56,7 +56,7 @@ def _merged(chain: tuple[_Link, ...], inputs: int, target: Target) -> Kernel | N
         return None
     for depth in range(1, len(blocks[-1].spatial)):
         plan = plan_bands(blocks, depth)
-        saves = all(x in plan.places for x in links) if links else plan.has_halo
+        saves = all(x in plan.places for x in links) if links else plan.window
         if saves and (height := band_height(blocks, plan, target)):
             k, whole = KernelBuilder([]), [x for x in blocks if x not in plan.leading]
             k.body += [*map(Alloc, dict.fromkeys(x.store.buffer for x in whole)), *whole]
@@ -89,7 +89,7 @@ class _Fuser:
     def has_large_copy(self, call: relax.CallTirOp) -> bool:
         """Whether a kernel starts by filling a large temporary, such as its input with padding."""
         first, *rest = self.kernels.kernel_of(call).blocks
-        is_copy = bool(rest) and not first.store.combiner and is_contraction(rest[0])
+        is_copy = bool(rest) and not first.store.combiner and bool(rest[0].store.factors)
         return is_copy and overflows_cache(first.store.buffer, self.target)
 
     def before(self, chain: Sequence[relax.CallTirOp]) -> relax.CallTirOp | None:

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Block, Buffer, stmt
+from tilewright.dialects.tir import Block, Buffer, expr, stmt
 from tilewright.passes.algorithms.bands.plan import Plan
 from tilewright.passes.cpu.teams import SMALL_TEAM, idleness_penalty, rows_in_a_band
 from tilewright.passes.schedule.patterns import match_contraction
@@ -17,6 +17,7 @@ from tilewright.target import Target
 _PRODUCT_ROWS, _STREAMING_ROWS = 24, 96
 # The share of its rows that a task may compute twice, or wait for in another task.
 _WASTE = 0.1
+_TALLEST_RING = 16  # Rows. Under a longer window, neighbouring rows should share their loads.
 # Shares of the second-level cache, set by hand: what weights may take and still stay in it, what a
 # band may take, and what both together may take.
 _WEIGHTS_SHARE, _BAND_SHARE, _TOTAL_SHARE = 5 / 8, 1 / 2, 3 / 4
@@ -75,9 +76,12 @@ def _best_height(heights: Iterable[int], images: int, rows: int) -> int | None:
 
 
 def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | None:
-    *outer, extent = (axis.extent for axis in plan.leading[blocks[-1]])
+    leading, result = plan.leading[blocks[-1]], expr.dims_of(blocks[-1].store.target)
+    *outer, extent = (axis.extent for axis in leading)
+    is_batch = result[0] == leading[-1].var
+    is_image = len(result) > 3 and result[-3] == leading[-1].var
     row_size, window = _row_bytes(blocks, plan), plan.window
-    rows = sym.estimate(extent) if outer or window else sym.smallest(extent)
+    rows = sym.smallest(extent) if is_batch else sym.estimate(extent)
     row_bytes, product_rows = sym.estimate(row_size), _product_rows(plan)
     if not (rows and row_bytes and product_rows):
         return None
@@ -87,8 +91,8 @@ def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | No
     is_open = bool(sym.variables(extent, row_size))
     if (is_open or plan.has_halo) and not resident:
         return None
-    # An open axis is long only if it is an image's side or has a window. A text may be one token.
-    if is_open and not window and len(blocks[-1].spatial) < len(outer) + 3:
+    # An open axis is long only in an image, or under a convolution. A text may be one token.
+    if is_open and not (is_image or plan.has_halo):
         return None
     least = sym.ceildiv(_PRODUCT_ROWS if resident else _STREAMING_ROWS, product_rows)
     images = max(1, sym.smallest(sym.product(outer)))
@@ -100,7 +104,9 @@ def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | No
     if window and not plan.has_halo:
         height = sym.ceildiv(rows, 1 if images % SMALL_TEAM == 0 else SMALL_TEAM)
         repeated = (window.size - window.stride) / (height * window.stride)
-        pays = least == 1 and row_bytes <= room and repeated <= _WASTE
+        is_cheap = is_image and not any(block.store.combiner for block in plan.front)
+        fits = least == 1 and row_bytes <= room and window.size <= _TALLEST_RING
+        pays = fits and (is_cheap or repeated <= _WASTE)
         return rows_in_a_band(extent, sym.product(outer)) if pays else None
     most = min(room // row_bytes, max(least, room // 4 // row_bytes) * 2)
     if sym.variables(row_size) or (window and least == 1):

@@ -157,11 +157,15 @@ def _spill_cycles(size: float) -> float:
 
 
 def _risk(layer: Layer, tiles: WinogradTiles) -> float:
-    """An open batch is costed as one image. But it may as well be so large that all steps spill."""
+    """An open batch is costed as one image. But it may as well be so large that all steps spill.
+
+    That is an even chance if an image has few tiles. If it has more than a task takes, two suffice.
+    """
     if tiles.rows_first or isinstance(layer.images, int):
         return 0
     values = layer.points(tiles.size) * layer.typical_tiles(tiles.size)
-    return _spill_cycles(_FLOAT_BYTES * values * (layer.channels + layer.filters)) / 2
+    chance = 1 if layer.typical_tiles(tiles.size) > _MOST_TILES else 0.5
+    return chance * _spill_cycles(_FLOAT_BYTES * values * (layer.channels + layer.filters))
 
 
 def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = False) -> float:
