@@ -119,3 +119,23 @@ def test_a_layer_norm_survives_a_large_mean() -> None:
     g = Graph()
     g.layer_norm("x", 64)
     check(g.model({"x": (3, 64)}), {"x": normal(3, 64) + np.float32(300)}, opt_levels=[3])
+
+
+@pytest.mark.parametrize(("first", "entry", "products"), [(0, 1, 0), (1, 1, 1), (0, np.inf, 1)])
+def test_a_product_with_one_hot_rows_is_a_lookup(first, entry, products) -> None:
+    g, table = Graph(), normal(7, 20)
+    table[3, 4] = entry
+    g.MatMul(g.Cast(g.Equal("x", np.arange(first, first + 7)), to=1), table)
+    x = np.array([0, 6, 7, -1, 3, -(1 << 40), 1 << 40, 2]).reshape(2, 4, 1)
+    model = g.model({"x": x})
+    assert operations_after("relax-recognize-layers", model)["matmul"] == products
+    check(model, {"x": x}, opt_levels=[3])
+
+
+@pytest.mark.parametrize(("top", "divisions"), [(6.0, 0), (5.0, 1)])
+def test_hard_swish_does_not_divide(top, divisions) -> None:
+    g = Graph()
+    g.Div(g.Mul("x", g.Clip(g.Add("x", 3.0), 0.0, top)), 6.0)
+    model = g.model({"x": (3, 20)})
+    assert operations_after("relax-recognize-layers", model)["div"] == divisions
+    check(model, {"x": normal(3, 20, scale=4)}, opt_levels=[3])

@@ -1,9 +1,10 @@
-"""Finds the norms, activations and rotary embeddings that exporters spell out in small steps."""
+"""Finds the norms, activations and embeddings that exporters spell out in small steps."""
 
 import math
 from collections.abc import Iterator
 from typing import cast
 
+import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from tilewright import dtypes
@@ -104,6 +105,42 @@ def _silu(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     return None
 
 
+def _hard_swish(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    """The 6 that ends it becomes a factor, since a division takes longer than all the rest."""
+    found = scalar_operand(op.result, "div")
+    if not found or found[1] != 6 or relax.dtype_of(op.result) != "float32":
+        return None
+    for gate in (found[0], *operands(found[0], "mul")):
+        if (clipped := scalar_operand(gate, "min")) and clipped[1] == 6:
+            return b.apply("mul", found[0], 1 / 6)
+    return None
+
+
+def _embedding(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
+    """A product of one-hot rows and a table, as JAX writes it, only looks up the table's rows."""
+    hot, table = op.inputs
+    flags = producer(hot, relax.CastOp)
+    if not flags or len(shape_of(table)) != 2 or relax.dtype_of(table) != relax.dtype_of(op.result):
+        return None
+    (count, _), rows = shape_of(table), shape_of(hot)[:-1]
+    for index, places in commuted(flags.inputs[0], "eq"):
+        numbers, entries = relax.array_of(places), relax.array_of(table)
+        if (
+            numbers is not None
+            and entries is not None
+            and relax.dtype_of(index) in ("int32", "int64")
+            and relax.dtype_of(table) in dtypes.FLOATS
+            and shape_of(index) == (*rows, 1)
+            and numbers.shape[-1:] == (count,) != (0,)
+            and np.array_equal(numbers.reshape(-1), np.arange(len(entries)))
+            and np.isfinite(entries).all()  # Or else the zeros would make NaN of it.
+        ):
+            inside = b.apply("and", b.apply("le", 0, index), b.apply("lt", index, len(entries)))
+            taken = b.emit(relax.TakeOp, table, b.reshape(index, rows), axis=0)
+            return b.apply("where", inside, taken, 0)
+    return None
+
+
 def _reduced(value: SSAValue, combiner: str) -> tuple[SSAValue, tuple[Dim, ...]] | None:
     op = producer(value, relax.ReduceOp)
     return (op.inputs[0], op.axes.data) if op and op.combiner.data == combiner else None
@@ -183,7 +220,7 @@ def _rotary(b: Builder, op: relax.TensorOp) -> SSAValue | None:
 
 
 class RecognizeLayers(TablePass):
-    """Makes one operation of a spelled-out norm, GELU, SiLU, log-softmax or rotary embedding."""
+    """Shortens a spelled-out norm, activation, log-softmax, and rotary or one-hot embedding."""
 
     name = "relax-recognize-layers"
     pattern = TablePattern(
@@ -194,6 +231,8 @@ class RecognizeLayers(TablePass):
                 for rewrite in (_gelu, _rms_norm)
             ),
             (ELEMENTWISE["mul"], _silu),
+            (ELEMENTWISE["div"], _hard_swish),
+            (relax.MatmulOp, _embedding),
             (ELEMENTWISE["sub"], _log_softmax),
             (ELEMENTWISE["add"], _rotary),
             (relax.RmsNormOp, _layer_norm),
