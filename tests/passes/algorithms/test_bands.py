@@ -1,6 +1,5 @@
 """Chains that are fused by bands of rows, against ONNX Runtime. A small cache makes them so."""
 
-import numpy as np
 import pytest
 
 import tilewright as tw
@@ -65,12 +64,14 @@ def _padded():
     return [conv, node("Relu", "sums", "y")], ("n", 3, "h", "w"), {"w": normal(10, 3, 3, 2)}
 
 
-def _sound():
+def _activated_depthwise():
     nodes = [
-        node("Tile", "x repeats", "long"),
-        node("Conv", "long w", "y", pads=[19, 3], dilations=[9]),
+        node("Conv", "x w", "planes"),
+        node("Relu", "planes", "positive"),
+        node("Conv", "positive depthwise", "mixed", group=6, pads=[2] * 4),
+        node("Add", "mixed planes", "y"),
     ]
-    return nodes, ("n", 3, "h"), {"repeats": np.array([1, 1, 25]), "w": normal(10, 3, 3)}
+    return nodes, ("n", 2, "h", "w"), {"w": normal(6, 2, 1, 1), "depthwise": normal(6, 1, 5, 5)}
 
 
 def _residual():
@@ -88,18 +89,18 @@ def _residual():
     ("chain", "cache", "fused"),
     [
         (_padded(), 128, "conv_relu"),
-        (_sound(), 64, "conv"),
+        (_activated_depthwise(), 128, "relu_conv"),
         (_residual(), 128, "conv_conv_conv_add"),
         (_inverted_residual(3, 2, pads=[1] * 4), 512, "conv_relu_conv_conv_add"),
     ],
 )
 def test_bands_of_open_size(chain, cache, fused):
     nodes, shape, weights = chain
-    model = make_model(nodes, {"x": ("n", shape[1], *"hw"[: len(shape) - 2])}, weights)
+    model = make_model(nodes, {"x": ("n", shape[1], "h", "w")}, weights)
     lib = tw.compile(model, f"llvm -l2-cache-kb={cache}")
     assert any(name.startswith("banded") and fused in name for name in kernels(lib))
     for n, *plane in ((1, 1, 1), (2, 101, 7), (3, 10, 33)):
-        x = normal(n, shape[1], *plane[: len(shape) - 2])
+        x = normal(n, shape[1], *plane)
         assert_close(lib.run({"x": guarded(x, n == 1)}), reference(model, {"x": x}), 1e-5)
 
 

@@ -17,7 +17,6 @@ from tilewright.target import Target
 _PRODUCT_ROWS, _STREAMING_ROWS = 24, 96
 # The share of its rows that a task may compute twice, or wait for in another task.
 _WASTE = 0.1
-_TALLEST_RING = 16  # Rows. Under a longer window, neighbouring rows should share their loads.
 # Shares of the second-level cache, set by hand: what weights may take and still stay in it, what a
 # band may take, and what both together may take.
 _WEIGHTS_SHARE, _BAND_SHARE, _TOTAL_SHARE = 5 / 8, 1 / 2, 3 / 4
@@ -78,21 +77,17 @@ def _best_height(heights: Iterable[int], images: int, rows: int) -> int | None:
 def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | None:
     leading, result = plan.leading[blocks[-1]], expr.dims_of(blocks[-1].store.target)
     *outer, extent = (axis.extent for axis in leading)
-    is_batch = result[0] == leading[-1].var
-    is_image = len(result) > 3 and result[-3] == leading[-1].var
     row_size, window = _row_bytes(blocks, plan), plan.window
-    rows = sym.smallest(extent) if is_batch else sym.estimate(extent)
-    row_bytes, product_rows = sym.estimate(row_size), _product_rows(plan)
-    if not (rows and row_bytes and product_rows):
+    rows, row_bytes = sym.estimate(extent), sym.estimate(row_size)
+    if not (rows and row_bytes and (product_rows := _product_rows(plan))):
         return None
     constants = {x.buffer for x in stmt.reads([*plan.leading]) if x.buffer.scope == "constant"}
     weights = sum(map(likely_bytes, constants))
     resident = weights <= target.l2_bytes * _WEIGHTS_SHARE
-    is_open = bool(sym.variables(extent, row_size))
-    if (is_open or plan.has_halo) and not resident:
-        return None
-    # An open axis is long only in an image, or under a convolution. A text may be one token.
-    if is_open and not (is_image or plan.has_halo):
+    # Only an image is sure to have many rows, and long ones. A text may be a single token.
+    is_image = len(result) > 3 and result[-3] == leading[-1].var
+    by_single_rows = plan.has_halo or sym.variables(extent, row_size)
+    if by_single_rows and not (is_image and resident):
         return None
     least = sym.ceildiv(_PRODUCT_ROWS if resident else _STREAMING_ROWS, product_rows)
     images = max(1, sym.smallest(sym.product(outer)))
@@ -101,17 +96,14 @@ def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | No
     )
     if window:
         room -= (window.size - 1) * sym.estimate(plan.row_bytes(window.buffer))
+    a_row_suits = least == 1 and row_bytes <= room
     if window and not plan.has_halo:
         height = sym.ceildiv(rows, 1 if images % SMALL_TEAM == 0 else SMALL_TEAM)
         repeated = (window.size - window.stride) / (height * window.stride)
         is_cheap = is_image and not any(block.store.combiner for block in plan.front)
-        fits = least == 1 and row_bytes <= room and window.size <= _TALLEST_RING
-        pays = fits and (is_cheap or repeated <= _WASTE)
+        pays = a_row_suits and (is_cheap or repeated <= _WASTE)
         return rows_in_a_band(extent, sym.product(outer)) if pays else None
+    if by_single_rows:  # Then a product finds its pixels without dividing by the image's width.
+        return _best_height([1], images, rows) if a_row_suits else None
     most = min(room // row_bytes, max(least, room // 4 // row_bytes) * 2)
-    if sym.variables(row_size) or (window and least == 1):
-        # A product finds the pixels of a single row without dividing by the image's width.
-        return _best_height([1] if least == 1 <= most else [], images, rows)
-    if is_open:  # The lowest bands at full speed, since there may be far fewer rows than estimated.
-        most = least = min(most, sym.ceildiv(_STREAMING_ROWS, product_rows)) if most >= least else 0
-    return _best_height(range(most, max(least, 1) - 1, -1), images, rows)
+    return _best_height(range(most, least - 1, -1), images, rows)

@@ -8,7 +8,7 @@ from tilewright.dialects.tir import Axis, Block, Buffer, Load, expr, stmt
 from tilewright.passes.schedule.patterns import match_contraction
 from tilewright.passes.schedule.stages import Stage
 
-_LONGEST_WINDOW = 256  # Rows. A dilated filter over samples of sound reaches about so far.
+_LONGEST_WINDOW = 16  # Rows.
 
 
 @dataclass(frozen=True)
