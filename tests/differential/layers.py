@@ -207,11 +207,15 @@ def attention(g: Grower, x: Value) -> Value:
         return g("Attention", x, k, v, mask, is_causal=int(mask is None and g.chance(0.5)))
     scores = g("MatMul", x, g.input([*batch, depth, keys], x.dtype, 0.5))
     scores = g("Mul", scores, 0.25) if g.chance(0.5) else scores
+    apart = scores.shape
+    if regroups := x.rank == 4 and filled(scores) and g.chance(0.3):
+        scores = g("Reshape", scores, g.integers([-1, queries, keys]))
     if mask is not None and mask.dtype == "bool":
         scores = g("Where", mask, scores, g.constant(g.choice([-np.inf, -100]), x.dtype))
     elif mask is not None:
         scores = g("Add", scores, mask)
-    return g("MatMul", g("Softmax", scores, axis=-1), v)
+    weights = g("Softmax", scores, axis=-1)
+    return g("MatMul", g("Reshape", weights, g.integers(apart)) if regroups else weights, v)
 
 
 @step(0.4)

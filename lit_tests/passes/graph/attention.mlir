@@ -26,3 +26,16 @@ relax.func @over_queries(%q: !rows, %k: !columns, %v: !rows) {
   %y = relax.matmul(%weights, %v) : !rows
   relax.return(%y)
 }
+
+// The batch and the heads are one axis, except where the mask is added.
+// CHECK-LABEL: relax.func @regrouped
+// CHECK: relax.attention({{.*}} : !relax.tensor<[3, n, 2, 8], f32>
+relax.func @regrouped(%q: !relax.tensor<[6, n, 8], f32>, %k: !relax.tensor<[6, 8, n], f32>, %mask: !relax.tensor<[3, 1, 1, n], f32>) {
+  %dots = relax.matmul(%q, %k) : !relax.tensor<[6, n, n], f32>
+  %apart = relax.reshape(%dots) {shape = [3, 2, n, n]} : !relax.tensor<[3, 2, n, n], f32>
+  %masked = relax.add(%apart, %mask) : !relax.tensor<[3, 2, n, n], f32>
+  %merged = relax.reshape(%masked) {shape = [6, n, n]} : !relax.tensor<[6, n, n], f32>
+  %weights = relax.softmax(%merged) {axis = 2} : !relax.tensor<[6, n, n], f32>
+  %y = relax.matmul(%weights, %q) : !relax.tensor<[6, n, 8], f32>
+  relax.return(%y)
+}

@@ -56,3 +56,17 @@ relax.func @choices(%a: !relax.tensor<[2], f32>, %b: !relax.tensor<[2], f32>) {
   %either = relax.where(%some, %a, %b) : !relax.tensor<[2], f32>
   relax.return(%second, %either)
 }
+
+// A softmax needs no flat rows, unless they are longer than the last axis.
+// CHECK-LABEL: relax.func @flattened
+// CHECK: relax.softmax(%x) {axis = 2}
+// CHECK: relax.softmax(%wide) {axis = 1}
+relax.func @flattened(%x: !relax.tensor<[2, 3, 4], f32>) {
+  %rows = relax.reshape(%x) {shape = [6, 4]} : !relax.tensor<[6, 4], f32>
+  %a = relax.softmax(%rows) {axis = 1} : !relax.tensor<[6, 4], f32>
+  %y = relax.reshape(%a) {shape = [2, 3, 4]} : !relax.tensor<[2, 3, 4], f32>
+  %wide = relax.reshape(%x) {shape = [2, 12]} : !relax.tensor<[2, 12], f32>
+  %b = relax.softmax(%wide) {axis = 1} : !relax.tensor<[2, 12], f32>
+  %z = relax.reshape(%b) {shape = [2, 3, 4]} : !relax.tensor<[2, 3, 4], f32>
+  relax.return(%y, %z)
+}

@@ -77,14 +77,31 @@ def masked_fill(g: Graph) -> str:
     return g.MatMul(g.Softmax(scores, axis=-1), "v")
 
 
+def _merged(g: Graph, x: str) -> str:
+    return g.Reshape(x, g.Concat([-1], g.Shape(x, start=2), axis=0))
+
+
+def _merged_dots(g: Graph) -> str:
+    return g.MatMul(g.Mul(_merged(g, "q"), 0.5), g.Transpose(_merged(g, "k"), perm=(0, 2, 1)))
+
+
 def multihead_attention(g: Graph) -> str:
     """The batch and the heads are one axis."""
+    return g.MatMul(g.Softmax(_merged_dots(g), axis=-1), _merged(g, "v"))
 
-    def merged(x: str) -> str:
-        return g.Reshape(x, g.Concat([-1], g.Shape(x, start=2), axis=0))
 
-    dots = g.MatMul(g.Mul(merged("q"), 0.5), g.Transpose(merged("k"), perm=(0, 2, 1)))
-    return g.MatMul(g.Softmax(dots, axis=-1), merged("v"))
+def clip(g: Graph) -> str:
+    """As BART and Whisper do, it splits the heads from the batch only to add a mask."""
+    scores = _merged_dots(g)
+    apart = g.Concat(g.Shape("q", end=3), g.Shape("k", start=2, end=3), axis=0)
+    for mask in (g.Where("seen", 0.0, -100.0), "bias"):
+        scores = _merged(g, g.Add(g.Reshape(scores, apart), mask))
+    return g.MatMul(g.Softmax(scores, axis=-1), _merged(g, "v"))
+
+
+def converted_opset(g: Graph) -> str:
+    scores = g.Add(_dots(g), "bias")
+    return g.MatMul(g.Reshape(g.Softmax(g.Flatten(scores, axis=3)), g.Shape(scores)), "v")
 
 
 def grouped_heads(g: Graph) -> str:
@@ -104,7 +121,11 @@ def _model(*forms: Callable[[Graph], str]) -> onnx.ModelProto:
 
 
 @pytest.mark.parametrize(
-    "form", [torchscript_sdpa, dynamo_sdpa, gpt2, masked_fill, multihead_attention, grouped_heads]
+    "form",
+    [
+        *(torchscript_sdpa, dynamo_sdpa, gpt2, masked_fill, multihead_attention, grouped_heads),
+        *(clip, converted_opset),
+    ],
 )
 def test_a_form_is_recognized_and_right(form: Callable[[Graph], str]) -> None:
     model = _model(form)

@@ -12,8 +12,8 @@ from tilewright.dialects.relax.folding import SYMBOLIC_LIMIT, fold
 from tilewright.dialects.symbolic import Dim
 from tilewright.dtypes import Array
 
-# How many operations back to look. Exporters rewrite a shape in two or three.
-_DEPTH = 4
+# How many operations back to look. PyTorch's exporter puts the amounts of a pad in order in seven.
+_DEPTH = 8
 
 
 def _is_shape_like(x: SSAValue) -> bool:

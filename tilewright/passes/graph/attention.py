@@ -1,12 +1,14 @@
 """Finds attention: a product, a scale, masks, a softmax and another product."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
 from tilewright.dialects import relax
+from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Builder, shape_of
+from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir.expr import HALVES
 from tilewright.passes.graph.rewriting import (
     TablePass,
@@ -24,24 +26,46 @@ _MAX_MASKS = 3
 @dataclass(frozen=True)
 class _Scores:
     product: relax.MatmulOp
+    batch: tuple[Dim, ...]
+    """What the leading axes of the query and the key broadcast to."""
     scale: float = 1.0
     masks: tuple[tuple[SSAValue, bool], ...] = ()
     """Each mask, and whether it has to be negated."""
     fill: float | None = None
+    mask_batch: tuple[Dim, ...] = ()
+    """The same for the masks, if there are any. A reshape may have split the batch into heads."""
+
+
+def _batch_of(x: SSAValue) -> tuple[Dim, ...]:
+    """The axes before the last two, of which attention takes two."""
+    return (1,) * (4 - len(shape_of(x))) + shape_of(x)[:-2]
+
+
+def _ungrouped(x: SSAValue) -> SSAValue | None:
+    """The operand of a reshape that only splits the batch from the heads, or merges them."""
+    if not (op := producer(x, relax.ReshapeOp)):
+        return None
+    before, after = shape_of(op.inputs[0]), shape_of(x)
+    same = before[-2:] == after[-2:] and sym.product(before[:-2]) == sym.product(after[:-2])
+    return op.inputs[0] if same and 2 <= len(before) <= 4 else None
 
 
 def _match_scores(value: SSAValue, masks_left: int = _MAX_MASKS) -> _Scores | None:
     if not value.has_one_use():
         return None
     if product := producer(value, relax.MatmulOp):
-        return _Scores(product)
+        return _Scores(product, _batch_of(value))
+    if source := _ungrouped(value):
+        return _match_scores(source, masks_left)
     # A batch that broadcasts does so in the query and the key just as well.
     spread = producer(value, relax.BroadcastToOp)
     if spread and shape_of(spread.inputs[0])[-2:] == shape_of(value)[-2:]:
-        return _match_scores(spread.inputs[0], 0)
+        inner = _match_scores(spread.inputs[0], 0)
+        fits = inner and inner.batch == _batch_of(spread.inputs[0])
+        return replace(inner, batch=_batch_of(value)) if inner and fits else None
     if found := scaled(value):
         inner = _match_scores(found[0], 0)
-        return inner and _Scores(inner.product, inner.scale * found[1])
+        return inner and replace(inner, scale=inner.scale * found[1])
     steps: list[tuple[SSAValue, SSAValue, bool, float | None]] = []
     if masks_left:
         steps += [(x, mask, False, None) for x, mask in commuted(value, "add")]
@@ -54,9 +78,11 @@ def _match_scores(value: SSAValue, masks_left: int = _MAX_MASKS) -> _Scores | No
             ]
     for x, mask, negate, fill in steps:
         inner = _match_scores(x, masks_left - 1) if x.type == value.type else None
-        if inner and (None in (fill, inner.fill) or fill == inner.fill):
-            masks = (*inner.masks, (mask, negate))
-            return _Scores(inner.product, inner.scale, masks, inner.fill if fill is None else fill)
+        if not inner or inner.mask_batch not in ((), _batch_of(value)):
+            continue
+        if None in (fill, inner.fill) or fill == inner.fill:
+            masks, fill = (*inner.masks, (mask, negate)), inner.fill if fill is None else fill
+            return replace(inner, masks=masks, fill=fill, mask_batch=_batch_of(value))
     return None
 
 
@@ -93,32 +119,39 @@ def _unscaled(b: Builder, x: SSAValue) -> tuple[SSAValue, float]:
 
 
 def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
-    weights, value = op.inputs
+    regrouped, value = op.inputs
+    weights = _ungrouped(regrouped) or regrouped
     unguarded = _unguarded(weights)
     shape = shape_of(weights)
     softmax = producer(_uncast(unguarded or weights), relax.SoftmaxOp)
-    if not softmax or softmax.axis.data != len(shape) - 1 or not weights.has_one_use():
+    if not softmax or softmax.axis.data != len(shape) - 1:
+        return None
+    if not (weights.has_one_use() and regrouped.has_one_use()):
         return None
     narrow = relax.dtype_of(weights) in HALVES
     logits = _uncast(softmax.inputs[0]) if narrow else softmax.inputs[0]
     scores = _match_scores(logits) if logits.type == weights.type else None
-    if not scores or len(shape) > 4 or shape_of(op.result)[:-1] != shape[:-1]:
+    outer = shape_of(op.result)[:-1]
+    if not scores or max(len(shape), len(outer) + 1) > 4 or outer != shape_of(regrouped)[:-1]:
         return None
-    batch = (1,) * (4 - len(shape)) + shape[:-2]
+    # With its heads apart from the batch, a projection is read in place.
+    heads = _ungrouped(value)
+    is_whole = heads and _batch_of(value) == _batch_of(regrouped)
+    batch = scores.mask_batch or _batch_of(heads if heads and is_whole else weights)
 
-    def arranged(x: SSAValue, perm: tuple[int, ...]) -> SSAValue:
+    def arranged(x: SSAValue, own: tuple[Dim, ...], perm: tuple[int, ...]) -> SSAValue:
         x = b.with_rank(b.cast(x, relax.dtype_of(weights)), 4)
-        if shape_of(x)[:2] != batch:
-            x = b.emit(relax.BroadcastToOp, x, shape=batch + shape_of(x)[2:])
-        return b.transpose(x, perm)
+        if shape_of(x)[:2] != own:
+            x = b.emit(relax.BroadcastToOp, x, shape=own + shape_of(x)[2:])
+        return b.transpose(b.reshape(x, batch + shape_of(x)[2:]), perm)
 
     (query, q_scale), (key, k_scale) = (_unscaled(b, x) for x in scores.product.inputs)
     masks = (b.apply("not", mask) if negate else mask for mask, negate in scores.masks)
     y = b.emit(
         relax.AttentionOp,
-        arranged(query, (0, 2, 1, 3)),
-        arranged(key, (0, 3, 1, 2)),
-        arranged(value, (0, 2, 1, 3)),
+        arranged(query, scores.batch, (0, 2, 1, 3)),
+        arranged(key, scores.batch, (0, 3, 1, 2)),
+        arranged(value, _batch_of(regrouped), (0, 2, 1, 3)),
         *(b.transpose(b.with_rank(mask, 4), (0, 1, 3, 2)) for mask in masks),
         scale=scores.scale * q_scale * k_scale,
         fill=-math.inf if scores.fill is None else scores.fill,

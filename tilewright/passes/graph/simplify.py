@@ -48,6 +48,19 @@ def _two_transposes(b: Builder, op: relax.TransposeOp) -> SSAValue | None:
     return op.inputs[0] if list(perm) == sorted(perm) else None
 
 
+def _flattened_softmax(b: Builder, op: relax.ReshapeOp) -> SSAValue | None:
+    """ONNX's version converter flattens the rows of a softmax, and restores them afterwards."""
+    softmax = producer(op.inputs[0], relax.SoftmaxOp)
+    flat = producer(softmax.inputs[0], relax.ReshapeOp) if softmax else None
+    if not (softmax and flat and softmax.result.has_one_use()):
+        return None
+    x, shape = flat.inputs[0], shape_of(op.result)
+    same_rows = shape_of(flat.result)[softmax.options["axis"] :] == shape[-1:]
+    if x.type != op.result.type or not same_rows:
+        return None
+    return b.emit(relax.SoftmaxOp, x, axis=len(shape) - 1)
+
+
 def _take_constant(b: Builder, op: relax.TakeOp) -> SSAValue | None:
     """One known index is a slice, which fuses more freely."""
     axis: int = op.options["axis"]
@@ -133,6 +146,7 @@ class Simplify(TablePass):
     pattern = TablePattern(
         [
             *VIEW_REWRITES,
+            (relax.ReshapeOp, _flattened_softmax),
             (relax.BroadcastToOp, _same_type),
             (relax.CastOp, _same_type),
             (relax.SliceOp, _whole_slice),

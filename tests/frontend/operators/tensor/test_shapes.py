@@ -219,6 +219,14 @@ def test_constants_stay_known_in_a_shape_that_is_partly_data():
     assert [x.shape[-1] for x in lib.outputs] == [3, 5, 3]
 
 
+def test_a_pad_from_data_as_pytorch_writes_it_leaves_the_other_axes_known():
+    g = Graph(x=(2, 3, "n"), k=i64(2))
+    last_first = g("Concat", g("Concat", i64(1), "k", axis=0), i64(0, 0, 0, 0), axis=0)
+    pairs = g("Slice", g("Reshape", last_first, i64(-1, 2)), i64(-1), i64(-9), i64(0), i64(-1))
+    g("Pad", "x", g("Cast", g("Reshape", g("Transpose", pairs), i64(-1)), to=7), mode="reflect")
+    assert g.check(g.feed(n=4)).outputs[0].shape[:2] == (2, 3)
+
+
 def bags(position_is_data: bool) -> Graph:
     """Sums the rows between each two offsets, as `torch.nn.EmbeddingBag` does."""
     g = Graph(x=("n", 3), offsets=i64(0, 2, 2, 5), count=np.array(3))
