@@ -74,3 +74,32 @@ def attention() -> Case:
     ]
     model = make_model(nodes, {"x": (1, 2, "n", 20)}, {"scales": normal(20, scale=0.2)})
     return model, [{"x": normal(1, 2, n, 20)} for n in (1, 5, 101)]
+
+
+def random_products(seed: int) -> Case:
+    """A few convolutions and matrix products of random shapes, all of one input."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*options: int) -> int:
+        return int(rng.choice(options))
+
+    rank, channels = pick(1, 2, 2, 3), pick(3, 6, 18, 20, 32)
+    plane = [pick(5, 8, 9) for _ in range(rank - 1)] + [pick(16, 17, 22, 24)]
+    nodes, weights = [], {"flat": np.int64([-1])}
+    for n in range(2):
+        groups = pick(*(x for x in (1, 1, 2, 3) if channels % x == 0))
+        window = [pick(1, 2, 3) for _ in plane]
+        # The transforms of Winograd's algorithm are exact too, for weights so small.
+        weights[f"filters{n}"] = integers(groups * pick(2, 7, 33), channels // groups, *window) // 4
+        steps = {name: [pick(1, 1, 2) for _ in plane] for name in ("strides", "dilations")}
+        pads = [pick(0, 1) for _ in range(2 * rank)]
+        nodes.append(node("Conv", f"x filters{n}", f"conv{n}", group=groups, pads=pads, **steps))
+        batch = (channels, 1)[: n * (rank - 1)]
+        weights[f"w{n}"] = integers(*batch, plane[-1], pick(2, 5, 16, 50))
+        nodes.append(node("MatMul", f"x w{n}", f"product{n}"))
+    shape = (pick(1, 2), channels, *plane)
+    declared = [
+        f"open{n}" if n != 1 and n <= rank and pick(0, 1) else x for n, x in enumerate(shape)
+    ]
+    model = make_model(_joined(nodes, [x.output[0] for x in nodes]), {"x": declared}, weights)
+    return model, [{"x": integers(*shape)}]

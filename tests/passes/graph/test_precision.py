@@ -9,7 +9,7 @@ import pytest
 import tilewright as tw
 from tests.guard_pages import guarded
 from tests.models import assert_close, make_model, node, normal, reference
-from tests.passes.graph.narrow_products import attention, exact_products, integers
+from tests.passes.graph.narrow_products import attention, exact_products, integers, random_products
 from tilewright.target import DotProduct, Target, parse_target
 
 TARGET = "llvm -precision=bfloat16"
@@ -49,6 +49,12 @@ def _dense(w, rows="n"):
 )
 def test_what_bfloat16_holds_is_multiplied_exactly(with_instruction, option):
     _check(exact_products(), 0, f"{TARGET} {option}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(6))
+def test_random_shapes(with_instruction, seed):
+    _check(random_products(seed), 0)
 
 
 def test_attention(with_instruction):

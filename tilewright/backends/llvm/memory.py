@@ -256,7 +256,7 @@ class Memory:
     def _interleaved(self, target: Load, value: Value, lanes: Lanes) -> bool:
         """Stores in one go what the turns of an unrolled loop put between one another's lanes."""
         indices, (start, step) = self.indices, along(target.offset, lanes.name)
-        if not isinstance(step, int) or step < 2 or step.bit_count() != 1:
+        if not isinstance(step, int) or step not in (2, 4, 8):
             return False
         across = self.sole_store
         if not across or (indices.ranges[across], sym.stride(start, across)) != (step, 1):

@@ -5,7 +5,7 @@
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Element, KernelBuilder, expr
+from tilewright.dialects.tir import Buffer, Element, Expr, KernelBuilder, expr
 from tilewright.target import Target
 
 
@@ -46,14 +46,16 @@ class RoundedProducts(Products):
         (most, columns), terms = shape, self.terms
         rows, width = most if count is None else count, columns + -columns % self.lanes
         copy = self.k.alloc(name, "bfloat16", (sym.ceildiv(most, terms), width, terms))
-        self.k.block(
-            copy,
-            lambda group, column, term: expr.guarded(
-                element(row := group * terms + term, column), [rows - 1 - row, columns - 1 - column]
-            ),
-            shape=(sym.ceildiv(rows, terms), width, terms),
-        )
-        return lambda row, column: copy[row // terms, column, row % terms]
+
+        def source(group: Dim, column: Dim, term: Dim) -> Expr:
+            row = group * terms + term
+            return expr.guarded(element(row, column), [rows - 1 - row, columns - 1 - column])
+
+        def copied(row: Dim, column: Dim) -> Expr:
+            return copy[row // terms, column, row % terms]
+
+        self.k.block(copy, source, shape=(sym.ceildiv(rows, terms), width, terms))
+        return copied
 
     def score(self, dots: Buffer, key: Element, count: Dim) -> None:
         k, (depth, width) = self.k, self.queries.shape
