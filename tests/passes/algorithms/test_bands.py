@@ -104,6 +104,18 @@ def test_bands_of_open_size(chain, cache, fused):
         assert_close(lib.run({"x": guarded(x, n == 1)}), reference(model, {"x": x}), 1e-5)
 
 
+def test_bands_of_one_row_under_a_stride():
+    nodes = [
+        node("Pad", "x pads", "wide", mode="reflect"),
+        node("Conv", "wide w", "y", strides=[2, 2]),
+    ]
+    weights = {"pads": [0, 0, 1, 1] * 2, "w": normal(24, 8, 3, 3)}
+    model, x = make_model(nodes, {"x": (1, 8, "h", "w")}, weights), normal(1, 8, 21, 14)
+    lib = tw.compile(model, "llvm -l2-cache-kb=512")
+    assert any(name.startswith("banded") for name in kernels(lib))
+    assert_close(lib.run({"x": x}), reference(model, {"x": x}), 1e-5)
+
+
 def test_a_result_that_is_needed_again_stays_whole():
     nodes, shape, weights = _perceptron()
     model = make_model(nodes[:3], {"x": shape}, weights, outputs=["bounded", "narrow"])

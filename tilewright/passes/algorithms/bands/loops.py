@@ -82,7 +82,8 @@ def write_bands(k: KernelBuilder, steps: Steps, plan: Plan, height: Dim) -> None
     writer = _Writer(k, plan, 1 if window else sym.constant_term(height))
     with k.loop("band", sym.product(tasks), "parallel") as task:
         *point, band = sym.unflatten(task, tasks, k.ranges)
-        first, count = band * height, sym.minimum(height, rows - band * height, k.ranges)
+        first = band * height
+        count = 1 if height == 1 else sym.minimum(height, rows - first, k.ranges)
         if window is None:
             writer.band(steps, point, first, count)
             return
