@@ -46,10 +46,12 @@ class DotProduct:
     """Whether each pair of products is clamped to 16 bits."""
     rows: int = 1
     """If 2, its four lanes are two rows by two columns, and not four columns of one row."""
+    wide: bool = False
+    """Whether the weights are of `dtype` too, as they are anyway for bfloat16, and not int8."""
 
     @property
     def weights(self) -> str:
-        return "bfloat16" if self.dtype == "bfloat16" else "int8"
+        return self.dtype if self.wide or self.dtype == "bfloat16" else "int8"
 
     @property
     def total(self) -> str:
@@ -66,6 +68,9 @@ _DOT_PRODUCTS = (
     ("avxvnni", DotProduct("uint8", 4, fused=True)),
     ("ssse3", DotProduct("uint8", 4, fused=False, saturates=True)),  # pmaddubsw
     ("sse2", DotProduct("int16", 2, fused=False)),  # pmaddwd
+    ("avx512vnni", DotProduct("int16", 2, fused=True, wide=True)),  # vpdpwssd
+    ("avxvnni", DotProduct("int16", 2, fused=True, wide=True)),
+    ("sse2", DotProduct("int16", 2, fused=False, wide=True)),  # pmaddwd
     ("avx512bf16", DotProduct("bfloat16", 2, fused=True)),  # vdpbf16ps
     ("i8mm", DotProduct("int8", 8, fused=True, rows=2)),  # smmla
     ("i8mm", DotProduct("uint8", 8, fused=True, rows=2)),  # usmmla

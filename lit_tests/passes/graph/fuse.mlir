@@ -48,3 +48,15 @@ relax.func @two_epilogues(%x: !t, %w: !t, %v: !t) {
   %y = relax.mul(%up, %active) : !t
   relax.return(%y)
 }
+
+// Bytes are stored as they are, and their reader widens them.
+// CHECK-LABEL: relax.func @bytes
+// CHECK: relax.call_tir @fused_matmul_quantize{{.*}}ui8>
+// CHECK-NEXT: relax.call_tir @fused_cast_{{.*}}reduce
+relax.func @bytes(%x: !t, %zero: !relax.tensor<[], ui8>) {
+  %product = relax.matmul(%x, %x) : !t
+  %bytes = relax.quantize(%product, %zero) : !relax.tensor<[64, 64], ui8>
+  %wide = relax.cast(%bytes) {dtype = f32} : !t
+  %y = relax.reduce(%wide) {axes = [0], combiner = "add"} : !relax.tensor<[1, 64], f32>
+  relax.return(%y)
+}

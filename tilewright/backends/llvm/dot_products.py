@@ -25,6 +25,7 @@ from tilewright.target import DotProduct, Target
 
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 _PMADDUBSW = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+_FUSED = {"uint8": "avx512.vpdpbusd", "int16": "avx512.vpdpwssd", "bfloat16": "avx512bf16.dpbf16ps"}
 # AArch64's, by the type of `a` and the number of its rows.
 _NEON = {
     ("int8", 1): "sdot.v4i32.v16i8",
@@ -119,12 +120,11 @@ def _emit(b: Builder, dot: DotProduct, operands: Sequence[Value], target: Target
     for x, y in steps:
         if target.architecture == "aarch64":
             sums = b.call(f"llvm.aarch64.neon.{_NEON[dot.dtype, dot.rows]}", wide, sums, x, y)
-        elif dot.dtype == "int16":
-            widened = b.cast("sext", y, shorts)
+        elif dot.dtype == "int16" and not dot.fused:
+            widened = y if dot.wide else b.cast("sext", y, shorts)
             sums = b.binary("add", sums, b.call(f"llvm.x86.{_PMADDWD[lanes]}", wide, x, widened))
         else:
-            name = "avx512.vpdpbusd" if dot.dtype == "uint8" else "avx512bf16.dpbf16ps"
-            sums = b.call(f"llvm.x86.{name}.{32 * lanes}", wide, sums, x, y)
+            sums = b.call(f"llvm.x86.{_FUSED[dot.dtype]}.{32 * lanes}", wide, sums, x, y)
     return sums
 
 

@@ -20,7 +20,9 @@ from tilewright.passes.graph.rewriting import KindPattern, apply_pattern, erase_
 Merge: TypeAlias = Callable[[Kernel, Kernel, Sequence[Buffer], Sequence[Buffer]], Kernel | None]
 """From a producer and a consumer that share their buffers, and the parameters of their fusion."""
 
-_BYTES = ("int8", "uint8")
+
+def _is_bytes(x: SSAValue) -> bool:
+    return relax.dtype_of(x) in ("int8", "uint8")
 
 
 def _chain_elementwise(
@@ -123,7 +125,7 @@ class ChainPattern(FusePattern):
     """
 
     def may_fuse(self, source: relax.CallTirOp, user: relax.CallTirOp) -> bool:
-        if not super().may_fuse(source, user) or relax.dtype_of(source.results[0]) in _BYTES:
+        if not super().may_fuse(source, user) or _is_bytes(source.results[0]):
             return False
         return not all(map(self._is_epilogue, (source, user)))
 
@@ -133,6 +135,15 @@ class ChainPattern(FusePattern):
         return any(map(merging.is_contraction, last))
 
 
+class WideningPattern(FusePattern):
+    """Widens bytes in the kernel that reads them, before that could become their epilogue."""
+
+    def may_fuse(self, source: relax.CallTirOp, user: relax.CallTirOp) -> bool:
+        computed = [x for x in source.operands if producer(x, relax.CallTirOp)]
+        widens = computed and all(map(_is_bytes, computed)) and not _is_bytes(source.results[0])
+        return bool(widens) and super().may_fuse(source, user)
+
+
 class Fuse(ModulePass):
     """Fuses elementwise chains, makes them epilogues, and inlines what is left into its readers."""
 
@@ -140,10 +151,13 @@ class Fuse(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
-            # Consumers go first, so that both arms of a diamond are in one kernel by its top.
-            for pattern in (
+            patterns = [
                 ChainPattern(kernels, _chain_elementwise, injective=(True, True)),
                 FusePattern(kernels, merging.attach_epilogue, injective=(False, True)),
                 FusePattern(kernels, merging.inline_producer, injective=(True, False)),
-            ):
+            ]
+            if any(_is_bytes(x) for call in kernels.calls() for x in call.results):
+                patterns.insert(1, WideningPattern(kernels, merging.inline_producer, (True, False)))
+            # Consumers go first, so that both arms of a diamond are in one kernel by its top.
+            for pattern in patterns:
                 apply_pattern(op, pattern, reverse=True)

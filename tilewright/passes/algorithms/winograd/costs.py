@@ -45,9 +45,13 @@ class Layer:
     channels: int
     filters: int
     dot: DotProduct | None = None
-    """The instruction for its plain sum, if pixels and weights are bfloat16."""
+    """The instruction for its plain sum, if pixels and weights are bfloat16 or integers."""
     taps: tuple[int, int] = (3, 3)
     """A filter along a single axis has its taps first, and the layer has a width of 1."""
+    integers: DotProduct | None = None
+    """For a layer of bytes, the instruction for its transformed pixels and weights."""
+    largest: int = max(SIZES)
+    """The largest size of tile that it can use."""
 
     @property
     def is_flat(self) -> bool:
@@ -55,7 +59,7 @@ class Layer:
 
     @property
     def sizes(self) -> list[int]:
-        return [size for size in SIZES if self.sides(size)[0] in SIDES]
+        return [size for size in SIZES if self.sides(size)[0] in SIDES and size <= self.largest]
 
     def outputs(self, size: int) -> tuple[int, int]:
         """The height and width of a tile's outputs."""
@@ -69,9 +73,15 @@ class Layer:
     def points(self, size: int) -> int:
         return math.prod(self.sides(size))
 
+    def instruction(self, size: int) -> DotProduct | None:
+        """What a tile's products take. The largest tiles of floats need all of float32's digits."""
+        if self.integers and size > 1:
+            return self.integers
+        return self.dot if size <= 2 else None
+
     def dtype(self, size: int) -> str:
-        """What the products of a tile take. The largest tiles need all of float32's digits."""
-        return self.dot.dtype if self.dot and size <= 2 else "float32"
+        """That of a tile's weights."""
+        return dot.weights if (dot := self.instruction(size)) else "float32"
 
     def tiles(self, size: int) -> tuple[Dim, Dim, Dim]:
         height, width = self.outputs(size)
@@ -104,14 +114,14 @@ def _weight_bytes(layer: Layer, size: int) -> int:
 
 def _in_steps(problem: Problem, layer: Layer, size: int) -> Problem:
     """A float32 product again, in the steps of the layer's dot product if it can use that."""
-    if not (dot := layer.dot) or layer.dtype(size) != dot.dtype:
+    if not (dot := layer.instruction(size)):
         return problem
-    itemsize = dtypes.itemsize(dot.dtype)
     return replace(
         problem,
+        dtype=dot.total,
         depth=problem.depth // dot.terms,
-        scalar_bytes=problem.scalar_bytes * itemsize // _FLOAT_BYTES,
-        step_bytes=itemsize * dot.terms,
+        scalar_bytes=problem.scalar_bytes * dtypes.itemsize(dot.dtype) // _FLOAT_BYTES,
+        step_bytes=dtypes.itemsize(dot.weights) * dot.terms,
         dot=dot,
     )
 
@@ -177,6 +187,7 @@ def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = 
     else:
         cycles = best_tiles(product, target)[0]
     inputs, products = (_FLOAT_BYTES * points * rows * n for n in (layer.channels, columns))
+    inputs //= 2 if layer.integers else 1  # They are transformed in 16 bits.
     transform = TRANSFORM_CYCLES / target.vector_bytes  # For each byte.
     if not tiles.rows_first:
         fetched = weights + _EXCHANGE * (inputs + products)
@@ -210,6 +221,7 @@ def _plain_cycles(layer: Layer, target: Target) -> float:
     inputs = _FLOAT_BYTES * pixels * layer.channels
     direct = Problem(1, pixels, layer.filters, depth, "float32", inputs, True)
     cycles = best_tiles(_in_steps(direct, layer, 1), target)[0]
+    cycles *= 2 if layer.dot and layer.dot.saturates else 1  # Each step multiplies twice.
     return with_memory(cycles, _weight_bytes(layer, 1))
 
 

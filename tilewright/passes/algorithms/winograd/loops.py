@@ -39,7 +39,7 @@ _CHUNK = 8
 # times the norm of an output pixel, then that pixel's relative error is below about 3e-5.
 _MOST_CANCELLATION = 128
 
-_Product = Callable[[Dim, Dim], Expr]
+Product = Callable[[Dim, Dim], Expr]
 """A tile's product at a point, for a filter of the panel."""
 
 
@@ -76,8 +76,18 @@ class Writer:
         return sym.product(self.layer.tiles(self.tiles.size))
 
     @property
+    def total(self) -> str:
+        """The type of a sum."""
+        return "int32" if self.layer.integers else "float32"
+
+    @property
+    def input_lanes(self) -> int:
+        """The channels in one vector of the pixels' transform."""
+        return self.lanes
+
+    @property
     def vectors(self) -> int:
-        return sym.ceildiv(self.layer.channels, self.lanes)
+        return sym.ceildiv(self.layer.channels, self.input_lanes)
 
     @property
     def chunks(self) -> int:
@@ -92,23 +102,24 @@ class Writer:
         return image, row * self.outputs[0], column * self.outputs[1]
 
     @contextmanager
-    def lines(self, count: int, vectors: Dim) -> Generator[tuple[Dim, Dim]]:
+    def lines(self, count: int, vectors: Dim, lanes: int = 0) -> Generator[tuple[Dim, Dim]]:
         """Loops over `count` rows or columns of a tile, and over `vectors` vectors of channels."""
-        with (
-            self.k.loop("line", count) as line,
-            each_lane(self.k, vectors * self.lanes, self.lanes) as c,
-        ):
+        lanes = lanes or self.lanes
+        with self.k.loop("line", count) as line, each_lane(self.k, vectors * lanes, lanes) as c:
             yield line, c
+
+    def transform_pixels(self, pixels: Sequence[Expr]) -> Sequence[Expr]:
+        return transform_input(pixels)
 
     def input_chunk(self, tile: Dim, chunk: Dim, into: Buffer, row: Dim) -> None:
         """Transform some channels of one tile's pixels."""
-        k, (tall, wide) = self.k, self.sides
+        k, (tall, wide), lanes = self.k, self.sides, self.input_lanes
         image, top, left = self.corner(tile)
         most = sym.ceildiv(self.vectors, self.chunks)
-        first = chunk * most * self.lanes
+        first = chunk * most * lanes
         vectors = sym.minimum(most, self.vectors - chunk * most, k.ranges)
-        if into.dtype != "float32":  # Such a tile is small enough for the registers.
-            with each_lane(k, vectors * self.lanes, self.lanes) as c:
+        if into.dtype == "bfloat16":  # Such a tile is small enough for the registers.
+            with each_lane(k, vectors * lanes, lanes) as c:
                 pixels = (
                     [self.pixel(image, top + i, left + j, first + c) for i in range(tall)]
                     for j in range(wide)
@@ -118,13 +129,14 @@ class Writer:
                 for point, value in enumerate(values):
                     k.store(into, (point, row, first + c), value)
             return
-        half = k.alloc("half", "float32", (tall, wide, most * self.lanes))
-        with self.lines(wide, vectors) as (j, c):
+        half = k.alloc("half", into.dtype, (tall, wide, most * lanes))
+        with self.lines(wide, vectors, lanes) as (j, c):
             column = [self.pixel(image, top + i, left + j, first + c) for i in range(tall)]
-            for i, value in enumerate(transform_input(column)):
+            for i, value in enumerate(self.transform_pixels(column)):
                 k.store(half, (i, j, c), value)
-        with self.lines(tall, vectors) as (i, c):
-            for j, value in enumerate(transform_input([half[i, j, c] for j in range(wide)])):
+        with self.lines(tall, vectors, lanes) as (i, c):
+            line = [half[i, j, c] for j in range(wide)]
+            for j, value in enumerate(self.transform_pixels(line)):
                 k.store(into, (i * wide + j, row, first + c), value)
 
     def lane_of(self, index: Dim) -> Dim:
@@ -163,7 +175,7 @@ class Writer:
                     k.store(sums, (i, j, start + n), expr.total(terms), "add")
 
     def transform_products(
-        self, product: _Product, first: Dim, scales: Buffer
+        self, product: Product, first: Dim, scales: Buffer
     ) -> tuple[Buffer, Buffer, Buffer]:
         """A tile's outputs for the filters from `first` on, and two sums of squares in each lane.
 
@@ -192,7 +204,7 @@ class Writer:
             k.block(signal, lambda j, n: squares[j, n], shape=squares.shape, at=lambda *x: (i, *x))
         return sums, noise, signal
 
-    def unguarded_outputs(self, product: _Product) -> Buffer:
+    def unguarded_outputs(self, product: Product) -> Buffer:
         """A small tile's outputs. Its products for one vector of filters fit in registers."""
         k, size, (side, _) = self.k, self.tiles.size, self.sides
         sums = k.alloc("outputs", "float32", (size, size, self.tiles.columns))
@@ -219,17 +231,20 @@ class Writer:
             k.store(totals, [1], expr.select(clear, 0, expr.const(1, "float32")), "add")
         return totals[1] <= 0
 
-    def output_tile(self, tile: Dim, product: _Product, first: Dim) -> None:
+    def tile_sums(self, tile: Dim, product: Product, first: Dim, plane: Sequence[Dim]) -> Buffer:
+        if not (self.kept and self.scales):
+            return self.unguarded_outputs(product)
+        sums, noise, signal = self.transform_products(product, first, self.scales)
+        with self.k.when(~self.is_accurate(noise, signal, plane)):
+            self.direct_tile(tile, sums, first, self.kept)
+        return sums
+
+    def output_tile(self, tile: Dim, product: Product, first: Dim) -> None:
         k, (image, top, left) = self.k, self.corner(tile)
         ends = (self.layer.height - top, self.layer.width - left, self.layer.filters - first)
         whole = (*self.outputs, self.tiles.columns)
         shape = [sym.minimum(*pair, k.ranges) for pair in zip(whole, ends, strict=True)]
-        if self.kept and self.scales:
-            sums, noise, signal = self.transform_products(product, first, self.scales)
-            with k.when(~self.is_accurate(noise, signal, shape[:2])):
-                self.direct_tile(tile, sums, first, self.kept)
-        else:
-            sums = self.unguarded_outputs(product)
+        sums = self.tile_sums(tile, product, first, shape[:2])
         k.stores(
             shape, lambda i, j, f: self.finish(image, top + i, left + j, first + f, sums[i, j, f])
         )
@@ -238,7 +253,8 @@ class Writer:
         """The products of some transformed tiles, for the filters from `first` on."""
 
         def term(point: Dim, row: Dim, f: Dim, c: Dim) -> Expr:
-            return inputs[point, row, c] * self.weight(self.weights, point, c, first + f)
+            weight = self.weight(self.weights, point, c, first + f)
+            return expr.product(inputs[point, row, c], weight, self.total)
 
         points, _, columns = products.shape
         self.k.block(products, term, over=[self.layer.channels], shape=(points, rows, columns))
@@ -251,13 +267,13 @@ class Writer:
         with k.loop("block", sym.ceildiv(units, height), "parallel") as block:
             top = block * height * unit
             rows = unit * sym.minimum(height, units - block * height)
-            shape = (points, self.tiles.rows, self.vectors * self.lanes)
+            shape = (points, self.tiles.rows, self.vectors * self.input_lanes)
             inputs = k.alloc("inputs", self.weights.dtype, shape)
             with k.loop("tile", rows) as row, k.loop("chunk", self.chunks) as chunk:
                 # The last block is filled up by repeating the last tile.
                 self.input_chunk(sym.minimum(top + row, self.count - 1), chunk, inputs, row)
             with k.loop("filters", self.panels) as panel:
-                products = k.alloc("products", "float32", (*shape[:2], columns))
+                products = k.alloc("products", self.total, (*shape[:2], columns))
                 self.multiply(inputs, products, rows, panel * columns)
                 with k.loop("tile", sym.minimum(height * unit, self.count - top)) as row:
                     self.output_tile(top + row, lambda n, f: products[n, row, f], panel * columns)
@@ -266,8 +282,10 @@ class Writer:
         """Threads share out the tiles, then the products, and then the tiles again."""
         k, points, columns = self.k, math.prod(self.sides), self.tiles.columns
         rows = sym.ceildiv(self.count, unit) * unit
-        inputs = k.alloc("inputs", self.weights.dtype, (points, rows, self.vectors * self.lanes))
-        products = k.alloc("products", "float32", (points, rows, self.panels * columns))
+        inputs = k.alloc(
+            "inputs", self.weights.dtype, (points, rows, self.vectors * self.input_lanes)
+        )
+        products = k.alloc("products", self.total, (points, rows, self.panels * columns))
         with k.loop("tile", rows * self.chunks, "parallel") as task:
             row, chunk = sym.unflatten(task, (rows, self.chunks), k.ranges)
             self.input_chunk(sym.minimum(row, self.count - 1, k.ranges), chunk, inputs, row)
