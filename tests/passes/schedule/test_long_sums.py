@@ -98,6 +98,17 @@ def test_attention_over_many_keys():
     _assert_accurate(y, v[:, :, :2])
 
 
+def test_attention_whose_maximum_rises_from_chain_to_chain():
+    g = Graph(23, q=(1, 1, "m", 4), k=(1, 1, "n", 4), v=(1, 1, "n", 4))
+    g("Attention", "q", "k", "v")
+    q, k, v = np.abs(normal(1, 1, 3, 4)), normal(1, 1, 250_000, 4) / 9, normal(1, 1, 250_000, 4)
+    ramp = np.linspace(1, 3, 250_000, dtype=np.float32)[:, None]
+    k, v = k + ramp, v / 9 + ramp
+    (y,) = g.compile().run({"q": q, "k": k, "v": v})
+    weights = np.exp(q.astype(np.float64) @ k.swapaxes(2, 3) / 2)
+    _assert_accurate(y, weights @ v / weights.sum(-1, keepdims=True))
+
+
 @on_both_targets
 def test_running_and_scattered_sums(target):
     x = _alike(100_000, 3)

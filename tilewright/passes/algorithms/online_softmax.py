@@ -10,7 +10,8 @@ A block that is hidden from all the queries is skipped.
 # Blocks are written as lambdas of their indices, and a lambda's parameters cannot be annotated.
 # pyright: reportUnknownLambdaType=false, reportUnknownArgumentType=false
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,6 +28,7 @@ from tilewright.dialects.relax.attention import masked, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Element, Expr, Kernel, KernelBuilder, expr
+from tilewright.dialects.tir.expr import LONGEST_CHAIN
 from tilewright.passes.algorithms import one_query, split_keys, warp_attention
 from tilewright.passes.algorithms.attention_products import products_for
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern
@@ -59,6 +61,37 @@ def _squares(k: KernelBuilder, element: Element, rows: Dim, columns: Dim) -> Exp
     return k.compute("size", (), lambda n: sums[n], over=[columns])[()]
 
 
+@contextmanager
+def _in_chains(
+    k: KernelBuilder, blocks: Dim, peak: Buffer, totals: Sequence[Buffer]
+) -> Generator[Dim]:
+    """The loop over the blocks of keys, each of which adds to `totals`, scaled to `peak`.
+
+    If there are too many for one chain of additions, the chains' totals are added in float64.
+    """
+    if (wide := expr.total_dtype(peak.dtype, blocks)) == peak.dtype:
+        with k.loop("keys", blocks) as block:
+            yield block
+        return
+    chains, before = sym.ceildiv(blocks, LONGEST_CHAIN), k.alloc("before", peak.dtype, peak.shape)
+    carried = [k.alloc("carried", wide, x.shape) for x in totals]
+    with k.loop("chain", chains) as chain:
+        first = chain * LONGEST_CHAIN
+        with k.loop("keys", sym.minimum(LONGEST_CHAIN, blocks - first, k.ranges)) as block:
+            yield first + block
+        with k.when(expr.test([chains - 2])), k.loop("query", peak.shape[0]) as q:
+            is_first, is_last = expr.test([-chain]), expr.test([chain + 1 - chains])
+            keep = k.alloc("keep", wide, ())
+            k.store(keep, (), expr.apply("exp", expr.cast(before[q] - peak[q], wide)))
+            k.store(before, [q], peak[q])
+            for x, so_far in zip(totals, carried, strict=True):
+                with k.loops(x.shape[:-1]) as row:
+                    at = (*row, q)
+                    kept = expr.select(is_first, 0, so_far[at] * keep[()])
+                    k.store(so_far, at, kept + expr.cast(x[at], wide))
+                    k.store(x, at, expr.select(is_last, so_far[at], 0))
+
+
 def _query_tile(
     target: Target,
     k: KernelBuilder,
@@ -68,19 +101,19 @@ def _query_tile(
     first: Dim,
     width: int,
     *,
+    is_full: bool,
     scale: float,
     fill: float,
     guard: int,
-    keys_at_once: int,
 ) -> None:
     out, query, key, value, *masks = buffers
     queries, keys, depth = query.shape[1], key.shape[1], value.shape[3]
     dtype = expr.compute_dtype(out.dtype)
 
     def real(q: Dim) -> list[Dim]:
-        return [queries - 1 - first - q]
+        return [] if is_full else [queries - 1 - first - q]
 
-    def state(name: str, shape: Sequence[Dim], start: float, dtype: str = dtype) -> Buffer:
+    def state(name: str, shape: Sequence[Dim], start: float) -> Buffer:
         return k.compute(name, shape, lambda *_: expr.const(start, dtype))
 
     tile = k.compute(
@@ -91,10 +124,7 @@ def _query_tile(
     products = products_for(target, k, tile)
     # A finite start keeps `score - peak` from being NaN while every key so far is masked.
     peak = state("peak", [width], float(np.finfo(dtype).min))
-    # These sums take an addition from each block of keys.
-    running = expr.total_dtype(dtype, sym.ceildiv(keys, keys_at_once))
-    total, sums = state("total", [width], 0, running), state("sums", (depth, width), 0, running)
-    wide = partial(expr.cast, dtype=running)
+    total, sums = state("total", [width], 0), state("sums", (depth, width), 0)
 
     def entry(mask: Buffer, t: Dim, q: Dim) -> Expr:
         at = broadcast_index(mask.shape, (b, h, t, first + q))
@@ -104,9 +134,7 @@ def _query_tile(
         def score(t: Dim, q: Dim) -> Expr:
             return masked(dots[t, q], [entry(m, start + t, q) for m in masks], fill)
 
-        dots, weights = (
-            k.alloc(name, dtype, (keys_at_once, width)) for name in ("dots", "weights")
-        )
+        dots, weights = (k.alloc(name, dtype, (_KEYS, width)) for name in ("dots", "weights"))
         products.score(dots, lambda t, d: key[b, start + t, h, d], count)
         k.block(weights, score, shape=(count, width))
         highest = k.compute(
@@ -121,9 +149,9 @@ def _query_tile(
             weights, lambda t, q: expr.apply("exp", weights[t, q] - peak[q]), shape=(count, width)
         )
         mass = k.compute("mass", [width], lambda q, t: weights[t, q], over=[count])
-        k.block(total, lambda q: total[q] * wide(keep[q]) + wide(mass[q]))
+        k.block(total, lambda q: total[q] * keep[q] + mass[q])
         mixed = products.mix(weights, lambda t, d: value[b, start + t, h, d], count, depth)
-        k.block(sums, lambda d, q: sums[d, q] * wide(keep[q]) + wide(mixed[d, q]))
+        k.block(sums, lambda d, q: sums[d, q] * keep[q] + mixed[d, q])
 
     def is_needed(start: Dim, count: Dim) -> Expr:
         def offset(q: Dim, t: Dim) -> Expr:
@@ -143,38 +171,37 @@ def _query_tile(
 
     # A mask that differs from query to query may be causal, and so hide half of the blocks.
     may_hide = any(len(m.shape) > 1 and 1 not in m.shape[-2:] for m in masks)
-    with k.loop("keys", blocks := sym.ceildiv(keys, keys_at_once)) as block:
-        start = block * keys_at_once
-        count = sym.minimum(keys_at_once, keys - start, k.ranges)
+    blocks = sym.ceildiv(keys, _KEYS)
+    with _in_chains(k, blocks, peak, [total, sums]) as block:
+        start = block * _KEYS
+        count = sym.minimum(_KEYS, keys - start, k.ranges)
         with k.when(is_needed(start, count) if may_hide and blocks != 1 else expr.const(1, "bool")):
             attend(start, count)
 
     share = k.compute("share", [width], lambda q: 1 / total[q])
 
     k.block(sums, lambda d, q: weighted_mean(sums[d, q], total[q], share[q], keys, guard))
-    rows = sym.minimum(width, queries - first, k.ranges)
+    rows = width if is_full else sym.minimum(width, queries - first, k.ranges)
     k.block(out, lambda q, d: sums[d, q], shape=(rows, depth), at=lambda q, d: (b, first + q, h, d))
 
 
 def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffers: Buffer) -> None:
     batch, queries, heads, _ = buffers[0].shape
     lanes = target.lanes(buffers[0].dtype)
-    # If one head's keys and values outgrow the cache, tiles twice as wide read them half as often.
-    head_bytes = sum(x.shape[1] * x.shape[3] * x.itemsize for x in buffers[2:4])
-    wider = 2 if sym.smallest(head_bytes) >= target.l2_bytes // 2 else 1
-    width = lanes * _VECTORS * wider
+    width = lanes * _VECTORS
     # The queries left over go in tiles of one vector, or in one tile if their number is known.
     whole, rest = queries // width, queries % width
     narrow = max(lanes, rest + -rest % lanes) if isinstance(rest, int) else lanes
-    tile = partial(_query_tile, target, k, buffers, keys_at_once=_KEYS // wider, **options)  # pyright: ignore[reportArgumentType]
-    for first, count, size in (
-        (0, whole, width),
-        (whole * width, sym.ceildiv(rest, narrow), narrow),
-    ):
-        if count != 0:
-            with k.loop("task", batch * heads * count, "parallel") as task:
-                b, h, index = sym.unflatten(task, (batch, heads, count), k.ranges)
-                tile(b, h, first + index * size, size)
+    tiles = whole + sym.ceildiv(rest, narrow)
+    tile = partial(_query_tile, target, k, buffers, **options)  # pyright: ignore[reportArgumentType]
+    # A head's tiles are neighbouring tasks, so the later ones find its keys in the cache.
+    with k.loop("task", batch * heads * tiles, "parallel") as task:
+        b, h, index = sym.unflatten(task, (batch, heads, tiles), k.ranges)
+        with k.when(expr.test([whole - 1 - index], k.ranges)):
+            tile(b, h, index * width, width, is_full=True)
+        with k.when(expr.test([index - whole], k.ranges)):
+            first = whole * width + (0 if isinstance(rest, int) else (index - whole) * narrow)
+            tile(b, h, first, narrow, is_full=rest == narrow)
 
 
 def _define_by_queries(
