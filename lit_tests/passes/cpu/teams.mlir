@@ -18,3 +18,12 @@ relax.func @short_sum(%x: !relax.tensor<[20, 512], f32>, %w: !relax.tensor<[512,
   %y = relax.matmul(%x, %w) : !relax.tensor<[20, 512], f32>
   relax.return(%y)
 }
+
+// With rows enough, a small team divides them and not the panels. Only the tasks' order changes.
+// CHECK-LABEL: tir.func @matmul_2(
+// CHECK: tir.for %task.0 < {{[0-9]+}} parallel
+// CHECK: %num_threads
+relax.func @groups(%x: !relax.tensor<[200, 512], f32>, %w: !relax.tensor<[512, 512], f32>) {
+  %y = relax.matmul(%x, %w) : !relax.tensor<[200, 512], f32>
+  relax.return(%y)
+}

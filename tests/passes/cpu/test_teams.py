@@ -43,6 +43,24 @@ def test_a_product_whose_sums_go_in_blocks(tmp_path, rows):
     _check_on_every_team(model, lib, normal(203, 700), tmp_path, 11)
 
 
+@pytest.mark.parametrize(("rows", "depth"), [(451, 48), ("n", 48), ("n", 700)])
+def test_a_product_whose_rows_go_in_groups(tmp_path, rows, depth):
+    nodes = [node("MatMul", "x w", "product"), node("Add", "product more", "y")]
+    weights = {"w": normal(depth, 500), "more": normal(451 if rows == 451 else 1, 500)}
+    lib = tw.compile(
+        model := make_model(nodes, {"x": (rows, depth)}, weights), "llvm -l2-cache-kb=64"
+    )
+    _check_on_every_team(model, lib, normal(451, depth), tmp_path, 12)
+
+
+@pytest.mark.parametrize(
+    ("tiles", "threads", "height"),
+    [(15, 2, 15), (16, 2, 8), (25, 2, 13), (77, 2, 13), (77, 16, 77)],
+)
+def test_a_group_is_an_even_share_or_everything(tiles, threads, height):
+    assert _at(teams.tiles_in_a_group(tiles, 8, 16), threads) == height
+
+
 @pytest.mark.parametrize("tiles", [WinogradTiles(4, 24, 32, True), WinogradTiles(2, 1, 16, False)])
 def test_winograd_with_tiles_that_its_guard_redoes(monkeypatch, tmp_path, tiles):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")

@@ -13,10 +13,23 @@ from dataclasses import dataclass
 
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import expr
-from tilewright.passes.cpu.costs import Problem, Tiles, TileSpace, arithmetic_cost, worth_threads
+from tilewright.passes.cpu.costs import (
+    Problem,
+    Tiles,
+    TileSpace,
+    arithmetic_cost,
+    group_height,
+    worth_threads,
+)
 from tilewright.passes.cpu.operands import describe, gather_rows, pack, size_of
-from tilewright.passes.cpu.prefetch import is_streamed, prefetch_next_block
+from tilewright.passes.cpu.prefetch import (
+    is_streamed,
+    prefetch_epilogue,
+    prefetch_next_block,
+    prefetch_short_rows,
+)
 from tilewright.passes.cpu.teams import PLENTY_OF_TASKS, on_small_team, tiles_in_a_small_task
 from tilewright.passes.schedule.choices import choose
 from tilewright.passes.schedule.patterns import Contraction, contiguous_terms, twin_axes
@@ -46,19 +59,23 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
     tasks, out_rows = _tile_epilogue(s, stage, out, c, problem, tiles, lanes)
     tail = _largest_tail(stage, c)
     sums = _tile_sums(s, stage, c, tiles, lanes, tail)
+    passes: Dim = tiles.block  # The tiles of rows that use a block of weights one after another.
     # `s.ranges` holds the loops around this block. Inside any, it is already one thread's work.
     if not s.ranges and worth_threads(problem.products, _PRODUCTS_PER_ELEMENT):
-        _share_among_threads(s, tasks, out_rows, sums, problem, tiles, lanes)
+        group = group_height(problem, tiles, target)
+        _share_among_threads(s, tasks, out_rows, sums, problem, tiles, lanes, group)
+        passes = sym.minimum(group or passes, passes)
     if sums.rows and not sums.blocks:
         _finish_in_registers(s, stage, out, out_rows, problem, tail)
     else:
         s.compute_at(stage, tasks[-1])  # The sums wait in memory until the last block is done.
     if sums.rows and sums.steps:
+        prefetch_short_rows(s, sums.rows, problem)
         turn = _unroll_steps(s, stage, sums.steps[-1], sums.rows, tiles, problem)
         if packed and tiles.prefetch:
-            prefetch_next_block(s, packed, sums.steps, turn, sums.rows, tiles, problem)
+            prefetch_next_block(s, packed, sums.steps, turn, sums.rows, passes, tiles, problem)
     elif sums.steps and packed and tiles.prefetch and is_streamed(problem, tiles):
-        prefetch_next_block(s, packed, sums.steps, sums.steps[-1], None, tiles, problem)
+        prefetch_next_block(s, packed, sums.steps, sums.steps[-1], None, 1, tiles, problem)
     return packed
 
 
@@ -116,20 +133,28 @@ def _share_among_threads(
     problem: Problem,
     tiles: Tiles,
     lanes: int,
+    group: Dim | None,
 ) -> None:
-    """A task is a block of rows by one panel. Where those are too few, they are cut lower."""
+    """A task is a block of rows by one panel. Where those are too few, they are cut lower.
+
+    Neighbouring tasks take a `group` of tiles past every panel, before they go on to other rows.
+    """
     s.parallel(*tasks)
     runs = problem.batch * sym.ceildiv(problem.columns, tiles.vectors * lanes)
     row_tiles = sym.ceildiv(problem.rows, tiles.rows)
     if not rows or tiles.block <= 1 or row_tiles == 1:
         return
-    if sym.smallest(runs * sym.ceildiv(row_tiles, tiles.block)) >= PLENTY_OF_TASKS:
+    if not group and sym.smallest(runs * sym.ceildiv(row_tiles, tiles.block)) >= PLENTY_OF_TASKS:
         return
     (blocks,) = (loop for loop in tasks if loop.axis == rows[0].axis)
     if tiles.rows_first or sums.blocks:  # A task's rows share weights while those are in cache.
-        s.shorten(blocks, tiles_in_a_small_task(row_tiles, runs, tiles.block))
+        height = tiles_in_a_small_task(row_tiles, runs, tiles.block)
+        height = sym.minimum(height, group or height)
     else:  # A thread runs neighbouring turns, so it does just what it would in a taller task.
-        s.shorten(blocks, 1)
+        height = 1
+    s.shorten(blocks, height)
+    if group and runs != 1:
+        s.group(blocks, sym.ceildiv(group, height))
 
 
 def _tile_sums(
@@ -184,6 +209,7 @@ def _finish_in_registers(
     tiles, row = rows
     s.compute_at(stage, tiles)
     s.peel(tiles, tail)
+    prefetch_epilogue(s, out, tiles, problem)
     is_shallow = sym.estimate(problem.depth) <= _SHALLOW_REDUCTION
     is_straight = out.loops[-2].kind == "unrolled"  # Or else each row has a loop over its vectors.
     if is_shallow and is_straight and arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:

@@ -9,7 +9,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Expr, expr
 from tilewright.dialects.tir.expr import FLOAT_FUNCTIONS
-from tilewright.passes.cpu.teams import SMALL_TEAM
+from tilewright.passes.cpu.teams import SMALL_TEAM, tiles_in_a_group
 from tilewright.passes.schedule.choices import Space
 from tilewright.passes.schedule.patterns import typical
 from tilewright.target import DotProduct, Target
@@ -38,6 +38,8 @@ _PARALLEL_ELEMENTS = 8192  # With fewer, waking the other threads costs more tha
 _MOST_ROWS, _MOST_VECTORS = 8, 4
 # Rows in a task. Their sums, 64 bytes a row or more, then still fit in the first-level cache.
 _TASK_ROWS = 384
+# Rows that hide the reading of their weights: on a CPU with AVX-512, that takes 40% of their time.
+_GROUP_ROWS = 64
 # The fewest steps in a block of the reduction, beside which storing a tile's sums is cheap.
 _LEAST_DEPTH = 64
 # What a tuning record may ask for. A task's sums have to fit in a thread's scratch space.
@@ -133,6 +135,22 @@ def _tiles_per_task(problem: Problem, rows: int, panels: int, cores: int, rows_f
     if rows_first or (tasks_per_block * blocks % cores and panels < 8 * cores):
         blocks += -blocks % cores
     return sym.ceildiv(tiles, blocks) if is_static or blocks > 1 else most
+
+
+def group_height(problem: Problem, tiles: Tiles, target: Target) -> Dim | None:
+    """How many tiles of rows pass by every panel before the next ones start, if not always all.
+
+    Such a group is read again for each panel, so it should stay in the second-level cache.
+    """
+    row_tiles, least = sym.ceildiv(problem.rows, tiles.rows), sym.ceildiv(_GROUP_ROWS, tiles.rows)
+    if tiles.rows_first or problem.in_task or problem.batch != 1 or tiles.block <= 1:
+        return None
+    if sym.bounds(row_tiles)[1] < SMALL_TEAM * least or problem.products == 0:
+        return None
+    row_bytes = sym.estimate(problem.scalar_bytes) // max(sym.estimate(problem.rows), 1)
+    fitting = target.l2_bytes // 2 // max(row_bytes, 1)
+    most = max(min(fitting, _TASK_ROWS) // tiles.rows, 2 * least)
+    return tiles_in_a_group(row_tiles, least, most)
 
 
 def _busiest_share(problem: Problem, tiles: Tiles, panels: int, cores: int) -> float:

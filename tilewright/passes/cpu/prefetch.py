@@ -1,5 +1,6 @@
-"""Fetches the next block of a packed panel while the tiles of rows pass over the present one.
+"""Fetches what a contraction will read next, where the CPU's own prefetcher would be late.
 
+The next block of a packed panel is fetched while the tiles of rows pass over the present one.
 Without this, the first tile of rows would wait for memory, and the others would leave memory idle.
 So each tile fetches its share: with four tiles, each step fetches a quarter of a step's bytes.
 A product that may have just one tile of rows fetches from several pages at once, which is faster.
@@ -12,7 +13,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Prefetch
 from tilewright.passes.cpu.costs import CACHE_LINE, Problem, Tiles
 from tilewright.passes.schedule.primitives import Schedule
-from tilewright.passes.schedule.stages import Loop, Stage
+from tilewright.passes.schedule.stages import FETCHED_ROW, Loop, Stage
 
 _PAGE = 4096  # Bytes.
 # A CPU's own prefetcher follows each page apart, and only a little ahead. Two Ice Lake cores read
@@ -20,6 +21,10 @@ _PAGE = 4096  # Bytes.
 _STREAMS = 4
 # Smaller weights may well stay in the second-level cache, where fetching them only costs time.
 _STREAMED_BYTES = 512 << 10
+# A smaller tensor is likely to be in the second-level cache, whose latency is hidden anyway.
+_CACHED_BYTES = 128 << 10
+# A run of so few bytes ends before a hardware prefetcher has found it.
+_SHORT_RUN = 8 * CACHE_LINE
 
 
 def is_streamed(problem: Problem, tiles: Tiles) -> bool:
@@ -34,10 +39,14 @@ def prefetch_next_block(
     steps: Sequence[Loop],
     turn: Loop,
     rows: Loop | None,
+    most_passes: Dim,
     tiles: Tiles,
     problem: Problem,
 ) -> None:
-    """`steps` walk one block of the reduction, and each turn of `turn` does the fetching."""
+    """`steps` walk one block of the reduction, and each turn of `turn` does the fetching.
+
+    At most `most_passes` tiles of rows use the block before the next one is needed.
+    """
     stage, buffer = turn.stage, packed.buffer
     blocks = {
         x.axis: x.step for x in stage.loops[: stage.loops.index(rows or steps[0])] if x.reduces
@@ -51,9 +60,8 @@ def prefetch_next_block(
     width = sym.stride(here, turn.axis) or 0
     next_block = here + (length - step) * width
 
-    task_rows = tiles.block * tiles.rows
-    passes = sym.maximum(sym.ceildiv(sym.minimum(problem.rows, task_rows), tiles.rows), 1)
-    tile = sym.var(rows.axis) % max(task_rows, 1) // tiles.rows if rows else 0
+    passes = sym.maximum(sym.minimum(sym.ceildiv(problem.rows, tiles.rows), most_passes), 1)
+    tile = sym.var(rows.axis) // tiles.rows % sym.maximum(most_passes, 1) if rows else 0
     share = sym.ceildiv(width, passes)
     start = next_block + (tile * length + step) * share
     if is_streamed(problem, tiles) and isinstance(width, int):
@@ -62,14 +70,54 @@ def prefetch_next_block(
         turn.prefetches += spread(buffer, position, width * turn.step)
         return
 
-    # With an open number of rows, fetch enough for two passes. One pass then gets every other line.
-    most = share if isinstance(share, int) else sym.ceildiv(sym.estimate(width), 2)
+    # With an open number of passes, fetch enough for the fewest. One pass gets every other line.
+    fewest = max(int(sym.bounds(passes)[0]), 2)
+    most = share if isinstance(share, int) else sym.ceildiv(sym.estimate(width), fewest)
     lines = max(sym.ceildiv(most * turn.step * buffer.itemsize, CACHE_LINE), 1)
     # Each address that is no constant distance from another takes a register, so there are two.
     half, line = sym.ceildiv(lines, 2), CACHE_LINE // buffer.itemsize
     starts = start, start + sym.ceildiv(share * turn.step * half, lines)
     for n in range(lines):
         s.prefetch(turn, buffer, starts[n // half] + n % half * line)
+
+
+def prefetch_epilogue(s: Schedule, out: Stage, tiles: Loop, problem: Problem) -> None:
+    """While a tile is summed, fetch what its epilogue will read, such as a residual connection.
+
+    That is a short run in each row, which no hardware prefetcher follows.
+    """
+    if problem.in_task:
+        return
+    lane = out.loops[-1]
+    width = next(x.step for x in out.loops if x.axis == lane.axis)
+    for x in out.loads:
+        is_strip = sym.stride(x.offset, lane.axis) == 1 and tiles.axis in sym.variables(x.offset)
+        is_large = sym.estimate(x.buffer.size) * x.buffer.itemsize >= _CACHED_BYTES
+        if is_strip and is_large and not x.children and x.buffer not in s.private:
+            _fetch_rows(s, tiles, x.buffer, x.offset, width)
+
+
+def prefetch_short_rows(s: Schedule, tiles: Loop, problem: Problem) -> None:
+    """Fetch the next tile's rows if each is short and they lie apart, as one head's keys do.
+
+    That is for a product with a local tile, which passes over its rows only once.
+    """
+    term, *others = tiles.stage.reduced
+    if problem.packed or others or not isinstance(term.extent, int):
+        return
+    for x in tiles.stage.loads:
+        size, apart = term.extent * x.buffer.itemsize, sym.stride(x.offset, tiles.axis)
+        is_short = size <= _SHORT_RUN and sym.stride(x.offset, term.name) == 1
+        if is_short and x.buffer.scope != "local" and sym.estimate(apart or 0) > term.extent:
+            ahead = {term.name: 0, tiles.axis: sym.var(tiles.axis) + tiles.step}
+            _fetch_rows(s, tiles, x.buffer, sym.substitute(x.offset, ahead), term.extent)
+
+
+def _fetch_rows(s: Schedule, tiles: Loop, buffer: Buffer, offset: Dim, length: int) -> None:
+    """At each turn of `tiles`, fetch `length` elements from `offset`, for each row of the tile."""
+    start = sym.substitute(offset, {tiles.axis: sym.var(tiles.axis) + sym.var(FETCHED_ROW)})
+    for n in range(0, length, CACHE_LINE // buffer.itemsize):
+        s.prefetch(tiles, buffer, start + n, level=1)
 
 
 def spread(buffer: Buffer, position: Dim, count: int) -> list[Prefetch]:

@@ -45,6 +45,17 @@ def tiles_in_a_large_task(tiles: Dim, most: int) -> Dim:
     return sym.clamp(sym.ceildiv(tiles, NUM_THREADS * rounds), 1, most)
 
 
+def tiles_in_a_group(tiles: Dim, least: int, most: int) -> Dim:
+    """The height that gives each thread rows of its own, or all `tiles` if they are too few.
+
+    A thread that keeps to its rows from kernel to kernel reads nothing that another one wrote.
+    But it reads all the weights, and it takes `least` tiles to hide the time of that.
+    """
+    groups = NUM_THREADS * sym.ceildiv(tiles, NUM_THREADS * most)
+    groups = sym.maximum(groups * sym.at_least(tiles, NUM_THREADS * least), 1)
+    return sym.maximum(sym.ceildiv(tiles, groups), max(1, min(least, sym.smallest(tiles))))
+
+
 def rows_in_a_band(rows: Dim, images: Dim) -> Dim:
     """The height of a task that computes some rows twice at its ends, so that fewer are better.
 

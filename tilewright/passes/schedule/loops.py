@@ -32,7 +32,7 @@ from tilewright.passes.schedule.nests import (
 )
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.spans import Span, needed
-from tilewright.passes.schedule.stages import Loop, ScheduleError, Stage
+from tilewright.passes.schedule.stages import FETCHED_ROW, Loop, ScheduleError, Stage
 from tilewright.passes.schedule.sums import Sums, Tile
 
 # The kinds of loop whose turns run on several threads, each with the name for its variable.
@@ -90,6 +90,29 @@ def _step(loop: Loop, span: Span, index: Dim, ranges: Ranges) -> Span:
     if loop.tiles:
         return span.tiles(index, *loop.tiles, loop.step)
     return (span.guarded_step if loop.guarded else span.step)(index, loop.step, ranges)
+
+
+def _task_indices(task: Dim, counts: list[Dim], group: Dim, ranges: Ranges) -> list[Dim]:
+    """Each loop's turn in a task. See `Schedule.group`."""
+    if group == 0:
+        return sym.unflatten(task, counts, ranges)
+    *others, across, along = counts
+    *outer, task = sym.unflatten(task, [*others, across * along], ranges)
+    first = task // (group * across) * group
+    size, place = sym.minimum(group, along - first), task - first * across
+    # The limits change nothing. They show the bounds, and keep each index a single term.
+    turns = (place // size, across), (first + place % size, along)
+    return [*outer, *(sym.clamp(turn, 0, count - 1) for turn, count in turns)]
+
+
+def _prefetches(loop: Loop, scope: Scope) -> list[Stmt]:
+    once, for_each_row = list[Stmt](), list[Stmt]()
+    for x in loop.prefetches:
+        kind = for_each_row if FETCHED_ROW in sym.variables(x.offset) else once
+        kind.append(Prefetch(x.buffer, scope.index(x.offset), x.level))
+    if for_each_row and scope.spans[loop.axis].extent == loop.step:  # A tail is not worth the code.
+        once.append(For(FETCHED_ROW, loop.step, "serial", tuple(for_each_row)))
+    return once
 
 
 class _Lowering:
@@ -157,9 +180,7 @@ class _Lowering:
         for stage in reversed(self.schedule.stages if here else []):
             if stage.within(loop):
                 known[stage] = self.spans(stage, scope.ranges, known)
-        statements: list[Stmt] = [
-            Prefetch(x.buffer, scope.index(x.offset), x.level) for x in loop.prefetches
-        ]
+        statements = _prefetches(loop, scope)
         for stage in here:
             is_wider = stage.shared and scope.together
             spans = self.for_all_threads(stage, loop, scope) if is_wider else known[stage]
@@ -212,7 +233,7 @@ class _Lowering:
         tasks = sym.product(counts)
         name, scope = scope.open(_CONCURRENT[kind], tasks)
         body: list[Stmt] = []
-        indices = sym.unflatten(sym.var(name), counts, scope.ranges)
+        indices = _task_indices(sym.var(name), counts, loops[-1].group, scope.ranges)
         for loop, span, index in zip(loops, spans, indices, strict=True):
             part = _step(loop, span, index, scope.ranges)
             # A GPU's block has its full number of threads, however little of its tile there is.

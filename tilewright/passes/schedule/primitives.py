@@ -272,6 +272,15 @@ class Schedule:
         else:
             loop.tiles = count, tile
 
+    def group(self, loop: Loop, count: Dim) -> None:
+        """Number the tasks so that `count` turns of the last parallel loop are done at a time.
+
+        Each such group goes through all the turns of the loop before it. `count` is at least 1.
+        """
+        shared = [x for x in loop.stage.loops if x.kind == "parallel"]
+        _check(loop in shared[1:][-1:], "group", loop, "it is not the last of some parallel loops")
+        loop.group = count
+
     def bind(
         self, kind: Literal["blocks", "threads", "warps"], *loops: Loop, threads: int = 0
     ) -> None:

@@ -14,6 +14,9 @@ from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import Axis, Block, Buffer, Expr, Load, LoopKind, Prefetch, expr
 from tilewright.errors import Error
 
+FETCHED_ROW = "%fetched"
+"""In a prefetch's offset, the place within one step of the loop that does the fetching."""
+
 
 class ScheduleError(Error):
     """A primitive that would change what the blocks compute."""
@@ -31,6 +34,8 @@ class Loop:
     guarded: bool = False
     tiles: tuple[Dim, int] | None = None
     """For a parallel loop that was shortened: the tiles in each turn, and the size of a tile."""
+    group: Dim = 0
+    """For the last parallel loop, if it is grouped: the turns in a group."""
     threads: int = 0
     """For a loop that is bound to a GPU's blocks, the threads in each."""
     stages: int = 0
@@ -38,6 +43,7 @@ class Loop:
     provided: tuple[Dim, ...] = ()
     """A turn is skipped unless each of these is at least 0."""
     prefetches: list[Prefetch] = field(default_factory=list[Prefetch])
+    """Those whose offsets have `FETCHED_ROW` are repeated for each row of a turn."""
 
     @property
     def reduces(self) -> bool:
