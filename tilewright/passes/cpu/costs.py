@@ -92,6 +92,8 @@ class Problem:
     """Whether the batch lies inside each row in memory, as a convolution's groups do."""
     constant: bool = False
     """Whether the other operand is a weight, so that each part of a batch comes from memory."""
+    tallest: int = _MOST_ROWS
+    """The most rows for a register tile, unless a tuning record asks for more."""
 
     @property
     def products(self) -> Dim:
@@ -213,7 +215,7 @@ def best_tiles(problem: Problem, target: Target) -> tuple[float, Tiles]:
     candidates = [
         _tiles_for(rows, vectors, problem, target)
         for vectors in range(1, _MOST_VECTORS + 1)
-        for rows in range(1, min(_MOST_ROWS, typical(problem.rows)) + 1)
+        for rows in range(1, min(problem.tallest, typical(problem.rows)) + 1)
         if _fits(rows, vectors, problem, target)
     ]
     return min(candidates, key=lambda candidate: candidate[0])

@@ -1,6 +1,7 @@
 """A contraction's operands on the CPU: their sizes for the cost model, and their packing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
@@ -17,6 +18,9 @@ from tilewright.target import DotProduct, Target
 _FAR_BYTES = 2048
 # Gathering such elements pays if the sum has this many terms and uses each for this many columns.
 _WORTH_GATHERING = 64
+# A convolution of pooled images takes no time beside those of whole ones, so it gets low tiles,
+# which are a quarter of the code.
+_POOLED_ROWS = 2
 
 
 def _contraction(stage: Stage) -> Contraction:
@@ -65,10 +69,17 @@ def _are_adjacent(load: Load, axis: Axis, terms: int) -> bool:
     return all(x == first + n for n, x in enumerate(others, 1))
 
 
+def _is_pooled(c: Contraction, target: Target) -> bool:
+    """Whether a small weight is applied to images of one pixel, as in squeeze-and-excite."""
+    pixels, weight = c.scalar.buffer.shape[1:-1], c.vector.buffer
+    is_small = sym.estimate(weight.size) * weight.itemsize <= target.l2_bytes // 3
+    return len(pixels) > 1 and set(pixels) == {1} and weight.scope == "constant" and is_small
+
+
 def describe(s: Schedule, stage: Stage, target: Target) -> Problem:
     dot = _dot_product(s, stage, c := _contraction(stage), target)
     terms, itemsize = dot.terms if dot else 1, dtypes.itemsize(c.element.dtype)
-    return Problem(
+    problem = Problem(
         batch=size_of(s, c.batch),
         rows=size_of(s, c.rows),
         columns=c.column.extent,
@@ -84,6 +95,8 @@ def describe(s: Schedule, stage: Stage, target: Target) -> Problem:
         and all(stage.axes.index(x) > stage.axes.index(c.rows[-1]) for x in c.batch),
         constant=c.vector.buffer.scope == "constant",
     )
+    is_minor = _is_pooled(c, target) and not s.ranges
+    return replace(problem, tallest=_POOLED_ROWS) if is_minor else problem
 
 
 def pack(
