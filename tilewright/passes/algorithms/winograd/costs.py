@@ -201,7 +201,9 @@ def _cycles(layer: Layer, tiles: WinogradTiles, target: Target, roughly: bool = 
     held = inputs + products
     spilled = 4 * held * max(0, min(1, 2 * held / target.l2_bytes - 1))
     panel = cycles + transform * products + spilled * _SHARED_CACHE_CYCLES
-    task = transform * inputs + panels * panel + weights * _SHARED_CACHE_CYCLES
+    # The weights of a small layer of integers stay in the cache from one task to the next.
+    fetched = 0 if layer.integers and held + weights <= target.l2_bytes / 2 else weights
+    task = transform * inputs + panels * panel + fetched * _SHARED_CACHE_CYCLES
     return with_memory(task * sym.ceildiv(blocks, SMALL_TEAM), weights)
 
 
