@@ -61,6 +61,13 @@ def test_a_group_is_an_even_share_or_everything(tiles, threads, height):
     assert _at(teams.tiles_in_a_group(tiles, 8, 16), threads) == height
 
 
+def test_a_short_line_shares_out_its_filters(monkeypatch, tmp_path):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+    monkeypatch.setattr(costs, "choose_tiles", lambda *_: WinogradTiles(4, 12, 32, True))
+    model = make_model([node("Conv", "x w", "y")], {"x": (1, 32, "n")}, {"w": normal(250, 32, 5)})
+    _check_on_every_team(model, tw.compile(model), normal(1, 32, 50), tmp_path, 6)
+
+
 @pytest.mark.parametrize("tiles", [WinogradTiles(4, 24, 32, True), WinogradTiles(2, 1, 16, False)])
 def test_winograd_with_tiles_that_its_guard_redoes(monkeypatch, tmp_path, tiles):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")

@@ -100,8 +100,12 @@ def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | No
     if window and not plan.has_halo:
         height = sym.ceildiv(rows, 1 if images % SMALL_TEAM == 0 else SMALL_TEAM)
         repeated = (window.size - window.stride) / (height * window.stride)
-        is_cheap = is_image and not any(block.store.combiner for block in plan.front)
+        is_cheap = (
+            is_image and by_single_rows and not any(block.store.combiner for block in plan.front)
+        )
         pays = a_row_suits and (is_cheap or repeated <= _WASTE)
+        if by_single_rows and not _best_height([1], images, rows):
+            return None
         return rows_in_a_band(extent, sym.product(outer)) if pays else None
     if by_single_rows:  # Then a product finds its pixels without dividing by the image's width.
         return _best_height([1], images, rows) if a_row_suits else None

@@ -23,7 +23,7 @@ from dataclasses import dataclass
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, Store, expr
+from tilewright.dialects.tir import NUM_THREADS, Buffer, Expr, KernelBuilder, Store, expr
 from tilewright.passes.algorithms.replacement import each_lane
 from tilewright.passes.algorithms.winograd.costs import Layer, WinogradTiles
 from tilewright.passes.algorithms.winograd.transforms import (
@@ -264,7 +264,12 @@ class Writer:
         k, points, columns = self.k, math.prod(self.sides), self.tiles.columns
         units = sym.ceildiv(self.count, unit)
         height = tiles_in_a_large_task(units, self.tiles.rows // unit)
-        with k.loop("block", sym.ceildiv(units, height), "parallel") as block:
+        blocks = sym.ceildiv(units, height)
+        # A line has few tiles, and cheap transforms. So where threads would be left idle, several
+        # tasks transform the same block, and each takes its share of the panels.
+        shares = sym.clamp(NUM_THREADS // blocks, 1, self.panels) if self.layer.is_flat else 1
+        with k.loop("block", blocks * shares, "parallel") as task:
+            block, share = sym.unflatten(task, (blocks, shares), k.ranges)
             top = block * height * unit
             rows = unit * sym.minimum(height, units - block * height)
             shape = (points, self.tiles.rows, self.vectors * self.input_lanes)
@@ -272,7 +277,10 @@ class Writer:
             with k.loop("tile", rows) as row, k.loop("chunk", self.chunks) as chunk:
                 # The last block is filled up by repeating the last tile.
                 self.input_chunk(sym.minimum(top + row, self.count - 1), chunk, inputs, row)
-            with k.loop("filters", self.panels) as panel:
+            with (
+                k.loop("filters", self.panels) as panel,
+                k.when(expr.test([-((panel + share) % shares)], k.ranges)),
+            ):
                 products = k.alloc("products", self.total, (*shape[:2], columns))
                 self.multiply(inputs, products, rows, panel * columns)
                 with k.loop("tile", sym.minimum(height * unit, self.count - top)) as row:
