@@ -60,3 +60,13 @@ relax.func @bytes(%x: !t, %zero: !relax.tensor<[], ui8>) {
   %y = relax.reduce(%wide) {axes = [0], combiner = "add"} : !relax.tensor<[1, 64], f32>
   relax.return(%y)
 }
+
+// A lookup runs along its own rows, so it is not inlined into a transposition.
+// CHECK-LABEL: relax.func @lookup
+// CHECK-NEXT: relax.call_tir @take
+// CHECK-NEXT: relax.call_tir @transpose
+relax.func @lookup(%table: !relax.tensor<[100, 64], f32>, %ids: !relax.tensor<[n], i64>) {
+  %rows = relax.take(%table, %ids) {axis = 0} : !relax.tensor<[n, 64], f32>
+  %y = relax.transpose(%rows) {perm = [1, 0]} : !relax.tensor<[64, n], f32>
+  relax.return(%y)
+}

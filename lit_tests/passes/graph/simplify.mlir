@@ -70,3 +70,17 @@ relax.func @flattened(%x: !relax.tensor<[2, 3, 4], f32>) {
   %z = relax.reshape(%b) {shape = [2, 3, 4]} : !relax.tensor<[2, 3, 4], f32>
   relax.return(%y, %z)
 }
+
+// Matrices that are tiled for each sample are broadcast by the product. Repeating each is different.
+// CHECK-LABEL: relax.func @tiled
+// CHECK: relax.matmul({{.*}}) : !relax.tensor<[n, 2, 5, 4], f32>
+// CHECK: relax.matmul(%x, %repeated)
+relax.func @tiled(%samples: !relax.tensor<[n], f32>, %x: !relax.tensor<[n * 2, 5, 3], f32>, %a: !relax.tensor<[1, 2, 3, 4], f32>, %b: !relax.tensor<[2, 1, 3, 4], f32>) {
+  %outer = relax.broadcast_to(%a) {shape = [n, 2, 3, 4]} : !relax.tensor<[n, 2, 3, 4], f32>
+  %tiled = relax.reshape(%outer) {shape = [n * 2, 3, 4]} : !relax.tensor<[n * 2, 3, 4], f32>
+  %y = relax.matmul(%x, %tiled) : !relax.tensor<[n * 2, 5, 4], f32>
+  %inner = relax.broadcast_to(%b) {shape = [2, n, 3, 4]} : !relax.tensor<[2, n, 3, 4], f32>
+  %repeated = relax.reshape(%inner) {shape = [n * 2, 3, 4]} : !relax.tensor<[n * 2, 3, 4], f32>
+  %z = relax.matmul(%x, %repeated) : !relax.tensor<[n * 2, 5, 4], f32>
+  relax.return(%y, %z)
+}

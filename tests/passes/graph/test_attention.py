@@ -99,6 +99,15 @@ def clip(g: Graph) -> str:
     return g.MatMul(g.Softmax(scores, axis=-1), _merged(g, "v"))
 
 
+def deberta(g: Graph) -> str:
+    """A bias for each head of each sample is added at rank 3, and a mask at rank 4."""
+    positions = g.Tile(normal(2, 1, 4), g.Concat(g.Shape("q", end=1), [1, 1], axis=0))
+    bias = g.MatMul(_merged(g, "q"), g.Transpose(positions, perm=(0, 2, 1)))
+    apart = g.Concat(g.Shape("q", end=3), g.Shape("k", start=2, end=3), axis=0)
+    scores = g.Add(g.Reshape(g.Add(_merged_dots(g), g.Mul(bias, bias)), apart), "bias")
+    return g.MatMul(_merged(g, g.Softmax(scores, axis=-1)), _merged(g, "v"))
+
+
 def converted_opset(g: Graph) -> str:
     scores = g.Add(_dots(g), "bias")
     return g.MatMul(g.Reshape(g.Softmax(g.Flatten(scores, axis=3)), g.Shape(scores)), "v")
@@ -133,6 +142,13 @@ def test_a_form_is_recognized_and_right(form: Callable[[Graph], str]) -> None:
     assert (found["attention"], found["matmul"], found["softmax"]) == (1, 0, 0)
     # Level 2 runs the plain definition, and level 3 the online softmax.
     check(model, *FEEDS, opt_levels=[2, 3] if form in (torchscript_sdpa, gpt2) else [3])
+
+
+def test_masks_are_added_under_different_groupings() -> None:
+    model = _model(deberta)
+    found = operations_after("relax-recognize-attention", model)
+    assert (found["attention"], found["matmul"], found["softmax"]) == (1, 1, 0)
+    check(model, *FEEDS, opt_levels=[3])
 
 
 def _kernels(model: onnx.ModelProto) -> list[relax.CallTirOp]:

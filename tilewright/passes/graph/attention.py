@@ -24,16 +24,21 @@ _MAX_MASKS = 3
 
 
 @dataclass(frozen=True)
+class _Mask:
+    value: SSAValue
+    negated: bool
+    batch: tuple[Dim, ...]
+    """The leading axes of the scores that it was applied to, which reshapes may regroup."""
+
+
+@dataclass(frozen=True)
 class _Scores:
     product: relax.MatmulOp
     batch: tuple[Dim, ...]
     """What the leading axes of the query and the key broadcast to."""
     scale: float = 1.0
-    masks: tuple[tuple[SSAValue, bool], ...] = ()
-    """Each mask, and whether it has to be negated."""
+    masks: tuple[_Mask, ...] = ()
     fill: float | None = None
-    mask_batch: tuple[Dim, ...] = ()
-    """The same for the masks, if there are any. A reshape may have split the batch into heads."""
 
 
 def _batch_of(x: SSAValue) -> tuple[Dim, ...]:
@@ -78,11 +83,9 @@ def _match_scores(value: SSAValue, masks_left: int = _MAX_MASKS) -> _Scores | No
             ]
     for x, mask, negate, fill in steps:
         inner = _match_scores(x, masks_left - 1) if x.type == value.type else None
-        if not inner or inner.mask_batch not in ((), _batch_of(value)):
-            continue
-        if None in (fill, inner.fill) or fill == inner.fill:
-            masks, fill = (*inner.masks, (mask, negate)), inner.fill if fill is None else fill
-            return replace(inner, masks=masks, fill=fill, mask_batch=_batch_of(value))
+        if inner and (None in (fill, inner.fill) or fill == inner.fill):
+            masks = (*inner.masks, _Mask(mask, negate, _batch_of(value)))
+            return replace(inner, masks=masks, fill=inner.fill if fill is None else fill)
     return None
 
 
@@ -118,6 +121,27 @@ def _unscaled(b: Builder, x: SSAValue) -> tuple[SSAValue, float]:
     return x, 1.0
 
 
+def _grouping(scores: _Scores, value: SSAValue, last: tuple[Dim, ...]) -> tuple[Dim, ...]:
+    """The batch and the heads. `last` is how the second product groups them.
+
+    A mask that varies along just one of them decides, since another grouping would copy it.
+    Otherwise they are kept apart if the values were, so that a projection is read in place.
+    """
+    for mask in scores.masks:
+        if _batch_of(mask.value) not in ((1, 1), mask.batch):
+            return mask.batch
+    apart = _ungrouped(value) if _batch_of(value) == last else None
+    return _batch_of(apart) if apart else last
+
+
+def _regrouped(b: Builder, x: SSAValue, own: tuple[Dim, ...], batch: tuple[Dim, ...]) -> SSAValue:
+    """`x` with its leading axes broadcast to `own`, and then reshaped to `batch`."""
+    x = b.with_rank(x, 4)
+    if shape_of(x)[:2] != own:
+        x = b.emit(relax.BroadcastToOp, x, shape=own + shape_of(x)[2:])
+    return b.reshape(x, batch + shape_of(x)[2:])
+
+
 def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
     regrouped, value = op.inputs
     weights = _ungrouped(regrouped) or regrouped
@@ -134,25 +158,23 @@ def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
     outer = shape_of(op.result)[:-1]
     if not scores or max(len(shape), len(outer) + 1) > 4 or outer != shape_of(regrouped)[:-1]:
         return None
-    # With its heads apart from the batch, a projection is read in place.
-    heads = _ungrouped(value)
-    is_whole = heads and _batch_of(value) == _batch_of(regrouped)
-    batch = scores.mask_batch or _batch_of(heads if heads and is_whole else weights)
+    batch = _grouping(scores, value, _batch_of(regrouped))
 
     def arranged(x: SSAValue, own: tuple[Dim, ...], perm: tuple[int, ...]) -> SSAValue:
-        x = b.with_rank(b.cast(x, relax.dtype_of(weights)), 4)
-        if shape_of(x)[:2] != own:
-            x = b.emit(relax.BroadcastToOp, x, shape=own + shape_of(x)[2:])
-        return b.transpose(b.reshape(x, batch + shape_of(x)[2:]), perm)
+        return b.transpose(_regrouped(b, b.cast(x, relax.dtype_of(weights)), own, batch), perm)
+
+    def mask(m: _Mask) -> SSAValue:
+        x = b.with_rank(b.apply("not", m.value) if m.negated else m.value, 4)
+        fits = m.batch == batch or _batch_of(x) == (1, 1)
+        return b.transpose(x if fits else _regrouped(b, x, m.batch, batch), (0, 1, 3, 2))
 
     (query, q_scale), (key, k_scale) = (_unscaled(b, x) for x in scores.product.inputs)
-    masks = (b.apply("not", mask) if negate else mask for mask, negate in scores.masks)
     y = b.emit(
         relax.AttentionOp,
         arranged(query, scores.batch, (0, 2, 1, 3)),
         arranged(key, scores.batch, (0, 3, 1, 2)),
         arranged(value, _batch_of(regrouped), (0, 2, 1, 3)),
-        *(b.transpose(b.with_rank(mask, 4), (0, 1, 3, 2)) for mask in masks),
+        *map(mask, scores.masks),
         scale=scores.scale * q_scale * k_scale,
         fill=-math.inf if scores.fill is None else scores.fill,
         guard=int(unguarded is not None),

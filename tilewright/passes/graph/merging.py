@@ -150,6 +150,10 @@ def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, R
         reused = points > 2 * sym.estimate(store.buffer.size) or len(readers) > 1
         if not only_moves(source) and (reused or is_contraction(block)):
             return False
+        # A lookup is quickest along its own rows. Transposing its result afterwards costs less.
+        is_transposed = points >= sym.estimate(store.buffer.size) and not _is_dense(load, block)
+        if is_transposed and any(x.children for x in store.loads):
+            return False
         inlined = expr.element_of(store.target, store.value, load, ranges)
         if any(_is_slower(new, load, block, reused) for new in expr.loads(inlined)):
             return False

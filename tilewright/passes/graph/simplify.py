@@ -103,6 +103,29 @@ def _small_power(b: Builder, op: relax.TensorOp) -> SSAValue | None:
             return None
 
 
+def _tiled_matrices(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
+    """A product broadcasts matrices that were tiled for each sample, as DeBERTa's positions are."""
+    left, right = op.inputs
+    turned = producer(right, relax.TransposeOp)
+    merged = producer(turned.inputs[0] if turned else right, relax.ReshapeOp)
+    tiled = producer(merged.inputs[0], relax.BroadcastToOp) if merged else None
+    if not (merged and tiled) or (turned and turned.perm.data != (0, 2, 1)):
+        return None
+    source, shape, rows = relax.tensor_of(tiled.inputs[0]), merged.shape.data, shape_of(left)
+    if (len(shape), len(rows), rows[0]) != (3, 3, shape[0]) or not tiled.shape.data:
+        return None
+    samples, *each = tiled.shape.data
+    if source.shape not in ((1, *each), tuple(each)) or not sym.nonnegative(source.size - 1):
+        return None
+    heads = sym.exact_quotient(source.size, sym.product(shape[1:]))
+    if heads is None or samples * heads != shape[0]:
+        return None
+    right = b.reshape(tiled.inputs[0], (heads, *shape[1:]))
+    right = b.transpose(right, (0, 2, 1)) if turned else right
+    left = b.reshape(left, (samples, heads, *rows[1:]))
+    return b.reshape(b.emit(relax.MatmulOp, left, right, **op.options), shape_of(op.result))
+
+
 def _padded_conv(b: Builder, op: relax.ConvOp) -> SSAValue | None:
     if not (pad := producer(op.inputs[0], relax.PadOp)) or relax.scalar_of(pad.inputs[1]) != 0:
         return None
@@ -154,6 +177,7 @@ class Simplify(TablePass):
             (relax.ConcatOp, _empty_parts),
             (relax.WhereOp, _decided_choice),
             (relax.TakeOp, _take_constant),
+            (relax.MatmulOp, _tiled_matrices),
             (relax.ConvOp, _padded_conv),
             (relax.PoolOp, _overhanging_window),
             *((ELEMENTWISE[name], _times_one) for name in ("mul", "div", "pow")),
