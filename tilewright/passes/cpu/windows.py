@@ -1,4 +1,4 @@
-"""What a window that slides over an image needs beyond its tiles, as in a pooling."""
+"""Prefetching for a window that slides over an image, as a depthwise convolution's does."""
 
 import itertools
 from collections.abc import Mapping
@@ -31,17 +31,14 @@ def prefetch_next_row(
     (down, across), out = window.reduced, pixels.stage.store.target
     names = {name: axis.var for name, axis in twins.items()}
     for load in (x for x in window.loads if _is_distant(x, target) and not x.children):
-        moves = (i for i in expr.dims_of(load) if down.name in sym.variables(i))
-        rows = next(moves, 0)
+        rows = next((i for i in expr.dims_of(load) if down.name in sym.variables(i)), 0)
         row = next((axis for axis in window.spatial if axis.name in sym.variables(rows)), None)
-        stride, step = row and sym.stride(rows, row.name), sym.stride(load.offset, down.name)
-        if row is None or not isinstance(stride, int) or step is None:
+        if row is None or not isinstance(stride := sym.stride(rows, row.name), int):
             continue
         below = {row.name: twins[row.name].var + 1}
-        count = min(stride, _MOST_NEW_ROWS)
-        for y, x in itertools.product(range(count), repeat=2):
+        for y, x in itertools.product(range(min(stride, _MOST_NEW_ROWS)), repeat=2):
             taps = {down.name: down.extent - 1 - y, across.name: x}
             s.prefetch(pixels, load.buffer, sym.substitute(load.offset, names | below | taps))
-        if _is_distant(out, target) and twins[row.name] in pixels.stage.axes:
+        if _is_distant(out, target):
             following = {twins[row.name].name: below[row.name]}
             s.prefetch(pixels, out.buffer, sym.substitute(out.offset, following))

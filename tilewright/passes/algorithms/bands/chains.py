@@ -88,9 +88,11 @@ class _Fuser:
 
     def has_large_copy(self, call: relax.CallTirOp) -> bool:
         """Whether a kernel starts by filling a large temporary, such as its input with padding."""
-        first, *rest = self.kernels.kernel_of(call).blocks
-        is_copy = bool(rest) and not first.store.combiner and bool(rest[0].store.factors)
-        return is_copy and overflows_cache(first.store.buffer, self.target)
+        match [block.store for block in self.kernels.kernel_of(call).blocks]:
+            case [copy, product, *_] if product.factors and not copy.combiner:
+                return overflows_cache(copy.buffer, self.target)
+            case _:
+                return False
 
     def before(self, chain: Sequence[relax.CallTirOp]) -> relax.CallTirOp | None:
         """The call that makes a large input of the first, if nothing outside the chain needs it."""

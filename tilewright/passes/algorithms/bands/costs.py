@@ -96,18 +96,14 @@ def band_height(blocks: Sequence[Block], plan: Plan, target: Target) -> Dim | No
     )
     if window:
         room -= (window.size - 1) * sym.estimate(plan.row_bytes(window.buffer))
-    a_row_suits = least == 1 and row_bytes <= room
-    if window and not plan.has_halo:
-        height = sym.ceildiv(rows, 1 if images % SMALL_TEAM == 0 else SMALL_TEAM)
-        repeated = (window.size - window.stride) / (height * window.stride)
-        is_cheap = (
-            is_image and by_single_rows and not any(block.store.combiner for block in plan.front)
-        )
-        pays = a_row_suits and (is_cheap or repeated <= _WASTE)
-        if by_single_rows and not _best_height([1], images, rows):
-            return None
-        return rows_in_a_band(extent, sym.product(outer)) if pays else None
-    if by_single_rows:  # Then a product finds its pixels without dividing by the image's width.
-        return _best_height([1], images, rows) if a_row_suits else None
-    most = min(room // row_bytes, max(least, room // 4 // row_bytes) * 2)
-    return _best_height(range(most, least - 1, -1), images, rows)
+    if not (window or by_single_rows):
+        most = min(room // row_bytes, max(least, room // 4 // row_bytes) * 2)
+        return _best_height(range(most, least - 1, -1), images, rows)
+    if least > 1 or row_bytes > room or (by_single_rows and not _best_height([1], images, rows)):
+        return None
+    if not window or plan.has_halo:
+        return 1  # A product finds the pixels of one row without dividing by the image's width.
+    height = sym.ceildiv(rows, 1 if images % SMALL_TEAM == 0 else SMALL_TEAM)
+    repeated = (window.size - window.stride) / (height * window.stride)
+    pays = repeated <= _WASTE or (by_single_rows and plan.front_is_cheap)
+    return rows_in_a_band(extent, sym.product(outer)) if pays else None

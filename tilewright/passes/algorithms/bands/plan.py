@@ -37,6 +37,10 @@ class Plan:
     """The blocks that come before the window."""
 
     @property
+    def front_is_cheap(self) -> bool:
+        return not any(block.store.combiner for block in self.front)
+
+    @property
     def has_halo(self) -> bool:
         """Whether the window is a product's, and lies in a padded copy.
 
@@ -50,7 +54,7 @@ class Plan:
             for load in block.store.loads
             if load.buffer == self.window.buffer
         ]
-        return not any(block.store.combiner for block in self.front) and all(
+        return self.front_is_cheap and all(
             match_contraction(Stage(block)) and not load.where for block, load in reads
         )
 
