@@ -57,12 +57,13 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
     c, packed = pack(s, stage, problem, tiles.vectors * lanes)
 
     tasks, out_rows = _tile_epilogue(s, stage, out, c, problem, tiles, lanes)
-    tail = _largest_tail(stage, c)
+    tail = _largest_tail(problem, is_convolution := _is_convolution(stage, c))
     sums = _tile_sums(s, stage, c, tiles, lanes, tail)
     passes: Dim = tiles.block  # The tiles of rows that use a block of weights one after another.
     # `s.ranges` holds the loops around this block. Inside any, it is already one thread's work.
     if not s.ranges and worth_threads(problem.products, _PRODUCTS_PER_ELEMENT):
-        group = group_height(problem, tiles, target)
+        # Windows read the rows of other threads in any case.
+        group = None if is_convolution else group_height(problem, tiles, target)
         _share_among_threads(s, tasks, out_rows, sums, problem, tiles, lanes, group)
         passes = sym.minimum(group or passes, passes)
     if sums.rows and not sums.blocks:
@@ -174,18 +175,22 @@ def _tile_sums(
     return _SumLoops(blocks, rows[0] if rows else None, steps)
 
 
-def _largest_tail(stage: Stage, c: Contraction) -> int:
+def _is_convolution(stage: Stage, c: Contraction) -> bool:
+    rows, terms = ({axis.name for axis in axes} for axes in (c.rows, stage.reduced))
+    indices = map(sym.variables, expr.dims_of(c.scalar))
+    has_window = any(names & rows and names & terms for names in indices)  # As in `x[row + tap]`.
+    return (has_window or len(stage.buffer.shape) > 3) and c.vector.buffer.scope == "constant"
+
+
+def _largest_tail(problem: Problem, is_convolution: bool) -> int:
     """The tallest tile for the rows that are left after the full tiles, or 0 for no limit.
 
     Each height is one more copy of the loops to compile. A convolution has many rows, which are
     pixels or samples, so the speed of the last few hardly matters. A product of three tokens, in
-    contrast, has no rows but the ones left over.
+    contrast, has no rows but the ones left over. Attention, which multiplies by a local tile, has
+    few rows only if it has little work.
     """
-    rows, terms = ({axis.name for axis in axes} for axes in (c.rows, stage.reduced))
-    indices = map(sym.variables, expr.dims_of(c.scalar))
-    has_window = any(names & rows and names & terms for names in indices)  # As in `x[row + tap]`.
-    is_convolution = has_window or len(stage.buffer.shape) > 3
-    return 2 if is_convolution and c.vector.buffer.scope == "constant" else 0
+    return 2 if is_convolution or not problem.packed else 0
 
 
 def _block_reduction(s: Schedule, stage: Stage, depth: int) -> tuple[list[Loop], list[Loop]]:
@@ -223,7 +228,8 @@ def _unroll_steps(
     ranges = {name: on_small_team(extent) for name, extent in s.ranges.items()}
     products = problem.products * sym.product(ranges.values())
     is_heavy = sym.bounds(products, ranges)[1] >= _HEAVY_PRODUCTS
-    count = next((n for n in (1, 2) if n * tiles.rows * tiles.vectors >= _TURN_PRODUCTS), _UNROLL)
+    wanted = _TURN_PRODUCTS if problem.packed else _TURN_PRODUCTS // 2  # Which prefetches nothing.
+    count = next((n for n in (1, 2) if n * tiles.rows * tiles.vectors >= wanted), _UNROLL)
     if problem.step_bytes < 4:  # One row streams 16-bit weights a tenth slower in shorter turns.
         count = _UNROLL
     divides = Span.whole(stage.axis(steps.axis).extent, s.ranges).remainders(count) == set()

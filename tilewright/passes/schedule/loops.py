@@ -13,6 +13,7 @@ from functools import partial
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim, Ranges
+from tilewright.dialects.symbolic.polynomial import compound
 from tilewright.dialects.tir import (
     Alloc,
     AllReduce,
@@ -94,22 +95,22 @@ def _step(loop: Loop, span: Span, index: Dim, ranges: Ranges) -> Span:
 
 def _task_indices(task: Dim, counts: list[Dim], group: Dim, ranges: Ranges) -> list[Dim]:
     """Each loop's turn in a task. See `Schedule.group`."""
-    if group == 0:
+    if group == 0 or 0 in counts:
         return sym.unflatten(task, counts, ranges)
     *others, across, along = counts
     *outer, task = sym.unflatten(task, [*others, across * along], ranges)
     first = task // (group * across) * group
     size, place = sym.minimum(group, along - first), task - first * across
-    # The limits change nothing. They show the bounds, and keep each index a single term.
-    turns = (place // size, across), (first + place % size, along)
-    return [*outer, *(sym.clamp(turn, 0, count - 1) for turn, count in turns)]
+    # The maximum changes nothing. It shows the sign, and keeps each index a single term.
+    return [*outer, *(compound("max", x, 0) for x in (place // size, first + place % size))]
 
 
 def _prefetches(loop: Loop, scope: Scope) -> list[Stmt]:
     once, for_each_row = list[Stmt](), list[Stmt]()
     for x in loop.prefetches:
         kind = for_each_row if FETCHED_ROW in sym.variables(x.offset) else once
-        kind.append(Prefetch(x.buffer, scope.index(x.offset), x.level))
+        shift = sym.constant_term(x.offset)  # Most differ only in this, and share the rest's work.
+        kind.append(Prefetch(x.buffer, scope.index(x.offset - shift) + shift, x.level))
     if for_each_row and scope.spans[loop.axis].extent == loop.step:  # A tail is not worth the code.
         once.append(For(FETCHED_ROW, loop.step, "serial", tuple(for_each_row)))
     return once
