@@ -60,6 +60,14 @@ def test_only_bytes_pass_between_layers(dtype):
     )  # Five layers, a pooling, a padding and the layouts at both ends.
 
 
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_the_same_layers_on_a_gpu():
+    g = residual_block("int8")
+    want = models.reference(g.model(), feed := g.feed())
+    models.assert_close(g.compile(target="cuda").run(feed), want)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])
 def test_nan_gives_zero_and_far_values_saturate(dtype):
     far = f32(np.inf, 1e30, 2**31, 1.5 * 2**23, 2**22, 70_000)
