@@ -30,6 +30,7 @@ from tilewright.dialects.tir import (
     Kernel,
     KernelBuilder,
     Load,
+    Prefetch,
     Store,
     expr,
 )
@@ -122,6 +123,9 @@ class _Writer:
                     k.store(part, at, expr.const(0, "float32"))
                 # A loop of its own, since several words at once would not fit in the registers.
                 with k.loop("word", count) as n:
+                    if height > 1:  # Each of the most tiles fetches its share of the next panel.
+                        ahead = panel + 1, block * count + n, top * width // _FEW_ROWS
+                        k.body.append(Prefetch(words, Load(words, ahead, ()).offset, level=2))
                     for first in range(0, w.per_word, span):
                         with self._tile(part) as (row, column):
                             word = words[panel, index := block * count + n, column]
