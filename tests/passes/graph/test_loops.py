@@ -63,6 +63,21 @@ def test_an_index_that_wraps_around_is_not_taken_for_a_walk():
     g.check()
 
 
+def test_a_loop_that_is_known_to_have_no_turns():
+    g = Graph(x=(3, 2, 6), h=(2, 5))
+    c = g.inner(i=scalar(0), going=TRUE, old=(2, 5))
+    new = c("Add", c("MatMul", c("Gather", "x", "i"), W), "old")
+    g("Loop", 0, TRUE, "h", body=c.returning(TRUE, new))
+    g.check()
+
+
+def test_a_loop_over_large_pieces_still_holds_one_at_a_time():
+    g = Graph(x=("t", 100, 6))
+    c = g.inner(piece=(100, 6))
+    g("Scan", "x", body=c.returning(c("ReduceMax", c("MatMul", "piece", W))), num_scan_inputs=1)
+    assert in_loops(g, relax.MatmulOp) == (1, 0)
+
+
 def test_work_that_needs_a_check_stays_behind_it():
     g = Graph(x=("n",), y=("m", 6), limit=scalar(2))
     c = g.inner(i=scalar(0), going=TRUE, old=(5,))

@@ -28,6 +28,9 @@ from tilewright.passes.graph.fold_constants import FoldingBuilder
 from tilewright.passes.graph.loop_state import loops
 from tilewright.passes.graph.rewriting import erase_dead, functions, producer
 
+# A product of so many rows already runs at full speed. Doing all turns at once would only take the
+# memory that its loop may be there to save.
+_ENOUGH_ROWS = 64
 # Their shape rules alone prove that they stay within their operands.
 _NEED_NO_CHECK = (
     *(relax.ElementwiseOp, relax.TransposeOp, relax.ConcatOp, relax.MatmulOp, relax.ReduceOp),
@@ -178,10 +181,12 @@ class _Hoisting:
 
     def walk_of(self, op: relax.TensorOp) -> _Walk | None:
         if op.inputs and self.is_invariant(op.inputs[0]) and (found := self.position_in(op)):
-            return self.walk_along(shape_of(op.inputs[0])[found[0]], found[1])
+            walk = self.walk_along(shape_of(op.inputs[0])[found[0]], found[1])
+            return walk if walk and walk.count != 0 else None
         walks = {self.walks.get(x) for x in op.inputs if not self.is_invariant(x)}
         if isinstance(op, relax.MatmulOp):
-            is_row_wise = self.is_matrix(op.inputs[1])
+            rows = sym.smallest(sym.product(shape_of(op.result)[:-1]))
+            is_row_wise = self.is_matrix(op.inputs[1]) and rows < _ENOUGH_ROWS
         else:
             is_row_wise = isinstance(op, relax.ElementwiseOp | relax.ReshapeOp)
         return walks.pop() if len(walks) == 1 and is_row_wise and self.is_movable(op) else None
