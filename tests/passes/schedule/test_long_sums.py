@@ -132,3 +132,11 @@ def test_a_sum_that_is_cut_twice_unevenly():
     g = Graph(x=(1, 1090, "n"))
     g("Conv", "x", normal(48, 1090, 3), pads=[1, 1])
     g.check(g.feed(n=9), target="llvm -l2-cache-kb=1024")
+
+
+@pytest.mark.parametrize("width", [200, 300])
+def test_a_window_whose_first_blocks_are_all_padding(width):
+    """Each row of such a window is a block of the sum, or several."""
+    g = Graph(x=(1, 16, "h", "w"))
+    g("AveragePool", "x", kernel_shape=[3, width], pads=[2, 5, 1, 5], count_include_pad=1)
+    g.check(g.feed(h=4, w=width + 9))

@@ -218,7 +218,7 @@ class _Lowering:
         """The body of a level's first loop."""
         statements, scope = self.producers(loop := level.loops[0], scope)
         rest = partial(self.nest, level.inside(1), scope)
-        if not loop.provided:
+        if not (loop.provided and level.sums):
             return statements + rest()
         return statements + when(expr.test([*map(scope.index, loop.provided)], scope.ranges), rest)
 
@@ -251,7 +251,10 @@ class _Lowering:
         # An empty reduction still gets here once, to store 0. If its empty axis has no loop
         # further in, only a test can keep it from adding a term.
         outside = {axis.name for axis in stage.reduced} - {loop.axis for loop in loops}
-        filled = expr.test([scope.spans[axis].extent - 1 for axis in sorted(outside)], scope.ranges)
+        conditions = [scope.spans[axis].extent - 1 for axis in sorted(outside)]
+        # A block of padding stores its 0 too, since it may be the first.
+        conditions += [scope.index(c) for x in stage.loops if x not in loops for c in x.provided]
+        filled = expr.test(conditions, scope.ranges)
         among_threads = any(loop.reduces and loop.kind == "threads" for loop in loops)
         return [
             *sums.start(),
