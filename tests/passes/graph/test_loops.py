@@ -78,6 +78,15 @@ def test_a_loop_over_large_pieces_still_holds_one_at_a_time():
     assert in_loops(g, relax.MatmulOp) == (1, 0)
 
 
+def test_a_search_does_not_hold_the_scores_of_all_queries():
+    g = Graph(x=("t", 1, 6), table=(6, "n"), points=("n", 6))
+    c = g.inner(query=(1, 6))
+    scores = c("MatMul", "query", "table"), c("MatMul", c("Sub", "points", "query"), W)
+    body = c.returning(*(c("ReduceMax", y) for y in scores))
+    g("Scan", "x", body=body, num_scan_inputs=1, results=2)
+    assert in_loops(g, relax.MatmulOp) == (2, 0)
+
+
 def test_work_that_needs_a_check_stays_behind_it():
     g = Graph(x=("n",), y=("m", 6), limit=scalar(2))
     c = g.inner(i=scalar(0), going=TRUE, old=(5,))

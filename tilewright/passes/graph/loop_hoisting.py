@@ -31,6 +31,9 @@ from tilewright.passes.graph.rewriting import erase_dead, functions, producer
 # A product of so many rows already runs at full speed. Doing all turns at once would only take the
 # memory that its loop may be there to save.
 _ENOUGH_ROWS = 64
+# A cell has up to four gates, in up to two directions. A product that is wider still, compared with
+# its row and with the loop's state, may be a search through a large table.
+_MOST_GROWTH = 8
 # Their shape rules alone prove that they stay within their operands.
 _NEED_NO_CHECK = (
     *(relax.ElementwiseOp, relax.TransposeOp, relax.ConcatOp, relax.MatmulOp, relax.ReduceOp),
@@ -184,12 +187,20 @@ class _Hoisting:
             walk = self.walk_along(shape_of(op.inputs[0])[found[0]], found[1])
             return walk if walk and walk.count != 0 else None
         walks = {self.walks.get(x) for x in op.inputs if not self.is_invariant(x)}
-        if isinstance(op, relax.MatmulOp):
-            rows = sym.smallest(sym.product(shape_of(op.result)[:-1]))
-            is_row_wise = self.is_matrix(op.inputs[1]) and rows < _ENOUGH_ROWS
-        else:
-            is_row_wise = isinstance(op, relax.ElementwiseOp | relax.ReshapeOp)
-        return walks.pop() if len(walks) == 1 and is_row_wise and self.is_movable(op) else None
+        fits = len(walks) == 1 and None not in walks and self.may_stack(op)
+        return walks.pop() if fits and self.is_movable(op) else None
+
+    def may_stack(self, op: relax.TensorOp) -> bool:
+        """Whether an operation can take all rows at once, in memory of the order of theirs."""
+        if isinstance(op, relax.ElementwiseOp):
+            sizes = (tensor_of(x).size for x in op.inputs if x in self.walks)
+            return tensor_of(op.result).size in sizes
+        if not isinstance(op, relax.MatmulOp) or not self.is_matrix(op.inputs[1]):
+            return isinstance(op, relax.ReshapeOp)
+        *rows, columns = shape_of(op.result)
+        widths = (n for x in (op.inputs[0], *self.body.args) for n in shape_of(x)[-1:])
+        is_narrow = any(sym.nonnegative(_MOST_GROWTH * n - columns) for n in widths)
+        return is_narrow and sym.smallest(sym.product(rows)) < _ENOUGH_ROWS
 
     def is_matrix(self, x: SSAValue) -> bool:
         return self.is_invariant(x) and len(shape_of(x)) == 2
