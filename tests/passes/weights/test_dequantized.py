@@ -86,6 +86,13 @@ def test_a_table_that_is_also_the_last_layer():
         lib.run({"ids": i64([300])})
 
 
+def test_negative_indices_count_from_the_end_of_a_sliced_table():
+    g = Dequantizing(ids=(ids := i64(-1, 3, -200)))
+    name, w = g.weight("INT8", (300, 64), axis=0)
+    g("Gather", g("Slice", name, i64(0), i64(280)), "ids")
+    assert_close(g.compile().run({"ids": ids}), [w[:280][ids].astype(np.float32)], 1e-5)
+
+
 def test_a_pointwise_convolution_of_few_pixels():
     g = Dequantizing(x=(x := normal(1, 128, 3, 5)))
     name, w = g.weight("INT8", (160, 128, 1, 1), axis=0)

@@ -139,6 +139,9 @@ def _lookup(kernels: relax.KernelTable, b: Builder, op: relax.TakeOp) -> SSAValu
         return None
     if (places := _sliced_by(value, at[axis])) is None:
         return None
+    # A negative index counts from the table's end, which a slice may have moved.
+    if any(x.shape[place] != shape_of(table)[axis] for x, place in places.items()):
+        return None
     flat = b.reshape(indices, [count := tensor_of(indices).size])
     inputs = {
         buffer: b.emit(relax.TakeOp, x, flat, axis=places[buffer]) if buffer in places else x
