@@ -76,3 +76,12 @@ def test_nan_gives_zero_and_far_values_saturate(dtype):
     g("QuantizeLinear", "x", 1.0, scalar(3, dtype))
     want = np.nan_to_num(np.rint(x).clip(limits.min - 3, limits.max - 3) + 3).astype(dtype)
     np.testing.assert_array_equal(g.compile().run({"x": x})[0], want, strict=True)
+
+
+def test_zero_stays_zero_under_a_much_smaller_scale():
+    g = Graph(x=np.arange(256, dtype=np.uint8))
+    y = g("DequantizeLinear", "x", 0.3, scalar(201, "uint8"))
+    for scale in (1.1e-7, 1e-8):
+        g("QuantizeLinear", y, scale, scalar(100, "uint8"))
+    for got in g.compile().run(g.feed()):
+        assert got.tolist() == [0] * 201 + [100] + [255] * 54

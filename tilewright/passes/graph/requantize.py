@@ -32,6 +32,8 @@ from tilewright.target import parse_target
 
 # Factors from the reciprocal of this up to this can be regrouped without overflow or underflow.
 _LARGEST = 2.0**40
+# A zero point that scales to at most this many steps is rounded by under 1/100 of a step.
+_MOST_STEPS = 2.0**16
 # A bias, an activation's bounds and the scales are within this many operations of the integers.
 _DEPTH = 8
 _BYTES = ("int8", "uint8")
@@ -78,7 +80,9 @@ class _Scaler:
         if (scaled := scalar_operand(x, "mul")) and 1 / _LARGEST <= factor * scaled[1] <= _LARGEST:
             return self._terms(scaled[0], factor * scaled[1])
         shifted = scalar_operand(x, "sub")
-        if shifted and (source := _integers_behind(shifted[0])) and dtype_of(source) in _BYTES:
+        source = shifted and _integers_behind(shifted[0])
+        is_near = shifted and abs(shifted[1] * factor) <= _MOST_STEPS
+        if shifted and is_near and source and dtype_of(source) in _BYTES:
             return [self.b.apply("mul", shifted[0], factor)], -shifted[1] * factor
         # A sum that others need is not computed a second time.
         if x.has_one_use() and (pair := operands(x, "add")):
