@@ -28,6 +28,7 @@ from tilewright.passes.cpu.prefetch import (
     is_streamed,
     prefetch_epilogue,
     prefetch_next_block,
+    prefetch_next_rows,
     prefetch_short_rows,
 )
 from tilewright.passes.cpu.teams import PLENTY_OF_TASKS, on_small_team, tiles_in_a_small_task
@@ -73,6 +74,7 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
     if sums.rows and sums.steps:
         prefetch_short_rows(s, sums.rows, problem)
         turn = _unroll_steps(s, stage, sums.steps[-1], sums.rows, tiles, problem)
+        prefetch_next_rows(s, c.scalar.buffer, sums.rows, turn, problem.depth)
         if packed and tiles.prefetch:
             prefetch_next_block(s, packed, sums.steps, turn, sums.rows, passes, tiles, problem)
     elif sums.steps and packed and tiles.prefetch and is_streamed(problem, tiles):

@@ -19,7 +19,7 @@ _PAGE = 4096  # Bytes.
 # A CPU's own prefetcher follows each page apart, and only a little ahead. Two Ice Lake cores read
 # 20 GB/s in order, and 25 GB/s if they fetch from this many pages at once into the first level.
 _STREAMS = 4
-# Smaller weights may well stay in the second-level cache, where fetching them only costs time.
+# A smaller operand may well stay in the second-level cache, where fetching it only costs time.
 _STREAMED_BYTES = 512 << 10
 # A smaller tensor is likely to be in the second-level cache, whose latency is hidden anyway.
 _CACHED_BYTES = 128 << 10
@@ -95,6 +95,22 @@ def prefetch_epilogue(s: Schedule, out: Stage, tiles: Loop, problem: Problem) ->
         is_large = sym.estimate(x.buffer.size) * x.buffer.itemsize >= _CACHED_BYTES
         if is_strip and is_large and not x.children and x.buffer not in s.private:
             _fetch_rows(s, tiles, x.buffer, x.offset, width)
+
+
+def prefetch_next_rows(s: Schedule, rows: Buffer, tiles: Loop, turn: Loop, depth: Dim) -> None:
+    """While a tile is summed, fetch the next tile's rows, if they lie end to end in a large tensor.
+
+    Each `turn` along the reduction fetches its share of them.
+    """
+    offset = next(x.offset for x in turn.stage.loads if x.buffer == rows)
+    step, apart = (sym.stride(offset, loop.axis) for loop in (turn, tiles))
+    is_large = sym.estimate(rows.size) * rows.itemsize >= _STREAMED_BYTES
+    if rows.scope == "local" or not is_large or not isinstance(step, int) or apart != step * depth:
+        return
+    row, term = sym.var(tiles.axis), sym.var(turn.axis)
+    start = sym.substitute(offset, {tiles.axis: row + tiles.step, turn.axis: term * tiles.step})
+    for n in range(0, step * turn.step * tiles.step, CACHE_LINE // rows.itemsize):
+        s.prefetch(turn, rows, start + n)
 
 
 def prefetch_short_rows(s: Schedule, tiles: Loop, problem: Problem) -> None:
