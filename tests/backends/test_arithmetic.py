@@ -59,7 +59,7 @@ def _check_against_folding(build: Build, *inputs: Array) -> None:
 def test_elementwise_operations_and_casts_agree_with_folding(dtype: str) -> None:
     def build(b: relax.Builder, x: SSAValue, y: SSAValue) -> list[SSAValue]:
         results = [b.cast(x, other) for other in dtypes.ALL if other != dtype]
-        for name in sorted(relax.ELEMENTWISE.keys() - {"where"}):
+        for name in sorted(relax.ELEMENTWISE.keys() - {"where", "quantize"}):
             for operands in ([x], [x, y]):
                 with suppress(VerifyException):
                     results.append(b.apply(name, *operands))
@@ -67,6 +67,15 @@ def test_elementwise_operations_and_casts_agree_with_folding(dtype: str) -> None
 
     x, y = (grid.ravel() for grid in np.meshgrid(_edges(dtype), _edges(dtype)))
     _check_against_folding(build, x, y)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32"])
+def test_quantizing_rounds_to_even_and_saturates(dtype: str) -> None:
+    steps, zero = (grid.ravel() for grid in np.meshgrid(_edges("float32"), _edges(dtype)[:7]))
+    _, (got,) = _run(lambda b, *operands: [b.apply("quantize", *operands)], steps, zero)
+    limits = np.iinfo(dtype)
+    want = np.clip(np.rint(steps.astype(np.float64)) + zero, limits.min, limits.max)
+    np.testing.assert_array_equal(got, np.nan_to_num(want).astype(dtype))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int64", "bfloat16", "float64"])
