@@ -5,14 +5,14 @@ import pytest
 
 import tilewright as tw
 from tests import models
-from tests.frontend.graphs import Graph, f32, scalar
+from tests.frontend.graphs import Graph, f32, kernels, scalar
 from tests.frontend.operators.quantized.test_linear import integers
 from tilewright.dialects import relax
 
 
-def residual_block(dtype):
+def residual_block(dtype, height=18, width=37):
     """A stem, a pooling, two depthwise layers and a pointwise one, with a shortcut round them."""
-    g, low = Graph(x=(1, 3, 18, 37)), np.iinfo(dtype).min
+    g, low = Graph(x=(1, 3, height, width)), np.iinfo(dtype).min
 
     def rounded(x, scale, zero):
         pair = scale, scalar(low + zero, dtype)
@@ -55,9 +55,15 @@ def test_only_bytes_pass_between_layers(dtype):
     assert len(np.unique(want)) > 50
     assert seen["divisions"] == 1  # That of the image.
     assert set(seen["stored"]) <= {"uint8", "int8"}
-    assert (
-        len(seen["stored"]) == 9
-    )  # Five layers, a pooling, a padding and the layouts at both ends.
+    # Five layers, a pooling, a padding and the layouts at both ends.
+    assert len(seen["stored"]) == 9
+
+
+def test_layers_of_bytes_run_by_bands():
+    g = residual_block("uint8", 182, 74)
+    lib, feed = tw.compile(model := g.model(), "llvm -l2-cache-kb=48"), g.feed()
+    assert any(x.startswith("banded") and x.count("conv") > 1 for x in kernels(lib)), kernels(lib)
+    np.testing.assert_array_equal(lib.run(feed)[0], models.reference(model, feed)[0], strict=True)
 
 
 @pytest.mark.cuda
