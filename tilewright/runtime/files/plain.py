@@ -45,7 +45,9 @@ def _encode(value: Any) -> object:
 
 @cache
 def _optional_fields(kind: Any) -> list[tuple[str, object]]:
-    return [(x.name, x.default) for x in dataclasses.fields(kind) if x.metadata == ADDED_LATER]
+    return [
+        (x.name, x.default) for x in dataclasses.fields(kind) if dict(x.metadata) == ADDED_LATER
+    ]
 
 
 class _Expr:
