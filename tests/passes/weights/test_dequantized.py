@@ -115,3 +115,14 @@ def test_other_weights_are_not_dequantized_in_each_run():
     lib, want = g.compile(), [y.astype(np.float32) for y in (x @ a, x @ b, c[ids])]
     assert not any("dequantize" in name for name in kernels(lib))
     assert_close(lib.run({"x": x, "ids": ids}), want, 1e-5)
+
+
+def test_small_weights_are_not_lost_beside_their_zero_point():
+    """One outlier leaves the other codes of a tensor near zero."""
+    g, codes = Dequantizing(x=("n", 512)), normal(512, 64).round().astype(np.int8)
+    g("MatMul", "x", g("DequantizeLinear", codes, np.float32(0.25)))
+    lib = g.compile()
+    assert any("8bit" in name for name in kernels(lib))
+    for rows in (1, 5):
+        x = np.full((rows, 512), 0.7, np.float32)
+        assert_close(lib.run({"x": x}), [(x @ (codes / 4)).astype(np.float32)], 2e-6)

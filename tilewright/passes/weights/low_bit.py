@@ -81,6 +81,19 @@ class _Writer:
             code = expr.apply("shr", word, n * bits) & mask if shifted else word & mask << n * bits
         return expr.cast(expr.cast(code, "int32"), "float32")
 
+    @property
+    def subtracts_first(self) -> bool:
+        """Whether a few rows subtract the zero point from each code, and not once for a block.
+
+        That is slower, but a zero point of 128 can dwarf the weights and so round their digits off.
+        """
+        return self.w.bits == 8
+
+    def unscaled(self, word: Expr, n: int, zero: Expr) -> Expr:
+        """What a few rows multiply for a word's `n`th code, times 2 ** its shift."""
+        code, shift = self.code(word, n, shifted=False), n % (self.w.per_word - 1) * self.w.bits
+        return code - zero * 2.0**shift if self.subtracts_first else code
+
     def columns(self, panel: Dim) -> Dim:
         width = self.packed[0].shape[-1]
         return sym.minimum(width, self.w.columns - panel * width, self.k.ranges)
@@ -95,6 +108,8 @@ class _Writer:
             return self.factor(row, word * w.per_word + n) * power
 
         self.k.block(factors, shrunk, shape=(rows, *factors.shape[1:]))
+        if self.subtracts_first:
+            return
         self.k.block(
             totals,
             lambda row, block, n: self.factor(row, block * w.block + n),
@@ -129,14 +144,16 @@ class _Writer:
                     for first in range(0, w.per_word, span):
                         with self._tile(part) as (row, column):
                             word = words[panel, index := block * count + n, column]
+                            zero = self.zero(panel, block, column)
                             terms = [
-                                factors[source(row), index, m] * self.code(word, m, shifted=False)
+                                factors[source(row), index, m] * self.unscaled(word, m, zero)
                                 for m in range(first, first + span)
                             ]
                             k.store(part, (row, column), expr.total(terms), "add")
                 with self._tile(part) as (row, column):
-                    own = panel, block, column
-                    centered = part[row, column] - self.zero(*own) * totals[source(row), block]
+                    own, centered = (panel, block, column), part[row, column]
+                    if not self.subtracts_first:
+                        centered -= self.zero(*own) * totals[source(row), block]
                     k.store(sums, (row, column), centered * scales[own], "add")
             k.stores(
                 [sym.minimum(height, self.rows - top) if height > 1 else 1, self.columns(panel)],
