@@ -131,3 +131,10 @@ relax.func @f(%h: !relax.tensor<[n], f32>) states [0] rooms [room] {
   %next = relax.append(%h, %h) {start = n, end = n} : !relax.tensor<[n], f32>
   relax.return(%next)
 }
+
+// -----
+// CHECK: needs results of relax.call_tir or relax.join from its own block
+relax.func @f(%x: !relax.tensor<[n], f32>) {
+  %y = relax.join(%x) : !relax.tensor<[n], f32>
+  relax.return(%y)
+}

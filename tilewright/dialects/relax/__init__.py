@@ -41,6 +41,7 @@ from tilewright.dialects.relax.structure import (
     DrawOp,
     FuncOp,
     IfOp,
+    JoinOp,
     LetOp,
     LoopOp,
     MatchCastOp,
@@ -49,6 +50,7 @@ from tilewright.dialects.relax.structure import (
     YieldOp,
     erase_unused,
     is_dead,
+    join_of,
 )
 from tilewright.dialects.relax.tensor import (
     Tensor,
@@ -65,7 +67,7 @@ RELAX = Dialect(
     [
         *(FuncOp, ReturnOp, CallOp, CallTirOp, IfOp, LoopOp, YieldOp),
         *(MatchCastOp, LetOp, CheckOp, ConstantOp, DrawOp, ShapeTensorOp, ViewOp),
-        *(AppendOp, WithRoomOp),
+        *(AppendOp, WithRoomOp, JoinOp),
         *(ReshapeOp, TransposeOp, BroadcastToOp, SliceOp, ConcatOp, PadOp, TakeOp),
         *(MatmulOp, ConvOp, PoolOp, ReduceOp, SoftmaxOp, LogSoftmaxOp, LayerNormOp, RmsNormOp),
         *(AttentionOp, RotaryOp, ScanOp, TopKOp, CastOp, *ELEMENTWISE.values()),
@@ -91,6 +93,7 @@ __all__ = [
     "ElementwiseOp",
     "FuncOp",
     "IfOp",
+    "JoinOp",
     "KernelTable",
     "LayerNormOp",
     "LetOp",
@@ -127,6 +130,7 @@ __all__ = [
     "dtype_of",
     "erase_unused",
     "is_dead",
+    "join_of",
     "scalar_of",
     "shape_of",
     "tensor_of",

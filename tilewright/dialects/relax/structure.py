@@ -335,6 +335,32 @@ class ViewOp(PlainOp):
         verify_view(self.source, self.result)
 
 
+@irdl_op_definition
+class JoinOp(PlainOp):
+    """One tensor from parts of its type, each of which has values at its own positions only.
+
+    It costs no kernel: the kernels that make the parts all write to the result's memory.
+    """
+
+    name = "relax.join"
+    parts = var_operand_def(TensorType)
+    result = result_def(TensorType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        require(bool(self.parts), "needs a part")
+        for x in self.parts:
+            require(x.type == self.result.type, "needs parts of the result's type")
+            made = isinstance(x.owner, CallTirOp | JoinOp) and x.owner.parent is self.parent
+            require(made, "needs results of relax.call_tir or relax.join from its own block")
+            joins = sum(isinstance(use.operation, JoinOp) for use in x.uses)
+            require(joins == 1, "a part can be joined only once")
+
+
+def join_of(part: SSAValue) -> JoinOp | None:
+    return next((use.operation for use in part.uses if isinstance(use.operation, JoinOp)), None)
+
+
 def verify_view(source: SSAValue, view: SSAValue) -> None:
     before, after = tensor_of(source), tensor_of(view)
     require(before.dtype == after.dtype, "a view cannot change the element type")

@@ -36,7 +36,8 @@ def _merge_equal(block: Block, seen: MutableMapping[Hashable, Operation]) -> Non
     for op in list(block.ops):
         for region in op.regions:
             _merge_equal(region.block, ChainMap({}, seen))
-        if op.has_trait(Pure):
+        # Each part of a join has to be written to that join's memory.
+        if op.has_trait(Pure) and not any(map(relax.join_of, op.results)):
             key = (
                 type(op),
                 tuple(op.operands),

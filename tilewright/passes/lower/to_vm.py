@@ -131,6 +131,10 @@ class _Lowering(HostBuilder):
         return self.values[value]
 
     def allocate(self, result: SSAValue) -> SSAValue:
+        if join := relax.join_of(result):
+            if join.result not in self.values:
+                self.values[join.result] = self.allocate(join.result)
+            return self.values[join.result]
         if append := _append_of(result):
             return self.rooms.view(self.rooms.home(append.past), tensor_of(result))
         index, value = self.direct.get(result, (0, None))
@@ -177,7 +181,7 @@ class _Lowering(HostBuilder):
                 results = self.add(
                     _TWINS[type(op)], operands, op.result_types, **op.options
                 ).results
-            elif not isinstance(op, relax.AppendOp | relax.WithRoomOp):
+            elif not isinstance(op, relax.AppendOp | relax.WithRoomOp | relax.JoinOp):
                 raise Error(
                     f"{op.name} cannot be lowered; run relax-inline and relax-legalize first"
                 )
