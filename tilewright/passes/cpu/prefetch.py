@@ -107,6 +107,8 @@ def prefetch_next_rows(s: Schedule, rows: Buffer, tiles: Loop, turn: Loop, depth
     is_large = sym.estimate(rows.size) * rows.itemsize >= _STREAMED_BYTES
     if rows.scope == "local" or not is_large or not isinstance(step, int) or apart != step * depth:
         return
+    if step * rows.itemsize > CACHE_LINE:  # Most lines then hold no term.
+        return
     row, term = sym.var(tiles.axis), sym.var(turn.axis)
     start = sym.substitute(offset, {tiles.axis: row + tiles.step, turn.axis: term * tiles.step})
     for n in range(0, step * turn.step * tiles.step, CACHE_LINE // rows.itemsize):
