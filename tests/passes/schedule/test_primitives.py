@@ -105,6 +105,18 @@ def test_what_is_packed_can_be_packed_again() -> None:
     _check(apply_rule(_kernel(5, 11, 8), rule))
 
 
+def test_swapped_axes_and_grouped_tasks_keep_the_meaning() -> None:
+    def rule(s: Schedule) -> list[Stage]:
+        p = _Parts(s)
+        s.swap_axes(p.doubled, *p.doubled.axes)
+        s.reorder(p.column, p.row)
+        s.parallel(p.column, p.row)
+        s.group(p.row, 3)
+        return []
+
+    _check(apply_rule(_kernel(sym.var("rows"), 11, sym.var("depth")), rule))
+
+
 def _check(kernel: Kernel) -> None:
     function = tw.build(ModuleOp([tir.write_kernel(kernel)]))["kernel"]
     for sizes in ({"rows": m, "depth": k} for m, k in [(0, 2), (2, 0), (1, 1), (16, 9), (7, 24)]):
@@ -156,6 +168,10 @@ REFUSALS: list[tuple[str, Callable[[Schedule, _Parts], object]]] = [
     ("2 to 4 stages", lambda s, p: s.pipeline(p.k, 5)),
     ("nothing is put in shared memory", lambda s, p: s.pipeline(p.k, 2)),
     ("not in shared memory", lambda s, p: s.swizzle(p.doubled)),
+    ("an axis is reduced", lambda s, p: s.swap_axes(p.product, *p.product.axes[1:])),
+    ("does not own a private buffer", lambda s, p: s.swap_axes(p.out, *p.out.axes)),
+    ("not the last of some parallel", lambda s, p: (s.parallel(p.row), s.group(p.row, 2))),
+    ("not a plain sum", lambda s, p: s.skip_padding(p.i)),
 ]
 
 
