@@ -32,7 +32,8 @@ class _Orc:
 class _McJit:
     def __init__(self, code: bytes) -> None:
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        # llvmlite's memory manager keeps the sections together. LLVM's may put them far apart.
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
         self._code = code  # The engine keeps reading these bytes, and does not copy them.
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
