@@ -158,7 +158,7 @@ def test_a_baseline_is_imported_from_its_own_folder(zoo: Path, tmp_path: Path) -
     (tmp_path / "tilewright").mkdir()
     (tmp_path / "tilewright" / "__init__.py").write_text(
         "import types, numpy\n"
-        "def compile(path, input_shapes):\n"
+        "def compile(path, target, input_shapes):\n"
         "    return types.SimpleNamespace(run=lambda feeds: [numpy.zeros(1)])\n"
     )
     (row,) = measure(zoo, "regression", "-m", "dense", f"--baseline={tmp_path}")

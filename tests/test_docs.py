@@ -44,7 +44,7 @@ NOT_PROGRAMS = ("tw.rpc.connect(host, port,", "def test_without_races")
 # These need more than their page gives them, and have tests of their own.
 ON_A_GPU, ON_A_SERVERS_GPU = "torch_tensor", "remote.cuda()"
 ON_A_STREAM = "lib.enqueue"
-ELSEWHERE = {"exec", "serve", "--remote", "--ray"}
+ELSEWHERE = {"exec", "generate", "serve", "--remote", "--ray"}
 
 
 def slow(*values):

@@ -1,5 +1,7 @@
 """The page, in a real browser."""
 
+import re
+
 import pytest
 
 import tilewright as tw
@@ -69,7 +71,8 @@ def test_names_stay_text_and_each_kernel_has_its_code(show):
         scheduled, assembly, llvm = page.locator("#kernel pre").all_text_contents()
         assert scheduled.startswith(f"tir.func @{kernel.name}(")
         assert assembly.partition(":")[0].endswith(f"_{kernel.name}")
-        assert llvm.count("define ") == 1
+        functions = re.findall(r"^define .* @tw_kernel_[\d.]+_(\w+)\(", llvm, re.MULTILINE)
+        assert set(functions) == {kernel.name}  # There is one for each parallel loop.
         assert page.locator("#roofline .chosen title").text_content().startswith(f"{kernel.name}:")
         assert page.locator("img").count() == 0
     assert any(MARKUP in name for kernel in profile.kernels for name in kernel.nodes)
