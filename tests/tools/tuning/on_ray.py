@@ -26,6 +26,8 @@ def main(log):
     cluster, trials, events = Cluster(), Counter(), []
     try:
         cluster.add_node(include_dashboard=False, no_monitor=True, **NODE)
+        # If it connected later, an older Ray might attach this process to the node that is removed.
+        ray.init(cluster.address, log_to_driver=False, logging_level="ERROR")
         second = cluster.add_node(**NODE)
 
         def run(node, job, run=module._Node.run):
@@ -48,6 +50,7 @@ def main(log):
         # The search goes on until the head has done some work alone, however slow this machine is.
         Tuner._spent = lambda _: trials["head"] / 9
         result = tw.tune(PRODUCTS, log, 1, inputs=FEEDS, ray=cluster.address, timeout=600)
+        ray.shutdown()  # The next call makes its own connection.
         try:
             tw.tune(PRODUCTS, log, 1, "llvm -mtriple=" + sys.argv[2], ray=cluster.address)
         except tw.Error as error:
