@@ -1,8 +1,12 @@
 // RUN: tilewright-opt %s -p 'relax-legalize,tir-mark-constants,tir-schedule-cpu{target="llvm -mtriple=x86_64-linux-gnu -mcpu=x86-64-v3"}' | filecheck %s
+// RUN: tilewright-opt %s -p 'relax-legalize,tir-mark-constants,tir-schedule-cpu{target="llvm -mtriple=x86_64-linux-gnu -mcpu=znver3"}' | filecheck %s --check-prefix=ZEN
 
 // One row waits for large weights, so it fetches them from several pages at once.
 // CHECK-LABEL: tir.func @matmul(
 // CHECK: tir.prefetch({{.*}}level = 1}
+// AMD's cores read fastest in order, so they fetch one page ahead.
+// ZEN-LABEL: tir.func @matmul(
+// ZEN: tir.prefetch(%packed) {offset = %k0.0 * 32 + %task.0 * 16384 + 1024, level = 1}
 // Small weights may stay in the cache.
 // CHECK-LABEL: tir.func @matmul_1(
 // CHECK-NOT: tir.prefetch

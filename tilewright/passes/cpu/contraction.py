@@ -76,9 +76,11 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
         turn = _unroll_steps(s, stage, sums.steps[-1], sums.rows, tiles, problem)
         prefetch_next_rows(s, c.scalar.buffer, sums.rows, turn, problem.depth)
         if packed and tiles.prefetch:
-            prefetch_next_block(s, packed, sums.steps, turn, sums.rows, passes, tiles, problem)
+            prefetch_next_block(
+                s, packed, sums.steps, turn, sums.rows, passes, tiles, problem, target
+            )
     elif sums.steps and packed and tiles.prefetch and is_streamed(problem, tiles):
-        prefetch_next_block(s, packed, sums.steps, sums.steps[-1], None, 1, tiles, problem)
+        prefetch_next_block(s, packed, sums.steps, sums.steps[-1], None, 1, tiles, problem, target)
     return packed
 
 

@@ -3,7 +3,7 @@
 The next block of a packed panel is fetched while the tiles of rows pass over the present one.
 Without this, the first tile of rows would wait for memory, and the others would leave memory idle.
 So each tile fetches its share: with four tiles, each step fetches a quarter of a step's bytes.
-A product that may have just one tile of rows fetches from several pages at once, which is faster.
+A product that may have just one tile of rows fetches just ahead, from one page or from several.
 """
 
 from collections.abc import Sequence
@@ -14,17 +14,24 @@ from tilewright.dialects.tir import Buffer, Prefetch
 from tilewright.passes.cpu.costs import CACHE_LINE, Problem, Tiles
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import FETCHED_ROW, Loop, Stage
+from tilewright.target import Target
 
 _PAGE = 4096  # Bytes.
-# A CPU's own prefetcher follows each page apart, and only a little ahead. Two Ice Lake cores read
-# 20 GB/s in order, and 25 GB/s if they fetch from this many pages at once into the first level.
-_STREAMS = 4
 # A smaller operand may well stay in the second-level cache, where fetching it only costs time.
 _STREAMED_BYTES = 512 << 10
 # A smaller tensor is likely to be in the second-level cache, whose latency is hidden anyway.
 _CACHED_BYTES = 128 << 10
 # A run of so few bytes ends before a hardware prefetcher has found it.
 _SHORT_RUN = 8 * CACHE_LINE
+
+
+def page_streams(target: Target) -> int:
+    """From how many pages at once a core reads memory fastest.
+
+    Intel's prefetcher follows each page apart, and only a little ahead: two Ice Lake cores read
+    20 GB/s in order, and 25 GB/s from four pages. Two Zen 5 cores read 31 and 25 GB/s.
+    """
+    return 1 if target.cpu.startswith("znver") else 4
 
 
 def is_streamed(problem: Problem, tiles: Tiles) -> bool:
@@ -42,6 +49,7 @@ def prefetch_next_block(
     most_passes: Dim,
     tiles: Tiles,
     problem: Problem,
+    target: Target,
 ) -> None:
     """`steps` walk one block of the reduction, and each turn of `turn` does the fetching.
 
@@ -67,7 +75,7 @@ def prefetch_next_block(
     if is_streamed(problem, tiles) and isinstance(width, int):
         # A single pass has no need to be a whole block ahead.
         position = start - sym.equal(passes, 1) * length * width
-        turn.prefetches += spread(buffer, position, width * turn.step)
+        turn.prefetches += spread(buffer, position, width * turn.step, page_streams(target))
         return
 
     # With an open number of passes, fetch enough for the fewest. One pass gets every other line.
@@ -138,16 +146,16 @@ def _fetch_rows(s: Schedule, tiles: Loop, buffer: Buffer, offset: Dim, length: i
         s.prefetch(tiles, buffer, start + n, level=1)
 
 
-def spread(buffer: Buffer, position: Dim, count: int) -> list[Prefetch]:
+def spread(buffer: Buffer, position: Dim, count: int, streams: int) -> list[Prefetch]:
     """The prefetches of a loop's turn that reads `count` elements in order, from `position`.
 
-    While the loop reads one window of a few pages, they fetch the next, from all its pages in turn.
+    While the loop reads one window of `streams` pages, they fetch the next, from each in turn.
     """
     line, page = (size // buffer.itemsize for size in (CACHE_LINE, _PAGE))
     lines = sym.ceildiv(count, line)
-    each = min(1 << (sym.ceildiv(lines, _STREAMS) - 1).bit_length(), page // line)
+    each = min(1 << (sym.ceildiv(lines, streams) - 1).bit_length(), page // line)
     pages = sym.ceildiv(lines, each)  # A turn takes `each` lines from so many pages.
-    rounds = max(_STREAMS // pages, 1)
+    rounds = max(streams // pages, 1)
     turn, turns = position // (pages * each * line), rounds * page // (each * line)
     window = (turn // turns + 1) * rounds * pages * page
     start = window + turn % rounds * pages * page + turn % turns // rounds * each * line

@@ -30,7 +30,7 @@ from tilewright.dialects.tir import (
     expr,
 )
 from tilewright.passes.algorithms.replacement import each_lane
-from tilewright.passes.cpu.prefetch import spread
+from tilewright.passes.cpu.prefetch import page_streams, spread
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.weights.block_weights import BlockWeight, packing
 from tilewright.target import DotProduct, Target
@@ -58,6 +58,8 @@ class Plan:
     lanes: int
     vectors: int
     """How many vectors of columns have their weights in registers at once."""
+    streams: int
+    """From how many pages at once the weights are fetched."""
 
     @property
     def terms(self) -> int:
@@ -244,7 +246,8 @@ class Plan:
                 k.store(sums, (row, column), expr.const(0, running))
             with k.loop("group", self.groups) as group:
                 run = self.terms // self.w.per_word
-                k.body += spread(words, (panel * words.shape[1] + group * run) * width, run * width)
+                position = (panel * words.shape[1] + group * run) * width
+                k.body += spread(words, position, run * width, self.streams)
                 ahead = panel + 1, group * self.terms // self.w.block, 0
                 k.body.append(Prefetch(scales, Load(scales, ahead, ()).offset, level=1))
                 with k.loops([width // held]) as (part,):
@@ -267,4 +270,5 @@ def plan(w: BlockWeight, rows: Dim, target: Target) -> Plan | None:
     if not (dot := next(exact, None)):
         return None
     # The unpacked weights may take half of the registers.
-    return Plan(w, rows, dot, target.lanes("float32"), target.registers // 2 // (_GROUP // 4))
+    vectors = target.registers // 2 // (_GROUP // 4)
+    return Plan(w, rows, dot, target.lanes("float32"), vectors, page_streams(target))
