@@ -8,7 +8,7 @@
 // With several queries, the keys are not split. A mask for each query may hide a block of them.
 // CHECK-LABEL: tir.func @attention_1
 // CHECK-NOT: %part
-// CHECK: tir.block "gap"
+// CHECK: tir.block "gap{{[0-9]*}}"
 // CHECK: tir.if
 
 // CHECK-LABEL: relax.func @main
