@@ -114,18 +114,3 @@ def test_a_sample_of_onnxs_node_tests():
     printed = output(sys.executable, "-m", "tests.ort.provider.node_suite", "--every", "20")
     assert "pass with our code" in printed
     assert "pass without" in printed
-
-
-def test_a_replaced_weight_is_announced_if_onnx_runtime_is_imported_after_the_library_is_found():
-    script = """if True:
-        import numpy, tilewright.ort
-
-        tilewright.ort.provider_library()
-        import onnxruntime
-
-        settings = onnxruntime.SessionOptions()
-        value = onnxruntime.OrtValue.ortvalue_from_numpy(numpy.ones(2))
-        settings.add_initializer("w", value)
-        print(settings.get_session_config_entry("ep.tilewrightexecutionprovider.replaced:w"))
-    """
-    assert output(sys.executable, "-c", script) == "1\n"

@@ -49,22 +49,38 @@ def test_every_position_type_and_constant_is_the_real_one(headers, tmp_path):
     assert described(SOURCES / "ort_api.h") == described(headers / "onnxruntime_c_api.h")
 
 
-def test_a_c_program_compiles_a_model_and_later_runs_it_with_no_python(headers, library, tmp_path):
+@pytest.fixture
+def run(headers, library, tmp_path):
+    """Runs `run_model.c` in `tmp_path`, with these arguments and environment variables."""
     (runtime,) = Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so.*")
     (tmp_path / "libonnxruntime.so.1").symlink_to(runtime)
     program = tmp_path / "run_model"
     source = Path(__file__).with_name("run_model.c")
     command = [require_tool("cc"), source, f"-I{headers}", runtime, f"-Wl,-rpath,{tmp_path}"]
     subprocess.run([*command, "-o", program], check=True)
-    nodes = [node("MatMul", "x w", "a"), node("Softmax", "a", "y")]
-    model = make_model(nodes, {"x": ("n", 4)}, {"w": normal(4, 300)})
-    onnx.save(model, tmp_path / "model.onnx")
-    want = reference(model, {"x": np.float32([[1, 2, 3, 4]])})
 
     def run(*arguments, **variables):
         command = [program, library, *arguments]
         printed = subprocess.check_output(command, cwd=tmp_path, env=os.environ | variables)
         return [np.float32([printed.split()])]
 
+    return run
+
+
+X = np.float32([[1, 2, 3, 4]])
+
+
+def test_a_c_program_compiles_a_model_and_later_runs_it_with_no_python(run, tmp_path):
+    nodes = [node("MatMul", "x w", "a"), node("Softmax", "a", "y")]
+    model = make_model(nodes, {"x": ("n", 4)}, {"w": normal(4, 300)})
+    onnx.save(model, tmp_path / "model.onnx")
+    want = reference(model, {"x": X})
     assert_close(run("model.onnx", "compiled.onnx"), want)
     assert_close(run("compiled.onnx", PATH="", PYTHONHOME="/no/such/folder"), want)
+
+
+def test_a_c_program_replaces_a_weight(run, tmp_path):
+    nodes = [node("MatMul", "x w", "a"), node("Max", "a floor", "y")]
+    weights = {"w": normal(4, 8), "floor": np.float32([99])}
+    onnx.save(make_model(nodes, {"x": ("n", 4)}, weights), tmp_path / "model.onnx")
+    assert_close(run("model.onnx", ZERO="floor"), [np.maximum(X @ weights["w"], 0)])

@@ -367,4 +367,25 @@ def test_a_weight_that_the_session_replaces_is_not_compiled_in(sessions):
     settings.add_initializer("w", value)
     assert_close(sessions(model, settings=settings).run(None, {"x": x}), [x @ v + new])
     assert sessions.parts == [["MatMul"]]
-    assert "replaces its weight 'w'" in sessions.left["Add node 'y'"]
+    assert "'w', which the session replaces" in sessions.left["Add node 'y'"]
+    assert_close(sessions(model).run(None, {"x": x}), [x @ v + w])
+    assert sessions.left == {}
+
+
+@slow
+@pytest.mark.parametrize("name", ["outer", "inner"])
+def test_nor_is_one_that_a_branch_reads(sessions, name):
+    model = parse(
+        """g (bool c, float[2] x) => (float[2] y) <float[2] outer = {1, 2}> { y = If(c) <
+            then_branch = t () => (float[2] a) <float[2] inner = {3, 4}> { a = Add(x, inner) },
+            else_branch = e () => (float[2] b) { b = Add(x, outer) }> }"""
+    )
+    settings, value = (
+        onnxruntime.SessionOptions(),
+        onnxruntime.OrtValue.ortvalue_from_numpy(normal(2)),
+    )
+    settings.add_initializer(name, value)
+    alone = onnxruntime.InferenceSession(model.SerializeToString(), settings)
+    feeds = {"c": np.array(name == "inner"), "x": np.zeros(2, "f")}
+    for session in (alone, sessions(model, settings=settings)):
+        assert_close(session.run(None, feeds), [value.numpy()])

@@ -7,7 +7,7 @@ from typing import Any
 from tilewright.errors import Error
 from tilewright.extras import import_extra
 from tilewright.ort.provider import patch
-from tilewright.ort.provider.library import built_library
+from tilewright.ort.provider.library import provider_library
 from tilewright.ort.provider.settings import parse_settings
 
 
@@ -24,7 +24,7 @@ def install(**options: object) -> None:
     """Make every later `onnxruntime.InferenceSession` put the provider first, with `options`."""
     texts = {name: str(value) for name, value in options.items()}
     parse_settings(texts)
-    patch.put_first(import_onnxruntime(), str(built_library()), texts)
+    patch.put_first(import_onnxruntime(), str(provider_library()), texts)
 
 
 def installing_environment() -> dict[str, str]:
@@ -32,5 +32,5 @@ def installing_environment() -> dict[str, str]:
     folders = (str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH"))
     return os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, folders)),
-        "TILEWRIGHT_PROVIDER_LIBRARY": str(built_library()),
+        "TILEWRIGHT_PROVIDER_LIBRARY": str(provider_library()),
     }

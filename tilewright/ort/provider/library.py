@@ -5,14 +5,12 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import suppress
 from functools import cache
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 
 from tilewright.compiler import cache as compile_cache
 from tilewright.errors import Error
-from tilewright.ort.provider import patch
 from tilewright.runtime import native
 from tilewright.runtime.files.link import find_compiler, run_compiler
 from tilewright.runtime.files.tables import c_string, c_strings
@@ -35,12 +33,6 @@ def provider_library() -> Path:
 
     It is built on first use, which needs a C compiler. It compiles models with this Python.
     """
-    with suppress(ImportError):  # The file may be for a program in another language.
-        patch.announce_added_initializers(import_module("onnxruntime").SessionOptions)
-    return built_library()
-
-
-def built_library() -> Path:
     entry = compile_cache.entry_for({"worker": _WORKER}, compile_cache.PROVIDER)
     if entry and (entry.exists() or compile_cache.store(entry, _build)):
         return entry.absolute()

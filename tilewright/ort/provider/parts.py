@@ -43,25 +43,16 @@ def _weight(node: onnx.NodeProto) -> int:
     return sum(map(_weight, inner)) + (not _NO_ARITHMETIC.fullmatch(node.op_type))
 
 
-def _inner_weights(node: onnx.NodeProto) -> Iterator[str]:
+def _inner_values(node: onnx.NodeProto) -> Iterator[onnx.ValueInfoProto]:
     for body in subgraphs(node):
-        yield from initializer_names(body)
-        yield from (name for inner in body.node for name in _inner_weights(inner))
+        yield from body.value_info
+        yield from (value for inner in body.node for value in _inner_values(inner))
 
 
 class Division:
-    """The graph must be as `native/graph.c` writes it.
+    """The graph must be as `native/graph.c` writes it. `shaped` are inputs with a given shape."""
 
-    `shaped` are inputs with a given shape, and `replaced` are weights that the session replaces.
-    """
-
-    def __init__(
-        self,
-        source: Source,
-        shaped: Iterable[str] = (),
-        is_body: bool = False,
-        replaced: Iterable[str] = (),
-    ) -> None:
+    def __init__(self, source: Source, shaped: Iterable[str] = (), is_body: bool = False) -> None:
         self._source, graph = source, source.model.graph
         self._is_body = is_body
         self.nodes = list(graph.node)
@@ -70,7 +61,8 @@ class Division:
         self.compiled: dict[str, Sequence[object]] = {}
         """The shapes of the results of those parts that have been compiled so far."""
         self.types = {value.name: value.type for value in graph.value_info}
-        self._shaped, self._replaced = set(shaped), set(replaced)
+        self._shaped = set(shaped)
+        self._refused = {value.name: value for value in graph.value_info if value.doc_string}
         self._constants = initializer_names(graph)
         self._outputs = {value.name for value in graph.output}
         self._reads = [tuple(dict.fromkeys(reads(node))) for node in self.nodes]
@@ -121,8 +113,12 @@ class Division:
         node, names = self.nodes[position], self._reads[position]
         if not all(isinstance(name, str) for name in (*names, *node.output)):  # pyright: ignore
             return "it uses a name that is not UTF-8"
-        if replaced := self._replaced.intersection([*names, *_inner_weights(node)]):
-            return f"the session replaces its weight {min(replaced)!r} with add_initializer"
+        for value in (
+            *(self._refused[x] for x in names if x in self._refused),
+            *_inner_values(node),
+        ):
+            if value.doc_string:
+                return f"it reads {value.name!r}, which {value.doc_string}"
         alone = onnx.GraphProto(node=[node], output=[{"name": x} for x in node.output if x])
         if missing := unsupported_operators(Source(onnx.ModelProto(graph=alone), None)):
             inside = "" if operator_name(node) in missing else ", which it contains,"

@@ -12,8 +12,6 @@ from collections.abc import Mapping
 from typing import Any
 
 NAME = "TilewrightExecutionProvider"
-REPLACED = "replaced:"
-"""With a weight's name after it, the option that has the provider leave the weight's readers."""
 _OLDEST = (1, 25)  # The first whose Python sessions accept a plug-in's name in `providers`.
 _CPU = "CPUExecutionProvider"
 # A session that asks for no other provider than these would have run on the CPU.
@@ -51,24 +49,9 @@ def _is_ours(onnxruntime: Any, settings: Any, providers: Any) -> bool:
     return NAME not in before_cpu and set(map(_name, providers)) & available <= _ON_THE_CPU
 
 
-def announce_added_initializers(settings_class: Any) -> None:
-    """`add_initializer` replaces a model's weight, but a provider is only shown the old one."""
-    original = getattr(settings_class.add_initializer, "without_tilewright", None)
-    original = original or settings_class.add_initializer
-
-    @functools.wraps(original)
-    def add_initializer(self: Any, name: str, value: object) -> None:
-        original(self, name, value)
-        self.add_session_config_entry(f"ep.{NAME.lower()}.{REPLACED}{name}", "1")
-
-    vars(add_initializer)["without_tilewright"] = original
-    settings_class.add_initializer = add_initializer
-
-
 def put_first(onnxruntime: Any, library: str, options: Mapping[str, object]) -> None:
     """A second call replaces the options of the first."""
     check_version(onnxruntime)
-    announce_added_initializers(onnxruntime.SessionOptions)
     session = onnxruntime.InferenceSession
     original = getattr(session.__init__, "without_tilewright", session.__init__)
     # The program has not asked for the provider, so it expects no machine code in a model.

@@ -62,7 +62,7 @@ def _culprit(division: Division, part: Part, message: str) -> int | None:
 
 def make_plan(source: Source, settings: Settings, is_body: bool, store: Store) -> Plan:
     """When a part fails, the node at fault is left, and the rest is divided again."""
-    division = Division(source, settings.shapes, is_body, settings.replaced)
+    division = Division(source, settings.shapes, is_body)
     libraries: dict[Part, str] = {}
     failed: set[int] = set()
     while part := next((x for x in division.parts() if x not in libraries), None):

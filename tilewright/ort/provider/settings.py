@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 from tilewright.compiler.driver import checked_level, checked_shapes
 from tilewright.compiler.tuning_log import Config, to_apply
 from tilewright.errors import Error
-from tilewright.ort.provider.patch import REPLACED
 from tilewright.target import Target, parse_target
 
 # `worker.py` reads `report`, and `native/contexts.c` reads `run_compiled_models`.
@@ -22,7 +21,6 @@ class Settings:
     level: int
     shapes: dict[str, tuple[int | str | None, ...] | None]
     tuning: dict[str, list[Config]]
-    replaced: list[str]
 
     def as_json(self) -> dict[str, object]:
         return asdict(self)
@@ -36,8 +34,7 @@ def _literal(options: Mapping[str, str], name: str, default: str, example: str) 
 
 
 def parse_settings(options: Mapping[str, str]) -> Settings:
-    replaced = sorted(name for name in options if name.startswith(REPLACED))
-    if unknown := options.keys() - {*_NAMES, *replaced}:
+    if unknown := options.keys() - set(_NAMES):
         raise Error(f"the provider has no option {min(unknown)!r}; use {', '.join(_NAMES)}")
     target = parse_target(options.get("target", "llvm"))
     if target.gpu:
@@ -47,5 +44,4 @@ def parse_settings(options: Mapping[str, str]) -> Settings:
         checked_level(_literal(options, "opt_level", "3", "0, 1, 2 or 3")),
         checked_shapes(_literal(options, "input_shapes", "{}", "{'x': [1, 3, None, None]}")),
         to_apply(options.get("tuning_log"), target),
-        [name.removeprefix(REPLACED) for name in replaced],
     )

@@ -37,25 +37,56 @@ const char *option(const struct provider *provider, const char *name) {
   return ort->GetKeyValue(provider->config, key);
 }
 
+/* Whether the session replaces a weight with AddInitializer. The graph still shows the old one, and
+ * no function lists the new ones. But AddInitializer refuses a name that it has been given before,
+ * so this tries it on a copy of the options. */
+OrtStatus *is_replaced(const struct provider *provider, const char *weight, bool *replaced) {
+  float number = 0;
+  OrtMemoryInfo *memory = NULL;
+  OrtValue *value = NULL;
+  OrtSessionOptions *copy = NULL;
+  OrtStatus *status = ort->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &memory);
+  if (!status)
+    status = ort->CreateTensorWithDataAsOrtValue(memory, &number, sizeof number, (int64_t[]){1}, 1,
+                                                 ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, &value);
+  if (!status) status = ort->CloneSessionOptions(provider->options, &copy);
+  OrtStatus *refusal = status ? NULL : ort->AddInitializer(copy, weight, value);
+  *replaced = refusal != NULL;
+  ort->ReleaseStatus(refusal);
+  ort->ReleaseSessionOptions(copy);
+  ort->ReleaseValue(value);
+  ort->ReleaseMemoryInfo(memory);
+  return status;
+}
+
 static const char *provider_name(const OrtEp *table) { return PROVIDER_NAME; }
 
 static void release_parts(OrtEp *table, OrtNodeComputeInfo **parts, size_t count) {
   for (size_t i = 0; i < count; i++) close_part((struct part *)parts[i]);
 }
 
+static void release_provider(OrtEpFactory *factory, OrtEp *table) {
+  struct provider *provider = (struct provider *)table;
+  drop_claims(provider);
+  ort->ReleaseStatus(provider->refusal);
+  ort->ReleaseSessionOptions(provider->options);
+  ort->ReleaseKeyValuePairs(provider->config);
+  free(provider);
+}
+
 static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice *const *devices,
                                   const OrtKeyValuePairs *const *metadata, size_t num_devices,
                                   const OrtSessionOptions *options, const OrtLogger *logger,
                                   OrtEp **result) {
-  OrtKeyValuePairs *config;
-  TRY(ort->GetSessionOptionsConfigEntries(options, &config));
   struct provider *provider = calloc(1, sizeof *provider);
-  if (!provider) {
-    ort->ReleaseKeyValuePairs(config);
-    return no_memory();
+  if (!provider) return no_memory();
+  OrtStatus *status = ort->GetSessionOptionsConfigEntries(options, &provider->config);
+  if (!status) status = ort->CloneSessionOptions(options, &provider->options);
+  if (status) {
+    release_provider(factory, &provider->table);
+    return status;
   }
   provider->logger = logger;
-  provider->config = config;
   provider->most_threads = twi_usable_cpus();
   pthread_mutex_init(&provider->lock, NULL);
   OrtEp *table = *result = &provider->table;
@@ -67,14 +98,6 @@ static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice
   table->OnRunStart = on_run_start;
   table->OnRunEnd = on_run_end;
   return NULL;
-}
-
-static void release_provider(OrtEpFactory *factory, OrtEp *table) {
-  struct provider *provider = (struct provider *)table;
-  drop_claims(provider);
-  ort->ReleaseStatus(provider->refusal);
-  ort->ReleaseKeyValuePairs(provider->config);
-  free(provider);
 }
 
 static OrtStatus *find_the_cpu(OrtEpFactory *factory, const OrtHardwareDevice *const *devices,

@@ -1,7 +1,8 @@
 /* Writes one of ONNX Runtime's graphs as an ONNX model, for the compiler to read.
  *
  * Its nodes are in the order of Graph_GetNodes, and its `value_info` has the type of every value
- * that they use. A node that cannot be ours has the reason as its `doc_string`. */
+ * that they use. A node that cannot be ours has the reason as its `doc_string`. So has a weight
+ * that the session replaces, which is in `value_info` and not among the initializers. */
 #include "provider.h"
 
 #include <search.h>
@@ -13,7 +14,7 @@ enum { NODE_INPUT = 1, NODE_OUTPUT, NODE_NAME, NODE_OP, NODE_ATTRIBUTE, NODE_DOC
 enum { ATTRIBUTE_NAME = 1, ATTRIBUTE_TYPE = 20 };
 enum { TENSOR_DIM = 1, TENSOR_TYPE = 2, TENSOR_NAME = 8, TENSOR_DATA = 9 };
 enum { TENSOR_EXTERNAL_DATA = 13, TENSOR_LOCATION = 14, ENTRY_KEY = 1, ENTRY_VALUE = 2 };
-enum { VALUE_NAME = 1, VALUE_TYPE = 2, TYPE_TENSOR = 1 };
+enum { VALUE_NAME = 1, VALUE_TYPE = 2, VALUE_DOC = 3, TYPE_TENSOR = 1 };
 enum { TYPE_ELEMENT = 1, TYPE_SHAPE = 2, SHAPE_DIM = 1, DIM_SIZE = 1, DIM_NAME = 2 };
 static const struct { int code, field; } ATTRIBUTES[] = {
     [ORT_OP_ATTR_FLOAT] = {1, 2},  [ORT_OP_ATTR_INT] = {2, 3},     [ORT_OP_ATTR_STRING] = {3, 4},
@@ -31,6 +32,7 @@ enum { SIZE_BYTES = 5 };
 enum { LARGEST_INLINE = 1024, WEIGHT_ALIGNMENT = 64 };
 
 struct writer {
+  const struct provider *provider;
   FILE *model, *weights;
   char *bytes; /* What `model` holds. */
   size_t size;
@@ -157,6 +159,23 @@ static OrtStatus *write_value(struct writer *w, int field, const OrtValueInfo *v
   return NULL;
 }
 
+static OrtStatus *write_constant(struct writer *w, const OrtValueInfo *value) {
+  const char *name;
+  const OrtValue *data;
+  bool replaced;
+  TRY(ort->GetValueInfoName(value, &name));
+  TRY(is_replaced(w->provider, name, &replaced));
+  if (replaced) {
+    size_t start = begin(w, GRAPH_VALUE);
+    text(w, VALUE_NAME, name);
+    text(w, VALUE_DOC, "the session replaces with add_initializer");
+    end(w, start);
+    return NULL;
+  }
+  TRY(ort->ValueInfo_GetInitializerValue(value, &data));
+  return write_tensor(w, GRAPH_INITIALIZER, name, data);
+}
+
 static int by_address(const void *a, const void *b) { return (a > b) - (a < b); }
 
 /* Writes those values that are new: a constant as an initializer, and any other as a type. Only
@@ -169,15 +188,10 @@ static OrtStatus *write_used(struct writer *w, const OrtValueInfo **values, size
     bool constant, outer;
     TRY(ort->ValueInfo_IsConstantInitializer(values[i], &constant));
     TRY(ort->ValueInfo_IsFromOuterScope(values[i], &outer));
-    if (constant && (outermost || !outer)) {
-      const char *name;
-      const OrtValue *data;
-      TRY(ort->GetValueInfoName(values[i], &name));
-      TRY(ort->ValueInfo_GetInitializerValue(values[i], &data));
-      TRY(write_tensor(w, GRAPH_INITIALIZER, name, data));
-    } else if (outermost) {
+    if (constant && (outermost || !outer))
+      TRY(write_constant(w, values[i]));
+    else if (outermost)
       TRY(write_value(w, GRAPH_VALUE, values[i]));
-    }
   }
   return NULL;
 }
@@ -329,8 +343,9 @@ static OrtStatus *write_opsets(struct writer *w, const OrtGraph *graph) {
 
 static void keep(void *value) {}
 
-OrtStatus *write_model(const OrtGraph *graph, FILE *model, FILE *weights) {
-  struct writer w = {.weights = weights};
+OrtStatus *write_model(const struct provider *provider, const OrtGraph *graph, FILE *model,
+                       FILE *weights) {
+  struct writer w = {.provider = provider, .weights = weights};
   if (!(w.model = open_memstream(&w.bytes, &w.size))) return no_memory();
   integer(&w, MODEL_IR_VERSION, IR_VERSION);
   OrtStatus *status = write_opsets(&w, graph);

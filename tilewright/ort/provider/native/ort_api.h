@@ -27,6 +27,7 @@ OPAQUE(OrtHardwareDevice);
 OPAQUE(OrtKernelContext);
 OPAQUE(OrtKeyValuePairs);
 OPAQUE(OrtLogger);
+OPAQUE(OrtMemoryInfo);
 OPAQUE(OrtNode);
 OPAQUE(OrtNodeComputeContext);
 OPAQUE(OrtOpAttr);
@@ -51,8 +52,10 @@ TABLE(OrtNodeFusionOptions);
 typedef enum OrtErrorCode { ORT_FAIL = 1, ORT_INVALID_ARGUMENT = 2, ORT_INVALID_GRAPH = 10, ORT_EP_FAIL = 11 } OrtErrorCode;
 typedef enum OrtLoggingLevel { ORT_LOGGING_LEVEL_INFO = 1, ORT_LOGGING_LEVEL_WARNING = 2 } OrtLoggingLevel;
 typedef enum OrtHardwareDeviceType { OrtHardwareDeviceType_CPU = 0 } OrtHardwareDeviceType;
+typedef enum OrtAllocatorType { OrtDeviceAllocator = 0 } OrtAllocatorType;
+typedef enum OrtMemType { OrtMemTypeDefault = 0 } OrtMemType;
 typedef enum ONNXType { ONNX_TYPE_UNKNOWN = 0, ONNX_TYPE_TENSOR = 1 } ONNXType;
-typedef enum ONNXTensorElementDataType { ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING = 8 } ONNXTensorElementDataType;
+typedef enum ONNXTensorElementDataType { ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT = 1, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING = 8 } ONNXTensorElementDataType;
 typedef enum OrtOpAttrType {
   ORT_OP_ATTR_UNDEFINED = 0,
   ORT_OP_ATTR_INT = 1,
@@ -75,8 +78,10 @@ union OrtApiBase {
 union OrtApi {
   AT(0, OrtStatus *(*CreateStatus)(OrtErrorCode, const char *));
   AT(2, const char *(*GetErrorMessage)(const OrtStatus *));
+  AT(12, OrtStatus *(*CloneSessionOptions)(const OrtSessionOptions *, OrtSessionOptions **));
   AT(39, OrtStatus *(*CreateRunOptions)(OrtRunOptions **));
   AT(46, OrtStatus *(*RunOptionsSetTerminate)(OrtRunOptions *));
+  AT(49, OrtStatus *(*CreateTensorWithDataAsOrtValue)(const OrtMemoryInfo *, void *, size_t, const int64_t *, size_t, ONNXTensorElementDataType, OrtValue **));
   AT(51, OrtStatus *(*GetTensorMutableData)(OrtValue *, void **));
   AT(55, OrtStatus *(*CastTypeInfoToTensorInfo)(const OrtTypeInfo *, const OrtTensorTypeAndShapeInfo **));
   AT(56, OrtStatus *(*GetOnnxTypeFromTypeInfo)(const OrtTypeInfo *, ONNXType *));
@@ -84,11 +89,15 @@ union OrtApi {
   AT(61, OrtStatus *(*GetDimensionsCount)(const OrtTensorTypeAndShapeInfo *, size_t *));
   AT(62, OrtStatus *(*GetDimensions)(const OrtTensorTypeAndShapeInfo *, int64_t *, size_t));
   AT(63, OrtStatus *(*GetSymbolicDimensions)(const OrtTensorTypeAndShapeInfo *, const char **, size_t));
+  AT(69, OrtStatus *(*CreateCpuMemoryInfo)(OrtAllocatorType, OrtMemType, OrtMemoryInfo **));
   AT(90, OrtStatus *(*KernelContext_GetInput)(const OrtKernelContext *, size_t, const OrtValue **));
   AT(91, OrtStatus *(*KernelContext_GetOutput)(OrtKernelContext *, size_t, const int64_t *, size_t, OrtValue **));
   AT(93, void (*ReleaseStatus)(OrtStatus *));
+  AT(94, void (*ReleaseMemoryInfo)(OrtMemoryInfo *));
   AT(96, void (*ReleaseValue)(OrtValue *));
   AT(97, void (*ReleaseRunOptions)(OrtRunOptions *));
+  AT(100, void (*ReleaseSessionOptions)(OrtSessionOptions *));
+  AT(150, OrtStatus *(*AddInitializer)(OrtSessionOptions *, const char *, const OrtValue *));
   AT(211, OrtStatus *(*CreateOpAttr)(const char *, const void *, int, OrtOpAttrType, OrtOpAttr **));
   AT(212, void (*ReleaseOpAttr)(OrtOpAttr *));
   AT(247, OrtStatus *(*Logger_LogMessage)(const OrtLogger *, OrtLoggingLevel, const char *, const char *, int, const char *));

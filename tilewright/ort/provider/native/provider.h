@@ -57,6 +57,7 @@ struct part {
 struct provider {
   OrtEp table;
   const OrtLogger *logger;
+  OrtSessionOptions *options; /* A copy of the session's. */
   OrtKeyValuePairs *config;
   struct part *claims; /* What GetCapability has compiled, and Compile has not yet taken. */
   OrtStatus *refusal;  /* An error for Compile to return, since GetCapability's are only logged. */
@@ -82,6 +83,7 @@ OrtStatus *no_memory(void);
 void say(const struct provider *provider, OrtLoggingLevel level, const char *message);
 const char *option_name(const char *key);
 const char *option(const struct provider *provider, const char *name);
+OrtStatus *is_replaced(const struct provider *provider, const char *weight, bool *replaced);
 
 /* claims.c */
 OrtStatus *get_capability(OrtEp *table, const OrtGraph *graph, OrtEpGraphSupportInfo *support);
@@ -91,7 +93,8 @@ OrtStatus *claim(OrtEpGraphSupportInfo *support, const OrtNode *const *nodes, si
 void drop_claims(struct provider *provider);
 
 /* graph.c */
-OrtStatus *write_model(const OrtGraph *graph, FILE *model, FILE *weights);
+OrtStatus *write_model(const struct provider *provider, const OrtGraph *graph, FILE *model,
+                       FILE *weights);
 OrtStatus *read_attribute(const OrtOpAttr *attribute, OrtOpAttrType type, char **data, size_t *size);
 
 /* worker.c */

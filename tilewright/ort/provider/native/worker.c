@@ -50,7 +50,7 @@ static OrtStatus *start(const struct provider *provider, const OrtGraph *graph, 
                         int socket, pid_t *child) {
   CLOSED FILE *model = memory_file(), *weights = memory_file();
   if (!model || !weights) return fail(ORT_FAIL, "cannot make a file: %s", strerror(errno));
-  TRY(write_model(graph, model, weights));
+  TRY(write_model(provider, graph, model, weights));
 
   const char *const *keys, *const *values;
   const OrtNode *parent;
