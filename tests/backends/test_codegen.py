@@ -13,6 +13,7 @@ import tilewright as tw
 from tests.models import assert_close, normal, reference
 from tests.passes.networks import Graph
 from tilewright.backends.llvm import codegen, machine
+from tilewright.backends.llvm.host import emit_host
 
 X = {"x": normal(5, 7)}
 
@@ -64,6 +65,39 @@ def test_the_thread_limit_is_obeyed_and_does_not_change_the_code(monkeypatch):
     assert max(counts) == 1
 
 
+def without_forecasts(monkeypatch, model):
+    with monkeypatch.context() as patch:
+        patch.setattr(codegen.CodeGenerator, "expect", lambda *_: None)
+        return tw.compile(model).artifact
+
+
+def test_kernels_are_written_once_and_before_the_passes_end(monkeypatch):
+    late, emit, events = without_forecasts(monkeypatch, chain()), codegen.emit_kernel, []
+    monkeypatch.setattr(codegen, "emit_kernel", lambda *args: events.append("ir") or emit(*args))
+    monkeypatch.setattr(
+        codegen, "emit_host", lambda *args: events.append("host") or emit_host(*args)
+    )
+    early = tw.compile(chain()).artifact
+    assert events == ["ir"] * len(early.program.kernels) + ["host"]
+    assert (early.source, early.program) == (late.source, late.program)
+
+
+@pytest.mark.parametrize("part_instructions", [1, 500, 10**6])
+def test_a_wrong_forecast_leaves_no_trace(monkeypatch, part_instructions):
+    monkeypatch.setattr(codegen, "_PART_INSTRUCTIONS", part_instructions)
+    late, expect = without_forecasts(monkeypatch, chain()), codegen.CodeGenerator.expect
+
+    def with_a_stray(self, kernel):
+        expect(self, kernel)
+        expect(self, kernel.named("stray"))
+
+    monkeypatch.setattr(codegen.CodeGenerator, "expect", with_a_stray)
+    lib = tw.compile(chain())
+    assert lib.artifact.source == late.source
+    assert b"stray" not in lib.artifact.code
+    assert_close(lib.run(X), reference(chain(), X))
+
+
 def test_ctrl_c_waits_until_llvmlite_has_handed_a_module_over(monkeypatch):
     parse, parsed = machine.binding.parse_assembly, []
 
@@ -109,7 +143,7 @@ def test_an_error_in_a_later_part_leaves_no_thread_behind(monkeypatch):
     emit, before = codegen.emit_kernel, set(threading.enumerate())
 
     def interrupted(module, kernel, symbol, target):
-        if symbol == "tw_kernel_2":
+        if symbol.endswith("_2"):
             raise KeyboardInterrupt
         emit(module, kernel, symbol, target)
 

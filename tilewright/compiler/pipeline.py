@@ -24,9 +24,9 @@ from tilewright.frontend import InputShapes, Model, import_model
 from tilewright.frontend.model.loading import load
 from tilewright.frontend.states import declare_states, fixed_by_outputs
 from tilewright.passes.custom import Pipeline, choose_passes
+from tilewright.passes.forecast import forecasting
 from tilewright.passes.pipelines import PASSES, default_pipeline
 from tilewright.passes.schedule.choices import Choices, enter_level
-from tilewright.runtime.host.threads import meanwhile
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.target import Target, with_dot_products
 
@@ -247,13 +247,14 @@ def compile_model(
         from tilewright.backends.cuda.codegen import generate
 
         lowered, weights, read = lower()
+        artifact = generate(lowered, target)
     else:
-        from tilewright.backends.llvm.codegen import generate
-        from tilewright.backends.llvm.support import support_object
+        from tilewright.backends.llvm.codegen import generating
 
-        # The passes keep only one core busy, so another makes this, which is cached for `generate`.
-        lowered, weights, read = meanwhile(partial(support_object, target.triple), lower)
-    artifact = generate(lowered, target)
+        with generating(target) as generator:
+            with forecasting(passes, generator.expect):
+                lowered, weights, read = lower()
+            artifact = generator.finish(lowered)
     with progress.hidden():
         LOG.debug("finished codegen")
     return with_fingerprints(artifact, lowered, weights, read)

@@ -1,18 +1,18 @@
 """From a lowered module to an object file.
 
-The code is cut into parts of a few kernels. While this thread writes the IR of one part, other
-threads compile the parts before it, since LLVM needs no GIL. The cuts depend only on the code, so
-the file is the same for any number of threads.
+The code is cut into parts of a few kernels. Other threads compile each part as soon as its IR is
+written, since LLVM needs no GIL. Kernels may be handed in while the passes still run. The cuts
+depend only on the code, so the file is the same for any number of threads.
 """
 
 import gc
+import math
+import re
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterable, Set
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
-from operator import call
-from queue import PriorityQueue
-from typing import Any
 
 from tilewright import progress
 from tilewright.backends.llvm.builder import Module
@@ -23,7 +23,10 @@ from tilewright.backends.llvm.objects import join
 from tilewright.backends.llvm.support import support_object
 from tilewright.backends.program import Lowered, place_weights
 from tilewright.backends.work import describe_work
-from tilewright.runtime.host.threads import in_parallel
+from tilewright.dialects.relax.kernels import stem
+from tilewright.dialects.tir import Kernel
+from tilewright.dtypes import Array
+from tilewright.runtime.host.threads import Crew
 from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.target import Target
 
@@ -32,6 +35,7 @@ from tilewright.target import Target
 _PART_INSTRUCTIONS = 1500
 
 _SWITCH_SECONDS = 0.00005
+_ALIAS = re.compile(r"@(tw_early_\d+)")
 
 
 @contextmanager
@@ -44,48 +48,129 @@ def _switching_often() -> Generator[None]:
         yield
 
 
-def _parts(lowered: Lowered, target: Target) -> Iterator[Module]:
-    part = Module()
-    emit_host(part, lowered.program)
-    pairs = zip(lowered.kernels, lowered.program.kernels, strict=True)
-    for done, (kernel, entry) in enumerate(pairs):
-        if part.instructions >= _PART_INSTRUCTIONS:
-            yield part
-            part = Module()
-        progress.count(done, len(lowered.kernels))
-        emit_kernel(part, kernel, entry.symbol, target)
-    yield part
+@dataclass(eq=False)
+class _Piece:
+    """The IR of one kernel or of the host program."""
+
+    ir: Module = field(default_factory=Module)
+    alias: str = ""
+    """For a kernel that was written before its symbol was known, the name that stands for that."""
 
 
-def generate(lowered: Lowered, target: Target) -> Artifact:
-    whole, objects = Module(), dict[int, bytes]()
-    waiting = PriorityQueue[tuple[int, int, str]]()
+@dataclass
+class _Part:
+    pieces: list[_Piece]
+    code: bytes = b""
 
-    def compile_largest() -> None:
-        """Small parts are left for the end, so that the threads finish together."""
-        _, number, text = waiting.get_nowait()
-        objects[number] = compile_ir(text, target.triple, target.features)
 
-    def jobs() -> Iterator[Callable[[], Any]]:
-        yield partial(place_weights, lowered)
-        for number, part in enumerate(_parts(lowered, target)):
-            whole.absorb(part)
-            waiting.put((-part.instructions, number, part.text(target.triple)))
-            yield compile_largest
+def _text(pieces: Iterable[_Piece], target: Target, defined: Iterable[str] = ()) -> str:
+    """`defined` has the symbols that the pieces define under an alias."""
+    whole = Module()
+    for piece in pieces:
+        whole.absorb(piece.ir)
+    for symbol in defined:
+        whole.declarations.pop(symbol, None)
+    return whole.text(target.triple)
+
+
+class CodeGenerator:
+    """Takes kernels in advance through `expect`, and then the whole module through `finish`."""
+
+    def __init__(self, target: Target, crew: Crew, ending: ExitStack) -> None:
+        self._target, self._crew, self._ending = target, crew, ending
+        self._expected: dict[Kernel, _Piece] = {}
+        self._waiting: list[_Piece] = []
+        self._parts: list[_Part] = []
+
+    def expect(self, kernel: Kernel) -> None:
+        """Starts on a kernel that the module will probably have. A wrong guess costs only time."""
+        if (key := _unnumbered(kernel)) not in self._expected:
+            piece = self._expected[key] = _Piece(alias=f"tw_early_{len(self._expected)}")
+            emit_kernel(piece.ir, key, piece.alias, self._target)
+            self._add(piece)
+
+    def _add(self, piece: _Piece) -> None:
+        self._waiting.append(piece)
+        if sum(x.ir.instructions for x in self._waiting) >= _PART_INSTRUCTIONS:
+            self._start_part()
+
+    def _start_part(self) -> None:
+        part, self._waiting, target = _Part(self._waiting), [], self._target
+        self._parts.append(part)
+
+        def run() -> None:
+            part.code = compile_ir(_text(part.pieces, target), target.triple, target.features)
+
+        self._crew.add(run, cost=sum(x.ir.instructions for x in part.pieces))
+
+    def _drop(self, unused: Set[_Piece]) -> None:
+        """Forgets wrong guesses. The kernels that shared a part with one are compiled again."""
+        spoiled = [part for part in self._parts if not unused.isdisjoint(part.pieces)]
+        self._parts = [part for part in self._parts if unused.isdisjoint(part.pieces)]
+        pieces, self._waiting = [*self._waiting, *(x for part in spoiled for x in part.pieces)], []
+        for piece in pieces:
+            if piece not in unused:
+                self._add(piece)
+
+    def _write(self, lowered: Lowered) -> list[_Piece]:
+        """The host program's piece and then each kernel's."""
+        keys = list(map(_unnumbered, lowered.kernels))
+        found = [self._expected.pop(key, None) for key in keys]
+        self._drop(set(self._expected.values()))
+        pieces = [host := _Piece()]
+        emit_host(host.ir, lowered.program)
+        self._add(host)
+        for key, entry, piece in zip(keys, lowered.program.kernels, found, strict=True):
+            progress.count(len(pieces) - 1, len(keys))
+            if piece is None:
+                piece = _Piece()
+                emit_kernel(piece.ir, key, entry.symbol, self._target)
+                self._add(piece)
+            pieces.append(piece)
+        if self._waiting:
+            self._start_part()
+        return pieces
+
+    def finish(self, lowered: Lowered) -> Artifact:
+        target, weights = self._target, list[Array]()
+        self._crew.add(lambda: weights.extend(place_weights(lowered)), cost=math.inf)
+        pieces = self._write(lowered)
+        pairs = zip(pieces[1:], lowered.program.kernels, strict=True)
+        symbols = {piece.alias: entry.symbol for piece, entry in pairs if piece.alias}
+        renamed = partial(_ALIAS.sub, lambda match: f"@{symbols[match[1]]}")
         progress.step("compiling the last kernels")
         # These need the GIL, so they cost least while LLVM is still at work. The collection must
         # happen on this thread, since the finalizers of other garbage may need its CUDA context.
         gc.collect(1)
-        yield lambda: tuple(map(describe_work, lowered.kernels))
+        source = renamed(_text(pieces, target, symbols.values()))
+        work = tuple(map(describe_work, lowered.kernels))
+        self._ending.close()
+        return Artifact(
+            program=lowered.program,
+            machine=Machine(target.text, target.triple, target.features, target.jit, interface=3),
+            code=join([part.code for part in self._parts], lambda name: renamed(f"@{name}")[1:]),
+            support=support_object(target.triple),
+            weights=tuple(weights),
+            source=source,
+            work=work,
+        )
 
-    with _switching_often():
-        weights, *_, work = in_parallel(call, jobs())
-    return Artifact(
-        program=lowered.program,
-        machine=Machine(target.text, target.triple, target.features, target.jit, interface=3),
-        code=join([objects[number] for number in sorted(objects)]),
-        support=support_object(target.triple),
-        weights=weights,
-        source=whole.text(target.triple),
-        work=work,
-    )
+
+def _unnumbered(kernel: Kernel) -> Kernel:
+    """The number in a kernel's name changes from pass to pass, so the code leaves it out."""
+    return kernel.named(stem(kernel.name))
+
+
+@contextmanager
+def generating(target: Target) -> Generator[CodeGenerator]:
+    """No thread of the generator outlasts the block."""
+    with ExitStack() as ending:
+        ending.enter_context(_switching_often())
+        crew = ending.enter_context(Crew())
+        crew.add(partial(support_object, target.triple))  # It is cached for `finish`.
+        yield CodeGenerator(target, crew, ending)
+
+
+def generate(lowered: Lowered, target: Target) -> Artifact:
+    with generating(target) as generator:
+        return generator.finish(lowered)

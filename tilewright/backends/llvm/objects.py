@@ -6,7 +6,7 @@ defines is a single entry.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 
 _HEADER = struct.Struct("<40sQ12sHH")  # Of its fields, the sections' offset, count and names.
@@ -48,7 +48,8 @@ class _Symbol:
 
 
 class _Joined:
-    def __init__(self) -> None:
+    def __init__(self, renamed: Callable[[str], str]) -> None:
+        self.renamed = renamed
         self.names = bytearray(b"\0.symtab\0.strtab\0")
         self.sections = [
             (_Section(0, 0, alignment=0), b""),
@@ -56,7 +57,7 @@ class _Joined:
             (_Section(9, _STRTAB), b""),
         ]
         self.locals = [_Symbol(0, 0, 0, 0, 0, 0)]
-        self.globals: dict[bytes, _Symbol] = {}
+        self.globals: dict[str, _Symbol] = {}
         self.symbols_of: dict[int, list[_Symbol]] = {}
         """For each section of relocations, the symbols that its entries count among."""
 
@@ -84,12 +85,15 @@ class _Joined:
 
     def _entered(self, symbol: _Symbol) -> _Symbol:
         """The joined file's entry for a symbol."""
+        old = self.names[symbol.name : self.names.index(0, symbol.name)].decode()
+        if (name := self.renamed(old)) != old:
+            symbol.name = len(self.names)
+            self.names += f"{name}\0".encode()
         if symbol.is_local:
             if not symbol.section or symbol.info == _FILE:
                 return self.locals[0]
             self.locals.append(symbol)
             return symbol
-        name = bytes(self.names[symbol.name : self.names.index(0, symbol.name)])
         entry = self.globals.setdefault(name, symbol)
         if symbol.section:
             vars(entry).update(vars(symbol))
@@ -119,8 +123,9 @@ class _Joined:
         return bytes(file) + b"".join(_SECTION.pack(*astuple(x)) for x, _ in self.sections)
 
 
-def join(files: Sequence[bytes]) -> bytes:
-    joined = _Joined()
+def join(files: Sequence[bytes], renamed: Callable[[str], str] = str) -> bytes:
+    """`renamed` gives each symbol's name in the joined file."""
+    joined = _Joined(renamed)
     for file in files:
         joined.add(file)
     return joined.write(files[0])

@@ -23,7 +23,7 @@ from tilewright.dialects.tir import Apply, Const, Expr, Kernel, Names, expr, stm
 _INDIFFERENT = {"float32": ("add", "sub", "mul", "div"), "int32": ("add", "sub", "mul")}
 
 
-def _outline(kernel: Kernel) -> Hashable:
+def outline(kernel: Kernel) -> Hashable:
     """What kernels must have in common for a closer look to be worth its time."""
     shapes = (tuple(d if isinstance(d, int) else None for d in x.shape) for x in kernel.params)
     return stem(kernel.name), len(kernel.symbols), *shapes
@@ -100,7 +100,7 @@ class ShareKernels(ModulePass):
             calls = defaultdict[Kernel, list[relax.CallTirOp]](list)
             for call in (call for call in kernels.calls() if not call.dims.data):
                 calls[kernels.kernel_of(call)].append(call)
-            for alike in _grouped([*calls], [*map(_outline, calls)]):
+            for alike in _grouped([*calls], [*map(outline, calls)]):
                 for twins in _grouped(alike, [*map(_pattern, alike)]):
                     shared, arguments = _shared(twins)
                     for twin, dims in zip(twins, arguments, strict=True):

@@ -56,13 +56,17 @@ def _with_barriers(body: Sequence[Stmt], repeated: bool = False) -> tuple[Stmt, 
     return tuple(result)
 
 
+def synchronized(kernel: Kernel) -> Kernel:
+    return replace(kernel, body=_with_barriers(kernel.body))
+
+
 class InsertBarriers(ModulePass):
     """Puts a barrier between a parallel loop and any work that it could race with."""
 
     name = "tir-insert-barriers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite_kernels(op, lambda kernel: replace(kernel, body=_with_barriers(kernel.body)))
+        rewrite_kernels(op, synchronized)
 
 
 def lifted(kernel: Kernel) -> Kernel:

@@ -1,8 +1,10 @@
 """Rewriting and scheduling all the kernels of a module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,6 +15,19 @@ from tilewright.dialects import relax, tir
 from tilewright.dialects.tir import Kernel
 from tilewright.passes.schedule.choices import with_choices
 from tilewright.passes.schedule.rules import Rule, apply_rule
+
+Watcher: TypeAlias = Callable[[Kernel], None]
+_WATCHER_FOR = ContextVar[Callable[[ModuleOp], Watcher] | None]("watcher_for", default=None)
+
+
+@contextmanager
+def watching_schedules(watcher_for: Callable[[ModuleOp], Watcher]) -> Generator[None]:
+    """A pass that schedules a module then shows each result to `watcher_for(module)` at once."""
+    token = _WATCHER_FOR.set(watcher_for)
+    try:
+        yield
+    finally:
+        _WATCHER_FOR.reset(token)
 
 
 def rewrite_kernels(
@@ -32,9 +47,14 @@ def rewrite_kernels(
 
 def schedule_kernels(module: ModuleOp, rule: Rule) -> None:
     """Apply a rule to every kernel that has blocks, under the tuning records that are in force."""
+    watcher_for = _WATCHER_FOR.get()
+    watcher = watcher_for and watcher_for(module)
 
     def scheduled(kernel: Kernel) -> Kernel:
-        return with_choices(kernel, partial(apply_rule, kernel, rule))
+        result = with_choices(kernel, partial(apply_rule, kernel, rule))
+        if watcher:
+            watcher(result)
+        return result
 
     rewrite_kernels(module, scheduled, with_blocks=True)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -52,6 +52,7 @@ class MarkConstants(ModulePass):
                     kernels.redirect(call, marked(kernels.kernel_of(call), flags))
 
 
+@lru_cache(maxsize=1024)
 def _split_packing(
     kernel: Kernel, inputs: int
 ) -> tuple[Kernel, list[int], Kernel, list[int]] | None:
@@ -82,18 +83,24 @@ def _split_packing(
     return None
 
 
+def without_packing(kernel: Kernel, inputs: int) -> Kernel:
+    """What `HoistConstants` leaves of a kernel."""
+    while parts := _split_packing(kernel, inputs):
+        kernel, inputs = parts[2], len(parts[3]) + 1
+    return kernel
+
+
 class HoistConstants(ModulePass):
     """Moves each block that reads only constants to a kernel of its own, for folding to run."""
 
     name = "tir-hoist-constants"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        split = cache(_split_packing)
         with relax.KernelTable(op) as kernels:
             for call in kernels.calls():
                 kernel = original = kernels.kernel_of(call)
                 operands = list(call.inputs)
-                while parts := split(kernel, len(operands)):
+                while parts := _split_packing(kernel, len(operands)):
                     pack, mine, kernel, its = parts
                     packing = kernels.call(pack, [operands[n] for n in mine])
                     packing.location = call.location

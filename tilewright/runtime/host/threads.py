@@ -2,14 +2,14 @@
 
 import contextlib
 import contextvars
-import operator
+import heapq
+import itertools
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from tilewright.errors import Error
 from tilewright.runtime.native.abi import MAX_THREADS
@@ -45,7 +45,7 @@ def num_threads() -> int:
 
 @contextlib.contextmanager
 def limited_to(threads: int) -> Generator[None]:
-    """Has `in_parallel` use at most so many threads inside the block, unless that is 0."""
+    """Has a `Crew` use at most so many threads inside the block, unless that is 0."""
     token = _LIMIT.set(threads)
     try:
         yield
@@ -53,62 +53,71 @@ def limited_to(threads: int) -> Generator[None]:
         _LIMIT.reset(token)
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """As `map`, on up to `num_threads()` threads. It gains if `function` releases the GIL.
+class Crew:
+    """Does jobs on up to `num_threads()` threads. It gains if they release the GIL.
 
-    Only this thread iterates over `items`. Others begin on them meanwhile, and then it joins in.
+    Helper threads begin on the jobs while the `with` block goes on, and at its end this thread
+    joins in. After an error no job starts, and the end of the block raises the first one.
     Unlike a `ThreadPoolExecutor`, it also works at exit and where no thread can be started.
     """
+
+    def __init__(self) -> None:
+        self._pending = list[tuple[float, int, Callable[[], object]]]()
+        self._changing, self._numbers = threading.Lock(), itertools.count()
+        self._helpers, self._errors = list[threading.Thread](), list[BaseException]()
+        self._most_helpers = min(num_threads(), _LIMIT.get() or MAX_THREADS) - 1
+
+    def add(self, job: Callable[[], object], cost: float = 0) -> None:
+        """The costliest job that waits starts first, so that the threads finish together."""
+        with self._changing:
+            heapq.heappush(self._pending, (-cost, next(self._numbers), job))
+        self._helpers = [helper for helper in self._helpers if helper.is_alive()]
+        if len(self._helpers) < self._most_helpers:
+            with contextlib.suppress(RuntimeError):
+                helper = threading.Thread(target=contextvars.copy_context().run, args=(self._work,))
+                helper.start()
+                self._helpers.append(helper)
+        if not self._helpers:
+            self._work()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None:
+            self._errors.append(error)
+        self._work()
+        for helper in self._helpers:
+            helper.join()
+        if self._errors and self._errors[0] is not error:
+            raise self._errors[0]
+
+    def _take(self) -> Callable[[], object] | None:
+        with self._changing:
+            return heapq.heappop(self._pending)[-1] if self._pending else None
+
+    def _work(self) -> None:
+        """It never waits for a job, so no interrupt can leave a helper waiting for ever."""
+        try:
+            while not self._errors and (job := self._take()):
+                job()
+        except BaseException as error:
+            self._errors.append(error)
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """As `map`, on a `Crew`. Only this thread iterates over `items`."""
     if isinstance(items, Sized) and len(items) < 2:
         return list(map(function, items))
-    pending, results = SimpleQueue[tuple[int, T]](), dict[int, R]()
-    helpers, errors = list[threading.Thread](), list[BaseException]()
-    most_helpers = min(num_threads(), _LIMIT.get() or MAX_THREADS) - 1
+    results: dict[int, R] = {}
 
-    def work() -> None:
-        """It never waits for an item, so no interrupt can leave a helper waiting for ever."""
-        try:
-            while not errors and (job := _next_of(pending)):
-                results[job[0]] = function(job[1])
-        except BaseException as error:
-            errors.append(error)
+    def run(index: int, item: T) -> None:
+        results[index] = function(item)
 
-    try:
-        for job in enumerate(items):
-            pending.put(job)
-            helpers = [helper for helper in helpers if helper.is_alive()]
-            if len(helpers) < most_helpers:
-                with contextlib.suppress(RuntimeError):
-                    helper = threading.Thread(target=contextvars.copy_context().run, args=(work,))
-                    helper.start()
-                    helpers.append(helper)
-            if not helpers:
-                work()
-    except BaseException as error:
-        errors.append(error)
-    work()
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]
+    with Crew() as crew:
+        for index, item in enumerate(items):
+            crew.add(partial(run, index, item))
     return [results[index] for index in range(len(results))]
-
-
-def meanwhile(background: Callable[[], object], foreground: Callable[[], R]) -> R:
-    """Calls `foreground` on this thread, and `background` on another if the limit allows."""
-    results: list[R] = []
-
-    def jobs() -> Iterator[Callable[[], object]]:
-        yield background
-        results.append(foreground())
-
-    in_parallel(operator.call, jobs())
-    return results[0]
-
-
-def _next_of(queue: SimpleQueue[T]) -> T | None:
-    with contextlib.suppress(Empty):
-        return queue.get_nowait()
 
 
 @cache
