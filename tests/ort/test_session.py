@@ -96,6 +96,29 @@ def test_a_merged_decoder_compiles_once(monkeypatch):
         session.module.run(step | {"past": normal(3, 4, 2)})
 
 
+def layers_with_caches():
+    """Nine layers, each of which attends to a cache of its own."""
+    nodes, state = [], "x"
+    for k in range(9):
+        nodes += [
+            node("Transpose", f"past{k}", f"keys{k}", perm=[0, 2, 1]),
+            node("MatMul", f"{state} keys{k}", f"scores{k}"),
+            node("Softmax", f"scores{k}", f"shares{k}"),
+            node("MatMul", f"shares{k} past{k}", state := f"state{k}"),
+        ]
+    return make_model(nodes, {"x": (1, 1, 4)} | {f"past{k}": (1, "n", 4) for k in range(9)})
+
+
+def check_layers_with_caches(session, step):
+    """Each cache is `step` longer than the last. ONNX Runtime itself fails unless that is 0."""
+    feed = {f"past{k}": normal(1, 2 + k * step, 4, seed=k) for k in range(9)}
+    state = x = normal(1, 1, 4)
+    for past in feed.values():
+        shares = np.exp(np.float64(state) @ past[0].T)
+        state = np.float32(shares / shares.sum() @ past)
+    assert_close(session.run(None, feed | {"x": x}), [state])
+
+
 def test_inputs_that_only_look_like_a_cache_are_compiled_again_with_a_warning(caplog):
     names = [f"x{k}" for k in range(9)]
     model = make_model([node("Concat", names, "y", axis=0)], dict.fromkeys(names, ("n", 3, 4)))

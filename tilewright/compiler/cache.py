@@ -23,7 +23,8 @@ from tilewright.runtime.program.artifact import Artifact
 
 _DEFAULT_LIMIT_MB = 4096
 # The folder may be shared with the user's own files, so only names of this form are ever removed.
-_EVICTED = ARCHIVE, LIBRARY, PLAN = ".tilewright.tar", ".tilewright.so", ".tilewright.json"
+_EVICTED = (".tilewright.tar", ".tilewright.so", ".tilewright.json", ".tilewright.graph")
+ARCHIVE, LIBRARY, PLAN, GRAPH = _EVICTED
 PROVIDER = ".provider.so"
 """ONNX Runtime's plug-in is small and is never removed, since programs keep its path."""
 _SOURCE_SUFFIXES = (".py", ".ll", ".c", ".h", ".cuh")

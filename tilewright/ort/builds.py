@@ -25,10 +25,10 @@ Shapes: TypeAlias = dict[str, tuple[int | str | None, ...] | None]
 _LOG = logging.getLogger("tilewright.ort")
 # Parts of the errors that another compile avoids: those about dimensions that the compiler held
 # equal, and about ranks that it left out.
-_TIED, _MANY_RANKS = "compile with None for", "not compiled; fix the open dimensions"
+HELD_EQUAL, _MANY_RANKS = "compile with None for", "not compiled; fix the open dimensions"
 _WARNINGS = {
-    _TIED: "its inputs differ in dimensions that it held equal; to compile it once, give those "
-    "dimensions None in input_shapes",
+    HELD_EQUAL: "its inputs differ in dimensions that it held equal; to compile it once, give "
+    "those dimensions None in input_shapes",
     _MANY_RANKS: "these dimensions of 1 give its tensors other ranks; to compile it once, fix them "
     "in input_shapes",
 }

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnxruntime.capi.onnxruntime_pybind11_state import EPFail, Fail, InvalidArgument
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
@@ -217,12 +217,16 @@ def test_with_no_cache_nothing_is_left_behind(sessions, monkeypatch, tmp_path_fa
 
 
 @slow
-def test_options(sessions, tmp_path):
+def test_options(sessions, tmp_path, capfd):
     (log := tmp_path / "tuning.jsonl").write_text("")
     session = sessions(LAYER, opt_level=1, input_shapes={"x": (3, 256)}, tuning_log=log)
     agree(session, LAYER, x=normal(3, 256))
-    with pytest.raises(EPFail, match=r"'x' has the shape \(4, 256\), but .* says \(3, 256\)"):
-        session.run(None, {"x": normal(4, 256)})
+    assert "again" not in capfd.readouterr().err
+    agree(session, LAYER, x=normal(4, 256))
+    assert (
+        "'x' has the shape (4, 256), but the model or the option input_shapes"
+        in capfd.readouterr().err
+    )
 
 
 @slow

@@ -1,8 +1,8 @@
 """Which sizes of a graph's inner values a part may be compiled for.
 
 ONNX Runtime checks a model's inputs against their declared shapes, but not its inner values. Their
-`value_info` is often stale, as when the batch was opened after the export. A part cannot be given
-back once it meets another size, so it relies only on those that follow from the inputs.
+`value_info` is often stale, as when the batch was opened after the export. A part that meets
+another size must be compiled again, so it relies only on those that follow from the inputs.
 """
 
 from collections.abc import Mapping, Sequence

@@ -88,6 +88,26 @@ class Division:
             if len(self.left) == count:
                 return parts
 
+    def part_of(self, nodes: Sequence[int]) -> Part:
+        members = set(nodes)
+        made = [name for position in nodes for name in self.nodes[position].output if name]
+        own = self._constants.union(made)
+        inputs = dict.fromkeys(x for n in nodes for x in self._reads[n] if x not in own)
+        outputs = (
+            name
+            for name in made
+            if name in self._outputs or not members.issuperset(self._readers.get(name, ()))
+        )
+        return Part(tuple(nodes), tuple(inputs), tuple(outputs))
+
+    def is_checked(self, name: str) -> bool:
+        """Whether ONNX Runtime refuses a run in which a value lacks the shape that a part expects.
+
+        It checks only a model's inputs, and not even those if they are declared as scalars.
+        """
+        is_input = not (self._is_body or name in self._makers or name in self._shaped)
+        return is_input and bool(self.types[name].tensor_type.shape.dim)
+
     def source_of(self, part: Part) -> Source:
         """The part as a model of its own."""
         whole = self._source.model
@@ -174,16 +194,7 @@ class Division:
             if position not in self.left:
                 groups.setdefault(stage, []).append(position)
         for _, group in sorted(groups.items()):
-            members = set(group)
-            made = [name for position in group for name in self.nodes[position].output if name]
-            own = self._constants.union(made)
-            inputs = dict.fromkeys(x for n in group for x in self._reads[n] if x not in own)
-            outputs = (
-                name
-                for name in made
-                if name in self._outputs or not members.issuperset(self._readers.get(name, ()))
-            )
-            yield Part(tuple(group), tuple(inputs), tuple(outputs))
+            yield self.part_of(group)
 
     def _leave_borders(self, part: Part) -> None:
         for name in part.inputs:

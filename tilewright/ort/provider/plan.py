@@ -11,6 +11,8 @@ class Claim:
     """One for each node."""
     library: str
     """The path of its compiled code."""
+    may_misfit: bool
+    """Whether that code relies on more than ONNX Runtime checks, so a run may need a variant."""
 
 
 @dataclass(frozen=True)

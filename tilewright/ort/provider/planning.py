@@ -1,7 +1,9 @@
 """Compiles as much of a graph as will compile."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import TypeAlias
 
 from tilewright.compiler.cache import keep_out
@@ -13,6 +15,7 @@ from tilewright.frontend.importer import operator_name
 from tilewright.frontend.model.loading import Source, dtype_name
 from tilewright.frontend.model.ordering import label, subgraphs
 from tilewright.frontend.signature import input_types
+from tilewright.ort.builds import HELD_EQUAL
 from tilewright.ort.provider.parts import Division, Part
 from tilewright.ort.provider.plan import Claim, Left, Plan
 from tilewright.ort.provider.settings import Settings
@@ -23,6 +26,9 @@ Store: TypeAlias = Callable[[Artifact, tuple[int, ...]], str]
 
 TAKEN = "a provider has taken it already"
 """The reason that `native/graph.c` gives. ONNX Runtime may show a graph more than once."""
+
+# The errors that `frontend/forks.py` compiles in for runs that are valid, but have no code.
+_LACKS_RANKS = re.compile("combinations of ranks|a rank that is not supported")
 
 
 def check_shapes(source: Source, settings: Settings) -> None:
@@ -35,11 +41,12 @@ def check_shapes(source: Source, settings: Settings) -> None:
 
 
 @collector_paused()
-def _compile(division: Division, part: Part, settings: Settings) -> Artifact:
-    shapes = {name: shape for name, shape in settings.shapes.items() if name in part.inputs}
+def _compile(division: Division, source: Source, settings: Settings) -> Artifact:
+    inputs = {x.name for x in source.model.graph.input}
+    shapes = {name: shape for name, shape in settings.shapes.items() if name in inputs}
     with applying(settings.tuning) if settings.tuning else nullcontext():
         artifact = compile_model(
-            division.source_of(part), settings.target, shapes, settings.level, equal_by_name=False
+            source, settings.target, shapes, settings.level, equal_by_name=False
         )
     for info in artifact.program.functions[0].outputs:
         wanted = dtype_name(division.types[info.name].tensor_type.elem_type, info.name)
@@ -47,6 +54,35 @@ def _compile(division: Division, part: Part, settings: Settings) -> Artifact:
             raise Error(f"{info.name!r} comes out as {info.dtype}, but should be {wanted}")
         division.compiled[info.name] = info.shape
     return artifact
+
+
+def compile_variant(
+    source: Source,
+    settings: Settings,
+    nodes: Sequence[int],
+    shapes: Sequence[tuple[int | None, ...]],
+) -> Artifact:
+    """A part for these shapes of its inputs, whatever the model and the settings declare."""
+    division = Division(source)
+    alone = division.source_of(part := division.part_of(nodes))
+    for value in alone.model.graph.input:
+        value.type.tensor_type.ClearField("shape")
+    return _compile(
+        division, alone, replace(settings, shapes=dict(zip(part.inputs, shapes, strict=True)))
+    )
+
+
+def _claim(division: Division, part: Part, settings: Settings, store: Store) -> Claim:
+    artifact = _compile(division, division.source_of(part), settings)
+    errors = list(map("".join, artifact.program.errors))
+    for error in errors:
+        if _LACKS_RANKS.search(error):
+            raise Error(f"{error.partition(': ')[0]}: some ranks of its result are not supported")
+    is_sure = all(map(division.is_checked, part.inputs)) and not any(
+        HELD_EQUAL in x for x in errors
+    )
+    operators = tuple(operator_name(division.nodes[position]) for position in part.nodes)
+    return Claim(part.nodes, operators, store(artifact, part.nodes), may_misfit=not is_sure)
 
 
 def _culprit(division: Division, part: Part, message: str) -> int | None:
@@ -63,11 +99,11 @@ def _culprit(division: Division, part: Part, message: str) -> int | None:
 def make_plan(source: Source, settings: Settings, is_body: bool, store: Store) -> Plan:
     """When a part fails, the node at fault is left, and the rest is divided again."""
     division = Division(source, settings.shapes, is_body)
-    libraries: dict[Part, str] = {}
+    claims: dict[Part, Claim] = {}
     failed: set[int] = set()
-    while part := next((x for x in division.parts() if x not in libraries), None):
+    while part := next((x for x in division.parts() if x not in claims), None):
         try:
-            libraries[part] = store(_compile(division, part, settings), part.nodes)
+            claims[part] = _claim(division, part, settings, store)
         except Exception as error:  # Even after a fault of ours, the model must still run.
             reason = str(error) if isinstance(error, Error) else f"an internal error, {error!r}"
             if (culprit := _culprit(division, part, reason)) is None:
@@ -78,10 +114,7 @@ def make_plan(source: Source, settings: Settings, is_body: bool, store: Store) -
             division.left |= dict.fromkeys(nodes, reason)
             failed.update(nodes)
 
-    claims = (
-        Claim(x.nodes, tuple(operator_name(division.nodes[n]) for n in x.nodes), libraries[x])
-        for x in division.parts()
-    )
+    taken = tuple(claims[part] for part in division.parts())
     labels: dict[tuple[str, bool], list[str]] = {}
     for position, reason in sorted(division.left.items()):
         if reason != TAKEN:
@@ -89,4 +122,4 @@ def make_plan(source: Source, settings: Settings, is_body: bool, store: Store) -
                 label(division.nodes[position])
             )
     left = tuple(Left(tuple(x), *why) for why, x in labels.items())
-    return Plan(tuple(claims), left, is_body, TAKEN in division.left.values())
+    return Plan(taken, left, is_body, TAKEN in division.left.values())

@@ -6,18 +6,24 @@ and the value of each provider option. Descriptor 3 has the graph, and 4 its wei
 It replies on descriptor 5, a socket. Each reply is a letter, some text and a zero byte:
 
     P3 4 7 :PATH    nodes 3, 4 and 7 are a part, whose library is at this path
+    OPATH           that part may need a variant, and this file is its graph's original
     I, W            a message to log, as information or as a warning
     E               an error, which the session fails with
     .               the end
 
 The paths stay valid until the provider closes the socket.
+
+To ask for a variant, the second argument is `variant`. Descriptor 3 then has a part's nodes and the
+shapes of its inputs, as in `3 4 7 :(None,4,),(),`, and descriptor 4 has the original.
 """
 
+import ast
 import os
 import socket
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,9 +36,11 @@ from tilewright import progress
 from tilewright.compiler import cache
 from tilewright.compiler.model_digest import file_digest
 from tilewright.errors import Error
-from tilewright.ort.provider.plan import Plan
+from tilewright.ort.provider.originals import model_in_original, size_of, write_original
+from tilewright.ort.provider.plan import Claim, Plan
 from tilewright.ort.provider.settings import Settings, parse_settings
 from tilewright.runtime.files import plain
+from tilewright.runtime.files.atomic import scratch_folder
 from tilewright.runtime.files.link import link
 from tilewright.runtime.host.features import check_machine
 from tilewright.runtime.host.mapped_files import MappedFile
@@ -49,13 +57,13 @@ class _Request:
     model: BinaryIO
     weights: BinaryIO
     name: str
-    is_subgraph: bool
+    kind: str
     settings: Settings
     scratch: Path
 
     def __post_init__(self) -> None:
-        digests = [file_digest(file).hex() for file in (self.model, self.weights)]
-        self._key = {"graph": digests, "is_subgraph": self.is_subgraph, **self.settings.as_json()}
+        self._digests = [file_digest(file).hex() for file in (self.model, self.weights)]
+        self._key = {"graph": self._digests, "kind": self.kind, **self.settings.as_json()}
 
     def plan(self, afresh: bool) -> Plan:
         entry = cache.entry_for(self._key, cache.PLAN)
@@ -68,17 +76,46 @@ class _Request:
                         os.utime(path)  # Eviction goes by this date.
                 return self._located(plan, entry)
 
-        from tilewright.ort.provider.planning import check_shapes, make_plan
-
-        source = self._source()
-        if not self.is_subgraph:
-            check_shapes(source, self.settings)
         before = cache.times_kept_out()
         with progress.working(f"compiling {self.name}"):
-            plan = make_plan(source, self.settings, self.is_subgraph, self._store)
+            plan = self._new_plan()
         if entry and cache.times_kept_out() == before:
             cache.store(entry, lambda path: path.write_bytes(plain.dumps(plan)))
         return self._located(plan, entry)
+
+    def _new_plan(self) -> Plan:
+        from tilewright.ort.provider.planning import check_shapes, compile_variant, make_plan
+
+        text = os.pread(self.model.fileno(), size_of(self.model), 0)
+        if self.kind == "variant":
+            positions, shapes = text.decode().split(":")
+            nodes, source = (
+                tuple(map(int, positions.split())),
+                self._source(model_in_original(self.weights)),
+            )
+            artifact = compile_variant(source, self.settings, nodes, ast.literal_eval(shapes))
+            return Plan((Claim(nodes, (), self._store(artifact, nodes), may_misfit=False),), ())
+        source = self._source(text)
+        if self.kind == "model":
+            check_shapes(source, self.settings)
+        return make_plan(source, self.settings, self.kind == "subgraph", self._store)
+
+    def original(self, plan: Plan, afresh: bool) -> Path | None:
+        """The file that keeps the graph, if a part may need it and there is room for it."""
+        if not any(x.may_misfit for x in plan.claims):
+            return None
+        entry = cache.entry_for(self._digests, cache.GRAPH)
+        if entry and not afresh and entry.exists():
+            with suppress(OSError):
+                os.utime(entry)
+            return entry
+        write = partial(write_original, self.model, self.weights)
+        with suppress(OSError):
+            # The libraries count too, since it must not evict them.
+            size = size_of(self.model) + size_of(self.weights)
+            size += sum(os.path.getsize(x.library) for x in plan.claims)
+            return entry if entry and cache.store(entry, write, size) else self._temporary(write)
+        return None
 
     @staticmethod
     def _located(plan: Plan, entry: Path | None) -> Plan:
@@ -87,15 +124,15 @@ class _Request:
         claims = (replace(x, library=str(folder / x.library)) for x in plan.claims)
         return replace(plan, claims=tuple(claims))
 
-    def _source(self) -> "Source":
+    def _source(self, model: bytes) -> "Source":
         import onnx
 
         from tilewright.frontend.model.loading import Source
 
-        self.model.seek(0)
-        is_empty = not os.fstat(self.weights.fileno()).st_size
-        weights = np.frombuffer(b"" if is_empty else MappedFile(self.weights), np.uint8)
-        return Source(onnx.ModelProto.FromString(self.model.read()), None, {"weights": weights})
+        weights = np.frombuffer(
+            MappedFile(self.weights) if size_of(self.weights) else b"", np.uint8
+        )
+        return Source(onnx.ModelProto.FromString(model), None, {"weights": weights})
 
     def _store(self, artifact: Artifact, nodes: tuple[int, ...]) -> str:
         check_machine(artifact.machine)
@@ -104,8 +141,11 @@ class _Request:
         if entry and cache.store(entry, write, sum(x.nbytes for x in artifact.weights)):
             return entry.name
         cache.keep_out()
-        write(path := Path(tempfile.mkdtemp(dir=self.scratch)) / "part.so")
-        return str(path)
+        return str(self._temporary(write))
+
+    def _temporary(self, write: Callable[[Path], object]) -> Path:
+        write(path := Path(tempfile.mkdtemp(dir=self.scratch)) / "file")
+        return path
 
 
 def _replies(scratch: Path) -> list[str]:
@@ -113,16 +153,24 @@ def _replies(scratch: Path) -> list[str]:
     options = dict(zip(words[::2], words[1::2], strict=True))
     with open(_MODEL, "rb") as model, open(_WEIGHTS, "rb") as weights:
         settings, name = parse_settings(options), Path(path).name or "a model"
-        request = _Request(model, weights, name, kind == "subgraph", settings, scratch)
+        request = _Request(model, weights, name, kind, settings, scratch)
         plan = request.plan(afresh=mode == "afresh")
+        original = request.original(plan, afresh=mode == "afresh")
+    if kind == "variant":
+        return [f"P:{plan.claims[0].library}"]
     if report := options.get("report"):
         try:
             with open(report, "ab") as file:
                 file.write(plain.dumps(plan).strip() + b"\n")
         except OSError as error:
             raise Error(f"cannot write the report {report}: {error.strerror}") from None
+    parts: list[str] = []
+    for claim in plan.claims:
+        parts.append(f"P{''.join(f'{n} ' for n in claim.nodes)}:{claim.library}")
+        if original and claim.may_misfit:
+            parts.append(f"O{original}")
     return [
-        *(f"P{''.join(f'{n} ' for n in x.nodes)}:{x.library}" for x in plan.claims),
+        *parts,
         *(f"Itaking {len(x.nodes)} nodes of {name} as one part" for x in plan.claims),
         *(f"{'IW'[x.failed]}leaving {progress.printable(str(x))}" for x in plan.left),
     ]
@@ -132,11 +180,11 @@ def main() -> None:
     with (
         suppress(KeyboardInterrupt),  # Ctrl-C reaches the application too, which reports it.
         socket.socket(fileno=_SOCKET) as provider,
-        tempfile.TemporaryDirectory(prefix="tilewright-") as scratch,
+        scratch_folder(Path(tempfile.gettempdir())) as scratch,
         warnings.catch_warnings(record=True) as caught,
     ):
         try:
-            replies = _replies(Path(scratch))
+            replies = _replies(scratch)
         except Error as error:
             replies = [f"E{error}"]
         replies += [*(f"W{x.message}" for x in caught), "."]

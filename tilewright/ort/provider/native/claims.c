@@ -90,10 +90,7 @@ OrtStatus *get_capability(OrtEp *table, const OrtGraph *graph, OrtEpGraphSupport
   if (compiled_already || !worth) return NULL;
   OrtStatus *status = claim_with_worker(provider, graph, support);
   if (status) {
-    char message[4096];
-    snprintf(message, sizeof message, "%s; ONNX Runtime runs the model by itself",
-             ort->GetErrorMessage(status));
-    say(provider, ORT_LOGGING_LEVEL_WARNING, message);
+    warn(provider, "%s; ONNX Runtime runs the model by itself", ort->GetErrorMessage(status));
     ort->ReleaseStatus(status);
   }
   return provider->refusal ? claim_to_refuse(support, nodes, num_nodes) : NULL;

@@ -22,6 +22,15 @@ void say(const struct provider *provider, OrtLoggingLevel level, const char *mes
   ort->ReleaseStatus(ort->Logger_LogMessage(provider->logger, level, message, "Tilewright", 0, ""));
 }
 
+void warn(const struct provider *provider, const char *format, ...) {
+  char message[4096];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  say(provider, ORT_LOGGING_LEVEL_WARNING, message);
+}
+
 /* ONNX Runtime stores a provider's options among the session's, with this before each name. */
 #define OPTION_PREFIX "ep.tilewrightexecutionprovider."
 
@@ -89,6 +98,7 @@ static OrtStatus *create_provider(OrtEpFactory *factory, const OrtHardwareDevice
   provider->logger = logger;
   provider->most_threads = twi_usable_cpus();
   pthread_mutex_init(&provider->lock, NULL);
+  pthread_mutex_init(&provider->compiling, NULL);
   OrtEp *table = *result = &provider->table;
   table->ort_version_supported = ORT_API_VERSION;
   table->GetName = provider_name;

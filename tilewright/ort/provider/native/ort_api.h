@@ -77,6 +77,7 @@ union OrtApiBase {
 
 union OrtApi {
   AT(0, OrtStatus *(*CreateStatus)(OrtErrorCode, const char *));
+  AT(1, OrtErrorCode (*GetErrorCode)(const OrtStatus *));
   AT(2, const char *(*GetErrorMessage)(const OrtStatus *));
   AT(12, OrtStatus *(*CloneSessionOptions)(const OrtSessionOptions *, OrtSessionOptions **));
   AT(39, OrtStatus *(*CreateRunOptions)(OrtRunOptions **));

@@ -2,6 +2,7 @@
 #include "provider.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* The working memory of one run. A part has as many as it has had runs at once. */
@@ -65,8 +66,7 @@ static int64_t count_bytes(const tw_tensor_info *info, const int64_t *shape) {
   return bytes;
 }
 
-/* ORT_EP_FAIL is for inputs that ONNX Runtime's own kernels might take. From Python, it then makes
- * a session without this provider, and runs that. */
+/* ORT_EP_FAIL is for inputs that do not fit this code, but that other code might take. */
 static OrtStatus *bind_input(const tw_tensor_info *info, const OrtValue *value,
                              struct twi_tensor *bound) {
   ONNXTensorElementDataType type;
@@ -97,8 +97,8 @@ static OrtStatus *report(const struct part *part, const struct twi_context *cont
     return ort->CreateStatus(ORT_FAIL, "Exiting due to terminate flag being set to true.");
   if (code != TWI_FAILED) return no_memory();
   twi_fail_as_run(part->model->library.tables, context, "");
-  bool held_equal = strstr(tw_last_error(), "compile with None for");
-  return fail(held_equal ? ORT_EP_FAIL : ORT_INVALID_ARGUMENT, "%s", tw_last_error());
+  bool is_misfit = strstr(tw_last_error(), held_equal);
+  return fail(is_misfit ? ORT_EP_FAIL : ORT_INVALID_ARGUMENT, "%s", tw_last_error());
 }
 
 /* Has ONNX Runtime provide the memory of an output whose shape is known. */
@@ -163,8 +163,7 @@ static OrtStatus *run(struct part *part, struct instance *instance, OrtKernelCon
   return NULL;
 }
 
-static OrtStatus *compute(OrtNodeComputeInfo *table, void *state, OrtKernelContext *kernel) {
-  struct part *part = (struct part *)table;
+static OrtStatus *run_on_idle_instance(struct part *part, OrtKernelContext *kernel) {
   pthread_mutex_lock(&part->lock);
   struct instance *instance = part->idle;
   if (instance) part->idle = instance->next;
@@ -178,6 +177,15 @@ static OrtStatus *compute(OrtNodeComputeInfo *table, void *state, OrtKernelConte
   part->idle = instance;
   pthread_mutex_unlock(&part->lock);
   return status;
+}
+
+static OrtStatus *compute(OrtNodeComputeInfo *table, void *state, OrtKernelContext *kernel) {
+  struct part *part = (struct part *)table, *variant;
+  OrtStatus *misfit = run_on_idle_instance(part, kernel);
+  if (!misfit || !part->original || ort->GetErrorCode(misfit) != ORT_EP_FAIL) return misfit;
+  OrtStatus *status = find_variant(part, kernel, ort->GetErrorMessage(misfit), &variant);
+  ort->ReleaseStatus(misfit);
+  return status ? status : run_on_idle_instance(variant, kernel);
 }
 
 static OrtStatus *no_state(OrtNodeComputeInfo *table, OrtNodeComputeContext *node, void **state) {
@@ -222,6 +230,9 @@ void close_part(struct part *part) {
     part->idle = instance->next;
     free_instance(part, instance);
   }
+  if (part->variant) close_part(part->variant);
+  if (part->original) munmap(part->original, part->original_size);
+  free(part->description);
   if (part->file >= 0) close(part->file);
   tw_model_close(part->model);
   for (size_t i = 0; i < part->num_kept; i++) free(part->kept[i]);

@@ -23,6 +23,11 @@
 static inline void free_variable(void *variable) { free(*(void **)variable); }
 #define FREED __attribute__((cleanup(free_variable)))
 
+static inline void close_file(FILE **file) {
+  if (*file) fclose(*file);
+}
+#define CLOSED_FILE __attribute__((cleanup(close_file)))
+
 /* Declares an array of zeros that lasts until the end of the block. */
 #define ARRAY(type, name, count)                         \
   FREED type *name = calloc((count) + 1, sizeof(type));  \
@@ -49,6 +54,12 @@ struct part {
   atomic_bool was_parallel;     /* Whether any run has had a parallel kernel. */
   atomic_bool runs_alone;       /* Whether it has run, and never needed other threads. */
 
+  /* A part that a run's inputs may not fit has these. See variants.c. */
+  char *description; /* Its nodes, or for a variant its inputs' shapes, as worker.py writes them. */
+  void *original;    /* A mapping of the file that has its graph. */
+  size_t original_size;
+  struct part *_Atomic variant; /* The first of a list, which only grows. */
+
   pthread_mutex_t lock;
   struct instance *idle; /* A list of those that no run is using. */
 };
@@ -61,6 +72,8 @@ struct provider {
   OrtKeyValuePairs *config;
   struct part *claims; /* What GetCapability has compiled, and Compile has not yet taken. */
   OrtStatus *refusal;  /* An error for Compile to return, since GetCapability's are only logged. */
+
+  pthread_mutex_t compiling; /* Guards those two once the session runs. */
 
   int most_threads;
 
@@ -75,12 +88,14 @@ extern const char tilewright_version[];
 extern const char *const *const worker_command; /* Ends with NULL. */
 extern const char *const *const operators;      /* Sorted, and with domains: "com.microsoft.Gelu". */
 extern const size_t num_operators;
+extern const char held_equal[]; /* Part of the error for dimensions that were compiled as equal. */
 
 /* factory.c */
 extern const OrtApi *ort;
 __attribute__((format(printf, 2, 3))) OrtStatus *fail(OrtErrorCode code, const char *format, ...);
 OrtStatus *no_memory(void);
 void say(const struct provider *provider, OrtLoggingLevel level, const char *message);
+__attribute__((format(printf, 2, 3))) void warn(const struct provider *provider, const char *format, ...);
 const char *option_name(const char *key);
 const char *option(const struct provider *provider, const char *name);
 OrtStatus *is_replaced(const struct provider *provider, const char *weight, bool *replaced);
@@ -98,7 +113,13 @@ OrtStatus *write_model(const struct provider *provider, const OrtGraph *graph, F
 OrtStatus *read_attribute(const OrtOpAttr *attribute, OrtOpAttrType type, char **data, size_t *size);
 
 /* worker.c */
+struct request {
+  const char *path, *kind; /* The worker's first two arguments. */
+  FILE *model, *weights;
+};
 FILE *memory_file(void);
+OrtStatus *ask_worker(struct provider *provider, const struct request *request, struct part **owners,
+                      size_t num_nodes);
 OrtStatus *claim_with_worker(struct provider *provider, const OrtGraph *graph,
                              OrtEpGraphSupportInfo *support);
 
@@ -114,6 +135,11 @@ OrtStatus *write_context(struct part *part, const OrtGraph *graph, const OrtNode
 /* part.c */
 OrtStatus *open_part(struct provider *provider, const char *path, struct part **part);
 void close_part(struct part *part);
+
+/* variants.c */
+OrtStatus *map_original(struct part *part, const char *path);
+OrtStatus *find_variant(struct part *part, OrtKernelContext *kernel, const char *why,
+                        struct part **variant);
 
 /* team.c */
 struct seats;

@@ -16,11 +16,6 @@ extern char **environ;
 /* The worker finds the model, the weights and its end of the socket at these descriptors. */
 enum { FIRST_DESCRIPTOR = 3, NUM_DESCRIPTORS = 3 };
 
-static void close_file(FILE **file) {
-  if (*file) fclose(*file);
-}
-#define CLOSED __attribute__((cleanup(close_file)))
-
 /* A file with no name, so nothing is left behind if a process is killed. */
 FILE *memory_file(void) {
   int descriptor = memfd_create("tilewright", MFD_CLOEXEC);
@@ -46,29 +41,23 @@ static int spawn(const char **argv, const int descriptors[NUM_DESCRIPTORS], pid_
   return error;
 }
 
-static OrtStatus *start(const struct provider *provider, const OrtGraph *graph, bool afresh,
+static OrtStatus *start(const struct provider *provider, const struct request *request, bool afresh,
                         int socket, pid_t *child) {
-  CLOSED FILE *model = memory_file(), *weights = memory_file();
-  if (!model || !weights) return fail(ORT_FAIL, "cannot make a file: %s", strerror(errno));
-  TRY(write_model(provider, graph, model, weights));
-
   const char *const *keys, *const *values;
-  const OrtNode *parent;
   size_t num_keys, count = 0;
   ort->GetKeyValuePairs(provider->config, &keys, &values, &num_keys);
   while (worker_command[count]) count++;
   ARRAY(const char *, argv, count + 3 + 2 * num_keys);
   memcpy(argv, worker_command, count * sizeof *argv);
-  TRY(ort->Graph_GetModelPath(graph, &argv[count++]));
-  TRY(ort->Graph_GetParentNode(graph, &parent));
-  argv[count++] = parent ? "subgraph" : "model";
+  argv[count++] = request->path;
+  argv[count++] = request->kind;
   argv[count++] = afresh ? "afresh" : "cached";
   for (size_t i = 0; i < num_keys; i++) {
     if (!option_name(keys[i])) continue;
     argv[count++] = option_name(keys[i]);
     argv[count++] = values[i];
   }
-  int error = spawn(argv, (int[]){fileno(model), fileno(weights), socket}, child);
+  int error = spawn(argv, (int[]){fileno(request->model), fileno(request->weights), socket}, child);
   if (!error) return NULL;
   return fail(ORT_FAIL, "cannot run the compiler, %s: %s; call tilewright.ort.provider_library() "
               "on this machine, or load a compiled model", argv[0], strerror(error));
@@ -92,6 +81,7 @@ static OrtStatus *add_claim(struct provider *provider, const char *reply, struct
   TRY(open_part(provider, strchr(reply, ':') + 1, &part));
   part->next = provider->claims;
   provider->claims = part;
+  if (!(part->description = strndup(reply, strcspn(reply, ":")))) return no_memory();
   for (char *rest; *reply != ':'; reply = rest + 1) {
     size_t position = strtoul(reply, &rest, 10);
     if (position < num_nodes) owners[position] = part;
@@ -101,7 +91,7 @@ static OrtStatus *add_claim(struct provider *provider, const char *reply, struct
 
 static OrtStatus *read_replies(struct provider *provider, int socket, struct part **owners,
                                size_t num_nodes, bool *unreadable) {
-  CLOSED FILE *replies = fopencookie(&socket, "r", (cookie_io_functions_t){.read = read_socket});
+  CLOSED_FILE FILE *replies = fopencookie(&socket, "r", (cookie_io_functions_t){.read = read_socket});
   if (!replies) return no_memory();
   FREED char *line = NULL;
   size_t room = 0;
@@ -111,19 +101,21 @@ static OrtStatus *read_replies(struct provider *provider, int socket, struct par
     if (*reply == 'I') say(provider, ORT_LOGGING_LEVEL_INFO, rest);
     if (*reply == 'W') say(provider, ORT_LOGGING_LEVEL_WARNING, rest);
     if (*reply == 'E' && !provider->refusal) provider->refusal = fail(ORT_INVALID_ARGUMENT, "%s", rest);
-    OrtStatus *status = *reply == 'P' ? add_claim(provider, rest, owners, num_nodes) : NULL;
+    OrtStatus *status = NULL;
+    if (*reply == 'P') status = add_claim(provider, rest, owners, num_nodes);
+    if (*reply == 'O') status = map_original(provider->claims, rest);
     if ((*unreadable = status != NULL)) return status;
   }
   return fail(ORT_FAIL, "the compiler ended before it was done");
 }
 
-static OrtStatus *ask_worker(struct provider *provider, const OrtGraph *graph, bool afresh,
-                             struct part **owners, size_t num_nodes, bool *unreadable) {
+static OrtStatus *ask_once(struct provider *provider, const struct request *request, bool afresh,
+                           struct part **owners, size_t num_nodes, bool *unreadable) {
   int ends[2];
   pid_t child;
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
     return fail(ORT_FAIL, "cannot make a socket: %s", strerror(errno));
-  OrtStatus *status = start(provider, graph, afresh, ends[1], &child);
+  OrtStatus *status = start(provider, request, afresh, ends[1], &child);
   bool started = !status;
   close(ends[1]);
   if (started) status = read_replies(provider, ends[0], owners, num_nodes, unreadable);
@@ -132,9 +124,19 @@ static OrtStatus *ask_worker(struct provider *provider, const OrtGraph *graph, b
   if (started) TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
   if (status) {
     drop_claims(provider);
-    memset(owners, 0, num_nodes * sizeof *owners);
+    for (size_t i = 0; i < num_nodes; i++) owners[i] = NULL;
   }
   return status;
+}
+
+/* Adds the parts to the provider's claims. `owners` gets the part of each node that has one. */
+OrtStatus *ask_worker(struct provider *provider, const struct request *request, struct part **owners,
+                      size_t num_nodes) {
+  bool unreadable = false;
+  OrtStatus *status = ask_once(provider, request, false, owners, num_nodes, &unreadable);
+  if (!unreadable) return status;
+  ort->ReleaseStatus(status); /* A file in the cache was damaged, or has just been evicted. */
+  return ask_once(provider, request, true, owners, num_nodes, &unreadable);
 }
 
 OrtStatus *claim_with_worker(struct provider *provider, const OrtGraph *graph,
@@ -142,13 +144,15 @@ OrtStatus *claim_with_worker(struct provider *provider, const OrtGraph *graph,
   LIST(const OrtNode *, nodes, Graph, Nodes, graph);
   ARRAY(struct part *, owners, num_nodes);
   ARRAY(const OrtNode *, group, num_nodes);
-  bool unreadable = false;
-  OrtStatus *status = ask_worker(provider, graph, false, owners, num_nodes, &unreadable);
-  if (unreadable) { /* A library in the cache was damaged, or has just been evicted. */
-    ort->ReleaseStatus(status);
-    status = ask_worker(provider, graph, true, owners, num_nodes, &unreadable);
-  }
-  TRY(status);
+  CLOSED_FILE FILE *model = memory_file(), *weights = memory_file();
+  if (!model || !weights) return fail(ORT_FAIL, "cannot make a file: %s", strerror(errno));
+  const char *path;
+  const OrtNode *parent;
+  TRY(ort->Graph_GetModelPath(graph, &path));
+  TRY(ort->Graph_GetParentNode(graph, &parent));
+  TRY(write_model(provider, graph, model, weights));
+  struct request request = {path, parent ? "subgraph" : "model", model, weights};
+  TRY(ask_worker(provider, &request, owners, num_nodes));
   for (size_t i = 0; provider->claims && writes_context(provider) && i < num_nodes; i++)
     if (!owners[i]) TRY(keep_captured_weights(provider->claims, nodes[i]));
   for (const struct part *part = provider->claims; part; part = part->next) {

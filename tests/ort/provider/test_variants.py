@@ -1,0 +1,89 @@
+"""Runs whose inputs do not fit a part's code. ONNX Runtime's own fallback is off, as it is in C."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import EPFail, InvalidArgument
+
+from tests.models import assert_close, normal, reference
+from tests.ort.provider.test_running import LAYER, agree, parse
+from tests.ort.test_session import check_layers_with_caches, layers_with_caches
+
+pytestmark = pytest.mark.slow
+
+# The rank of `a` depends on the data, and the model declares one of them.
+RESHAPED = parse(
+    """g (float[n] x, int64[k] shape) => (float[] y) <float[3, 32] a>
+    { a = Reshape(x, shape)  y = MatMul(a, w) }""",
+    w=normal(32, 16),
+)
+
+
+def feeds_for(*shape):
+    return {"x": normal(int(np.prod(shape))), "shape": np.array(shape)}
+
+
+def compiles(capfd):
+    return capfd.readouterr().err.count("compiling a part again")
+
+
+@pytest.mark.parametrize("cache", ["emptied", "off"])
+def test_a_wrong_rank_is_compiled_once_for_all_threads(
+    sessions, capfd, monkeypatch, private_compile_cache, cache
+):
+    if cache == "off":
+        monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+    session = sessions(RESHAPED)
+    assert sessions.parts == [["MatMul"]]
+    for path in private_compile_cache.glob("*.tilewright.*"):
+        path.unlink()
+    agree(session, RESHAPED, **feeds_for(5, 32))
+    assert compiles(capfd) == 0
+    feeds = [feeds_for(*shape) for shape in [(2, 3, 32), (4, 1, 32), (32,), (3, 32)] * 3]
+    with ThreadPoolExecutor(4) as pool:
+        for feed, got in zip(feeds, pool.map(lambda feed: session.run(None, feed), feeds)):
+            assert_close(got, reference(RESHAPED, feed))
+    with pytest.raises(InvalidArgument, match="MatMul"):
+        session.run(None, feeds_for(2, 3, 8))
+    assert compiles(capfd) == 2
+    with pytest.raises(EPFail, match=r"cannot compile a part for these inputs .*MatMul"):
+        session.run(None, feeds_for() | {"shape": np.zeros(0, np.int64)})
+
+
+def test_the_layers_of_a_cache_may_differ_in_length(sessions, capfd):
+    session = sessions(layers_with_caches())
+    for step, again in ((0, 0), (1, 1), (2, 0)):
+        check_layers_with_caches(session, step)
+        assert compiles(capfd) == again
+
+
+def test_an_input_that_is_declared_as_a_scalar_need_not_be_one(sessions):
+    model = parse("g (float[3] x, float gain) => (float[] y) { y = Mul(x, gain) }")
+    agree(sessions(model), model, x=normal(3), gain=normal(2, 1))
+
+
+def test_a_node_with_more_ranks_than_are_compiled_is_left(sessions):
+    model = parse("g (float[a, b, c, d, e] x) => (float[] y) { p = MatMul(x, x)  y = Squeeze(p) }")
+    agree(sessions(model), model, x=normal(1, 2, 1, 3, 3))
+    assert sessions.left == {"Squeeze node 'y'": "some ranks of its result are not supported"}
+
+
+def test_only_a_graph_that_may_be_needed_is_kept_and_damage_is_noticed(
+    sessions, private_compile_cache
+):
+    sessions(LAYER)
+    assert not list(private_compile_cache.glob("*.graph"))
+    sessions(RESHAPED)
+    (original,) = private_compile_cache.glob("*.graph")
+    original.write_bytes(b"\1\2\3\4" + original.read_bytes()[4:])
+    with pytest.raises(EPFail, match="is damaged"):
+        sessions(RESHAPED).run(None, feeds_for(32))
+
+
+def test_a_compiled_model_compiles_nothing(sessions, tmp_path):
+    onnx.save(RESHAPED, tmp_path / "model.onnx")
+    sessions(tmp_path / "model.onnx", {"ep.context_enable": 1})
+    with pytest.raises(EPFail, match=r"'a' has the shape \(32\)"):
+        sessions(tmp_path / "model_ctx.onnx").run(None, feeds_for(32))
