@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Alloc, Buffer, Kernel, Stmt, stmt
+from tilewright.dialects.tir import Alloc, Buffer, Kernel, Load, Stmt, Store, stmt
 from tilewright.runtime.host.memory import ALIGNMENT
 
 # LLVM can keep only stack buffers in registers, and a buffer larger than this would not fit there.
@@ -17,6 +17,8 @@ class Locals:
     """Each buffer has `padding` spare elements, so that reading its last vector needs no mask."""
 
     padding: int
+    totals: set[Buffer]
+    """Kept off the stack, or LLVM would try to hold them in the registers that the sums need."""
     stack: dict[Buffer, int] = field(default_factory=dict[Buffer, int])
     """The number of elements to allocate."""
     scratch: dict[Buffer, Dim] = field(default_factory=dict[Buffer, Dim])
@@ -27,7 +29,8 @@ class Locals:
         for x in body:
             if isinstance(x, Alloc):
                 count, itemsize = x.buffer.size + self.padding, x.buffer.itemsize
-                if isinstance(count, int) and x.buffer.size * itemsize in range(_STACK_BYTES + 1):
+                is_small = x.buffer.size * itemsize in range(_STACK_BYTES + 1)
+                if isinstance(count, int) and is_small and x.buffer not in self.totals:
                     self.stack[x.buffer] = count
                 else:
                     self.scratch[x.buffer] = top
@@ -37,7 +40,18 @@ class Locals:
                 self.place(inner, top)
 
 
+def _totals(statements: Sequence[Stmt]) -> set[Buffer]:
+    """Where long sums collect their blocks: the first is copied there, and the others are added."""
+    moves = {
+        (x.buffer, x.value.buffer, x.combiner)
+        for x in statements
+        if isinstance(x, Store) and isinstance(x.value, Load)
+    }
+    return {total for total, sums, how in moves if how and (total, sums, None) in moves}
+
+
 def plan_locals(kernel: Kernel) -> Locals:
-    plan = Locals(max((getattr(x, "lanes", 0) for x in stmt.walk(kernel.body)), default=0))
+    statements = list(stmt.walk(kernel.body))
+    plan = Locals(max((getattr(x, "lanes", 0) for x in statements), default=0), _totals(statements))
     plan.place(kernel.body, 0)
     return plan

@@ -6,7 +6,7 @@
 // CHECK: tir.prefetch({{.*}}level = 1}
 // AMD's cores read fastest in order, so they fetch one page ahead.
 // ZEN-LABEL: tir.func @matmul(
-// ZEN: tir.prefetch(%packed) {offset = %k0.0 * 32 + %task.0 * 16384 + 1024, level = 1}
+// ZEN: tir.prefetch(%packed) {offset = %k0.0 * 8192 + %k0.1 * 32 + %task.0 * 16384 + 1024, level = 1}
 // Small weights may stay in the cache.
 // CHECK-LABEL: tir.func @matmul_1(
 // CHECK-NOT: tir.prefetch

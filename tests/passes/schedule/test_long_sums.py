@@ -71,14 +71,45 @@ def test_a_product(target, rows, declared, lengths):
         _assert_accurate(y, x.astype(np.float64) @ w)
 
 
-@pytest.mark.parametrize("length", [768, 1024, 65_536])
+@pytest.mark.parametrize("length", [256, 16_384])
 def test_like_terms_of_many_values_in_the_longest_blocks(length):
     g = Graph(x=(1, length), w=(length, 256))
     g("MatMul", "x", "w")
     lib, w = g.compile(), _alike(length, 256)
-    for scale in np.linspace(1, 2, 4 if length > 1024 else 200, dtype=np.float32):
+    for scale in np.linspace(1, 2, 4 if length > 256 else 200, dtype=np.float32):
         (y,) = lib.run({"x": np.full((1, length), scale), "w": w})
         _assert_accurate(y, w[:1].astype(np.float64) * scale * length)
+
+
+def _drowned(length):
+    """1, and then terms so small that adding any one of them to it changes nothing."""
+    return np.where(np.arange(length), 0.99 * 2.0**-24, 1).astype(np.float32)
+
+
+@on_both_targets
+@pytest.mark.parametrize(("rows", "length"), [(1, 1024), (40, 384), ("n", 16_384)])
+def test_a_product_whose_first_term_drowns_the_others(target, rows, length):
+    g = Graph(x=(rows, length))
+    g("MatMul", "x", np.ones((length, 48), np.float32))
+    x = np.tile(_drowned(length), (9 if rows == "n" else rows, 1))
+    (y,) = g.compile(target=target).run({"x": x})
+    _assert_accurate(y, np.broadcast_to(x[0].sum(dtype=np.float64), y.shape))
+
+
+@on_both_targets
+def test_other_sums_whose_first_term_drowns_the_others(target):
+    g = Graph(23, x=(1000, 3), v=(1, 1, "n", 4), q=(1, 1, 2, 4), image=(1, 100, 3, 3))
+    g("CumSum", "x", np.array(0))
+    g("Attention", "q", g("Mul", "v", np.float32(0)), "v")
+    g("Conv", "image", np.ones((16, 100, 3, 3), np.float32), strides=[2, 2])
+    x, image = np.tile(_drowned(1000)[:, None], 3), _drowned(900).reshape(1, 100, 3, 3)
+    v = np.tile(np.repeat(_drowned(1000), 96)[:, None], 4)[None, None]
+    running, mean, total = g.compile(target=target).run(
+        {"x": x, "v": v, "q": normal(1, 1, 2, 4), "image": image}
+    )
+    _assert_accurate(running, x.cumsum(0, np.float64))
+    _assert_accurate(mean, np.full(mean.shape, v.mean(dtype=np.float64)))
+    _assert_accurate(total, np.full(total.shape, image.sum(dtype=np.float64)))
 
 
 def test_a_deep_convolution():

@@ -340,13 +340,13 @@ def compute_dtype(dtype: str) -> str:
     return "float32" if dtype in HALVES else dtype
 
 
-LONGEST_CHAIN = 1024
-"""The most float32 additions in a row. With terms alike, their error is about 2e-5 of the sum."""
+MOST_ADDITIONS = 335
+"""That one term of a float32 sum may go through. Each loses at most 2⁻²⁴, so all lose 2e-5."""
 
 
 def total_dtype(dtype: str, additions: Dim) -> str:
     """The type to keep a running total in: float64 if it may take too many additions."""
-    is_long = sym.bounds(additions)[1] > LONGEST_CHAIN
+    is_long = sym.bounds(additions)[1] > MOST_ADDITIONS
     return "float64" if is_long and dtype in dtypes.FLOATS else compute_dtype(dtype)
 
 

@@ -28,7 +28,6 @@ from tilewright.dialects.relax.attention import masked, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Element, Expr, Kernel, KernelBuilder, expr
-from tilewright.dialects.tir.expr import LONGEST_CHAIN
 from tilewright.passes.algorithms import one_query, split_keys, warp_attention
 from tilewright.passes.algorithms.attention_products import products_for
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern
@@ -36,6 +35,8 @@ from tilewright.target import Target, parse_target
 
 # Keys in a block: its scores stay in the first-level cache, and common tile heights divide it.
 _KEYS = 96
+# The most blocks whose sums are added up in float32.
+_CHAIN = expr.MOST_ADDITIONS - _KEYS
 # Queries in a tile, as vectors. Each block of keys and values is read once for all of them.
 _VECTORS = 4
 # A score this far below the maximum has a weight of exactly 0, even in float64.
@@ -69,15 +70,15 @@ def _in_chains(
 
     If there are too many for one chain of additions, the chains' totals are added in float64.
     """
-    if (wide := expr.total_dtype(peak.dtype, blocks)) == peak.dtype:
+    if (wide := expr.total_dtype(peak.dtype, _KEYS + blocks)) == peak.dtype:
         with k.loop("keys", blocks) as block:
             yield block
         return
-    chains, before = sym.ceildiv(blocks, LONGEST_CHAIN), k.alloc("before", peak.dtype, peak.shape)
+    chains, before = sym.ceildiv(blocks, _CHAIN), k.alloc("before", peak.dtype, peak.shape)
     carried = [k.alloc("carried", wide, x.shape) for x in totals]
     with k.loop("chain", chains) as chain:
-        first = chain * LONGEST_CHAIN
-        with k.loop("keys", sym.minimum(LONGEST_CHAIN, blocks - first, k.ranges)) as block:
+        first = chain * _CHAIN
+        with k.loop("keys", sym.minimum(_CHAIN, blocks - first, k.ranges)) as block:
             yield first + block
         with k.when(expr.test([chains - 2])), k.loop("query", peak.shape[0]) as q:
             is_first, is_last = expr.test([-chain]), expr.test([chain + 1 - chains])
@@ -197,11 +198,13 @@ def _define(target: Target, options: dict[str, float], k: KernelBuilder, *buffer
     # A head's tiles are neighbouring tasks, so the later ones find its keys in the cache.
     with k.loop("task", batch * heads * tiles, "parallel") as task:
         b, h, index = sym.unflatten(task, (batch, heads, tiles), k.ranges)
-        with k.when(expr.test([whole - 1 - index], k.ranges)):
-            tile(b, h, index * width, width, is_full=True)
-        with k.when(expr.test([index - whole], k.ranges)):
-            first = whole * width + (0 if isinstance(rest, int) else (index - whole) * narrow)
-            tile(b, h, first, narrow, is_full=rest == narrow)
+        if whole != 0:
+            with k.when(expr.test([whole - 1 - index], k.ranges)):
+                tile(b, h, index * width, width, is_full=True)
+        if rest != 0:
+            with k.when(expr.test([index - whole], k.ranges)):
+                first = whole * width + (0 if isinstance(rest, int) else (index - whole) * narrow)
+                tile(b, h, first, narrow, is_full=rest == narrow)
 
 
 def _define_by_queries(

@@ -32,7 +32,7 @@ _MOST_KEYS = 64
 # The most columns of the values whose sums fit in registers. Wider ones are shared among blocks.
 _MOST_COLUMNS = 128
 # Each block of keys makes one addition to the sums, so they start again after a group of blocks.
-_GROUP = expr.LONGEST_CHAIN
+_GROUP = expr.MOST_ADDITIONS - _MOST_KEYS
 
 
 def _padded(size: int) -> int:

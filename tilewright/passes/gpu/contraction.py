@@ -16,7 +16,7 @@ from tilewright.dialects.tir.stmt import MOST_STAGES, WARP
 from tilewright.passes.gpu.staging import copy_together, fuse_terms, runs_along
 from tilewright.passes.schedule import patterns
 from tilewright.passes.schedule.choices import Space, choose
-from tilewright.passes.schedule.long_sums import MOST_BLOCKS
+from tilewright.passes.schedule.long_sums import LONGEST_CHAIN, MOST_BLOCKS
 from tilewright.passes.schedule.patterns import Contraction
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
@@ -121,22 +121,19 @@ class GpuSpace(Space[GpuTiles]):
         return MMA_BYTES // self.itemsize
 
     def terms_per_addition(self, tensor_cores: bool) -> int:
-        """A tensor core may round toward zero, so each of its additions counts as four.
-
-        Such errors are twice as large, and like terms cannot make them cancel.
-        """
-        return max(1, self.instruction_depth // 4) if tensor_cores else 1
+        return self.instruction_depth if tensor_cores else 1
 
     def default(self) -> GpuTiles:
         tensor_cores = self.target.has_tensor_cores(*self.types)
         *tiles, narrow = _TENSOR_TILES if tensor_cores else _TILES
         rows, columns = _extent(self.c.rows), _extent([self.c.column])
         # A sum in blocks keeps two tiles in registers, and one with float64 totals a third.
-        chain = expr.LONGEST_CHAIN * self.terms_per_addition(tensor_cores)
+        # Beside the operands of tensor cores, not even two of the largest fit.
+        chain = LONGEST_CHAIN * self.terms_per_addition(tensor_cores)
         blocks = sym.bounds(self.terms)[1] / chain if self.types[2] == "float32" else 1
         if self.types[2].endswith("64") or blocks > MOST_BLOCKS:
             tiles = tiles[-2:]
-        elif blocks > 1:
+        elif blocks > 1 and tensor_cores:
             tiles = tiles[1:]
         enough = (t for t in tiles if _blocks(self.c, t.rows, t.columns) >= self.target.cores)
         best = next((t for t in enough if rows >= t.rows and columns >= t.columns), tiles[-1])

@@ -1,23 +1,21 @@
 """Cuts long float32 sums into blocks, so that their error does not grow with their length.
 
 Each addition rounds in proportion to the running total. When the terms are alike, as in the mean
-of a flat image, the errors do not cancel: a chain of n additions is off by up to n × 2e-8. So each
-block starts again from 0, and its result is then added to the total.
+of a flat image, or one is far larger than the others, the errors do not cancel: a chain of n
+additions is off by up to n × 6e-8. So each block starts again from 0, and its result is then added
+to the total.
 """
 
 import math
 from collections.abc import Iterator
 
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.tir.expr import LONGEST_CHAIN
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
 
-# Sums other than products wait for memory, so they can afford shorter blocks. A norm needs those,
-# since it magnifies the error of its mean.
-_SHORT_CHAIN = 256
-# More blocks than this are added up in float64.
-MOST_BLOCKS = 64
+# The most additions in a block, and the most blocks that are added up in float32 and not float64.
+# Together they leave a few of `expr.MOST_ADDITIONS` for combining a vector's lanes, or threads.
+LONGEST_CHAIN, MOST_BLOCKS = 256, 64
 
 
 def _threads(stage: Stage) -> int:
@@ -44,8 +42,7 @@ def _chained(stage: Stage) -> Iterator[Loop]:
 
 
 def _cut(s: Schedule, stage: Stage) -> None:
-    is_product = stage.spelled_out or len(set(stage.store.factors)) == 2
-    room = (LONGEST_CHAIN if is_product else _SHORT_CHAIN) * stage.terms_per_addition
+    room = LONGEST_CHAIN * stage.terms_per_addition
     for loop in _chained(stage):
         room *= _threads(stage) if loop.kind == "threads" else 1
         if (turns := _turns(s, loop)) <= room:

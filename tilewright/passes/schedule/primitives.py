@@ -527,7 +527,6 @@ class Schedule:
         terms = [expr.substitute(stage.store.value, {axis.name: n}, ranges) for n in range(count)]
         stage.store = replace(stage.store, value=expr.total(terms, saturating))
         stage.axes.remove(axis)
-        stage.spelled_out = True
         stage.loops = [loop for loop in stage.loops if loop.axis != axis.name]
 
     def rfactor(self, stage: Stage, axis: Axis, parts: int) -> Stage:

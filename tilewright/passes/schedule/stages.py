@@ -64,8 +64,6 @@ class Stage:
         """If a block's threads compute it together, for all of them, the memory that it goes in."""
         self.terms_per_addition = 1
         """How many terms a tensor core sums before it adds them to the running sum."""
-        self.spelled_out = False
-        """Whether each term of its sum is a few products, for a dot-product instruction."""
         self.accumulates_in: Loop | None = None
         self.wide_total = False
         """Whether the blocks of its sums are added up in float64."""

@@ -240,7 +240,8 @@ class Plan:
             chunk, panel = sym.unflatten(task, (chunks, panels), k.ranges)
             first = chunk * height
             count = sym.minimum(height, self.rows - first, k.ranges)
-            running = expr.total_dtype("float32", self.groups)
+            # Rounding the rows to bytes loses far more than four times the usual additions do.
+            running = expr.total_dtype("float32", self.groups // 4)
             sums = k.alloc("sums", running, (_TASK_ROWS, width))
             with k.loop("row", count) as row, each_lane(k, width, self.lanes, "unrolled") as column:
                 k.store(sums, (row, column), expr.const(0, running))

@@ -125,7 +125,7 @@ class _Writer:
         # One row has too few sums to hide the time of adding to them, so it adds a word at once.
         span = 1 if height > 1 else w.per_word
         with k.loop("panel", panels, "parallel") as panel, k.loop("tile", tiles) as tile:
-            running, top = expr.total_dtype("float32", w.blocks), tile * height
+            running, top = expr.total_dtype("float32", w.block + w.blocks), tile * height
 
             def source(row: Dim) -> Dim:
                 """The last tile is filled up by repeating the last row."""

@@ -119,7 +119,7 @@ def _pooled(
             if widest == dtype:
                 pool(task, dtype)
             else:  # A float64 total is slower, so only a run that has a large bin pays for it.
-                with k.when(is_short := expr.index(turns * turns) <= expr.LONGEST_CHAIN):
+                with k.when(is_short := expr.index(turns * turns) <= expr.MOST_ADDITIONS):
                     pool(task, dtype)
                 with k.when(~is_short):
                     pool(task, widest)
