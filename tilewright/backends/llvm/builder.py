@@ -31,6 +31,10 @@ class Module:
         self.definitions[name] = f"@{name} = private constant {contents}, align 64"
         return Value(t.POINTER, f"@{name}")
 
+    def export(self, name: str, function: Value) -> None:
+        """Gives an internal function a second name, by which other modules can call it."""
+        self.definitions[name] = f"@{name} = alias void (), {function.typed}"
+
     def absorb(self, other: "Module") -> None:
         self.definitions |= other.definitions
         self.declarations |= other.declarations
@@ -59,14 +63,18 @@ class Function:
         """A new local name. The hint may be a user's text, so only letters and digits are kept."""
         return f"%{t.identifier(hint)}.{next(self.numbers)}"
 
-    def param(self, kind: Type, hint: str, attribute: str = "") -> Value:
+    def param(self, kind: Type, hint: str) -> Value:
         value = Value(kind, self.fresh(hint))
-        self._params.append(" ".join(filter(None, (kind, attribute, value.name))))
+        self._params.append(value.typed)
         return value
 
     def block(self, hint: str) -> Block:
         self._blocks.append(Block(f"%{hint}.{next(self.numbers)}"))
         return self._blocks[-1]
+
+    @property
+    def entry(self) -> Block:
+        return self._blocks[0]
 
     def finish(self, attributes: str, linkage: str = "") -> Value:
         """Adds the function to its module."""
@@ -152,8 +160,9 @@ class Builder:
         return self.pure(t.POINTER, f"getelementptr {kind}, {base.typed}, i64 {index}")
 
     def stack_array(self, kind: Type, length: int, hint: str) -> Value:
+        """It goes in the function's first block, which makes it a fixed part of the stack frame."""
         array = Value(t.POINTER, self.function.fresh(hint))
-        self.effect(f"{array.name} = alloca [{length} x {kind}], align 64")
+        self.function.entry.lines.insert(0, f"{array.name} = alloca [{length} x {kind}], align 64")
         return array
 
     def load(self, kind: Type, pointer: Value, align: int = 8) -> Value:

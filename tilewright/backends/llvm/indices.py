@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilewright.backends.llvm import types as t
 from tilewright.backends.llvm.builder import Block, Builder
+from tilewright.backends.llvm.induction import Induction
 from tilewright.backends.llvm.types import Type, Value
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
@@ -27,6 +28,8 @@ class Level:
     facts: frozenset[Dim]
     """What the branches around it have found to be at least 0."""
     known: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
+    induction: Induction | None = None
+    """Moves the pointers, if this is the body of an innermost loop."""
 
 
 class _Unrolled(NamedTuple):
@@ -62,6 +65,11 @@ def along(e: Dim, lane: str) -> tuple[Dim, Dim | None]:
     return (e - step * sym.var(lane) if step else e), step
 
 
+def _step(terms: _Terms, counter: str) -> Dim | None:
+    """The factor of `counter`, which all the terms have, if their sum is a multiple of it."""
+    return sym.stride(sym.from_terms({m: c for _, m, c in terms}), counter)
+
+
 class Indices:
     """Emits indices. Pass one through `fixed` first if it may have an unrolled loop's variable."""
 
@@ -69,7 +77,6 @@ class Indices:
         self.builder = builder
         self.levels = [Level(builder, frozenset())]
         self.variables = {name: (0, value) for name, value in symbols.items()}
-        self._opaque_levels = 0
         self.ranges: dict[str, Dim] = {}
         self.unrolled: dict[str, int] = {}
         """The present value of each unrolled loop's variable."""
@@ -89,15 +96,6 @@ class Indices:
 
     def bind(self, name: str, value: Value) -> None:
         self.variables[name] = len(self.levels) - 1, value
-
-    def bind_task(self, name: str, value: Value) -> None:
-        """As `bind`, for an outermost loop that has other loops inside it.
-
-        LLVM is not told how this variable, or an offset that only it changes, comes about. It would
-        try every way to regroup their terms in each inner loop: a quarter of its time, for nothing.
-        """
-        self.bind(name, self.builder.opaque(value))
-        self._opaque_levels = len(self.levels)
 
     def parts(self, e: Dim) -> tuple[Dim, int]:
         """`e` at the unrolled variables' present values, as its constant term and the rest.
@@ -247,28 +245,25 @@ class Indices:
         known = self.levels[-1].known.get(key)
         return known or self.once(key, sym.variables(condition) - {lane}, make)
 
-    def address(
-        self, base: Value, kind: Type, rest: Dim, shift: int = 0, opaque: bool = False
-    ) -> Value:
-        """Takes an offset's `parts`. The constant comes last, so `x[i + 1]` shares `x + i`.
-
-        With `opaque`, LLVM is not told how the innermost loop moves it. See `bind_task`.
-        """
+    def address(self, base: Value, kind: Type, rest: Dim, shift: int = 0) -> Value:
+        """Takes an offset's `parts`. The constant comes last, so `x[i + 1]` shares `x + i`."""
         if isinstance(rest, int):
             return self.levels[0].builder.element_pointer(base, rest + shift, kind)
-        if (start := (here := self.levels[-1].known).get(key := (base, rest, opaque))) is None:
-            start = here[key] = self._pointer(base, kind, self._terms(rest), opaque)
+        if (start := (here := self.levels[-1].known).get(key := (base, rest))) is None:
+            start = here[key] = self._pointer(base, kind, self._terms(rest))
         return self.builder.element_pointer(start, shift, kind)
 
-    def _pointer(self, base: Value, kind: Type, terms: _Terms, opaque: bool = False) -> Value:
+    def _pointer(self, base: Value, kind: Type, terms: _Terms) -> Value:
         """Adds the terms that change in the innermost loop to a pointer that has the others."""
         if not terms:
             return base
         level = self.levels[deepest := terms[-1][0]]
-        opaque = opaque or deepest < self._opaque_levels
-        if (pointer := level.known.get(key := (base, terms, opaque))) is None:
+        if (pointer := level.known.get(key := (base, terms))) is None:
             outer = sum([term[0] < deepest for term in terms])
-            start, offset = self._pointer(base, kind, terms[:outer]), self._sum(terms[outer:])
-            offset = level.builder.opaque(offset) if opaque else offset
-            pointer = level.known[key] = level.builder.element_pointer(start, offset, kind)
+            start, moving = self._pointer(base, kind, terms[:outer]), terms[outer:]
+            if level.induction and (step := _step(moving, level.induction.name)) is not None:
+                pointer = level.induction.pointer(start, kind, self.scalar(step))
+            else:
+                pointer = level.builder.element_pointer(start, self._sum(moving), kind)
+            level.known[key] = pointer
         return pointer

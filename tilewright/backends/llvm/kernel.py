@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from tilewright.backends.llvm import types as t
-from tilewright.backends.llvm.builder import Block, Builder, Function, Module, phi
+from tilewright.backends.llvm.builder import Block, Builder, Function, Module
 from tilewright.backends.llvm.effort import effort_of_a_turn
 from tilewright.backends.llvm.indices import Indices
+from tilewright.backends.llvm.induction import Induction
 from tilewright.backends.llvm.memory import MAX_VECTOR_BYTES, Lanes, Memory
 from tilewright.backends.llvm.types import Value
 from tilewright.backends.llvm.values import Values
@@ -36,8 +37,8 @@ _KERNEL = (t.POINTER, t.I64, t.I64, t.POINTER, t.POINTER)
 _TURNS = (t.POINTER, t.I64, t.I64, t.POINTER)
 
 
-def _nothing() -> None:
-    pass
+def _is_serial(x: Stmt) -> bool:
+    return isinstance(x, For) and x.kind == "serial"
 
 
 def _only_fills(loop: For) -> bool:
@@ -92,16 +93,18 @@ class _Emitter:
         params = source.buffers
         self.pointers = dict(zip(params, arguments))
         self.indices = Indices(b, dict(zip(variables, arguments[len(params) :], strict=True)))
-        for buffer, count in source.locals.stack.items():
-            if buffer not in params:
-                kind = t.memory_type(buffer.dtype)
-                self.pointers[buffer] = b.stack_array(kind, count, buffer.name)
-        for buffer, offset in source.locals.scratch.items():
-            if buffer not in params:
-                start = self.indices.scalar(offset)
-                self.pointers[buffer] = b.element_pointer(scratch, start, t.I8)
+        self.scratch = scratch
         self.memory = Memory(self.indices, self.pointers, source.target)
         self.values = Values(self.memory)
+
+    def allocate(self, buffer: Buffer) -> Value:
+        """The buffer keeps its place for the whole of the function."""
+        plan, indices = self.source.locals, self.indices
+        if buffer in plan.stack:
+            kind = t.memory_type(buffer.dtype)
+            return indices.builder.stack_array(kind, plan.stack[buffer], buffer.name)
+        start = indices.scalar(plan.scratch[buffer])
+        return indices.levels[0].builder.element_pointer(self.scratch, start, t.I8)
 
     def region(
         self, name: str, body: Callable[[], None], facts: Sequence[Dim] = ()
@@ -118,13 +121,15 @@ class _Emitter:
         self,
         condition: Value,
         then: Callable[[], None],
-        otherwise: Callable[[], None] = _nothing,
+        otherwise: Callable[[], None] | None = None,
         facts: Sequence[Dim] = (),
     ) -> None:
         """`facts` are at least 0 wherever the condition holds."""
-        arms = [self.region("then", then, facts), self.region("else", otherwise)]
+        arms = [self.region("then", then, facts)]
+        if otherwise:
+            arms.append(self.region("else", otherwise))
         b, after = self.indices.builder, self.function.block("joined")
-        b.branch(condition, arms[0][0], arms[1][0])
+        b.branch(condition, arms[0][0], arms[1][0] if otherwise else after)
         for _, end in arms:
             end.jump(after)
         b.block = after
@@ -144,20 +149,22 @@ class _Emitter:
                 self.memory.end(x.buffer)
 
     def loop(self, loop: For, first: Value, end: Value) -> None:
-        counter = Value(t.I64, self.function.fresh(loop.name[1:]))
+        induction = Induction(self.function, loop.name)
 
         def body() -> None:
-            inner = (x for x in loop.inside if isinstance(x, For) and x.kind == "serial")
-            is_task = loop.kind == "parallel" and any(inner)
-            (self.indices.bind_task if is_task else self.indices.bind)(loop.name, counter)
+            self.indices.bind(loop.name, induction.counter)
+            if _is_serial(loop) and not any(map(_is_serial, loop.inside)):
+                self.indices.levels[-1].induction = induction
             self.scope(loop.body)
 
         head, last = self.region("loop", body)
         b, after = self.indices.builder, self.function.block("done")
-        following = last.binary("add nuw nsw", counter, t.int64(1))
+        following = induction.close(b.block, head, last, first)
         last.branch(last.compare("icmp ne", following, end), head, after)
-        head.lines.insert(0, f"{counter.name} = {phi((first, b.block), (following, last.block))}")
-        b.branch(b.compare("icmp slt", first, end), head, after)
+        if _is_serial(loop) and end.name.isdecimal() and int(end.name):
+            b.jump(head)
+        else:
+            b.branch(b.compare("icmp slt", first, end), head, after)
         b.block = after
 
     def vectorized(self, loop: For, extent: Dim) -> None:
@@ -210,13 +217,15 @@ class _Emitter:
         match x:
             case Store():
                 self.values.store(x)
+            case Alloc() if x.buffer not in self.pointers:
+                self.pointers[x.buffer] = self.allocate(x.buffer)
             case For():
                 self.any_loop(x)
             case If():
                 tests = x.condition.conditions if isinstance(x.condition, Test) else ()
                 then, otherwise = (partial(self.scope, arm) for arm in stmt.bodies(x))
-                facts = [*map(self.indices.fixed, tests)]
-                self.branch(self.values.value(x.condition), then, otherwise, facts)
+                condition, facts = self.values.value(x.condition), [*map(self.indices.fixed, tests)]
+                self.branch(condition, then, otherwise if x.otherwise else None, facts)
             case Prefetch():
                 base, kind = self.pointers[x.buffer], t.memory_type(x.buffer.dtype)
                 address = self.indices.address(base, kind, *self.indices.parts(x.offset))
@@ -246,7 +255,7 @@ class _Emitter:
         if around or source.buffers != kernel.params:
             values = [self.pointers[x] for x in source.buffers]
             values += [indices.scalar(sym.var(x)) for x in variables]
-            packed = indices.levels[0].builder.stack_array(t.I64, len(values), "args")
+            packed = b.stack_array(t.I64, len(values), "args")
             for n, value in enumerate(values):
                 b.store(value, b.element_pointer(packed, n))
 
@@ -275,29 +284,22 @@ class _Emitter:
 
 def _emit_function(
     module: Module,
-    symbol: str,
+    prefix: str,
     source: _Source,
     variables: Sequence[str],
     kinds: Sequence[t.Type],
     body: Callable[[_Emitter, Value, Value], None],
 ) -> Value:
-    """The function `symbol` unpacks its arguments for one that has them as `noalias` parameters."""
-    inner = Function(module, f"{symbol}_{t.identifier(source.kernel.name)}", t.VOID)
-    arguments = [inner.param(t.POINTER, x.name, "noalias") for x in source.buffers]
-    arguments += [inner.param(t.I64, "dim") for _ in variables]
-    first, end = inner.param(t.I64, "first"), inner.param(t.I64, "end")
-    scratch = inner.param(t.POINTER, "scratch", "noalias")
-    b = Builder(inner, inner.block("entry"))
-    body(_Emitter(b, source, variables, arguments, scratch), first, end)
-    b.effect("ret void")
-    callee = inner.finish(source.attributes(optimized=True), linkage="internal")
+    """A function that one thread runs from start to end. `kinds` are `_KERNEL` or `_TURNS`.
 
-    outer = Function(module, symbol, t.VOID)
-    packed, *rest = (outer.param(kind, "arg") for kind in kinds)
-    b = Builder(outer, outer.block("entry"))
-    b.call(callee, t.VOID, *source.unpack(b, packed, variables), *rest[:3])
+    Its name ends with the kernel's, for profilers to show.
+    """
+    function = Function(module, f"{prefix}_{t.identifier(source.kernel.name)}", t.VOID)
+    packed, first, end, scratch, *_ = [function.param(kind, "arg") for kind in kinds]
+    b = Builder(function, function.block("entry"))
+    body(_Emitter(b, source, variables, source.unpack(b, packed, variables), scratch), first, end)
     b.effect("ret void")
-    return outer.finish(source.attributes(optimized=False), "internal" * (kinds is _TURNS))
+    return function.finish(source.attributes(optimized=True), linkage="internal")
 
 
 def _leader_computes(body: Sequence[Stmt]) -> bool:
@@ -309,7 +311,8 @@ def _leader_computes(body: Sequence[Stmt]) -> bool:
 def emit_kernel(module: Module, kernel: Kernel, symbol: str, target: Target) -> None:
     source = _Source(kernel, plan_locals(kernel), target, kernel.params)
     if not stmt.is_parallel(kernel.body):
-        _emit_function(module, symbol, source, kernel.symbols, _KERNEL, _Emitter.kernel)
+        whole = _emit_function(module, symbol, source, kernel.symbols, _KERNEL, _Emitter.kernel)
+        module.export(symbol, whole)
         return
     function = Function(module, symbol, t.VOID)
     packed, thread, _, scratch, team = (function.param(kind, "arg") for kind in _KERNEL)

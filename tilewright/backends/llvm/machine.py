@@ -88,6 +88,8 @@ class _Unit:
         self._machine = binding.Target.from_triple(triple).create_target_machine(
             cpu=_BASELINE_CPUS[triple.partition("-")[0]],
             features=",".join(f"+{feature}" for feature in features),
+            # Level 2 adds a second scheduling of instructions, which a kernel is no faster for.
+            opt=2 if optimized else 1,
             reloc="pic",
             codemodel="small",
         )

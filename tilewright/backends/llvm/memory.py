@@ -62,18 +62,12 @@ class Memory:
             address = self.indices.address(self.pointers[buffer], value.type.element, offset)
             self.indices.builder.store(value, address, buffer.itemsize)
 
-    def _address(self, buffer: Buffer, offset: Dim, guarded: bool = False) -> Value:
-        """Every access to memory starts here.
-
-        A `guarded` address is an operand of a `select`, so no instruction can absorb its parts.
-        LLVM would still spend long on looking for a way.
-        """
+    def _address(self, buffer: Buffer, offset: Dim) -> Value:
+        """Every access to memory starts here."""
         if buffer in self._held:
             self._release(buffer)
         kind = t.memory_type(buffer.dtype)
-        return self.indices.address(
-            self.pointers[buffer], kind, *self.indices.parts(offset), guarded
-        )
+        return self.indices.address(self.pointers[buffer], kind, *self.indices.parts(offset))
 
     def _slot(self, access: Load, lanes: Lanes) -> tuple[int, int] | None:
         """The offset and lanes of an access to a local buffer, if its stores can be held back.
@@ -96,19 +90,14 @@ class Memory:
         return reduce(lambda x, y: self.indices.builder.binary("and", *self.alike([x, y])), bits)
 
     def locate(
-        self,
-        buffer: Buffer,
-        offset: Dim,
-        computed: Value | None,
-        lanes: Lanes,
-        guarded: bool = False,
+        self, buffer: Buffer, offset: Dim, computed: Value | None, lanes: Lanes
     ) -> tuple[Value, int]:
         """An address and the number of consecutive lanes there (0 for a scalar), or else a vector
         with each lane's address. `computed` is the part of the offset that comes from data."""
         b, kind = self.indices.builder, t.memory_type(buffer.dtype)
         start, step = self._along(offset, lanes)
         if isinstance(step, int) and abs(step) * lanes.width < 1 << 31:
-            base = self._address(buffer, start, guarded)
+            base = self._address(buffer, start)
             if computed is not None and computed.lanes:
                 steps = t.vector_of(tuple(step * n for n in range(lanes.width)), "int64")
                 spread = b.binary("add", computed, steps)
@@ -178,7 +167,7 @@ class Memory:
             return self._broadcast_or_not(buffer, start, step, where, lanes)
         if computed is None and step not in (0, 1):
             return self._lane_by_lane(buffer, offset, [*where, *lanes.active], lanes)
-        pointer, count = self.locate(buffer, offset, computed, lanes, guarded=bool(where))
+        pointer, count = self.locate(buffer, offset, computed, lanes)
         varying = [c for c in where if lanes.name in sym.variables(c)]
         if not count and varying:
             pointer, count = b.broadcast(pointer, lanes.width), lanes.width
