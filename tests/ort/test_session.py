@@ -86,6 +86,7 @@ def test_a_merged_decoder_compiles_once(monkeypatch):
         [node("If", "use_cache", "y present", **branches)], inputs | {"use_cache": ("bool", (1,))}
     )
     monkeypatch.setattr(ties, "_MOST_BROADCASTS", 0)  # As if it had many layers.
+    monkeypatch.setattr(ties, "_FEWEST_LAYERS", 0)
     session, run = compiled_once(model, monkeypatch)
     assert [x.shape for x in session.get_inputs()[:4]] == list(map(list, inputs.values()))
     step = {"x": normal(3, 1, 2), "mask": normal(3, 1, 5)}
@@ -119,17 +120,26 @@ def check_layers_with_caches(session, step):
     assert_close(session.run(None, feed | {"x": x}), [state])
 
 
-def test_inputs_that_only_look_like_a_cache_are_compiled_again_with_a_warning(caplog):
-    names = [f"x{k}" for k in range(9)]
-    model = make_model([node("Concat", names, "y", axis=0)], dict.fromkeys(names, ("n", 3, 4)))
-    session = tw.InferenceSession(model.SerializeToString())
+@pytest.mark.slow
+def test_the_layers_of_a_cache_are_compiled_again_with_a_warning_if_they_differ(caplog):
+    session = tw.InferenceSession(layers_with_caches().SerializeToString())
     with pytest.raises(tw.Error, match="missing input"):
-        session.run(None, {"x0": normal(1, 3, 4)})
-    assert not caplog.records
-    for first in (1, 2):
-        feed = {name: normal(first + k, 3, 4, seed=k) for k, name in enumerate(names)}
-        assert_close(session.run(None, feed), reference(model, feed))
-    assert ["again" in record.getMessage() for record in caplog.records] == [True]
+        session.run(None, {"x": normal(1, 1, 4)})
+    for step, again in ((0, []), (1, [True]), (2, [True])):
+        check_layers_with_caches(session, step)
+        assert ["again" in record.getMessage() for record in caplog.records] == again
+
+
+@pytest.mark.parametrize(
+    ("join", "lengths"), [({"op": "Concat", "axis": 0}, range(10)), ({"op": "Sum"}, [1, 3] * 5)]
+)
+def test_many_inputs_of_one_shape_compile_once(join, lengths, monkeypatch):
+    names, attributes = [f"x{k}" for k in range(10)], {k: join[k] for k in join.keys() - {"op"}}
+    nodes = [node(join["op"], names, "h0", **attributes)]
+    nodes += [node("MatMul", f"h{k} w", f"h{k + 1}") for k in range(5)]
+    model = make_model(nodes, dict.fromkeys(names, ("n", 3, 4)), {"w": normal(4, 4)})
+    _, run = compiled_once(model, monkeypatch)
+    run(**{name: normal(n, 3, 4, seed=k) for k, (name, n) in enumerate(zip(names, lengths))})
 
 
 def test_branches_with_the_same_names_hold_different_dimensions_equal(monkeypatch):
@@ -183,12 +193,19 @@ def imported_shapes(nodes, inputs, input_shapes=None):
 def test_which_dimensions_stay_equal():
     pair = {"x": ("n", "m"), "z": ("n", "m")}
     assert imported_shapes([node("Concat", "x z", "y", axis=1)], pair) == [["n", "m"], ["n", "m~1"]]
-    many = {f"x{k}": ("n",) for k in range(10)}
-    total = [node("Sum", list(many), "y")]
-    assert imported_shapes(total, many | {"apart": ("n",)}) == [["n"]] * 10 + [["n~10"]]
-    assert imported_shapes(total, many, {"x0": [None]})[0] == ["dim"]
+    many = [f"x{k}" for k in range(10)]
+    layers = [node("Identity", "x0", "h0")]
+    for k in range(1, 10):
+        layers += [node("Add", f"h{k - 1} x{k}", f"a{k}"), node("MatMul", f"a{k} m", f"h{k}")]
+    many, others = dict.fromkeys(many, ("n", 4)), {"m": (4, 4), "apart": ("n",)}
+    assert imported_shapes(layers, many | others) == [["n", 4]] * 10 + [[4, 4], ["n~10"]]
+    assert imported_shapes(layers, many | others, {"x0": [None, 4]})[0] == ["dim", 4]
+    assert imported_shapes([node("Sum", list(many), "y")], many)[9] == ["n~9", 4]
     cache = dict.fromkeys(many, (2, "n", 4))
-    assert imported_shapes([node("Neg", "x0", "y")], cache) == [[2, "n", 4]] * 10
+    apart = [node("MatMul", f"{name} m", f"{name}m") for name in cache]
+    joined = node("Concat", [f"{name}m" for name in cache], "y", axis=1)
+    assert imported_shapes([*apart, joined], cache | others)[:10] == [[2, "n", 4]] * 10
+    assert imported_shapes([node("Neg", "x0", "y")], cache)[9] == [2, "n~9", 4]
 
 
 def test_a_loop_that_never_runs_needs_nothing_equal(monkeypatch):

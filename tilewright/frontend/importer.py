@@ -23,7 +23,7 @@ from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, 
 from tilewright.frontend.building.node import OPERATORS, Converter, Fork, Node, Session, Task, Value
 from tilewright.frontend.building.non_tensors import Absent, NonTensor, NotATensorError, describe
 from tilewright.frontend.building.schemas import schema_of
-from tilewright.frontend.building.ties import Place, Substitution, Ties, with_ties
+from tilewright.frontend.building.ties import Place, Substitution, Ties, shares_in_vain, with_ties
 from tilewright.frontend.forks import Forks
 from tilewright.frontend.model.limits import check_shape
 from tilewright.frontend.model.loading import FLOAT_CODES, USE_THE_PROVIDER, Model, Source, load
@@ -208,6 +208,7 @@ class _Variant(NamedTuple):
     input_shapes: InputShapes
     equal_by_name: bool
     tied: dict[Place, Substitution]
+    has_caches: bool = True
 
 
 def import_model(
@@ -231,8 +232,10 @@ def import_model(
         if not equal_by_name:
             # If the model imports only with its names held equal, they are. Any other error recurs.
             with suppress(Error):
-                module, ties = build({"main": _Variant(shapes, False, {})})
-                variant = _Variant(shapes, False, ties.chosen(_open_dimensions(module)).tied)
+                module, ties = build({"main": (variant := _Variant(shapes, False, {}))})
+                if shares_in_vain(_main(module)):
+                    module, ties = build({"main": (variant := variant._replace(has_caches=False))})
+                variant = variant._replace(tied=ties.chosen(_main(module)).tied)
                 return build({"main": variant})[0] if variant.tied else module, variant
         variant = _Variant(shapes, True, {})
         return build({"main": variant})[0], variant
@@ -248,9 +251,8 @@ def import_model(
     return build({"main": variant} | others)[0] if others else module
 
 
-def _open_dimensions(module: ModuleOp) -> list[str]:
-    main = next(op for op in module.ops if isinstance(op, relax.FuncOp))
-    return list(dict.fromkeys(bare_symbols(main.body.block.args)))
+def _main(module: ModuleOp) -> relax.FuncOp:
+    return next(op for op in module.ops if isinstance(op, relax.FuncOp))
 
 
 def _import(
@@ -284,7 +286,9 @@ def _add_function(
     swappable = _swappable_weights(session.source) if keep_params_as_input else {}
     weights = {key: array for key, array in swappable.items() if key in constants}
 
-    tensors = input_types(inputs, input_shapes, session.symbols, variant.equal_by_name)
+    tensors = input_types(
+        inputs, input_shapes, session.symbols, variant.equal_by_name, variant.has_caches
+    )
     tensors = [with_ties(tensor, variant.tied.get((), {})) for tensor in tensors]
     tensors += [relax.Tensor(x.shape, x.dtype.name) for x in weights.values()]
     names = [*(value.name for value in inputs), *weights]

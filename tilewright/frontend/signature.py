@@ -84,14 +84,14 @@ def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Shape]) -
     return shapes
 
 
-def _apart(shapes: Sequence[Shape]) -> list[Shape]:
+def _apart(shapes: Sequence[Shape], has_caches: bool) -> list[Shape]:
     """Numbers the repeats of each name. The layers of a key-value cache keep sharing theirs."""
     counts, names = Counter(map(tuple, shapes)), Names()
     caches: dict[Shape, Shape] = {}
     apart: list[Shape] = []
     for shape in map(tuple, shapes):
         own = caches.get(shape) or [names.fresh(d, "~") if isinstance(d, str) else d for d in shape]
-        if counts[shape] > _MOST_ALIKE and len(shape) >= _CACHE_RANK:
+        if has_caches and counts[shape] > _MOST_ALIKE and len(shape) >= _CACHE_RANK:
             caches[shape] = own
         apart.append(own)
     return apart
@@ -119,9 +119,11 @@ def input_types(
     input_shapes: InputShapes,
     names: Names,
     equal_by_name: bool,
+    has_caches: bool = True,
 ) -> list[Tensor]:
+    """Without `has_caches`, inputs that look like a key-value cache are not taken for one."""
     given = {name: shape for name, shape in input_shapes.items() if shape is not None}
-    shapes = _shapes(inputs, given) if equal_by_name else _apart(_shapes(inputs, given))
+    shapes = _shapes(inputs, given) if equal_by_name else _apart(_shapes(inputs, given), has_caches)
     # A leading % or ? marks another kind of variable.
     named = dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str))
     symbols = {

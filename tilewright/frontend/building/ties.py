@@ -4,15 +4,23 @@ ONNX Runtime lets such *namesakes* differ. So each gets a symbol of its own, as 
 and a first import records where the model compares them. A second import then uses one symbol for
 those that are tied, which lets the layers of a model share their kernels. A tie that only a
 subgraph needs, such as one branch of an `If`, holds only there.
+
+A tie that the model does not force refuses some valid inputs. So it is made only in a model with
+layers, whose costly kernels would otherwise each be compiled for dimensions of their own.
 """
 
-from collections.abc import Generator, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from xdsl.ir import Operation, SSAValue
+
+from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Tensor
+from tilewright.dialects.relax.structure import bare_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.runtime.program.listing import as_declared
 
@@ -23,10 +31,46 @@ Substitution: TypeAlias = dict[str, Dim]
 # A broadcast of namesakes makes a new dimension, and so new kernels. Most models make a few, but
 # some make more in every layer, which multiplies their compile time.
 _MOST_BROADCASTS = 8
+# The operations whose kernels take long to compile.
+_COSTLY = (relax.MatmulOp, relax.ConvOp, relax.AttentionOp, relax.CallTirOp)
+# Fewer copies of those than this are no sign of layers. Whisper's smallest decoder has this many.
+_FEWEST_LAYERS = 4
 
 
 def with_ties(tensor: Tensor, tied: Substitution) -> Tensor:
     return tensor.with_shape([sym.substitute(dim, tied) for dim in tensor.shape])
+
+
+def _dimensions(op: Operation) -> frozenset[str]:
+    return sym.variables(*(dim for x in (*op.operands, *op.results) for dim in relax.shape_of(x)))
+
+
+def _are_layers(causes: Iterable[frozenset[object]]) -> bool:
+    """`causes` has, for each costly operation, what would give it dimensions of its own."""
+    return len(set(filter(None, causes))) >= _FEWEST_LAYERS
+
+
+def shares_in_vain(function: relax.FuncOp) -> bool:
+    """Whether inputs share dimensions as a key-value cache does, but no layers read them."""
+    inputs = function.body.block.args
+    uses = Counter(bare_symbols(inputs))
+    caches = [x for x in inputs if any(uses[name] > 1 for name in bare_symbols([x]))]
+    origins: dict[SSAValue, frozenset[object]] = {x: frozenset([x]) for x in caches}
+    causes: list[frozenset[object]] = []
+
+    def visit(op: Operation) -> frozenset[object]:
+        found = frozenset[object]().union(*(origins.get(x, ()) for x in op.operands))
+        for block in (block for region in op.regions for block in region.blocks):
+            origins.update((x, found) for x in block.args if x not in origins)
+            found = found.union(*map(visit, block.ops))
+        origins.update(dict.fromkeys(op.results, found))
+        if isinstance(op, _COSTLY):
+            causes.append(found)
+        return found
+
+    if caches:
+        visit(function)
+    return bool(caches) and not _are_layers(causes)
 
 
 @dataclass(frozen=True)
@@ -57,15 +101,20 @@ class Ties:
     def compare(self, a: Dim, b: Dim, broadcast: Dim | None = None) -> None:
         self._comparisons.append(_Comparison(self.place, a, b, broadcast))
 
-    def chosen(self, symbols: Sequence[str]) -> "Ties":
-        """The ties that the comparisons so far call for, among the inputs' `symbols`.
+    def chosen(self, function: relax.FuncOp) -> "Ties":
+        """The ties among the function's inputs that the comparisons so far call for.
 
         Namesakes that the model needs equal are tied, which refuses nothing that could run. Those
-        that it broadcasts are tied only if there are too many such broadcasts.
+        that it broadcasts are tied only if there are too many such broadcasts, in several layers.
         """
+        symbols = list(dict.fromkeys(bare_symbols(function.body.block.args)))
         exact, assumed = (_Solution(symbols, self._comparisons, x) for x in (False, True))
-        is_cheap = len(assumed.avoided - exact.avoided) <= _MOST_BROADCASTS
-        return Ties(exact.tied if is_cheap else assumed.tied)
+        avoided = sym.variables(*(assumed.avoided - exact.avoided))
+        costly = (op for op in function.walk() if isinstance(op, _COSTLY))
+        pays = len(avoided) > _MOST_BROADCASTS and _are_layers(
+            avoided & _dimensions(op) for op in costly
+        )
+        return Ties(assumed.tied if pays else exact.tied)
 
 
 class _Solution:
