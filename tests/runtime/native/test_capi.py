@@ -172,6 +172,27 @@ def test_failed_compiles_say_why_and_leave_nothing(check, tmp_path, monkeypatch)
     assert os.listdir(tmp_path) == []
 
 
+def test_a_compile_removes_the_folder_of_a_killed_one_but_not_of_a_live_one(
+    check, tmp_path, monkeypatch
+):
+    (folders := tmp_path / "folders").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folders))
+    monkeypatch.setenv("TILEWRIGHT_COMMAND", str(command := tmp_path / "compiler"))
+    # This stands in for the compiler. It has a second compile fail, and then kills its caller.
+    command.write_text("""#!/bin/sh
+        mkdir "$4.unfinished"
+        TILEWRIGHT_COMMAND=false "$(readlink /proc/$PPID/exe)" compile_fails reason
+        kill -KILL $PPID""")
+    command.chmod(0o700)
+    with pytest.raises(AssertionError):
+        check("compile_fails", "")
+    (left,) = folders.iterdir()
+    assert sorted(os.listdir(left)) == ["log", "model.onnx", "model.so.unfinished"]
+    monkeypatch.setenv("TILEWRIGHT_COMMAND", "false")
+    check("compile_fails", "no reason")
+    assert os.listdir(folders) == []
+
+
 def test_a_compile_reads_the_tuning_log_of_the_environment(check, tmp_path, monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_COMMAND", str(COMMAND))
     monkeypatch.setenv("TILEWRIGHT_TUNING_LOG", str(tmp_path / "absent.jsonl"))

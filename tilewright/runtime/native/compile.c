@@ -1,42 +1,77 @@
 /* tw_compile: run the `tilewright` command in a temporary folder, and load what it wrote. */
 #include "internal.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 extern char **environ;
 
+#define FOLDER_PREFIX "tilewright-compile-"
+
 struct job {
   char folder[PATH_MAX - 16];
   char model[PATH_MAX], library[PATH_MAX], log[PATH_MAX];
+  int lock; /* The folder, open and locked. The system releases that however the process ends. */
 };
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+  (void)status, (void)kind, (void)place;
+  remove(path);
+  return 0;
+}
+
+static void remove_folder(const char *folder) {
+  enum { MOST_OPEN = 4 };
+  nftw(folder, remove_entry, MOST_OPEN, FTW_DEPTH | FTW_PHYS);
+}
+
+/* Removes this user's folders whose processes were killed. A live one is locked before it gets its
+ * model, so one that has a model and no lock is abandoned. */
+static void remove_abandoned(const char *parent) {
+  DIR *entries = opendir(parent);
+  if (!entries) return;
+  for (struct dirent *entry; (entry = readdir(entries));) {
+    char path[PATH_MAX];
+    if (strncmp(entry->d_name, FOLDER_PREFIX, strlen(FOLDER_PREFIX)) != 0 ||
+        snprintf(path, sizeof path, "%s/%s", parent, entry->d_name) >= PATH_MAX)
+      continue;
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0) continue;
+    struct stat status;
+    if (fstat(folder, &status) == 0 && status.st_uid == geteuid() &&
+        faccessat(folder, "model.onnx", F_OK, 0) == 0 && flock(folder, LOCK_EX | LOCK_NB) == 0)
+      remove_folder(path);
+    close(folder);
+  }
+  closedir(entries);
+}
 
 static tw_status make_folder(struct job *job) {
   const char *parent = getenv("TMPDIR");
   if (!parent || !*parent) parent = "/tmp";
-  snprintf(job->folder, sizeof job->folder, "%s/tilewright-XXXXXX", parent);
+  remove_abandoned(parent);
+  snprintf(job->folder, sizeof job->folder, "%s/" FOLDER_PREFIX "XXXXXX", parent);
   if (!mkdtemp(job->folder))
     return twi_fail(TW_ERROR_FILE, "cannot make a folder in %s: %s; set TMPDIR", parent,
                     strerror(errno));
+  job->lock = open(job->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  flock(job->lock, LOCK_EX); /* Where there are no locks, nobody else can take it either. */
   snprintf(job->model, sizeof job->model, "%s/model.onnx", job->folder);
   snprintf(job->library, sizeof job->library, "%s/model.so", job->folder);
   snprintf(job->log, sizeof job->log, "%s/log", job->folder);
   return TW_OK;
-}
-
-static void remove_folder(const struct job *job) {
-  unlink(job->model);
-  unlink(job->library);
-  unlink(job->log);
-  rmdir(job->folder);
 }
 
 static tw_status write_file(const char *path, const void *data, size_t size) {
@@ -144,6 +179,7 @@ tw_status tw_compile(const void *onnx, size_t onnx_size, const char *target,
   status = write_file(job.model, onnx, onnx_size);
   if (status == TW_OK) status = run_compiler(&job, target, opt_level, shapes, num_shapes);
   if (status == TW_OK) status = tw_model_open(job.library, model);
-  remove_folder(&job);
+  remove_folder(job.folder);
+  if (job.lock >= 0) close(job.lock);
   return status;
 }
