@@ -43,8 +43,15 @@ def test_a_bad_count_is_an_error(text: str, monkeypatch: pytest.MonkeyPatch) -> 
 def c_program(tmp_path_factory: pytest.TempPathFactory) -> Path:
     program = tmp_path_factory.mktemp("c") / "default_threads"
     source = Path(__file__).parents[1] / "native" / "default_threads.c"
-    subprocess.check_call([require_tool("cc"), source, *native.compiler_flags(), "-o", program])
+    flags = [f"-I{native.SOURCES}", *native.compiler_flags()]
+    subprocess.check_call([require_tool("cc"), source, *flags, "-o", program])
     return program
+
+
+def write_files(folder: Path, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text + "\n")
 
 
 def quota_v1(group: str, microseconds: int) -> dict[str, str]:
@@ -85,11 +92,27 @@ V1 = {"own": "6:cpuset:/other\n5:memory:/other\n4:cpuacct,cpu:/docker/x:y\n0::/"
 def test_the_cores_and_the_cgroup_quota_limit_it_in_python_and_in_c(
     tmp_path: Path, c_program: Path, files: dict[str, str], expected: int
 ) -> None:
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
+    write_files(tmp_path, files)
     assert tw.num_threads() == expected
     assert int(subprocess.check_output([c_program], cwd=tmp_path)) == expected
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"meminfo": f"MemTotal: 9 kB\nMemFree: 9 kB\nMemAvailable: {1 << 20} kB"},
+        {"own": "0::/", "memory.max": str(1 << 30)},
+        {"own": "0::/a/b", "a/memory.max": str(1 << 30), "a/b/memory.max": "max"},
+        {"own": "0::/a/b", "memory.max": str(2 << 30), "a/b/memory.max": str(1 << 30)},
+        V1 | {"memory/other/memory.limit_in_bytes": str(1 << 30)},
+    ],
+)
+def test_the_allocator_reads_the_same_cgroups_for_their_memory_limits(
+    tmp_path: Path, c_program: Path, files: dict[str, str]
+) -> None:
+    write_files(tmp_path, files)
+    for megabytes, granted in (("1024", 1), ("1025", 0)):
+        assert int(subprocess.check_output([c_program, megabytes], cwd=tmp_path)) == granted
 
 
 def test_shared_work_keeps_its_order_and_the_limit(monkeypatch: pytest.MonkeyPatch) -> None:

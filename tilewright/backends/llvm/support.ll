@@ -17,12 +17,19 @@
 %struct.twi_arg = type { i64, i64 }
 @tw_pool.once = internal global i32 0, align 4
 @the_pool = internal global %struct.pool zeroinitializer, align 128
-@.str = private unnamed_addr constant [48 x i8] c"MemTotal:%*s kB MemFree:%*s kB MemAvailable:%ld\00", align 1
-@.str.1 = private unnamed_addr constant [14 x i8] c"/proc/meminfo\00", align 1
-@.str.2 = private unnamed_addr constant [26 x i8] c"/sys/fs/cgroup/memory.max\00", align 1
-@.str.3 = private unnamed_addr constant [4 x i8] c"%ld\00", align 1
-@.str.4 = private unnamed_addr constant [44 x i8] c"/sys/fs/cgroup/memory/memory.limit_in_bytes\00", align 1
-@.str.5 = private unnamed_addr constant [3 x i8] c"re\00", align 1
+@.str = private unnamed_addr constant [14 x i8] c"/proc/meminfo\00", align 1
+@.str.1 = private unnamed_addr constant [3 x i8] c"re\00", align 1
+@.str.2 = private unnamed_addr constant [48 x i8] c"MemTotal:%*s kB MemFree:%*s kB MemAvailable:%ld\00", align 1
+@.str.3 = private unnamed_addr constant [7 x i8] c"memory\00", align 1
+@.str.4 = private unnamed_addr constant [18 x i8] c"/proc/self/cgroup\00", align 1
+@.str.5 = private unnamed_addr constant [2 x i8] c":\00", align 1
+@.str.6 = private unnamed_addr constant [2 x i8] c"\0A\00", align 1
+@.str.7 = private unnamed_addr constant [2 x i8] c",\00", align 1
+@.str.8 = private unnamed_addr constant [20 x i8] c"/sys/fs/cgroup/%s%s\00", align 1
+@.str.9 = private unnamed_addr constant [11 x i8] c"memory.max\00", align 1
+@.str.10 = private unnamed_addr constant [22 x i8] c"memory.limit_in_bytes\00", align 1
+@.str.11 = private unnamed_addr constant [6 x i8] c"%s/%s\00", align 1
+@.str.12 = private unnamed_addr constant [4 x i8] c"%ld\00", align 1
 define void @tw_release(ptr captures(none) %0) {
   %2 = load ptr, ptr %0, align 8
   %3 = getelementptr inbounds nuw i8, ptr %0, i64 8
@@ -89,61 +96,166 @@ define ptr @tw_reserve(ptr captures(none) %0, i64 %1, i64 %2) {
   ret ptr %33
 }
 define internal fastcc i1 @allocate(ptr nonnull initializes((8, 16)) %0, i64 %1) unnamed_addr {
-  %3 = icmp ugt i64 %1, 1048575
-  br i1 %3, label %4, label %36
-4:
-  %5 = add i64 %1, 2097151
-  %6 = and i64 %5, -2097152
-  %7 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  store i64 %6, ptr %7, align 8
-  %8 = icmp ult i64 %5, 268435456
-  br i1 %8, label %19, label %9
-9:
-  %10 = tail call fastcc i64 @read_limit(ptr nonnull @.str.1, ptr nonnull @.str)
-  %11 = shl i64 %10, 10
-  %12 = icmp ugt i64 %6, %11
-  br i1 %12, label %33, label %13
-13:
-  %14 = tail call fastcc i64 @read_limit(ptr nonnull @.str.2, ptr nonnull @.str.3)
-  %15 = icmp ugt i64 %6, %14
-  br i1 %15, label %33, label %16
+  %3 = alloca [4096 x i8], align 16
+  %4 = alloca i64, align 8
+  %5 = alloca [4096 x i8], align 16
+  %6 = alloca [4096 x i8], align 16
+  %7 = alloca ptr, align 8
+  %8 = alloca ptr, align 8
+  %9 = alloca i64, align 8
+  %10 = icmp ugt i64 %1, 1048575
+  br i1 %10, label %11, label %100
+11:
+  %12 = add i64 %1, 2097151
+  %13 = and i64 %12, -2097152
+  %14 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  store i64 %13, ptr %14, align 8
+  call void @llvm.lifetime.start.p0(ptr nonnull %9)
+  %15 = icmp ult i64 %12, 268435456
+  br i1 %15, label %16, label %17
 16:
-  %17 = tail call fastcc i64 @read_limit(ptr nonnull @.str.4, ptr nonnull @.str.3)
-  %18 = icmp ugt i64 %6, %17
-  br i1 %18, label %33, label %19
-19:
-  %20 = add i64 %6, 2097152
-  %21 = tail call ptr @mmap(ptr null, i64 %20, i32 3, i32 34, i32 -1, i64 0)
-  %22 = icmp eq ptr %21, inttoptr (i64 -1 to ptr)
-  br i1 %22, label %33, label %23
+  call void @llvm.lifetime.end.p0(ptr nonnull %9)
+  br label %83
+17:
+  store i64 281474976710656, ptr %9, align 8
+  %18 = tail call noalias ptr @fopen(ptr nonnull @.str, ptr nonnull @.str.1)
+  %19 = icmp eq ptr %18, null
+  br i1 %19, label %28, label %20
+20:
+  %21 = call i32 (ptr, ptr, ...) @__isoc99_fscanf(ptr nonnull %18, ptr nonnull @.str.2, ptr nonnull %9)
+  %22 = icmp eq i32 %21, 1
+  br i1 %22, label %24, label %23
 23:
-  %24 = ptrtoint ptr %21 to i64
-  %25 = sub i64 0, %24
-  %26 = and i64 %25, 2097151
-  %27 = getelementptr inbounds nuw i8, ptr %21, i64 %26
-  %28 = tail call i32 @munmap(ptr %21, i64 %26)
-  %29 = getelementptr inbounds nuw i8, ptr %27, i64 %6
-  %30 = sub nuw nsw i64 2097152, %26
-  %31 = tail call i32 @munmap(ptr %29, i64 %30)
-  %32 = tail call i32 @madvise(ptr %27, i64 range(i64 0, -2097151) %6, i32 14)
-  br label %33
-33:
-  %34 = phi ptr [ null, %16 ], [ %27, %23 ], [ null, %19 ], [ null, %13 ], [ null, %9 ]
-  store ptr %34, ptr %0, align 8
-  %35 = icmp ne ptr %34, null
-  br label %43
-36:
-  %37 = tail call i64 @llvm.umax.i64(i64 %1, i64 1)
-  %38 = add nuw nsw i64 %37, 63
-  %39 = and i64 %38, 2097088
-  %40 = getelementptr inbounds nuw i8, ptr %0, i64 8
-  store i64 %39, ptr %40, align 8
-  %41 = tail call i32 @posix_memalign(ptr nonnull %0, i64 64, i64 %39)
-  %42 = icmp eq i32 %41, 0
-  br label %43
+  store i64 281474976710656, ptr %9, align 8
+  br label %24
+24:
+  %25 = call i32 @fclose(ptr nonnull %18)
+  %26 = load i64, ptr %9, align 8
+  %27 = shl nsw i64 %26, 10
+  br label %28
+28:
+  %29 = phi i64 [ %27, %24 ], [ 288230376151711744, %17 ]
+  call void @llvm.lifetime.start.p0(ptr nonnull %5)
+  call void @llvm.lifetime.start.p0(ptr nonnull %6)
+  call void @llvm.lifetime.start.p0(ptr nonnull %7)
+  call void @llvm.lifetime.start.p0(ptr nonnull %8)
+  %30 = call noalias ptr @fopen(ptr nonnull @.str.4, ptr nonnull @.str.1)
+  %31 = icmp eq ptr %30, null
+  br i1 %31, label %80, label %32
+32:
+  %33 = phi i64 [ %29, %28 ], [ %74, %73 ]
+  br label %34
+34:
+  br label %35
+35:
+  %36 = call ptr @fgets(ptr nonnull %5, i32 4096, ptr nonnull %30)
+  %37 = icmp eq ptr %36, null
+  br i1 %37, label %78, label %38
+38:
+  store ptr %5, ptr %7, align 8
+  %39 = call ptr @strsep(ptr nonnull %7, ptr nonnull @.str.5)
+  %40 = call ptr @strsep(ptr nonnull %7, ptr nonnull @.str.5)
+  store ptr %40, ptr %8, align 8
+  %41 = call ptr @strsep(ptr nonnull %7, ptr nonnull @.str.6)
+  %42 = icmp eq ptr %41, null
+  br i1 %42, label %35, label %43
 43:
-  %44 = phi i1 [ %35, %33 ], [ %42, %36 ]
-  ret i1 %44
+  %44 = call ptr @strsep(ptr nonnull %8, ptr nonnull @.str.7)
+  %45 = icmp eq ptr %44, null
+  br i1 %45, label %34, label %46
+46:
+  %47 = load i8, ptr %44, align 1
+  %48 = icmp eq i8 %47, 0
+  br i1 %48, label %52, label %49
+49:
+  %50 = call i32 @strcmp(ptr nonnull dereferenceable(1) %44, ptr nonnull dereferenceable(7) @.str.3)
+  %51 = icmp eq i32 %50, 0
+  br i1 %51, label %52, label %43
+52:
+  br label %53
+53:
+  %54 = phi i64 [ %33, %52 ], [ %74, %77 ]
+  %55 = call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %6, i64 4096, ptr nonnull @.str.8, ptr nonnull %44, ptr nonnull %41)
+  %56 = icmp slt i32 %55, 4096
+  br i1 %56, label %57, label %73
+57:
+  %58 = load i8, ptr %44, align 1
+  %59 = icmp eq i8 %58, 0
+  call void @llvm.lifetime.start.p0(ptr nonnull %4)
+  store i64 %54, ptr %4, align 8
+  %60 = select i1 %59, ptr @.str.9, ptr @.str.10
+  call void @llvm.lifetime.start.p0(ptr nonnull %3)
+  %61 = call i32 (ptr, i64, ptr, ...) @snprintf(ptr nonnull dereferenceable(1) %3, i64 4096, ptr nonnull @.str.11, ptr nonnull %6, ptr nonnull %60)
+  %62 = icmp sgt i32 %61, 4095
+  br i1 %62, label %71, label %63
+63:
+  %64 = call noalias ptr @fopen(ptr nonnull %3, ptr nonnull @.str.1)
+  %65 = icmp eq ptr %64, null
+  br i1 %65, label %71, label %66
+66:
+  %67 = call i32 (ptr, ptr, ...) @__isoc99_fscanf(ptr nonnull %64, ptr nonnull @.str.12, ptr nonnull %4)
+  %68 = call i32 @fclose(ptr nonnull %64)
+  %69 = load i64, ptr %4, align 8
+  %70 = call i64 @llvm.smin.i64(i64 %54, i64 %69)
+  br label %71
+71:
+  %72 = phi i64 [ %54, %57 ], [ %54, %63 ], [ %70, %66 ]
+  call void @llvm.lifetime.end.p0(ptr nonnull %3)
+  call void @llvm.lifetime.end.p0(ptr nonnull %4)
+  br label %73
+73:
+  %74 = phi i64 [ %72, %71 ], [ %54, %53 ]
+  %75 = call ptr @strrchr(ptr nonnull dereferenceable(1) %41, i32 47)
+  %76 = icmp eq ptr %75, null
+  br i1 %76, label %32, label %77
+77:
+  store i8 0, ptr %75, align 1
+  br label %53
+78:
+  %79 = call i32 @fclose(ptr nonnull %30)
+  br label %80
+80:
+  %81 = phi i64 [ %33, %78 ], [ %29, %28 ]
+  call void @llvm.lifetime.end.p0(ptr nonnull %5)
+  call void @llvm.lifetime.end.p0(ptr nonnull %6)
+  call void @llvm.lifetime.end.p0(ptr nonnull %7)
+  call void @llvm.lifetime.end.p0(ptr nonnull %8)
+  %82 = icmp sgt i64 %13, %81
+  call void @llvm.lifetime.end.p0(ptr nonnull %9)
+  br i1 %82, label %97, label %83
+83:
+  %84 = add i64 %13, 2097152
+  %85 = call ptr @mmap(ptr null, i64 %84, i32 3, i32 34, i32 -1, i64 0)
+  %86 = icmp eq ptr %85, inttoptr (i64 -1 to ptr)
+  br i1 %86, label %97, label %87
+87:
+  %88 = ptrtoint ptr %85 to i64
+  %89 = sub i64 0, %88
+  %90 = and i64 %89, 2097151
+  %91 = getelementptr inbounds nuw i8, ptr %85, i64 %90
+  %92 = call i32 @munmap(ptr %85, i64 %90)
+  %93 = getelementptr inbounds nuw i8, ptr %91, i64 %13
+  %94 = sub nuw nsw i64 2097152, %90
+  %95 = call i32 @munmap(ptr %93, i64 %94)
+  %96 = call i32 @madvise(ptr %91, i64 range(i64 0, -2097151) %13, i32 14)
+  br label %97
+97:
+  %98 = phi ptr [ null, %80 ], [ %91, %87 ], [ null, %83 ]
+  store ptr %98, ptr %0, align 8
+  %99 = icmp ne ptr %98, null
+  br label %107
+100:
+  %101 = tail call i64 @llvm.umax.i64(i64 %1, i64 1)
+  %102 = add nuw nsw i64 %101, 63
+  %103 = and i64 %102, 2097088
+  %104 = getelementptr inbounds nuw i8, ptr %0, i64 8
+  store i64 %103, ptr %104, align 8
+  %105 = tail call i32 @posix_memalign(ptr nonnull %0, i64 64, i64 %103)
+  %106 = icmp eq i32 %105, 0
+  br label %107
+107:
+  %108 = phi i1 [ %99, %97 ], [ %106, %100 ]
+  ret i1 %108
 }
 define nonnull ptr @tw_pool(i64 %0) {
   %2 = tail call i32 @pthread_once(ptr nonnull @tw_pool.once, ptr nonnull @prepare_pool)
@@ -653,24 +765,14 @@ define internal i32 @staff(ptr captures(none) %0, i1 %1) {
 declare i32 @posix_memalign(ptr, i64, i64)
 declare ptr @mmap(ptr, i64, i32, i32, i32, i64)
 declare i32 @madvise(ptr, i64, i32)
-define internal fastcc i64 @read_limit(ptr readonly captures(none) %0, ptr %1) unnamed_addr {
-  %3 = alloca i64, align 8
-  store i64 281474976710656, ptr %3, align 8
-  %4 = tail call noalias ptr @fopen(ptr %0, ptr nonnull @.str.5)
-  %5 = icmp eq ptr %4, null
-  br i1 %5, label %10, label %6
-6:
-  %7 = call i32 (ptr, ptr, ...) @__isoc99_fscanf(ptr nonnull %4, ptr %1, ptr nonnull %3)
-  %8 = call i32 @fclose(ptr nonnull %4)
-  %9 = load i64, ptr %3, align 8
-  br label %10
-10:
-  %11 = phi i64 [ %9, %6 ], [ 281474976710656, %2 ]
-  ret i64 %11
-}
 declare noalias ptr @fopen(ptr readonly captures(none), ptr readonly captures(none))
 declare i32 @__isoc99_fscanf(ptr, ptr, ...)
 declare i32 @fclose(ptr captures(none))
+declare ptr @fgets(ptr writeonly, i32, ptr captures(none))
+declare ptr @strsep(ptr, ptr)
+declare i32 @strcmp(ptr captures(none), ptr captures(none))
+declare i32 @snprintf(ptr noalias writeonly captures(none), i64, ptr readonly captures(none), ...)
+declare ptr @strrchr(ptr, i32)
 define internal void @reset_pool() {
   %1 = tail call i32 @pthread_mutex_init(ptr nonnull getelementptr inbounds nuw (i8, ptr @the_pool, i64 8360), ptr null)
   tail call void @llvm.memset.p0.i64(ptr nonnull align 16 dereferenceable(24) getelementptr inbounds nuw (i8, ptr @the_pool, i64 144), i8 0, i64 24, i1 false)

@@ -11,6 +11,8 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "cgroups.h"
+
 /* Kernels from before version 3 need a pool of their own time, so there is one of each kind. */
 static _Atomic(const struct tw_pool *) older, newer;
 
@@ -56,63 +58,24 @@ static int from_environment(const char *name) {
   return count > 0 ? twi_within_pool(count) : 0;
 }
 
-/* Reads the first one or two numbers of a cgroup's file. If it has none, nothing is written. */
-static void read_numbers(const char *mount, const char *group, const char *name, long *first,
-                         long *second) {
-  char path[PATH_MAX];
-  if (snprintf(path, sizeof path, "%s%s/%s", mount, group, name) >= PATH_MAX) return;
-  FILE *file = fopen(path, "re");
-  if (!file) return;
-  if (fscanf(file, "%ld", first) == 1 && second && fscanf(file, "%ld", second) != 1) *second = 0;
-  fclose(file);
-}
-
 /* Rounds down, since Linux pauses all the threads once they exceed the quota. */
-static long within_quota(long cpus, long quota, long period) {
+static long within_quota(long cpus, const char *folder, bool version_2) {
+  long quota = 0, period = 0;
+  if (version_2) {
+    read_numbers(folder, "cpu.max", &quota, &period);
+  } else {
+    read_numbers(folder, "cpu.cfs_quota_us", &quota, NULL);
+    read_numbers(folder, "cpu.cfs_period_us", &period, NULL);
+  }
   if (quota <= 0 || period <= 0 || quota / period >= cpus) return cpus;
   return quota < period ? 1 : quota / period;
-}
-
-/* Limits `cpus` by the quotas of a cgroup and its ancestors. It overwrites the path `group`. */
-static long within_ancestors(long cpus, char *group, bool version_2) {
-  for (;;) {
-    long quota = 0, period = 0;
-    if (version_2) {
-      read_numbers("/sys/fs/cgroup", group, "cpu.max", &quota, &period);
-    } else {
-      read_numbers("/sys/fs/cgroup/cpu", group, "cpu.cfs_quota_us", &quota, NULL);
-      read_numbers("/sys/fs/cgroup/cpu", group, "cpu.cfs_period_us", &period, NULL);
-    }
-    cpus = within_quota(cpus, quota, period);
-    char *slash = strrchr(group, '/');
-    if (!slash) return cpus;
-    *slash = '\0';
-  }
-}
-
-/* A line of the file is "4:cpu,cpuacct:/group" in version 1, and "0::/group" in version 2. */
-static long within_cgroups(long cpus) {
-  FILE *file = fopen("/proc/self/cgroup", "re");
-  if (!file) return cpus;
-  char line[PATH_MAX];
-  while (fgets(line, sizeof line, file)) {
-    char *rest = line;
-    strsep(&rest, ":");
-    char *controllers = strsep(&rest, ":"), *group = strsep(&rest, "\n");
-    if (!group) continue;
-    if (!*controllers) cpus = within_ancestors(cpus, group, true);
-    for (char *name; (name = strsep(&controllers, ","));)
-      if (strcmp(name, "cpu") == 0) cpus = within_ancestors(cpus, group, false);
-  }
-  fclose(file);
-  return cpus;
 }
 
 int twi_usable_cpus(void) {
   cpu_set_t allowed;
   long cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
-  return twi_within_pool(within_cgroups(cpus));
+  return twi_within_pool(within_cgroups(cpus, "cpu", within_quota));
 }
 
 /* Threads of one core share its arithmetic units, so a second adds little. */
@@ -122,11 +85,10 @@ static long physical_cores(void) {
   CPU_ZERO(&cores);
   for (long cpu = 0; cpu < CPU_SETSIZE; cpu++) {
     if (!CPU_ISSET(cpu, &allowed)) continue;
-    char folder[32];
+    char folder[64];
     long first_sibling = cpu;
-    snprintf(folder, sizeof folder, "/cpu%ld", cpu);
-    read_numbers("/sys/devices/system/cpu", folder, "topology/thread_siblings_list", &first_sibling,
-                 NULL);
+    snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu%ld", cpu);
+    read_numbers(folder, "topology/thread_siblings_list", &first_sibling, NULL);
     CPU_SET(first_sibling, &cores);
   }
   return CPU_COUNT(&cores);

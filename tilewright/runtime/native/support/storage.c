@@ -8,34 +8,34 @@
 #include <sys/param.h>
 
 #include "../abi.h"
+#include "../cgroups.h"
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
 /* A block of half a huge page or more is rounded up to whole ones. */
 enum { SMALLEST_MAPPED = HUGE_PAGE / 2 };
-/* From this size on, reading three files takes no time compared with touching the block. */
+/* From this size on, reading a few files takes no time compared with touching the block. */
 enum { SMALLEST_CHECKED = 256 << 20 };
 /* More than a process can address. */
 static const uint64_t UNLIMITED = 1ul << 48;
 
-/* The number that `format` reads from a file, or UNLIMITED if there is none. */
-static uint64_t read_limit(const char *path, const char *format) {
-  uint64_t limit = UNLIMITED;
-  FILE *file = fopen(path, "re");
-  if (file) {
-    fscanf(file, format, &limit);
-    fclose(file);
-  }
-  return limit;
+static long within_memory_limit(long bytes, const char *folder, bool version_2) {
+  long limit = bytes;
+  read_numbers(folder, version_2 ? "memory.max" : "memory.limit_in_bytes", &limit, NULL);
+  return MIN(bytes, limit);
 }
 
 /* Linux grants more memory than it has, and then kills the process that touches it. So a large
- * block must fit in the free memory, and under the limit of the cgroup in version 2 or 1. */
+ * block must fit in the free memory, and under the limits of the process's cgroups. */
 static bool is_available(uint64_t bytes) {
   if (bytes < SMALLEST_CHECKED) return true;
-  const char *third_line = "MemTotal:%*s kB MemFree:%*s kB MemAvailable:%ld";
-  return bytes <= read_limit("/proc/meminfo", third_line) * 1024 &&
-         bytes <= read_limit("/sys/fs/cgroup/memory.max", "%ld") &&
-         bytes <= read_limit("/sys/fs/cgroup/memory/memory.limit_in_bytes", "%ld");
+  long kilobytes = UNLIMITED;
+  FILE *file = fopen("/proc/meminfo", "re");
+  if (file) {
+    if (fscanf(file, "MemTotal:%*s kB MemFree:%*s kB MemAvailable:%ld", &kilobytes) != 1)
+      kilobytes = UNLIMITED;
+    fclose(file);
+  }
+  return (long)bytes <= within_cgroups(kilobytes * 1024, "memory", within_memory_limit);
 }
 
 /* Maps one huge page too many, and trims both ends so that the block starts on a huge page. */
