@@ -16,8 +16,9 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from tilewright import progress
 from tilewright.backends.fingerprints import ModelWeights, with_fingerprints
 from tilewright.backends.program import Lowered, write_program
+from tilewright.compiler.garbage import settle_garbage, watch
 from tilewright.dialects import relax, tir, vm
-from tilewright.dialects.attributes import freeing_erased
+from tilewright.dialects.attributes import free, freeing_erased
 from tilewright.dialects.relax.constants import recording_reads
 from tilewright.errors import Error
 from tilewright.frontend import InputShapes, Model, import_model
@@ -79,9 +80,10 @@ def _imported(
 ) -> ModuleOp:
     progress.step("importing")
     if not isinstance(model, ModuleOp):
+        watch(source := load(cast(Model, model)))
         build = partial(
             import_model,
-            load(cast(Model, model)),
+            source,
             keep_params_as_input=keep_params_as_input,
             trees=trees,
             equal_by_name=equal_by_name,
@@ -241,7 +243,12 @@ def compile_model(
             weights = ModelWeights(module, read)
             _apply(module, passes, after_pass)
         _verify_lowered(module)
-        return write_program(module), weights, read
+        lowered = write_program(module)
+        if tir.keeps_trees(module) and after_pass is None:  # Then nobody else has seen it.
+            free([module])
+        else:
+            watch(module)
+        return lowered, weights, read
 
     if target.gpu:
         from tilewright.backends.cuda.codegen import generate
@@ -254,7 +261,7 @@ def compile_model(
         with generating(target) as generator:
             with forecasting(passes, generator.expect):
                 lowered, weights, read = lower()
-            artifact = generator.finish(lowered)
+            artifact = generator.finish(lowered, meanwhile=partial(settle_garbage, lowered))
     with progress.hidden():
         LOG.debug("finished codegen")
     return with_fingerprints(artifact, lowered, weights, read)

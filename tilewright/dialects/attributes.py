@@ -7,12 +7,18 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 from xdsl.dialects import builtin
 from xdsl.dialects.builtin import ArrayAttr, FusedLoc, LocationAttr, NameLoc, NoneAttr, StringAttr
 from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
 from xdsl.irdl import BaseAttr, IRDLOperation, irdl_attr_definition
+from xdsl.irdl.operations import (
+    BeforeVariadicSingleAccessor,
+    UniqueVariadicAccessor,
+    VarIRConstruct,
+)
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
@@ -216,7 +222,7 @@ def within(op: Operation) -> list[Operation]:
                 found.append(inner)
                 if inner.regions:
                     found += within(inner)
-                inner = inner.next_op
+                inner = inner._next_op  # pyright: ignore[reportPrivateUsage]
     return found
 
 
@@ -235,13 +241,37 @@ def freeing_erased() -> Generator[None]:
         yield
     finally:
         _ERASED.reset(token)
-    for op in [inner for outer in erased for inner in (outer, *within(outer))]:
+    free(erased)
+
+
+def free(ops: Iterable[Operation]) -> None:
+    """Breaks the cycles in these operations and all inside them. Nothing may use them after."""
+    for op in [inner for outer in ops for inner in (outer, *within(outer))]:
         vars(op).clear()
+
+
+_item = cast(Any, tuple).__getitem__
+
+
+def _quicker(member: object) -> object:
+    """The commonest of xDSL's accessors, such as `op.result`, in one call instead of five."""
+    match member:
+        case UniqueVariadicAccessor(construct=VarIRConstruct.OPERAND, num_defs=1):
+            return property(attrgetter("_operands"))
+        case UniqueVariadicAccessor(construct=VarIRConstruct.RESULT, num_defs=1):
+            return property(attrgetter("results"))
+        case BeforeVariadicSingleAccessor(construct=VarIRConstruct.RESULT, idx=index):
+            return property(lambda op: _item(op.results, index))
+        case _:
+            return member
 
 
 class _OpClass(ABCMeta):
     # Operations have no virtual subclasses, and looking for one makes `isinstance` far slower.
     __instancecheck__ = type.__instancecheck__
+
+    def __setattr__(cls, name: str, value: object) -> None:
+        super().__setattr__(name, _quicker(value))
 
 
 class PlainOp(IRDLOperation, ABC, metaclass=_OpClass):

@@ -5,11 +5,10 @@ written, since LLVM needs no GIL. Kernels may be handed in while the passes stil
 depend only on the code, so the file is the same for any number of threads.
 """
 
-import gc
 import math
 import re
 import sys
-from collections.abc import Generator, Iterable, Set
+from collections.abc import Callable, Generator, Iterable, Set
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -33,6 +32,7 @@ from tilewright.target import Target
 # Setting LLVM up for a part takes as long as compiling 200 instructions, so parts are several times
 # that size. Much larger ones would leave threads idle at the end.
 _PART_INSTRUCTIONS = 1500
+_SMALL_PARTS = 4
 
 _SWITCH_SECONDS = 0.00005
 _ALIAS = re.compile(r"@(tw_early_\d+)")
@@ -91,7 +91,9 @@ class CodeGenerator:
 
     def _add(self, piece: _Piece) -> None:
         self._waiting.append(piece)
-        if sum(x.ir.instructions for x in self._waiting) >= _PART_INSTRUCTIONS:
+        # The first parts are smaller, since the other threads are idle until they have one.
+        enough = _PART_INSTRUCTIONS * min(len(self._parts) / _SMALL_PARTS, 1)
+        if sum(x.ir.instructions for x in self._waiting) >= enough:
             self._start_part()
 
     def _start_part(self) -> None:
@@ -131,7 +133,8 @@ class CodeGenerator:
             self._start_part()
         return pieces
 
-    def finish(self, lowered: Lowered) -> Artifact:
+    def finish(self, lowered: Lowered, meanwhile: Callable[[], None] = lambda: None) -> Artifact:
+        """This thread calls `meanwhile` once all IR is written, while others still compile it."""
         target, weights = self._target, list[Array]()
         self._crew.add(lambda: weights.extend(place_weights(lowered)), cost=math.inf)
         pieces = self._write(lowered)
@@ -139,9 +142,7 @@ class CodeGenerator:
         symbols = {piece.alias: entry.symbol for piece, entry in pairs if piece.alias}
         renamed = partial(_ALIAS.sub, lambda match: f"@{symbols[match[1]]}")
         progress.step("compiling the last kernels")
-        # These need the GIL, so they cost least while LLVM is still at work. The collection must
-        # happen on this thread, since the finalizers of other garbage may need its CUDA context.
-        gc.collect(1)
+        meanwhile()
         source = renamed(_text(pieces, target, symbols.values()))
         work = tuple(map(describe_work, lowered.kernels))
         self._ending.close()

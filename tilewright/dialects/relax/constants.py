@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -56,6 +57,10 @@ class Weight:
     sources: frozenset[str] = frozenset()
     """For a weight that the compiler computed, the names of the model's weights behind it."""
 
+    def __post_init__(self) -> None:
+        if self.array is not None and self.literal is None:
+            _LIVING[id(self)] = self
+
     @property
     def origins(self) -> frozenset[str]:
         """The names of the model's weights that this one is, or was computed from."""
@@ -74,6 +79,14 @@ class Weight:
 
     def __hash__(self) -> int:
         return hash(self.key)
+
+
+_LIVING = WeakValueDictionary[int, Weight]()
+
+
+def living_weights() -> list[Weight]:
+    """Every handle in the process that holds an array too large to be a literal."""
+    return [weight for entry in _LIVING.valuerefs() if (weight := entry()) is not None]
 
 
 @irdl_attr_definition

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import ABC
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from xdsl.dialects.builtin import StringAttr
@@ -159,7 +160,12 @@ def _verify_contents(block: Block, dialect: str, outer: set[SSAValue]) -> None:
 
 
 def is_dead(op: Operation) -> bool:
-    return not any(result.first_use for result in op.results) and op.has_trait(Pure)
+    return not any(result.first_use for result in op.results) and _is_pure(type(op))
+
+
+@cache
+def _is_pure(kind: type[Operation]) -> bool:
+    return kind.has_trait(Pure)
 
 
 def erase_unused(function: Operation) -> None:

@@ -71,15 +71,15 @@ def _ranks_differ(first: Sequence[Value], second: Sequence[Value]) -> bool:
     return any(len(shape_of(a)) != len(shape_of(b)) for a, b in pairs)
 
 
+def _taken(flag: Dim, graphs: Sequence[onnx.GraphProto], n: Node) -> Sequence[Value]:
+    return call_graph(n, graphs[not n.decide(flag, partial(_taken, flag, graphs))])
+
+
 @operator("If")
 def branch(n: Node, condition: Value) -> Sequence[Value]:
     graphs, flag = (n.attr("then_branch"), n.attr("else_branch")), n.dim(condition, "the condition")
-
-    def taken(n: Node) -> Sequence[Value]:
-        return call_graph(n, graphs[not n.decide(flag, taken)])
-
     if n.answer(flag) is not None:
-        return taken(n)
+        return _taken(flag, graphs, n)
     blocks, results = (Block(), Block()), list[tuple[Node, list[Value]]]()
     outer = n.session.symbols.taken()
     try:
@@ -92,7 +92,7 @@ def branch(n: Node, condition: Value) -> Sequence[Value]:
                 return call_graph(n, graphs[1 - position])
         (_, first), (_, second) = results
         if len(first) == len(second) and _ranks_differ(first, second):
-            return taken(n)
+            return _taken(flag, graphs, n)
         return through_branches(results, outer, partial(_choose, n, flag, blocks))
     finally:
         for block in blocks:

@@ -5,7 +5,7 @@ put into the input or the filters: they would cost time, and would spread a NaN 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -72,6 +72,19 @@ def _filters(n: Node, w: Value, groups: int, runs: Sequence[_Run]) -> Value:
     return n.reshape(split, (groups * math.prod(phases) * filters, depth, *taps))
 
 
+def _joined(
+    n: Node,
+    axes: Sequence[Sequence[_Run]],
+    part: Callable[[Sequence[_Run]], Value],
+    runs: Sequence[_Run] = (),
+) -> Value:
+    """Concatenates the parts for every way to go on from `runs` with a run of each further axis."""
+    if len(runs) == len(axes) or (runs and runs[-1].taps == 0):
+        return part(runs)
+    first, *rest = (_joined(n, axes, part, (*runs, run)) for run in axes[len(runs)])
+    return n.emit(relax.ConcatOp, first, *rest, axis=2 + len(runs)) if rest else first
+
+
 def transposed_convolution(
     n: Node, x: Value, w: Value, groups: int, strides: Sequence[int], dilations: Sequence[int]
 ) -> Value:
@@ -81,13 +94,13 @@ def transposed_convolution(
     reaches = [reduce(sym.maximum, (x.reach for x in runs if x.taps != 0), 0) for runs in axes]
     coarse = [extent + reach for extent, reach in zip(spatial, reaches, strict=True)]
 
-    def part(*runs: _Run) -> Value:
-        shape = (batch, groups, *(run.phases for run in runs), *strides[len(runs) :], filters)
+    def shape_for(runs: Sequence[_Run]) -> tuple[Dim, ...]:
+        phases = (*(run.phases for run in runs), *strides[len(runs) :])
+        return batch, groups, *phases, filters, *coarse
+
+    def part(runs: Sequence[_Run]) -> Value:
         if runs and runs[-1].taps == 0:
-            return n.filled((*shape, *coarse), 0, dtype_of(x))
-        if len(runs) < rank:
-            first, *rest = (part(*runs, run) for run in axes[len(runs)])
-            return n.emit(relax.ConcatOp, first, *rest, axis=2 + len(runs)) if rest else first
+            return n.filled(shape_for(runs), 0, dtype_of(x))
         y = n.emit(
             relax.ConvOp,
             x,
@@ -97,11 +110,11 @@ def transposed_convolution(
             dilations=[run.dilation for run in runs],
             pads=[run.reach for run in runs] + [r - run.delay for r, run in zip(reaches, runs)],
         )
-        return n.reshape(y, (*shape, *coarse))
+        return n.reshape(y, shape_for(runs))
 
     pairs = [axis for k in range(rank) for axis in (rank + 3 + k, 2 + k)]
     fine = [extent * stride for extent, stride in zip(coarse, strides, strict=True)]
     # Whole pixels are interleaved, so that channels-last layout can go on through the result.
-    pixels = n.transpose(part(), (0, *pairs, 1, rank + 2))
+    pixels = n.transpose(_joined(n, axes, part), (0, *pairs, 1, rank + 2))
     pixels = n.reshape(pixels, (batch, *fine, groups * filters))
     return n.transpose(pixels, (0, rank + 1, *range(1, rank + 1)))
