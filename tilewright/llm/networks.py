@@ -1,7 +1,7 @@
 """A model's graphs, compiled, with the inputs that each step makes for them."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -71,6 +71,11 @@ class Networks:
         return size if isinstance(size, int) else None
 
 
+def _as_for_steps(passes: Sequence[Any]) -> list[Any]:
+    """Has the first tokens' graph store its weights as the decoder does, so both can share them."""
+    return [replace(x, stepwise=True) if x.name == "tir-compress-weights" else x for x in passes]
+
+
 def _compile(path: Path, part: Part, target: str, head_size: int | None) -> Module:
     """The cache's key is the file as it was exported, so a hit needs no edit and no compiler."""
 
@@ -78,7 +83,8 @@ def _compile(path: Path, part: Part, target: str, head_size: int | None) -> Modu
         from tilewright.llm.graphs import prepare
 
         source, states = prepare(path, part, head_size)
-        return driver.compile(cast(Any, source), target, states=states).artifact
+        pipeline = _as_for_steps if part == "first" else None
+        return driver.compile(cast(Any, source), target, states=states, pipeline=pipeline).artifact
 
     machine = parse_target(target)
     options = {"llm": [part, head_size], "target": asdict(machine)}

@@ -42,7 +42,7 @@ from tilewright.passes.graph import (
 )
 from tilewright.passes.lower import plan_memory, sharing, threads, to_vm
 from tilewright.passes.schedule import kernels
-from tilewright.passes.weights import dequantized, hoisting, low_bit, narrowing
+from tilewright.passes.weights import compressed, dequantized, hoisting, low_bit, narrowing
 from tilewright.target import Target
 
 # Each pass, the lowest `opt_level` at which it runs, and the devices that it runs for.
@@ -79,6 +79,7 @@ _PIPELINE: tuple[tuple[type[ModulePass], int, Literal["cpu", "gpu", "both"]], ..
     (low_bit.UnpackInRegisters, 2, "both"),
     (winograd.Winograd, 3, "cpu"),
     (strassen.Strassen, 3, "cpu"),
+    (compressed.CompressWeights, 3, "cpu"),
     (fold_constants.FoldConstants, 2, "both"),
     (narrowing.NarrowWeights, 3, "cpu"),
     (bands.FuseBands, 3, "cpu"),
