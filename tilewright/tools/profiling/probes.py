@@ -19,6 +19,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax.kernels import define_kernel
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, expr
+from tilewright.passes.cpu.prefetch import page_streams
 from tilewright.target import Target
 
 GROWTH = 2.0**-20
@@ -27,8 +28,8 @@ GROWTH = 2.0**-20
 _TURNS, _ROWS = sym.var("turns"), sym.var("rows")
 _SIZES = relax.Tensor((_TURNS, _ROWS, 0), "float32")
 _GPU_THREADS, _GPU_BLOCKS_PER_CORE = 256, 8
-# A core reads memory faster in several separate streams than in one.
-_STREAMS, _STREAM_VECTORS = 4, 2
+_READ_VECTORS = 8  # In a turn of the loop that reads memory, from all its streams together.
+_GPU_STREAMS = 4
 
 
 class _Team:
@@ -105,11 +106,13 @@ def multiply_adds(target: Target, dtype: str) -> ModuleOp:
 
 def reads(target: Target) -> tuple[ModuleOp, int]:
     """Fills `rows` rows with ones, and sums them `turns` times. Also gives a row's bytes."""
-    team = _Team(target, "float32", _STREAMS * _STREAM_VECTORS)
-    table = relax.Tensor((team.tasks, _STREAMS, _ROWS, _STREAM_VECTORS, team.width), "float32")
+    team = _Team(target, "float32", _READ_VECTORS)
+    streams = _GPU_STREAMS if target.gpu else page_streams(target)
+    vectors = _READ_VECTORS // streams
+    table = relax.Tensor((team.tasks, streams, _ROWS, vectors, team.width), "float32")
 
     def index(task: Dim, row: Dim, chain: Dim, place: Dim) -> tuple[Dim, ...]:
-        return task, chain // _STREAM_VECTORS, row, chain % _STREAM_VECTORS, place
+        return task, chain // vectors, row, chain % vectors, place
 
     def fill(b: KernelBuilder, out: Buffer, _: Buffer) -> None:
         with (
