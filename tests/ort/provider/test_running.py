@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import onnx
@@ -87,6 +88,23 @@ def test_it_starts_no_thread_of_its_own(library, tmp_path):
         del session  # This must be safe too.
     """
     subprocess.run([sys.executable, "-c", script, library, tmp_path / "model.onnx"], check=True)
+
+
+@slow
+def test_threads_get_their_affinity_back_on_a_busy_machine(sessions):
+    session, x, cpus = sessions(LAYER), normal(200, 256), os.sched_getaffinity(0)
+    want = session.run(None, {"x": x})
+    rival = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            for got in pool.map(lambda _: session.run(None, {"x": x}), range(3000)):
+                assert np.array_equal(got[0], want[0])
+    finally:
+        rival.kill()
+        rival.wait()
+    for thread in os.listdir("/proc/self/task"):
+        with suppress(ProcessLookupError):
+            assert os.sched_getaffinity(int(thread)) == cpus
 
 
 def test_other_nodes_stay_with_onnx_runtime(sessions):

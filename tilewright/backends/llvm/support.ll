@@ -992,331 +992,336 @@ define internal void @no_barrier(ptr readnone captures(none) %0) {
 }
 define internal void @share(ptr readonly captures(none) %0, ptr %1, ptr %2, i64 %3, i64 %4) {
   %6 = alloca %struct.timespec, align 8
-  %7 = alloca %struct.timespec, align 8
+  %7 = alloca %struct.cpu_set_t, align 8
   %8 = alloca %struct.timespec, align 8
-  %9 = alloca %struct.cpu_set_t, align 8
+  %9 = alloca %struct.timespec, align 8
   %10 = alloca %struct.cpu_set_t, align 8
-  %11 = alloca %struct.timespec, align 8
+  %11 = alloca %struct.cpu_set_t, align 8
   %12 = alloca %struct.timespec, align 8
   %13 = alloca %struct.timespec, align 8
   %14 = alloca %struct.timespec, align 8
-  %15 = alloca i32, align 4
-  %16 = alloca %struct.timespec, align 8
-  %17 = tail call i64 @llvm.umax.i64(i64 %4, i64 1)
-  %18 = tail call i64 @llvm.umin.i64(i64 %17, i64 4294967295)
-  %19 = icmp sgt i64 %3, 0
-  br i1 %19, label %20, label %238
-20:
-  %21 = tail call i64 @llvm.umin.i64(i64 %3, i64 2147483647)
-  %22 = getelementptr inbounds nuw i8, ptr %0, i64 16
-  %23 = add nuw nsw i64 %18, 8191
-  %24 = getelementptr inbounds nuw i8, ptr %0, i64 32
-  %25 = getelementptr inbounds nuw i8, ptr %0, i64 40
-  %26 = getelementptr inbounds nuw i8, ptr %0, i64 48
-  %27 = getelementptr inbounds nuw i8, ptr %14, i64 8
-  %28 = getelementptr inbounds nuw i8, ptr %13, i64 8
-  %29 = getelementptr inbounds nuw i8, ptr %12, i64 8
-  %30 = getelementptr inbounds nuw i8, ptr %11, i64 8
-  %31 = getelementptr inbounds nuw i8, ptr %8, i64 8
-  %32 = getelementptr inbounds nuw i8, ptr %7, i64 8
-  %33 = getelementptr inbounds nuw i8, ptr %16, i64 8
-  %34 = getelementptr inbounds nuw i8, ptr %6, i64 8
-  br label %35
-35:
-  %36 = phi i64 [ %21, %20 ], [ %236, %233 ]
-  %37 = phi i64 [ 0, %20 ], [ %234, %233 ]
-  %38 = mul nuw nsw i64 %36, %18
-  %39 = icmp samesign ult i64 %38, 4096
-  br i1 %39, label %55, label %40
-40:
-  %41 = load i64, ptr %22, align 8
-  %42 = call i64 @llvm.smin.i64(i64 %41, i64 %36)
-  %43 = call i64 @llvm.umax.i64(i64 %42, i64 1)
-  br label %44
-44:
-  %45 = phi i64 [ %48, %47 ], [ 1, %40 ]
-  %46 = icmp eq i64 %45, %43
-  br i1 %46, label %52, label %47
-47:
-  %48 = add i64 %45, 1
-  %49 = shl i64 %48, 8
-  %50 = mul i64 %49, %48
-  %51 = icmp ugt i64 %50, %38
-  br i1 %51, label %52, label %44
-52:
-  %53 = phi i64 [ %43, %44 ], [ %45, %47 ]
-  %54 = icmp eq i64 %53, 1
-  br i1 %54, label %55, label %58
-55:
-  %56 = add nuw nsw i64 %36, %37
-  %57 = load ptr, ptr %25, align 8
-  call void %1(ptr %2, i64 %37, i64 %56, ptr %57)
-  br label %233
-58:
-  %59 = udiv i64 %23, %18
-  %60 = trunc i64 %59 to i32
-  %61 = icmp sgt i64 %53, 0
-  br i1 %61, label %65, label %62
-62:
-  %63 = load ptr, ptr %24, align 8
-  %64 = load ptr, ptr %63, align 8
-  call fastcc void @take_turns(ptr %64)
-  br label %233
-65:
-  %66 = trunc i64 %53 to i16
-  br label %67
-67:
-  %68 = phi i64 [ 0, %65 ], [ %87, %67 ]
-  %69 = load ptr, ptr %24, align 8
-  %70 = getelementptr inbounds nuw ptr, ptr %69, i64 %68
-  %71 = load ptr, ptr %70, align 8
-  %72 = load ptr, ptr %25, align 8
-  %73 = load i64, ptr %26, align 8
-  %74 = mul nsw i64 %73, %68
-  %75 = getelementptr inbounds i8, ptr %72, i64 %74
-  %76 = getelementptr inbounds nuw i8, ptr %71, i64 16
-  %77 = trunc i64 %68 to i16
-  store ptr %1, ptr %76, align 16
-  %78 = getelementptr inbounds nuw i8, ptr %71, i64 24
-  store ptr %2, ptr %78, align 8
-  %79 = getelementptr inbounds nuw i8, ptr %71, i64 32
-  store ptr %75, ptr %79, align 16
-  %80 = getelementptr inbounds nuw i8, ptr %71, i64 40
-  store ptr %69, ptr %80, align 8
-  %81 = getelementptr inbounds nuw i8, ptr %71, i64 48
-  store i64 %37, ptr %81, align 16
-  %82 = getelementptr inbounds nuw i8, ptr %71, i64 56
-  store i32 %60, ptr %82, align 8
-  %83 = getelementptr inbounds nuw i8, ptr %71, i64 60
-  store i16 %77, ptr %83, align 4
-  %84 = getelementptr inbounds nuw i8, ptr %71, i64 62
-  store i16 %66, ptr %84, align 2
-  %85 = mul nuw nsw i64 %68, %36
-  %86 = udiv i64 %85, %53
-  %87 = add nuw nsw i64 %68, 1
-  %88 = mul nuw nsw i64 %87, %36
-  %89 = udiv i64 %88, %53
-  %90 = getelementptr inbounds nuw i8, ptr %71, i64 8
-  %91 = shl i64 %89, 32
-  %92 = or i64 %91, %86
-  store atomic i64 %92, ptr %90 monotonic, align 8
-  store atomic i32 1, ptr %71 release, align 128
-  %93 = icmp eq i64 %87, %53
-  br i1 %93, label %94, label %67
-94:
-  %95 = phi i64 [ %109, %108 ], [ 1, %67 ]
-  %96 = load ptr, ptr %24, align 8
-  %97 = getelementptr inbounds nuw ptr, ptr %96, i64 %95
-  %98 = load ptr, ptr %97, align 8
-  %99 = getelementptr inbounds nuw i8, ptr %98, i64 4
-  %100 = load atomic i8, ptr %99 seq_cst, align 1
-  %101 = trunc i8 %100 to i1
-  br i1 %101, label %102, label %108
-102:
-  %103 = atomicrmw xchg ptr %99, i8 0 seq_cst, align 4
-  %104 = trunc i8 %103 to i1
-  br i1 %104, label %105, label %108
-105:
-  %106 = getelementptr inbounds nuw i8, ptr %98, i64 144
-  %107 = call i32 @sem_post(ptr nonnull %106)
-  br label %108
-108:
-  %109 = add nuw nsw i64 %95, 1
-  %110 = icmp eq i64 %109, %53
-  br i1 %110, label %111, label %94
-111:
-  %112 = load ptr, ptr %24, align 8
-  %113 = load ptr, ptr %112, align 8
-  call fastcc void @take_turns(ptr %113)
-  br label %114
-114:
-  %115 = phi i64 [ %231, %230 ], [ 1, %111 ]
-  %116 = load ptr, ptr %24, align 8
-  %117 = getelementptr inbounds nuw ptr, ptr %116, i64 %115
-  %118 = load ptr, ptr %117, align 8
-  call void @llvm.lifetime.start.p0(ptr nonnull %15)
+  %15 = alloca %struct.timespec, align 8
+  %16 = alloca i32, align 4
+  %17 = alloca %struct.timespec, align 8
+  %18 = tail call i64 @llvm.umax.i64(i64 %4, i64 1)
+  %19 = tail call i64 @llvm.umin.i64(i64 %18, i64 4294967295)
+  %20 = icmp sgt i64 %3, 0
+  br i1 %20, label %21, label %239
+21:
+  %22 = tail call i64 @llvm.umin.i64(i64 %3, i64 2147483647)
+  %23 = getelementptr inbounds nuw i8, ptr %0, i64 16
+  %24 = add nuw nsw i64 %19, 8191
+  %25 = getelementptr inbounds nuw i8, ptr %0, i64 32
+  %26 = getelementptr inbounds nuw i8, ptr %0, i64 40
+  %27 = getelementptr inbounds nuw i8, ptr %0, i64 48
+  %28 = getelementptr inbounds nuw i8, ptr %15, i64 8
+  %29 = getelementptr inbounds nuw i8, ptr %14, i64 8
+  %30 = getelementptr inbounds nuw i8, ptr %13, i64 8
+  %31 = getelementptr inbounds nuw i8, ptr %12, i64 8
+  %32 = getelementptr inbounds nuw i8, ptr %9, i64 8
+  %33 = getelementptr inbounds nuw i8, ptr %8, i64 8
+  %34 = getelementptr inbounds nuw i8, ptr %17, i64 8
+  %35 = getelementptr inbounds nuw i8, ptr %6, i64 8
+  br label %36
+36:
+  %37 = phi i64 [ %22, %21 ], [ %237, %234 ]
+  %38 = phi i64 [ 0, %21 ], [ %235, %234 ]
+  %39 = mul nuw nsw i64 %37, %19
+  %40 = icmp samesign ult i64 %39, 4096
+  br i1 %40, label %56, label %41
+41:
+  %42 = load i64, ptr %23, align 8
+  %43 = call i64 @llvm.smin.i64(i64 %42, i64 %37)
+  %44 = call i64 @llvm.umax.i64(i64 %43, i64 1)
+  br label %45
+45:
+  %46 = phi i64 [ %49, %48 ], [ 1, %41 ]
+  %47 = icmp eq i64 %46, %44
+  br i1 %47, label %53, label %48
+48:
+  %49 = add i64 %46, 1
+  %50 = shl i64 %49, 8
+  %51 = mul i64 %50, %49
+  %52 = icmp ugt i64 %51, %39
+  br i1 %52, label %53, label %45
+53:
+  %54 = phi i64 [ %44, %45 ], [ %46, %48 ]
+  %55 = icmp eq i64 %54, 1
+  br i1 %55, label %56, label %59
+56:
+  %57 = add nuw nsw i64 %37, %38
+  %58 = load ptr, ptr %26, align 8
+  call void %1(ptr %2, i64 %38, i64 %57, ptr %58)
+  br label %234
+59:
+  %60 = udiv i64 %24, %19
+  %61 = trunc i64 %60 to i32
+  %62 = icmp sgt i64 %54, 0
+  br i1 %62, label %66, label %63
+63:
+  %64 = load ptr, ptr %25, align 8
+  %65 = load ptr, ptr %64, align 8
+  call fastcc void @take_turns(ptr %65)
+  br label %234
+66:
+  %67 = trunc i64 %54 to i16
+  br label %68
+68:
+  %69 = phi i64 [ 0, %66 ], [ %88, %68 ]
+  %70 = load ptr, ptr %25, align 8
+  %71 = getelementptr inbounds nuw ptr, ptr %70, i64 %69
+  %72 = load ptr, ptr %71, align 8
+  %73 = load ptr, ptr %26, align 8
+  %74 = load i64, ptr %27, align 8
+  %75 = mul nsw i64 %74, %69
+  %76 = getelementptr inbounds i8, ptr %73, i64 %75
+  %77 = getelementptr inbounds nuw i8, ptr %72, i64 16
+  %78 = trunc i64 %69 to i16
+  store ptr %1, ptr %77, align 16
+  %79 = getelementptr inbounds nuw i8, ptr %72, i64 24
+  store ptr %2, ptr %79, align 8
+  %80 = getelementptr inbounds nuw i8, ptr %72, i64 32
+  store ptr %76, ptr %80, align 16
+  %81 = getelementptr inbounds nuw i8, ptr %72, i64 40
+  store ptr %70, ptr %81, align 8
+  %82 = getelementptr inbounds nuw i8, ptr %72, i64 48
+  store i64 %38, ptr %82, align 16
+  %83 = getelementptr inbounds nuw i8, ptr %72, i64 56
+  store i32 %61, ptr %83, align 8
+  %84 = getelementptr inbounds nuw i8, ptr %72, i64 60
+  store i16 %78, ptr %84, align 4
+  %85 = getelementptr inbounds nuw i8, ptr %72, i64 62
+  store i16 %67, ptr %85, align 2
+  %86 = mul nuw nsw i64 %69, %37
+  %87 = udiv i64 %86, %54
+  %88 = add nuw nsw i64 %69, 1
+  %89 = mul nuw nsw i64 %88, %37
+  %90 = udiv i64 %89, %54
+  %91 = getelementptr inbounds nuw i8, ptr %72, i64 8
+  %92 = shl i64 %90, 32
+  %93 = or i64 %92, %87
+  store atomic i64 %93, ptr %91 monotonic, align 8
+  store atomic i32 1, ptr %72 release, align 128
+  %94 = icmp eq i64 %88, %54
+  br i1 %94, label %95, label %68
+95:
+  %96 = phi i64 [ %110, %109 ], [ 1, %68 ]
+  %97 = load ptr, ptr %25, align 8
+  %98 = getelementptr inbounds nuw ptr, ptr %97, i64 %96
+  %99 = load ptr, ptr %98, align 8
+  %100 = getelementptr inbounds nuw i8, ptr %99, i64 4
+  %101 = load atomic i8, ptr %100 seq_cst, align 1
+  %102 = trunc i8 %101 to i1
+  br i1 %102, label %103, label %109
+103:
+  %104 = atomicrmw xchg ptr %100, i8 0 seq_cst, align 4
+  %105 = trunc i8 %104 to i1
+  br i1 %105, label %106, label %109
+106:
+  %107 = getelementptr inbounds nuw i8, ptr %99, i64 144
+  %108 = call i32 @sem_post(ptr nonnull %107)
+  br label %109
+109:
+  %110 = add nuw nsw i64 %96, 1
+  %111 = icmp eq i64 %110, %54
+  br i1 %111, label %112, label %95
+112:
+  %113 = load ptr, ptr %25, align 8
+  %114 = load ptr, ptr %113, align 8
+  call fastcc void @take_turns(ptr %114)
+  br label %115
+115:
+  %116 = phi i64 [ %232, %231 ], [ 1, %112 ]
+  %117 = load ptr, ptr %25, align 8
+  %118 = getelementptr inbounds nuw ptr, ptr %117, i64 %116
+  %119 = load ptr, ptr %118, align 8
   call void @llvm.lifetime.start.p0(ptr nonnull %16)
-  %119 = load atomic i32, ptr %118 acquire, align 128
-  %120 = icmp eq i32 %119, 1
-  br i1 %120, label %121, label %124
-121:
-  %122 = cmpxchg ptr %118, i32 1, i32 0 seq_cst seq_cst, align 128
-  %123 = extractvalue { i32, i1 } %122, 1
-  br i1 %123, label %230, label %124
-124:
-  %125 = call fastcc i1 @spin_while(ptr nonnull %118, i32 2)
-  br i1 %125, label %230, label %126
-126:
-  store i32 1, ptr %15, align 4
-  %127 = getelementptr inbounds nuw i8, ptr %118, i64 128
-  %128 = load i64, ptr %127, align 128
-  %129 = call i32 @pthread_getcpuclockid(i64 %128, ptr nonnull %15)
+  call void @llvm.lifetime.start.p0(ptr nonnull %17)
+  %120 = load atomic i32, ptr %119 acquire, align 128
+  %121 = icmp eq i32 %120, 1
+  br i1 %121, label %122, label %125
+122:
+  %123 = cmpxchg ptr %119, i32 1, i32 0 seq_cst seq_cst, align 128
+  %124 = extractvalue { i32, i1 } %123, 1
+  br i1 %124, label %231, label %125
+125:
+  %126 = call fastcc i1 @spin_while(ptr nonnull %119, i32 2)
+  br i1 %126, label %231, label %127
+127:
+  store i32 1, ptr %16, align 4
+  %128 = getelementptr inbounds nuw i8, ptr %119, i64 128
+  %129 = load i64, ptr %128, align 128
+  %130 = call i32 @pthread_getcpuclockid(i64 %129, ptr nonnull %16)
+  call void @llvm.lifetime.start.p0(ptr nonnull %15)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %15, i8 0, i64 16, i1 false)
+  %131 = call i32 @clock_gettime(i32 1, ptr nonnull %15)
+  %132 = load i64, ptr %15, align 8
+  %133 = mul nsw i64 %132, 1000000000
+  %134 = load i64, ptr %28, align 8
+  %135 = add nsw i64 %133, %134
+  call void @llvm.lifetime.end.p0(ptr nonnull %15)
+  %136 = getelementptr inbounds nuw i8, ptr %119, i64 5
+  %137 = getelementptr inbounds nuw i8, ptr %119, i64 6
+  br label %138
+138:
+  %139 = phi i64 [ %157, %225 ], [ -1, %127 ]
+  %140 = phi i64 [ %230, %225 ], [ %135, %127 ]
+  br label %141
+141:
+  %142 = call fastcc i1 @spin_while(ptr nonnull %119, i32 2)
+  br i1 %142, label %231, label %143
+143:
   call void @llvm.lifetime.start.p0(ptr nonnull %14)
   call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %14, i8 0, i64 16, i1 false)
-  %130 = call i32 @clock_gettime(i32 1, ptr nonnull %14)
-  %131 = load i64, ptr %14, align 8
-  %132 = mul nsw i64 %131, 1000000000
-  %133 = load i64, ptr %27, align 8
-  %134 = add nsw i64 %132, %133
+  %144 = call i32 @clock_gettime(i32 1, ptr nonnull %14)
+  %145 = load i64, ptr %14, align 8
+  %146 = mul nsw i64 %145, 1000000000
+  %147 = load i64, ptr %29, align 8
   call void @llvm.lifetime.end.p0(ptr nonnull %14)
-  %135 = getelementptr inbounds nuw i8, ptr %118, i64 5
-  %136 = getelementptr inbounds nuw i8, ptr %118, i64 6
-  br label %137
-137:
-  %138 = phi i64 [ %156, %224 ], [ -1, %126 ]
-  %139 = phi i64 [ %229, %224 ], [ %134, %126 ]
-  br label %140
-140:
-  %141 = call fastcc i1 @spin_while(ptr nonnull %118, i32 2)
-  br i1 %141, label %230, label %142
-142:
+  %148 = sub i64 %147, %140
+  %149 = add i64 %148, %146
+  %150 = icmp slt i64 %149, 20000
+  br i1 %150, label %141, label %151
+151:
+  %152 = load i32, ptr %16, align 4
   call void @llvm.lifetime.start.p0(ptr nonnull %13)
   call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %13, i8 0, i64 16, i1 false)
-  %143 = call i32 @clock_gettime(i32 1, ptr nonnull %13)
-  %144 = load i64, ptr %13, align 8
-  %145 = mul nsw i64 %144, 1000000000
-  %146 = load i64, ptr %28, align 8
+  %153 = call i32 @clock_gettime(i32 %152, ptr nonnull %13)
+  %154 = load i64, ptr %13, align 8
+  %155 = mul nsw i64 %154, 1000000000
+  %156 = load i64, ptr %30, align 8
+  %157 = add nsw i64 %155, %156
   call void @llvm.lifetime.end.p0(ptr nonnull %13)
-  %147 = sub i64 %146, %139
-  %148 = add i64 %147, %145
-  %149 = icmp slt i64 %148, 20000
-  br i1 %149, label %140, label %150
-150:
-  %151 = load i32, ptr %15, align 4
   call void @llvm.lifetime.start.p0(ptr nonnull %12)
   call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %12, i8 0, i64 16, i1 false)
-  %152 = call i32 @clock_gettime(i32 %151, ptr nonnull %12)
-  %153 = load i64, ptr %12, align 8
-  %154 = mul nsw i64 %153, 1000000000
-  %155 = load i64, ptr %29, align 8
-  %156 = add nsw i64 %154, %155
+  %158 = call i32 @clock_gettime(i32 1, ptr nonnull %12)
+  %159 = load i64, ptr %12, align 8
+  %160 = mul nsw i64 %159, 1000000000
+  %161 = load i64, ptr %31, align 8
   call void @llvm.lifetime.end.p0(ptr nonnull %12)
+  %162 = sub i64 %161, %135
+  %163 = add i64 %162, %160
+  %164 = icmp sgt i64 %163, 20000000
+  br i1 %164, label %165, label %167
+165:
+  store i64 0, ptr %17, align 8
+  store i64 100000, ptr %34, align 8
+  %166 = call i32 @nanosleep(ptr nonnull %17, ptr null)
+  br label %225
+167:
+  %168 = icmp eq i64 %157, %139
+  br i1 %168, label %169, label %225
+169:
+  %170 = load atomic i8, ptr %136 seq_cst, align 1
+  %171 = trunc i8 %170 to i1
+  br i1 %171, label %225, label %172
+172:
   call void @llvm.lifetime.start.p0(ptr nonnull %11)
-  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %11, i8 0, i64 16, i1 false)
-  %157 = call i32 @clock_gettime(i32 1, ptr nonnull %11)
-  %158 = load i64, ptr %11, align 8
-  %159 = mul nsw i64 %158, 1000000000
-  %160 = load i64, ptr %30, align 8
-  call void @llvm.lifetime.end.p0(ptr nonnull %11)
-  %161 = sub i64 %160, %134
-  %162 = add i64 %161, %159
-  %163 = icmp sgt i64 %162, 20000000
-  br i1 %163, label %164, label %166
-164:
-  store i64 0, ptr %16, align 8
-  store i64 100000, ptr %33, align 8
-  %165 = call i32 @nanosleep(ptr nonnull %16, ptr null)
-  br label %224
-166:
-  %167 = icmp eq i64 %156, %138
-  br i1 %167, label %168, label %224
-168:
-  %169 = load atomic i8, ptr %135 seq_cst, align 1
-  %170 = trunc i8 %169 to i1
-  br i1 %170, label %224, label %171
-171:
-  call void @llvm.lifetime.start.p0(ptr nonnull %9)
+  store atomic i8 1, ptr %137 seq_cst, align 1
+  %173 = load i64, ptr %128, align 128
   call void @llvm.lifetime.start.p0(ptr nonnull %10)
-  %172 = call i32 @sched_getcpu()
-  %173 = icmp slt i32 %172, 0
-  br i1 %173, label %223, label %174
-174:
-  %175 = load i64, ptr %127, align 128
-  %176 = call i32 @pthread_getaffinity_np(i64 %175, i64 128, ptr nonnull %9)
-  %177 = icmp eq i32 %176, 0
-  br i1 %177, label %178, label %223
-178:
+  %174 = call i32 @sched_getcpu()
+  %175 = icmp slt i32 %174, 0
+  br i1 %175, label %189, label %176
+176:
+  %177 = call i32 @pthread_getaffinity_np(i64 %173, i64 128, ptr nonnull %11)
+  %178 = icmp eq i32 %177, 0
+  br i1 %178, label %179, label %189
+179:
   call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(128) %10, i8 0, i64 128, i1 false)
-  %179 = zext nneg i32 %172 to i64
-  %180 = icmp samesign ult i32 %172, 1024
-  br i1 %180, label %181, label %188
+  %180 = icmp samesign ult i32 %174, 1024
+  br i1 %180, label %181, label %190
 181:
-  %182 = and i64 %179, 63
-  %183 = shl nuw i64 1, %182
-  %184 = lshr i64 %179, 6
-  %185 = getelementptr inbounds nuw i64, ptr %10, i64 %184
-  %186 = load i64, ptr %185, align 8
-  %187 = or i64 %186, %183
-  store i64 %187, ptr %185, align 8
-  br label %188
-188:
-  store atomic i8 1, ptr %136 seq_cst, align 1
-  %189 = load i64, ptr %127, align 128
-  %190 = call i32 @pthread_setaffinity_np(i64 %189, i64 128, ptr nonnull %10)
-  call void @llvm.lifetime.start.p0(ptr nonnull %8)
-  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %8, i8 0, i64 16, i1 false)
-  %191 = call i32 @clock_gettime(i32 1, ptr nonnull %8)
-  %192 = load i64, ptr %8, align 8
-  %193 = load i64, ptr %31, align 8
-  call void @llvm.lifetime.end.p0(ptr nonnull %8)
-  %194 = load atomic i32, ptr %118 acquire, align 128
-  %195 = icmp eq i32 %194, 2
-  br i1 %195, label %196, label %209
-196:
-  call void @llvm.lifetime.start.p0(ptr nonnull %7)
-  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %7, i8 0, i64 16, i1 false)
-  %197 = call i32 @clock_gettime(i32 1, ptr nonnull %7)
-  %198 = load i64, ptr %7, align 8
-  %199 = load i64, ptr %32, align 8
-  call void @llvm.lifetime.end.p0(ptr nonnull %7)
-  %200 = sub i64 %198, %192
-  %201 = mul i64 %200, 1000000000
-  %202 = sub i64 %199, %193
-  %203 = add i64 %202, %201
-  %204 = icmp slt i64 %203, 20000000
-  br i1 %204, label %205, label %209
-205:
-  %206 = call i32 @sched_yield()
-  %207 = load atomic i32, ptr %118 acquire, align 128
-  %208 = icmp eq i32 %207, 2
-  br i1 %208, label %196, label %209
-209:
-  call void @llvm.memcpy.p0.p0.i64(ptr nonnull align 8 dereferenceable(128) %10, ptr nonnull align 8 dereferenceable(128) %9, i64 128, i1 false)
-  br i1 %180, label %210, label %218
-210:
-  %211 = and i64 %179, 63
-  %212 = shl nuw i64 1, %211
-  %213 = xor i64 %212, -1
-  %214 = lshr i64 %179, 6
-  %215 = getelementptr inbounds nuw i64, ptr %10, i64 %214
-  %216 = load i64, ptr %215, align 8
-  %217 = and i64 %216, %213
-  store i64 %217, ptr %215, align 8
-  br label %218
-218:
-  %219 = load i64, ptr %127, align 128
-  %220 = call i32 @pthread_setaffinity_np(i64 %219, i64 128, ptr nonnull %10)
-  %221 = load i64, ptr %127, align 128
-  %222 = call i32 @pthread_setaffinity_np(i64 %221, i64 128, ptr nonnull %9)
-  store atomic i8 0, ptr %136 seq_cst, align 2
-  br label %223
-223:
-  call void @llvm.lifetime.end.p0(ptr nonnull %9)
+  %182 = zext nneg i32 %174 to i64
+  %183 = and i64 %182, 63
+  %184 = shl nuw i64 1, %183
+  %185 = lshr i64 %182, 6
+  %186 = getelementptr inbounds nuw i64, ptr %10, i64 %185
+  %187 = load i64, ptr %186, align 8
+  %188 = or i64 %187, %184
+  store i64 %188, ptr %186, align 8
+  br label %190
+189:
   call void @llvm.lifetime.end.p0(ptr nonnull %10)
   br label %224
+190:
+  %191 = call i32 @pthread_setaffinity_np(i64 %173, i64 128, ptr nonnull %10)
+  call void @llvm.lifetime.end.p0(ptr nonnull %10)
+  call void @llvm.lifetime.start.p0(ptr nonnull %9)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %9, i8 0, i64 16, i1 false)
+  %192 = call i32 @clock_gettime(i32 1, ptr nonnull %9)
+  %193 = load i64, ptr %9, align 8
+  %194 = load i64, ptr %32, align 8
+  call void @llvm.lifetime.end.p0(ptr nonnull %9)
+  %195 = load atomic i32, ptr %119 acquire, align 128
+  %196 = icmp eq i32 %195, 2
+  br i1 %196, label %197, label %210
+197:
+  call void @llvm.lifetime.start.p0(ptr nonnull %8)
+  call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %8, i8 0, i64 16, i1 false)
+  %198 = call i32 @clock_gettime(i32 1, ptr nonnull %8)
+  %199 = load i64, ptr %8, align 8
+  %200 = load i64, ptr %33, align 8
+  call void @llvm.lifetime.end.p0(ptr nonnull %8)
+  %201 = sub i64 %199, %193
+  %202 = mul i64 %201, 1000000000
+  %203 = sub i64 %200, %194
+  %204 = add i64 %203, %202
+  %205 = icmp slt i64 %204, 20000000
+  br i1 %205, label %206, label %210
+206:
+  %207 = call i32 @sched_yield()
+  %208 = load atomic i32, ptr %119 acquire, align 128
+  %209 = icmp eq i32 %208, 2
+  br i1 %209, label %197, label %210
+210:
+  %211 = load i64, ptr %128, align 128
+  call void @llvm.lifetime.start.p0(ptr nonnull %7)
+  call void @llvm.memcpy.p0.p0.i64(ptr nonnull align 8 dereferenceable(128) %7, ptr nonnull align 8 dereferenceable(128) %11, i64 128, i1 false)
+  br i1 %180, label %212, label %221
+212:
+  %213 = zext nneg i32 %174 to i64
+  %214 = and i64 %213, 63
+  %215 = shl nuw i64 1, %214
+  %216 = xor i64 %215, -1
+  %217 = lshr i64 %213, 6
+  %218 = getelementptr inbounds nuw i64, ptr %7, i64 %217
+  %219 = load i64, ptr %218, align 8
+  %220 = and i64 %219, %216
+  store i64 %220, ptr %218, align 8
+  br label %221
+221:
+  %222 = call i32 @pthread_setaffinity_np(i64 %211, i64 128, ptr nonnull %7)
+  %223 = call i32 @pthread_setaffinity_np(i64 %211, i64 128, ptr nonnull %11)
+  call void @llvm.lifetime.end.p0(ptr nonnull %7)
+  br label %224
 224:
+  store atomic i8 0, ptr %137 seq_cst, align 1
+  call void @llvm.lifetime.end.p0(ptr nonnull %11)
+  br label %225
+225:
   call void @llvm.lifetime.start.p0(ptr nonnull %6)
   call void @llvm.memset.p0.i64(ptr nonnull align 8 dereferenceable(16) %6, i8 0, i64 16, i1 false)
-  %225 = call i32 @clock_gettime(i32 1, ptr nonnull %6)
-  %226 = load i64, ptr %6, align 8
-  %227 = mul nsw i64 %226, 1000000000
-  %228 = load i64, ptr %34, align 8
-  %229 = add nsw i64 %227, %228
+  %226 = call i32 @clock_gettime(i32 1, ptr nonnull %6)
+  %227 = load i64, ptr %6, align 8
+  %228 = mul nsw i64 %227, 1000000000
+  %229 = load i64, ptr %35, align 8
+  %230 = add nsw i64 %228, %229
   call void @llvm.lifetime.end.p0(ptr nonnull %6)
-  br label %137
-230:
-  call void @llvm.lifetime.end.p0(ptr nonnull %15)
+  br label %138
+231:
   call void @llvm.lifetime.end.p0(ptr nonnull %16)
-  %231 = add nuw nsw i64 %115, 1
-  %232 = icmp eq i64 %231, %53
-  br i1 %232, label %233, label %114
-233:
-  %234 = add nuw nsw i64 %36, %37
-  %235 = sub nsw i64 %3, %234
-  %236 = call i64 @llvm.umin.i64(i64 %235, i64 2147483647)
-  %237 = icmp sgt i64 %235, 0
-  br i1 %237, label %35, label %238
-238:
+  call void @llvm.lifetime.end.p0(ptr nonnull %17)
+  %232 = add nuw nsw i64 %116, 1
+  %233 = icmp eq i64 %232, %54
+  br i1 %233, label %234, label %115
+234:
+  %235 = add nuw nsw i64 %37, %38
+  %236 = sub nsw i64 %3, %235
+  %237 = call i64 @llvm.umin.i64(i64 %236, i64 2147483647)
+  %238 = icmp sgt i64 %236, 0
+  br i1 %238, label %36, label %239
+239:
   ret void
 }
 define internal fastcc void @run_call(ptr readonly captures(none) %0, ptr readonly captures(none) %1, ptr readonly captures(none) %2, ptr nonnull %3) unnamed_addr {

@@ -16,7 +16,8 @@ struct seats {
   struct seat **list; /* By thread number, so the first is the leader's. */
   struct place {
     struct seat seat;
-    atomic_bool occupied; /* Whether the seat's `helper` is set. */
+    atomic_int *movers;   /* The helper's. */
+    atomic_bool occupied; /* Whether that and the seat's `helper` are set. */
   } places[];
 };
 
@@ -36,6 +37,9 @@ struct run {
 
 /* The run that this thread leads. */
 static _Thread_local struct run *led;
+/* How many leaders are changing this thread's affinity. It takes no other seat meanwhile, since the
+ * next leader would mistake that affinity for its usual one. */
+static _Thread_local atomic_int movers;
 
 void spin_hint(void) {
 #if defined(__x86_64__)
@@ -75,31 +79,49 @@ int32_t launch_on_team(struct twi_context *context, const struct twi_call *calls
 
 static int32_t should_stop(void) { return *led->terminate; }
 
+/* ONNX Runtime waits for every helper to leave, which takes a descheduled one a whole time slice.
+ * So a late one leaves on the leader's CPU, while the leader naps. A mere yield would not do, since
+ * the helper goes on to spin in ONNX Runtime's pool, and would keep the CPU. */
+static void see_off(struct place *place) {
+  for (int64_t start = now(); now() - start < CHECK_EVERY;)
+    if (spin_while(&place->seat, CLOSED)) return;
+  if (!place->occupied) return;
+  ++*place->movers;
+  cpu_set_t usual;
+  int cpu = place->occupied ? bring_here(place->seat.helper, &usual) : -1;
+  if (cpu >= 0) {
+    do nanosleep(&(struct timespec){.tv_nsec = MICROSECOND}, NULL);
+    while (place->occupied);
+    send_away(place->seat.helper, cpu, &usual);
+  }
+  --*place->movers;
+}
+
 static void run_entry(struct run *run) {
   led = run;
   run->context->should_stop = should_stop;
   run->context->error = TWI_STOPPABLE;
   run->result = run->entry(run->context, run->inputs, run->outputs);
-  for (int thread = atomic_fetch_add(&run->seats->taken, FULL) - 1; thread > 0; thread--) {
+  int count = atomic_fetch_add(&run->seats->taken, FULL);
+  for (int thread = 1; thread < count; thread++) {
     run->seats->list[thread]->state = CLOSED;
     wake(run->seats->list[thread]);
   }
+  for (int thread = 1; thread < count; thread++) see_off(&run->seats->places[thread]);
 }
 
 /* Linux tends to wake a thread on the CPU of the thread that wakes it, and the two then take turns
- * for milliseconds. Excluding that CPU for a moment moves this thread to another at once. */
+ * for milliseconds. */
 static void step_aside(int cpu) {
-  cpu_set_t allowed, others;
-  if (cpu < 0 || sched_getcpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed)) return;
-  others = allowed;
-  CPU_CLR(cpu, &others);
-  if (sched_setaffinity(0, sizeof others, &others) == 0)
-    sched_setaffinity(0, sizeof allowed, &allowed);
+  cpu_set_t usual;
+  if (cpu >= 0 && sched_getcpu() == cpu && sched_getaffinity(0, sizeof usual, &usual) == 0)
+    send_away(pthread_self(), cpu, &usual);
 }
 
 /* The pool calls this once for each seat, from whichever of its threads are free. */
 static void come(void *argument, size_t task) {
   struct run *run = argument;
+  while (movers) sched_yield();
   if (!pthread_equal(pthread_self(), run->caller)) step_aside(run->callers_cpu);
   int thread = atomic_fetch_add(&run->seats->taken, 1);
   if (thread == 0) {
@@ -107,6 +129,7 @@ static void come(void *argument, size_t task) {
   } else if (thread < FULL) {
     struct place *place = &run->seats->places[thread];
     place->seat.helper = pthread_self();
+    place->movers = &movers;
     place->occupied = true;
     serve(&place->seat);
     place->occupied = false;

@@ -98,21 +98,35 @@ static void wake(struct seat *seat) {
   if (seat->asleep && atomic_exchange(&seat->asleep, false)) sem_post(&seat->bell);
 }
 
+/* Moves a thread to this thread's CPU, and returns that CPU, or else -1. `usual` gets its affinity. */
+static int bring_here(pthread_t thread, cpu_set_t *usual) {
+  int cpu = sched_getcpu();
+  if (cpu < 0 || pthread_getaffinity_np(thread, sizeof *usual, usual)) return -1;
+  cpu_set_t only;
+  CPU_ZERO(&only);
+  CPU_SET(cpu, &only);
+  pthread_setaffinity_np(thread, sizeof only, &only);
+  return cpu;
+}
+
+/* Excluding a CPU for a moment moves a thread off it at once. It then gets its usual affinity. */
+static void send_away(pthread_t thread, int cpu, const cpu_set_t *usual) {
+  cpu_set_t others = *usual;
+  CPU_CLR(cpu, &others);
+  pthread_setaffinity_np(thread, sizeof others, &others);
+  pthread_setaffinity_np(thread, sizeof *usual, usual);
+}
+
 /* The helper holds turns but is not running, and may not run again for a whole time slice. The
  * leader has nothing else to do, so it lets the helper finish on the leader's own CPU. */
 static void lend_cpu(struct seat *seat) {
-  int cpu = sched_getcpu();
-  cpu_set_t usual, changed;
-  if (cpu < 0 || pthread_getaffinity_np(seat->helper, sizeof usual, &usual)) return;
-  CPU_ZERO(&changed);
-  CPU_SET(cpu, &changed);
+  cpu_set_t usual;
   seat->lent = true;
-  pthread_setaffinity_np(seat->helper, sizeof changed, &changed);
-  for (int64_t start = now(); state_of(seat) == ENTERED && now() - start < NAP_AFTER;) sched_yield();
-  changed = usual;
-  CPU_CLR(cpu, &changed); /* This moves it away again. */
-  pthread_setaffinity_np(seat->helper, sizeof changed, &changed);
-  pthread_setaffinity_np(seat->helper, sizeof usual, &usual);
+  int cpu = bring_here(seat->helper, &usual);
+  if (cpu >= 0) {
+    for (int64_t start = now(); state_of(seat) == ENTERED && now() - start < NAP_AFTER;) sched_yield();
+    send_away(seat->helper, cpu, &usual);
+  }
   seat->lent = false;
 }
 
