@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Alloc, Buffer, Kernel, Load, Stmt, Store, stmt
+from tilewright.dialects.tir import Alloc, Buffer, Const, Kernel, Load, Stmt, Store, stmt
 from tilewright.runtime.host.memory import ALIGNMENT
 
 # LLVM can keep only stack buffers in registers, and a buffer larger than this would not fit there.
@@ -41,13 +41,11 @@ class Locals:
 
 
 def _totals(statements: Sequence[Stmt]) -> set[Buffer]:
-    """Where long sums collect their blocks: the first is copied there, and the others are added."""
-    moves = {
-        (x.buffer, x.value.buffer, x.combiner)
-        for x in statements
-        if isinstance(x, Store) and isinstance(x.value, Load)
-    }
-    return {total for total, sums, how in moves if how and (total, sums, None) in moves}
+    """The tiles to which a long sum adds its blocks. A block starts from a constant, and grows."""
+    stores = [x for x in statements if isinstance(x, Store)]
+    growing = [x for x in stores if x.combiner and x.buffer.shape]
+    blocks = {x.buffer for x in stores if isinstance(x.value, Const)} & {x.buffer for x in growing}
+    return {x.buffer for x in growing if isinstance(x.value, Load) and x.value.buffer in blocks}
 
 
 def plan_locals(kernel: Kernel) -> Locals:

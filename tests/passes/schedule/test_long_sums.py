@@ -87,7 +87,7 @@ def _drowned(length):
 
 
 @on_both_targets
-@pytest.mark.parametrize(("rows", "length"), [(1, 1024), (40, 384), ("n", 16_384)])
+@pytest.mark.parametrize(("rows", "length"), [(1, 1024), (40, 384), ("n", 16_384), (9, 90_001)])
 def test_a_product_whose_first_term_drowns_the_others(target, rows, length):
     g = Graph(x=(rows, length))
     g("MatMul", "x", np.ones((length, 48), np.float32))

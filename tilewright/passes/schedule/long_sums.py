@@ -56,11 +56,22 @@ def _cut(s: Schedule, stage: Stage) -> None:
         return
 
 
+def _blocks(s: Schedule, stage: Stage, within: Loop | None = None) -> float:
+    """The most running sums that make up one result, or one turn of the loop `within`."""
+    loops = stage.loops[stage.loops.index(within) + 1 :] if within else stage.loops
+    inner = set(_chained(stage))
+    outer = (x for x in loops if x.reduces and x.kind != "vectorized" and x not in inner)
+    return math.prod(_turns(s, loop) for loop in outer)
+
+
 def cut_long_sums(s: Schedule) -> None:
     for stage in s.stages:
         if (stage.store.combiner, stage.buffer.dtype) != ("add", "float32"):
             continue
+        scheduled, passes = stage.accumulates_in, _blocks(s, stage)
         _cut(s, stage)
-        inner = set(_chained(stage))
-        outer = (x for x in stage.loops if x.reduces and x.kind != "vectorized" and x not in inner)
-        stage.wide_total = math.prod(_turns(s, loop) for loop in outer) > MOST_BLOCKS
+        # A product that is already cut for the cache visits its results only once in each pass.
+        if passes > 1 and 1 < (each := _blocks(s, stage, scheduled)) <= MOST_BLOCKS:
+            stage.subtotals_in, stage.wide_total = scheduled, each + passes > MOST_BLOCKS
+        else:
+            stage.wide_total = _blocks(s, stage) > MOST_BLOCKS

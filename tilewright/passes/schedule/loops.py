@@ -2,7 +2,7 @@
 
 A stage that `compute_at` moved is written inside its reader's loop, for just the part that is read
 there. A reduction adds into a small local buffer, its `sums`. One that is cut into many blocks adds
-the blocks' sums into float64 `totals`.
+the blocks' sums into float64 `totals`, perhaps a few at a time as `subtotals`.
 """
 
 from __future__ import annotations
@@ -52,6 +52,7 @@ class _Level:
     stage: Stage
     depth: int = 0
     totals: Tile | None = None
+    subtotals: Sums | None = None
     sums: Sums | None = None
 
     @property
@@ -68,7 +69,7 @@ class _Level:
         return not self.loops or self.loops[0].reduces or self.loops[0].kind == "matrix"
 
     def inside(self, count: int) -> _Level:
-        return _Level(self.stage, self.depth + count, self.totals, self.sums)
+        return _Level(self.stage, self.depth + count, self.totals, self.subtotals, self.sums)
 
     def alike(self) -> list[Loop]:
         """The next loops that are of one kind and have nothing between them."""
@@ -202,6 +203,11 @@ class _Lowering:
         if stage.wide_total and not level.totals and loops[0].reduces:
             totals = Tile.under(loops, scope, self.schedule.names.fresh("totals"), "float64")
             return [Alloc(totals.buffer), *self.nest(replace(level, totals=totals), scope)]
+        if not level.subtotals and stage.subtotals_in in stage.loops[: level.depth]:
+            spatial = [loop for loop in loops if not loop.reduces]
+            outer = Sums(stage, spatial, scope, self.schedule.names, level.totals)
+            inside = self.nest(replace(level, subtotals=outer), scope)
+            return [*outer.start(), *inside, *outer.finish()]
         if level.starts_sums:
             return self.accumulate(level, scope)
         if not loops and level.sums:
@@ -260,7 +266,7 @@ class _Lowering:
             *sums.start(),
             *when(filled, partial(self.nest, replace(level, sums=sums), scope)),
             *[AllReduce(sums.tile.buffer, sums.combiner)] * among_threads,
-            *sums.finish(),
+            *(sums.add_to(level.subtotals) if level.subtotals else sums.finish()),
         ]
 
 

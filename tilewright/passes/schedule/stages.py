@@ -65,6 +65,8 @@ class Stage:
         self.terms_per_addition = 1
         """How many terms a tensor core sums before it adds them to the running sum."""
         self.accumulates_in: Loop | None = None
+        self.subtotals_in: Loop | None = None
+        """A loop further out, each of whose turns adds up its own blocks of a long sum."""
         self.wide_total = False
         """Whether the blocks of its sums are added up in float64."""
         self.rounded: dict[str, int] = {}

@@ -86,15 +86,24 @@ class Sums:
         value = s.value(self.stage.store.value)
         return store_to(self.tile.element(s, *lane), value, self.combiner)
 
+    def _total(self, s: Scope) -> tuple[list[Stmt], Load]:
+        """One sum, after the statements that combine its lanes."""
+        if not self.across:
+            return [], self.tile.element(s)
+        total = Load(Buffer(self.names.fresh("lanes"), self.identity.dtype, (), "local"), (), ())
+        cleared = [Alloc(total.buffer), *store_to(total, self.identity)]
+        return [*cleared, self._each_lane(s, total, self.combiner)], total
+
+    def add_to(self, outer: Sums) -> list[Stmt]:
+        def add(s: Scope) -> list[Stmt]:
+            statements, total = self._total(s)
+            return statements + store_to(outer.tile.element(s), total, self.combiner)
+
+        return nest(self.spatial, self.scope, add)
+
     def _deliver(self, s: Scope, is_later: bool) -> list[Stmt]:
         """Store one sum, or else combine it with those of earlier blocks."""
-        target, statements = s.value(self.stage.store.target), list[Stmt]()
-        if self.across:
-            total = Load(Buffer(self.names.fresh("lanes"), target.dtype, (), "local"), (), ())
-            statements += [Alloc(total.buffer), *store_to(total, self.identity)]
-            statements.append(self._each_lane(s, total, self.combiner))
-        else:
-            total = self.tile.element(s)
+        target, (statements, total) = s.value(self.stage.store.target), self._total(s)
         if is_later and self.totals:
             return statements + self._add_wide(s, self.totals, total, target)
         return statements + store_to(target, total, self.combiner if is_later else None)
