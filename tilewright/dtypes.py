@@ -11,6 +11,7 @@ Array = NDArray[Any]
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+BYTES = ("int8", "uint8")
 INTEGERS = SIGNED + UNSIGNED
 ALL = ("bool", *INTEGERS, *FLOATS)
 

@@ -43,7 +43,7 @@ def _values(info: TensorInfo, shape: tuple[int, ...], random: np.random.Generato
     if info.dtype in dtypes.FLOATS:
         return random.standard_normal(shape, np.float32)
     # Wide integers are mostly indices, and 0 and 1 are in range for nearly any table.
-    return random.integers(0, 128 if info.dtype in ("int8", "uint8") else 2, shape)
+    return random.integers(0, 128 if info.dtype in dtypes.BYTES else 2, shape)
 
 
 def open_sizes(

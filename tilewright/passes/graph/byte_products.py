@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Builder, dtype_of, shape_of, tensor_of
@@ -62,7 +63,7 @@ def _match(value: SSAValue, summed: Callable[[int], bool]) -> _Centered | None:
     cast = producer(x, relax.CastOp)
     if not cast or x.type != value.type or dtype_of(x) != "int32":
         return None
-    if (dtype := dtype_of(cast.inputs[0])) not in ("int8", "uint8"):
+    if (dtype := dtype_of(cast.inputs[0])) not in dtypes.BYTES:
         return None
     for z in zero:
         array, source = relax.array_of(z), producer(z, relax.CastOp)

@@ -91,7 +91,7 @@ def _unpacks_weight(op: Operation) -> bool:
     result = relax.tensor_of(op.results[0])
     dequantizes = isinstance(op, relax.CallTirOp) and result.dtype in dtypes.FLOATS
     return (
-        source.dtype in ("int8", "uint8")
+        source.dtype in dtypes.BYTES
         and sum(dim != 1 for dim in source.shape) > 1
         and (result.dtype == "int32" or dequantizes)
         and sym.nonnegative(result.size - source.size)

@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
+from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects.attributes import located_at, nodes_of
 from tilewright.dialects.relax.kernels import parameter_names
@@ -22,7 +23,7 @@ Merge: TypeAlias = Callable[[Kernel, Kernel, Sequence[Buffer], Sequence[Buffer]]
 
 
 def _is_bytes(x: SSAValue) -> bool:
-    return relax.dtype_of(x) in ("int8", "uint8")
+    return relax.dtype_of(x) in dtypes.BYTES
 
 
 def _chain_elementwise(

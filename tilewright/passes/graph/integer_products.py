@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
+from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Builder, dtype_of, shape_of, tensor_of
@@ -60,7 +61,7 @@ def _number(x: SSAValue | None) -> float | None:
 
 def _bytes_behind(x: SSAValue) -> SSAValue | None:
     op = producer(x, relax.CastOp)
-    return op.inputs[0] if op and dtype_of(op.inputs[0]) in ("int8", "uint8") else None
+    return op.inputs[0] if op and dtype_of(op.inputs[0]) in dtypes.BYTES else None
 
 
 def _match(value: SSAValue) -> _Quantized | None:

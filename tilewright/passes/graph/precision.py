@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects.attributes import within
 from tilewright.dialects.relax import dtype_of, shape_of
@@ -38,7 +39,7 @@ def _is_dequantized(x: SSAValue) -> bool:
         x = view.inputs[0]
     call = producer(x, relax.CallTirOp)
     return call is not None and any(
-        dtype_of(y) in ("int8", "uint8") and relax.array_of(y) is not None for y in call.operands
+        dtype_of(y) in dtypes.BYTES and relax.array_of(y) is not None for y in call.operands
     )
 
 

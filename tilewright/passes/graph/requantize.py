@@ -36,7 +36,6 @@ _LARGEST = 2.0**40
 _MOST_STEPS = 2.0**16
 # A bias, an activation's bounds and the scales are within this many operations of the integers.
 _DEPTH = 8
-_BYTES = ("int8", "uint8")
 
 
 def _is_moderate(x: SSAValue) -> bool:
@@ -82,7 +81,7 @@ class _Scaler:
         shifted = scalar_operand(x, "sub")
         source = shifted and _integers_behind(shifted[0])
         is_near = shifted and abs(shifted[1] * factor) <= _MOST_STEPS
-        if shifted and is_near and source and dtype_of(source) in _BYTES:
+        if shifted and is_near and source and dtype_of(source) in dtypes.BYTES:
             return [self.b.apply("mul", shifted[0], factor)], -shifted[1] * factor
         # A sum that others need is not computed a second time.
         if x.has_one_use() and (pair := operands(x, "add")):
@@ -125,7 +124,7 @@ def _flipped(b: Builder, x: SSAValue) -> SSAValue:
 def _unflipped(x: SSAValue) -> SSAValue | None:
     """The bytes that `x` is `_flipped` of."""
     source = _integers_behind(x)
-    if not source or {dtype_of(x), dtype_of(source)} != set(_BYTES):
+    if not source or {dtype_of(x), dtype_of(source)} != set(dtypes.BYTES):
         return None
     found = scalar_operand(source, "xor")
     return found[0] if found and abs(found[1]) == 0x80 else None
@@ -133,7 +132,7 @@ def _unflipped(x: SSAValue) -> SSAValue | None:
 
 def _quantize_as(dtype: str, b: Builder, op: relax.TensorOp) -> SSAValue | None:
     steps, zero = op.inputs[0], relax.scalar_of(op.inputs[1])
-    if zero is None or {dtype, dtype_of(op.result)} != set(_BYTES):
+    if zero is None or {dtype, dtype_of(op.result)} != set(dtypes.BYTES):
         return None
     if not (_divided(steps) or _is_from_integers(steps)):  # NaN must still give 0.
         steps = b.apply("where", b.apply("isnan", steps), -zero, steps)
@@ -163,7 +162,7 @@ def _two_zero_points(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     outer = scalar_operand(op.result, "sub")
     inner = outer and scalar_operand(outer[0], "sub")
     source = inner and _integers_behind(inner[0])
-    if not (outer and inner and source) or dtype_of(source) not in _BYTES:
+    if not (outer and inner and source) or dtype_of(source) not in dtypes.BYTES:
         return None
     if not all(zero in range(-128, 256) for zero in (inner[1], outer[1])):
         return None
@@ -181,7 +180,7 @@ class Requantize(ModulePass):
         quantize, target = ELEMENTWISE["quantize"], parse_target(self.target)
         if not any(isinstance(x, quantize) for x in within(op)):
             return
-        if len(signs := {dot.dtype for dot in target.dot_products} & set(_BYTES)) == 1:
+        if len(signs := {dot.dtype for dot in target.dot_products} & set(dtypes.BYTES)) == 1:
             views = (relax.PoolOp, relax.ReshapeOp, relax.SliceOp, relax.TransposeOp)
             table: list[tuple[type[Operation], Rewrite]] = [
                 (quantize, partial(_quantize_as, signs.pop())),

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import within
@@ -158,7 +159,7 @@ class KeepWeightsPacked(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         constants = (x.result for x in within(op) if isinstance(x, relax.ConstantOp))
-        if not any(dtype_of(x) in ("int8", "uint8") for x in constants):
+        if not any(dtype_of(x) in dtypes.BYTES for x in constants):
             return
         with relax.KernelTable(op) as kernels:
             table: list[tuple[type[Operation], Rewrite]] = [
