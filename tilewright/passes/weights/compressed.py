@@ -28,6 +28,7 @@ from tilewright.passes.schedule.stages import Stage
 from tilewright.passes.weights.narrowing import LEAST_BYTES, is_exact
 from tilewright.passes.weights.twelve_bit_product import FEW_ROWS, Plan
 from tilewright.passes.weights.twelve_bits import GROUP_TERMS, Layout
+from tilewright.runtime.host.footprint import keep_free_heap
 from tilewright.runtime.host.mapped_files import release_file_pages
 from tilewright.target import Target, parse_target
 
@@ -35,6 +36,8 @@ from tilewright.target import Target, parse_target
 _DECODING, _WIDENING = 3, 1
 # Weights of no more bytes than this may well stay in the last-level cache.
 _CACHED_BYTES = 128 << 20
+# About what folding holds in temporaries while it packs a chunk of words.
+_PACKING_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -178,6 +181,7 @@ class CompressWeights(ModulePass):
             streamed = list(self._streamed(op, kernels, target))
             if self._stay_in_cache(weight for *_, weight in streamed):
                 return
+            keep_free_heap(_PACKING_BYTES)
             for call, p, weight in streamed:
                 plan = Plan.of(p.depth, p.columns, target)
                 if tables := _tables(weight, plan.layout, p.transposed):

@@ -95,9 +95,9 @@ class _Task:
         group = self.panel * self.layout.groups + block * self.layout.block_groups
         return group * GROUP_WORDS * self.layout.width
 
-    def _codes(self, block: Dim, group: Dim, column: Dim) -> list[Expr]:
+    def _words(self, block: Dim, group: Dim, column: Dim) -> Sequence[Expr]:
         words, group = self.packed[0], block * self.layout.block_groups + group
-        return decoded([words[self.panel, group, n, column] for n in range(GROUP_WORDS)])
+        return [words[self.panel, group, n, column] for n in range(GROUP_WORDS)]
 
     @contextmanager
     def _outliers(self, block: Dim) -> Generator[tuple[Expr, Expr, Expr]]:
@@ -129,9 +129,11 @@ class _Task:
                 k.body += spread(words, position, size, page_streams(self.target))
                 for start in range(0, GROUP_TERMS, span):
                     with self._each(height, "unrolled") as (row, column):
-                        codes = self._codes(block, group, column)
-                        terms = range(start, start + span)
-                        products = [scaled[row, group * GROUP_TERMS + n] * codes[n] for n in terms]
+                        held = self._words(block, group, column)
+                        products = [
+                            scaled[row, group * GROUP_TERMS + n] * decoded(held, n)
+                            for n in range(start, start + span)
+                        ]
                         k.store(part, (row, column), expr.total(products), "add")
             with self._outliers(block) as (term, column, weight), k.loops([height]) as (row,):
                 k.store(sums, (row, column), scaled[row, term] / scale * weight, "add")
@@ -143,8 +145,9 @@ class _Task:
         k, scale = self.k, self.packed[1][0]
         floats = k.alloc("floats", "float32", (self.layout.block_terms, self.layout.width))
         with k.loop("group", self._terms(block)[1]) as group, self._columns("serial") as column:
-            for n, code in enumerate(self._codes(block, group, column)):
-                k.store(floats, (group * GROUP_TERMS + n, column), code * scale)
+            held = self._words(block, group, column)
+            for n in range(GROUP_TERMS):
+                k.store(floats, (group * GROUP_TERMS + n, column), decoded(held, n) * scale)
         with self._outliers(block) as (term, column, weight):
             k.store(floats, (term, column), weight, "add")
         return floats

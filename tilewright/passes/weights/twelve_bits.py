@@ -11,6 +11,7 @@ bfloat16, whose four spare bits hold a third of the seventh or the eighth code.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, expr
 from tilewright.dtypes import Array
 from tilewright.passes.graph.merging import with_parameters
 from tilewright.passes.schedule.long_sums import LONGEST_CHAIN
-from tilewright.runtime.host.threads import in_parallel
 
 GROUP_TERMS, GROUP_WORDS = 8, 3
 OUTLIERS_AT_ONCE = 4
@@ -32,20 +32,22 @@ _CODE, _UPPER_HALF, _BOTH_HALVES = 0x87FF0000, 0xFFFF0000, 0x00010001
 _BLOCK_WEIGHTS = 8192
 # A block has room for one outlier in so many weights. Trained matrices have one in 1,000 to 5,000.
 _WEIGHTS_PER_OUTLIER = 64
-_SAMPLE, _CHUNK = 1 << 14, 1 << 17  # Weights that choose the scale, and that are checked at once.
+_SAMPLE, _CHUNK = 1 << 12, 1 << 17  # Weights that choose the scale, and that are checked at once.
 
 
 def _shifted(x: Expr, left: int) -> Expr:
     return expr.apply("shl" if left > 0 else "shr", x, abs(left)) if left else x
 
 
-def decoded(words: Sequence[Expr]) -> list[Expr]:
-    """A group's codes, as floats."""
-    a, b, c = words
-    fields = (a, -11, 0x000F), (b, -7, 0x00F0), (c, -3, 0x0700), (c, 1, 0x8000)
-    low, middle, high, sign = (_shifted(x, by) & mask * _BOTH_HALVES for x, by, mask in fields)
-    pairs = *words, low | middle | high | sign
-    return [expr.bitcast(_shifted(x, by) & _CODE, "float32") for x in pairs for by in (0, 16)]
+def decoded(words: Sequence[Expr], n: int) -> Expr:
+    """The `n`th code in a group's words, as a float."""
+    if n // 2 < GROUP_WORDS:
+        pair = words[n // 2]
+    else:  # For each field: its word, its shift to the left, and its place in a bfloat16.
+        fields = (0, -11, 0x000F), (1, -7, 0x00F0), (2, -3, 0x0700), (2, 1, 0x8000)
+        parts = (_shifted(words[x], by) & mask * _BOTH_HALVES for x, by, mask in fields)
+        pair = reduce(Expr.__or__, parts)
+    return expr.bitcast(_shifted(pair, n % 2 * 16) & _CODE, "float32")
 
 
 def outlier(word: Expr, width: int) -> tuple[Expr, Expr, Expr]:
@@ -83,7 +85,7 @@ def _find_outliers(matrix: Array, shift: int) -> tuple[Array, ...]:
         places = np.flatnonzero(exponents >= _WINDOW << 24)
         return places[bits[places] << 1 != 0] + first * columns
 
-    return np.divmod(np.concatenate(in_parallel(search, range(0, len(matrix), step))), columns)
+    return np.divmod(np.concatenate([*map(search, range(0, len(matrix), step))]), columns)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,17 @@ def release_llvm_pages() -> None:
             ctypes.CDLL(None).madvise(*where, mmap.MADV_DONTNEED)
 
 
+def keep_free_heap(size: int) -> None:
+    """Has glibc keep up to twice `size` bytes of free heap, for work that makes many temporaries.
+
+    Its limit follows the largest block that it has seen freed. Above that it gives the pages back,
+    and faulting them in again takes as long as NumPy's arithmetic on them.
+    """
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(size))))
+
+
 def release_free_heap() -> None:
     """Gives back the free parts of the C heap, which glibc keeps if anything lies above them."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # musl needs none, and has none.
