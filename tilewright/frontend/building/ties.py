@@ -104,8 +104,9 @@ class Ties:
     def chosen(self, function: relax.FuncOp) -> "Ties":
         """The ties among the function's inputs that the comparisons so far call for.
 
-        Namesakes that the model needs equal are tied, which refuses nothing that could run. Those
-        that it broadcasts are tied only if there are too many such broadcasts, in several layers.
+        Namesakes that the model needs equal are tied, which refuses no run but one with an odd
+        empty part in a `Concat`. Those that it broadcasts are tied only if there are too many such
+        broadcasts, in several layers.
         """
         symbols = list(dict.fromkeys(bare_symbols(function.body.block.args)))
         exact, assumed = (_Solution(symbols, self._comparisons, x) for x in (False, True))
