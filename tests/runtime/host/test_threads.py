@@ -128,3 +128,25 @@ def test_shared_work_keeps_its_order_and_the_limit(monkeypatch: pytest.MonkeyPat
     assert len(seen) == 3
     with pytest.raises(ZeroDivisionError):
         threads.in_parallel(lambda n: 1 / n, [3, 2, 1, 0])
+
+
+def test_the_costliest_waiting_job_starts_first(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "2")
+    busy, done, order = threading.Event(), threading.Event(), list[int]()
+    with threads.Crew() as crew:
+        crew.add(lambda: busy.set() or done.wait(30))
+        busy.wait(30)
+        for cost in (2, 3, 1):
+            crew.add(lambda cost=cost: order.append(cost), cost)
+        crew.add(done.set)
+    assert order == [3, 2, 1]
+
+
+def test_a_crew_inside_another_shares_its_limit(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "2")
+    done, before = threading.Event(), threading.active_count()
+    with threads.Crew() as crew:
+        crew.add(lambda: done.wait(30))
+        counts = threads.in_parallel(lambda _: threading.active_count(), range(4))
+        done.set()
+    assert max(counts) <= before + 1

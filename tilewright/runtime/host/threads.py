@@ -53,6 +53,17 @@ def limited_to(threads: int) -> Generator[None]:
         _LIMIT.reset(token)
 
 
+class _Team:
+    """The helpers of a crew and of all crews inside it, which share the limit on threads."""
+
+    def __init__(self) -> None:
+        self.helpers = list[threading.Thread]()
+        self.changing = threading.RLock()
+
+
+_TEAM = contextvars.ContextVar[_Team | None]("team", default=None)
+
+
 class Crew:
     """Does jobs on up to `num_threads()` threads. It gains if they release the GIL.
 
@@ -63,37 +74,46 @@ class Crew:
 
     def __init__(self) -> None:
         self._pending = list[tuple[float, int, Callable[[], object]]]()
-        self._changing, self._numbers = threading.Lock(), itertools.count()
+        self._team, self._numbers = _TEAM.get() or _Team(), itertools.count()
         self._helpers, self._errors = list[threading.Thread](), list[BaseException]()
         self._most_helpers = min(num_threads(), _LIMIT.get() or MAX_THREADS) - 1
 
     def add(self, job: Callable[[], object], cost: float = 0) -> None:
         """The costliest job that waits starts first, so that the threads finish together."""
-        with self._changing:
+        with self._team.changing:
             heapq.heappush(self._pending, (-cost, next(self._numbers), job))
-        self._helpers = [helper for helper in self._helpers if helper.is_alive()]
-        if len(self._helpers) < self._most_helpers:
-            with contextlib.suppress(RuntimeError):
-                helper = threading.Thread(target=contextvars.copy_context().run, args=(self._work,))
-                helper.start()
-                self._helpers.append(helper)
+            self._team.helpers = [x for x in self._team.helpers if x.is_alive()]
+            self._helpers = [x for x in self._helpers if x.is_alive()]
+            if len(self._team.helpers) < self._most_helpers:
+                self._start_helper()
         if not self._helpers:
             self._work()
 
+    def _start_helper(self) -> None:
+        with contextlib.suppress(RuntimeError):
+            helper = threading.Thread(target=contextvars.copy_context().run, args=(self._work,))
+            helper.start()
+            self._helpers.append(helper)
+            self._team.helpers.append(helper)
+
     def __enter__(self) -> Self:
+        self._token = _TEAM.set(self._team)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error is not None:
             self._errors.append(error)
-        self._work()
-        for helper in self._helpers:
-            helper.join()
+        try:
+            self._work()
+            for helper in self._helpers:
+                helper.join()
+        finally:
+            _TEAM.reset(self._token)
         if self._errors and self._errors[0] is not error:
             raise self._errors[0]
 
     def _take(self) -> Callable[[], object] | None:
-        with self._changing:
+        with self._team.changing:
             return heapq.heappop(self._pending)[-1] if self._pending else None
 
     def _work(self) -> None:
