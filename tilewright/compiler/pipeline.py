@@ -259,7 +259,8 @@ def compile_model(
         from tilewright.backends.llvm.codegen import generating
 
         with generating(target) as generator:
-            with forecasting(passes, generator.expect):
+            # A pipeline of the user's may do anything to a kernel after scheduling it.
+            with forecasting(passes, generator.expect) if pipeline is None else nullcontext():
                 lowered, weights, read = lower()
             artifact = generator.finish(lowered, meanwhile=partial(settle_garbage, lowered))
     with progress.hidden():

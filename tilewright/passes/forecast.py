@@ -4,7 +4,6 @@ A backend can then compile the kernel on other cores while the passes go on. It 
 forecast with the real result, so a wrong one costs time but cannot change the code.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
@@ -13,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from tilewright.dialects import relax
 from tilewright.dialects.tir import Kernel
-from tilewright.passes.lower.sharing import outline
+from tilewright.passes.lower.sharing import likely_unchanged
 from tilewright.passes.lower.threads import lifted, synchronized
 from tilewright.passes.schedule.kernels import Watcher, watching_schedules
 from tilewright.passes.weights.hoisting import HoistConstants, without_packing
@@ -22,14 +21,12 @@ from tilewright.passes.weights.hoisting import HoistConstants, without_packing
 def forecasting(
     passes: Sequence[ModulePass], expect: Callable[[Kernel], None]
 ) -> AbstractContextManager[None]:
-    """While `passes` run in this context, `expect` gets kernels in their probable final form."""
+    """While the default `passes` run in here, `expect` gets kernels in their likely final form."""
 
     def watcher_for(module: ModuleOp) -> Watcher:
         table = relax.KernelTable(module)
         called = {table.kernel_of(call): len(call.inputs) for call in table.calls()}
-        outlines = Counter(map(outline, called))
-        # `tir-share-kernels` may replace the others.
-        inputs = {x.name: count for x, count in called.items() if outlines[outline(x)] == 1}
+        inputs = {kernel.name: called[kernel] for kernel in likely_unchanged([*called])}
 
         def watch(kernel: Kernel) -> None:
             if kernel.name in inputs:

@@ -5,6 +5,7 @@ written, since LLVM needs no GIL. Kernels may be handed in while the passes stil
 depend only on the code, so the file is the same for any number of threads.
 """
 
+import gc
 import math
 import re
 import sys
@@ -32,6 +33,7 @@ from tilewright.target import Target
 # Setting LLVM up for a part takes as long as compiling 200 instructions, so parts are several times
 # that size. Much larger ones would leave threads idle at the end.
 _PART_INSTRUCTIONS = 1500
+# So many parts at the start are smaller, since the other threads are idle until they have one.
 _SMALL_PARTS = 4
 
 _SWITCH_SECONDS = 0.00005
@@ -91,13 +93,13 @@ class CodeGenerator:
 
     def _add(self, piece: _Piece) -> None:
         self._waiting.append(piece)
-        # The first parts are smaller, since the other threads are idle until they have one.
         enough = _PART_INSTRUCTIONS * min(len(self._parts) / _SMALL_PARTS, 1)
         if sum(x.ir.instructions for x in self._waiting) >= enough:
-            self._start_part()
+            self._start_part(self._waiting)
+            self._waiting = []
 
-    def _start_part(self) -> None:
-        part, self._waiting, target = _Part(self._waiting), [], self._target
+    def _start_part(self, pieces: list[_Piece]) -> None:
+        part, target = _Part(pieces), self._target
         self._parts.append(part)
 
         def run() -> None:
@@ -121,7 +123,7 @@ class CodeGenerator:
         self._drop(set(self._expected.values()))
         pieces = [host := _Piece()]
         emit_host(host.ir, lowered.program)
-        self._add(host)
+        self._start_part([host])  # Alone, since it needs no optimization.
         for key, entry, piece in zip(keys, lowered.program.kernels, found, strict=True):
             progress.count(len(pieces) - 1, len(keys))
             if piece is None:
@@ -130,10 +132,10 @@ class CodeGenerator:
                 self._add(piece)
             pieces.append(piece)
         if self._waiting:
-            self._start_part()
+            self._start_part(self._waiting)
         return pieces
 
-    def finish(self, lowered: Lowered, meanwhile: Callable[[], None] = lambda: None) -> Artifact:
+    def finish(self, lowered: Lowered, meanwhile: Callable[[], object]) -> Artifact:
         """This thread calls `meanwhile` once all IR is written, while others still compile it."""
         target, weights = self._target, list[Array]()
         self._crew.add(lambda: weights.extend(place_weights(lowered)), cost=math.inf)
@@ -173,5 +175,6 @@ def generating(target: Target) -> Generator[CodeGenerator]:
 
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
+    """For a module that is lowered already. It also collects the garbage that lowering left."""
     with generating(target) as generator:
-        return generator.finish(lowered)
+        return generator.finish(lowered, meanwhile=partial(gc.collect, 1))

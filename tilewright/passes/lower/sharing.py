@@ -23,7 +23,7 @@ from tilewright.dialects.tir import Apply, Const, Expr, Kernel, Names, expr, stm
 _INDIFFERENT = {"float32": ("add", "sub", "mul", "div"), "int32": ("add", "sub", "mul")}
 
 
-def outline(kernel: Kernel) -> Hashable:
+def _outline(kernel: Kernel) -> Hashable:
     """What kernels must have in common for a closer look to be worth its time."""
     shapes = (tuple(d if isinstance(d, int) else None for d in x.shape) for x in kernel.params)
     return stem(kernel.name), len(kernel.symbols), *shapes
@@ -90,6 +90,15 @@ def _grouped(kernels: Sequence[Kernel], keys: Sequence[Hashable]) -> list[list[K
     return [group for group in groups.values() if len(group) > 1]
 
 
+def likely_unchanged(kernels: Sequence[Kernel]) -> set[Kernel]:
+    """A quick guess at those that `ShareKernels` keeps as they are, given in the order of calls."""
+    kept = set(kernels)
+    for alike in _grouped(kernels, [*map(_outline, kernels)]):
+        same_numbers = len({tuple(_numbers(kernel)) for kernel in alike}) == 1
+        kept -= set(alike[1:] if same_numbers else alike)
+    return kept
+
+
 class ShareKernels(ModulePass):
     """Makes one kernel of those that differ only in names of dimensions, or in scalar factors."""
 
@@ -100,7 +109,7 @@ class ShareKernels(ModulePass):
             calls = defaultdict[Kernel, list[relax.CallTirOp]](list)
             for call in (call for call in kernels.calls() if not call.dims.data):
                 calls[kernels.kernel_of(call)].append(call)
-            for alike in _grouped([*calls], [*map(outline, calls)]):
+            for alike in _grouped([*calls], [*map(_outline, calls)]):
                 for twins in _grouped(alike, [*map(_pattern, alike)]):
                     shared, arguments = _shared(twins)
                     for twin, dims in zip(twins, arguments, strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias, cast
 
 from xdsl.context import Context
@@ -48,12 +48,12 @@ def rewrite_kernels(
 def schedule_kernels(module: ModuleOp, rule: Rule) -> None:
     """Apply a rule to every kernel that has blocks, under the tuning records that are in force."""
     watcher_for = _WATCHER_FOR.get()
-    watcher = watcher_for and watcher_for(module)
+    watcher = watcher_for and cache(partial(watcher_for, module))  # Often nothing has blocks.
 
     def scheduled(kernel: Kernel) -> Kernel:
         result = with_choices(kernel, partial(apply_rule, kernel, rule))
         if watcher:
-            watcher(result)
+            watcher()(result)
         return result
 
     rewrite_kernels(module, scheduled, with_blocks=True)

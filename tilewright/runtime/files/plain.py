@@ -22,7 +22,7 @@ _OPERATORS = get_args(Operator)
 
 
 def dumps(value: object) -> bytes:
-    return json.dumps(value, default=_encode, separators=(",", ":")).encode()
+    return json.dumps(value, default=_encode, separators=(",", ":"), check_circular=False).encode()
 
 
 def loads(kind: type[T], text: bytes) -> T:
