@@ -94,19 +94,17 @@ class IntegerWriter(Writer):
     def transform_pixels(self, pixels: Sequence[Expr]) -> Sequence[Expr]:
         return _transform_input(pixels)
 
+    def transform_sums(self, outputs: int, sums: Sequence[Expr]) -> Sequence[Expr]:
+        return _transform_output(sums)
+
     def tile_sums(self, tile: Dim, product: Product, first: Dim, plane: Sequence[Dim]) -> Buffer:
         k, size, columns = self.k, self.tiles.size, self.tiles.columns
-        (side, _), (factor, lost) = self.sides, _MULTIPLES[size]
-        half = k.alloc("half", "int32", (size, side, columns))
-        with self.lines(side, columns // self.lanes) as (j, f):
-            column = [product(i * side + j, f) for i in range(side)]
-            for i, value in enumerate(_transform_output(column)):
-                k.store(half, (i, j, f), value)
+        half, (factor, lost) = self.transform_columns(product), _MULTIPLES[size]
         sums = k.alloc("outputs", "int32", (size, size, columns))
         with self.lines(size, columns // self.lanes) as (i, f):
             assert self.kept
             centre = self.weight(self.kept, first + f)
-            for j, value in enumerate(_transform_output([half[i, j, f] for j in range(side)])):
+            for j, value in enumerate(self.transform_row(half, i, f)):
                 distance = value * pow(factor, -1, 1 << 32) - centre * (1 << lost)
                 k.store(sums, (i, j, f), expr.apply("shr", distance, lost) + centre)
         return sums

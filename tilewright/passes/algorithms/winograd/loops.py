@@ -174,6 +174,27 @@ class Writer:
                     terms = [pixels[i + y, j + x] * taps[t, n] for t, (y, x) in enumerate(window)]
                     k.store(sums, (i, j, start + n), expr.total(terms), "add")
 
+    def transform_sums(self, outputs: int, sums: Sequence[Expr]) -> Sequence[Expr]:
+        return transform_output(outputs, sums)
+
+    def transform_columns(
+        self, product: Product, observe: Callable[[Dim, Sequence[Expr]], None] | None = None
+    ) -> Buffer:
+        """The first pass of the outputs' transform. `observe` gets each filter and column."""
+        k, columns, (height, _), (tall, wide) = self.k, self.tiles.columns, self.outputs, self.sides
+        half = k.alloc("half", self.total, (height, wide, columns))
+        with self.lines(wide, columns // self.lanes) as (j, f):
+            column = [product(i * wide + j, f) for i in range(tall)]
+            for i, value in enumerate(self.transform_sums(height, column)):
+                k.store(half, (i, j, f), value)
+            if observe:
+                observe(f, column)
+        return half
+
+    def transform_row(self, half: Buffer, i: Dim, f: Dim) -> Sequence[Expr]:
+        """The second pass: one filter's outputs in a row of the tile."""
+        return self.transform_sums(self.outputs[1], [half[i, j, f] for j in range(self.sides[1])])
+
     def transform_products(
         self, product: Product, first: Dim, scales: Buffer
     ) -> tuple[Buffer, Buffer, Buffer]:
@@ -181,23 +202,20 @@ class Writer:
 
         `noise` adds up the products, which set the rounding error, and `signal` each output pixel.
         """
-        k, columns = self.k, self.tiles.columns
-        (height, width), (tall, wide) = self.outputs, self.sides
+        k, columns, (height, width) = self.k, self.tiles.columns, self.outputs
         noise = k.compute("noise", [self.lanes], lambda _: expr.const(0, "float32"))
-        half = k.alloc("half", "float32", (height, wide, columns))
-        with self.lines(wide, columns // self.lanes) as (j, f):
-            column = [product(i * wide + j, f) for i in range(tall)]
-            for i, value in enumerate(transform_output(height, column)):
-                k.store(half, (i, j, f), value)
+
+        def add_noise(f: Dim, column: Sequence[Expr]) -> None:
             squared = expr.total([x * x for x in column]) * self.weight(scales, first + f)
             k.store(noise, [self.lane_of(f)], squared, "add")
+
+        half = self.transform_columns(product, add_noise)
         sums = k.alloc("outputs", "float32", (height, width, columns))
         signal = k.alloc("signal", "float32", (height, width, self.lanes))
         with k.loop("line", height) as i:
             squares = k.compute("squares", signal.shape[1:], lambda *_: expr.const(0, "float32"))
             with each_lane(k, columns, self.lanes) as f:
-                line = [half[i, j, f] for j in range(wide)]
-                for j, value in enumerate(transform_output(width, line)):
+                for j, value in enumerate(self.transform_row(half, i, f)):
                     k.store(sums, (i, j, f), value)
                     squared = value * value * self.weight(scales, first + f)
                     k.store(squares, (j, self.lane_of(f)), squared, "add")
