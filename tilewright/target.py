@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 from tilewright import dtypes
@@ -119,16 +120,16 @@ class Target:
     def converts_float16(self) -> bool:
         return bool({"f16c", "neon"} & set(self.features))
 
-    @property
-    def dot_products(self) -> list[DotProduct]:
+    @cached_property
+    def dot_products(self) -> tuple[DotProduct, ...]:
         """The fastest first. Those for bfloat16 flush subnormals, so they must be asked for."""
         present = (dot for feature, dot in _DOT_PRODUCTS if feature in self.features)
-        return [dot for dot in present if self.bfloat16 or dot.weights != "bfloat16"]
+        return tuple(dot for dot in present if self.bfloat16 or dot.weights != "bfloat16")
 
     def dot_products_of(self, weights: str) -> list[DotProduct]:
         return [dot for dot in self.dot_products if dot.weights == weights]
 
-    @property
+    @cached_property
     def native_halves(self) -> tuple[str, ...]:
         """The 16-bit floats that instructions convert to."""
         rounds = bool(self.dot_products_of("bfloat16"))

@@ -1,5 +1,8 @@
 """Vector loads that must not read all of their lanes."""
 
+import numpy as np
+import pytest
+
 from tests.guard_pages import guarded
 from tests.models import check, make_model, node, normal
 
@@ -16,3 +19,15 @@ def test_an_open_last_axis_that_may_be_broadcast():
     lengths = [(37, 37), (1, 37), (37, 1), (1, 1), (0, 1), (5, 5)]
     feeds = ({"x": guarded(normal(3, n)), "z": guarded(normal(3, m, seed=1))} for n, m in lengths)
     check(model, *feeds, opt_levels=[3])
+
+
+@pytest.mark.parametrize("columns", [19, 23, 29])
+def test_a_transpose_whose_last_tile_lacks_some_columns(columns):
+    model = make_model([node("Transpose", "x", "y")], {"x": ("n", columns)})
+    check(model, *({"x": guarded(normal(n, columns))} for n in (1, 16, 37)), opt_levels=[3])
+
+
+def test_the_last_vector_of_a_reflected_row_of_open_length():
+    pad = node("Pad", "x pads", "y", mode="reflect")
+    model = make_model([pad], {"x": (2, "n")}, {"pads": np.array([0, 3, 0, 2])})
+    check(model, *({"x": guarded(normal(2, n))} for n in (4, 11, 12, 40)), opt_levels=[3])

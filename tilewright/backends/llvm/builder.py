@@ -140,7 +140,7 @@ class Builder:
         if not lanes or x.lanes:
             return x
         kind = t.vector_type(x.type, lanes)
-        if x.name[0] != "%":
+        if x.is_constant:
             return Value(kind, f"splat ({x.typed})")
         first = self.pure(kind, f"insertelement {kind} poison, {x.typed}, i64 0")
         everywhere = f"<{lanes} x i32> zeroinitializer"

@@ -115,6 +115,8 @@ class Indices:
 
     def fixed(self, e: Dim) -> Dim:
         """`e` with the unrolled loops' variables replaced by their present values."""
+        if isinstance(e, int) or e.variables.isdisjoint(self.unrolled):
+            return e
         rest, shift = self.parts(e)
         return rest + shift
 

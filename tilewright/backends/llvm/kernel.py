@@ -143,13 +143,14 @@ class _Emitter:
 
     def scope(self, body: Sequence[Stmt]) -> None:
         """The whole body of a loop or a branch, with which its local buffers end."""
-        self.body(body)
+        for x in body:
+            self.statement(x)
         for x in body:
             if type(x) is Alloc:
                 self.memory.end(x.buffer)
 
     def loop(self, loop: For, first: Value, end: Value) -> None:
-        induction = Induction(self.function, loop.name)
+        induction = Induction(self.function, loop.name, self.source.target)
 
         def body() -> None:
             self.indices.bind(loop.name, induction.counter)
@@ -159,9 +160,8 @@ class _Emitter:
 
         head, last = self.region("loop", body)
         b, after = self.indices.builder, self.function.block("done")
-        following = induction.close(b.block, head, last, first)
-        last.branch(last.compare("icmp ne", following, end), head, after)
-        if _is_serial(loop) and end.name.isdecimal() and int(end.name):
+        last.branch(induction.close(b, head, last, first, end), head, after)
+        if _is_serial(loop) and end.is_constant and int(end.name) > 0:
             b.jump(head)
         else:
             b.branch(b.compare("icmp slt", first, end), head, after)
@@ -175,7 +175,8 @@ class _Emitter:
         if len(loop.body) > 1:
             read = {load.buffer for load in stmt.reads(loop.body)}
             self.values.shared = {} if read.isdisjoint(stmt.writes(loop.body)) else None
-        self.body(loop.body)
+        for x in loop.body:
+            self.statement(x)
         self.values.lanes, self.values.shared = Lanes(), None
 
     def unrolled(self, loop: For, extent: Dim) -> None:
@@ -233,10 +234,6 @@ class _Emitter:
                 b.intrinsic("prefetch", address, read, locality, data, result=t.VOID)
             case _:  # A barrier too, since a parallel loop ends only once all its turns have run.
                 pass
-
-    def body(self, body: Sequence[Stmt]) -> None:
-        for x in body:
-            self.statement(x)
 
     def allocated_around(self, loop: For) -> list[Buffer]:
         """The leader's own buffers that a parallel loop uses. Every thread gets their addresses."""

@@ -32,6 +32,24 @@ class Lanes(NamedTuple):
         return last + 1 if isinstance(last, int) else None
 
 
+_Place = tuple[Dim, int, int | None]
+"""The `parts` of the first lane's offset, and the step from lane to lane.
+
+If the step is not a constant it is None, and the parts are those of any lane's offset.
+"""
+
+
+def _slot(place: _Place, lanes: Lanes) -> int | None:
+    """The offset of an access to a local buffer, if its stores can be held back.
+
+    The offset must be a constant multiple of the lanes, so that two slots never half overlap.
+    """
+    rest, offset, step = place
+    if rest != 0 or step != bool(lanes.width) or (lanes.width and offset % lanes.width):
+        return None
+    return offset
+
+
 class Memory:
     def __init__(self, indices: Indices, pointers: Mapping[Buffer, Value], target: Target) -> None:
         self.indices, self.pointers, self.target = indices, pointers, target
@@ -62,28 +80,25 @@ class Memory:
             address = self.indices.address(self.pointers[buffer], value.type.element, offset)
             self.indices.builder.store(value, address, buffer.itemsize)
 
-    def _address(self, buffer: Buffer, offset: Dim) -> Value:
-        """Every access to memory starts here."""
+    def _address(self, buffer: Buffer, rest: Dim, shift: int) -> Value:
+        """Takes an offset's `parts`. Every access to memory starts here."""
         if buffer in self._held:
             self._release(buffer)
-        kind = t.memory_type(buffer.dtype)
-        return self.indices.address(self.pointers[buffer], kind, *self.indices.parts(offset))
+        return self.indices.address(self.pointers[buffer], t.memory_type(buffer.dtype), rest, shift)
 
-    def _slot(self, access: Load, lanes: Lanes) -> tuple[int, int] | None:
-        """The offset and lanes of an access to a local buffer, if its stores can be held back.
-
-        The offset must be a constant multiple of the lanes, so that two slots never half overlap.
-        """
+    def _place(self, access: Load, lanes: Lanes) -> _Place:
         start, step = along(access.offset, lanes.name)
-        rest, offset = self.indices.parts(start)
-        if rest != 0 or step != bool(lanes.width) or (lanes.width and offset % lanes.width):
-            return None
-        return offset, lanes.width
+        if type(step) is not int:
+            return *self.indices.parts(access.offset), None
+        return *self.indices.parts(start), step
 
     def alike(self, values: Sequence[Value]) -> Sequence[Value]:
         """Broadcasts the scalars among some values, if any of the others is a vector."""
-        lanes, b = max([x.lanes for x in values]), self.indices.builder
-        return [x if x.lanes == lanes else b.broadcast(x, lanes) for x in values]
+        lanes = values[0].lanes
+        for x in values:
+            if x.lanes != lanes:
+                return [self.indices.builder.broadcast(y, lanes or x.lanes) for y in values]
+        return values
 
     def all(self, conditions: Sequence[Dim], lanes: Lanes) -> Value:
         bits = [self.indices.holds(c, lanes.name, lanes.width) for c in conditions]
@@ -97,7 +112,7 @@ class Memory:
         b, kind = self.indices.builder, t.memory_type(buffer.dtype)
         start, step = self._along(offset, lanes)
         if isinstance(step, int) and abs(step) * lanes.width < 1 << 31:
-            base = self._address(buffer, start)
+            base = self._address(buffer, *self.indices.parts(start))
             if computed is not None and computed.lanes:
                 steps = t.vector_of(tuple(step * n for n in range(lanes.width)), "int64")
                 spread = b.binary("add", computed, steps)
@@ -107,7 +122,7 @@ class Memory:
                     return base, lanes.width * step
                 spread = t.vector_of(tuple(step * n for n in range(lanes.width)))
         else:
-            base = self._address(buffer, 0)
+            base = self._address(buffer, 0, 0)
             spread = self.indices.vector(self.indices.fixed(offset), lanes.name, lanes.width)
             if computed is not None:
                 spread = b.binary("add", spread, b.broadcast(computed, lanes.width))
@@ -129,6 +144,14 @@ class Memory:
     def _is_split(self, size: int) -> bool:
         """Whether a masked load of so many bytes becomes several of AVX's."""
         return size > 32 and "avx" in self.target.features and "avx512f" not in self.target.features
+
+    def _gathers_tail(self, buffer: Buffer, lanes: Lanes) -> bool:
+        """Whether one instruction can load a loop's last lanes, whose number is not a constant.
+
+        Scalar loads would each need a test, which is much code for a vector that seldom runs.
+        """
+        is_open = bool(lanes.active) and lanes.filled is None
+        return is_open and buffer.itemsize >= 4 and "avx2" in self.target.features
 
     def _lane_by_lane(
         self, buffer: Buffer, offset: Dim, where: Sequence[Dim], lanes: Lanes
@@ -165,7 +188,7 @@ class Memory:
         start, step = self._along(offset, lanes)
         if computed is None and isinstance(step, sym.Sym) and sym.bounds(step) == (0, 1):
             return self._broadcast_or_not(buffer, start, step, where, lanes)
-        if computed is None and step not in (0, 1):
+        if computed is None and step not in (0, 1) and not self._gathers_tail(buffer, lanes):
             return self._lane_by_lane(buffer, offset, [*where, *lanes.active], lanes)
         pointer, count = self.locate(buffer, offset, computed, lanes)
         varying = [c for c in where if lanes.name in sym.variables(c)]
@@ -188,9 +211,11 @@ class Memory:
         return b.intrinsic(name, *operands, result=kind, overloads=(kind, pointer.type))
 
     def _transposed(self, node: Load, lanes: Lanes) -> Value | None:
-        """Replaces strided loads that cover a square tile with loads of its rows and shuffles."""
+        """Replaces strided loads that cover most of a square with row loads and shuffles."""
         indices, across = self.indices, next(reversed(self.indices.unrolled), None)
-        if across is None or indices.ranges[across] != lanes.width or lanes.width.bit_count() != 1:
+        if across is None or lanes.width.bit_count() != 1:
+            return None
+        if not lanes.width // 2 < sym.constant_term(indices.ranges[across]) <= lanes.width:
             return None
         if sym.stride(node.offset, across) != 1 or sym.stride(node.offset, lanes.name) is None:
             return None
@@ -211,31 +236,40 @@ class Memory:
         offset, *where = (sym.substitute(e, {lanes.name: n}) for e in (offset, *where))
         if (left := expr.undecided(where, self.indices.ranges)) is None:
             return t.zeros(t.memory_type(buffer.dtype, lanes.width))
-        return self.read(buffer, offset, left, None, Lanes(across, lanes.width))
+        turns = self.indices.ranges[across]
+        active = () if turns == lanes.width else (turns - 1 - sym.var(across),)
+        return self.read(buffer, offset, left, None, Lanes(across, lanes.width, active))
 
     def load(self, node: Load, where: tuple[Dim, ...], lanes: Lanes) -> Value:
         """A load whose indices do not come from data. `where` has its undecided conditions."""
-        buffer = node.buffer
-        if buffer in self._held and not where and (slot := self._slot(node, lanes)):
+        buffer, b = node.buffer, self.indices.builder
+        rest, shift, step = place = self._place(node, lanes)
+        if buffer in self._held and not where and (slot := _slot(place, lanes)) is not None:
             held = self._held[buffer]
-            if (value := held.get(slot[0])) and value.lanes == slot[1]:
+            if (value := held.get(slot)) and value.lanes == lanes.width:
                 return value
-            if next(iter(held.values())).lanes == slot[1]:  # It overlaps none of them.
-                kind = t.memory_type(buffer.dtype, slot[1])
-                address = self.indices.address(self.pointers[buffer], kind.element, slot[0])
-                return self.indices.builder.load(kind, address, buffer.itemsize)
-        step, known = along(node.offset, lanes.name)[1], self._loaded[buffer]
-        key = (*self.indices.parts(node.offset), where, lanes if step != 0 or where else None)
-        if (value := known.get(key)) is None:
-            transposed = None if step in (0, 1) else self._transposed(node, lanes)
-            value = known[key] = transposed or self.read(buffer, node.offset, where, None, lanes)
+            if next(iter(held.values())).lanes == lanes.width:  # It overlaps none of them.
+                kind = t.memory_type(buffer.dtype, lanes.width)
+                address = self.indices.address(self.pointers[buffer], kind.element, slot)
+                return b.load(kind, address, buffer.itemsize)
+        known, key = self._loaded[buffer], (place, where, lanes if step != 0 or where else None)
+        if (value := known.get(key)) is not None:
+            return value
+        if step not in (0, 1):
+            value = self._transposed(node, lanes)
+        elif not (where or lanes.active):  # Nearly all loads are such, and `read` takes longer.
+            kind = t.memory_type(buffer.dtype, lanes.width * step)
+            value = b.load(kind, self._address(buffer, rest, shift), buffer.itemsize)
+        known[key] = value = value or self.read(buffer, node.offset, where, None, lanes)
         return value
 
     def whole(self, first: Load, kind: Type, lanes: Lanes) -> Value:
         """Loads a value of type `kind` from the address of the element `first`."""
-        start, known = along(first.offset, lanes.name)[0], self._loaded[first.buffer]
-        if (key := (*self.indices.parts(start), kind)) not in known:
-            known[key] = self.indices.builder.load(kind, self._address(first.buffer, start), 1)
+        rest, shift, _ = self._place(first, lanes)
+        known = self._loaded[first.buffer]
+        if (key := (rest, shift, kind)) not in known:
+            address = self._address(first.buffer, rest, shift)
+            known[key] = self.indices.builder.load(kind, address, 1)
         return known[key]
 
     def spreads(self, access: Load, computed: Value | None, lanes: Lanes) -> bool:
@@ -248,7 +282,7 @@ class Memory:
         if not isinstance(step, int) or step not in (2, 4, 8):
             return False
         across = self.sole_store
-        if not across or (indices.ranges[across], sym.stride(start, across)) != (step, 1):
+        if (indices.ranges[across], sym.stride(start, across)) != (step, 1):
             return False
         self._strands.append(value)
         if len(self._strands) == step:
@@ -257,7 +291,7 @@ class Memory:
                 both = tuple(range(2 * parts[0].lanes))
                 parts = [b.shuffle(x, y, both) for x, y in zip(parts[::2], parts[1::2])]
             order = tuple(n % step * lanes.width + n // step for n in range(parts[0].lanes))
-            address = self._address(target.buffer, start + 1 - step)
+            address = self._address(target.buffer, *indices.parts(start + 1 - step))
             self._store(b.shuffle(parts[0], parts[0], order), address, target.buffer, lanes)
         return True
 
@@ -289,14 +323,18 @@ class Memory:
             value = b.select(self.all(lanes.active, lanes), value, self.load(target, (), lanes))
             lanes = lanes._replace(active=())
         self._loaded.pop(buffer, None)
-        if computed is None and self._interleaved(target, value, lanes):
+        if computed is None and self.sole_store and self._interleaved(target, value, lanes):
             return
-        if is_local and (slot := self._slot(target, lanes)):
+        rest, shift, step = place = self._place(target, lanes)
+        if is_local and (slot := _slot(place, lanes)) is not None:
             if buffer in self._held and next(iter(self._held[buffer].values())).lanes != count:
                 self._release(buffer)
-            self._held[buffer][slot[0]] = value
-            return
-        self._store(value, self.locate(buffer, target.offset, computed, lanes)[0], buffer, lanes)
+            self._held[buffer][slot] = value
+        elif computed is None and step in (0, 1):
+            self._store(value, self._address(buffer, rest, shift), buffer, lanes)
+        else:
+            pointer, _ = self.locate(buffer, target.offset, computed, lanes)
+            self._store(value, pointer, buffer, lanes)
 
 
 def _transpose(b: Builder, rows: Sequence[Value]) -> Sequence[Value]:

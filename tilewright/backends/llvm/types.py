@@ -54,7 +54,12 @@ class Value:
         self.type, self.name, self.lanes = kind, name, kind.lanes
         self.typed = f"{kind} {name}"
 
+    @property
+    def is_constant(self) -> bool:
+        return self.name[0] != "%"
 
+
+@lru_cache(maxsize=1024)
 def identifier(text: str) -> str:
     """A name that LLVM and every linker accept, whatever the text has in it."""
     return re.sub(r"^(?=\d)|\W", "_", text, flags=re.ASCII)

@@ -135,6 +135,16 @@ def _nonnegative(e: Sym, loops: _Loops, depth: int) -> bool:
     return _prove(refold(e), dict(loops), depth)
 
 
+def negative(e: Dim, ranges: Ranges = NO_RANGES) -> bool:
+    """Whether the bounds of `e` lie below 0."""
+    return e < 0 if isinstance(e, int) else _negative(e, _bearing_on(e.variables, ranges))
+
+
+@lru_cache(maxsize=2048)
+def _negative(e: Sym, loops: _Loops) -> bool:
+    return all(point.value(e) < 0 for point in sample_points(loops)) and _bounds(e, loops)[1] < 0
+
+
 def _prove(e: Dim, ranges: Ranges, depth: int) -> bool:
     # An inner loop's extent may mention outer variables, so it has to be eliminated before them.
     order = {name: position for position, name in enumerate(ranges)}

@@ -241,7 +241,7 @@ def index(value: Dim) -> Expr:
 def undecided(conditions: Sequence[Dim], ranges: Ranges) -> tuple[Dim, ...] | None:
     """The conditions that may or may not hold, or None if one of them cannot."""
     left = dict.fromkeys([c for c in conditions if not sym.nonnegative(c, ranges)])
-    return None if any(sym.bounds(c, ranges)[1] < 0 for c in left) else tuple(left)
+    return None if any(sym.negative(c, ranges) for c in left) else tuple(left)
 
 
 def test(conditions: Sequence[Dim], ranges: Ranges = sym.NO_RANGES) -> Expr:  # noqa: PT028
