@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pytest
 
+import tilewright as tw
 from tests.models import check, normal
 from tests.passes.ir import operations_after
 from tests.passes.networks import Graph, in_float16
@@ -103,6 +104,13 @@ def test_the_spellings_in_float16(keep_io_types: bool, target: str) -> None:
 
     assert found([form for name, form in FORMS if name.startswith("gelu")]) == [3, 3]
     assert found(NEAR_MISSES[:6]) == [0, 0]
+
+
+def test_a_float16_gelu_beside_kernels_that_are_written_as_operations() -> None:
+    g, seen = Graph(18), {}
+    model = g.model({"x": (9, 10), "ids": np.zeros(3, np.int64)}, g.gelu(g.Gather("x", "ids")))
+    tw.compile(in_float16(model, False), after_pass=lambda name, ir: seen.update({name: str(ir)}))
+    assert "relax.gelu(" in seen["relax-recognize-layers"]
 
 
 def test_near_misses_are_left_alone() -> None:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from tilewright import dtypes
 from tilewright.dialects import relax
@@ -17,6 +18,7 @@ from tilewright.passes.graph.rewriting import (
     TablePass,
     TablePattern,
     commuted,
+    functions,
     operands,
     producer,
     scalar_operand,
@@ -33,8 +35,8 @@ def _given_type(x: SSAValue) -> str:
     """The type that the model's constants near `x` may have had before they were widened."""
     if (dtype := relax.dtype_of(x)) != "float32":
         return dtype
-    module = cast(Operation, x.owner.get_toplevel_object())
-    values = (y for op in within(module) for y in op.operands)
+    module = cast(ModuleOp, x.owner.get_toplevel_object())
+    values = (y for f in functions(module) for op in within(f) for y in op.operands)
     return "float16" if "float16" in map(relax.dtype_of, values) else dtype
 
 
