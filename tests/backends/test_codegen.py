@@ -12,7 +12,7 @@ import pytest
 import tilewright as tw
 from tests.models import assert_close, normal, reference
 from tests.passes.networks import Graph
-from tilewright.backends.llvm import codegen, machine
+from tilewright.backends.llvm import codegen, machine, parts
 from tilewright.backends.llvm.host import emit_host
 
 X = {"x": normal(5, 7)}
@@ -21,7 +21,7 @@ X = {"x": normal(5, 7)}
 @pytest.fixture(autouse=True)
 def a_part_for_each_kernel(monkeypatch):
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
-    monkeypatch.setattr(codegen, "_PART_INSTRUCTIONS", 1)
+    monkeypatch.setattr(parts, "_PART_INSTRUCTIONS", 1)
 
 
 def chain(width=9):
@@ -44,14 +44,14 @@ def test_the_system_linker_takes_the_joined_parts(tmp_path):
 
 
 def test_the_thread_limit_is_obeyed_and_does_not_change_the_code(monkeypatch):
-    compile_ir, counts, codes = codegen.compile_ir, [], set()
+    compile_ir, counts, codes = parts.compile_ir, [], set()
     others = threading.active_count() - 1
 
     def watched(*args):
         counts.append(threading.active_count() - others)
         return compile_ir(*args)
 
-    monkeypatch.setattr(codegen, "compile_ir", watched)
+    monkeypatch.setattr(parts, "compile_ir", watched)
     for limit in (1, 3):
         monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", str(limit))
         codes.add(tw.compile(chain(), "llvm -num-cores=2").artifact.code)
@@ -82,9 +82,15 @@ def test_kernels_are_written_once_and_before_the_passes_end(monkeypatch):
     assert (early.source, early.program) == (late.source, late.program)
 
 
+def test_watching_the_passes_does_not_change_the_code(monkeypatch):
+    monkeypatch.setattr(parts, "_PART_INSTRUCTIONS", 500)
+    watched = tw.compile(chain(), pipeline=lambda passes: passes, after_pass=lambda *_: None)
+    assert watched.artifact.code == tw.compile(chain()).artifact.code
+
+
 @pytest.mark.parametrize("part_instructions", [1, 500, 10**6])
 def test_a_wrong_forecast_leaves_no_trace(monkeypatch, part_instructions):
-    monkeypatch.setattr(codegen, "_PART_INSTRUCTIONS", part_instructions)
+    monkeypatch.setattr(parts, "_PART_INSTRUCTIONS", part_instructions)
     late, expect = without_forecasts(monkeypatch, chain()), codegen.CodeGenerator.expect
 
     def with_a_stray(self, kernel):

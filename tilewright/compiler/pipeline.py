@@ -256,11 +256,12 @@ def compile_model(
         lowered, weights, read = lower()
         artifact = generate(lowered, target)
     else:
-        from tilewright.backends.llvm.codegen import generating
+        from tilewright.backends.llvm.codegen import CodeGenerator
 
-        with generating(target) as generator:
-            # A pipeline of the user's may do anything to a kernel after scheduling it.
-            with forecasting(passes, generator.expect) if pipeline is None else nullcontext():
+        # A pipeline of the user's may do anything to a kernel after scheduling it.
+        foreseeable = passes == default_pipeline(target, opt_level)
+        with CodeGenerator(target) as generator:
+            with forecasting(passes, generator.expect) if foreseeable else nullcontext():
                 lowered, weights, read = lower()
             artifact = generator.finish(lowered, meanwhile=partial(settle_garbage, lowered))
     with progress.hidden():

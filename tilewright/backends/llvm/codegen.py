@@ -1,43 +1,38 @@
 """From a lowered module to an object file.
 
-The code is cut into parts of a few kernels. Other threads compile each part as soon as its IR is
-written, since LLVM needs no GIL. Kernels may be handed in while the passes still run. The cuts
-depend only on the code, so the file is the same for any number of threads.
+This thread writes the IR of one kernel after another, and other threads compile it meanwhile, since
+LLVM needs no GIL. So that they need not wait for the last pass, a kernel may be handed in early.
+Its symbol is not known then, so it is written under a provisional one, and renamed at the end.
 """
 
 import gc
 import math
 import re
 import sys
-from collections.abc import Callable, Generator, Iterable, Set
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
+from typing import Any, Self
 
 from tilewright import progress
 from tilewright.backends.llvm.builder import Module
 from tilewright.backends.llvm.host import emit_host
 from tilewright.backends.llvm.kernel import emit_kernel
-from tilewright.backends.llvm.machine import compile_ir
 from tilewright.backends.llvm.objects import join
+from tilewright.backends.llvm.parts import Parts, merged
 from tilewright.backends.llvm.support import support_object
 from tilewright.backends.program import Lowered, place_weights
 from tilewright.backends.work import describe_work
 from tilewright.dialects.relax.kernels import stem
-from tilewright.dialects.tir import Kernel
+from tilewright.dialects.tir import Kernel, stmt
 from tilewright.dtypes import Array
 from tilewright.runtime.host.threads import Crew
 from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.target import Target
 
-# Setting LLVM up for a part takes as long as compiling 200 instructions, so parts are several times
-# that size. Much larger ones would leave threads idle at the end.
-_PART_INSTRUCTIONS = 1500
-# So many parts at the start are smaller, since the other threads are idle until they have one.
-_SMALL_PARTS = 4
-
 _SWITCH_SECONDS = 0.00005
-_ALIAS = re.compile(r"@(tw_early_\d+)")
+_PROVISIONAL = re.compile(r"@(tw_early_\d+)")
 
 
 @contextmanager
@@ -50,113 +45,90 @@ def _switching_often() -> Generator[None]:
         yield
 
 
-@dataclass(eq=False)
-class _Piece:
-    """The IR of one kernel or of the host program."""
-
-    ir: Module = field(default_factory=Module)
-    alias: str = ""
-    """For a kernel that was written before its symbol was known, the name that stands for that."""
-
-
-@dataclass
-class _Part:
-    pieces: list[_Piece]
-    code: bytes = b""
-
-
-def _text(pieces: Iterable[_Piece], target: Target, defined: Iterable[str] = ()) -> str:
-    """`defined` has the symbols that the pieces define under an alias."""
-    whole = Module()
-    for piece in pieces:
-        whole.absorb(piece.ir)
-    for symbol in defined:
-        whole.declarations.pop(symbol, None)
-    return whole.text(target.triple)
-
-
 class CodeGenerator:
-    """Takes kernels in advance through `expect`, and then the whole module through `finish`."""
+    """Takes kernels early through `expect`, and then the whole module through `finish`.
 
-    def __init__(self, target: Target, crew: Crew, ending: ExitStack) -> None:
-        self._target, self._crew, self._ending = target, crew, ending
-        self._expected: dict[Kernel, _Piece] = {}
-        self._waiting: list[_Piece] = []
-        self._parts: list[_Part] = []
+    It is a context manager, and none of its threads outlasts the block.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self._target, self._crew, self._at_work = target, Crew(), ExitStack()
+        self._parts = Parts(target, self._crew)
+        self._early: dict[Kernel, Module] = {}
+        self._provisional: dict[Module, str] = {}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(_switching_often())
+            stack.enter_context(self._crew)
+            self._crew.add(partial(support_object, self._target.triple))  # Cached for `finish`.
+            self._at_work = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._at_work.__exit__(*error)
 
     def expect(self, kernel: Kernel) -> None:
         """Starts on a kernel that the module will probably have. A wrong guess costs only time."""
-        if (key := _unnumbered(kernel)) not in self._expected:
-            piece = self._expected[key] = _Piece(alias=f"tw_early_{len(self._expected)}")
-            emit_kernel(piece.ir, key, piece.alias, self._target)
-            self._add(piece)
-
-    def _add(self, piece: _Piece) -> None:
-        self._waiting.append(piece)
-        enough = _PART_INSTRUCTIONS * min(len(self._parts) / _SMALL_PARTS, 1)
-        if sum(x.ir.instructions for x in self._waiting) >= enough:
-            self._start_part(self._waiting)
-            self._waiting = []
-
-    def _start_part(self, pieces: list[_Piece]) -> None:
-        part, target = _Part(pieces), self._target
-        self._parts.append(part)
-
-        def run() -> None:
-            part.code = compile_ir(_text(part.pieces, target), target.triple, target.features)
-
-        self._crew.add(run, cost=sum(x.ir.instructions for x in part.pieces))
-
-    def _drop(self, unused: Set[_Piece]) -> None:
-        """Forgets wrong guesses. The kernels that shared a part with one are compiled again."""
-        spoiled = [part for part in self._parts if not unused.isdisjoint(part.pieces)]
-        self._parts = [part for part in self._parts if unused.isdisjoint(part.pieces)]
-        pieces, self._waiting = [*self._waiting, *(x for part in spoiled for x in part.pieces)], []
-        for piece in pieces:
-            if piece not in unused:
-                self._add(piece)
-
-    def _write(self, lowered: Lowered) -> list[_Piece]:
-        """The host program's piece and then each kernel's."""
-        keys = list(map(_unnumbered, lowered.kernels))
-        found = [self._expected.pop(key, None) for key in keys]
-        self._drop(set(self._expected.values()))
-        pieces = [host := _Piece()]
-        emit_host(host.ir, lowered.program)
-        self._start_part([host])  # Alone, since it needs no optimization.
-        for key, entry, piece in zip(keys, lowered.program.kernels, found, strict=True):
-            progress.count(len(pieces) - 1, len(keys))
-            if piece is None:
-                piece = _Piece()
-                emit_kernel(piece.ir, key, entry.symbol, self._target)
-                self._add(piece)
-            pieces.append(piece)
-        if self._waiting:
-            self._start_part(self._waiting)
-        return pieces
+        if (kernel := _unnumbered(kernel)) not in self._early:
+            symbol = f"tw_early_{len(self._early)}"
+            self._early[kernel] = piece = self._write_kernel(kernel, symbol)
+            self._provisional[piece] = symbol
 
     def finish(self, lowered: Lowered, meanwhile: Callable[[], object]) -> Artifact:
         """This thread calls `meanwhile` once all IR is written, while others still compile it."""
         target, weights = self._target, list[Array]()
         self._crew.add(lambda: weights.extend(place_weights(lowered)), cost=math.inf)
-        pieces = self._write(lowered)
-        pairs = zip(pieces[1:], lowered.program.kernels, strict=True)
-        symbols = {piece.alias: entry.symbol for piece, entry in pairs if piece.alias}
-        renamed = partial(_ALIAS.sub, lambda match: f"@{symbols[match[1]]}")
+        host, pieces = self._write_the_rest(lowered)
         progress.step("compiling the last kernels")
         meanwhile()
-        source = renamed(_text(pieces, target, symbols.values()))
+        symbols = {old: new for new, x in pieces.items() if (old := self._provisional.get(x))}
+        renamed = partial(_PROVISIONAL.sub, lambda match: f"@{symbols[match[1]]}")
+        whole = merged([host, *pieces.values()])
+        for symbol in symbols.values():  # The host program declares it, and now it gets defined.
+            whole.declarations.pop(symbol, None)
+        source = renamed(whole.text(target.triple))
         work = tuple(map(describe_work, lowered.kernels))
-        self._ending.close()
+        self._at_work.close()  # This thread joins the crew until all is done.
         return Artifact(
             program=lowered.program,
             machine=Machine(target.text, target.triple, target.features, target.jit, interface=3),
-            code=join([part.code for part in self._parts], lambda name: renamed(f"@{name}")[1:]),
+            code=join(self._parts.objects(), lambda name: renamed(f"@{name}")[1:]),
             support=support_object(target.triple),
             weights=tuple(weights),
             source=source,
             work=work,
         )
+
+    def _write_kernel(self, kernel: Kernel, symbol: str) -> Module:
+        emit_kernel(piece := Module(), kernel, symbol, self._target)
+        self._parts.add(piece)
+        return piece
+
+    def _write_the_rest(self, lowered: Lowered) -> tuple[Module, dict[str, Module]]:
+        """The IR of the host program, and that of each kernel by its symbol."""
+        kernels = list(map(_unnumbered, lowered.kernels))
+        found = self._find_early(kernels)
+        self._parts.remove(set(self._early.values()).difference(found))
+        emit_host(host := Module(), lowered.program)
+        self._parts.start([host])  # Alone, since it needs no optimization.
+        pieces: dict[str, Module] = {}
+        for kernel, entry, piece in zip(kernels, lowered.program.kernels, found, strict=True):
+            progress.count(len(pieces), len(kernels))
+            pieces[entry.symbol] = piece or self._write_kernel(kernel, entry.symbol)
+        self._parts.flush()
+        return host, pieces
+
+    def _find_early(self, kernels: Sequence[Kernel]) -> list[Module | None]:
+        """For each kernel, the IR that was written early, if any."""
+        left = dict(self._early)
+        exact = [left.pop(kernel, None) for kernel in kernels]
+        # Writing a kernel as operations, as for `after_pass`, may have renamed its buffers.
+        left = {_anonymous(kernel): piece for kernel, piece in left.items()}
+        return [
+            piece or (left.pop(_anonymous(kernel), None) if left else None)
+            for kernel, piece in zip(kernels, exact, strict=True)
+        ]
 
 
 def _unnumbered(kernel: Kernel) -> Kernel:
@@ -164,17 +136,14 @@ def _unnumbered(kernel: Kernel) -> Kernel:
     return kernel.named(stem(kernel.name))
 
 
-@contextmanager
-def generating(target: Target) -> Generator[CodeGenerator]:
-    """No thread of the generator outlasts the block."""
-    with ExitStack() as ending:
-        ending.enter_context(_switching_often())
-        crew = ending.enter_context(Crew())
-        crew.add(partial(support_object, target.triple))  # It is cached for `finish`.
-        yield CodeGenerator(target, crew, ending)
+def _anonymous(kernel: Kernel) -> Kernel:
+    """The kernel with its buffers named by position."""
+    buffers = (*kernel.params, *stmt.allocations(kernel.body))
+    new = {buffer: replace(buffer, name=str(n)) for n, buffer in enumerate(buffers)}
+    return Kernel(kernel.name, tuple(new[x] for x in kernel.params), stmt.rename(kernel.body, new))
 
 
 def generate(lowered: Lowered, target: Target) -> Artifact:
     """For a module that is lowered already. It also collects the garbage that lowering left."""
-    with generating(target) as generator:
+    with CodeGenerator(target) as generator:
         return generator.finish(lowered, meanwhile=partial(gc.collect, 1))
