@@ -97,6 +97,12 @@ def _apart(shapes: Sequence[Shape], has_caches: bool) -> list[Shape]:
     return apart
 
 
+def may_have_caches(graph: onnx.GraphProto) -> bool:
+    """Whether so many inputs have one type that they may be a key-value cache."""
+    counts = Counter(value.type.SerializeToString() for value in graph.input)
+    return any(count > _MOST_ALIKE for count in counts.values())
+
+
 def left_out(graph: onnx.GraphProto, input_shapes: InputShapes) -> set[str]:
     """The optional inputs that the model is compiled without."""
     names = {name for name, shape in input_shapes.items() if shape is None}

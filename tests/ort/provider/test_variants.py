@@ -59,6 +59,20 @@ def test_the_layers_of_a_cache_may_differ_in_length(sessions, capfd):
         assert compiles(capfd) == again
 
 
+def test_the_state_of_a_loop_that_is_left_may_gain_rank(sessions, capfd):
+    model = parse(
+        """g (int64 count, float[4] x, float[2, 4, 4] m) => (float[] y) { y = Loop(count, "", x) <
+            body = b (int64 i, bool c, float[4] v) => (bool d, float[] u) {
+                d = Identity(c)  p = com.microsoft.Inverse(m)
+                q = MatMul(v, w)  u = Add(q, p) }> }""",
+        w=normal(4, 4),
+    )
+    session, x, m = sessions(model), normal(4), normal(2, 4, 4) + 9 * np.eye(4, dtype="f")
+    want = (x @ normal(4, 4) + np.linalg.inv(m)) @ normal(4, 4) + np.linalg.inv(m)
+    assert_close(session.run(None, {"count": np.array(2), "x": x, "m": m}), [want])
+    assert compiles(capfd) == 1
+
+
 def test_an_input_that_is_declared_as_a_scalar_need_not_be_one(sessions):
     model = parse("g (float[3] x, float gain) => (float[] y) { y = Mul(x, gain) }")
     agree(sessions(model), model, x=normal(3), gain=normal(2, 1))

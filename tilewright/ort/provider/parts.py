@@ -108,19 +108,23 @@ class Division:
         is_input = not (self._is_body or name in self._makers or name in self._shaped)
         return is_input and bool(self.types[name].tensor_type.shape.dim)
 
-    def source_of(self, part: Part) -> Source:
-        """The part as a model of its own."""
+    def source_of(self, part: Part, with_shapes: bool = True) -> Source:
+        """The part as a model of its own. Without `with_shapes`, its inputs declare no rank."""
         whole = self._source.model
         model = onnx.ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import)
         used = {name for position in part.nodes for name in self._reads[position]}
         model.graph.node.extend(self.nodes[position] for position in part.nodes)
         model.graph.initializer.extend(x for x in whole.graph.initializer if x.name in used)
-        model.graph.input.extend(self._declared(part.inputs))
+        model.graph.input.extend(self._declared(part.inputs, with_shapes))
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in part.outputs)
         return replace(self._source, model=load(model).model)
 
-    def _declared(self, names: Sequence[str]) -> list[onnx.ValueInfoProto]:
+    def _declared(self, names: Sequence[str], with_shapes: bool) -> list[onnx.ValueInfoProto]:
         values = [onnx.ValueInfoProto(name=name, type=self.types[name]) for name in names]
+        if not with_shapes:
+            for value in values:
+                value.type.tensor_type.ClearField("shape")
+            return values
         if self._is_body:  # A loop's state may grow, while its declared shape is the first turn's.
             return [*map(opened, values)]
         if self._makers.keys().isdisjoint(names):

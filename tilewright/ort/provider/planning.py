@@ -64,12 +64,9 @@ def compile_variant(
 ) -> Artifact:
     """A part for these shapes of its inputs, whatever the model and the settings declare."""
     division = Division(source)
-    alone = division.source_of(part := division.part_of(nodes))
-    for value in alone.model.graph.input:
-        value.type.tensor_type.ClearField("shape")
-    return _compile(
-        division, alone, replace(settings, shapes=dict(zip(part.inputs, shapes, strict=True)))
-    )
+    part = division.part_of(nodes)
+    settings = replace(settings, shapes=dict(zip(part.inputs, shapes, strict=True)))
+    return _compile(division, division.source_of(part, with_shapes=False), settings)
 
 
 def _claim(division: Division, part: Part, settings: Settings, store: Store) -> Claim:

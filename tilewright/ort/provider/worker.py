@@ -24,6 +24,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -84,38 +85,43 @@ class _Request:
         return self._located(plan, entry)
 
     def _new_plan(self) -> Plan:
+        from tilewright.frontend.signature import may_have_caches
         from tilewright.ort.provider.planning import check_shapes, compile_variant, make_plan
 
         text = os.pread(self.model.fileno(), size_of(self.model), 0)
         if self.kind == "variant":
             positions, shapes = text.decode().split(":")
-            nodes, source = (
-                tuple(map(int, positions.split())),
-                self._source(model_in_original(self.weights)),
-            )
+            nodes = tuple(map(int, positions.split()))
+            source = self._source(model_in_original(self.weights))
             artifact = compile_variant(source, self.settings, nodes, ast.literal_eval(shapes))
             return Plan((Claim(nodes, (), self._store(artifact, nodes), may_misfit=False),), ())
         source = self._source(text)
         if self.kind == "model":
             check_shapes(source, self.settings)
-        return make_plan(source, self.settings, self.kind == "subgraph", self._store)
+        with ThreadPoolExecutor(1) as beside:
+            # A decoder will need its original, and is large, so that is written during the compile.
+            if may_have_caches(source.model.graph):
+                beside.submit(self._cached_original, libraries_size=size_of(self.weights))
+            return make_plan(source, self.settings, self.kind == "subgraph", self._store)
 
-    def original(self, plan: Plan, afresh: bool) -> Path | None:
+    def original(self, plan: Plan) -> Path | None:
         """The file that keeps the graph, if a part may need it and there is room for it."""
-        if not any(x.may_misfit for x in plan.claims):
-            return None
+        with suppress(OSError):
+            if any(x.may_misfit for x in plan.claims):
+                entry = self._cached_original(sum(os.path.getsize(x.library) for x in plan.claims))
+                return entry or self._temporary(partial(write_original, self.model, self.weights))
+        return None
+
+    def _cached_original(self, libraries_size: int) -> Path | None:
+        """None if the cache has no room for it beside the libraries, which it must not evict."""
         entry = cache.entry_for(self._digests, cache.GRAPH)
-        if entry and not afresh and entry.exists():
+        if entry and entry.exists():
             with suppress(OSError):
                 os.utime(entry)
             return entry
+        size = size_of(self.model) + size_of(self.weights) + libraries_size
         write = partial(write_original, self.model, self.weights)
-        with suppress(OSError):
-            # The libraries count too, since it must not evict them.
-            size = size_of(self.model) + size_of(self.weights)
-            size += sum(os.path.getsize(x.library) for x in plan.claims)
-            return entry if entry and cache.store(entry, write, size) else self._temporary(write)
-        return None
+        return entry if entry and cache.store(entry, write, size) else None
 
     @staticmethod
     def _located(plan: Plan, entry: Path | None) -> Plan:
@@ -129,9 +135,8 @@ class _Request:
 
         from tilewright.frontend.model.loading import Source
 
-        weights = np.frombuffer(
-            MappedFile(self.weights) if size_of(self.weights) else b"", np.uint8
-        )
+        data = MappedFile(self.weights) if size_of(self.weights) else b""
+        weights = np.frombuffer(data, np.uint8)
         return Source(onnx.ModelProto.FromString(model), None, {"weights": weights})
 
     def _store(self, artifact: Artifact, nodes: tuple[int, ...]) -> str:
@@ -155,7 +160,7 @@ def _replies(scratch: Path) -> list[str]:
         settings, name = parse_settings(options), Path(path).name or "a model"
         request = _Request(model, weights, name, kind, settings, scratch)
         plan = request.plan(afresh=mode == "afresh")
-        original = request.original(plan, afresh=mode == "afresh")
+        original = request.original(plan)
     if kind == "variant":
         return [f"P:{plan.claims[0].library}"]
     if report := options.get("report"):

@@ -137,7 +137,7 @@ OrtStatus *open_part(struct provider *provider, const char *path, struct part **
 void close_part(struct part *part);
 
 /* variants.c */
-OrtStatus *map_original(struct part *part, const char *path);
+void map_original(struct part *part, const char *path);
 OrtStatus *find_variant(struct part *part, OrtKernelContext *kernel, const char *why,
                         struct part **variant);
 

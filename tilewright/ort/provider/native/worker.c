@@ -101,9 +101,8 @@ static OrtStatus *read_replies(struct provider *provider, int socket, struct par
     if (*reply == 'I') say(provider, ORT_LOGGING_LEVEL_INFO, rest);
     if (*reply == 'W') say(provider, ORT_LOGGING_LEVEL_WARNING, rest);
     if (*reply == 'E' && !provider->refusal) provider->refusal = fail(ORT_INVALID_ARGUMENT, "%s", rest);
-    OrtStatus *status = NULL;
-    if (*reply == 'P') status = add_claim(provider, rest, owners, num_nodes);
-    if (*reply == 'O') status = map_original(provider->claims, rest);
+    if (*reply == 'O') map_original(provider->claims, rest);
+    OrtStatus *status = *reply == 'P' ? add_claim(provider, rest, owners, num_nodes) : NULL;
     if ((*unreadable = status != NULL)) return status;
   }
   return fail(ORT_FAIL, "the compiler ended before it was done");
@@ -135,7 +134,7 @@ OrtStatus *ask_worker(struct provider *provider, const struct request *request, 
   bool unreadable = false;
   OrtStatus *status = ask_once(provider, request, false, owners, num_nodes, &unreadable);
   if (!unreadable) return status;
-  ort->ReleaseStatus(status); /* A file in the cache was damaged, or has just been evicted. */
+  ort->ReleaseStatus(status); /* A library in the cache was damaged, or has just been evicted. */
   return ask_once(provider, request, true, owners, num_nodes, &unreadable);
 }
 
