@@ -111,7 +111,7 @@ class CodeGenerator:
         found = self._find_early(kernels)
         self._parts.remove(set(self._early.values()).difference(found))
         emit_host(host := Module(), lowered.program)
-        self._parts.start([host])  # Alone, since it needs no optimization.
+        self._parts.start([host], "host")
         pieces: dict[str, Module] = {}
         for kernel, entry, piece in zip(kernels, lowered.program.kernels, found, strict=True):
             progress.count(len(pieces), len(kernels))

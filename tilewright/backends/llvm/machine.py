@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 from llvmlite import binding
 from llvmlite.binding import ffi
@@ -14,6 +14,11 @@ from llvmlite.binding import ffi
 from tilewright.runtime.host.interrupts import postponing_ctrl_c
 
 _BASELINE_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
+
+CodeKind = Literal["host", "kernels", "support"]
+# The level of LLVM's code generator. Host code takes a tiny share of a run. Level 2 adds a second
+# scheduling of instructions, which kernels are no faster for.
+_LEVELS: dict[CodeKind, int] = {"host": 0, "kernels": 1, "support": 2}
 
 # A fork waits until no thread is inside LLVM, or the child could find one of LLVM's locks held.
 _calls, _calls_changed = set[object](), threading.Condition()
@@ -56,8 +61,8 @@ def compile_ir(
     source: str,
     triple: str,
     features: Sequence[str] = (),
+    kind: CodeKind = "kernels",
     *,
-    optimized: bool = False,
     as_object: bool = True,
 ) -> bytes:
     """An object file, or else assembly with comments that mark loops and spills.
@@ -66,7 +71,7 @@ def compile_ir(
     Threads may call this side by side.
     """
     with _holding_forks_back():
-        unit = _Unit(source, triple, features, optimized)
+        unit = _Unit(source, triple, features, kind)
         unit.compile(as_object)
         return unit.output()
 
@@ -78,7 +83,7 @@ class _Unit:
     """
 
     @postponing_ctrl_c()
-    def __init__(self, source: str, triple: str, features: Sequence[str], optimized: bool) -> None:
+    def __init__(self, source: str, triple: str, features: Sequence[str], kind: CodeKind) -> None:
         # A module must be freed before its context, and the garbage collector keeps no such order.
         parts = ExitStack()
         self._free = weakref.finalize(self, postponing_ctrl_c()(parts.close))
@@ -88,8 +93,7 @@ class _Unit:
         self._machine = binding.Target.from_triple(triple).create_target_machine(
             cpu=_BASELINE_CPUS[triple.partition("-")[0]],
             features=",".join(f"+{feature}" for feature in features),
-            # Level 2 adds a second scheduling of instructions, which a kernel is no faster for.
-            opt=2 if optimized else 1,
+            opt=_LEVELS[kind],
             reloc="pic",
             codemodel="small",
         )
@@ -101,7 +105,7 @@ class _Unit:
         # Only the passes that put local buffers in registers run, in a third of the time of -O2.
         # The schedule has already vectorized and unrolled, and `indices.py` has hoisted invariants.
         self._passes = parts.enter_context(binding.create_new_module_pass_manager())
-        if not optimized:
+        if kind == "kernels":
             self._passes.add_simplify_cfg_pass()
             self._passes.add_sroa_pass()
             self._passes.add_instruction_combine_pass()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from tilewright.backends.llvm.builder import Module
-from tilewright.backends.llvm.machine import compile_ir
+from tilewright.backends.llvm.machine import CodeKind, compile_ir
 from tilewright.runtime.host.threads import Crew
 from tilewright.target import Target
 
@@ -49,13 +49,13 @@ class Parts:
             self.start(self._waiting)
             self._waiting = []
 
-    def start(self, pieces: list[Module]) -> None:
+    def start(self, pieces: list[Module], kind: CodeKind = "kernels") -> None:
         """Has these pieces compiled as one part."""
         part, triple = _Part(pieces), self._target.triple
         self._started.append(part)
 
         def run() -> None:
-            part.code = compile_ir(merged(pieces).text(triple), triple, self._target.features)
+            part.code = compile_ir(merged(pieces).text(triple), triple, self._target.features, kind)
 
         self._crew.add(run, cost=sum(x.instructions for x in pieces))
 

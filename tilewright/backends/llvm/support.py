@@ -37,4 +37,4 @@ def _read(name: str) -> str:
 
 
 def _compiled(source: str, triple: str) -> bytes:
-    return compile_ir(f'target triple = "{triple}"\n{source}', triple, optimized=True)
+    return compile_ir(f'target triple = "{triple}"\n{source}', triple, kind="support")
