@@ -34,8 +34,9 @@ FEW_ROWS = 4
 # Decoding a block takes as long as six rows' products, so a task's rows come in units of many
 # more. The most units' sums stay in the second-level cache.
 _UNIT_ROWS, _MOST_UNITS = 48, 6
-# The height of the tiles for the rows that are left after the full ones.
-_TAIL_ROWS = 2
+# The rows that are left after the full tiles run in tiles with about this many vectors of sums.
+# Fewer would take as long, since each addition waits for the one before it.
+_TAIL_SUMS = 8
 # So many vector products in a loop's turn hide the loop's own work.
 _TURN_PRODUCTS = 48
 
@@ -155,9 +156,10 @@ class _Task:
     def _from_memory(self, sums: Buffer, height: int) -> None:
         """Tiles of `height` rows pass by each block, and each fetches its share of the next."""
         k, words, width = self.k, self.packed[0], self.layout.width
-        whole, left = self.count // height, sym.ceildiv(self.count % height, _TAIL_ROWS)
-        products = height * width // self.target.lanes("float32")
-        steps = next(n for n in (1, 2, 4, GROUP_TERMS) if n * products >= _TURN_PRODUCTS or n > 4)
+        vectors = width // self.target.lanes("float32")
+        tail = min(sym.ceildiv(_TAIL_SUMS, vectors), height)
+        whole, left = self.count // height, sym.ceildiv(self.count % height, tail)
+        steps = next((n for n in (1, 2) if n * height * vectors >= _TURN_PRODUCTS), 4)
         size = steps * width * GROUP_WORDS // GROUP_TERMS  # The words that a turn stands for.
         share = sym.ceildiv(size, sym.maximum(whole + left, 1))
 
@@ -177,17 +179,18 @@ class _Task:
             with k.loop("tile", whole) as tile:
                 add_tile(tile, tile * height, height, lambda row: row)
             with k.loop("tail", left) as n:
-                add_tile(whole + n, whole * height + n * _TAIL_ROWS, _TAIL_ROWS, self._or_last)
+                add_tile(whole + n, whole * height + n * tail, tail, self._or_last)
 
     def sums(self, rows: Dim, height: int) -> Buffer:
         """The task's results, if the whole product has so many `rows`."""
         k, few = self.k, sym.minimum(self.count, FEW_ROWS)
-        sums = self._zeros("sums", _MOST_UNITS * _UNIT_ROWS + 1, self.count + 1)
+        # A last tile may repeat the last row, and its sums need room too.
+        sums = self._zeros("sums", _MOST_UNITS * _UNIT_ROWS + height, self.count + height)
         quick = self._zeros("quick", FEW_ROWS, FEW_ROWS)
         with k.when(expr.test([rows - 1, 1 - rows])):
             self._in_registers(quick, 1)
         with k.when(expr.test([rows - 2, FEW_ROWS - rows])):
-            self._in_registers(quick, FEW_ROWS)
+            self._in_registers(quick, int(min(sym.bounds(rows)[1], FEW_ROWS)))
         # Those sums are right unless a scaled term overflows, or an infinite one meets the 0 in an
         # outlier's place. Both leave a sum that is not finite, which is then computed again.
         are_few, lacking = expr.test([FEW_ROWS - rows]), k.alloc("lacking", "int32", [1])

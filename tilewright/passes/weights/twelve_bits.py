@@ -57,14 +57,10 @@ def outlier(word: Expr, width: int) -> tuple[Expr, Expr, Expr]:
     return term, column, expr.bitcast(word & _UPPER_HALF, "float32")
 
 
-def _bits(weights: Array) -> Array:
-    return weights.view(np.uint32)
-
-
 def _best_shift(matrix: Array) -> int | None:
     """What to take from the exponents, going by a sample. None if that has too many outliers."""
     places = np.random.default_rng(0).integers(0, matrix.shape, (_SAMPLE, 2))
-    sample = _bits(matrix[places[:, 0], places[:, 1]]) << 1
+    sample = matrix[places[:, 0], places[:, 1]] << 1
     counts = np.bincount(sample[sample != 0] >> 24, minlength=256)
     inside = np.convolve(counts[1:], np.ones(_WINDOW), "valid")[: _EXPONENT_BIAS + 1]
     fits = (counts.sum() - inside.max()) * _WEIGHTS_PER_OUTLIER <= _SAMPLE
@@ -72,14 +68,14 @@ def _best_shift(matrix: Array) -> int | None:
 
 
 def _find_outliers(matrix: Array, shift: int) -> tuple[Array, ...]:
-    """Their rows and columns."""
+    """Their rows and columns, from the bits of float32 weights."""
     if matrix.strides[0] < matrix.strides[1]:
         return _find_outliers(matrix.T, shift)[::-1]
     columns: int = matrix.shape[1]
     step = sym.ceildiv(_CHUNK, columns)
 
     def search(first: int) -> Array:
-        bits = _bits(matrix[first : first + step]).reshape(-1)
+        bits = matrix[first : first + step].reshape(-1)
         exponents = bits << 1  # In the top byte.
         exponents -= shift + 1 << 24
         places = np.flatnonzero(exponents >= _WINDOW << 24)
@@ -134,9 +130,9 @@ class Layout:
             Buffer("outliers", "uint32", (self.panels, self.blocks, self.room), "constant"),
         ]
 
-    def tables(self, matrix: Array) -> list[Array] | None:
+    def tables(self, weights: Array) -> list[Array] | None:
         """The scale, each block's number of outliers, and their words. None if they do not fit."""
-        if (shift := _best_shift(matrix)) is None:
+        if (shift := _best_shift(matrix := weights.view(np.uint32))) is None:
             return None
         found, shape = _find_outliers(matrix, shift), (self.panels, self.blocks)
         block, term = np.divmod(found[0], self.block_terms)
@@ -148,7 +144,7 @@ class Layout:
         words = np.zeros((*shape, self.room), np.uint32)
         is_used = np.arange(self.room) < counts.reshape(*shape, 1)
         places = term * self.width + column
-        words[is_used] = (_bits(matrix[found]) | places)[np.lexsort((places, lists))]
+        words[is_used] = (matrix[found] | places)[np.lexsort((places, lists))]
         return [np.array([2.0**shift], np.float32), counts.astype(np.int32).reshape(shape), words]
 
     def packing(self, weights: Buffer, transposed: bool) -> Kernel:
