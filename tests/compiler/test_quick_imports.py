@@ -9,7 +9,7 @@ from tilewright.compiler.quick_imports import quick_imports
 
 
 def point_class(module):
-    members = {"__module__": module, "__doc__": "A point.", "__annotations__": {"x": int, "y": int}}
+    members = {"__module__": module, "__annotations__": {"x": int, "y": int}}
     with quick_imports():
         return dataclasses.dataclass(frozen=True, order=True)(type("Point", (), members | {"y": 2}))
 
@@ -31,5 +31,6 @@ def test_each_method_works_at_its_first_use_through_a_subclass():
 def test_only_the_compilers_classes_are_deferred_and_only_inside_the_block():
     function, before = type(point_class), dataclasses._create_fn
     assert not isinstance(vars(point_class("tilewright.errors"))["__eq__"], function)
+    assert not isinstance(vars(point_class("tilewright.errors"))["__init__"], function)
     assert isinstance(vars(point_class("json"))["__eq__"], function)
     assert dataclasses._create_fn is before

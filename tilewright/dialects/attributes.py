@@ -11,8 +11,16 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 from xdsl.dialects import builtin
-from xdsl.dialects.builtin import ArrayAttr, FusedLoc, LocationAttr, NameLoc, NoneAttr, StringAttr
-from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
+from xdsl.dialects.builtin import (
+    UNKNOWN_LOC,
+    ArrayAttr,
+    FusedLoc,
+    LocationAttr,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+)
+from xdsl.ir import Attribute, Block, Data, Operation, OpResult, Region, SSAValue, SSAValues
 from xdsl.irdl import BaseAttr, IRDLOperation, irdl_attr_definition
 from xdsl.irdl.operations import (
     BeforeVariadicSingleAccessor,
@@ -314,9 +322,15 @@ class PlainOp(IRDLOperation, ABC, metaclass=_OpClass):
             properties[name] = kinds[name](
                 tuple(cast(Any, value)) if type(value) is list else value
             )
-        return cls.create(
-            operands=operands, result_types=result_types, properties=properties, regions=regions
-        )
+        # As `create`, in half the time: there are no successors, and the defaults are filled in.
+        op = cls.__new__(cls)
+        op.properties, op.attributes, op.location, op.regions = properties, {}, UNKNOWN_LOC, ()
+        op.results = SSAValues([OpResult(kind, op, n) for n, kind in enumerate(result_types)])
+        if operands:
+            op.operands = operands
+        for region in regions:
+            op.add_region(region)
+        return op
 
     def erase(self, safe_erase: bool = True, drop_references: bool = True) -> None:
         super().erase(safe_erase, drop_references)
