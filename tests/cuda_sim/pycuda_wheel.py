@@ -17,10 +17,21 @@ from tests.cuda_sim.folders import HERE, cache_folder, toolkit_folder
 
 CONSTRAINTS = HERE.parents[1] / "constraints.txt"
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+_ALONE = ["--no-deps", "--no-build-isolation"]
 
 
 def pinned(package: str) -> str:
     return re.findall(rf"^{package}==(\S+)$", CONSTRAINTS.read_text(), re.MULTILINE)[0]
+
+
+def unpacked_source(package: str, work: Path) -> Path:
+    wanted = ["--no-binary", package, f"{package}=={pinned(package)}"]
+    subprocess.run([*PIP, "download", *_ALONE, "--dest", work, *wanted], check=True)
+    with tarfile.open(next(work.glob(f"{package}-*.tar.gz"))) as archive:
+        # Debian 12's Python predates the filters, and later ones warn without one.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(work)
+    return next(work.glob(f"{package}-*/"))
 
 
 def build_wheel(destination: Path) -> None:
@@ -28,14 +39,7 @@ def build_wheel(destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=destination.parent) as name:
         work = Path(name)
-        requirement = f"pycuda=={pinned('pycuda')}"
-        alone = ["--no-deps", "--no-build-isolation"]
-        subprocess.run([*PIP, "download", *alone, "--dest", work, requirement], check=True)
-        with tarfile.open(next(work.glob("*.tar.gz"))) as archive:
-            # Debian 12's Python predates the filters, and later ones warn without one.
-            archive.extraction_filter = getattr(tarfile, "data_filter", None)
-            archive.extractall(work)
-        source = next(work.glob("pycuda-*/"))
+        source = unpacked_source("pycuda", work)
 
         # The linker only has to record the driver's name, so an empty library will do.
         empty = ["-shared", "-x", "c++", os.devnull, "-Wl,-soname,libcuda.so.1"]
@@ -48,7 +52,7 @@ def build_wheel(destination: Path) -> None:
         }
         (source / "siteconf.py").write_text("".join(f"{k} = {v!r}\n" for k, v in settings.items()))
         subprocess.run(
-            [*PIP, "wheel", *alone, "--wheel-dir", work / "wheel", source],
+            [*PIP, "wheel", *_ALONE, "--wheel-dir", work / "wheel", source],
             env={**os.environ, "LDFLAGS": "-Wl,--no-as-needed"},
             check=True,
         )

@@ -35,12 +35,11 @@ def test_a_step_that_runs_out_of_time_is_ended_with_all_that_it_started(capfd):
 @pytest.mark.slow
 def test_a_host_with_no_index_runs_cuda_tests_from_the_kit(tmp_path):
     require_tool("g++")
+    require_tool("micromamba")
     require_module("pycuda")
     kit, python = tmp_path / "kit", tmp_path / "host" / "bin" / "python"
     build(kit)
-    tree = [x for top in ("tilewright", "tests", "docs") for x in (ROOT / top).rglob("*.*")]
-    carried = [*kit.iterdir(), *(x for x in tree if x.suffix != ".pyc")]
-    assert sum(file.stat().st_size for file in carried) < 63 << 20
+    assert sum(file.stat().st_size for file in kit.iterdir()) < 30e6
 
     clean = {name: x for name, x in os.environ.items() if not name.startswith("PYTHON")}
     subprocess.check_call([sys.executable, "-m", "venv", tmp_path / "host"])
@@ -59,7 +58,9 @@ def test_a_host_with_no_index_runs_cuda_tests_from_the_kit(tmp_path):
 
     assert step("run", "tilewright", "--version").startswith("tilewright ")
     # All files are collected. The first test needs CUDA's headers, and the last the CPU's compiler.
-    chosen = "matrix_loops_written_by_hand or launches_and_graphs or a_cpu_module_copies"
+    chosen = (
+        "loops_written_by_hand or launches_and_graphs or another_host or a_cpu_module_copies"
+    )
     printed = step("run", "pytest", "-m", "cuda", "-k", chosen, "--verbose")
     assert re.search(r"= \d+ passed", printed)
     assert re.search(r"a_cpu_module_copies.* PASSED", printed)
