@@ -84,3 +84,13 @@ def test_a_c_program_replaces_a_weight(run, tmp_path):
     weights = {"w": normal(4, 8), "floor": np.float32([99])}
     onnx.save(make_model(nodes, {"x": ("n", 4)}, weights), tmp_path / "model.onnx")
     assert_close(run("model.onnx", ZERO="floor"), [np.maximum(X @ weights["w"], 0)])
+
+
+def test_a_c_program_feeds_a_tensor_where_a_scalar_is_declared(run, tmp_path):
+    """ONNX Runtime lets that pass, so the part is compiled again, here without a cache."""
+    model = make_model([node("Mul", "x w", "y")], {"x": ()}, {"w": normal(4)})
+    onnx.save(model, tmp_path / "model.onnx")
+    (temporary := tmp_path / "temporary").mkdir()
+    got = run("model.onnx", TILEWRIGHT_CACHE_DIR="off", TMPDIR=str(temporary))
+    assert_close(got, [X * normal(4)])
+    assert not list(temporary.glob(".tilewright-*"))

@@ -1,11 +1,13 @@
 """Runs whose inputs do not fit a part's code. ONNX Runtime's own fallback is off, as it is in C."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from onnxruntime.capi.onnxruntime_pybind11_state import EPFail, InvalidArgument
+from onnxruntime.capi.onnxruntime_pybind11_state import EPFail, Fail, InvalidArgument
 
 from tests.models import assert_close, normal, reference
 from tests.ort.provider.test_running import LAYER, agree, parse
@@ -29,27 +31,50 @@ def compiles(capfd):
     return capfd.readouterr().err.count("compiling a part again")
 
 
-@pytest.mark.parametrize("cache", ["emptied", "off"])
-def test_a_wrong_rank_is_compiled_once_for_all_threads(
-    sessions, capfd, monkeypatch, private_compile_cache, cache
-):
-    if cache == "off":
-        monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+def test_a_wrong_rank_is_compiled_once_for_all_threads(sessions, capfd, private_compile_cache):
     session = sessions(RESHAPED)
     assert sessions.parts == [["MatMul"]]
     for path in private_compile_cache.glob("*.tilewright.*"):
         path.unlink()
     agree(session, RESHAPED, **feeds_for(5, 32))
     assert compiles(capfd) == 0
-    feeds = [feeds_for(*shape) for shape in [(2, 3, 32), (4, 1, 32), (32,), (3, 32)] * 3]
+    feeds = [feeds_for(*shape) for shape in [(2, 3, 32), (4, 1, 32), (3, 32)] * 3]
     with ThreadPoolExecutor(4) as pool:
         for feed, got in zip(feeds, pool.map(lambda feed: session.run(None, feed), feeds)):
             assert_close(got, reference(RESHAPED, feed))
     with pytest.raises(InvalidArgument, match="MatMul"):
         session.run(None, feeds_for(2, 3, 8))
-    assert compiles(capfd) == 2
-    with pytest.raises(EPFail, match=r"cannot compile a part for these inputs .*MatMul"):
-        session.run(None, feeds_for() | {"shape": np.zeros(0, np.int64)})
+    assert compiles(capfd) == 1
+    for _ in range(2):
+        with pytest.raises(EPFail, match=r"cannot compile a part for these inputs .*MatMul"):
+            session.run(None, feeds_for() | {"shape": np.zeros(0, np.int64)})
+    assert compiles(capfd) == 1
+
+
+def test_an_axis_that_was_opened_stays_open(sessions, capfd):
+    model = parse("g (float[a, b] x) => (float[a, b] y) { y = Neg(x) }")
+    session = sessions(model, input_shapes={"x": [2, 3]})
+    for shape, again in (((4, 3), 1), ((2, 5), 1), ((6, 7), 0), ((8, 3), 0), ((2, 3), 0)):
+        agree(session, model, x=normal(*shape))
+        assert compiles(capfd) == again
+
+
+def test_terminate_ends_a_compile_and_the_wait_for_one(sessions, tmp_path):
+    """The compiler reads the tuning log, which has become a pipe that nobody writes to."""
+    (log := tmp_path / "log.jsonl").touch()
+    session, options = sessions(RESHAPED, tuning_log=log), onnxruntime.RunOptions()
+    log.unlink()
+    os.mkfifo(log)
+    with ThreadPoolExecutor(2) as pool:
+        runs = [pool.submit(session.run, None, feeds_for(32), options) for _ in range(2)]
+        with log.open("wb"):  # This returns once the compiler has opened it too.
+            options.terminate = True
+            for run in runs:
+                with pytest.raises(Fail, match="terminate flag"):
+                    run.result(timeout=60)
+    log.unlink()
+    log.touch()
+    agree(session, RESHAPED, **feeds_for(32))
 
 
 def test_the_layers_of_a_cache_may_differ_in_length(sessions, capfd):
@@ -73,25 +98,24 @@ def test_the_state_of_a_loop_that_is_left_may_gain_rank(sessions, capfd):
     assert compiles(capfd) == 1
 
 
-def test_an_input_that_is_declared_as_a_scalar_need_not_be_one(sessions):
-    model = parse("g (float[3] x, float gain) => (float[] y) { y = Mul(x, gain) }")
-    agree(sessions(model), model, x=normal(3), gain=normal(2, 1))
-
-
 def test_a_node_with_more_ranks_than_are_compiled_is_left(sessions):
     model = parse("g (float[a, b, c, d, e] x) => (float[] y) { p = MatMul(x, x)  y = Squeeze(p) }")
     agree(sessions(model), model, x=normal(1, 2, 1, 3, 3))
     assert sessions.left == {"Squeeze node 'y'": "some ranks of its result are not supported"}
 
 
-def test_only_a_graph_that_may_be_needed_is_kept_and_damage_is_noticed(
+def test_only_a_graph_that_may_be_needed_is_kept_once_and_damage_is_noticed(
     sessions, private_compile_cache
 ):
     sessions(LAYER)
     assert not list(private_compile_cache.glob("*.graph"))
     sessions(RESHAPED)
     (original,) = private_compile_cache.glob("*.graph")
-    original.write_bytes(b"\1\2\3\4" + original.read_bytes()[4:])
+    whole = original.read_bytes()
+    original.write_bytes(whole[:-1])
+    sessions(RESHAPED)
+    assert original.read_bytes() == whole
+    original.write_bytes(b"\1\2\3\4" + whole[4:])  # It shows that a session leaves the file alone.
     with pytest.raises(EPFail, match="is damaged"):
         sessions(RESHAPED).run(None, feeds_for(32))
 

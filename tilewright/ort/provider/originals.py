@@ -19,6 +19,10 @@ def size_of(file: BinaryIO) -> int:
     return os.fstat(file.fileno()).st_size
 
 
+def original_size(model: BinaryIO, weights: BinaryIO) -> int:
+    return size_of(model) + size_of(weights) + _TRAILER.size
+
+
 def write_original(model: BinaryIO, weights: BinaryIO, path: Path) -> None:
     with path.open("w+b") as file:
         for source in (weights, model):

@@ -37,7 +37,12 @@ from tilewright import progress
 from tilewright.compiler import cache
 from tilewright.compiler.model_digest import file_digest
 from tilewright.errors import Error
-from tilewright.ort.provider.originals import model_in_original, size_of, write_original
+from tilewright.ort.provider.originals import (
+    model_in_original,
+    original_size,
+    size_of,
+    write_original,
+)
 from tilewright.ort.provider.plan import Claim, Plan
 from tilewright.ort.provider.settings import Settings, parse_settings
 from tilewright.runtime.files import plain
@@ -115,13 +120,14 @@ class _Request:
     def _cached_original(self, libraries_size: int) -> Path | None:
         """None if the cache has no room for it beside the libraries, which it must not evict."""
         entry = cache.entry_for(self._digests, cache.GRAPH)
-        if entry and entry.exists():
-            with suppress(OSError):
-                os.utime(entry)
-            return entry
-        size = size_of(self.model) + size_of(self.weights) + libraries_size
+        size = original_size(self.model, self.weights)
+        with suppress(OSError):
+            if entry and entry.stat().st_size == size:  # A power cut may have left it short.
+                with suppress(OSError):  # The cache may be read-only.
+                    os.utime(entry)
+                return entry
         write = partial(write_original, self.model, self.weights)
-        return entry if entry and cache.store(entry, write, size) else None
+        return entry if entry and cache.store(entry, write, size + libraries_size) else None
 
     @staticmethod
     def _located(plan: Plan, entry: Path | None) -> Plan:

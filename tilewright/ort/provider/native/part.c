@@ -2,7 +2,6 @@
 #include "provider.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 /* The working memory of one run. A part has as many as it has had runs at once. */
@@ -93,8 +92,7 @@ static OrtStatus *bind_input(const tw_tensor_info *info, const OrtValue *value,
 
 static OrtStatus *report(const struct part *part, const struct twi_context *context, int32_t code) {
   if (code == TWI_OK) return NULL;
-  if (code == TWI_STOPPED) /* In ONNX Runtime's words, which programs look for. */
-    return ort->CreateStatus(ORT_FAIL, "Exiting due to terminate flag being set to true.");
+  if (code == TWI_STOPPED) return terminated();
   if (code != TWI_FAILED) return no_memory();
   twi_fail_as_run(part->model->library.tables, context, "");
   bool is_misfit = strstr(tw_last_error(), held_equal);
@@ -230,9 +228,8 @@ void close_part(struct part *part) {
     part->idle = instance->next;
     free_instance(part, instance);
   }
-  if (part->variant) close_part(part->variant);
-  if (part->original) munmap(part->original, part->original_size);
-  free(part->description);
+  close_variants(part);
+  free(part->nodes);
   if (part->file >= 0) close(part->file);
   tw_model_close(part->model);
   for (size_t i = 0; i < part->num_kept; i++) free(part->kept[i]);

@@ -55,10 +55,10 @@ struct part {
   atomic_bool runs_alone;       /* Whether it has run, and never needed other threads. */
 
   /* A part that a run's inputs may not fit has these. See variants.c. */
-  char *description; /* Its nodes, or for a variant its inputs' shapes, as worker.py writes them. */
-  void *original;    /* A mapping of the file that has its graph. */
+  char *nodes;    /* Their positions, as worker.py writes them. */
+  void *original; /* A mapping of the file that has its graph. */
   size_t original_size;
-  struct part *_Atomic variant; /* The first of a list, which only grows. */
+  struct variant *_Atomic variants; /* A list, which only grows. */
 
   pthread_mutex_t lock;
   struct instance *idle; /* A list of those that no run is using. */
@@ -116,6 +116,7 @@ OrtStatus *read_attribute(const OrtOpAttr *attribute, OrtOpAttrType type, char *
 struct request {
   const char *path, *kind; /* The worker's first two arguments. */
   FILE *model, *weights;
+  const volatile bool *terminate; /* The flag of the run that waits for the answer, or NULL. */
 };
 FILE *memory_file(void);
 OrtStatus *ask_worker(struct provider *provider, const struct request *request, struct part **owners,
@@ -138,8 +139,9 @@ void close_part(struct part *part);
 
 /* variants.c */
 void map_original(struct part *part, const char *path);
+void close_variants(struct part *part);
 OrtStatus *find_variant(struct part *part, OrtKernelContext *kernel, const char *why,
-                        struct part **variant);
+                        struct part **code);
 
 /* team.c */
 struct seats;
@@ -150,6 +152,8 @@ OrtStatus *run_on_team(struct part *part, struct seats *seats, const OrtKernelCo
                        struct twi_tensor *outputs, int32_t *result);
 
 /* terminate.c */
+enum { TERMINATE_CHECK_MS = 20 }; /* How often a run that waits for the compiler reads its flag. */
+OrtStatus *terminated(void);
 OrtStatus *find_terminate_flag(void);
 OrtStatus *on_run_start(OrtEp *table, const OrtRunOptions *options);
 OrtStatus *on_run_end(OrtEp *table, const OrtRunOptions *options, bool synchronize);

@@ -16,6 +16,11 @@ struct active_run {
 
 static ptrdiff_t flag_offset = -1;
 
+/* In ONNX Runtime's words, which programs look for. */
+OrtStatus *terminated(void) {
+  return ort->CreateStatus(ORT_FAIL, "Exiting due to terminate flag being set to true.");
+}
+
 OrtStatus *find_terminate_flag(void) {
   OrtRunOptions *options;
   TRY(ort->CreateRunOptions(&options));

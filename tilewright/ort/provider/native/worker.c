@@ -5,6 +5,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -69,9 +71,18 @@ static const char *receive(FILE *replies, char **line, size_t *room) {
   return size > 0 && (*line)[size - 1] == '\0' ? *line : NULL;
 }
 
-/* Like read, but a signal that the application handles does not end the wait. */
-static ssize_t read_socket(void *socket, char *data, size_t size) {
-  return TEMP_FAILURE_RETRY(read(*(int *)socket, data, size));
+struct connection {
+  int socket;
+  const volatile bool *terminate;
+};
+
+/* Like read, but the terminate flag ends the wait, and a signal that is handled does not. */
+static ssize_t read_socket(void *argument, char *data, size_t size) {
+  const struct connection *connection = argument;
+  struct pollfd reply = {connection->socket, POLLIN, 0};
+  while (connection->terminate && TEMP_FAILURE_RETRY(poll(&reply, 1, TERMINATE_CHECK_MS)) == 0)
+    if (*connection->terminate) return 0;
+  return TEMP_FAILURE_RETRY(read(connection->socket, data, size));
 }
 
 /* Opens a part's library and notes its nodes, from "3 4 7 :path". */
@@ -81,7 +92,7 @@ static OrtStatus *add_claim(struct provider *provider, const char *reply, struct
   TRY(open_part(provider, strchr(reply, ':') + 1, &part));
   part->next = provider->claims;
   provider->claims = part;
-  if (!(part->description = strndup(reply, strcspn(reply, ":")))) return no_memory();
+  if (!(part->nodes = strndup(reply, strcspn(reply, ":")))) return no_memory();
   for (char *rest; *reply != ':'; reply = rest + 1) {
     size_t position = strtoul(reply, &rest, 10);
     if (position < num_nodes) owners[position] = part;
@@ -89,9 +100,10 @@ static OrtStatus *add_claim(struct provider *provider, const char *reply, struct
   return NULL;
 }
 
-static OrtStatus *read_replies(struct provider *provider, int socket, struct part **owners,
-                               size_t num_nodes, bool *unreadable) {
-  CLOSED_FILE FILE *replies = fopencookie(&socket, "r", (cookie_io_functions_t){.read = read_socket});
+static OrtStatus *read_replies(struct provider *provider, struct connection *connection,
+                               struct part **owners, size_t num_nodes, bool *unreadable) {
+  CLOSED_FILE FILE *replies =
+      fopencookie(connection, "r", (cookie_io_functions_t){.read = read_socket});
   if (!replies) return no_memory();
   FREED char *line = NULL;
   size_t room = 0;
@@ -117,7 +129,9 @@ static OrtStatus *ask_once(struct provider *provider, const struct request *requ
   OrtStatus *status = start(provider, request, afresh, ends[1], &child);
   bool started = !status;
   close(ends[1]);
-  if (started) status = read_replies(provider, ends[0], owners, num_nodes, unreadable);
+  struct connection connection = {ends[0], request->terminate};
+  if (started) status = read_replies(provider, &connection, owners, num_nodes, unreadable);
+  if (started && status && request->terminate && *request->terminate) kill(child, SIGKILL);
   shutdown(ends[0], SHUT_RDWR); /* A forked child may hold a copy, so closing is not enough. */
   close(ends[0]);
   if (started) TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
@@ -150,7 +164,7 @@ OrtStatus *claim_with_worker(struct provider *provider, const OrtGraph *graph,
   TRY(ort->Graph_GetModelPath(graph, &path));
   TRY(ort->Graph_GetParentNode(graph, &parent));
   TRY(write_model(provider, graph, model, weights));
-  struct request request = {path, parent ? "subgraph" : "model", model, weights};
+  struct request request = {path, parent ? "subgraph" : "model", model, weights, NULL};
   TRY(ask_worker(provider, &request, owners, num_nodes));
   for (size_t i = 0; provider->claims && writes_context(provider) && i < num_nodes; i++)
     if (!owners[i]) TRY(keep_captured_weights(provider->claims, nodes[i]));
