@@ -135,6 +135,15 @@ def test_a_temporary_folder_that_cannot_be_written(torch, monkeypatch, tmp_path)
         compare(torch, lambda x: x + 1, torch.ones(2))
 
 
+def test_the_folder_of_a_killed_compile_is_removed(torch, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    (left := tmp_path / ".tilewright-killed.unfinished").mkdir()
+    (left / "lock").touch()
+    compare(torch, lambda x: x + 1, torch.ones(2))
+    assert not list(tmp_path.glob(".tilewright-*"))
+
+
 def test_weights_that_dynamo_puts_in_the_graph_are_watched_too(torch):
     net, x = torch.nn.Linear(4, 3), torch.tensor(normal(2, 4))
     with torch._dynamo.config.patch(install_free_tensors=True):

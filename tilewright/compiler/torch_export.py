@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from tilewright import progress
 from tilewright.errors import Error
 from tilewright.extras import import_extra
+from tilewright.runtime.files.atomic import scratch_folder
 
 _LARGEST_MODEL = (1 << 31) - (1 << 24)
 _FAST_PATHS = ("_transformer_encoder_layer_fwd", "_native_multi_head_attention")
@@ -53,7 +54,7 @@ def onnx_file(program: ExportedProgram) -> Generator[Path]:
     converted = _converted(program)
     with ExitStack() as stack:
         try:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tilewright-"))
+            folder = stack.enter_context(scratch_folder(Path(tempfile.gettempdir())))
             converted.save(path := Path(folder, "model.onnx"), external_data=True)
         except OSError as error:
             raise Error(
