@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -120,24 +121,54 @@ def test_ctrl_c_waits_until_llvmlite_has_handed_a_module_over(monkeypatch):
     assert [module.closed for module in parsed] == [True]
 
 
+def test_ctrl_c_in_llvm_stops_the_passes_when_there_is_one_thread(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setenv("TILEWRIGHT_NUM_THREADS", "1")
+    monkeypatch.setattr(parts, "compile_ir", interrupted)
+    finished, interval = [], sys.getswitchinterval()
+    with pytest.raises(KeyboardInterrupt):
+        tw.compile(chain(), after_pass=lambda name, _: finished.append(name))
+    assert "tir-schedule-cpu" not in finished
+    assert sys.getswitchinterval() == interval
+
+
+def test_a_compile_inside_another_forecasts_nothing_for_it(monkeypatch):
+    """Its kernels may be for another CPU, and LLVM aborts on an instruction that it lacks."""
+    expected, inner = [], Graph()
+    monkeypatch.setattr(codegen.CodeGenerator, "expect", lambda _, x: expected.append(x.name))
+    inner.Erf("x")
+
+    def compile_another(name, _):
+        if name == "import":
+            tw.compile(inner.model({"x": (3,)}), pipeline=lambda passes: [*passes, "cse"])
+
+    tw.compile(chain(), after_pass=compile_another)
+    assert expected
+    assert not any("erf" in name for name in expected)
+
+
 def test_several_threads_compile_at_once():
-    models = [chain(width) for width in (8, 9, 10, 11)]
+    models, interval = [chain(width) for width in (8, 9, 10, 11)], sys.getswitchinterval()
     with ThreadPoolExecutor(len(models)) as pool:
         for model, lib in zip(models, pool.map(tw.compile, models)):
             assert_close(lib.run(X), reference(model, X))
+    assert sys.getswitchinterval() == interval
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_child_that_was_forked_during_a_compile_can_compile(monkeypatch):
     inside, unlocked = threading.Event(), machine._unlocked
     monkeypatch.setattr(machine, "_unlocked", lambda *args: inside.set() or unlocked(*args))
-    want = reference(chain(12), X)
+    want, interval = reference(chain(12), X), sys.getswitchinterval()
     with ThreadPoolExecutor(1) as pool:
         compiled = pool.submit(tw.compile, chain())
         inside.wait()
         if (child := os.fork()) == 0:
             try:
                 assert_close(tw.compile(chain(12)).run(X), want)
+                assert (sys.getswitchinterval(), gc.isenabled()) == (interval, True)
                 os._exit(0)
             finally:
                 os._exit(1)

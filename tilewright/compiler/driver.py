@@ -20,6 +20,7 @@ from tilewright.errors import Error
 from tilewright.runtime.arguments import flag
 from tilewright.runtime.files.paths import as_path
 from tilewright.runtime.host.footprint import release_free_heap
+from tilewright.runtime.host.forks import undoing
 from tilewright.runtime.module import Module
 from tilewright.runtime.program.artifact import Artifact
 from tilewright.target import parse_target
@@ -39,12 +40,12 @@ __all__ = ["build", "compile"]
 def collector_paused() -> Generator[None]:
     """Pauses the garbage collector, which would keep scanning the IR's millions of live objects."""
     enabled = gc.isenabled()
-    gc.disable()
     try:
-        yield
+        with undoing(gc.enable) if enabled else nullcontext():
+            gc.disable()
+            yield
     finally:
         if enabled:
-            gc.enable()
             gc.collect(0)  # The next allocation would do this anyway.
         release_free_heap()
 

@@ -237,11 +237,14 @@ def compile_model(
         return _compile_levels(imported, target, passes_for, after_pass)
     passes = passes_for(target)
 
-    def lower() -> tuple[Lowered, ModelWeights, set[str]]:
+    def lower(
+        expect: Callable[[tir.Kernel], None] | None = None,
+    ) -> tuple[Lowered, ModelWeights, set[str]]:
         with recording_reads() as read:
             module = imported(passes)
             weights = ModelWeights(module, read)
-            _apply(module, passes, after_pass)
+            with forecasting(module, passes, expect) if expect else nullcontext():
+                _apply(module, passes, after_pass)
         _verify_lowered(module)
         lowered = write_program(module)
         if tir.keeps_trees(module) and after_pass is None:  # Then nobody else has seen it.
@@ -261,8 +264,7 @@ def compile_model(
         # A pipeline of the user's may do anything to a kernel after scheduling it.
         foreseeable = passes == default_pipeline(target, opt_level)
         with CodeGenerator(target) as generator:
-            with forecasting(passes, generator.expect) if foreseeable else nullcontext():
-                lowered, weights, read = lower()
+            lowered, weights, read = lower(generator.expect if foreseeable else None)
             artifact = generator.finish(lowered, meanwhile=partial(settle_garbage, lowered))
     with progress.hidden():
         LOG.debug("finished codegen")

@@ -6,6 +6,7 @@ forecast with the real result, so a wrong one costs time but cannot change the c
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from weakref import ref
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -19,12 +20,14 @@ from tilewright.passes.weights.hoisting import HoistConstants, without_packing
 
 
 def forecasting(
-    passes: Sequence[ModulePass], expect: Callable[[Kernel], None]
+    module: ModuleOp, passes: Sequence[ModulePass], expect: Callable[[Kernel], None]
 ) -> AbstractContextManager[None]:
-    """While the default `passes` run in here, `expect` gets kernels in their likely final form."""
+    """While the default `passes` run in here, `expect` gets the likely final form of kernels."""
 
-    def watcher_for(module: ModuleOp) -> Watcher:
-        table = relax.KernelTable(module)
+    def watcher_for(scheduled: ModuleOp) -> Watcher:
+        if scheduled is not watched():  # As when `after_pass` compiles another model.
+            return lambda _: None
+        table = relax.KernelTable(scheduled)
         called = {table.kernel_of(call): len(call.inputs) for call in table.calls()}
         inputs = {kernel.name: called[kernel] for kernel in likely_unchanged([*called])}
 
@@ -37,4 +40,5 @@ def forecasting(
         return watch
 
     hoists = HoistConstants() in passes
+    watched = ref(module)  # The backend's threads copy the context, and may outlast the module.
     return watching_schedules(watcher_for)

@@ -27,6 +27,7 @@ from tilewright.backends.work import describe_work
 from tilewright.dialects.relax.kernels import stem
 from tilewright.dialects.tir import Kernel, stmt
 from tilewright.dtypes import Array
+from tilewright.runtime.host.forks import undoing
 from tilewright.runtime.host.threads import Crew
 from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.target import Target
@@ -40,7 +41,7 @@ def _switching_often() -> Generator[None]:
     """Has Python hand the GIL over sooner. LLVM's threads would wait 5 ms for it at each return."""
     with ExitStack() as stack:
         if (usual := sys.getswitchinterval()) > _SWITCH_SECONDS:  # Not if another compile set it.
-            stack.callback(sys.setswitchinterval, usual)
+            stack.enter_context(undoing(partial(sys.setswitchinterval, usual)))
             sys.setswitchinterval(_SWITCH_SECONDS)
         yield
 

@@ -68,7 +68,7 @@ class Crew:
     """Does jobs on up to `num_threads()` threads. It gains if they release the GIL.
 
     Helper threads begin on the jobs while the `with` block goes on, and at its end this thread
-    joins in. After an error no job starts, and the end of the block raises the first one.
+    joins in. After an error no job starts, and the next `add` or the end of the block raises it.
     Unlike a `ThreadPoolExecutor`, it also works at exit and where no thread can be started.
     """
 
@@ -88,6 +88,8 @@ class Crew:
                 self._start_helper()
         if not self._helpers:
             self._work()
+        if self._errors:  # It may be a Ctrl-C that came during a job on this thread.
+            raise self._errors[0]
 
     def _start_helper(self) -> None:
         with contextlib.suppress(RuntimeError):
