@@ -1,5 +1,7 @@
 """Counted operations and accesses, against what the mathematics says."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -52,6 +54,15 @@ def test_dependent_extents_and_branches(n, monkeypatch):
     assert accesses == {0: below, 1: below, 2: 2 * late}
 
 
+def test_a_branch_on_indices_or_data_is_counted_by_its_indices():
+    either = """%seen = tir.load %y[%i]
+    %odd = arith.cmpf une, %seen, %seen : f64
+    %either = arith.ori %late, %odd : i1
+    tir.if %either"""
+    kernel = tir.read_kernel(parse_module(TRIANGLE.replace("tir.if %late", either)).ops.first)
+    assert describe_work(kernel).count([9])[1][2] == 2 * (9 - 5)
+
+
 def test_a_scheduled_product_counts_its_tails_once():
     lib = tw.build(PRODUCT, "llvm -num-cores=3")
     for m, k in [(1, 1), (7, 13), (50, 301)]:
@@ -60,7 +71,8 @@ def test_a_scheduled_product_counts_its_tails_once():
             x.name: np.ones(shape, np.float32) for x, shape in zip(lib.inputs, shapes.values())
         }
         (call,) = lib["time_kernels"](inputs, 0).calls
-        assert call.operations["float32"] == 2 * m * k * 32
+        # Each block of 256 terms is added to a total.
+        assert call.operations["float32"] == (2 * k + math.ceil(k / 256)) * m * 32
 
 
 @pytest.mark.parametrize("weight", [1, 127])

@@ -9,7 +9,19 @@ from tilewright import dtypes
 from tilewright.backends.program import plain_expr
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Apply, Buffer, For, If, Kernel, Load, Stmt, Test, expr, stmt
+from tilewright.dialects.tir import (
+    Apply,
+    Buffer,
+    Expr,
+    For,
+    If,
+    Kernel,
+    Load,
+    Stmt,
+    Test,
+    expr,
+    stmt,
+)
 from tilewright.runtime.program.work import ARITHMETIC, Arithmetic, Loop, Nest, Work
 
 _OPERATIONS = {"fma": 2, **dict.fromkeys(("cast", "bitcast", "select", *expr.COMPARISONS), 0)}
@@ -45,6 +57,13 @@ def _tally(x: Stmt, counts: _Counts, computes: bool) -> None:
         counts["steps"] += max(operations.total(), is_store)
 
 
+def _on_indices(condition: Expr) -> Test | None:
+    """In `test | x`, where `x` depends on data, `x` is taken to be the rare case."""
+    is_either = isinstance(condition, Apply) and condition.op == "or"
+    usual = condition.children[0] if is_either else condition
+    return usual if isinstance(usual, Test) else None
+
+
 def _visit(
     body: Sequence[Stmt],
     loops: _Loops,
@@ -59,9 +78,9 @@ def _visit(
             _visit(x.body, (*loops, (x.name, x.extent, number)), nests, numbers, computes)
             continue
         _tally(x, counts, computes)
-        if isinstance(x, If) and isinstance(x.condition, Test):
+        if isinstance(x, If) and (usual := _on_indices(x.condition)):
             # A branch on indices counts as a loop of 0 or 1 iterations.
-            taken = sym.product(sym.at_least(test, 0) for test in x.condition.conditions)
+            taken = sym.product(sym.at_least(test, 0) for test in usual.conditions)
             for arm, turns in zip(stmt.bodies(x), (taken, 1 - taken), strict=True):
                 _visit(arm, (*loops, ("", turns, 0)), nests, numbers, computes)
         elif isinstance(x, If):
