@@ -6,10 +6,13 @@ from functools import cache
 
 import ml_dtypes
 import numpy as np
+import onnxruntime
 import pytest
 
 import tilewright as tw
+from tests.llm import folders
 from tests.models import assert_close, make_model, node, normal
+from tilewright import llm
 from tilewright.passes.weights.compressed import CompressWeights
 
 DEPTH, COLUMNS = 328, 75  # The last block and the last panel are short.
@@ -24,7 +27,7 @@ def _weights(depth=DEPTH, columns=COLUMNS, seed=0):
     """With outliers below and above the window, in every corner, and with zeros."""
     rng = np.random.default_rng(seed)
     w = rng.standard_normal((depth, columns), np.float32)
-    w *= np.where(rng.random(w.shape) < 0.004, 2.0 ** rng.integers(-100, 6, w.shape), 1)
+    w *= np.where(rng.random(w.shape) < 0.002, 2.0 ** rng.integers(-100, 6, w.shape), 1)
     w[rng.random(w.shape) < 0.05] = 0
     w[[0, 0, -1, -1], [0, -1, 0, -1]] = 1e-20, -300, 700, -1e-30
     return _rounded(w)
@@ -88,6 +91,17 @@ def test_an_extreme_term_meets_the_true_weights_and_no_other_row(lib, rows, valu
     np.testing.assert_array_equal(got[:-1], usual[:-1])
 
 
+def test_the_bits_are_the_same_on_any_number_of_threads(tmp_path):
+    _lib(256).export_library(tmp_path / "m.tar")
+    results = set()
+    for threads in (1, 3, 16):
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = tw.InferenceSession(tmp_path / "m.tar", options)
+        results.add(b"".join(session.run(None, {"x": normal(n, DEPTH)})[0].tobytes() for n in ROWS))
+    assert len(results) == 1
+
+
 def test_weights_that_are_not_finite():
     w = _weights()
     w[5, :3] = np.inf, -np.inf, np.nan
@@ -97,13 +111,32 @@ def test_weights_that_are_not_finite():
     np.testing.assert_allclose(got[0], w.astype(np.float64).sum(0), rtol=1e-4, atol=1e-4)
 
 
+def test_a_column_of_outliers_whose_first_drowns_the_others():
+    w = np.ones((8192, 64), np.float32)
+    w[:, 3] = np.where(np.arange(len(w)) % 8, 0, 0.99 * 2.0**-16)
+    w[0, 3] = 256
+    lib = _compile(_product(w := _rounded(w)), "llvm -vector-width=256")
+    assert _is_compressed(lib)
+    for rows in (1, 3, 9):
+        (got,) = lib.run({"x": np.ones((rows, len(w)), np.float32)})
+        np.testing.assert_allclose(got[-1], w.sum(0, np.float64), rtol=2e-5)
+
+
+def test_a_profile_counts_the_products_of_many_rows():
+    lib = _compile(_product(_weights(512, 192)), "llvm -vector-width=256")
+    (call,) = lib["time_kernels"]({"x": normal(240, 512)}, 0).calls
+    assert call.operations["float32"] == pytest.approx(2 * 240 * 512 * 192, rel=0.1)
+
+
 def test_they_take_under_13_bits_each():
     w = _weights(512, 256)
     lib = _compile(_product(w, rows=1), "llvm -vector-width=256")
     assert sum(x.numpy().nbytes for x in lib.get_params().values()) < w.size * 13 / 8
 
 
-@pytest.mark.parametrize("where", [np.s_[:, 7], np.s_[::8]], ids=["one block", "everywhere"])
+@pytest.mark.parametrize(
+    "where", [np.s_[:72, 7], np.s_[::8], np.s_[::16, ::8]], ids=["one block", "most", "all in all"]
+)
 def test_too_many_outliers_keep_the_weights_in_16_bits(where):
     w = _weights()
     w[where] *= 2.0**-20
@@ -141,6 +174,26 @@ def test_random_layers(seed):
         x = normal(count, depth)
         want = np.maximum(x.astype(np.float64) @ w + bias, 0).astype(np.float32)
         assert_close(lib.run({"x": x}), [want], 1e-6)
+
+
+@pytest.mark.slow
+def test_the_graph_for_the_first_tokens_shares_the_decoders_words(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(CompressWeights, "_stay_in_cache", lambda *_: False)
+    monkeypatch.setattr(folders, "WIDTH", width := 128)
+    shapes = {"table": (folders.VOCABULARY, width), "head": (width, folders.VOCABULARY)}
+    for seed, (name, shape) in enumerate((shapes | dict.fromkeys("QKVS", (width, width))).items()):
+        monkeypatch.setitem(folders.WEIGHTS, name, _rounded(normal(*shape, seed=seed, scale=0.1)))
+    folder, source = folders.seq2seq(tmp_path / "model"), [1, 2, 3]
+    model = llm.load(folder, target="llvm -vector-width=256")
+
+    def words(network):
+        return {id(x) for x in network.lib.artifact.weights if x.ndim == 4}
+
+    assert words(model._networks.first) == words(model._networks.decoder) != set()
+    sequence, reference = model.start(source), folders.Reference(folder, source)
+    for tokens in ([5, 6], [7]):
+        assert_close([sequence.feed(tokens)], [reference.logits(sequence.tokens)])
 
 
 @pytest.mark.slow

@@ -68,8 +68,8 @@ class _Task:
         with self.k.loop("row", rows, kind) as row, self._columns() as column:
             yield row, column
 
-    def _zeros(self, name: str, room: int, rows: Dim) -> Buffer:
-        dtype = expr.total_dtype("float32", self.layout.block_terms + self.layout.blocks)
+    def _zeros(self, name: str, room: int, rows: Dim, additions: int) -> Buffer:
+        dtype = expr.total_dtype("float32", additions)
         sums = self.k.alloc(name, dtype, (room, self.layout.width))
         with self._each(rows) as at:
             self.k.store(sums, at, expr.const(0, dtype))
@@ -117,6 +117,8 @@ class _Task:
         k, words, scale = self.k, self.packed[0], self.packed[1][0]
         # One row has too few sums to hide the time of adding to them, so it adds a group at once.
         span, size = 1 if height > 1 else GROUP_TERMS, GROUP_WORDS * self.layout.width
+        # The outliers' products are not added in blocks, and a column may have only outliers.
+        apart = self._zeros("apart", height, height, self.layout.depth)
         with k.loop("block", self.layout.blocks) as block:
             first, groups = self._terms(block)
             scaled = k.alloc("scaled", "float32", (height, self.layout.block_terms))
@@ -137,7 +139,9 @@ class _Task:
                         ]
                         k.store(part, (row, column), expr.total(products), "add")
             with self._outliers(block) as (term, column, weight), k.loops([height]) as (row,):
-                k.store(sums, (row, column), scaled[row, term] / scale * weight, "add")
+                k.store(apart, (row, column), scaled[row, term] / scale * weight, "add")
+        with self._each(height) as at:
+            k.store(sums, at, expr.cast(apart[at], sums.dtype), "add")
 
     def _or_last(self, row: Dim) -> Dim:
         return row if row == 0 else sym.minimum(row, self.count - 1)
@@ -183,23 +187,24 @@ class _Task:
 
     def sums(self, rows: Dim, height: int) -> Buffer:
         """The task's results, if the whole product has so many `rows`."""
-        k, few = self.k, sym.minimum(self.count, FEW_ROWS)
+        k, layout, few = self.k, self.layout, sym.minimum(self.count, FEW_ROWS)
         # A last tile may repeat the last row, and its sums need room too.
-        sums = self._zeros("sums", _MOST_UNITS * _UNIT_ROWS + height, self.count + height)
-        quick = self._zeros("quick", FEW_ROWS, FEW_ROWS)
+        room, additions = _MOST_UNITS * _UNIT_ROWS + height, layout.block_terms + layout.blocks
+        sums = self._zeros("sums", room, self.count + height, additions)
+        quick = self._zeros("quick", FEW_ROWS, FEW_ROWS, additions)
         with k.when(expr.test([rows - 1, 1 - rows])):
             self._in_registers(quick, 1)
         with k.when(expr.test([rows - 2, FEW_ROWS - rows])):
             self._in_registers(quick, int(min(sym.bounds(rows)[1], FEW_ROWS)))
         # Those sums are right unless a scaled term overflows, or an infinite one meets the 0 in an
         # outlier's place. Both leave a sum that is not finite, which is then computed again.
-        are_few, lacking = expr.test([FEW_ROWS - rows]), k.alloc("lacking", "int32", [1])
-        k.store(lacking, [0], ~are_few)
+        lacking = k.alloc("lacking", "int32", [1])
+        k.store(lacking, [0], expr.const(0, "int32"))
         with self._each(few) as at:
             k.store(lacking, [0], ~_is_finite(quick[at]), "max")
-        with k.when(lacking[0] > 0):
+        with k.when(expr.test([rows - FEW_ROWS - 1]) | (lacking[0] > 0)):
             self._from_memory(sums, height)
-        with k.when(are_few), self._each(few) as at:
+        with k.when(expr.test([FEW_ROWS - rows])), self._each(few) as at:
             k.store(sums, at, expr.select(_is_finite(quick[at]), quick[at], sums[at]))
         return sums
 

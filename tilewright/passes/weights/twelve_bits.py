@@ -32,6 +32,9 @@ _CODE, _UPPER_HALF, _BOTH_HALVES = 0x87FF0000, 0xFFFF0000, 0x00010001
 _BLOCK_WEIGHTS = 8192
 # A block has room for one outlier in so many weights. Trained matrices have one in 1,000 to 5,000.
 _WEIGHTS_PER_OUTLIER = 64
+# A whole matrix may have one in so many. Each takes about 9 cycles, and with one in 140, a row's
+# product was measured to be no faster than in 16 bits.
+_WEIGHTS_PER_OUTLIER_OVERALL = 256
 _SAMPLE, _CHUNK = 1 << 12, 1 << 17  # Weights that choose the scale, and that are checked at once.
 
 
@@ -131,7 +134,7 @@ class Layout:
         ]
 
     def tables(self, weights: Array) -> list[Array] | None:
-        """The scale, each block's number of outliers, and their words. None if they do not fit."""
+        """The scale, each block's number of outliers, and their words. None if there are many."""
         if (shift := _best_shift(matrix := weights.view(np.uint32))) is None:
             return None
         found, shape = _find_outliers(matrix, shift), (self.panels, self.blocks)
@@ -139,7 +142,7 @@ class Layout:
         panel, column = np.divmod(found[1], self.width)
         lists = panel * self.blocks + block
         counts = np.bincount(lists, minlength=self.panels * self.blocks)
-        if counts.max() > self.room:
+        if counts.max() > self.room or counts.sum() * _WEIGHTS_PER_OUTLIER_OVERALL > matrix.size:
             return None
         words = np.zeros((*shape, self.room), np.uint32)
         is_used = np.arange(self.room) < counts.reshape(*shape, 1)
