@@ -32,8 +32,8 @@ _CODE, _UPPER_HALF, _BOTH_HALVES = 0x87FF0000, 0xFFFF0000, 0x00010001
 _BLOCK_WEIGHTS = 8192
 # A block has room for one outlier in so many weights. Trained matrices have one in 1,000 to 5,000.
 _WEIGHTS_PER_OUTLIER = 64
-# A whole matrix may have one in so many. Each takes about 9 cycles, and with one in 140, a row's
-# product was measured to be no faster than in 16 bits.
+# A whole matrix may have one in so many. Each takes about 9 cycles, and with one in 110, a row's
+# product was measured to be slower than in 16 bits.
 _WEIGHTS_PER_OUTLIER_OVERALL = 256
 _SAMPLE, _CHUNK = 1 << 12, 1 << 17  # Weights that choose the scale, and that are checked at once.
 
