@@ -49,6 +49,14 @@ def test_the_key_is_the_model_the_options_and_the_compiler(builds, monkeypatch):
     assert builds()
 
 
+def test_files_of_one_size_are_told_apart(builds, tmp_path):
+    paths = [tmp_path / "a.onnx", tmp_path / "b.onnx"]
+    for seed, path in enumerate(paths):
+        onnx.save(dynamic(seed=seed)[0], path)
+    assert paths[0].stat().st_size == paths[1].stat().st_size
+    assert [builds(path) for path in paths * 2] == [True, True, False, False]
+
+
 def test_an_edit_of_the_compiler_changes_its_digest(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "__file__", str(tmp_path / "compiler" / "cache.py"))
     (tmp_path / "passes").mkdir()

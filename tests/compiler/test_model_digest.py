@@ -45,10 +45,11 @@ def test_follows_external_data(tmp_path, file):
     options = {"all_tensors_to_one_file": False, "size_threshold": 0, "convert_attribute": True}
     onnx.save(nested(), path, save_as_external_data=True, **options)
     before = ModelDigest(path)
+    value = before.value
     assert before.still_holds()
     (tmp_path / file).write_bytes(np.ones(9, np.float32).tobytes())
     assert not before.still_holds()
-    assert ModelDigest(path).value != before.value
+    assert ModelDigest(path).value != value
 
 
 def test_a_write_that_restores_the_date_is_noticed(tmp_path):

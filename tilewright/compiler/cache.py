@@ -18,6 +18,7 @@ from tilewright.compiler.model_digest import Model, ModelDigest
 from tilewright.errors import Error
 from tilewright.runtime.files import archive
 from tilewright.runtime.files.atomic import replacing
+from tilewright.runtime.host.threads import Crew
 from tilewright.runtime.module import Module
 from tilewright.runtime.program.artifact import Artifact
 
@@ -82,14 +83,23 @@ def _artifact(
     model: Model, options: Mapping[str, object], build: Callable[[], Artifact]
 ) -> Artifact:
     digest = _digest(model) if _folder() else None
-    if digest is None or (entry := entry_for([digest.value, options], ARCHIVE)) is None:
+    if digest is None or (stem := entry_for([digest.outline, options], "-")) is None:
         return build()
+
+    def entry() -> Path | None:
+        with contextlib.suppress(OSError):
+            return stem.with_name(stem.name + digest.value + ARCHIVE)
+
     with contextlib.suppress(OSError, Error):  # Absent or damaged: either way it is written anew.
-        return _read(entry)
+        if any(stem.parent.glob(f"{stem.name}*")) and (found := entry()):
+            return _read(found)
     before = times_kept_out()
-    artifact = build()
-    if times_kept_out() == before and digest.still_holds():
-        store(entry, partial(_write, artifact), sum(x.nbytes for x in artifact.weights))
+    # If no entry even has its outline, the model's files are hashed while it compiles.
+    with Crew() as crew:
+        crew.add(entry)
+        artifact = build()
+    if times_kept_out() == before and (path := entry()) and digest.still_holds():
+        store(path, partial(_write, artifact), sum(x.nbytes for x in artifact.weights))
     return artifact
 
 

@@ -6,6 +6,7 @@ import hashlib
 import mmap
 import os
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
@@ -55,12 +56,16 @@ def file_digest(file: BinaryIO) -> bytes:
 
 
 class ModelDigest:
-    """Raises `OSError` or `ValueError` for a model that is unreadable or not binary ONNX."""
+    """Raises `OSError` or `ValueError` for a model that is unreadable or not binary ONNX.
+
+    The bulk of its files is read only for `value`, which may raise `OSError` too.
+    """
 
     def __init__(self, model: Model) -> None:
         self._hash = hashlib.sha256()
         self._stamps: dict[Path, tuple[int, ...]] = {}
         self._locations: set[str] = set()
+        self._files: list[Path] = []
         path = None
         if isinstance(model, str | os.PathLike):
             path = Path(model)
@@ -81,7 +86,16 @@ class ModelDigest:
             data_file(path, location)
             # By its name, not the file's: a link that is pointed elsewhere is a change too.
             self._add_file(path.parent / location)
-        self.value = self._hash.hexdigest()
+        self.outline = [self._hash.hexdigest(), *(self._stamps[x][1] for x in self._files)]
+        """Known at once, and equal for equal models. It has the files' sizes."""
+
+    @cached_property
+    def value(self) -> str:
+        whole = self._hash.copy()
+        for path in self._files:
+            with path.open("rb") as file:
+                whole.update(file_digest(file))
+        return whole.hexdigest()
 
     def still_holds(self) -> bool:
         """False if one of the model's files has changed since it was read."""
@@ -97,8 +111,7 @@ class ModelDigest:
 
     def _add_file(self, path: Path) -> None:
         self._watch(path)
-        with path.open("rb") as file:
-            self._hash.update(file_digest(file))
+        self._files.append(path)
 
     def _add_serialized(self, kind: str, data: bytes) -> None:
         self._hash.update(_digest(len(data), lambda at: memoryview(data)[at : at + _CHUNK]))
