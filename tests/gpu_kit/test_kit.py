@@ -58,9 +58,7 @@ def test_a_host_with_no_index_runs_cuda_tests_from_the_kit(tmp_path):
 
     assert step("run", "tilewright", "--version").startswith("tilewright ")
     # All files are collected. The first test needs CUDA's headers, and the last the CPU's compiler.
-    chosen = (
-        "loops_written_by_hand or launches_and_graphs or another_host or a_cpu_module_copies"
-    )
+    chosen = "loops_written_by_hand or launches_and_graphs or another_host or a_cpu_module_copies"
     printed = step("run", "pytest", "-m", "cuda", "-k", chosen, "--verbose")
     assert re.search(r"= \d+ passed", printed)
     assert re.search(r"a_cpu_module_copies.* PASSED", printed)
