@@ -44,7 +44,7 @@ demo: $(VENV)/.has-base
 	@$(if $(MODEL),$(BIN)/tilewright bench "$(MODEL)",$(BIN)/python examples/demo.py)
 
 test: $(TEST_NEEDS)
-	$(BIN)/pytest -m "not slow" --numprocesses auto
+	$(BIN)/pytest -m "not slow" --numprocesses auto --dist worksteal
 	$(BIN)/lit --succinct --verbose lit_tests
 
 test-slow: $(TEST_NEEDS) $(addprefix $(VENV)/.has-,applications bench browser examples ray) \

@@ -59,6 +59,7 @@ def _varies(x):
     return x.arrays[0].tobytes() != x.operands[0].arrays[0].tobytes()
 
 
+@pytest.mark.slow
 def test_a_wrong_rewrite_is_found_and_shrunk_to_its_node(monkeypatch, capsys):
     def keeps_its_shape(b, op):
         return op.inputs[0] if op.inputs[0].type == op.result.type else None

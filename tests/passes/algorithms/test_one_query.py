@@ -32,6 +32,7 @@ def check(dtype, depth, queries, lengths, tolerance):
         yield
 
 
+@pytest.mark.slow
 def test_blocks_split_the_keys_and_read_whole_sectors(launched):
     runs = check("float32", 64, "queries", [(1, 1), (1, 64), (3, 70), (1, 700)], 1e-5)
     *_, several, long = (launched() for _ in runs)

@@ -26,6 +26,7 @@ def test_conv_groups_and_ranks():
     g.check()
 
 
+@pytest.mark.slow
 def test_windows_over_open_dimensions():
     g = Graph(19, x=("n", 3, "h", "w"))
     g("Conv", "x", normal(4, 3, 3, 3), auto_pad="SAME_UPPER", strides=[2, 2])
