@@ -107,3 +107,14 @@ def test_the_other_part_is_a_weight():
         node("LogSoftmax", "a", "z"),
     ]
     check(make_model(nodes, {"x": (256, 40)}, weights(w=(1, 40)), ["y", "z"]), (256, 40))
+
+
+def test_a_copy_that_is_then_changed_leaves_its_source_alone():
+    nodes = [
+        node("Softmax", "x", "source"),
+        node("Gather", "x at", "rows"),
+        node("ScatterND", "source places rows", "changed"),
+        node("Sub", "changed source", "y"),
+    ]
+    constants = {"at": np.array([0, 3]), "places": np.array([[1], [5]])}
+    check(make_model(nodes, {"x": (8, 2048)}, constants), (8, 2048))

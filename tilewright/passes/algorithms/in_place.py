@@ -76,6 +76,15 @@ def _copies(kernel: Kernel) -> dict[int, Block]:
     return found
 
 
+def _writes_once(kernel: Kernel) -> bool:
+    """Whether no element of the result is written twice, as by a scatter into a copy."""
+    out = kernel.params[-1]
+    writers = [x for x in kernel.body if out in stmt.writes([x])]
+    blocks = [x for x in writers if isinstance(x, Block) and not x.store.target.children]
+    points = sym.total(sym.product(axis.extent for axis in x.spatial) for x in blocks)
+    return len(blocks) == len(writers) and points == out.size
+
+
 def _shift(copy: Block) -> list[sym.Dim]:
     places = zip(expr.dims_of(copy.store.target), expr.dims_of(copy.store.value), strict=True)
     return [to - source for to, source in places]
@@ -112,7 +121,8 @@ def _merge_parts(
     call: relax.CallTirOp,
     kernels: relax.KernelTable,
     merged: Callable[[Kernel, Kernel, int], Kernel | None],
-) -> None:
+) -> relax.CallTirOp:
+    """Returns the call that takes the place of `call`, which may be the same."""
     kernel, operands = _unsplit(kernels.kernel_of(call)), list(call.inputs)
     sources: list[relax.CallTirOp] = []
     for position in sorted(_copies(kernel), reverse=True):
@@ -124,12 +134,14 @@ def _merge_parts(
         if joined := merged(kernels.kernel_of(source), kernel, position):
             kernel, operands[position : position + 1] = joined, source.inputs
             sources.insert(0, source)
-    if sources:
-        new = kernels.call(kernel, operands)
-        new.location = located_at(nodes_of(*sources, call))
-        Rewriter.replace_op(call, new)
-        for source in sources:
-            Rewriter.erase_op(source)
+    if not sources:
+        return call
+    new = kernels.call(kernel, operands)
+    new.location = located_at(nodes_of(*sources, call))
+    Rewriter.replace_op(call, new)
+    for source in sources:
+        Rewriter.erase_op(source)
+    return new
 
 
 def _inside(kernel: Kernel, position: int, copy: Block) -> Kernel | None:
@@ -238,15 +250,17 @@ class JoinInPlace(ModulePass):
     name = "tir-join-in-place"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        merged = cache(_merged)
+        merged, concatenations = cache(_merged), set[relax.CallTirOp]()
         with relax.KernelTable(op) as kernels:
             for call in (x for x in kernels.calls() if len(x.outputs) == 1):
-                _merge_parts(call, kernels, merged)
+                kernel, new = kernels.kernel_of(call), _merge_parts(call, kernels, merged)
+                if _copies(_unsplit(kernel)) and _writes_once(kernel):
+                    concatenations.add(new)
             placer = _Placer(kernels)
             # From the last, so that a concatenation inside another goes straight to the outer one.
             for call in reversed(kernels.calls()):
                 # A concatenation may extend a state or a loop's tensor, which saves more.
                 function = call.parent_op()
                 is_plain = isinstance(function, relax.FuncOp) and not function.states.data
-                if is_plain and len(call.outputs) == 1:
+                if is_plain and call in concatenations:
                     placer.place_parts(call)
