@@ -31,3 +31,11 @@ def test_a_matrix_product_with_few_columns(columns):
     g = Graph(x=("n", 131))
     g("MatMul", "x", normal(131, columns))
     g.check(*(g.feed(n=n) for n in (0, 1, 37, 1000)))
+
+
+def test_padded_copies_that_are_moved_or_transposed():
+    """One is made inside its reader's loop, and the other has the same shape when transposed."""
+    g = Graph(line=(12, 4, "n"), image=(3, 3, 17, 3))
+    g("Conv", "line", normal(1, 4, 2), pads=[1, 1])
+    g("Conv", "image", normal(3, 3, 4, 2), pads=[0, 0, 2, 0])
+    g.check(g.feed(n=9))

@@ -108,7 +108,8 @@ def _task_indices(task: Dim, counts: list[Dim], group: Dim, ranges: Ranges) -> l
 
 def _prefetches(loop: Loop, scope: Scope) -> list[Stmt]:
     once, for_each_row = list[Stmt](), list[Stmt]()
-    for x in loop.prefetches:
+    # A stage that was moved into a loop around has no buffer of that name, and is in the cache.
+    for x in (x for x in loop.prefetches if x.buffer not in scope.windows):
         kind = for_each_row if FETCHED_ROW in sym.variables(x.offset) else once
         shift = sym.constant_term(x.offset)  # Most differ only in this, and share the rest's work.
         kind.append(Prefetch(x.buffer, scope.index(x.offset - shift) + shift, x.level))

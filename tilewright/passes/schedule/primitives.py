@@ -225,7 +225,7 @@ class Schedule:
         new = replace(old, shape=merged(old.shape, sym.product(old.shape[n] for n in places)))
         for reader in self.readers(stage):
             self._replace_loads(reader, old, {x: moved(x) for x in accesses})
-        self.private ^= {old, new}
+        self.private = self.private - {old} | {new}
         stage.store = replace(stage.store, buffer=new, indices=moved(stage.store.target).indices)
 
     def swap_axes(self, stage: Stage, first: Axis, second: Axis) -> None:
@@ -242,7 +242,7 @@ class Schedule:
                 if x.buffer == old
             }
             self._replace_loads(reader, old, moved)
-        self.private ^= {old, new}
+        self.private = self.private - {old} | {new}
         indices = _swapped(stage.store.indices, *places)
         stage.store = replace(stage.store, buffer=new, indices=indices)
         stage.axes = list(_swapped(stage.axes, *map(stage.axes.index, (first, second))))
