@@ -92,6 +92,7 @@ def test_it_starts_no_thread_of_its_own(library, tmp_path):
 
 @slow
 def test_threads_get_their_affinity_back_on_a_busy_machine(sessions):
+    others = set(os.listdir("/proc/self/task"))  # Another test's session may have pinned its own.
     session, x, cpus = sessions(LAYER), normal(200, 256), os.sched_getaffinity(0)
     want = session.run(None, {"x": x})
     rival = subprocess.Popen([sys.executable, "-c", "while True: pass"])
@@ -102,7 +103,7 @@ def test_threads_get_their_affinity_back_on_a_busy_machine(sessions):
     finally:
         rival.kill()
         rival.wait()
-    for thread in os.listdir("/proc/self/task"):
+    for thread in {"0", *os.listdir("/proc/self/task")} - others:
         with suppress(ProcessLookupError):
             assert os.sched_getaffinity(int(thread)) == cpus
 

@@ -7,6 +7,7 @@ import pytest
 import tilewright as tw
 from tests.conftest import require_module, require_tool
 from tests.models import make_model, node, normal
+from tilewright.dialects.relax.kernels import stem
 from tilewright.tools.profiling.listings import kernel_listings
 from tilewright.tools.profiling.page import html_page
 from tilewright.tools.profiling.profile import summarize
@@ -70,9 +71,9 @@ def test_names_stay_text_and_each_kernel_has_its_code(show):
         assert page.locator("#kernel li").all_text_contents() == list(kernel.nodes)
         scheduled, assembly, llvm = page.locator("#kernel pre").all_text_contents()
         assert scheduled.startswith(f"tir.func @{kernel.name}(")
-        assert assembly.partition(":")[0].endswith(f"_{kernel.name}")
+        assert assembly.partition(":")[0].endswith(f"_{stem(kernel.name)}")
         functions = re.findall(r"^define .* @tw_kernel_[\d.]+_(\w+)\(", llvm, re.MULTILINE)
-        assert set(functions) == {kernel.name}  # There is one for each parallel loop.
+        assert set(functions) == {stem(kernel.name)}  # There is one for each parallel loop.
         assert page.locator("#roofline .chosen title").text_content().startswith(f"{kernel.name}:")
         assert page.locator("img").count() == 0
     assert any(MARKUP in name for kernel in profile.kernels for name in kernel.nodes)
