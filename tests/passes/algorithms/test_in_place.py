@@ -118,3 +118,10 @@ def test_a_copy_that_is_then_changed_leaves_its_source_alone():
     ]
     constants = {"at": np.array([0, 3]), "places": np.array([[1], [5]])}
     check(make_model(nodes, {"x": (8, 2048)}, constants), (8, 2048))
+
+
+def test_a_part_that_another_part_is_computed_from():
+    nodes = [node("Softmax", "x", "part"), node("Neg", "part", "other")]
+    check(
+        make_model([*nodes, node("Concat", "other part", "y", axis=0)], {"x": (50, 600)}), (50, 600)
+    )

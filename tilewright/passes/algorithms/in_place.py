@@ -93,7 +93,8 @@ def _shift(copy: Block) -> list[sym.Dim]:
 def _merged(source: Kernel, joiner: Kernel, position: int) -> Kernel | None:
     """The kernel in which `source` writes its part directly, and no block copies that part."""
     copy, link = _copies(joiner)[position], source.params[-1]
-    if [x.buffer for x in stmt.reads(joiner.body)].count(joiner.params[position]) > 1:
+    others = [x for x in joiner.body if x != copy]
+    if any(x.buffer == joiner.params[position] for x in stmt.reads(others)):
         return None
     stores = [x for x in stmt.walk(source.body) if isinstance(x, Store) and x.buffer == link]
     if any(x.target.children for x in stores) or any(
