@@ -105,7 +105,10 @@ def test_a_wrong_forecast_leaves_no_trace(monkeypatch, part_instructions):
     assert_close(lib.run(X), reference(chain(), X))
 
 
-def test_ctrl_c_waits_until_llvmlite_has_handed_a_module_over(monkeypatch):
+def test_ctrl_c_waits_until_llvmlite_has_handed_a_module_over(monkeypatch, request):
+    # A shell's background job ignores this signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     parse, parsed = machine.binding.parse_assembly, []
 
     def interrupted(*args):
