@@ -1,11 +1,13 @@
-import shutil
+import os
+import subprocess
+import sys
 
 import onnx
 import pytest
 
 import tilewright as tw
 from tests.conftest import require_module
-from tests.llm import folders
+from tests.llm import folders, hub
 from tests.models import make_model, node
 from tilewright.llm.config import Config
 from tilewright.llm.folder import Graphs, choose_graphs, open_folder
@@ -47,34 +49,35 @@ def test_what_is_wrong_with_a_folder_is_named(tmp_path, load):
     refused(tmp_path, r"config.json is not JSON \(.*line 1")
 
 
-def test_a_name_downloads_only_what_it_needs(tmp_path, monkeypatch):
-    hub = require_module("huggingface_hub")
-    needed = ["cpu/config.json", "cpu/onnx/model_q4.onnx", "cpu/onnx/model_q4.onnx_data"]
-    files = [*needed, "cpu/onnx/model.onnx", "cpu/modeling.py", "gpu/model_q4.onnx", "config.json"]
+@pytest.mark.slow
+def test_a_name_is_downloaded_and_answers_then_and_offline(tmp_path, model):
+    """The real client makes the real cache, in which each file is a link to a blob."""
+    require_module("huggingface_hub")
+    inner = folders.genai(tmp_path / "repository/cpu")
+    graph = onnx.load(inner / "tiny.onnx")
+    (inner / "tiny.onnx").unlink()
+    (inner / "onnx").mkdir()
+    external = {"save_as_external_data": True, "location": "model_q4.onnx_data"}
+    onnx.save(graph, inner / "onnx/model_q4.onnx", **external)
+    needed = {x.relative_to(inner.parent) for x in inner.rglob("*.*")}
+    for name in "onnx/model.onnx", "modeling.py", "../config.json":
+        (inner / name).write_text("not needed")
 
-    def download(repository, allow_patterns):
-        assert repository == "owner/model"
-        for name in {*files} & {*allow_patterns}:
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text("{}")
-        return str(tmp_path)
+    def answer(address, home="home"):
+        command = [sys.executable, "-m", "tilewright", "generate", "owner/model/cpu", "Why?"]
+        command += ["--variant", "q4", "--max-tokens", "9"]
+        settings = {"HF_ENDPOINT": address, "HF_HUB_CACHE": str(tmp_path / home)}
+        return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
-    def unreachable(repository):
-        raise OSError("no network")
-
-    def cached(repository, name):
-        return str(tmp_path / name) if (tmp_path / name).exists() else None
-
-    monkeypatch.setattr(hub, "snapshot_download", download)
-    monkeypatch.setattr(hub, "try_to_load_from_cache", cached)
-    for listing in (lambda repository: files, unreachable):
-        monkeypatch.setattr(hub, "list_repo_files", listing)
-        folder, _, graphs = open_folder("owner/model/cpu", "q4")
-        assert (folder, graphs) == (tmp_path / "cpu", Graphs("onnx/model_q4.onnx"))
-    assert sorted(str(x.relative_to(tmp_path)) for x in tmp_path.rglob("*.*")) == needed
-    shutil.rmtree(tmp_path / "cpu/onnx")
-    with pytest.raises(tw.Error, match="cannot be downloaded from Hugging Face: no network"):
-        open_folder("owner/model/cpu", "q4")
+    with hub.serving("owner/model", inner.parent) as address:
+        online = answer(address)
+    want = "".join(model.generate("Why?", max_tokens=9)) + "\n"
+    offline = answer(address)
+    assert online.stdout == offline.stdout == want, online.stderr
+    assert "Retrying" not in offline.stderr
+    (snapshot,) = tmp_path.glob("home/*/snapshots/*")
+    assert {x.relative_to(snapshot) for x in snapshot.rglob("*.*")} == needed
+    assert "cannot be downloaded from Hugging Face" in answer(address, "empty").stderr
 
 
 @pytest.mark.slow

@@ -75,7 +75,9 @@ def _on_disk(folder: Path, variant: str) -> tuple[Path, Config, Graphs]:
 
 def _download(hub: Any, repository: str, inner: PurePosixPath, variant: str) -> Path:
     """Fetches only the files that the model needs, of the many that a repository may have."""
-    paths = map(PurePosixPath, hub.list_repo_files(repository))
+    # With no network this fails at once, whereas `list_repo_files` tries again for 23 s.
+    about = hub.model_info(repository, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+    paths = (PurePosixPath(x.rfilename) for x in about.siblings)
     names = [str(x.relative_to(inner)) for x in paths if x.is_relative_to(inner)]
 
     def fetch(wanted: Collection[str]) -> Path:
