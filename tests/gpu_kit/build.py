@@ -32,7 +32,8 @@ def _if_needed(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 def packed_packages() -> Path:
     """One archive of installed packages, which xz makes much smaller than their wheels."""
-    recipe = repr([CONSTRAINTS.read_text(), CARRIED, sysconfig.get_config_var("SOABI")])
+    sources = (Path(file).read_text() for file in (CONSTRAINTS, __file__, small_llvm.__file__))
+    recipe = repr([*sources, sysconfig.get_config_var("SOABI")])
     packed = cache_folder() / f"packages-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}.tar.xz"
     if not packed.exists():
         print("Packing the packages once, which takes a few minutes.", file=sys.stderr)
