@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import tilewright as tw
+from tests.frontend.graphs import Graph, i64
 from tests.models import assert_close, make_model, node, normal, reference
 from tests.passes.ir import module_after
 from tilewright.dialects import relax
@@ -125,3 +126,23 @@ def test_a_part_that_another_part_is_computed_from():
     check(
         make_model([*nodes, node("Concat", "other part", "y", axis=0)], {"x": (50, 600)}), (50, 600)
     )
+
+
+def test_a_scatter_inside_a_concatenation_leaves_its_source_alone():
+    """Indices with no coordinates need no lookup, so this scatter is merged with the `Concat`."""
+    g = Graph(x=(64, 256), updates=(1, 64, 256))
+    source = g("Softmax", "x")
+    changed = g("ScatterND", source, np.zeros((1, 0), np.int64), "updates")
+    g("Mul", source, g("ReduceSum", g("Concat", changed, "x", axis=0), i64(0)))
+    g.check()
+
+
+def test_a_part_whose_place_is_known_only_after_it_is_made():
+    g = Graph(x=(64, 256), y=(64, 256))
+    part = g("Softmax", "x")
+    chosen = g("Greater", g("ReduceMax", part, i64(1), keepdims=0), 0.04)
+    count = g("Shape", g("NonZero", chosen), start=1)
+    lengths = g("Concat", count, g("Sub", i64(64), count), axis=0)
+    before, after = g("Split", "y", lengths, results=2)
+    g("Concat", before, part, after, axis=0)
+    g.check()

@@ -2,6 +2,14 @@
 
 A kernel whose result only the concatenation needs is merged with it. If a part has other readers,
 its kernel writes into the concatenation's memory (`relax.join`), and they read it there.
+
+A merge keeps the order of all stores, so it needs only that nothing else reads the part or the
+result. A join also needs that:
+
+- nothing writes the part's positions again, as a scatter would, since its readers may come later;
+- the size of the whole and the part's place in it are known when the part is made;
+- only kernels of the same block use the part: a view, a loop or the caller needs it contiguous;
+- the part is in no other join, and no later pass replaces its call by a constant.
 """
 
 from collections import Counter
@@ -213,9 +221,9 @@ class _Placer:
             return None
         changes = {call: self.kernels.kernel_of(call) for call, _ in accesses} | {joiner: rest}
         own, readers = changes[source].params[-1], [changes[call] for call, _ in reads]
-        # The concatenation's memory is reserved when the part is made, so its size must be known.
-        is_sized = sym.variables(*whole.shape) <= sym.variables(*own.shape)
-        if not is_sized or not _pays(own, whole, readers) or _is_constant(changes[source]):
+        # Any other dimension may be read from data only after the part is made.
+        is_known = sym.variables(*whole.shape, *_shift(copy)) <= sym.variables(*own.shape)
+        if not is_known or not _pays(own, whole, readers) or _is_constant(changes[source]):
             return None
         for call, position in accesses:
             if (kernel := _inside(changes[call], position, copy)) is None:
@@ -251,12 +259,17 @@ class JoinInPlace(ModulePass):
     name = "tir-join-in-place"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        merged, concatenations = cache(_merged), set[relax.CallTirOp]()
+        merged = cache(_merged)
+        concatenations, overwriters = set[relax.CallTirOp](), set[relax.CallTirOp]()
         with relax.KernelTable(op) as kernels:
             for call in (x for x in kernels.calls() if len(x.outputs) == 1):
-                kernel, new = kernels.kernel_of(call), _merge_parts(call, kernels, merged)
-                if _copies(_unsplit(kernel)) and _writes_once(kernel):
-                    concatenations.add(new)
+                if not _copies(_unsplit(kernel := kernels.kernel_of(call))):
+                    continue
+                scatters = [x.owner for x in call.inputs if x.owner in overwriters]
+                new = _merge_parts(call, kernels, merged)
+                # A scatter that was merged in has brought along the copy that it overwrites.
+                is_once = _writes_once(kernel) and all(x.parent for x in scatters)
+                (concatenations if is_once else overwriters).add(new)
             placer = _Placer(kernels)
             # From the last, so that a concatenation inside another goes straight to the outer one.
             for call in reversed(kernels.calls()):
