@@ -76,6 +76,7 @@ struct provider {
   pthread_mutex_t compiling; /* Guards those two once the session runs. */
 
   int most_threads;
+  atomic_int largest_team; /* The most threads that have come to one run, or 0 before the first. */
 
   pthread_mutex_t lock;
   struct active_run *runs;

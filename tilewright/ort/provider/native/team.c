@@ -2,13 +2,17 @@
  *
  * That pool promises neither how many threads take a task nor when. So each thread that comes takes
  * a seat, and stays until the run ends. The first one leads: it runs the host program, and shares
- * each kernel with those that are seated by then. A thread that comes late joins at a later one. */
+ * each kernel with the others. They come a little later, so at first it also posts loops at empty
+ * seats. Otherwise the first kernel, which is all that some parts have, would run on one thread. */
 #include "provider.h"
 
 #include "support/team.h"
 
 /* Added to the count of threads at the end of a run, so that those that still come find no seat. */
 enum { FULL = 1 << 30 };
+/* Time enough to wake a sleeping thread. One that takes longer is busy, as with another run, and
+ * gets a share only of the kernels that start after it has come. */
+enum { EXPECT_FOR = 200 * MICROSECOND };
 
 struct seats {
   alignas(LINE_PAIR) atomic_int taken;
@@ -31,6 +35,9 @@ struct run {
   const volatile bool *terminate;
   pthread_t caller;
   int callers_cpu;
+  int expected;  /* How many threads should come, or 0 once it is too late for them. */
+  int64_t start; /* The time at which they were called. */
+  int came;      /* How many did. */
   bool was_parallel;
   int32_t result;
 };
@@ -65,9 +72,12 @@ struct seats *make_seats(int count) {
 
 static int32_t welcome(struct team *team, bool parallel) {
   struct run *run = (struct run *)team;
-  int64_t *threads = &team->for_kernels.threads;
-  while (*threads < run->seats->count && run->seats->places[*threads].occupied) ++*threads;
-  run->was_parallel |= parallel;
+  if (parallel) {
+    int taken = atomic_load_explicit(&run->seats->taken, memory_order_relaxed);
+    if (taken < run->expected && now() - run->start > EXPECT_FOR) run->expected = 0;
+    team->for_kernels.threads = MAX(taken, run->expected);
+    run->was_parallel = true;
+  }
   return *run->terminate ? TWI_STOPPED : TWI_OK;
 }
 
@@ -102,7 +112,7 @@ static void run_entry(struct run *run) {
   run->context->should_stop = should_stop;
   run->context->error = TWI_STOPPABLE;
   run->result = run->entry(run->context, run->inputs, run->outputs);
-  int count = atomic_fetch_add(&run->seats->taken, FULL);
+  int count = run->came = atomic_fetch_add(&run->seats->taken, FULL);
   for (int thread = 1; thread < count; thread++) {
     run->seats->list[thread]->state = CLOSED;
     wake(run->seats->list[thread]);
@@ -147,10 +157,16 @@ OrtStatus *run_on_team(struct part *part, struct seats *seats, const OrtKernelCo
   run.caller = pthread_self();
   run.callers_cpu = sched_getcpu();
   seats->taken = 0;
-  if (part->runs_alone)
+  if (part->runs_alone) {
     come(&run, 0);
-  else
+  } else {
+    /* ONNX Runtime does not tell the size of its pool, so that is learned from who comes. */
+    atomic_int *largest = &part->provider->largest_team;
+    run.expected = *largest ? *largest : seats->count;
+    run.start = now();
     TRY(ort->KernelContext_ParallelFor(kernel, come, seats->count, 0, &run));
+    if (run.came > *largest) *largest = run.came;
+  }
   if (run.was_parallel) part->was_parallel = true;
   part->runs_alone = !part->was_parallel && run.result == TWI_OK;
   *result = run.result != TWI_OK && *run.terminate ? TWI_STOPPED : run.result;
