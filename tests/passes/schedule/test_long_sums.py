@@ -112,6 +112,18 @@ def test_other_sums_whose_first_term_drowns_the_others(target):
     _assert_accurate(total, np.full(total.shape, image.sum(dtype=np.float64)))
 
 
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_sums_that_a_gpu_splits_into_many_parts():
+    g = Graph(x=(1, 5 << 17), w=(2, 5 << 17))
+    g("ReduceMean", "w", i64(1))
+    g("Relu", g("Gemm", "x", "w", transB=1))
+    x, w = (np.ascontiguousarray(_alike(5 << 17, n).T) for n in (1, 2))
+    mean, product = g.compile(target="cuda").run({"x": x, "w": w})
+    _assert_accurate(mean, w[:, :1])
+    _assert_accurate(product, x.astype(np.float64) @ w.T)
+
+
 def test_a_deep_convolution():
     g = Graph(x=(1, 2000, 5, 5))
     w = np.broadcast_to(_alike(1, 9)[0, :, None, None, None], (9, 2000, 3, 3)).copy()

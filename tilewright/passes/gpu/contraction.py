@@ -16,7 +16,7 @@ from tilewright.dialects.tir.stmt import MOST_STAGES, WARP
 from tilewright.passes.gpu.staging import copy_together, fuse_terms, runs_along
 from tilewright.passes.schedule import patterns
 from tilewright.passes.schedule.choices import Space, choose
-from tilewright.passes.schedule.long_sums import LONGEST_CHAIN, MOST_BLOCKS
+from tilewright.passes.schedule.long_sums import LONGEST_CHAIN, MOST_BLOCKS, MOST_PARTS
 from tilewright.passes.schedule.patterns import Contraction
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
@@ -25,7 +25,7 @@ from tilewright.target import MAX_THREADS, MMA_BYTES, Target
 # The tuner tries cheap tiles first. Costs are in units of one FMA, and are guesses, not timings.
 _BARRIERS_PER_BLOCK, _GLOBAL_LOAD = 2, 16
 # A reduction is split into parts long enough to pay for writing and reading their partial sums.
-_SHORTEST_PART, _MOST_PARTS = 64, 32
+_SHORTEST_PART = 64
 # A pipeline takes no more shared memory than lets two blocks share an A100's multiprocessor.
 _PIPELINE_BYTES = 80 << 10
 
@@ -191,7 +191,7 @@ def split_reduction(
     """Pad the reduction's one axis to whole steps. If there are too few blocks to fill the GPU, cut
     it into parts as well, and return the stage that joins them."""
     (axis,) = stage.reduced
-    parts = min(2 * target.cores // blocks, _extent([axis]) // _SHORTEST_PART, _MOST_PARTS)
+    parts = min(2 * target.cores // blocks, _extent([axis]) // _SHORTEST_PART, MOST_PARTS)
     parts = 1 << max(parts, 1).bit_length() - 1
     s.pad(stage, axis, parts * step)
     return s.rfactor(stage, stage.reduced[0], parts) if parts > 1 else None

@@ -13,6 +13,7 @@ from tilewright.dialects.tir.stmt import WARP
 from tilewright.passes.gpu.staging import fuse_terms
 from tilewright.passes.gpu.tiles import VECTOR_BYTES
 from tilewright.passes.schedule import patterns
+from tilewright.passes.schedule.long_sums import split_into_parts
 from tilewright.passes.schedule.patterns import Contraction
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Stage
@@ -77,7 +78,7 @@ def schedule_one_row(s: Schedule, stage: Stage, c: Contraction, target: Target) 
     if unpacking:
         s.compute_inline(unpacking)
     if parts > 1:
-        s.rfactor(stage, stage.reduced[0], parts)
+        split_into_parts(s, stage, stage.reduced[0], parts)
     out = (None if parts > 1 else patterns.epilogue_of(s, stage)) or s.cache_write(stage)
     lane = s.factor(stage, stage.reduced[0], lanes)
     total = s.rfactor(stage, s.factor(stage, stage.reduced[0], threads), threads)

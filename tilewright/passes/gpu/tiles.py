@@ -10,6 +10,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.tir import Axis
 from tilewright.dialects.tir.stmt import WARP
 from tilewright.passes.schedule import patterns
+from tilewright.passes.schedule.long_sums import split_into_parts
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
 
@@ -123,7 +124,7 @@ def split_long_rows(s: Schedule, stage: Stage, cores: int) -> bool:
     most = min(4 * cores // max(1, _size(stage.spatial)), _size(stage.reduced) // _SHORTEST_PART)
     counts = range(most, _FEWEST_PARTS - 1, -1)
     if parts := next((n for n in counts if sym.exact_quotient(length, n) is not None), 0):
-        s.rfactor(stage, stage.axis(s.fuse(*map(stage.loop, stage.reduced)).axis), parts)
+        split_into_parts(s, stage, stage.axis(s.fuse(*map(stage.loop, stage.reduced)).axis), parts)
     return parts > 0
 
 

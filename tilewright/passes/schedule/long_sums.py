@@ -10,12 +10,18 @@ import math
 from collections.abc import Iterator
 
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.tir import Axis, expr
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import Loop, Stage
 
-# The most additions in a block, and the most blocks that are added up in float32 and not float64.
-# Together they leave a few of `expr.MOST_ADDITIONS` for combining a vector's lanes, or threads.
-LONGEST_CHAIN, MOST_BLOCKS = 256, 64
+# The most additions in a block.
+LONGEST_CHAIN = 256
+# The most additions that a term meets while a vector's lanes, or a GPU block's threads, are added.
+_SIDEWAYS = 15
+# The most blocks that are added up in float32 and not float64.
+MOST_BLOCKS = expr.MOST_ADDITIONS - LONGEST_CHAIN - _SIDEWAYS
+# The same for the parts of a sum that `Schedule.rfactor` cut. Each leaves room for one block less.
+MOST_PARTS = MOST_BLOCKS // 2
 
 
 def _threads(stage: Stage) -> int:
@@ -64,14 +70,35 @@ def _blocks(s: Schedule, stage: Stage, within: Loop | None = None) -> float:
     return math.prod(_turns(s, loop) for loop in outer)
 
 
+def _is_float32_sum(stage: Stage) -> bool:
+    return (stage.store.combiner, stage.buffer.dtype) == ("add", "float32")
+
+
+def split_into_parts(s: Schedule, stage: Stage, axis: Axis, parts: int) -> None:
+    """`Schedule.rfactor`, for any number of parts. Many are added up in float64."""
+    join = s.rfactor(stage, axis, parts)
+    if parts > MOST_PARTS and _is_float32_sum(join):
+        s.cache_write(join, "float64")
+
+
+def _joining(s: Schedule, stage: Stage) -> float:
+    """The most additions that a stage's result meets afterwards, as one part of a sum."""
+    if (join := stage.join) is None:
+        return 0
+    if not _is_float32_sum(join):
+        return 1  # Its total is rounded once.
+    loops = [x for x in join.loops if x.reduces]
+    by_threads = all(x.kind == "threads" for x in loops)
+    return (_SIDEWAYS if by_threads else math.prod(_turns(s, x) for x in loops)) + _joining(s, join)
+
+
 def cut_long_sums(s: Schedule) -> None:
-    for stage in s.stages:
-        if (stage.store.combiner, stage.buffer.dtype) != ("add", "float32"):
-            continue
+    for stage in filter(_is_float32_sum, s.stages):
         scheduled, passes = stage.accumulates_in, _blocks(s, stage)
+        most = MOST_BLOCKS - _joining(s, stage)
         _cut(s, stage)
         # A product that is already cut for the cache visits its results only once in each pass.
-        if passes > 1 and 1 < (each := _blocks(s, stage, scheduled)) <= MOST_BLOCKS:
-            stage.subtotals_in, stage.wide_total = scheduled, each + passes > MOST_BLOCKS
+        if passes > 1 and 1 < (each := _blocks(s, stage, scheduled)) <= most:
+            stage.subtotals_in, stage.wide_total = scheduled, each + passes > most
         else:
-            stage.wide_total = _blocks(s, stage) > MOST_BLOCKS
+            stage.wide_total = _blocks(s, stage) > most

@@ -413,15 +413,20 @@ class Schedule:
             self._replace_loads(reader, stage.buffer, inlined)
         self.stages.remove(stage)
 
-    def cache_write(self, stage: Stage) -> Stage:
-        """Make a stage fill a private buffer, and return a new stage that copies it out."""
+    def cache_write(self, stage: Stage, dtype: str | None = None) -> Stage:
+        """Make a stage fill a private buffer, and return a new stage that copies it out.
+
+        With a `dtype`, the buffer has that type, and so a reduction is done in it.
+        """
         indices = tuple(axis.var for axis in stage.spatial)
         _check(all(x.step == 1 for x in stage.loops), "cache", stage, "it is already split")
         extents = [Span.whole(axis.extent, self.ranges).bound for axis in stage.spatial]
-        buffer = self._new_buffer("tile", stage.buffer.dtype, extents)
-        store = Store(stage.buffer, stage.store.indices, Load(buffer, indices, ()))
+        buffer = self._new_buffer("tile", dtype or stage.buffer.dtype, extents)
+        result = expr.cast(Load(buffer, indices, ()), stage.buffer.dtype)
+        store = Store(stage.buffer, stage.store.indices, result)
         copy = Stage(Block(stage.name, tuple(stage.spatial), store))
-        stage.store = replace(stage.store, buffer=buffer, indices=indices)
+        value = expr.cast(stage.store.value, buffer.dtype)
+        stage.store = Store(buffer, indices, value, stage.store.combiner)
         self.stages.insert(self.stages.index(stage) + 1, copy)
         return copy
 
@@ -554,6 +559,7 @@ class Schedule:
             store.value, {axis.name: part.var * length + axis.var}, self.ranges_of(stage)
         )
         stage.store = Store(buffer, indices, value, store.combiner)
+        stage.join, join.join = join, stage.join
         self.stages.insert(self.stages.index(stage) + 1, join)
         return join
 

@@ -69,6 +69,8 @@ class Stage:
         """A loop further out, each of whose turns adds up its own blocks of a long sum."""
         self.wide_total = False
         """Whether the blocks of its sums are added up in float64."""
+        self.join: Stage | None = None
+        """If its results are the parts of a reduction, the stage that combines them."""
         self.rounded: dict[str, int] = {}
         """Axes that are computed up to a multiple of some size, past their end if need be."""
 
