@@ -50,3 +50,15 @@ def test_every_thread_reads_a_buffer_from_outside_its_parallel_loop(size, monkey
     x, y = np.arange(16, dtype="f").reshape(2, 8), tw.tensor(np.zeros((2, 50_000, 8), "f"))
     lib["f"](x, y)
     assert (y.numpy() == x[:, None]).all()
+
+
+@pytest.mark.parametrize("in_memory", [0, 1])
+def test_a_small_buffer_that_is_marked_stays_off_the_stack(in_memory):
+    lib = tw.build(f"""
+    tir.func @f(%x: !tir.buffer<[8], f32>, %y: !tir.buffer<[8], f32>) {{
+      %t = tir.alloc {{in_memory = {in_memory}}} : !tir.buffer<[8], f32, local>
+      {copy("%t[%i]", "%x[%i]", 8)} {copy("%y[%i]", "%t[%i]", 8)}
+    }}""")
+    lib["f"](tw.tensor(x := np.arange(8, dtype="f")), y := tw.tensor(np.zeros(8, "f")))
+    np.testing.assert_array_equal(y.numpy(), x)
+    assert ("x float], align 64" in lib.get_source()) == (not in_memory)

@@ -2,11 +2,12 @@
 
 // The cache holds 2,048 terms' weights. Their 8 blocks add up to a subtotal, so that the results
 // are visited once in each of the 4 passes, and not once for each block.
+// The results and the subtotals leave the registers to the block's sums.
 // CHECK-LABEL: tir.func @deep
 // CHECK: tir.for %k.0 < 4 {
-// CHECK: %[[SUBTOTALS:sums[0-9]*]] = tir.alloc
+// CHECK: %[[SUBTOTALS:sums[0-9]*]] = tir.alloc {in_memory = 1}
 // CHECK: tir.for %k.1 < 8 {
-// CHECK-NEXT: %[[SUMS:sums[0-9]*]] = tir.alloc
+// CHECK-NEXT: %[[SUMS:sums[0-9]*]] = tir.alloc :
 // CHECK: tir.for %k.2 < 256 {
 // CHECK: tir.store add %{{.*}}, %[[SUMS]][
 // CHECK: tir.store add %{{.*}}, %[[SUBTOTALS]][
@@ -22,6 +23,7 @@ tir.func @deep(%x: !tir.buffer<[12, 8192], f32>, %w: !tir.buffer<[8192, 32], f32
 
 // With a single pass, the blocks go straight to the results.
 // CHECK-LABEL: tir.func @shallow
+// CHECK: %tile = tir.alloc {in_memory = 1}
 // CHECK: tir.for %k.0 < 4 {
 // CHECK-NEXT: %sums = tir.alloc
 // CHECK-NOT: tir.alloc

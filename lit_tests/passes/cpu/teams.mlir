@@ -4,7 +4,7 @@
 // task's rows share, so the rows are cut only as far as the team needs. The sums' buffer is fixed.
 // CHECK-LABEL: tir.func @matmul(
 // CHECK: tir.for %task.0 < {{.*}}%num_threads{{.*}} parallel
-// CHECK-NEXT: tir.alloc : !tir.buffer<[{{[0-9]+}}, 16], f32, local>
+// CHECK-NEXT: tir.alloc {{.*}}: !tir.buffer<[{{[0-9]+}}, 16], f32, local>
 relax.func @few_panels(%x: !relax.tensor<[20, 4096], f32>, %w: !relax.tensor<[4096, 64], f32>) {
   %y = relax.matmul(%x, %w) : !relax.tensor<[20, 64], f32>
   relax.return(%y)

@@ -41,10 +41,15 @@ class KernelBuilder:
         self.ranges: dict[str, Dim] = {}
 
     def alloc(
-        self, name: str, dtype: str, shape: Sequence[Dim], scope: Scope | None = None
+        self,
+        name: str,
+        dtype: str,
+        shape: Sequence[Dim],
+        scope: Scope | None = None,
+        in_memory: bool = False,
     ) -> Buffer:
         buffer = Buffer(self._names.fresh(name), dtype, tuple(shape), scope or self._scope)
-        self.body.append(Alloc(buffer))
+        self.body.append(Alloc(buffer, in_memory))
         return buffer
 
     def block(

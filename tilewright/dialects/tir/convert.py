@@ -99,7 +99,7 @@ class _Writer:
                 branches = [Region(self.block(stmt.then)), Region(self.block(stmt.otherwise))]
                 return ops.IfOp.make([done[stmt.condition]], (), branches)
             case Alloc():
-                op = ops.AllocOp.make(result_types=[_type_of(stmt.buffer)])
+                op = ops.AllocOp.make((), [_type_of(stmt.buffer)], in_memory=int(stmt.in_memory))
                 self.declare(stmt.buffer, op.buffer)
                 return op
             case Prefetch():
@@ -166,7 +166,7 @@ class _Reader:
             case ops.IfOp():
                 return If(self.values[op.condition], *(self.body(x.ops) for x in op.regions))
             case ops.AllocOp():
-                return Alloc(self.declare(op.buffer))
+                return Alloc(self.declare(op.buffer), op.in_memory.data != 0)
             case ops.PrefetchOp():
                 return Prefetch(
                     self.buffers[op.buffer], op.offset.data, sym.constant_term(op.level.data)

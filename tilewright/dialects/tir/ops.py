@@ -257,6 +257,7 @@ class IfOp(PlainOp):
 class AllocOp(PlainOp):
     name = "tir.alloc"
     buffer = result_def(BufferType)
+    in_memory = prop_def(DimAttr, default_value=DimAttr(0))
     traits = traits_def(_AllocatesResult())
 
     @property

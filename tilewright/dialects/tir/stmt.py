@@ -137,6 +137,8 @@ class Alloc:
     """A buffer that lives to the end of the enclosing body."""
 
     buffer: Buffer
+    in_memory: bool = False
+    """A hint to leave the registers to other buffers, because this one is seldom used."""
 
 
 @dataclass(frozen=True)
@@ -439,7 +441,7 @@ def rename(
             case If():
                 return If(value(stmt.condition), *(tuple(map(one, b)) for b in bodies(stmt)))
             case Alloc():
-                return Alloc(buffer(stmt.buffer))
+                return Alloc(buffer(stmt.buffer), stmt.in_memory)
             case Prefetch():
                 return Prefetch(buffer(stmt.buffer), dim(stmt.offset), stmt.level)
             case AllReduce():

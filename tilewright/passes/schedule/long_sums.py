@@ -102,3 +102,14 @@ def cut_long_sums(s: Schedule) -> None:
             stage.subtotals_in, stage.wide_total = scheduled, each + passes > most
         else:
             stage.wide_total = _blocks(s, stage) > most
+
+
+def has_waiting_totals(s: Schedule, stage: Stage) -> bool:
+    """Whether a tile of totals waits while each block of a reduction fills the registers.
+
+    LLVM would shuffle such a tile between registers and unaligned spill slots.
+    """
+    if stage.accumulates_in is None:
+        return False
+    is_along_terms = any(x.reduces and x.kind == "vectorized" for x in stage.loops)
+    return bool(stage.spatial) and not is_along_terms and _blocks(s, stage) > 1

@@ -24,7 +24,7 @@ from tilewright.dialects.tir import (
     Stmt,
     expr,
 )
-from tilewright.passes.schedule.long_sums import cut_long_sums
+from tilewright.passes.schedule.long_sums import cut_long_sums, has_waiting_totals
 from tilewright.passes.schedule.nests import (
     Scope,
     one_loop,
@@ -158,7 +158,12 @@ class _Lowering:
         scope = replace(
             scope, windows={**scope.windows, stage.buffer: (buffer, [p.start for p in parts])}
         )
-        return [Alloc(buffer), *self.stage(stage, replace(scope, spans=spans))], scope
+        return [self.alloc(stage, buffer), *self.stage(stage, replace(scope, spans=spans))], scope
+
+    def alloc(self, stage: Stage, buffer: Buffer) -> Alloc:
+        """Declare the buffer that a stage's results go to."""
+        adds_there = buffer.scope == "local" and not stage.wide_total
+        return Alloc(buffer, in_memory=adds_there and has_waiting_totals(self.schedule, stage))
 
     def for_all_threads(self, stage: Stage, loop: Loop, scope: Scope) -> dict[str, Span]:
         """The spans of a stage in a GPU's shared memory: what all of a block's threads read."""
@@ -208,7 +213,8 @@ class _Lowering:
             spatial = [loop for loop in loops if not loop.reduces]
             outer = Sums(stage, spatial, scope, self.schedule.names, level.totals)
             inside = self.nest(replace(level, subtotals=outer), scope)
-            return [*outer.start(), *inside, *outer.finish()]
+            start = outer.start(in_memory=has_waiting_totals(self.schedule, stage))
+            return [*start, *inside, *outer.finish()]
         if level.starts_sums:
             return self.accumulate(level, scope)
         if not loops and level.sums:
@@ -286,7 +292,7 @@ def lower(schedule: Schedule, deferred: Collection[Stage] = ()) -> list[Stmt]:
             continue
         if stage.buffer in schedule.private - allocated:
             allocated.add(stage.buffer)
-            statements.append(Alloc(stage.buffer))
+            statements.append(lowering.alloc(stage, stage.buffer))
         if stage in deferred:
             statements.append(Block(stage.name, tuple(stage.axes), stage.store))
         else:

@@ -72,8 +72,8 @@ class Sums:
             return [self._each_lane(s, None, None)]
         return store_to(self.tile.element(s), self.identity)
 
-    def start(self) -> list[Stmt]:
-        return [Alloc(self.tile.buffer), *nest(self.spatial, self.scope, self._clear)]
+    def start(self, in_memory: bool = False) -> list[Stmt]:
+        return [Alloc(self.tile.buffer, in_memory), *nest(self.spatial, self.scope, self._clear)]
 
     def update(self, s: Scope) -> list[Stmt]:
         """Take in one term, in the innermost loop."""

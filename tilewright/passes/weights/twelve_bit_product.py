@@ -70,7 +70,7 @@ class _Task:
 
     def _zeros(self, name: str, room: int, rows: Dim, additions: int) -> Buffer:
         dtype = expr.total_dtype("float32", additions)
-        sums = self.k.alloc(name, dtype, (room, self.layout.width))
+        sums = self.k.alloc(name, dtype, (room, self.layout.width), in_memory=True)
         with self._each(rows) as at:
             self.k.store(sums, at, expr.const(0, dtype))
         return sums
