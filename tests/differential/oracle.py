@@ -35,6 +35,8 @@ _DEPARTURES: dict[str, Callable[..., bool]] = {
     "InstanceNormalization": lambda x, scale, bias: np.isinf(scale).any(),
     # Its running mean is rounded, so an element equal to the mean gives inf and not 0 * inf.
     "LayerNormalization": lambda x, scale, bias: np.isinf(scale).any(),
+    # The sign of NaN is 0 in float16 alone. In its other types it is NaN.
+    "Sign": lambda x: x.dtype == np.float16 and np.isnan(x).any(),
 }
 
 
