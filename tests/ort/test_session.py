@@ -8,12 +8,13 @@ import pytest
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
 from tilewright import ort
+from tilewright.compiler.pipeline import compile_model
 from tilewright.dialects import tir
 from tilewright.dialects.relax import shape_of
 from tilewright.dialects.symbolic import name_of
 from tilewright.frontend import import_model
-from tilewright.frontend.building import ties
 from tilewright.passes.schedule.choices import digest
+from tilewright.target import parse_target
 
 MODEL = make_model(
     [node("MatMul", "x w", "y"), node("ArgMax", "y", "top", axis=1), node("Neg", "z", "minus")],
@@ -85,15 +86,13 @@ def test_a_merged_decoder_compiles_once(monkeypatch):
     model = make_model(
         [node("If", "use_cache", "y present", **branches)], inputs | {"use_cache": ("bool", (1,))}
     )
-    monkeypatch.setattr(ties, "_MOST_BROADCASTS", 0)  # As if it had many layers.
-    monkeypatch.setattr(ties, "_FEWEST_LAYERS", 0)
     session, run = compiled_once(model, monkeypatch)
     assert [x.shape for x in session.get_inputs()[:4]] == list(map(list, inputs.values()))
     step = {"x": normal(3, 1, 2), "mask": normal(3, 1, 5)}
     _, past = run(**step, states=normal(3, 5, 2), past=normal(3, 1, 2), use_cache=np.array([False]))
     step |= {"states": normal(0, 0, 2), "use_cache": np.array([True])}
     run(**step, past=past)
-    with pytest.raises(tw.Error, match=r"'source' is 5 in one input but 4 .* input_shapes"):
+    with pytest.raises(tw.Error, match="cannot broadcast"):
         session.module.run(step | {"past": normal(3, 4, 2)})
 
 
@@ -120,14 +119,87 @@ def check_layers_with_caches(session, step):
     assert_close(session.run(None, feed | {"x": x}), [state])
 
 
-@pytest.mark.slow
-def test_the_layers_of_a_cache_are_compiled_again_with_a_warning_if_they_differ(caplog):
-    session = tw.InferenceSession(layers_with_caches().SerializeToString())
-    with pytest.raises(tw.Error, match="missing input"):
-        session.run(None, {"x": normal(1, 1, 4)})
-    for step, again in ((0, []), (1, [True]), (2, [True])):
+def test_the_layers_of_a_cache_may_differ_in_length(monkeypatch):
+    session, _ = compiled_once(layers_with_caches(), monkeypatch)
+    for step in range(3):
         check_layers_with_caches(session, step)
-        assert ["again" in record.getMessage() for record in caplog.records] == again
+
+
+def decoder(layers, named=True):
+    """Each layer extends a cache of its own, attends to it under one mask, and adds the result.
+
+    Without names, ONNX Runtime cannot plan to reuse a buffer for a tensor of another size.
+    """
+    nodes = [node("Shape", "h0", "size", end=1), node("Concat", "size rest", "shape", axis=0)]
+    inputs = {"h0": ("batch", "new", 4), "mask": ("batch", "new", "total")}
+    for k in range(layers):
+        inputs |= dict.fromkeys([f"keys{k}", f"values{k}"], ("batch", "past", 4))
+        nodes += [
+            node("MatMul", f"h{k} w", f"q{k}"),
+            node("Concat", f"keys{k} q{k}", f"k{k}", axis=1),
+            node("Concat", f"values{k} h{k}", f"v{k}", axis=1),
+            node("Transpose", f"k{k}", f"turned{k}", perm=[0, 2, 1]),
+            node("MatMul", f"q{k} turned{k}", f"scores{k}"),
+            node("Add", f"scores{k} mask", f"masked{k}"),
+            node("Softmax", f"masked{k}", f"shares{k}"),
+            node("MatMul", f"shares{k} v{k}", f"mixed{k}"),
+            node("Reshape", f"mixed{k} shape", f"flat{k}"),
+            node("Add", f"h{k} flat{k}", f"h{k + 1}"),
+        ]
+    inputs = {
+        name: tuple(d if named or d == 4 else None for d in shape) for name, shape in inputs.items()
+    }
+    weights = {"w": normal(4, 4) / 4, "rest": np.array([-1, 4])}
+    return make_model(nodes, inputs, weights, outputs=[f"h{layers}", "k0", f"v{layers - 1}"])
+
+
+@pytest.mark.slow
+def test_a_decoder_takes_whatever_broadcasts_or_is_empty(monkeypatch):
+    session, _ = compiled_once(decoder(5), monkeypatch)
+    caches = [f"{kind}{k}" for k in range(5) for kind in ("keys", "values")]
+
+    def check(h0, mask, cache, **odd):
+        shapes = {"h0": h0, "mask": mask} | dict.fromkeys(caches, cache) | odd
+        feeds = {name: normal(*x, seed=k) for k, (name, x) in enumerate(shapes.items())}
+        assert_close(session.run(None, feeds), reference(decoder(5, named=False), feeds))
+
+    check((2, 3, 4), (2, 3, 8), (2, 5, 4))
+    check((2, 1, 4), (1, 1, 6), (2, 5, 4))
+    check((2, 3, 4), (2, 3, 3), (1, 0, 4), keys3=(7, 0, 4))  # Empty parts of another batch.
+    check((2, 3, 4), (2, 1, 1), (2, 5, 4), keys2=(2, 1, 4), values2=(2, 1, 4))
+    check((2, 1, 4), (2, 1, 6), (2, 5, 4), keys1=(2, 0, 4))  # One key for six values.
+    check((1, 1, 4), (1, 3, 6), (1, 5, 4), **dict.fromkeys(caches[2:], (1, 3, 4)))
+    with pytest.raises(tw.Error, match="Concat"):
+        check((2, 3, 4), (2, 3, 8), (2, 5, 4), keys4=(1, 5, 4))
+
+
+def test_layers_with_dimensions_of_their_own_share_their_kernels():
+    target, options = parse_target("llvm"), {"trees": True, "equal_by_name": False}
+
+    def kernels(layers):
+        found = []
+
+        def collect(name, module):
+            if name == "tir-append-in-place":  # The last pass before scheduling.
+                found.extend(x.sym_name.data for x in module.ops if isinstance(x, tir.FuncOp))
+                raise InterruptedError
+
+        with pytest.raises(InterruptedError):
+            compile_model(decoder(layers), target, {}, 3, after_pass=collect, **options)
+        return found
+
+    few, many = kernels(3), kernels(4)
+    assert len(many) == len(few)
+    assert any("attention" in name for name in many)
+    assert not any("softmax" in name for name in many)
+
+
+def test_an_empty_part_may_differ_in_a_namesake(monkeypatch):
+    inputs = dict.fromkeys("abc", ("n", "m"))
+    _, run = compiled_once(make_model([node("Concat", "a b c", "y", axis=1)], inputs), monkeypatch)
+    for shapes in [(3, 2), (3, 1), (3, 4)], [(1, 0), (3, 2), (5, 0)], [(3, 2), (0, 0), (1, 0)]:
+        for turn in range(3):
+            run(**{name: normal(*shapes[k - turn], seed=k) for k, name in enumerate("abc")})
 
 
 @pytest.mark.parametrize(
@@ -190,22 +262,15 @@ def imported_shapes(nodes, inputs, input_shapes=None):
     return [[name_of(dim) or dim for dim in shape_of(x)] for x in arguments]
 
 
-def test_which_dimensions_stay_equal():
-    pair = {"x": ("n", "m"), "z": ("n", "m")}
-    assert imported_shapes([node("Concat", "x z", "y", axis=1)], pair) == [["n", "m"], ["n", "m~1"]]
-    many = [f"x{k}" for k in range(10)]
-    layers = [node("Identity", "x0", "h0")]
-    for k in range(1, 10):
-        layers += [node("Add", f"h{k - 1} x{k}", f"a{k}"), node("MatMul", f"a{k} m", f"h{k}")]
-    many, others = dict.fromkeys(many, ("n", 4)), {"m": (4, 4), "apart": ("n",)}
-    assert imported_shapes(layers, many | others) == [["n", 4]] * 10 + [[4, 4], ["n~10"]]
-    assert imported_shapes(layers, many | others, {"x0": [None, 4]})[0] == ["dim", 4]
-    assert imported_shapes([node("Sum", list(many), "y")], many)[9] == ["n~9", 4]
-    cache = dict.fromkeys(many, (2, "n", 4))
-    apart = [node("MatMul", f"{name} m", f"{name}m") for name in cache]
-    joined = node("Concat", [f"{name}m" for name in cache], "y", axis=1)
-    assert imported_shapes([*apart, joined], cache | others)[:10] == [[2, "n", 4]] * 10
-    assert imported_shapes([node("Neg", "x0", "y")], cache)[9] == [2, "n~9", 4]
+def test_only_namesakes_that_must_be_equal_are_tied():
+    pair, join = {"x": ("n", "m"), "z": ("n", "m")}, [node("Concat", "x z", "y", axis=1)]
+    assert imported_shapes([node("MatMul", "x z", "y")], {"x": (2, "n"), "z": ("n", "n")}) == [
+        [2, "n"],
+        ["n", "n~2"],
+    ]
+    assert imported_shapes(join, {"x": ("n", 2), "z": ("n", 3)}) == [["n", 2], ["n", 3]]
+    for nodes in (join, [node("Add", "x z", "y")]):
+        assert imported_shapes(nodes, pair) == [["n", "m"], ["n~1", "m~1"]]
 
 
 def test_a_loop_that_never_runs_needs_nothing_equal(monkeypatch):
@@ -250,3 +315,11 @@ def test_the_cuda_provider():
     assert_close(session.run(None, FEEDS), onnxruntime.InferenceSession(model).run(None, FEEDS))
     with pytest.raises(tw.Error, match="CUDA_VISIBLE_DEVICES"):
         tw.InferenceSession(model, providers=[(providers[0], {"device_id": 1})])
+
+
+@pytest.mark.cuda
+@pytest.mark.slow
+def test_layers_with_dimensions_of_their_own_on_a_gpu():
+    model = layers_with_caches().SerializeToString()
+    session = tw.InferenceSession(model, providers=["CUDAExecutionProvider"])
+    check_layers_with_caches(session, step=1)

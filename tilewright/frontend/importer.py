@@ -23,7 +23,7 @@ from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, 
 from tilewright.frontend.building.node import OPERATORS, Converter, Fork, Node, Session, Task, Value
 from tilewright.frontend.building.non_tensors import Absent, NonTensor, NotATensorError, describe
 from tilewright.frontend.building.schemas import schema_of
-from tilewright.frontend.building.ties import Place, Substitution, Ties, shares_in_vain, with_ties
+from tilewright.frontend.building.ties import Place, Substitution, Ties
 from tilewright.frontend.forks import Forks
 from tilewright.frontend.model.limits import check_shape
 from tilewright.frontend.model.loading import FLOAT_CODES, USE_THE_PROVIDER, Model, Source, load
@@ -208,7 +208,6 @@ class _Variant(NamedTuple):
     input_shapes: InputShapes
     equal_by_name: bool
     tied: dict[Place, Substitution]
-    has_caches: bool = True
 
 
 def import_model(
@@ -233,9 +232,7 @@ def import_model(
             # If the model imports only with its names held equal, they are. Any other error recurs.
             with suppress(Error):
                 module, ties = build({"main": (variant := _Variant(shapes, False, {}))})
-                if shares_in_vain(_main(module)):
-                    module, ties = build({"main": (variant := variant._replace(has_caches=False))})
-                variant = variant._replace(tied=ties.chosen(_main(module)).tied)
+                variant = variant._replace(tied=ties.found(_main(module)))
                 return build({"main": variant})[0] if variant.tied else module, variant
         variant = _Variant(shapes, True, {})
         return build({"main": variant})[0], variant
@@ -262,7 +259,7 @@ def _import(
     has_states: bool,
     variants: Mapping[str, _Variant],
 ) -> tuple[ModuleOp, Ties]:
-    """A module with a function for each variant, and the comparisons that the last one made."""
+    """A module with a function for each variant, and what the last one required to be equal."""
     module, ties, weights = ModuleOp([]), Ties(), tir.Names()
     if trees:
         tir.keep_trees(module)
@@ -286,10 +283,8 @@ def _add_function(
     swappable = _swappable_weights(session.source) if keep_params_as_input else {}
     weights = {key: array for key, array in swappable.items() if key in constants}
 
-    tensors = input_types(
-        inputs, input_shapes, session.symbols, variant.equal_by_name, variant.has_caches
-    )
-    tensors = [with_ties(tensor, variant.tied.get((), {})) for tensor in tensors]
+    tensors = input_types(inputs, input_shapes, session.symbols, variant.equal_by_name)
+    tensors = [tensor.substitute(variant.tied.get((), {})) for tensor in tensors]
     tensors += [relax.Tensor(x.shape, x.dtype.name) for x in weights.values()]
     names = [*(value.name for value in inputs), *weights]
     block = Block(arg_types=map(relax.TensorType, tensors))

@@ -20,10 +20,6 @@ Shape: TypeAlias = Sequence[int | str | None]
 InputShapes: TypeAlias = Mapping[str, Shape | None]
 """None leaves out an optional input."""
 
-# More inputs than this of one shape, with at least this rank, are taken for a key-value cache. With
-# dimensions of its own, each layer would need kernels of its own.
-_MOST_ALIKE, _CACHE_RANK = 8, 3
-
 
 def _tensor_type(value: onnx.ValueInfoProto) -> onnx.TypeProto.Tensor:
     """An optional input has the type of its element."""
@@ -84,23 +80,10 @@ def _shapes(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Shape]) -
     return shapes
 
 
-def _apart(shapes: Sequence[Shape], has_caches: bool) -> list[Shape]:
-    """Numbers the repeats of each name. The layers of a key-value cache keep sharing theirs."""
-    counts, names = Counter(map(tuple, shapes)), Names()
-    caches: dict[Shape, Shape] = {}
-    apart: list[Shape] = []
-    for shape in map(tuple, shapes):
-        own = caches.get(shape) or [names.fresh(d, "~") if isinstance(d, str) else d for d in shape]
-        if has_caches and counts[shape] > _MOST_ALIKE and len(shape) >= _CACHE_RANK:
-            caches[shape] = own
-        apart.append(own)
-    return apart
-
-
-def may_have_caches(graph: onnx.GraphProto) -> bool:
-    """Whether so many inputs have one type that they may be a key-value cache."""
-    counts = Counter(value.type.SerializeToString() for value in graph.input)
-    return any(count > _MOST_ALIKE for count in counts.values())
+def _apart(shapes: Sequence[Shape]) -> list[Shape]:
+    """Numbers the repeats of each name."""
+    names = Names()
+    return [[names.fresh(d, "~") if isinstance(d, str) else d for d in shape] for shape in shapes]
 
 
 def left_out(graph: onnx.GraphProto, input_shapes: InputShapes) -> set[str]:
@@ -125,11 +108,9 @@ def input_types(
     input_shapes: InputShapes,
     names: Names,
     equal_by_name: bool,
-    has_caches: bool = True,
 ) -> list[Tensor]:
-    """Without `has_caches`, inputs that look like a key-value cache are not taken for one."""
     given = {name: shape for name, shape in input_shapes.items() if shape is not None}
-    shapes = _shapes(inputs, given) if equal_by_name else _apart(_shapes(inputs, given), has_caches)
+    shapes = _shapes(inputs, given) if equal_by_name else _apart(_shapes(inputs, given))
     # A leading % or ? marks another kind of variable.
     named = dict.fromkeys(dim for shape in shapes for dim in shape if isinstance(dim, str))
     symbols = {

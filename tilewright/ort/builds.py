@@ -23,15 +23,12 @@ from tilewright.tools.shared_weights import with_shared_weights
 Shapes: TypeAlias = dict[str, tuple[int | str | None, ...] | None]
 
 _LOG = logging.getLogger("tilewright.ort")
-# Parts of the errors that another compile avoids: those about dimensions that the compiler held
-# equal, and about ranks that it left out.
-HELD_EQUAL, _MANY_RANKS = "compile with None for", "not compiled; fix the open dimensions"
-_WARNINGS = {
-    HELD_EQUAL: "its inputs differ in dimensions that it held equal; to compile it once, give "
-    "those dimensions None in input_shapes",
-    _MANY_RANKS: "these dimensions of 1 give its tensors other ranks; to compile it once, fix them "
-    "in input_shapes",
-}
+# Part of the error for ranks that the compiler left out, which another compile avoids.
+_MANY_RANKS = "not compiled; fix the open dimensions"
+_OTHER_RANKS = (
+    "these dimensions of 1 give its tensors other ranks; to compile it once, fix them in "
+    "input_shapes"
+)
 _OTHER_INPUTS = "this run feeds or omits other inputs than the earlier ones, or has other ranks"
 
 
@@ -73,28 +70,28 @@ class Builds:
         self._is_fixed = not (self._optional or self._rankless or default_shapes)
         self._lock = threading.Lock()
         self._modules: dict[frozenset[object], Module] = {}
-        self.first = self._module(shapes, equal_by_name=False)
+        self.first = self._module(shapes)
 
     def run(self, feed: Mapping[str, Any]) -> list[Array]:
         module, shapes = self.first, self._shapes
         if not self._is_fixed and isinstance(feed, Mapping):  # pyright: ignore[reportUnnecessaryIsInstance]
             feed = {k: x for k, x in feed.items() if x is not None or k not in self._optional}
             shapes = self._shapes_for(feed)
-            module = self._module(shapes, equal_by_name=False)
+            module = self._module(shapes)
         try:
             return module.run(feed)
         except Error as error:
-            if not (cause := next((x for x in _WARNINGS if x in str(error)), None)):
+            if _MANY_RANKS not in str(error):
                 raise
         exact: Shapes = {}
         for info in module.inputs:
             given = _shape(feed[info.name])
             own = (None,) * len(given) if info.name in self._rankless else info.shape
             exact[info.name] = tuple(
-                size if isinstance(dim, int) or (cause == _MANY_RANKS and size == 1) else None
+                size if isinstance(dim, int) or size == 1 else None
                 for dim, size in zip(own, given, strict=True)
             )
-        return self._module(shapes | exact, equal_by_name=True, why=_WARNINGS[cause]).run(feed)
+        return self._module(shapes | exact, _OTHER_RANKS).run(feed)
 
     def _shapes_for(self, feed: Mapping[str, Any]) -> Shapes:
         """The `input_shapes` of a module that takes exactly these inputs."""
@@ -119,14 +116,14 @@ class Builds:
             for each in (main, *main.others)
         )
 
-    def _module(self, shapes: Shapes, *, equal_by_name: bool, why: str = _OTHER_INPUTS) -> Module:
-        key = frozenset([*shapes.items(), equal_by_name])
+    def _module(self, shapes: Shapes, why: str = _OTHER_INPUTS) -> Module:
+        key = frozenset(shapes.items())
         if key not in self._modules:
             with self._lock, limited_to(self._threads):
                 if key not in self._modules:
                     if self._modules:
                         _LOG.warning("compiling the model again, since %s", why)
-                    module = self._compile(shapes, equal_by_name=equal_by_name)
+                    module = self._compile(shapes, equal_by_name=False)
                     if self._modules:
                         with_shared_weights(self.first)  # To offer its weights.
                         module = with_shared_weights(module)

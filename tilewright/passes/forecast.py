@@ -28,7 +28,7 @@ def forecasting(
         if scheduled is not watched():  # As when `after_pass` compiles another model.
             return lambda _: None
         table = relax.KernelTable(scheduled)
-        called = {table.kernel_of(call): len(call.inputs) for call in table.calls()}
+        called = {table.callee_of(call): len(call.inputs) for call in table.calls()}
         inputs = {kernel.name: called[kernel] for kernel in likely_unchanged([*called])}
 
         def watch(kernel: Kernel) -> None:

@@ -39,3 +39,28 @@ relax.func @regrouped(%q: !relax.tensor<[6, n, 8], f32>, %k: !relax.tensor<[6, 8
   %y = relax.matmul(%weights, %q) : !relax.tensor<[6, n, 8], f32>
   relax.return(%y)
 }
+
+// The scores broadcast to the mask's keys, and the weights to the values' batch.
+// CHECK-LABEL: relax.func @spread
+// CHECK-NOT: relax.softmax
+// CHECK: relax.attention({{.*}} : !relax.tensor<[c, n, 2, 8], f32>
+relax.func @spread(%q: !relax.tensor<[b, 2, n, 8], f32>, %k: !relax.tensor<[b, 2, 8, k], f32>, %v: !relax.tensor<[c, 2, m, 8], f32>, %mask: !relax.tensor<[b, 1, 1, m], f32>) {
+  %dots = relax.matmul(%q, %k) : !relax.tensor<[b, 2, n, k], f32>
+  %wide = relax.broadcast_to(%dots) {shape = [b, 2, n, m]} : !relax.tensor<[b, 2, n, m], f32>
+  %masked = relax.add(%wide, %mask) : !relax.tensor<[b, 2, n, m], f32>
+  %weights = relax.softmax(%masked) {axis = 3} : !relax.tensor<[b, 2, n, m], f32>
+  %many = relax.broadcast_to(%weights) {shape = [c, 2, n, m]} : !relax.tensor<[c, 2, n, m], f32>
+  %y = relax.matmul(%many, %v) : !relax.tensor<[c, 2, n, 8], f32>
+  relax.return(%y)
+}
+
+// A weight that is repeated for each key after the softmax is not divided among them.
+// CHECK-LABEL: relax.func @spread_over_keys
+// CHECK-NOT: relax.attention
+relax.func @spread_over_keys(%q: !rows, %k: !relax.tensor<[1, 2, 8, k], f32>, %v: !rows) {
+  %dots = relax.matmul(%q, %k) : !relax.tensor<[1, 2, n, k], f32>
+  %weights = relax.softmax(%dots) {axis = 3} : !relax.tensor<[1, 2, n, k], f32>
+  %wide = relax.broadcast_to(%weights) {shape = [1, 2, n, n]} : !scores
+  %y = relax.matmul(%wide, %v) : !rows
+  relax.return(%y)
+}

@@ -79,9 +79,9 @@ def test_terminate_ends_a_compile_and_the_wait_for_one(sessions, tmp_path):
 
 def test_the_layers_of_a_cache_may_differ_in_length(sessions, capfd):
     session = sessions(layers_with_caches())
-    for step, again in ((0, 0), (1, 1), (2, 0)):
+    for step in range(3):
         check_layers_with_caches(session, step)
-        assert compiles(capfd) == again
+    assert compiles(capfd) == 0
 
 
 def test_the_state_of_a_loop_that_is_left_may_gain_rank(sessions, capfd):

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Self
+from types import MappingProxyType
+from typing import Any, Self, TypeAlias
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Data, SSAValue
+from xdsl.ir import Attribute, Data, SSAValue
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects import tir
-from tilewright.dialects.attributes import DimsAttr, within
-from tilewright.dialects.relax.structure import CallTirOp, Function
-from tilewright.dialects.relax.tensor import Tensor, TensorOp, tensor_of, type_of
+from tilewright.dialects.attributes import DimAttr, DimsAttr, within
+from tilewright.dialects.relax.structure import CallTirOp, Function, mentioned_symbols
+from tilewright.dialects.relax.tensor import Tensor, TensorOp, TensorType, tensor_of, type_of
 from tilewright.dialects.tir import Buffer, Kernel
+from tilewright.runtime.program.listing import as_declared
+
+Binding: TypeAlias = Mapping[str, sym.Dim]
+"""The caller's dimension for each of a kernel's. Those that are left out keep their names."""
+SAME_NAMES: Binding = MappingProxyType({})
 
 
 def parameter_names(inputs: int, outputs: int) -> list[str]:
@@ -57,11 +63,33 @@ def definition_of(op: TensorOp) -> Kernel:
     return _definition(type(op), tensors, tuple(op.properties.items()))
 
 
+def renumbered_definition(op: TensorOp) -> tuple[Kernel, Binding]:
+    """As `KernelTable.renumbered`, for an operation that is not a call yet."""
+    tensors = [tensor_of(x) for x in (*op.operands, op.result)]
+    names = mentioned_symbols(op).union(*(sym.variables(*x.shape) for x in tensors))
+    new, old = renumbering(frozenset(names))
+    if not new:
+        return definition_of(op), old
+    properties = tuple((name, substituted(x, new)) for name, x in op.properties.items())
+    return _definition(type(op), tuple(x.substitute(new) for x in tensors), properties), old
+
+
+def substituted(attribute: Attribute, dims: Binding) -> Any:
+    """A property or a type, with some dimensions replaced."""
+    if isinstance(attribute, DimAttr):
+        return DimAttr(sym.substitute(attribute.data, dims))
+    if isinstance(attribute, DimsAttr):
+        return DimsAttr(tuple(sym.substitute(dim, dims) for dim in attribute.data))
+    if isinstance(attribute, TensorType):
+        return TensorType(attribute.data.substitute(dims))
+    return attribute
+
+
 class KernelTable:
     """A module's kernels as trees, for the length of one pass.
 
-    Equal kernels are kept once. On leaving the `with`, those that are now called are written to
-    the module, and those that lost their last call are erased.
+    Kernels that are equal after `renumbering` are kept once. On leaving the `with`, those that are
+    now called are written to the module, and those that lost their last call are erased.
     """
 
     def __init__(self, module: ModuleOp) -> None:
@@ -105,22 +133,68 @@ class KernelTable:
             self._by_content[content] = self._kernels[named.name] = named
         return named
 
+    def callee_of(self, call: CallTirOp) -> Kernel:
+        """The kernel that a call names, in terms of its own dimensions."""
+        if (name := call.callee.data) not in self._kernels:
+            self._kernels[name] = tir.read_kernel(self._funcs[name])
+        return self._kernels[name]
+
     def kernel_of(self, call: CallTirOp) -> Kernel:
         """What a call runs, in terms of the caller's dimensions."""
-        name = call.callee.data
-        if name not in self._kernels:
-            self._kernels[name] = tir.read_kernel(self._funcs[name])
-        kernel, dims = self._kernels[name], call.dims.data
+        kernel, dims = self.callee_of(call), call.dims.data
         return _bound(kernel, dims) if dims else kernel
 
-    def call(self, kernel: Kernel, operands: Sequence[SSAValue]) -> CallTirOp:
-        """A call of `kernel`, whose parameters after the operands become results."""
-        results = [type_of(Tensor(p.shape, p.dtype)) for p in kernel.params[len(operands) :]]
-        return CallTirOp.make(operands, results, callee=self.add(kernel).name)
+    def renumbered(self, *calls: CallTirOp) -> tuple[list[Kernel], Binding]:
+        """What calls run, in dimensions that are the same in every layer, and what those stand for.
 
-    def redirect(self, call: CallTirOp, kernel: Kernel) -> None:
-        """Make a call run another kernel with the same parameters, in the caller's dimensions."""
-        call.callee, call.dims = StringAttr(self.add(kernel).name), DimsAttr(())
+        A pass that looks only at the kernels can then do its work once for all layers.
+        """
+        callees = [self.callee_of(call) for call in calls]
+        if not any(call.dims.data for call in calls):
+            return callees, SAME_NAMES
+        given = [x.dims.data or tuple(map(sym.var, k.symbols)) for x, k in zip(calls, callees)]
+        new, old = renumbering(sym.variables(*(dim for dims in given for dim in dims)))
+        given = [tuple(sym.substitute(dim, new) for dim in dims) for dims in given]
+        return list(map(_bound, callees, given)), old
+
+    def call(
+        self, kernel: Kernel, operands: Sequence[SSAValue], binding: Binding = SAME_NAMES
+    ) -> CallTirOp:
+        """A call of `kernel`, whose parameters after the operands become results."""
+        outputs = [p.substitute(binding) if binding else p for p in kernel.params[len(operands) :]]
+        results = [type_of(Tensor(p.shape, p.dtype)) for p in outputs]
+        callee, dims = self._target(kernel, binding)
+        return CallTirOp.make(operands, results, callee=callee, dims=dims)
+
+    def redirect(self, call: CallTirOp, kernel: Kernel, binding: Binding = SAME_NAMES) -> None:
+        """Make a call run another kernel with the same parameters."""
+        callee, dims = self._target(kernel, binding)
+        call.callee, call.dims = StringAttr(callee), DimsAttr(dims)
+
+    def _target(self, kernel: Kernel, binding: Binding) -> tuple[str, tuple[sym.Dim, ...]]:
+        """The callee and the `dims` of a call."""
+        new, old = renumbering(frozenset(kernel.symbols))
+        if new:
+            kernel = _bound(kernel, arguments(kernel, new))
+            binding = {**binding, **{name: sym.substitute(x, binding) for name, x in old.items()}}
+        return self.add(kernel).name, arguments(kernel, binding) if binding else ()
+
+
+@lru_cache(maxsize=1024)
+def renumbering(names: frozenset[str]) -> tuple[Binding, Binding]:
+    """Numbers namesakes from the start, so that `n~7` and `n~9` are `n` and `n~1`. And the inverse.
+
+    Where each layer has dimensions of its own, that makes the kernels of all layers equal.
+    """
+    fresh = tir.Names().fresh
+    pairs = [(x, fresh(as_declared(x), "~")) for x in sorted(names, key=lambda x: (len(x), x))]
+    changed = [(old, new) for old, new in pairs if old != new]
+    return {a: sym.var(b) for a, b in changed}, {b: sym.var(a) for a, b in changed}
+
+
+def arguments(kernel: Kernel, binding: Binding) -> tuple[sym.Dim, ...]:
+    """The `dims` of a call."""
+    return tuple(binding.get(name, sym.var(name)) for name in kernel.symbols)
 
 
 @lru_cache(maxsize=1024)
@@ -130,7 +204,7 @@ def _bound(kernel: Kernel, dims: tuple[sym.Dim, ...]) -> Kernel:
     return bind(kernel, changed) if changed else kernel
 
 
-def bind(kernel: Kernel, dims: Mapping[str, sym.Dim]) -> Kernel:
+def bind(kernel: Kernel, dims: Binding) -> Kernel:
     params = tuple(param.substitute(dims) for param in kernel.params)
     return Kernel(kernel.name, params, tir.stmt.rename(kernel.body, {}, dims))
 

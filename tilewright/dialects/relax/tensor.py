@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, cast
 
@@ -37,6 +37,9 @@ class Tensor(NamedTuple):
     @property
     def nbytes(self) -> Dim:
         return self.size * dtypes.itemsize(self.dtype)
+
+    def substitute(self, dims: Mapping[str, Dim]) -> Tensor:
+        return self.with_shape([sym.substitute(dim, dims) for dim in self.shape])
 
     def with_shape(self, shape: Sequence[Dim]) -> Tensor:
         return Tensor(tuple(shape), self.dtype)

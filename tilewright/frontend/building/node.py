@@ -260,6 +260,18 @@ class Node(relax.Builder):
     def symbol(self, stem: str = "size") -> Dim:
         return sym.var(self.session.symbols.fresh(stem))
 
+    def symbol_for(self, *dims: Dim) -> Dim:
+        """A new symbol for a choice among dimensions.
+
+        If namesakes have a part in it, it is one too, so that layers can share their kernels. Among
+        `n` and `n~1` it is `n~2`, which still goes by the model's name.
+        """
+        if all(as_declared(name) == name for name in sym.variables(*dims)):
+            return self.symbol()
+        names = (sym.name_of(dim) for dim in dims if not is_from_data(dim))
+        stem = as_declared(next(filter(None, names), "size"))
+        return sym.var(self.session.symbols.fresh(stem, "~"))
+
     def _of_known_length(self, x: Value) -> Value:
         """A shape-like input. If it is made of slices, this checks that none was cut short."""
         if isinstance(count := tensor_of(x).size, int):
@@ -317,7 +329,7 @@ class Node(relax.Builder):
         """A new symbol for an expression, so that the expressions which use it stay short."""
         if isinstance(dim, int):
             return dim
-        symbol = self.symbol(stem)
+        symbol = self.symbol_for(dim) if stem == "size" else self.symbol(stem)
         self.add_op(relax.LetOp.make(symbols=[symbol], values=[dim]))
         return symbol
 
@@ -371,9 +383,10 @@ class Node(relax.Builder):
         own = shape_of(x)
         for a, b in zip(own, shape, strict=True) if len(own) == len(shape) else [(0, 1)]:
             if a != b:
-                self.session.ties.compare(a, b)
                 fits = sym.equal(a, b)
-                if unless_zero != 1:
+                if sym.nonnegative(unless_zero - 1):
+                    self.session.ties.require_equal(a, b)
+                else:
                     fits = sym.maximum(fits, sym.at_least(0, unless_zero))
                 self.check(fits, f"{what} has the shape ", own, ", but needs ", shape)
         if own == tuple(shape):
@@ -433,21 +446,12 @@ class Node(relax.Builder):
                 or sym.nonnegative(x - 2)
                 or (sym.nonnegative(x - y) and sym.nonnegative(y - sym.minimum(x, 2)))
             ):
-                self.session.ties.compare(a, b, x)
                 return x
-        result = self._broadcast_symbol(a, b)
+        result = self.symbol_for(a, b)
         value = sym.select(sym.equal(a, 1), b, a)
         self.add_op(relax.LetOp.make(symbols=[result], values=[value]))
-        self.session.ties.compare(a, b, result)
         made[result] = self.block, parts
         return result
-
-    def _broadcast_symbol(self, a: Dim, b: Dim) -> Dim:
-        """The broadcast of `n` and `n~1` is `n~2`, so that it still goes by the model's name."""
-        name, parts = as_declared(sym.name_of(a) or sym.name_of(b) or ""), sym.variables(a, b)
-        if len(parts) > 1 and all(as_declared(part) == name for part in parts):
-            return sym.var(self.session.symbols.fresh(name, "~"))
-        return self.symbol()
 
     def broadcast_shape(self, *shapes: Sequence[Dim]) -> list[Dim]:
         result: list[Dim] = [1] * max(map(len, shapes))

@@ -50,7 +50,6 @@ def _temporary_library() -> Path:
 
 def _build(output: Path) -> None:
     from tilewright.frontend.building.node import OPERATORS
-    from tilewright.ort.builds import HELD_EQUAL
 
     operators = sorted(OPERATORS, key=str.encode)
     settings = output.with_name("settings.c")
@@ -59,7 +58,6 @@ const char tilewright_version[] = {c_string(metadata.version("tilewright"))};
 const char *const *const worker_command = {c_strings(_WORKER)};
 const char *const *const operators = {c_strings(operators)};
 const size_t num_operators = {len(operators)};
-const char held_equal[] = {c_string(HELD_EQUAL)};
 """)
     flags = [
         "-std=gnu11",

@@ -15,7 +15,6 @@ from tilewright.frontend.importer import operator_name
 from tilewright.frontend.model.loading import Source, dtype_name
 from tilewright.frontend.model.ordering import label, subgraphs
 from tilewright.frontend.signature import input_types
-from tilewright.ort.builds import HELD_EQUAL
 from tilewright.ort.provider.parts import Division, Part
 from tilewright.ort.provider.plan import Claim, Left, Plan
 from tilewright.ort.provider.settings import Settings
@@ -71,13 +70,10 @@ def compile_variant(
 
 def _claim(division: Division, part: Part, settings: Settings, store: Store) -> Claim:
     artifact = _compile(division, division.source_of(part), settings)
-    errors = list(map("".join, artifact.program.errors))
-    for error in errors:
+    for error in map("".join, artifact.program.errors):
         if _LACKS_RANKS.search(error):
             raise Error(f"{error.partition(': ')[0]}: some ranks of its result are not supported")
-    is_sure = all(map(division.is_checked, part.inputs)) and not any(
-        HELD_EQUAL in x for x in errors
-    )
+    is_sure = all(map(division.is_checked, part.inputs))
     operators = tuple(operator_name(division.nodes[position]) for position in part.nodes)
     return Claim(part.nodes, operators, store(artifact, part.nodes), may_misfit=not is_sure)
 

@@ -24,7 +24,6 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -90,7 +89,6 @@ class _Request:
         return self._located(plan, entry)
 
     def _new_plan(self) -> Plan:
-        from tilewright.frontend.signature import may_have_caches
         from tilewright.ort.provider.planning import check_shapes, compile_variant, make_plan
 
         text = os.pread(self.model.fileno(), size_of(self.model), 0)
@@ -103,11 +101,7 @@ class _Request:
         source = self._source(text)
         if self.kind == "model":
             check_shapes(source, self.settings)
-        with ThreadPoolExecutor(1) as beside:
-            # A decoder will need its original, and is large, so that is written during the compile.
-            if may_have_caches(source.model.graph):
-                beside.submit(self._cached_original, libraries_size=size_of(self.weights))
-            return make_plan(source, self.settings, self.kind == "subgraph", self._store)
+        return make_plan(source, self.settings, self.kind == "subgraph", self._store)
 
     def original(self, plan: Plan) -> Path | None:
         """The file that keeps the graph, if a part may need it and there is room for it."""

@@ -263,7 +263,8 @@ class JoinInPlace(ModulePass):
         concatenations, overwriters = set[relax.CallTirOp](), set[relax.CallTirOp]()
         with relax.KernelTable(op) as kernels:
             for call in (x for x in kernels.calls() if len(x.outputs) == 1):
-                if not _copies(_unsplit(kernel := kernels.kernel_of(call))):
+                (kernel,), _ = kernels.renumbered(call)
+                if not _copies(_unsplit(kernel)):
                     continue
                 scatters = [x.owner for x in call.inputs if x.owner in overwriters]
                 new = _merge_parts(call, kernels, merged)

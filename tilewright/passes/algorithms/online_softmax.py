@@ -26,6 +26,7 @@ from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax.attention import masked, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
+from tilewright.dialects.relax.kernels import renumbering
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Element, Expr, Kernel, KernelBuilder, expr
 from tilewright.passes.algorithms import one_query, split_keys, warp_attention
@@ -242,13 +243,15 @@ class _Expand(KindPattern):
         elif one_query.is_possible(*inputs[:2]):
             sources, rows = zip(*map(split_keys.source_of, op.inputs[1:3]), strict=True)
             operands += sources
+        tensors = [relax.tensor_of(x) for x in (*operands, op.result)]
+        dims = [*(d for x in tensors for d in x.shape), *(i for x in rows for i in x.indices)]
+        new, binding = renumbering(sym.variables(*dims))
+        *inputs, output = (x.substitute(new) for x in tensors)
+        if rows := tuple(x.substitute(new) for x in rows):
             define = partial(_define_by_queries, self.target, op.options, rows)
-        inputs = tuple(map(relax.tensor_of, operands))
-        if (key := (inputs, rows, *op.options.items())) not in self.made:
-            self.made[key] = relax.define_kernel(
-                "attention", inputs, [relax.tensor_of(op.result)], define
-            )
-        call = self.kernels.call(self.made[key], operands)
+        if (key := (*inputs, rows, *op.options.items())) not in self.made:
+            self.made[key] = relax.define_kernel("attention", inputs, [output], define)
+        call = self.kernels.call(self.made[key], operands, binding)
         call.location = op.location
         rewriter.replace(op, call)
 

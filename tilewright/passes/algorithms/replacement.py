@@ -12,6 +12,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.relax.kernels import Binding
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import (
     Alloc,
@@ -141,11 +142,13 @@ class NewKernel:
         call: relax.CallTirOp,
         kernels: relax.KernelTable,
         added: Callable[[relax.Builder], Sequence[SSAValue]],
+        binding: Binding,
     ) -> None:
         insert = partial(Rewriter.insert_op, insertion_point=InsertPoint.before(call))
         b = relax.Builder(insert, call.location)
         operands = [*(call.inputs[n] for n in self.kept), *added(b)]
-        Rewriter.replace_op(call, [], b.add_op(kernels.call(self.kernel, operands)).outputs)
+        new = b.add_op(kernels.call(self.kernel, operands, binding))
+        Rewriter.replace_op(call, [], new.outputs)
 
 
 @dataclass(frozen=True)
@@ -160,15 +163,15 @@ class Transformed:
     name: str
     """Of the matrix."""
 
-    def replace(self, call: relax.CallTirOp, kernels: relax.KernelTable) -> None:
+    def replace(self, call: relax.CallTirOp, kernels: relax.KernelTable, binding: Binding) -> None:
         """The transform becomes a call of its own, for folding to run."""
 
         def weights(b: relax.Builder) -> Sequence[SSAValue]:
             matrix = relax.ConstantOp.of(np.ascontiguousarray(self.matrix, np.float32), self.name)
             operands = [call.inputs[self.position], b.add_op(matrix).result]
-            return b.add_op(kernels.call(self.transform, operands)).outputs
+            return b.add_op(kernels.call(self.transform, operands, binding)).outputs
 
-        self.new.replace(call, kernels, weights)
+        self.new.replace(call, kernels, weights, binding)
 
 
 def transform_calls(module: ModuleOp, rewrite: Callable[[Kernel, int], Transformed | None]) -> None:
@@ -176,5 +179,6 @@ def transform_calls(module: ModuleOp, rewrite: Callable[[Kernel, int], Transform
     rewritten = cache(rewrite)
     with relax.KernelTable(module) as kernels:
         for call in kernels.calls():
-            if made := rewritten(kernels.kernel_of(call), len(call.inputs)):
-                made.replace(call, kernels)
+            (kernel,), binding = kernels.renumbered(call)
+            if made := rewritten(kernel, len(call.inputs)):
+                made.replace(call, kernels, binding)

@@ -19,6 +19,7 @@ from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax.attention import masked, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
+from tilewright.dialects.relax.kernels import Binding
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, KernelBuilder, Load, Prefetch, expr
 from tilewright.passes.cpu.costs import CACHE_LINE
@@ -40,6 +41,9 @@ class Rows:
     """In terms of `_AXES`."""
     group: int
     """How many heads in a row read the same elements."""
+
+    def substitute(self, dims: Binding) -> "Rows":
+        return Rows(tuple(sym.substitute(i, dims) for i in self.indices), self.group)
 
     def at(self, k: KernelBuilder, source: Buffer, *point: Dim) -> Load:
         values = dict(zip(_AXES, point, strict=True))

@@ -1,6 +1,7 @@
 """Finds attention: a product, a scale, masks, a softmax and another product."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
@@ -55,6 +56,22 @@ def _ungrouped(x: SSAValue) -> SSAValue | None:
     return op.inputs[0] if same and 2 <= len(before) <= 4 else None
 
 
+def _unspread(x: SSAValue) -> SSAValue | None:
+    """The operand of a broadcast of the batch, or of a number of queries or keys that is open."""
+    if not (op := producer(x, relax.BroadcastToOp)) or len(own := shape_of(op.inputs[0])) < 2:
+        return None
+    pairs = zip(own[-2:], shape_of(x)[-2:], strict=True)
+    return op.inputs[0] if all(a == b or isinstance(a, sym.Sym) for a, b in pairs) else None
+
+
+def _spread(scores: _Scores, before: SSAValue, after: SSAValue) -> _Scores | None:
+    """What broadcasts in the scores does so in the query, the key and the masks just as well."""
+    if any(x.batch != _batch_of(before) for x in (scores, *scores.masks)):
+        return None
+    masks = tuple(replace(mask, batch=_batch_of(after)) for mask in scores.masks)
+    return replace(scores, batch=_batch_of(after), masks=masks)
+
+
 def _match_scores(value: SSAValue, masks_left: int = _MAX_MASKS) -> _Scores | None:
     if not value.has_one_use():
         return None
@@ -62,12 +79,9 @@ def _match_scores(value: SSAValue, masks_left: int = _MAX_MASKS) -> _Scores | No
         return _Scores(product, _batch_of(value))
     if source := _ungrouped(value):
         return _match_scores(source, masks_left)
-    # A batch that broadcasts does so in the query and the key just as well.
-    spread = producer(value, relax.BroadcastToOp)
-    if spread and shape_of(spread.inputs[0])[-2:] == shape_of(value)[-2:]:
-        inner = _match_scores(spread.inputs[0], 0)
-        fits = inner and inner.batch == _batch_of(spread.inputs[0])
-        return replace(inner, batch=_batch_of(value)) if inner and fits else None
+    if source := _unspread(value):
+        inner = _match_scores(source, masks_left)
+        return inner and _spread(inner, source, value)
     if found := scaled(value):
         inner = _match_scores(found[0], 0)
         return inner and replace(inner, scale=inner.scale * found[1])
@@ -134,6 +148,13 @@ def _grouping(scores: _Scores, value: SSAValue, last: tuple[Dim, ...]) -> tuple[
     return _batch_of(apart) if apart else last
 
 
+def _stretched(b: Builder, x: SSAValue, shape: Sequence[Dim]) -> SSAValue:
+    """`x` broadcast to a shape of four axes, but with its constant dimensions of 1 left so."""
+    own = shape_of(x := b.with_rank(x, 4))
+    wanted = tuple(1 if a == 1 else c for a, c in zip(own, shape, strict=True))
+    return x if wanted == own else b.emit(relax.BroadcastToOp, x, shape=wanted)
+
+
 def _regrouped(b: Builder, x: SSAValue, own: tuple[Dim, ...], batch: tuple[Dim, ...]) -> SSAValue:
     """`x` with its leading axes broadcast to `own`, and then reshaped to `batch`."""
     x = b.with_rank(x, 4)
@@ -144,7 +165,10 @@ def _regrouped(b: Builder, x: SSAValue, own: tuple[Dim, ...], batch: tuple[Dim, 
 
 def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
     regrouped, value = op.inputs
-    weights = _ungrouped(regrouped) or regrouped
+    spread = _unspread(regrouped)
+    is_spread = spread and spread.has_one_use() and shape_of(spread)[-1] == shape_of(regrouped)[-1]
+    grouped = spread if spread and is_spread else regrouped
+    weights = _ungrouped(grouped) or grouped
     unguarded = _unguarded(weights)
     shape = shape_of(weights)
     softmax = producer(_uncast(unguarded or weights), relax.SoftmaxOp)
@@ -155,20 +179,27 @@ def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
     narrow = relax.dtype_of(weights) in HALVES
     logits = _uncast(softmax.inputs[0]) if narrow else softmax.inputs[0]
     scores = _match_scores(logits) if logits.type == weights.type else None
+    if scores and grouped is not regrouped:
+        scores = _spread(scores, grouped, regrouped)
     outer = shape_of(op.result)[:-1]
     if not scores or max(len(shape), len(outer) + 1) > 4 or outer != shape_of(regrouped)[:-1]:
         return None
+    queries, keys = shape_of(regrouped)[-2:]
     batch = _grouping(scores, value, _batch_of(regrouped))
 
     def arranged(x: SSAValue, own: tuple[Dim, ...], perm: tuple[int, ...]) -> SSAValue:
         return b.transpose(_regrouped(b, b.cast(x, relax.dtype_of(weights)), own, batch), perm)
 
     def mask(m: _Mask) -> SSAValue:
-        x = b.with_rank(b.apply("not", m.value) if m.negated else m.value, 4)
+        x = b.apply("not", m.value) if m.negated else m.value
+        x = _stretched(b, x, (*m.batch, queries, keys))
         fits = m.batch == batch or _batch_of(x) == (1, 1)
         return b.transpose(x if fits else _regrouped(b, x, m.batch, batch), (0, 1, 3, 2))
 
     (query, q_scale), (key, k_scale) = (_unscaled(b, x) for x in scores.product.inputs)
+    depth = shape_of(query)[-1]
+    query = _stretched(b, query, (*scores.batch, queries, depth))
+    key = _stretched(b, key, (*scores.batch, depth, keys))
     y = b.emit(
         relax.AttentionOp,
         arranged(query, scores.batch, (0, 2, 1, 3)),

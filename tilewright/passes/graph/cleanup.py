@@ -3,18 +3,18 @@
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, MutableMapping
 from itertools import takewhile
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
 from tilewright.dialects import relax, tir
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.attributes import DimAttr, DimsAttr, within
+from tilewright.dialects.attributes import DimsAttr, within
+from tilewright.dialects.relax.kernels import substituted
 from tilewright.dialects.relax.structure import all_symbols, bare_symbols, bound_symbols
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
@@ -58,24 +58,13 @@ class EliminateCommonSubexpressions(ModulePass):
             _merge_equal(function.body.block, {})
 
 
-def _substitute(attribute: Attribute, dims: dict[str, Dim]) -> Any:
-    if isinstance(attribute, DimAttr):
-        return DimAttr(sym.substitute(attribute.data, dims))
-    if isinstance(attribute, DimsAttr):
-        return DimsAttr(tuple(sym.substitute(dim, dims) for dim in attribute.data))
-    if isinstance(attribute, relax.TensorType):
-        shape = [sym.substitute(dim, dims) for dim in attribute.data.shape]
-        return relax.TensorType(attribute.data.with_shape(shape))
-    return attribute
-
-
 def retype(op: Operation, dims: dict[str, Dim], kernels: relax.KernelTable) -> None:
     """Replace dimensions in an operation's properties and types."""
     if isinstance(op, relax.CallTirOp) and not op.dims.data:
         op.dims = DimsAttr(tuple(map(sym.var, kernels.kernel_of(op).symbols)))
-    op.properties = {name: _substitute(value, dims) for name, value in op.properties.items()}
+    op.properties = {name: substituted(value, dims) for name, value in op.properties.items()}
     for value in (*op.results, *(x for region in op.regions for x in region.block.args)):
-        Rewriter.replace_value_with_new_type(value, _substitute(value.type, dims))
+        Rewriter.replace_value_with_new_type(value, substituted(value.type, dims))
 
 
 def _inline(

@@ -73,8 +73,9 @@ class FusePattern(KindPattern):
             spliced = (y for x in inputs for y in (source.operands if x is link else [x]))
             if len(operands := list(dict.fromkeys(spliced))) > merging.MAX_INPUTS:
                 continue
-            if kernel := self._fuse(source, op, operands):
-                call = self.kernels.call(kernel, operands)
+            pair, binding = self.kernels.renumbered(source, op)
+            if kernel := self._fuse(source, op, pair, operands):
+                call = self.kernels.call(kernel, operands, binding)
                 call.location = located_at(nodes_of(source, op))
                 call.optional_bytes = (op if op.optional_bytes.data else source).optional_bytes
                 rewriter.replace(op, call)
@@ -85,7 +86,7 @@ class FusePattern(KindPattern):
         """Fusing must repeat no work: the result has no other user, or costs only an index."""
         if len(source.results) != 1 or source.parent is not user.parent:
             return False
-        block, reader = (merging.injective_block(self.kernels.kernel_of(x)) for x in (source, user))
+        block, reader = map(merging.injective_block, self.kernels.renumbered(source, user)[0])
         if (self.injective[0] and not block) or (self.injective[1] and not reader):
             return False
         if all(use.operation is user for use in source.results[0].uses):
@@ -93,12 +94,16 @@ class FusePattern(KindPattern):
         return block is not None and merging.only_moves(block)
 
     def _fuse(
-        self, source: relax.CallTirOp, user: relax.CallTirOp, operands: list[SSAValue]
+        self,
+        source: relax.CallTirOp,
+        user: relax.CallTirOp,
+        pair: Sequence[Kernel],
+        operands: list[SSAValue],
     ) -> Kernel | None:
         places = {x: n for n, x in enumerate([*operands, *source.results, *user.results])}
         calls = [
-            (self.kernels.kernel_of(c), tuple(places[x] for x in (*c.operands, *c.results)))
-            for c in (source, user)
+            (kernel, tuple(places[x] for x in (*c.operands, *c.results)))
+            for c, kernel in zip((source, user), pair, strict=True)
         ]
         if (key := tuple(calls)) not in self.seen:
             # These are the fused kernel's names, so that most buffers need no renaming.
@@ -132,7 +137,7 @@ class ChainPattern(FusePattern):
 
     def _is_epilogue(self, call: relax.CallTirOp) -> bool:
         sources = (producer(x, relax.CallTirOp) for x in call.operands if x.has_one_use())
-        last = (block for x in sources if x for block in self.kernels.kernel_of(x).blocks[-1:])
+        last = (block for x in sources if x for block in self.kernels.callee_of(x).blocks[-1:])
         return any(map(merging.is_contraction, last))
 
 

@@ -1,5 +1,6 @@
 """From graph operations to calls of kernels, and from kernels that only reshape to views."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -11,8 +12,8 @@ from xdsl.rewriter import Rewriter
 
 from tilewright.dialects import relax
 from tilewright.dialects.attributes import within
-from tilewright.dialects.relax.folding import kernel_behind
-from tilewright.dialects.tir import Expr, Kernel, Load, expr, stmt
+from tilewright.dialects.relax.kernels import SAME_NAMES, Binding, renumbered_definition
+from tilewright.dialects.tir import Const, Expr, Kernel, Load, expr, stmt
 from tilewright.passes.graph.merging import reshaped_parameter, with_parameters
 from tilewright.passes.graph.rewriting import erase_dead, functions, producer
 
@@ -53,6 +54,19 @@ def _with_scalars(kernel: Kernel, scalars: tuple[Expr | None, ...]) -> Kernel:
     return with_parameters(kernel.name, inputs, kernel.params[len(scalars) :], body)
 
 
+def _kernel_for(
+    op: relax.TensorOp | relax.CallTirOp, scalars: Sequence[Expr | None], kernels: relax.KernelTable
+) -> tuple[Kernel, Binding]:
+    # A scalar that is a dimension goes by the caller's name, so the kernel's must too.
+    keeps_names = any(x is not None and not isinstance(x, Const) for x in scalars)
+    if isinstance(op, relax.TensorOp):
+        return (relax.definition_of(op), SAME_NAMES) if keeps_names else renumbered_definition(op)
+    if keeps_names:
+        return kernels.kernel_of(op), SAME_NAMES
+    (kernel,), binding = kernels.renumbered(op)
+    return kernel, binding
+
+
 @dataclass(frozen=True)
 class Legalize(ModulePass):
     """Replaces each operation by a call of its loop-level definition, with scalars written in."""
@@ -65,14 +79,15 @@ class Legalize(ModulePass):
         with relax.KernelTable(op) as kernels:
             # In reverse, so that an operation's scalar operands are not yet kernels themselves.
             for old in [x for function in functions(op) for x in reversed(within(function))]:
-                if old.parent is None or (kernel := kernel_behind(old, kernels)) is None:
+                if old.parent is None or not isinstance(old, relax.TensorOp | relax.CallTirOp):
                     continue
                 scalars = tuple(_scalar(x, self.scalar_weights) for x in old.operands)
                 if isinstance(old, relax.CallTirOp) and not any(scalars):
                     continue
+                kernel, binding = _kernel_for(old, scalars, kernels)
                 operands = list(old.operands)
                 kept = [x for x, scalar in zip(operands, scalars, strict=True) if scalar is None]
-                call = kernels.call(_with_scalars(kernel, scalars), kept)
+                call = kernels.call(_with_scalars(kernel, scalars), kept, binding)
                 call.location = old.location
                 if isinstance(old, relax.MatmulOp):
                     call.optional_bytes = old.optional_bytes
@@ -89,7 +104,8 @@ class FindViews(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
             for call in kernels.calls():
-                position = reshaped_parameter(kernels.kernel_of(call))
+                (kernel,), _ = kernels.renumbered(call)
+                position = reshaped_parameter(kernel)
                 if position is not None and len(call.outputs) == 1 and position < len(call.inputs):
                     view = relax.ViewOp.make([call.inputs[position]], call.result_types)
                     view.location = call.location

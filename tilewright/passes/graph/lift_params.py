@@ -27,8 +27,9 @@ def unchanging_values(function: relax.FuncOp, kernels: relax.KernelTable) -> dic
     values = dict.fromkeys(_weights(function), True)
     for op in within(function):
         if isinstance(op, relax.ConstantOp | relax.CallTirOp | relax.ViewOp):
-            symbolic = isinstance(op, relax.CallTirOp) and kernels.kernel_of(op).symbols
-            if all(x in values for x in op.operands) and not (symbolic or mentioned_symbols(op)):
+            if not all(x in values for x in op.operands) or mentioned_symbols(op):
+                continue
+            if not (isinstance(op, relax.CallTirOp) and kernels.kernel_of(op).symbols):
                 values |= dict.fromkeys(op.results, any(values[x] for x in op.operands))
     return values
 

@@ -106,6 +106,11 @@ def _pack_static(tensors: Sequence[_Lifetime]) -> tuple[dict[_Lifetime, Dim], in
     return offsets, top
 
 
+def _covers(size: Dim, other: Dim) -> bool:
+    """A proof takes long, and hardly ever succeeds if `size` lacks a dimension of the other."""
+    return sym.variables(other) <= sym.variables(size) and sym.nonnegative(size - other)
+
+
 @dataclass
 class _Slot:
     """A place for tensors of open size. It is as large as the largest of `sizes` at run time."""
@@ -116,8 +121,8 @@ class _Slot:
     def admit(self, tensor: _Lifetime, need: Dim) -> None:
         self.tenants.append(tensor)
         compared = self.sizes[-_SIZES_COMPARED:]
-        if need not in self.sizes and not any(sym.nonnegative(x - need) for x in compared):
-            covered = [x for x in compared if sym.nonnegative(need - x)]
+        if need not in self.sizes and not any(_covers(x, need) for x in compared):
+            covered = [x for x in compared if _covers(need, x)]
             self.sizes = [*(x for x in self.sizes if x not in covered), need]
 
 

@@ -14,7 +14,6 @@ from xdsl.passes import ModulePass
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.attributes import DimsAttr
 from tilewright.dialects.relax.kernels import bind, stem
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Apply, Const, Expr, Kernel, Names, expr, stmt
@@ -107,12 +106,13 @@ class ShareKernels(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
             calls = defaultdict[Kernel, list[relax.CallTirOp]](list)
-            for call in (call for call in kernels.calls() if not call.dims.data):
-                calls[kernels.kernel_of(call)].append(call)
+            for call in kernels.calls():
+                calls[kernels.callee_of(call)].append(call)
             for alike in _grouped([*calls], [*map(_outline, calls)]):
                 for twins in _grouped(alike, [*map(_pattern, alike)]):
                     shared, arguments = _shared(twins)
                     for twin, dims in zip(twins, arguments, strict=True):
                         for call in calls[twin]:
-                            kernels.redirect(call, shared)
-                            call.dims = DimsAttr(dims)
+                            given = dict(zip(twin.symbols, call.dims.data))
+                            own = (sym.substitute(dim, given) for dim in dims)
+                            kernels.redirect(call, shared, dict(zip(shared.symbols, own)))

@@ -85,8 +85,8 @@ class LiftWorkspace(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
             for call in kernels.calls():
-                kernel = kernels.kernel_of(call)
+                (kernel,), binding = kernels.renumbered(call)
                 if len((changed := lifted(kernel)).params) > len(kernel.params):
-                    new = kernels.call(changed, call.inputs)
+                    new = kernels.call(changed, call.inputs, binding)
                     new.location = call.location
                     Rewriter.replace_op(call, new, new.outputs[: len(call.outputs)])

@@ -12,6 +12,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from tilewright.dialects import relax, tir
+from tilewright.dialects.attributes import DimsAttr
+from tilewright.dialects.relax.kernels import Binding, arguments
 from tilewright.dialects.tir import Kernel
 from tilewright.passes.schedule.choices import with_choices
 from tilewright.passes.schedule.rules import Rule, apply_rule
@@ -34,15 +36,23 @@ def rewrite_kernels(
     module: ModuleOp, change: Callable[[Kernel], Kernel], *, with_blocks: bool = False
 ) -> None:
     """Replace each kernel by `change(kernel)`. `with_blocks` skips those that have no blocks."""
-    # A call's `dims` go by position, and `change` may add or drop a dimension. So substitute them
-    # into the kernel first.
+    bindings: dict[relax.CallTirOp, Binding] = {}
     with relax.KernelTable(module) as kernels:
         for call in (call for call in kernels.calls() if call.dims.data):
-            kernels.redirect(call, kernels.kernel_of(call))
+            # Namesakes stay arguments. Any other `dims` are substituted into the kernel.
+            (kernel,), binding = kernels.renumbered(call)
+            if kernel != kernels.callee_of(call):
+                kernels.redirect(call, kernel, binding)
+            bindings[call] = dict(zip(kernels.callee_of(call).symbols, call.dims.data))
+    results: dict[str, Kernel] = {}
     for func in [op for op in module.ops if isinstance(op, tir.FuncOp)]:
-        kernel = tir.read_kernel(func)
+        results[func.sym_name.data] = kernel = tir.read_kernel(func)
         if (kernel.blocks or not with_blocks) and (changed := change(kernel)) != kernel:
             Rewriter.replace_op(func, tir.write_kernel(changed, as_tree=tir.keeps_trees(module)))
+            results[func.sym_name.data] = changed
+    # A call's `dims` go by position, and `change` may have added or dropped a dimension.
+    for call, binding in bindings.items():
+        call.dims = DimsAttr(arguments(results[call.callee.data], binding) if binding else ())
 
 
 def schedule_kernels(module: ModuleOp, rule: Rule) -> None:

@@ -120,12 +120,14 @@ class _Rewritten:
         tables: list[relax.ConstantOp],
         kernels: relax.KernelTable,
     ) -> None:
+        _, binding = kernels.renumbered(call)
+
         def added(b: relax.Builder) -> list[SSAValue]:
             scale, *outliers = (b.add_op(x).result for x in tables)
-            words = b.add_op(kernels.call(self.packing, [weight, scale]))
+            words = b.add_op(kernels.call(self.packing, [weight, scale], binding))
             return [*words.outputs, scale, *outliers]
 
-        self.product.replace(call, kernels, added)
+        self.product.replace(call, kernels, added, binding)
 
 
 def _rewrite(p: _Product, inputs: int, plan: Plan) -> _Rewritten:
@@ -161,7 +163,8 @@ class CompressWeights(ModulePass):
         for function in functions(module):
             is_stepwise = self.stepwise or bool(function.states.data)
             for call in (x for x in within(function) if isinstance(x, relax.CallTirOp)):
-                if not (p := match(kernels.kernel_of(call))) or p.position >= len(call.inputs):
+                (kernel,), _ = kernels.renumbered(call)
+                if not (p := match(kernel)) or p.position >= len(call.inputs):
                     continue
                 rows = sym.smallest(p.rows) if is_stepwise else p.rows
                 weight = producer(call.inputs[p.position], relax.ConstantOp)

@@ -1,12 +1,10 @@
 """Lets a schedule ask for any layout of a constant, and has the packing done at compile time."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -30,14 +28,6 @@ def _with_constants(kernel: Kernel, constant: tuple[bool, ...]) -> Kernel:
     )
 
 
-def _replace_call(
-    call: relax.CallTirOp, kernel: Kernel, operands: Sequence[SSAValue], kernels: relax.KernelTable
-) -> None:
-    new = kernels.call(kernel, operands)
-    new.location = call.location
-    Rewriter.replace_op(call, new)
-
-
 class MarkConstants(ModulePass):
     """Tells each kernel which of its parameters are constant, so that it may ask for any layout."""
 
@@ -49,7 +39,8 @@ class MarkConstants(ModulePass):
             marked = cache(_with_constants)
             for call in kernels.calls():
                 if any(flags := tuple(x in unchanging for x in call.inputs)):
-                    kernels.redirect(call, marked(kernels.kernel_of(call), flags))
+                    (kernel,), binding = kernels.renumbered(call)
+                    kernels.redirect(call, marked(kernel, flags), binding)
 
 
 @lru_cache(maxsize=1024)
@@ -98,13 +89,15 @@ class HoistConstants(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
             for call in kernels.calls():
-                kernel = original = kernels.kernel_of(call)
-                operands = list(call.inputs)
+                (original,), binding = kernels.renumbered(call)
+                kernel, operands = original, list(call.inputs)
                 while parts := _split_packing(kernel, len(operands)):
                     pack, mine, kernel, its = parts
-                    packing = kernels.call(pack, [operands[n] for n in mine])
+                    packing = kernels.call(pack, [operands[n] for n in mine], binding)
                     packing.location = call.location
                     Rewriter.insert_op(packing, InsertPoint.before(call))
                     operands = [*(operands[n] for n in its), *packing.outputs]
                 if kernel is not original:
-                    _replace_call(call, kernel, operands, kernels)
+                    new = kernels.call(kernel, operands, binding)
+                    new.location = call.location
+                    Rewriter.replace_op(call, new)

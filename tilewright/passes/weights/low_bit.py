@@ -21,7 +21,7 @@ from xdsl.rewriter import Rewriter
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax.kernels import stem
+from tilewright.dialects.relax.kernels import Binding, stem
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import (
     Block,
@@ -271,14 +271,18 @@ class _Rewritten:
     """The kernel that rounds the rows to bytes, and their position among the old inputs."""
 
     def replace(
-        self, call: relax.CallTirOp, source: relax.CallTirOp, kernels: relax.KernelTable
+        self,
+        call: relax.CallTirOp,
+        source: relax.CallTirOp,
+        kernels: relax.KernelTable,
+        binding: Binding,
     ) -> None:
         """Products of the same rows get equal calls to round them, which `relax-cse` merges."""
-        calls = [kernels.call(self.packing, source.inputs)]
+        calls = [kernels.call(self.packing, source.inputs, binding)]
         if self.rounding:
-            calls.append(kernels.call(self.rounding[0], [call.inputs[self.rounding[1]]]))
+            calls.append(kernels.call(self.rounding[0], [call.inputs[self.rounding[1]]], binding))
         self.product.replace(
-            call, kernels, lambda b: [x for op in calls for x in b.add_op(op).outputs]
+            call, kernels, lambda b: [x for op in calls for x in b.add_op(op).outputs], binding
         )
         erase_dead(source, Rewriter.erase_op)
 
@@ -345,7 +349,7 @@ class UnpackInRegisters(ModulePass):
         product, rewrite = cache(_product), cache(partial(_rewrite, target=target))
         with relax.KernelTable(op) as kernels:
             for call in kernels.calls():
-                kernel = kernels.kernel_of(call)
+                (kernel,), _ = kernels.renumbered(call)
                 inputs = dict(zip(kernel.params, call.inputs, strict=False))
                 if not (found := product(kernel)) or found[1].vector.buffer not in inputs:
                     continue
@@ -354,5 +358,6 @@ class UnpackInRegisters(ModulePass):
                 exact_in = None
                 if call.optional_bytes.data and not target.gpu:
                     exact_in = tuple(narrowest(x, target) or "float32" for x in source.inputs)
-                if made := rewrite(kernel, len(inputs), kernels.kernel_of(source), exact_in):
-                    made.replace(call, source, kernels)
+                (kernel, filling), binding = kernels.renumbered(call, source)
+                if made := rewrite(kernel, len(inputs), filling, exact_in):
+                    made.replace(call, source, kernels, binding)

@@ -91,8 +91,8 @@ class NarrowWeights(ModulePass):
         streamed, narrowed = cache(partial(_streamed_weight, target=target)), cache(_narrowed)
         with relax.KernelTable(op) as kernels:
             for call in kernels.calls():
-                kernel = kernels.kernel_of(call)
+                (kernel,), binding = kernels.renumbered(call)
                 if not (found := streamed(kernel)) or found[1] >= len(call.inputs):
                     continue
                 if dtype := narrowest(call.inputs[found[1]], target):
-                    kernels.redirect(call, narrowed(kernel, *found, dtype))
+                    kernels.redirect(call, narrowed(kernel, *found, dtype), binding)

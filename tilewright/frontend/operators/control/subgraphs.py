@@ -15,7 +15,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
 from tilewright.frontend.building.node import HUGE, Fork, MisfitError, Node, Value, operator
 from tilewright.frontend.building.non_tensors import NonTensor
-from tilewright.frontend.building.ties import Substitution, with_ties
+from tilewright.frontend.building.ties import Substitution
 from tilewright.frontend.building.views import axis_moved, flipped, with_axis
 from tilewright.frontend.model.ordering import initializer_names, reads
 from tilewright.frontend.operators.control.sequence_flow import (
@@ -36,13 +36,12 @@ def _tie(n: Node, tied: Substitution) -> dict[str, Value]:
     """Checks the ties that begin in a subgraph, and returns the outer tensors that they retype."""
     for name, dim in tied.items():
         problem = (f"dimension {as_declared(name)!r} is ", dim, " in one input but ", sym.var(name))
-        remedy = "pass equal sizes, or compile with None for it in input_shapes"
-        n.check(sym.equal(sym.var(name), dim), *problem, f" in another; {remedy}")
+        n.check(sym.equal(sym.var(name), dim), *problem, " in another, and must be equal here")
     views: dict[str, Value] = {}
     for name in dict.fromkeys(reads(n.proto)) if tied else ():
         if (x := n.scope.get(name)) is None or isinstance(x, NonTensor):
             continue
-        if (tensor := with_ties(tensor_of(x), tied)) != tensor_of(x):
+        if (tensor := tensor_of(x).substitute(tied)) != tensor_of(x):
             views[name] = n.add_op(relax.ViewOp.make([x], [TensorType(tensor)])).result
     return views
 

@@ -216,15 +216,16 @@ def _common(n: Node, dims: Sequence[Dim], lengths: Sequence[Dim]) -> Dim:
     """One of the dimensions that are not joined, from each part's own and each part's length.
 
     A choice at run time hides which dimensions are equal from every pass. So it is made only among
-    inputs' dimensions of different names, which are not known to be equal anyway.
+    inputs' dimensions and namesakes, which are not known to be equal anyway.
     """
-    names = {as_declared(sym.name_of(dim) or "") for dim in dims}
-    unrelated = len(names) > 1 and "" not in names and n.session.follows_from_inputs(*dims)
-    if not unrelated or sym.nonnegative(lengths[0] - 1):
+    names = {sym.name_of(dim) or "" for dim in dims}
+    is_free = n.session.follows_from_inputs(*dims) or len(set(map(as_declared, names))) == 1
+    if len(names) == 1 or "" in names or not is_free or sym.nonnegative(lengths[0] - 1):
         return min(dims, key=lambda dim: isinstance(dim, sym.Sym))
     common = dims[0]
     for dim, length in zip(dims[1:], lengths[1:], strict=True):
-        common = n.named(sym.select(sym.at_least(length, 1), dim, common))
+        value, common = sym.select(sym.at_least(length, 1), dim, common), n.symbol_for(dim, common)
+        n.add_op(relax.LetOp.make(symbols=[common], values=[value]))
     return common
 
 

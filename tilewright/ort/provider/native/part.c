@@ -95,8 +95,7 @@ static OrtStatus *report(const struct part *part, const struct twi_context *cont
   if (code == TWI_STOPPED) return terminated();
   if (code != TWI_FAILED) return no_memory();
   twi_fail_as_run(part->model->library.tables, context, "");
-  bool is_misfit = strstr(tw_last_error(), held_equal);
-  return fail(is_misfit ? ORT_EP_FAIL : ORT_INVALID_ARGUMENT, "%s", tw_last_error());
+  return fail(ORT_INVALID_ARGUMENT, "%s", tw_last_error());
 }
 
 /* Has ONNX Runtime provide the memory of an output whose shape is known. */

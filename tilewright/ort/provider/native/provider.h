@@ -89,7 +89,6 @@ extern const char tilewright_version[];
 extern const char *const *const worker_command; /* Ends with NULL. */
 extern const char *const *const operators;      /* Sorted, and with domains: "com.microsoft.Gelu". */
 extern const size_t num_operators;
-extern const char held_equal[]; /* Part of the error for dimensions that were compiled as equal. */
 
 /* factory.c */
 extern const OrtApi *ort;

@@ -55,7 +55,7 @@ static bool stays_fixed(const struct part *part, int32_t input, const int64_t *s
 }
 
 /* Shapes that fit the run's inputs, as Python writes them. Each size that does not stay fixed is
- * None, so the variant holds no two dimensions equal. The caller frees `shapes`. */
+ * None. The caller frees `shapes`. */
 static OrtStatus *write_shapes(const struct part *part, OrtKernelContext *kernel, char **shapes) {
   size_t size;
   CLOSED_FILE FILE *text = open_memstream(shapes, &size);

@@ -77,18 +77,21 @@ class _Fuser:
         self.kernels, self.target = kernels, target
         self.merged = cache(partial(_merged, target=target))
 
+    def own(self, call: relax.CallTirOp) -> Kernel:
+        return self.kernels.renumbered(call)[0][0]
+
     def is_plain(self, call: relax.CallTirOp) -> bool:
-        body = self.kernels.kernel_of(call).body
+        body = self.kernels.callee_of(call).body
         plain = all(isinstance(x, Alloc | Block) for x in body)
         return bool(body) and plain and len(call.outputs) == 1
 
     def streamed(self, call: relax.CallTirOp) -> list[tuple[Buffer, SSAValue]]:
-        pairs = zip(self.kernels.kernel_of(call).params, call.inputs, strict=False)
+        pairs = zip(self.own(call).params, call.inputs, strict=False)
         return [(param, x) for param, x in pairs if param.scope != "constant"]
 
     def has_large_copy(self, call: relax.CallTirOp) -> bool:
         """Whether a kernel starts by filling a large temporary, such as its input with padding."""
-        match [block.store for block in self.kernels.kernel_of(call).blocks]:
+        match [block.store for block in self.own(call).blocks]:
             case [copy, product, *_] if product.factors and not copy.combiner:
                 return overflows_cache(copy.buffer, self.target)
             case _:
@@ -104,12 +107,12 @@ class _Fuser:
                 return source
         return None
 
-    def kernel(self, calls: Sequence[relax.CallTirOp]) -> Kernel | None:
+    def kernel(self, calls: Sequence[relax.CallTirOp], kernels: Sequence[Kernel]) -> Kernel | None:
         operands = _operands(calls)
         numbers = {x: n for n, x in enumerate([*operands, *(c.outputs[0] for c in calls)])}
         chain = tuple(
-            (self.kernels.kernel_of(c), tuple(numbers[x] for x in (*c.inputs, *c.outputs)))
-            for c in calls
+            (kernel, tuple(numbers[x] for x in (*c.inputs, *c.outputs)))
+            for c, kernel in zip(calls, kernels, strict=True)
         )
         return self.merged(chain, len(operands)) if len(operands) <= MAX_INPUTS else None
 
@@ -124,8 +127,9 @@ class _Fuser:
 
         alone = [len(calls) - 1] * self.has_large_copy(last)
         for start in (*sorted(range(len(calls) - 1), key=read), *alone):
-            if kernel := self.kernel(chain := calls[start:]):
-                fused = self.kernels.call(kernel, _operands(chain))
+            kernels, binding = self.kernels.renumbered(*(chain := calls[start:]))
+            if kernel := self.kernel(chain, kernels):
+                fused = self.kernels.call(kernel, _operands(chain), binding)
                 fused.location = located_at(nodes_of(*chain))
                 Rewriter.replace_op(last, fused)
                 for call in reversed(chain[:-1]):
