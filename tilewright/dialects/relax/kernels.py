@@ -65,11 +65,11 @@ def definition_of(op: TensorOp) -> Kernel:
 
 def renumbered_definition(op: TensorOp) -> tuple[Kernel, Binding]:
     """As `KernelTable.renumbered`, for an operation that is not a call yet."""
-    tensors = [tensor_of(x) for x in (*op.operands, op.result)]
-    names = mentioned_symbols(op).union(*(sym.variables(*x.shape) for x in tensors))
-    new, old = renumbering(frozenset(names))
-    if not new:
-        return definition_of(op), old
+    tensors = tuple(map(tensor_of, (*op.operands, op.result)))
+    names = sym.variables(*[dim for x in tensors for dim in x.shape])
+    if not renumbering(names)[0]:
+        return _definition(type(op), tensors, tuple(op.properties.items())), SAME_NAMES
+    new, old = renumbering(names | mentioned_symbols(op))
     properties = tuple((name, substituted(x, new)) for name, x in op.properties.items())
     return _definition(type(op), tuple(x.substitute(new) for x in tensors), properties), old
 
@@ -149,10 +149,10 @@ class KernelTable:
 
         A pass that looks only at the kernels can then do its work once for all layers.
         """
-        callees = [self.callee_of(call) for call in calls]
-        if not any(call.dims.data for call in calls):
+        callees, given = list(map(self.callee_of, calls)), [call.dims.data for call in calls]
+        if not any(given):
             return callees, SAME_NAMES
-        given = [x.dims.data or tuple(map(sym.var, k.symbols)) for x, k in zip(calls, callees)]
+        given = [dims or tuple(map(sym.var, k.symbols)) for dims, k in zip(given, callees)]
         new, old = renumbering(sym.variables(*(dim for dims in given for dim in dims)))
         given = [tuple(sym.substitute(dim, new) for dim in dims) for dims in given]
         return list(map(_bound, callees, given)), old
