@@ -237,6 +237,13 @@ def test_dimensions_of_one_name_broadcast(monkeypatch):
         session.run(None, {"x": normal(2, 3), "z": normal(2, 4)})
 
 
+def test_declared_names_may_look_numbered(monkeypatch):
+    model = make_model([node("Sub", "x z", "y")], {"x": ("a~1", "~1"), "z": ("a", "~1")})
+    session, run = compiled_once(model, monkeypatch)
+    assert session.get_outputs()[0].shape[1] == "~1"
+    run(x=normal(1, 3), z=normal(4, 1, seed=1))
+
+
 def test_a_tuning_record_fits_whichever_namesake_a_kernel_has():
     def keys(inputs):
         model, found = make_model([node("Exp", "z", "y")], inputs), set()

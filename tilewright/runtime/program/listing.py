@@ -11,7 +11,7 @@ _INFIX = {"add": ("+", 1), "mul": ("*", 2), "floordiv": ("//", 2)}
 def as_declared(text: str) -> str:
     """Drops the numbers that tell dimensions of one name apart, so that `n~1` is `n`."""
     # IR text quotes a name that has a number, and may not need to quote it without.
-    return re.sub(r'"([A-Za-z_]\w*)~\d+"|~\d+', r"\1", text)
+    return re.sub(r'"([A-Za-z_]\w*)~\d+"|(?<=.)~\d+', r"\1", text)
 
 
 def format_expr(expr: vm.Expr, binding: int = 0) -> str:
