@@ -19,6 +19,27 @@ def test_a_loop_appends_to_a_tensor_that_is_no_state():
         assert_close(lib.run(feeds), reference(case.model, feeds))
 
 
+def test_a_loop_appends_in_place_although_namesakes_may_differ():
+    model = parsed("""
+        m (int64 turns, float[b, t, 3] past, float[b, 1, 3] x, float[b, 1, 1] mask)
+            => (float[] all, float[] rows, float[] listed) {
+            none = SequenceEmpty()
+            all, list, rows = Loop(turns, , past, none) <body = turn (
+                int64 i, bool go, float[?, ?, 3] p, seq(float[?, ?, 3]) s
+            ) => (bool on, float[?, ?, 3] q, seq(float[?, ?, 3]) more, float[?, ?, 3] row) {
+                on = Identity(go)  row = Mul(x, mask)  q = Concat<axis = 1>(p, row)
+                more = SequenceInsert(s, x)
+            }>
+            listed = ConcatFromSequence<axis = 1>(list)
+        }""")
+    lib = tw.compile(model, equal_by_name=False)
+    assert "old_room" in tw.VirtualMachine(lib).as_text()
+    for past, x, mask in [((2, 4), 2, 2), ((2, 0), 2, 2), ((5, 0), 2, 2), ((2, 3), 1, 2)]:
+        feeds = {"past": normal(*past, 3), "x": normal(x, 1, 3), "mask": normal(mask, 1, 1)}
+        feeds["turns"] = np.array(3)
+        assert_close(lib.run(feeds), reference(model, feeds))
+
+
 def test_nested_loops_and_a_branch_that_starts_again():
     model = parsed("""
         nested (int64 turns, float[3, 1] x) => (float[] all)

@@ -1,7 +1,8 @@
 """If, Loop and Scan. A subgraph sees the names around it, and its shapes are inferred anew."""
 
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Generator, Sequence, Set
+from contextlib import contextmanager
 from functools import partial
 
 import onnx
@@ -15,9 +16,9 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
 from tilewright.frontend.building.node import HUGE, Fork, MisfitError, Node, Value, operator
 from tilewright.frontend.building.non_tensors import NonTensor
-from tilewright.frontend.building.ties import Substitution
 from tilewright.frontend.building.views import axis_moved, flipped, with_axis
-from tilewright.frontend.model.ordering import initializer_names, reads
+from tilewright.frontend.model.ordering import initializer_names
+from tilewright.frontend.operators.control import namesakes
 from tilewright.frontend.operators.control.sequence_flow import (
     Turn,
     only_appended,
@@ -25,25 +26,22 @@ from tilewright.frontend.operators.control.sequence_flow import (
     through_loop,
 )
 from tilewright.frontend.operators.control.sequence_forms import concatenated
-from tilewright.runtime.program.listing import as_declared
 
 
 def _inside(n: Node, block: Block) -> Node:
     return Node(n.session, n.proto, block, n.scope)
 
 
-def _tie(n: Node, tied: Substitution) -> dict[str, Value]:
-    """Checks the ties that begin in a subgraph, and returns the outer tensors that they retype."""
-    for name, dim in tied.items():
-        problem = (f"dimension {as_declared(name)!r} is ", dim, " in one input but ", sym.var(name))
-        n.check(sym.equal(sym.var(name), dim), *problem, " in another, and must be equal here")
-    views: dict[str, Value] = {}
-    for name in dict.fromkeys(reads(n.proto)) if tied else ():
-        if (x := n.scope.get(name)) is None or isinstance(x, NonTensor):
-            continue
-        if (tensor := tensor_of(x).substitute(tied)) != tensor_of(x):
-            views[name] = n.add_op(relax.ViewOp.make([x], [TensorType(tensor)])).result
-    return views
+@contextmanager
+def _two_blocks() -> Generator[tuple[Block, Block]]:
+    """The branches of a choice. The import may go on without them."""
+    blocks = Block(), Block()
+    try:
+        yield blocks
+    finally:
+        for block in blocks:
+            if block.parent is None:
+                block.drop_all_references()
 
 
 def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ()) -> list[Value]:
@@ -53,7 +51,9 @@ def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ())
         n.fail(f"its subgraph takes {len(names)} inputs, but is given {len(arguments)}")
     attribute = next((x.name for x in n.proto.attribute if x.g == graph), graph.name)
     with n.session.ties.inside(repr([*n.proto.output, attribute])) as tied:
-        scope = ChainMap(dict(zip(names, arguments, strict=True)), _tie(n, tied), n.scope)
+        namesakes.check_ties(n, tied)
+        views = namesakes.retyped_reads(n, tied)
+        scope = ChainMap(dict(zip(names, arguments, strict=True)), views, n.scope)
         return n.session.import_graph(n.session, graph, n.block, scope)
 
 
@@ -79,9 +79,8 @@ def branch(n: Node, condition: Value) -> Sequence[Value]:
     graphs, flag = (n.attr("then_branch"), n.attr("else_branch")), n.dim(condition, "the condition")
     if n.answer(flag) is not None:
         return _taken(flag, graphs, n)
-    blocks, results = (Block(), Block()), list[tuple[Node, list[Value]]]()
-    outer = n.session.symbols.taken()
-    try:
+    outer, results = n.session.symbols.taken(), list[tuple[Node, list[Value]]]()
+    with _two_blocks() as blocks:
         for position, (block, graph) in enumerate(zip(blocks, graphs, strict=True)):
             try:
                 results.append((inside := _inside(n, block), call_graph(inside, graph)))
@@ -93,10 +92,6 @@ def branch(n: Node, condition: Value) -> Sequence[Value]:
         if len(first) == len(second) and _ranks_differ(first, second):
             return _taken(flag, graphs, n)
         return through_branches(results, outer, partial(_choose, n, flag, blocks))
-    finally:
-        for block in blocks:
-            if block.parent is None:
-                block.drop_all_references()
 
 
 def _choose(
@@ -145,9 +140,28 @@ def _body(n: Node, index: Dim, initial: Sequence[Value], turn: Turn) -> Block:
 
 
 def repeat_turns(n: Node, limit: Dim, initial: Sequence[Value], turn: Turn) -> Sequence[Value]:
+    """A loop. If it could append in place with equal namesakes, it gets a version for those."""
     outer = n.session.symbols.taken()
     index = n.symbol("turn")
-    block = _body(n, index, initial, turn)
+    body = _body(n, index, initial, turn)
+    if not (tied := namesakes.ties_for_appending(n, initial, body.args)):
+        return _loop(n, outer, index, limit, initial, body)
+    with _two_blocks() as blocks:
+        same, apart = (_inside(n, block) for block in blocks)
+        second = _loop(apart, outer, index, limit, initial, body)
+        same.scope = ChainMap(namesakes.retyped_reads(same, tied), n.scope)
+        initial, index = [namesakes.retyped(same, x, tied) for x in initial], n.symbol("turn")
+        with n.session.ties.inside("equal"):  # What this version requires, the other may not.
+            first = _loop(same, outer, index, limit, initial, _body(same, index, initial, turn))
+        first = [namesakes.untied(same, *pair, tied) for pair in zip(first, second, strict=True)]
+        are_equal = sym.product([sym.equal(sym.var(name), dim) for name, dim in tied.items()])
+        return n.choose(are_equal, blocks, first, second)
+
+
+def _loop(
+    n: Node, outer: Set[str], index: Dim, limit: Dim, initial: Sequence[Value], block: Block
+) -> Sequence[Value]:
+    """Adds a loop with this body. Of its dimensions, only the `outer` ones are known after it."""
     end = block.last_op
     assert isinstance(end, relax.YieldOp)
 
