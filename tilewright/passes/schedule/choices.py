@@ -24,6 +24,9 @@ Config: TypeAlias = dict[str, Any]
 """A kernel's choices by name, as a tuning log stores them."""
 ALGORITHM = "winograd"
 """The choice that is made before the others, and decides which others there are."""
+# Fields of statements that a kernel's digest leaves out. Stored logs hold digests, and so would no
+# longer apply if a new field were counted.
+_HINTS = frozenset({"in_memory"})
 
 
 class Space(ABC, Generic[T]):
@@ -76,7 +79,8 @@ def digest(kernel: Kernel) -> str:
             return f"#{numbers[x]}"
         if not is_dataclass(x) or "symbolic" in type(x).__module__:
             return x
-        own = [type(x).__name__, *(visit(getattr(x, f.name)) for f in fields(x))]
+        names = (f.name for f in fields(x) if f.name not in _HINTS)
+        own = [type(x).__name__, *(visit(getattr(x, name)) for name in names)]
         if not isinstance(x, Expr):
             return own
         parts.append(own)  # A node that is shared is written once.
