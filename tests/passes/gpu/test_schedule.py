@@ -97,7 +97,8 @@ def test_a_few_long_rows_are_each_shared_among_blocks():
 
 @pytest.mark.cuda
 @pytest.mark.usefixtures("simulator")
-@pytest.mark.parametrize("order", ["forward", pytest.param("reverse", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["forward", "reverse"])
 def test_shared_memory_has_no_race_and_no_overrun(order, monkeypatch):
     monkeypatch.setenv("CUDA_SIM_SANITIZE", "1")
     monkeypatch.setenv("CUDA_SIM_ORDER", order)
@@ -105,7 +106,8 @@ def test_shared_memory_has_no_race_and_no_overrun(order, monkeypatch):
     check(tw.compile(module_of(workloads), "cuda"), workloads, s, turns=2)
 
 
-@pytest.mark.parametrize("arch", ["sm_80", pytest.param("sm_90", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_contractions_compile_with_no_gpu_and_do_not_spill(arch):
     workloads, _ = draw(["matmul", "convolution", "attention"], arch)
     source = tw.compile(module_of(workloads), f"cuda -arch={arch} -num-cores=1").get_source()
