@@ -117,6 +117,11 @@ class Target:
         return self.triple.partition("-")[0]
 
     @property
+    def is_zen(self) -> bool:
+        """Whether the CPU is one of AMD's, whose caches need other hints than Intel's."""
+        return self.cpu.startswith("znver")
+
+    @property
     def converts_float16(self) -> bool:
         return bool({"f16c", "neon"} & set(self.features))
 

@@ -69,6 +69,7 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
         passes = sym.minimum(group or passes, passes)
     if sums.rows and not sums.blocks:
         _finish_in_registers(s, stage, out, out_rows, problem, tail)
+        prefetch_epilogue(s, out, out_rows[0], problem, target)
     else:
         s.compute_at(stage, tasks[-1])  # The sums wait in memory until the last block is done.
     if sums.rows and sums.steps:
@@ -218,7 +219,6 @@ def _finish_in_registers(
     tiles, row = rows
     s.compute_at(stage, tiles)
     s.peel(tiles, tail)
-    prefetch_epilogue(s, out, tiles, problem)
     is_shallow = sym.estimate(problem.depth) <= _SHALLOW_REDUCTION
     is_straight = out.loops[-2].kind == "unrolled"  # Or else each row has a loop over its vectors.
     if is_shallow and is_straight and arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:

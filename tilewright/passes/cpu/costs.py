@@ -21,6 +21,7 @@ _LOADS_PER_CYCLE = 1.7  # Of vectors. The peak is 2.
 _L2_BYTES_PER_CYCLE = 29  # The peak is 32.
 MEMORY_BYTES_PER_CYCLE = 10  # For the small team: 31 GB/s measured on two cores, at 3.2 GHz.
 CACHE_LINE = 64  # Bytes.
+_L1_BYTES = 32 << 10
 
 # Corrections, which were set by hand so that the model ranks tiles as their timings do.
 _UNHIDDEN_LOADS = 0.2  # The share of the loads' time that arithmetic does not hide.
@@ -50,11 +51,14 @@ def worth_threads(work: Dim, per_element: int = 1) -> bool:
     return sym.bounds(work)[1] >= _PARALLEL_ELEMENTS * per_element
 
 
+def function_calls(value: Expr) -> int:
+    """How often an expression applies `exp`, `erf` and the like."""
+    return sum(isinstance(x, Apply) and x.op in FLOAT_FUNCTIONS for x in expr.walk(value))
+
+
 def arithmetic_cost(value: Expr) -> int:
     """Roughly how many instructions an expression takes."""
-    nodes = list(expr.walk(value))
-    functions = sum(isinstance(x, Apply) and x.op in FLOAT_FUNCTIONS for x in nodes)
-    return len(nodes) + _FUNCTION_INSTRUCTIONS * functions
+    return len(list(expr.walk(value))) + _FUNCTION_INSTRUCTIONS * function_calls(value)
 
 
 def peak_cycles(products: int, target: Target) -> float:
@@ -192,12 +196,15 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
     # Threads divide the larger operand, since each of them reads all of the other.
     rows_are_larger = weights < sym.smallest(problem.scalar_bytes)
     rows_first = row_tiles >= 4 * cores and (resident or rows_are_larger)
-    if rows_first and resident:  # Every panel is in cache, so write each row from end to end.
-        tiles = Tiles(rows, vectors, depth, 1, rows_first, prefetch=False)
-    else:
-        block = _tiles_per_task(problem, rows, panels, cores, rows_first)
-        tiles = Tiles(rows, vectors, depth, block, rows_first, prefetch=True)
-    return cycles * _busiest_share(problem, tiles, panels, cores), tiles
+    by_rows = rows_first and resident  # Every panel is in cache, so write rows from end to end.
+    block = 1 if by_rows else _tiles_per_task(problem, rows, panels, cores, rows_first)
+    tiles = Tiles(rows, vectors, depth, block, rows_first, prefetch=not by_rows)
+    cycles *= _busiest_share(problem, tiles, panels, cores)
+    if by_rows and panels > 1 and weights > _L1_BYTES and not target.is_zen:
+        # Ice Lake is up to a fifth faster if several tiles use a panel before the next one's turn.
+        height = min(sym.ceildiv(_GROUP_ROWS, rows), row_tiles // (2 * cores))
+        tiles = replace(tiles, block=height)
+    return cycles, tiles
 
 
 def _fits(rows: int, vectors: int, problem: Problem, target: Target) -> bool:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Prefetch
-from tilewright.passes.cpu.costs import CACHE_LINE, Problem, Tiles
+from tilewright.dialects.tir import Buffer, Load, Prefetch
+from tilewright.passes.cpu.costs import CACHE_LINE, Problem, Tiles, function_calls
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import FETCHED_ROW, Loop, Stage
 from tilewright.target import Target
@@ -31,7 +31,7 @@ def page_streams(target: Target) -> int:
     Intel's prefetcher follows each page apart, and only a little ahead: two Ice Lake cores read
     20 GB/s in order, and 25 GB/s from four pages. Two Zen 5 cores read 31 and 25 GB/s.
     """
-    return 1 if target.cpu.startswith("znver") else 4
+    return 1 if target.is_zen else 4
 
 
 def is_streamed(problem: Problem, tiles: Tiles) -> bool:
@@ -89,8 +89,10 @@ def prefetch_next_block(
         s.prefetch(turn, buffer, starts[n // half] + n % half * line)
 
 
-def prefetch_epilogue(s: Schedule, out: Stage, tiles: Loop, problem: Problem) -> None:
-    """While a tile is summed, fetch what its epilogue will read, such as a residual connection.
+def prefetch_epilogue(
+    s: Schedule, out: Stage, tiles: Loop, problem: Problem, target: Target
+) -> None:
+    """While a tile is summed, fetch what its epilogue will touch, such as a residual connection.
 
     That is a short run in each row, which no hardware prefetcher follows.
     """
@@ -98,11 +100,21 @@ def prefetch_epilogue(s: Schedule, out: Stage, tiles: Loop, problem: Problem) ->
         return
     lane = out.loops[-1]
     width = next(x.step for x in out.loops if x.axis == lane.axis)
-    for x in out.loads:
+
+    def needs_fetching(x: Load, least_bytes: int) -> bool:
         is_strip = sym.stride(x.offset, lane.axis) == 1 and tiles.axis in sym.variables(x.offset)
-        is_large = sym.estimate(x.buffer.size) * x.buffer.itemsize >= _CACHED_BYTES
-        if is_strip and is_large and not x.children and x.buffer not in s.private:
-            _fetch_rows(s, tiles, x.buffer, x.offset, width)
+        is_large = sym.estimate(x.buffer.size) * x.buffer.itemsize >= least_bytes
+        return is_strip and is_large and not x.children and x.buffer not in s.private
+
+    for x in (x for x in out.loads if needs_fetching(x, _CACHED_BYTES)):
+        _fetch_rows(s, tiles, x.buffer, x.offset, width)
+    # A store that misses the cache holds up the next tile. On Ice Lake that is up to a quarter of
+    # the time of a shallow product.
+    if not target.is_zen and needs_fetching(result := out.store.target, target.l2_bytes):
+        line = CACHE_LINE // result.buffer.itemsize
+        # Where rows begin inside a line, the panel before has fetched this strip's first one.
+        skipped = 0 if problem.columns % line == 0 else line - 1
+        _fetch_rows(s, tiles, result.buffer, result.offset + skipped, width, level=2)
 
 
 def prefetch_next_rows(s: Schedule, rows: Buffer, tiles: Loop, turn: Loop, depth: Dim) -> None:
@@ -139,11 +151,32 @@ def prefetch_short_rows(s: Schedule, tiles: Loop, problem: Problem) -> None:
             _fetch_rows(s, tiles, x.buffer, sym.substitute(x.offset, ahead), term.extent)
 
 
-def _fetch_rows(s: Schedule, tiles: Loop, buffer: Buffer, offset: Dim, length: int) -> None:
+def prefetch_long_row(s: Schedule, vectors: Loop, result: Buffer, target: Target) -> None:
+    """While a softmax computes a long row's powers, fetch the next row, and this one's result.
+
+    Its other passes over the row have no arithmetic to do while they wait for memory.
+    """
+    stage = vectors.stage
+    length = stage.axis(vectors.axis).extent
+    is_long = sym.estimate(length) * result.itemsize >= _PAGE
+    are_cached = 2 * sym.estimate(result.size) * result.itemsize < target.l2_bytes  # In and out.
+    has_powers = not stage.reduced and function_calls(stage.store.value)
+    if target.is_zen or are_cached or not (is_long and has_powers):
+        return
+    for x in stage.loads:
+        is_row = sym.stride(x.offset, vectors.axis) == 1 and not x.children
+        if is_row and x.buffer.scope == "global" and x.buffer.size == result.size:
+            s.prefetch(vectors, x.buffer, x.offset + length)
+            s.prefetch(vectors, result, x.offset)
+
+
+def _fetch_rows(
+    s: Schedule, tiles: Loop, buffer: Buffer, offset: Dim, length: int, level: int = 1
+) -> None:
     """At each turn of `tiles`, fetch `length` elements from `offset`, for each row of the tile."""
     start = sym.substitute(offset, {tiles.axis: sym.var(tiles.axis) + sym.var(FETCHED_ROW)})
     for n in range(0, length, CACHE_LINE // buffer.itemsize):
-        s.prefetch(tiles, buffer, start + n, level=1)
+        s.prefetch(tiles, buffer, start + n, level)
 
 
 def spread(buffer: Buffer, position: Dim, count: int, streams: int) -> list[Prefetch]:

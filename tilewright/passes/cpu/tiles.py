@@ -13,6 +13,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Axis, Load, expr
 from tilewright.passes.cpu.costs import arithmetic_cost, worth_threads
+from tilewright.passes.cpu.prefetch import prefetch_long_row
 from tilewright.passes.cpu.teams import PLENTY_OF_TASKS, SMALL_TEAM
 from tilewright.passes.cpu.windows import prefetch_next_row
 from tilewright.passes.schedule.patterns import accesses_of, is_dense, merge_axes, shared_axes
@@ -239,5 +240,7 @@ def schedule_tiles(s: Schedule, out: Stage, producers: Sequence[Stage], target: 
             outer, inside = _split_tile(s, stage, tiles[stage])
             s.reorder(*outer.values(), *inside)
             _annotate(s, stage, tiles[stage], outer, inside)
+            if along := tiles[stage].vector:
+                prefetch_long_row(s, outer[along], out.buffer, target)
         else:
             schedule_tiles(s, stage, [], target)
