@@ -57,6 +57,12 @@ def test_files_of_one_size_are_told_apart(builds, tmp_path):
     assert [builds(path) for path in paths * 2] == [True, True, False, False]
 
 
+def test_the_thread_that_hashes_the_model_gets_the_gil_soon(builds):
+    usual, during = sys.getswitchinterval(), []
+    assert builds(meanwhile=lambda: during.append(sys.getswitchinterval()))
+    assert during[0] < usual == sys.getswitchinterval()
+
+
 def test_an_edit_of_the_compiler_changes_its_digest(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "__file__", str(tmp_path / "compiler" / "cache.py"))
     (tmp_path / "passes").mkdir()

@@ -18,7 +18,7 @@ from tilewright.compiler.model_digest import Model, ModelDigest
 from tilewright.errors import Error
 from tilewright.runtime.files import archive
 from tilewright.runtime.files.atomic import replacing
-from tilewright.runtime.host.threads import Crew
+from tilewright.runtime.host.threads import Crew, switching_often
 from tilewright.runtime.module import Module
 from tilewright.runtime.program.artifact import Artifact
 
@@ -95,7 +95,7 @@ def _artifact(
             return _read(found)
     before = times_kept_out()
     # If no entry even has its outline, the model's files are hashed while it compiles.
-    with Crew() as crew:
+    with switching_often(), Crew() as crew:
         crew.add(entry)
         artifact = build()
     if times_kept_out() == before and (path := entry()) and digest.still_holds():

@@ -8,9 +8,8 @@ Its symbol is not known then, so it is written under a provisional one, and rena
 import gc
 import math
 import re
-import sys
-from collections.abc import Callable, Generator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -27,23 +26,11 @@ from tilewright.backends.work import describe_work
 from tilewright.dialects.relax.kernels import stem
 from tilewright.dialects.tir import Kernel, stmt
 from tilewright.dtypes import Array
-from tilewright.runtime.host.forks import undoing
-from tilewright.runtime.host.threads import Crew
+from tilewright.runtime.host.threads import Crew, switching_often
 from tilewright.runtime.program.artifact import Artifact, Machine
 from tilewright.target import Target
 
-_SWITCH_SECONDS = 0.00005
 _PROVISIONAL = re.compile(r"@(tw_early_\d+)")
-
-
-@contextmanager
-def _switching_often() -> Generator[None]:
-    """Has Python hand the GIL over sooner. LLVM's threads would wait 5 ms for it at each return."""
-    with ExitStack() as stack:
-        if (usual := sys.getswitchinterval()) > _SWITCH_SECONDS:  # Not if another compile set it.
-            stack.enter_context(undoing(partial(sys.setswitchinterval, usual)))
-            sys.setswitchinterval(_SWITCH_SECONDS)
-        yield
 
 
 class CodeGenerator:
@@ -60,7 +47,7 @@ class CodeGenerator:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.enter_context(_switching_often())
+            stack.enter_context(switching_often())
             stack.enter_context(self._crew)
             self._crew.add(partial(support_object, self._target.triple))  # Cached for `finish`.
             self._at_work = stack.pop_all()

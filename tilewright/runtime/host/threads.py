@@ -5,6 +5,7 @@ import contextvars
 import heapq
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from functools import cache, partial
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from tilewright.errors import Error
+from tilewright.runtime.host.forks import undoing
 from tilewright.runtime.native.abi import MAX_THREADS
 
 T = TypeVar("T")
@@ -21,6 +23,7 @@ _CPUS = Path("/sys/devices/system/cpu")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _LIMIT = contextvars.ContextVar("limit", default=0)
+_SWITCH_SECONDS = 0.00005
 
 
 def num_threads() -> int:
@@ -51,6 +54,19 @@ def limited_to(threads: int) -> Generator[None]:
         yield
     finally:
         _LIMIT.reset(token)
+
+
+@contextlib.contextmanager
+def switching_often() -> Generator[None]:
+    """Has Python hand the GIL over sooner, for helpers that work beside a thread that runs Python.
+
+    They would otherwise wait 5 ms for it at each return from native code.
+    """
+    with contextlib.ExitStack() as stack:
+        if (usual := sys.getswitchinterval()) > _SWITCH_SECONDS:  # Not if another compile set it.
+            stack.enter_context(undoing(partial(sys.setswitchinterval, usual)))
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        yield
 
 
 class _Team:
