@@ -113,7 +113,11 @@ PASSES: dict[str, type[ModulePass]] = {
 
 
 def default_pipeline(target: Target, opt_level: int) -> list[ModulePass]:
-    settings = {"target": target.text, "scalar_weights": opt_level > 0}
+    settings = {
+        "target": target.text,
+        "scalar_weights": opt_level > 0,
+        "long_sequences": not target.is_zen,
+    }
     return [
         kind(**{f.name: settings[f.name] for f in fields(kind) if f.name in settings})
         for kind, level, device in _PIPELINE

@@ -5,7 +5,7 @@ only where the model casts to float16, and where it leaves a function, a branch 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from xdsl.context import Context
@@ -15,11 +15,11 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from tilewright.dialects import relax
-from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of
 from tilewright.dialects.relax.structure import yielded
 from tilewright.dialects.tir import Apply, Const, Expr, Kernel, Load, Store, expr, stmt
 from tilewright.passes.graph.rewriting import functions, producer
+from tilewright.passes.graph.row_counts import fewest_rows, takes_whole_sequences
 
 # The arithmetic of so many rows hides the reading of float32 weights on any CPU. Below that,
 # float16 weights save more time than widening them takes.
@@ -75,18 +75,19 @@ def _stored(values: Sequence[SSAValue]) -> Iterator[SSAValue]:
             yield from _stored([yielded(x.block)[op.results.index(value)] for x in op.regions])
 
 
-def _stays_narrow(op: relax.MatmulOp) -> bool:
+def _stays_narrow(op: relax.MatmulOp, is_long: bool) -> bool:
     """Whether a product should widen its right operand in registers, each time that it reads it."""
     weight = op.inputs[1]
     while view := producer(weight, relax.TransposeOp):
         weight = view.inputs[0]
-    rows = sym.smallest(sym.product(relax.shape_of(op.result)[:-1]))
-    return rows < _MANY_ROWS or relax.array_of(weight) is None
+    rows = fewest_rows(relax.shape_of(op.result)[:-1], is_long)
+    is_streamed = rows < _MANY_ROWS or relax.array_of(weight) is None
+    return dtype_of(op.result) == "float16" and is_streamed
 
 
 class _Widener:
-    def __init__(self, kernels: relax.KernelTable, function: relax.FuncOp) -> None:
-        self.kernels = kernels
+    def __init__(self, kernels: relax.KernelTable, function: relax.FuncOp, is_long: bool) -> None:
+        self.kernels, self.is_long = kernels, is_long
         self.states = set(_stored(function.returned[::-1][: len(function.states.data)]))
         self.unrounded: dict[SSAValue, SSAValue] = {}
         """For a float16 value, the float32 one that it is the rounding of."""
@@ -111,7 +112,7 @@ class _Widener:
                 return None if op.dtype.data == "float16" else [b.cast(operands[0], op.dtype.data)]
             case relax.CastOp():
                 return None
-            case relax.MatmulOp() if dtype_of(op.result) == "float16" and _stays_narrow(op):
+            case relax.MatmulOp() if _stays_narrow(op, self.is_long):
                 return [b.emit(type(op), self.wide(b, op.inputs[0]), operands[1], **op.options)]
             case relax.TensorOp() if changed or _rounds(relax.definition_of(op)):
                 return [b.emit(type(op), *(self.wide(b, x) for x in op.inputs), **op.options)]
@@ -136,15 +137,19 @@ class _Widener:
         Rewriter.replace_op(op, [], narrow)
 
 
+@dataclass(frozen=True)
 class WidenFloat16(ModulePass):
     """Computes and keeps float16 intermediates in float32, and rounds at outputs and casts."""
 
     name = "relax-widen-float16"
+    long_sequences: bool = False
+    """Whether a product over a whole sequence of open length counts as one of many rows."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with relax.KernelTable(op) as kernels:
             for function in functions(op):
-                widener = _Widener(kernels, function)
+                is_long = self.long_sequences and takes_whole_sequences(function)
+                widener = _Widener(kernels, function, is_long)
                 for inner in list(function.walk()):
                     if "float16" in map(dtype_of, (*inner.operands, *inner.results)):
                         widener.rewrite(inner)

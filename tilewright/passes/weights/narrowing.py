@@ -11,10 +11,13 @@ from xdsl.passes import ModulePass
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
+from tilewright.dialects.attributes import within
 from tilewright.dialects.tir import Block, Kernel, expr
 from tilewright.dtypes import Array
 from tilewright.passes.cpu.costs import MEMORY_BYTES_PER_CYCLE, peak_cycles
 from tilewright.passes.cpu.teams import SMALL_TEAM
+from tilewright.passes.graph.rewriting import functions
+from tilewright.passes.graph.row_counts import fewest_rows, takes_whole_sequences
 from tilewright.passes.schedule.patterns import match_contraction
 from tilewright.passes.schedule.stages import Stage
 from tilewright.runtime.host.mapped_files import release_file_pages
@@ -51,19 +54,19 @@ def narrowest(weight: SSAValue, target: Target) -> str | None:
     return dtype
 
 
-def _streamed_weight(kernel: Kernel, target: Target) -> tuple[Block, int] | None:
+def _streamed_weight(kernel: Kernel, is_long: bool, target: Target) -> tuple[Block, int] | None:
     """A product that may have too few rows to hide reading its weights, and their position."""
     for block in (x for x in kernel.body if isinstance(x, Block)):
         c = match_contraction(Stage(block))
         if not c or c.element is not c.vector or c.vector.buffer not in kernel.params:
             continue
-        weights, rows = c.vector.buffer, [axis.extent for axis in c.rows]
-        if len(weights.shape) > 2:  # A convolution's batch may be 1, but its image is no one pixel.
-            rows[1:] = (max(sym.estimate(n), 1) for n in rows[1:])
+        weights = c.vector.buffer
+        # A convolution's batch may be 1, but its image is no one pixel.
+        rows = fewest_rows([axis.extent for axis in c.rows], is_long or len(weights.shape) > 2)
         if weights.dtype != "float32" or sym.estimate(weights.size) * 4 < LEAST_BYTES:
             continue
         # For one weight. Reading is hidden well only by arithmetic that takes twice as long.
-        arithmetic = peak_cycles(sym.smallest(sym.product(rows)), target) / SMALL_TEAM
+        arithmetic = peak_cycles(rows, target) / SMALL_TEAM
         if arithmetic < 2 * weights.itemsize / MEMORY_BYTES_PER_CYCLE:
             return block, kernel.params.index(weights)
     return None
@@ -90,9 +93,11 @@ class NarrowWeights(ModulePass):
         target = parse_target(self.target)
         streamed, narrowed = cache(partial(_streamed_weight, target=target)), cache(_narrowed)
         with relax.KernelTable(op) as kernels:
-            for call in kernels.calls():
-                (kernel,), binding = kernels.renumbered(call)
-                if not (found := streamed(kernel)) or found[1] >= len(call.inputs):
-                    continue
-                if dtype := narrowest(call.inputs[found[1]], target):
-                    kernels.redirect(call, narrowed(kernel, *found, dtype), binding)
+            for function in functions(op):
+                is_long = not target.is_zen and takes_whole_sequences(function)
+                for call in [x for x in within(function) if isinstance(x, relax.CallTirOp)]:
+                    (kernel,), binding = kernels.renumbered(call)
+                    if not (found := streamed(kernel, is_long)) or found[1] >= len(call.inputs):
+                        continue
+                    if dtype := narrowest(call.inputs[found[1]], target):
+                        kernels.redirect(call, narrowed(kernel, *found, dtype), binding)
