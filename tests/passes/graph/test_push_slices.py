@@ -69,3 +69,12 @@ def test_attention_for_the_row_before_the_last():
     ]
     model = make_model(nodes, {"x": (1, "n", 8)}, WEIGHTS | {"begin": [-2], "end": [-1]})
     check(model, *({"x": normal(1, n, 8)} for n in (1, 2, 9)), opt_levels=[3])
+
+
+@pytest.mark.parametrize(
+    ("shape", "pads"), [((0, 6), [0, 1, 1, 1]), ((0, 6), [1, 0, 1, 0]), ((2, 0), [0, 3, 0, 3])]
+)
+def test_some_columns_of_an_empty_tensor_that_is_padded(shape, pads):
+    nodes = [node("Pad", "x pads", "a"), node("Slice", "a begin end rows", "y")]
+    model = make_model(nodes, {"x": shape}, WEIGHTS | {"pads": pads, "begin": [1], "end": [3]})
+    check(model, {"x": normal(*shape)}, opt_levels=[3])

@@ -23,7 +23,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.passes.graph.fold_constants import FoldingBuilder
 from tilewright.passes.graph.rewriting import (
     TablePattern,
-    apply_pattern,
+    apply_table,
     is_uniform,
     operands,
     producer,
@@ -192,4 +192,4 @@ class ByteProducts(ModulePass):
             (relax.MatmulOp, partial(_matmul, target=target)),
             (relax.ConvOp, partial(_conv, target=target)),
         ]
-        apply_pattern(op, TablePattern(table, FoldingBuilder))
+        apply_table(op, TablePattern(table, FoldingBuilder))

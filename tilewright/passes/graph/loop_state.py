@@ -86,6 +86,7 @@ class SimplifyLoopState(ModulePass):
     name = "relax-simplify-loop-state"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for loop in [loop for function in functions(op) for loop in loops(function)]:
-            if not loop.states.data:
-                _simplify(loop)
+        with relax.KernelTable(op):  # It erases the kernels that only dead state needed.
+            for loop in [loop for function in functions(op) for loop in loops(function)]:
+                if not loop.states.data:
+                    _simplify(loop)

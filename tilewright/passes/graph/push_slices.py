@@ -18,7 +18,7 @@ from tilewright.dialects.relax.folding import kernel_behind
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Kernel
-from tilewright.passes.graph.rewriting import functions
+from tilewright.passes.graph.rewriting import erase_dead, functions
 
 _CHANNELS = 1
 """A convolution's axis, since this pass runs before the layout changes."""
@@ -126,6 +126,9 @@ def _push(
         # A weight stays whole, since other operations may share it and products match on it.
         if any(x in constants and axis is not None for x, axis in places):
             return
+        # Padding an empty tensor reads nothing, so its kernel does not show which axes go together.
+        if not {x.buffer for x in tir.stmt.reads(kernel.body)}.issuperset(kernel.params[:-1]):
+            return
         operands = [x if at is None else b.slice(x, at, rows.start, rows.count) for x, at in places]
         if isinstance(op, relax.CallTirOp):
             call = b.add_op(kernels.call(_with_rows(kernel, axes, rows.count), operands))
@@ -133,6 +136,9 @@ def _push(
         else:
             shape = {"shape": shape_of(first.results[0])} if "shape" in op.options else {}
             value = b.emit(type(op), *operands, **op.options | shape)
+            if value.type != first.results[0].type:  # Its options set the number of rows.
+                erase_dead(value.op, Rewriter.erase_op)
+                return
     for each in slices:
         Rewriter.replace_op(each, (), [value])
     Rewriter.erase_op(op)

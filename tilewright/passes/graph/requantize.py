@@ -22,7 +22,7 @@ from tilewright.passes.graph.fold_constants import FoldingBuilder
 from tilewright.passes.graph.rewriting import (
     Rewrite,
     TablePattern,
-    apply_pattern,
+    apply_table,
     commuted,
     operands,
     producer,
@@ -188,5 +188,5 @@ class Requantize(ModulePass):
                 (relax.CastOp, _widen_flipped),
                 (ELEMENTWISE["sub"], _two_zero_points),
             ]
-            apply_pattern(op, TablePattern(table))
-        apply_pattern(op, TablePattern([(quantize, _fold_scale)], FoldingBuilder))
+            apply_table(op, TablePattern(table))
+        apply_table(op, TablePattern([(quantize, _fold_scale)], FoldingBuilder))

@@ -94,13 +94,18 @@ def apply_pattern(module: ModuleOp, pattern: KindPattern, reverse: bool = False)
         _Walker(pattern, function, reverse).rewrite_region(function.body)
 
 
+def apply_table(module: ModuleOp, pattern: TablePattern) -> None:
+    with relax.KernelTable(module):  # It erases a kernel whose last call a rewrite made needless.
+        apply_pattern(module, pattern)
+
+
 class TablePass(ModulePass):
     """A pass that applies a table of rewrites until none fires."""
 
     pattern: ClassVar[TablePattern]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_pattern(op, self.pattern)
+        apply_table(op, self.pattern)
 
 
 def producer(value: SSAValue, kind: type[_Op]) -> _Op | None:
