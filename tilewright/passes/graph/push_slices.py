@@ -137,7 +137,8 @@ def _push(
             shape = {"shape": shape_of(first.results[0])} if "shape" in op.options else {}
             value = b.emit(type(op), *operands, **op.options | shape)
             if value.type != first.results[0].type:  # Its options set the number of rows.
-                erase_dead(value.op, Rewriter.erase_op)
+                assert isinstance(value.owner, Operation)
+                erase_dead(value.owner, Rewriter.erase_op)
                 return
     for each in slices:
         Rewriter.replace_op(each, (), [value])
