@@ -78,3 +78,10 @@ def test_some_columns_of_an_empty_tensor_that_is_padded(shape, pads):
     nodes = [node("Pad", "x pads", "a"), node("Slice", "a begin end rows", "y")]
     model = make_model(nodes, {"x": shape}, WEIGHTS | {"pads": pads, "begin": [1], "end": [3]})
     check(model, {"x": normal(*shape)}, opt_levels=[3])
+
+
+def test_some_copies_of_one_row_that_is_padded():
+    """Every row of the result is the same, but the pads still set their number."""
+    nodes = [node("Pad", "x pads", "a", mode="edge"), node("Slice", "a begin end rows", "y")]
+    weights = WEIGHTS | {"pads": [0, 3, 0, 3], "begin": [1], "end": [3]}
+    check(make_model(nodes, {"x": (2, 1)}, weights), {"x": normal(2, 1)}, opt_levels=[3])
