@@ -118,7 +118,7 @@ class Target:
 
     @property
     def is_zen(self) -> bool:
-        """Whether the CPU is one of AMD's, whose caches need other hints than Intel's."""
+        """Whether the CPU is one of AMD's, whose caches and vector units differ from Intel's."""
         return self.cpu.startswith("znver")
 
     @property

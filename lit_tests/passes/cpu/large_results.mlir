@@ -18,10 +18,9 @@
 // CHECK-NOT: tir.prefetch
 
 // On AMD's cores, a task is one tile.
-// ZEN-NOT: tir.prefetch
 // ZEN: tir.func @matmul(
 // ZEN: tir.for %task.0 < 2048 parallel
-// ZEN-NOT: tir.prefetch
+// ZEN-COUNT-3: tir.prefetch(%out)
 relax.func @main(%x: !relax.tensor<[2048, 48], f32>, %few: !relax.tensor<[64, 48], f32>, %logits: !relax.tensor<[64, 8192], f32>, %short: !relax.tensor<[8192, 64], f32>) {
   %w = relax.constant {value = "w"} : !relax.tensor<[48, 384], f32>
   %a = relax.matmul(%x, %w) : !relax.tensor<[2048, 384], f32>

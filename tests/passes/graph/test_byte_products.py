@@ -84,6 +84,19 @@ def test_only_small_weights_take_the_saturating_instruction():
 
 
 @x86
+@pytest.mark.parametrize(("cpu", "steps"), [("x86-64-v2", 1), ("x86-64-v3", 2)])
+def test_a_deep_sum_takes_two_steps_in_a_turn_with_avx2(cpu, steps):
+    def instructions(depth):
+        x, w = _bytes("uint8", 4, depth), _bytes("int8", depth, 8)
+        model = make_model([node("MatMulInteger", "x w", "y")], {"x": x}, {"w": w})
+        lib = tw.compile(model, f"llvm -mcpu={cpu}")
+        np.testing.assert_array_equal(lib.run({"x": guarded(x, True)})[0], x.astype(np.int64) @ w)
+        return sum("call" in line and "pmadd" in line for line in lib.get_source().splitlines())
+
+    assert instructions(128) == steps * instructions(64) > 0
+
+
+@x86
 def test_an_image_in_planes_is_interleaved_for_the_instruction():
     weights = {"w": _bytes("int8", 8, 3, 3, 3)}
     model = make_model([node("ConvInteger", "x w", "y")], {"x": ("uint8", (1, 3, 9, 9))}, weights)

@@ -46,6 +46,9 @@ _LIGHT_EPILOGUE, _SHALLOW_REDUCTION = 12, 512
 # If the kernel may do `_HEAVY_PRODUCTS` products or more, the reduction is unrolled, at most
 # `_UNROLL` times, until a turn has `_TURN_PRODUCTS` vector products to hide the loop's own work.
 _UNROLL, _TURN_PRODUCTS, _HEAVY_PRODUCTS = 4, 48, 1 << 27
+# A dot product of two or three instructions is limited by how many the CPU starts in a cycle, so
+# counting and branching cost time. With this many steps, a turn takes two: 4% faster on Zen 3.
+_DEEP_DOT_PRODUCTS = 64
 # A vector instruction does about this many products in the time of one elementwise operation.
 _PRODUCTS_PER_ELEMENT = 16
 
@@ -74,7 +77,8 @@ def schedule_contraction(s: Schedule, stage: Stage, out: Stage, target: Target) 
         s.compute_at(stage, tasks[-1])  # The sums wait in memory until the last block is done.
     if sums.rows and sums.steps:
         prefetch_short_rows(s, sums.rows, problem)
-        turn = _unroll_steps(s, stage, sums.steps[-1], sums.rows, tiles, problem)
+        count = _steps_in_a_turn(s, tiles, problem, target)
+        turn = _unroll_steps(s, stage, sums.steps[-1], sums.rows, count, problem)
         prefetch_next_rows(s, c.scalar.buffer, sums.rows, turn, problem.depth)
         if packed and tiles.prefetch:
             prefetch_next_block(
@@ -225,24 +229,32 @@ def _finish_in_registers(
         s.unroll(row)
 
 
-def _unroll_steps(
-    s: Schedule, stage: Stage, steps: Loop, rows: Loop, tiles: Tiles, problem: Problem
-) -> Loop:
-    """Unroll the reduction where that pays. Returns its innermost loop that is not unrolled."""
+def _steps_in_a_turn(s: Schedule, tiles: Tiles, problem: Problem, target: Target) -> int:
+    if problem.dtype not in dtypes.FLOATS:
+        # LLVM reorders integer sums, which can push them out of the registers. Two steps still fit,
+        # except with SSE, whose instructions overwrite an operand.
+        pays = problem.dot is not None and not problem.dot.fused and "avx2" in target.features
+        return 2 if pays and sym.estimate(problem.depth) >= _DEEP_DOT_PRODUCTS else 1
     ranges = {name: on_small_team(extent) for name, extent in s.ranges.items()}
     products = problem.products * sym.product(ranges.values())
-    is_heavy = sym.bounds(products, ranges)[1] >= _HEAVY_PRODUCTS
-    wanted = _TURN_PRODUCTS if problem.packed else _TURN_PRODUCTS // 2  # Which prefetches nothing.
-    count = next((n for n in (1, 2) if n * tiles.rows * tiles.vectors >= wanted), _UNROLL)
+    if sym.bounds(products, ranges)[1] < _HEAVY_PRODUCTS:
+        return 1
     if problem.step_bytes < 4:  # One row streams 16-bit weights a tenth slower in shorter turns.
-        count = _UNROLL
+        return _UNROLL
+    wanted = _TURN_PRODUCTS if problem.packed else _TURN_PRODUCTS // 2  # Which prefetches nothing.
+    return next((n for n in (1, 2) if n * tiles.rows * tiles.vectors >= wanted), _UNROLL)
+
+
+def _unroll_steps(
+    s: Schedule, stage: Stage, steps: Loop, rows: Loop, count: int, problem: Problem
+) -> Loop:
+    """Unroll the reduction if it can be. Returns its innermost loop that is not unrolled."""
     divides = Span.whole(stage.axis(steps.axis).extent, s.ranges).remainders(count) == set()
-    # Unrolling would push sums out of the registers in two cases: LLVM reorders integer sums, and
-    # row addresses that depend on open (dynamic) dimensions use up the general registers.
+    # Row addresses that depend on open (dynamic) dimensions would use up the general registers.
     fixed_rows = isinstance(problem.rows, int) or all(
         isinstance(sym.stride(x.offset, rows.axis), int) for x in stage.loads
     )
-    if count > 1 and is_heavy and divides and fixed_rows and problem.dtype in dtypes.FLOATS:
+    if count > 1 and divides and fixed_rows:
         steps, unrolled = s.split(steps, count)
         s.unroll(unrolled)
     return steps

@@ -28,7 +28,7 @@ _UNHIDDEN_LOADS = 0.2  # The share of the loads' time that arithmetic does not h
 _UNHIDDEN_STREAM = 0.15  # The same, for reading a panel from the second-level cache.
 _UNHIDDEN_MEMORY = 0.3  # The same, for the shorter of arithmetic and reading from memory.
 _LOOP_CYCLES = 0.2  # Counting and branching, in each step along the reduction.
-_WIDENING_CYCLES = 0.3  # Converting one vector of 16-bit weights.
+_WIDENING_CYCLES = 0.3  # Converting one vector of 16-bit weights. Zen has other units for that.
 _TILE_CYCLES = 20  # Entering and leaving a register tile's loop, about one mispredicted branch.
 TRANSFORM_CYCLES = 4.0  # Making one vector of Winograd's or Strassen's sums, and storing it.
 _FUNCTION_INSTRUCTIONS = 12  # The polynomial of `exp`, `erf` and the like.
@@ -118,13 +118,14 @@ class Tiles:
     prefetch: bool
 
 
-def _step_cycles(rows: int, vectors: int, problem: Problem, lanes: int) -> float:
+def _step_cycles(rows: int, vectors: int, problem: Problem, target: Target) -> float:
     """One step along the reduction, for a register tile."""
+    lanes = target.lanes(problem.dtype)
     stream = vectors * lanes * problem.step_bytes / _L2_BYTES_PER_CYCLE if problem.packed else 0
     together = problem.dot.rows if problem.dot else 1
     arithmetic = (rows + -rows % together) * vectors / _FMAS_PER_CYCLE
     loads = (rows + together * vectors) / _LOADS_PER_CYCLE
-    arithmetic += _WIDENING_CYCLES * vectors * (problem.step_bytes < 4)
+    arithmetic += _WIDENING_CYCLES * vectors * (problem.step_bytes < 4 and not target.is_zen)
     slowest = max(arithmetic, loads, stream, _FMA_LATENCY)
     return slowest + _UNHIDDEN_LOADS * loads + _UNHIDDEN_STREAM * stream + _LOOP_CYCLES
 
@@ -180,8 +181,8 @@ def _tiles_for(rows: int, vectors: int, problem: Problem, target: Target) -> tup
     batch, m, n, k = map(typical, (problem.batch, problem.rows, problem.columns, problem.depth))
     lanes = target.lanes(problem.dtype)
     panels, row_tiles = sym.ceildiv(n, vectors * lanes), sym.ceildiv(m, rows)
-    step = m // rows * _step_cycles(rows, vectors, problem, lanes)
-    step += _step_cycles(m % rows, vectors, problem, lanes) if m % rows else 0
+    step = m // rows * _step_cycles(rows, vectors, problem, target)
+    step += _step_cycles(m % rows, vectors, problem, target) if m % rows else 0
     cycles = batch * panels * (step * k + m * vectors + _TILE_CYCLES * row_tiles)
     if not problem.packed:
         return cycles, Tiles(rows, vectors, _WHOLE, 0, True, False)

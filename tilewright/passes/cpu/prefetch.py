@@ -108,9 +108,9 @@ def prefetch_epilogue(
 
     for x in (x for x in out.loads if needs_fetching(x, _CACHED_BYTES)):
         _fetch_rows(s, tiles, x.buffer, x.offset, width)
-    # A store that misses the cache holds up the next tile. On Ice Lake that is up to a quarter of
-    # the time of a shallow product.
-    if not target.is_zen and needs_fetching(result := out.store.target, target.l2_bytes):
+    # A store that misses the cache holds up the next tile. That is up to a quarter of the time of a
+    # shallow product, on Ice Lake and on Zen 3.
+    if needs_fetching(result := out.store.target, target.l2_bytes):
         line = CACHE_LINE // result.buffer.itemsize
         # Where rows begin inside a line, the panel before has fetched this strip's first one.
         skipped = 0 if problem.columns % line == 0 else line - 1
@@ -161,7 +161,7 @@ def prefetch_long_row(s: Schedule, vectors: Loop, result: Buffer, target: Target
     is_long = sym.estimate(length) * result.itemsize >= _PAGE
     are_cached = 2 * sym.estimate(result.size) * result.itemsize < target.l2_bytes  # In and out.
     has_powers = not stage.reduced and function_calls(stage.store.value)
-    if target.is_zen or are_cached or not (is_long and has_powers):
+    if are_cached or not (is_long and has_powers):
         return
     for x in stage.loads:
         is_row = sym.stride(x.offset, vectors.axis) == 1 and not x.children
@@ -186,6 +186,8 @@ def spread(buffer: Buffer, position: Dim, count: int, streams: int) -> list[Pref
     """
     line, page = (size // buffer.itemsize for size in (CACHE_LINE, _PAGE))
     lines = sym.ceildiv(count, line)
+    if streams == 1:  # With no division, the loop gets its addresses by adding.
+        return [Prefetch(buffer, position + page + n * line, level=1) for n in range(lines)]
     each = min(1 << (sym.ceildiv(lines, streams) - 1).bit_length(), page // line)
     pages = sym.ceildiv(lines, each)  # A turn takes `each` lines from so many pages.
     rounds = max(streams // pages, 1)
