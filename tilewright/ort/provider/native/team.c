@@ -13,6 +13,8 @@ enum { FULL = 1 << 30 };
 /* Time enough to wake a sleeping thread. One that takes longer is busy, as with another run, and
  * gets a share only of the kernels that start after it has come. */
 enum { EXPECT_FOR = 200 * MICROSECOND };
+/* Time enough for the caller to hand out the pool's tasks, and start one itself. */
+enum { WAIT_FOR_CALLER = 20 * MICROSECOND };
 
 struct seats {
   alignas(LINE_PAIR) atomic_int taken;
@@ -128,11 +130,20 @@ static void step_aside(int cpu) {
     send_away(pthread_self(), cpu, &usual);
 }
 
+/* If the same thread leads each run, every thread has the same share of the data as last time, and
+ * finds it in its own cache. The wait is bounded, since the caller may get no task at all. */
+static void let_caller_lead(struct run *run) {
+  while (!run->seats->taken && now() - run->start < WAIT_FOR_CALLER) spin_hint();
+}
+
 /* The pool calls this once for each seat, from whichever of its threads are free. */
 static void come(void *argument, size_t task) {
   struct run *run = argument;
   while (movers) sched_yield();
-  if (!pthread_equal(pthread_self(), run->caller)) step_aside(run->callers_cpu);
+  if (!pthread_equal(pthread_self(), run->caller)) {
+    step_aside(run->callers_cpu);
+    let_caller_lead(run);
+  }
   int thread = atomic_fetch_add(&run->seats->taken, 1);
   if (thread == 0) {
     run_entry(run);
