@@ -10,11 +10,16 @@ from itertools import accumulate
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.frontend.building.node import HUGE, Node
+from tilewright.frontend.building.node import HUGE, OUR_LIMIT, Node
 
 
-def checked_axes(n: Node, listed: Sequence[Dim], rank: int) -> list[Dim]:
-    """The axes counted from the front, after a check that they are in range and distinct."""
+def checked_axes(n: Node, listed: Sequence[Dim], rank: int, may_repeat: bool = False) -> list[Dim]:
+    """The axes counted from the front, after a check that they are in range and distinct.
+
+    With `may_repeat`, an axis that is listed twice counts once, but only if it is constant.
+    """
+    if may_repeat:
+        listed = list(dict.fromkeys(n.axis(x, rank) if isinstance(x, int) else x for x in listed))
     axes: list[Dim] = []
     for axis in listed:
         if isinstance(axis, int):
@@ -25,13 +30,8 @@ def checked_axes(n: Node, listed: Sequence[Dim], rank: int) -> list[Dim]:
             axes.append(n.named(axis % rank, "?axis"))
     for position, axis in enumerate(axes):
         repeats = sym.total(sym.equal(axis, earlier) for earlier in axes[:position])
-        n.check(sym.at_least(0, repeats), "the axes ", listed, " repeat")
+        n.check(sym.at_least(0, repeats), "the axes ", listed, " repeat", OUR_LIMIT * may_repeat)
     return axes
-
-
-def distinct(n: Node, listed: Sequence[Dim], rank: int) -> list[Dim]:
-    """The axes without repeats, for the operators that accept a constant axis twice."""
-    return list(dict.fromkeys(n.axis(x, rank) if isinstance(x, int) else x for x in listed))
 
 
 def spread(

@@ -44,6 +44,9 @@ OPERATORS: dict[str, Converter] = {}
 HUGE = 1 << 48
 """No tensor is this long. A size read from data is clamped to it, so arithmetic cannot overflow."""
 
+OUR_LIMIT = "; that is a limit of Tilewright"
+"""Marks the error of a run that ONNX Runtime would finish. The provider's `part.c` looks for it."""
+
 # Larger tensors are not evaluated during import: nothing that acts as a shape is so large.
 _KNOWN_LIMIT = 1 << 16
 _REQUIRED: Any = object()
@@ -281,7 +284,10 @@ class Node(relax.Builder):
                 count = min(count, count - length + full, key=sym.length)
         if not isinstance(count, int):
             self.fail_on_open("the length of a shape-like input must be known", count)
-        return self.conform(self.reshape(x, [tensor_of(x).size]), [count], "a shape-like input")
+        length = tensor_of(x).size
+        problem = ("a shape-like input has ", length, f" elements, but needs {count}")
+        self.check(sym.equal(length, count), *problem, OUR_LIMIT)
+        return self.slice(self.reshape(x, [length]), 0, 0, count)
 
     def read(self, x: Value, stem: str = "?element") -> list[Dim]:
         """Bind new symbols to a tensor's elements at run time. Only `?` ones may be negative."""

@@ -22,6 +22,7 @@ def test_filling_in_and_encoding(check):
     g = MlGraph(x=np.where(X == -2, np.nan, X), whole=X.astype(np.int64))
     g.ml("Imputer", "x", imputed_value_floats=[4.0, 5, 6], replaced_value_float=np.nan)
     g.ml("Imputer", "whole", imputed_value_int64s=[9], replaced_value_int64=-2)
+    g.ml("Normalizer", "x", norm="MAX")
     g.ml("OneHotEncoder", "whole", cats_int64s=[2, 0, -3, 1])
     g.ml("LabelEncoder", "x", keys_floats=[7, np.nan, 0, -3, 0.5], values_int64s=[1, 2, 3, 4, 5])
     g.ml("LabelEncoder", "whole", keys_int64s=[1], values_floats=[0.5], default_float=9.0)

@@ -180,7 +180,7 @@ def test_an_open_dimension_of_0_is_refused_where_onnx_would_copy_another(more):
     good = g.feed(n=3, a=3, b=4)
     lib = g.check(good, g.feed(n=3, a=2, b=6))
     bad = g.feed(n=0, a=2 if more else 0, b=0)
-    fails_and_recovers(lib, good, "dimension 1 .* replace by 4; set allowzero=1", **bad)
+    fails_and_recovers(lib, good, "dimension 1 .* replace by 4; .* set allowzero=1", **bad)
 
 
 def test_an_open_dimension_of_0_stays_where_onnx_has_no_other_answer():
@@ -208,6 +208,22 @@ def test_concat_skips_an_empty_first_part_although_every_dimension_is_open():
     pairs = [((0, 0, 0), (2, 3, 4)), ((2, 1, 4), (2, 3, 4)), ((2, 1, 4), (1, 0, 5))]
     lib = g.check(*(feeds := [{"past": normal(*a), "x": normal(*b)} for a, b in pairs]))
     fails_and_recovers(lib, feeds[1], "an input has the shape", past=normal(1, 1, 4))
+
+
+def test_concat_skips_an_empty_first_part_whose_dimensions_are_computed():
+    g = Graph(shape=i64(0, 5), x=("n", "m"), y=("a", "b"), end=i64(0))
+    g("Concat", g("ConstantOfShape", "shape"), "x", axis=0)
+    g("Concat", g("Slice", "y", i64(0), "end"), g("Concat", "x", "x", axis=1), axis=0)
+    filled = {**g.feed(n=2, m=3, a=2, b=6), "shape": i64(1, 3), "end": i64(1)}
+    g.check(g.feed(n=2, m=3, a=2, b=5), filled)
+
+
+def test_a_loop_appends_to_a_constant_with_no_rows_and_no_columns():
+    g = Graph(x=("n", "m"), count=np.array(3))
+    h = g.inner(i=np.array(0), going=np.array(True), rows=("r", "c"))
+    body = h.returning("going", h("Concat", "rows", "x", axis=0))
+    g("Loop", "count", None, np.zeros((0, 0), np.float32), body=body)
+    g.check(*({**g.feed(n=2, m=3), "count": np.array(count)} for count in (3, 1, 0)))
 
 
 def test_constants_stay_known_in_a_shape_that_is_partly_data():
@@ -244,7 +260,7 @@ def bags(position_is_data: bool) -> Graph:
 def test_a_slice_of_constant_span_serves_as_a_bound(position_is_data):
     g = bags(position_is_data)
     lib = g.check(g.feed(n=5))
-    message = r"'bag': a shape-like input has the shape \[0\], but needs \[1\]"
+    message = r"'bag': a shape-like input has 0 elements, but needs 1"
     fails_and_recovers(lib, g.feed(n=5), message, count=np.array(4))
 
 

@@ -14,7 +14,6 @@ from tilewright.frontend.building.axes import (
     around_axes,
     checked_axes,
     chosen,
-    distinct,
     is_listed,
     without_axes,
 )
@@ -71,7 +70,7 @@ def _reduce(n: Node, x: Value, given: Value | None = None) -> Value:
     listed: list[Dim] = n.dims(given) if given else n.attr("axes", [])
     if not listed and not n.attr("noop_with_empty_axes", 0):
         listed = list(range(rank))
-    axes = checked_axes(n, distinct(n, listed, rank), rank)
+    axes = checked_axes(n, listed, rank, may_repeat=True)
     if len(axes) == rank:
         axes = reduced = list(range(rank))
     elif sym.variables(*axes):

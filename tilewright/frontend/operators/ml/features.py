@@ -34,6 +34,9 @@ def normalizer(n: Node, x: Value) -> Value:
     kind, rows = n.choice("norm", "MAX", "L1", "L2"), samples(n, x, "float32")
     terms = n.apply("mul", rows, rows) if kind == "L2" else rows
     terms = n.apply("abs", terms) if kind == "L1" else terms
+    if kind == "MAX":  # As in ONNX Runtime, a NaN does not count.
+        lowest = float(np.finfo(np.float32).min)
+        terms = n.apply("where", n.apply("lt", lowest, terms), terms, lowest)
     norm = n.emit(relax.ReduceOp, terms, axes=[1], combiner="max" if kind == "MAX" else "add")
     norm = n.apply("sqrt", norm) if kind == "L2" else norm
     y = n.apply("div", rows, n.apply("where", n.apply("eq", norm, 0), 1, norm))

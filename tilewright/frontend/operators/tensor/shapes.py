@@ -18,14 +18,13 @@ from tilewright.dialects.tir import Buffer, Expr, expr
 from tilewright.frontend.building.arguments import dims_of_rank, of_length
 from tilewright.frontend.building.axes import (
     checked_axes,
-    distinct,
     is_listed,
     spread,
     with_unit_axes,
     without_axes,
 )
 from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
-from tilewright.frontend.building.node import HUGE, Node, Value, is_from_data, operator
+from tilewright.frontend.building.node import HUGE, OUR_LIMIT, Node, Value, is_from_data, operator
 from tilewright.frontend.building.partly_known import PartlyKnown
 from tilewright.frontend.model.loading import USE_THE_PROVIDER, dtype_name
 from tilewright.runtime.program.listing import as_declared
@@ -138,7 +137,7 @@ def _check_open_zeros(n: Node, own: Sequence[Dim], dims: Sequence[Dim], infers: 
         if n.session.follows_from_inputs(dim):
             remedy += ", or fix the sizes with input_shapes"
         problem = f"dimension {axis} of the new shape is 0, which ONNX would replace by "
-        n.check(sym.maximum(same, impossible), problem, copied, remedy)
+        n.check(sym.maximum(same, impossible), problem, copied, OUR_LIMIT, remedy)
 
 
 @operator("Reshape")
@@ -179,7 +178,7 @@ def squeeze(n: Node, x: Value, given: Value | None = None) -> Value:
     own = shape_of(x)
     if not (listed := n.dims(given) if given else n.attr("axes", [])):
         listed = [axis for axis, dim in enumerate(own) if n.decide(sym.equal(dim, 1))]
-    axes = checked_axes(n, distinct(n, listed, len(own)), len(own))
+    axes = checked_axes(n, listed, len(own), may_repeat=True)
     flags = is_listed(n, axes, len(own))
     for axis, (flag, dim) in enumerate(zip(flags, own, strict=True)):
         n.check(sym.select(flag, sym.equal(dim, 1), 1), f"cannot squeeze axis {axis} of ", own)
@@ -215,14 +214,22 @@ def _fitted(n: Node, x: Value, common: Sequence[Dim], axis: int) -> Value:
 def _common(n: Node, dims: Sequence[Dim], lengths: Sequence[Dim]) -> Dim:
     """One of the dimensions that are not joined, from each part's own and each part's length.
 
-    A choice at run time hides which dimensions are equal from every pass. So it is made only among
-    inputs' dimensions and namesakes, which are not known to be equal anyway.
+    A choice at run time hides which dimensions are equal from every pass. So it is not made if that
+    would lose a constant, or lose an input's dimension for one that the run computes.
     """
-    names = {sym.name_of(dim) or "" for dim in dims}
-    is_free = n.session.follows_from_inputs(*dims) or len(set(map(as_declared, names))) == 1
-    if len(names) == 1 or "" in names or not is_free or sym.nonnegative(lengths[0] - 1):
-        return min(dims, key=lambda dim: isinstance(dim, sym.Sym))
-    common = dims[0]
+    common, follows = min(dims, key=lambda x: isinstance(x, sym.Sym)), n.session.follows_from_inputs
+    are_namesakes = len({as_declared(sym.name_of(dim) or str(dim)) for dim in dims}) == 1
+    is_free = isinstance(common, sym.Sym) and (
+        follows(*dims) or are_namesakes or not follows(common)
+    )
+    if len(set(dims)) == 1 or not is_free or sym.nonnegative(lengths[0] - 1):
+        pairs = list(zip(dims, lengths, strict=True))
+        is_filled = sym.at_least(sym.total(length for dim, length in pairs if dim == common), 1)
+        for dim, length in (x for x in pairs if x[0] != common and is_filled != 1):
+            fits = sym.maximum(sym.equal(dim, common), sym.at_least(0, length))
+            problem = ("an input has a dimension of ", dim, " where an empty one has ", common)
+            n.check(sym.maximum(is_filled, fits), *problem, OUR_LIMIT)
+        return common
     for dim, length in zip(dims[1:], lengths[1:], strict=True):
         value, common = sym.select(sym.at_least(length, 1), dim, common), n.symbol_for(dim, common)
         n.add_op(relax.LetOp.make(symbols=[common], values=[value]))
