@@ -1,6 +1,7 @@
 """Sessions of ONNX Runtime that have the provider."""
 
 import os
+import queue
 import subprocess
 import sys
 import threading
@@ -11,7 +12,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
+from onnxruntime.capi.onnxruntime_pybind11_state import EPFail, Fail, InvalidArgument
 
 import tilewright as tw
 from tests.models import assert_close, make_model, node, normal, reference
@@ -140,6 +141,88 @@ def test_terminate_stops_a_loop(sessions, mode):
     with pytest.raises(Fail, match="terminate flag"):
         session.run(None, {"count": np.array(1 << 62), "x": normal(4)}, options)
     agree(session, ENDLESS, count=np.array(3), x=normal(4))
+
+
+def test_terminate_stops_only_its_own_run_when_nodes_run_on_other_threads(sessions):
+    settings = onnxruntime.SessionOptions()
+    settings.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
+    settings.inter_op_num_threads = 3
+    model = onnx.compose.merge_models(
+        ENDLESS, parse("g (float[2, 2] m) => (float[2, 2] z) { z = com.microsoft.Inverse(m) }"), []
+    )
+    session = sessions(model, settings=settings)
+    assert sessions.parts == [["Loop"]]
+    feeds = {"count": np.array(1 << 62), "x": normal(4), "m": normal(2, 2)}
+    stopped = queue.Queue()
+
+    def run(options):
+        with suppress(Fail):
+            session.run(None, feeds, options)
+        stopped.put(options)
+
+    runs = [onnxruntime.RunOptions() for _ in range(2)]
+    for options in runs:
+        threading.Thread(target=run, args=[options], daemon=True).start()
+    for options in runs:
+        with pytest.raises(queue.Empty):
+            stopped.get(timeout=0.2)
+        options.terminate = True
+        assert stopped.get(timeout=60) is options
+
+
+BEYOND_OUR_LIMITS = {
+    "a computed 0 in a shape": (
+        """(float[a, b] x, float[c] z) => (float[] y) <int64[1] rest = {-1}>
+        { s = Shape(z)  t = Concat<axis = 0>(s, rest)  r = Reshape(x, t)  y = Relu(r) }""",
+        {"x": normal(2, 3), "z": normal(0)},
+    ),
+    "a slice that is cut short": (
+        """(int64[n] sizes, int64[1] i, float[2] x) => (float[] y)
+        <int64[1] one = {1}, int64[1] two = {2}>
+        { j = Add(i, one)  s = Slice(sizes, i, j)  t = Concat<axis = 0>(s, two)
+          y = Expand(x, t) }""",
+        {"sizes": np.array([3, 4]), "i": np.array([2]), "x": normal(2)},
+    ),
+    "axes that repeat": (
+        "(float[a, b] x, int64[2] axes) => (float[] y) { y = ReduceSum(x, axes) }",
+        {"x": normal(2, 3), "axes": np.array([0, 0])},
+    ),
+    "an empty part with a constant dimension": (
+        "(float[a, 5] x, float[b, c] z) => (float[] y) { y = Concat<axis = 0>(x, z) }",
+        {"x": normal(0, 5), "z": normal(2, 3)},
+    ),
+}
+
+
+@slow
+@pytest.mark.parametrize("case", BEYOND_OUR_LIMITS)
+def test_onnx_runtime_finishes_a_run_that_is_beyond_our_limits(sessions, case):
+    text, feeds = BEYOND_OUR_LIMITS[case]
+    session = sessions(model := parse(f"g {text}"))
+    with pytest.raises(EPFail, match="limit of Tilewright"):
+        session.run(None, feeds)
+    session.enable_fallback()  # That is ONNX Runtime's default.
+    agree(session, model, **feeds)
+
+
+def test_only_our_own_limits_make_a_session_give_up_the_provider(sessions):
+    text, feeds = BEYOND_OUR_LIMITS["an empty part with a constant dimension"]
+    session = sessions(model := parse(f"g {text}"))
+    session.enable_fallback()
+    with pytest.raises(InvalidArgument, match="an input has the shape"):
+        session.run(None, {**feeds, "x": normal(1, 5)})
+    assert NAME in session.get_providers()
+    agree(session, model, **feeds)
+    assert NAME not in session.get_providers()
+
+
+@slow
+def test_a_loop_that_keeps_changing_a_rank_is_left(sessions):
+    model = parse("""g (int64 count, float[3] x) => (float y) <int64[1] first = {0}> {
+        z = Loop(count, "", x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] u)
+            { d = Identity(c)  u = Unsqueeze(v, first) }>
+        y = ReduceSum<keepdims = 0>(z) }""")
+    agree(sessions(model), model, count=np.array(3), x=normal(3))
 
 
 @slow

@@ -18,4 +18,5 @@ def test_a_thread_that_comes_late_still_helps_with_the_first_kernel(tmp_path):
         ["2", "2"],
         ["2", "1"],  # The second thread is busy, and is not expected for long.
         ["2", "2"],
+        ["2", "2"],  # The second thread comes first, and still does not lead.
     ]

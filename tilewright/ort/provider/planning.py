@@ -27,7 +27,7 @@ TAKEN = "a provider has taken it already"
 """The reason that `native/graph.c` gives. ONNX Runtime may show a graph more than once."""
 
 # The errors that `frontend/forks.py` compiles in for runs that are valid, but have no code.
-_LACKS_RANKS = re.compile("combinations of ranks|a rank that is not supported")
+_LACKS_RANKS = re.compile("combinations of ranks|a rank that is not supported|must agree in rank")
 
 
 def check_shapes(source: Source, settings: Settings) -> None:

@@ -65,9 +65,9 @@ static int64_t count_bytes(const tw_tensor_info *info, const int64_t *shape) {
   return bytes;
 }
 
-/* ORT_EP_FAIL is for inputs that do not fit this code, but that other code might take. */
+/* `is_misfit` is set for an input that does not fit this code, but that other code might take. */
 static OrtStatus *bind_input(const tw_tensor_info *info, const OrtValue *value,
-                             struct twi_tensor *bound) {
+                             struct twi_tensor *bound, bool *is_misfit) {
   ONNXTensorElementDataType type;
   const int64_t *shape;
   size_t ndim, bytes;
@@ -77,6 +77,7 @@ static OrtStatus *bind_input(const tw_tensor_info *info, const OrtValue *value,
   for (size_t axis = 0; fits && axis < ndim; axis++)
     fits = info->shape[axis] < 0 || info->shape[axis] == shape[axis];
   if (!fits) {
+    *is_misfit = true;
     twi_fail(TW_ERROR_RUN, "'%s' has the shape ", info->name);
     twi_explain_shape(shape, (int32_t)ndim);
     twi_explain(", but the model or the option input_shapes says ");
@@ -90,12 +91,15 @@ static OrtStatus *bind_input(const tw_tensor_info *info, const OrtValue *value,
   return ort->GetTensorData(value, (const void **)&bound->data);
 }
 
+/* From Python, ONNX Runtime answers ORT_EP_FAIL by running the session without the provider. That
+ * suits a run that only we cannot finish, but one bad input should not slow all later runs. */
 static OrtStatus *report(const struct part *part, const struct twi_context *context, int32_t code) {
   if (code == TWI_OK) return NULL;
   if (code == TWI_STOPPED) return terminated();
   if (code != TWI_FAILED) return no_memory();
   twi_fail_as_run(part->model->library.tables, context, "");
-  return fail(ORT_INVALID_ARGUMENT, "%s", tw_last_error());
+  bool is_ours = strstr(tw_last_error(), "; that is a limit of Tilewright");
+  return fail(is_ours ? ORT_EP_FAIL : ORT_INVALID_ARGUMENT, "%s", tw_last_error());
 }
 
 /* Has ONNX Runtime provide the memory of an output whose shape is known. */
@@ -129,14 +133,15 @@ static OrtStatus *bind_output(const struct part *part, struct instance *instance
   return NULL;
 }
 
-static OrtStatus *run(struct part *part, struct instance *instance, OrtKernelContext *kernel) {
+static OrtStatus *run(struct part *part, struct instance *instance, OrtKernelContext *kernel,
+                      bool *is_misfit) {
   const struct twi_function *function = part->function;
   struct twi_context *context = &instance->context;
   struct twi_tensor *inputs = instance->inputs, *outputs = instance->outputs;
   for (int32_t i = 0; i < function->num_inputs; i++) {
     const OrtValue *value;
     TRY(ort->KernelContext_GetInput(kernel, part->input_at[i], &value));
-    TRY(bind_input(&function->inputs[i], value, &inputs[i]));
+    TRY(bind_input(&function->inputs[i], value, &inputs[i], is_misfit));
   }
   for (int32_t i = 0; i < function->num_outputs; i++) {
     const tw_tensor_info *info = &function->outputs[i];
@@ -160,14 +165,15 @@ static OrtStatus *run(struct part *part, struct instance *instance, OrtKernelCon
   return NULL;
 }
 
-static OrtStatus *run_on_idle_instance(struct part *part, OrtKernelContext *kernel) {
+static OrtStatus *run_on_idle_instance(struct part *part, OrtKernelContext *kernel,
+                                       bool *is_misfit) {
   pthread_mutex_lock(&part->lock);
   struct instance *instance = part->idle;
   if (instance) part->idle = instance->next;
   pthread_mutex_unlock(&part->lock);
   if (!instance && !(instance = make_instance(part))) return no_memory();
 
-  OrtStatus *status = run(part, instance, kernel);
+  OrtStatus *status = run(part, instance, kernel, is_misfit);
 
   pthread_mutex_lock(&part->lock);
   instance->next = part->idle;
@@ -178,11 +184,12 @@ static OrtStatus *run_on_idle_instance(struct part *part, OrtKernelContext *kern
 
 static OrtStatus *compute(OrtNodeComputeInfo *table, void *state, OrtKernelContext *kernel) {
   struct part *part = (struct part *)table, *variant;
-  OrtStatus *misfit = run_on_idle_instance(part, kernel);
-  if (!misfit || !part->original || ort->GetErrorCode(misfit) != ORT_EP_FAIL) return misfit;
+  bool is_misfit = false;
+  OrtStatus *misfit = run_on_idle_instance(part, kernel, &is_misfit);
+  if (!is_misfit || !part->original) return misfit;
   OrtStatus *status = find_variant(part, kernel, ort->GetErrorMessage(misfit), &variant);
   ort->ReleaseStatus(misfit);
-  return status ? status : run_on_idle_instance(variant, kernel);
+  return status ? status : run_on_idle_instance(variant, kernel, &is_misfit);
 }
 
 static OrtStatus *no_state(OrtNodeComputeInfo *table, OrtNodeComputeContext *node, void **state) {

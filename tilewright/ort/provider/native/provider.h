@@ -157,7 +157,7 @@ OrtStatus *terminated(void);
 OrtStatus *find_terminate_flag(void);
 OrtStatus *on_run_start(OrtEp *table, const OrtRunOptions *options);
 OrtStatus *on_run_end(OrtEp *table, const OrtRunOptions *options, bool synchronize);
-const volatile bool *terminate_flag(struct provider *provider);
+const volatile bool *terminate_flag(struct provider *provider, const OrtKernelContext *kernel);
 
 #pragma GCC visibility pop
 

@@ -164,7 +164,7 @@ OrtStatus *run_on_team(struct part *part, struct seats *seats, const OrtKernelCo
                        struct twi_tensor *outputs, int32_t *result) {
   struct run run = {{.prepare = welcome, .seats = seats->list},
                     seats, part->function->run, context, inputs, outputs,
-                    .terminate = terminate_flag(part->provider)};
+                    .terminate = terminate_flag(part->provider, kernel)};
   run.caller = pthread_self();
   run.callers_cpu = sched_getcpu();
   seats->taken = 0;

@@ -7,6 +7,8 @@
 
 /* The flag comes after two integers and a string. The options are larger than this. */
 enum { BYTES_SEARCHED = 64 };
+/* A node's context is on the stack, and has about ten words before its pointer to the flag. */
+enum { WORDS_SEARCHED = 16 };
 
 struct active_run {
   pthread_t thread;
@@ -61,14 +63,27 @@ OrtStatus *on_run_end(OrtEp *table, const OrtRunOptions *options, bool synchroni
   return NULL;
 }
 
-/* The flag of the run that this thread works for, or one that is never set if that is unknown. */
-const volatile bool *terminate_flag(struct provider *provider) {
+static const bool *flag_of(const struct active_run *run) {
+  return (const bool *)run->options + flag_offset;
+}
+
+/* The run whose flag a node's context points to. */
+static struct active_run *run_of(struct provider *provider, const OrtKernelContext *kernel) {
+  for (int word = 0; word < WORDS_SEARCHED; word++)
+    for (struct active_run *run = provider->runs; run; run = run->next)
+      if (((const bool *const *)kernel)[word] == flag_of(run)) return run;
+  return NULL;
+}
+
+/* The flag of the run that a node is part of, or one that is never set if that is unknown. */
+const volatile bool *terminate_flag(struct provider *provider, const OrtKernelContext *kernel) {
   static const bool never;
+  if (flag_offset < 0) return &never;
   pthread_mutex_lock(&provider->lock);
   struct active_run *run = *own_run(provider);
   /* In the parallel execution mode, nodes run on other threads than the caller's. */
-  if (!run && provider->runs && !provider->runs->next) run = provider->runs;
-  const bool *flag = run && flag_offset >= 0 ? (const bool *)run->options + flag_offset : &never;
+  if (!run) run = run_of(provider, kernel);
+  const bool *flag = run ? flag_of(run) : &never;
   pthread_mutex_unlock(&provider->lock);
   return flag;
 }

@@ -125,8 +125,9 @@ static OrtStatus *cannot_compile(const OrtStatus *cause) {
 }
 
 /* A session compiles one variant at a time. `why` goes into a warning. */
-static OrtStatus *compile_in_turn(struct part *part, const char *shapes, const char *why) {
-  const volatile bool *terminate = terminate_flag(part->provider);
+static OrtStatus *compile_in_turn(struct part *part, const OrtKernelContext *kernel,
+                                  const char *shapes, const char *why) {
+  const volatile bool *terminate = terminate_flag(part->provider, kernel);
   while (pthread_mutex_trylock(&part->provider->compiling) != 0) {
     if (*terminate) return terminated();
     poll(NULL, 0, TERMINATE_CHECK_MS);
@@ -148,7 +149,7 @@ OrtStatus *find_variant(struct part *part, OrtKernelContext *kernel, const char 
                         struct part **code) {
   FREED char *shapes = NULL;
   TRY(write_shapes(part, kernel, &shapes));
-  if (!known_variant(part, shapes)) TRY(compile_in_turn(part, shapes, why));
+  if (!known_variant(part, shapes)) TRY(compile_in_turn(part, kernel, shapes, why));
   const struct variant *variant = known_variant(part, shapes);
   *code = variant->code;
   return variant->refusal ? cannot_compile(variant->refusal) : NULL;
