@@ -72,13 +72,29 @@ def float8_type(x: Value | None) -> int:
     return x.code if isinstance(x, NarrowTensor | Float8Tensor) and x.code in FLOAT8_TYPES else 0
 
 
+def _aligned_rows(n: Node, x: NarrowTensor, rows: Sequence[int], length: int) -> Value:
+    """The bytes, with each row of `length` numbers starting a byte so that it can be read alone."""
+    count, last = 8 // x.bits, math.prod(x.shape) - 1
+    shape = (*rows, sym.ceildiv(length, count))
+    if length % count == 0 or not rows:
+        return n.reshape(x.packed, shape)
+
+    def byte(i: Sequence[Dim], packed: Buffer) -> Expr:
+        first = sym.flatten(i[:-1], rows) * length + i[-1] * count
+        # A row's last byte is filled up with the numbers that follow, which nothing reads.
+        numbers = (field(packed, (), sym.minimum(first + k, last), x.bits) for k in range(count))
+        return expr.total([expr.apply("shl", y, k * x.bits) for k, y in enumerate(numbers)])
+
+    return n.compute(shape, "uint8", byte, x.packed)
+
+
 def widened(n: Node, x: Value) -> Value:
     """Narrow integers with a byte for each, 8-bit floats as float32, and anything else as it is."""
     if not isinstance(x, NarrowTensor):
         return x.values if isinstance(x, Float8Tensor) else x
     if x.code in FLOAT8_TYPES:
         return decoded(n, n.reshape(x.packed, x.shape), x.code)
-    if x.shape and x.shape[-1] * x.bits % 8 == 0:  # Whole bytes, so a row can be read alone.
-        rows = n.reshape(x.packed, (*x.shape[:-1], x.shape[-1] * x.bits // 8))
-        return unpacked(n, rows, x.shape[-1], x.bits, x.dtype)
-    return n.reshape(unpacked(n, x.packed, math.prod(x.shape), x.bits, x.dtype), x.shape)
+    # Without axes of 1, the weight of a 1 × 1 convolution has rows of channels.
+    *rows, length = [dim for dim in x.shape if dim != 1] or [1]
+    packed = _aligned_rows(n, x, rows, length)
+    return n.reshape(unpacked(n, packed, length, x.bits, x.dtype), x.shape)

@@ -29,8 +29,8 @@ from tilewright.passes.graph.rewriting import Rewrite, TablePattern, apply_patte
 from tilewright.passes.weights.block_weights import dequantization, match_weight
 from tilewright.passes.weights.narrowing import LEAST_BYTES
 
-# The most operations from a weight's bytes to its user: a reshape, unpacking, a cast, the zero
-# point, the scale, and a transpose or two.
+# The most operations from a weight's bytes to its user: aligning its rows, unpacking, a reshape, a
+# cast, the zero point, the scale, and a transpose or two.
 _STEPS = 8
 
 
@@ -41,16 +41,18 @@ def _is_stored(x: SSAValue) -> bool:
 
 
 def _is_pointwise_on_constants(x: SSAValue, kernels: relax.KernelTable, steps: int) -> bool:
-    """Whether each element comes from single elements of constants, and is never 16-bit."""
+    """Whether each element comes from single elements of constants, never rounded to 16 bits."""
     if _is_stored(x):
         return True
-    if not steps or not isinstance(op := x.owner, Operation) or dtype_of(x) in expr.HALVES:
+    if not steps or not isinstance(op := x.owner, Operation):
         return False
     if not all(_is_pointwise_on_constants(y, kernels, steps - 1) for y in op.operands):
         return False
     kernel = kernel_behind(op, kernels)
     block = injective_block(kernel) if kernel and not kernel.symbols else None
-    return block is not None and not any(y.where or y.children for y in block.store.loads)
+    if block is None or any(y.where or y.children for y in block.store.loads):
+        return False
+    return dtype_of(x) not in expr.HALVES or isinstance(block.store.value, Load)
 
 
 @dataclass
@@ -61,9 +63,16 @@ class _Weight:
     tensor: SSAValue
     sources: dict[SSAValue, Buffer]
 
+    def _is_source(self, x: SSAValue) -> bool:
+        """Whether `x` is stored, or is left for folding because it has fewer bytes than the weight
+        has elements. So 4-bit zero points get a byte each, and a lookup can take any one of them.
+        """
+        is_small = sym.nonnegative(tensor_of(self.tensor).size - tensor_of(x).size - 1)
+        return _is_stored(x) or (dtype_of(x) in dtypes.BYTES and is_small)
+
     def element(self, at: Sequence[Dim], x: SSAValue | None = None) -> Expr:
         x = x or self.tensor
-        if _is_stored(x):
+        if self._is_source(x):
             if (number := relax.scalar_of(x)) is not None:
                 return expr.const(number, dtype_of(x))
             buffer = Buffer(f"source{len(self.sources)}", dtype_of(x), shape_of(x))
