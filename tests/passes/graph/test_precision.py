@@ -74,6 +74,20 @@ def test_without_the_instruction_only_weights_are_rounded():
     assert [x.dtype.name for x in lib.artifact.weights] == ["bfloat16"]
 
 
+def test_without_the_instruction_a_weight_on_the_left_is_rounded_too():
+    w, x = normal(19, 64), normal(64, 17)
+    model = make_model([node("MatMul", "w x", "y")], {"x": x.shape}, {"w": w})
+    lib = tw.compile(model, f"{TARGET} -mcpu=generic")
+    assert_close(lib.run({"x": x}), [_rounded(w) @ x], 1e-5)
+    assert sum(y.nbytes for y in lib.artifact.weights) == w.nbytes // 2
+
+
+def test_a_float16_model_with_a_weight_on_the_left():
+    w, x = normal(19, 64).astype(np.float16), normal(64, 17).astype(np.float16)
+    model = make_model([node("MatMul", "w x", "y")], {"x": x}, {"w": w})
+    _check((model, [{"x": x}]), 2e-3, f"{TARGET} -mcpu=generic")
+
+
 def test_winograd_in_float32_takes_rounded_weights():
     conv, shape = node("Conv", "x w", "y", pads=[1] * 4), (1, 32, 24, 24)
     model = make_model([conv], {"x": shape}, {"w": integers(32, 32, 3, 3)})

@@ -148,6 +148,8 @@ def _round_products(function: relax.FuncOp, dots: Sequence[DotProduct]) -> None:
             x, w = _in_groups(b, op, rounder.narrow(x, op), rounder.narrow(w, op), dots[0].terms)
         elif relax.array_of(w) is not None and dtype_of(w) == "float32":
             w = rounder.narrow(w, op)
+        elif relax.array_of(x) is not None and dtype_of(x) == dtype_of(w) == "float32":
+            x = rounder.narrow(x, op)
         else:
             continue
         result = b.emit(type(op), x, w, **op.options | {"dtype": "float32"})
