@@ -16,7 +16,7 @@ def test_the_gaps_between_distant_terms_are_not_fetched():
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="The target must be one that can run")
 def test_a_large_result_is_right_where_tiles_share_a_panel_and_fetch_their_strips():
-    """The target is not AMD's, so these schedules apply. Rows end inside a cache line."""
+    """Every prefetch applies to this target. Rows end inside a cache line."""
     g = Graph(x=("batch", "length", 9))
     g("Softmax", g("MatMul", "x", normal(9, 1100)))
     feeds = [g.feed(batch=batch, length=length) for batch, length in [(1, 1), (3, 67)]]

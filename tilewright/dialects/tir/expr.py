@@ -392,6 +392,11 @@ def loads(*roots: Expr) -> list[Load]:
     return [node for node in walk(*roots) if isinstance(node, Load)]
 
 
+def function_calls(value: Expr) -> int:
+    """How often an expression applies `exp`, `erf` and the like."""
+    return sum(isinstance(x, Apply) and x.op in FLOAT_FUNCTIONS for x in walk(value))
+
+
 def dims_of(node: Expr) -> tuple[Dim, ...]:
     """The index expressions in one node."""
     if isinstance(node, Load):

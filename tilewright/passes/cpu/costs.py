@@ -7,8 +7,7 @@ from itertools import pairwise
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Apply, Expr, expr
-from tilewright.dialects.tir.expr import FLOAT_FUNCTIONS
+from tilewright.dialects.tir import Expr, expr
 from tilewright.passes.cpu.teams import SMALL_TEAM, tiles_in_a_group
 from tilewright.passes.schedule.choices import Space
 from tilewright.passes.schedule.patterns import typical
@@ -51,14 +50,9 @@ def worth_threads(work: Dim, per_element: int = 1) -> bool:
     return sym.bounds(work)[1] >= _PARALLEL_ELEMENTS * per_element
 
 
-def function_calls(value: Expr) -> int:
-    """How often an expression applies `exp`, `erf` and the like."""
-    return sum(isinstance(x, Apply) and x.op in FLOAT_FUNCTIONS for x in expr.walk(value))
-
-
 def arithmetic_cost(value: Expr) -> int:
     """Roughly how many instructions an expression takes."""
-    return len(list(expr.walk(value))) + _FUNCTION_INSTRUCTIONS * function_calls(value)
+    return len(list(expr.walk(value))) + _FUNCTION_INSTRUCTIONS * expr.function_calls(value)
 
 
 def peak_cycles(products: int, target: Target) -> float:

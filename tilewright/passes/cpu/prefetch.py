@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.symbolic import Dim
-from tilewright.dialects.tir import Buffer, Load, Prefetch
-from tilewright.passes.cpu.costs import CACHE_LINE, Problem, Tiles, function_calls
+from tilewright.dialects.tir import Buffer, Load, Prefetch, expr
+from tilewright.passes.cpu.costs import CACHE_LINE, Problem, Tiles
 from tilewright.passes.schedule.primitives import Schedule
 from tilewright.passes.schedule.stages import FETCHED_ROW, Loop, Stage
 from tilewright.target import Target
@@ -160,7 +160,7 @@ def prefetch_long_row(s: Schedule, vectors: Loop, result: Buffer, target: Target
     length = stage.axis(vectors.axis).extent
     is_long = sym.estimate(length) * result.itemsize >= _PAGE
     are_cached = 2 * sym.estimate(result.size) * result.itemsize < target.l2_bytes  # In and out.
-    has_powers = not stage.reduced and function_calls(stage.store.value)
+    has_powers = not stage.reduced and expr.function_calls(stage.store.value)
     if are_cached or not (is_long and has_powers):
         return
     for x in stage.loads:

@@ -14,7 +14,7 @@ from tilewright import dtypes
 from tilewright.dialects import relax
 from tilewright.dialects.attributes import located_at, nodes_of
 from tilewright.dialects.relax.kernels import parameter_names
-from tilewright.dialects.tir import Buffer, Kernel, stmt
+from tilewright.dialects.tir import Block, Buffer, Kernel, expr, stmt
 from tilewright.passes.graph import merging
 from tilewright.passes.graph.rewriting import KindPattern, apply_pattern, erase_dead, producer
 
@@ -83,7 +83,7 @@ class FusePattern(KindPattern):
                 return
 
     def may_fuse(self, source: relax.CallTirOp, user: relax.CallTirOp) -> bool:
-        """Fusing must repeat no work: the result has no other user, or costs only an index."""
+        """Fusing must repeat no work: the result has no other user, or is cheap."""
         if len(source.results) != 1 or source.parent is not user.parent:
             return False
         block, reader = map(merging.injective_block, self.kernels.renumbered(source, user)[0])
@@ -91,7 +91,11 @@ class FusePattern(KindPattern):
             return False
         if all(use.operation is user for use in source.results[0].uses):
             return True
-        return block is not None and merging.only_moves(block)
+        return block is not None and self.is_cheap(block)
+
+    def is_cheap(self, block: Block) -> bool:
+        """Whether each of several readers may compute this block again."""
+        return merging.only_moves(block)
 
     def _fuse(
         self,
@@ -148,6 +152,11 @@ class WideningPattern(FusePattern):
         computed = [x for x in source.operands if producer(x, relax.CallTirOp)]
         widens = computed and all(map(_is_bytes, computed)) and not _is_bytes(source.results[0])
         return bool(widens) and super().may_fuse(source, user)
+
+    def is_cheap(self, block: Block) -> bool:
+        """Dequantizing again takes less time than writing and reading four times the bytes."""
+        loads = [x for x in block.store.loads if x.dtype in dtypes.BYTES and x.buffer.size != 1]
+        return len(loads) == 1 and not expr.function_calls(block.store.value)
 
 
 class Fuse(ModulePass):

@@ -1,7 +1,8 @@
 """Products of dequantized 8-bit tensors become integer products, which are scaled afterwards.
 
 Dequantizing sinks through whatever only picks elements, until it meets a product or the
-quantizing that undoes it. This runs before folding, which would turn the weights into floats.
+quantizing that undoes it. Quantizing rises through a concatenation, which then joins bytes.
+This runs before folding, which would turn the weights into floats.
 """
 
 from dataclasses import dataclass, replace
@@ -100,6 +101,25 @@ def _sink_max_pool(b: Builder, op: relax.PoolOp) -> SSAValue | None:
     return _sink(b, op) if q and q.is_reversible and filled and op.combiner.data == "max" else None
 
 
+def _sink_concat(b: Builder, op: relax.ConcatOp) -> SSAValue | None:
+    parts = [q for q in map(_match, op.inputs) if q and q.is_per_tensor]
+    forms = {(dtype_of(q.integers), _number(q.zero), _number(q.scale)) for q in parts}
+    if len(parts) != len(op.inputs) or len(forms) != 1 or None in forms.pop():
+        return None
+    joined = b.emit(relax.ConcatOp, *(q.integers for q in parts), **op.options)
+    return replace(parts[0], integers=joined).floats(b)
+
+
+def _quantize_parts(b: Builder, op: relax.TensorOp) -> SSAValue | None:
+    steps, zero = op.inputs
+    if not (pair := operands(steps, "div")) or not (whole := producer(pair[0], relax.ConcatOp)):
+        return None
+    if shape_of(pair[1]) or shape_of(zero) or not pair[0].has_one_use():
+        return None
+    parts = [b.apply("quantize", b.apply("div", x, pair[1]), zero) for x in whole.inputs]
+    return b.emit(relax.ConcatOp, *parts, **whole.options)
+
+
 def _round_trip(b: Builder, op: relax.TensorOp) -> SSAValue | None:
     """Quantizing what was dequantized with the same scale and zero point."""
     if not (pair := operands(op.inputs[0], "div")):
@@ -151,7 +171,8 @@ class IntegerProducts(TablePass):
             (relax.TransposeOp, _sink_transpose),
             *((kind, _sink) for kind in (relax.ReshapeOp, relax.SliceOp, relax.TakeOp)),
             (relax.PoolOp, _sink_max_pool),
-            (relax.ELEMENTWISE["quantize"], _round_trip),
+            (relax.ConcatOp, _sink_concat),
+            *((relax.ELEMENTWISE["quantize"], x) for x in (_round_trip, _quantize_parts)),
             (relax.MatmulOp, _matmul),
             (relax.ConvOp, _conv),
         ]

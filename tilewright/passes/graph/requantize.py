@@ -142,9 +142,10 @@ def _quantize_as(dtype: str, b: Builder, op: relax.TensorOp) -> SSAValue | None:
 
 
 def _sink_flip(b: Builder, op: relax.TensorOp) -> SSAValue | None:
-    if not (x := _unflipped(op.inputs[0])) or op.options.get("combiner") == "add":
+    inputs = [x for x in map(_unflipped, op.inputs) if x]
+    if len(inputs) != len(op.inputs) or op.options.get("combiner") == "add":
         return None
-    return _flipped(b, b.emit(type(op), x, **op.options))
+    return _flipped(b, b.emit(type(op), *inputs, **op.options))
 
 
 def _widen_flipped(b: Builder, op: relax.CastOp) -> SSAValue | None:
@@ -184,7 +185,7 @@ class Requantize(ModulePass):
             views = (relax.PoolOp, relax.ReshapeOp, relax.SliceOp, relax.TransposeOp)
             table: list[tuple[type[Operation], Rewrite]] = [
                 (quantize, partial(_quantize_as, signs.pop())),
-                *((kind, _sink_flip) for kind in views),
+                *((kind, _sink_flip) for kind in (*views, relax.ConcatOp)),
                 (relax.CastOp, _widen_flipped),
                 (ELEMENTWISE["sub"], _two_zero_points),
             ]
