@@ -211,24 +211,29 @@ def _fitted(n: Node, x: Value, common: Sequence[Dim], axis: int) -> Value:
     return n.conform(x, shape, "an input", unless_zero=own[axis])
 
 
+def _check_kept(n: Node, kept: Dim, parts: Sequence[tuple[Dim, Dim]]) -> None:
+    """Fails a run in which only empty parts have `kept`. Each part is a dimension and a length."""
+    is_filled = sym.at_least(sym.total(length for dim, length in parts if dim == kept), 1)
+    for dim, length in parts:
+        if dim != kept:
+            fits = sym.maximum(sym.equal(dim, kept), sym.at_least(0, length))
+            problem = ("an input has a dimension of ", dim, " where an empty one has ", kept)
+            n.check(sym.maximum(is_filled, fits), *problem, OUR_LIMIT)
+
+
 def _common(n: Node, dims: Sequence[Dim], lengths: Sequence[Dim]) -> Dim:
     """One of the dimensions that are not joined, from each part's own and each part's length.
 
     A choice at run time hides which dimensions are equal from every pass. So it is not made if that
     would lose a constant, or lose an input's dimension for one that the run computes.
     """
-    common, follows = min(dims, key=lambda x: isinstance(x, sym.Sym)), n.session.follows_from_inputs
+    follows = n.session.follows_from_inputs
+    common = min(dims, key=lambda dim: isinstance(dim, sym.Sym))
     are_namesakes = len({as_declared(sym.name_of(dim) or str(dim)) for dim in dims}) == 1
-    is_free = isinstance(common, sym.Sym) and (
-        follows(*dims) or are_namesakes or not follows(common)
-    )
-    if len(set(dims)) == 1 or not is_free or sym.nonnegative(lengths[0] - 1):
-        pairs = list(zip(dims, lengths, strict=True))
-        is_filled = sym.at_least(sym.total(length for dim, length in pairs if dim == common), 1)
-        for dim, length in (x for x in pairs if x[0] != common and is_filled != 1):
-            fits = sym.maximum(sym.equal(dim, common), sym.at_least(0, length))
-            problem = ("an input has a dimension of ", dim, " where an empty one has ", common)
-            n.check(sym.maximum(is_filled, fits), *problem, OUR_LIMIT)
+    is_free = are_namesakes or follows(*dims) or not follows(common)
+    is_plain = len(set(dims)) == 1 or sym.nonnegative(lengths[0] - 1)
+    if is_plain or isinstance(common, int) or not is_free:
+        _check_kept(n, common, list(zip(dims, lengths, strict=True)))
         return common
     for dim, length in zip(dims[1:], lengths[1:], strict=True):
         value, common = sym.select(sym.at_least(length, 1), dim, common), n.symbol_for(dim, common)
