@@ -97,7 +97,9 @@ def many_operands(g: Grower, x: Value) -> Value:
             return g("Clip", x, g.choice([None, 0, 1]), g.choice([None, 1, 6]))
         case 2:
             need(x.is_float)
-            return g("PRelu", x, g.weight([g.choice([1, n]) for n in x.shape[1:]], x.dtype))
+            slope = g.weight([g.choice([1, n]) for n in x.shape[1:]], x.dtype)
+            need(x.exact or finite(slope))  # Otherwise a rounding error near 0 decides the result.
+            return g("PRelu", x, slope)
         case _:
             need(is_small(x))
             return g("Pow", x, g.choice([1, 2, 2, 3]))
