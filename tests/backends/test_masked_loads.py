@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from tests.differential.runs import run_guarded
+from tests.frontend.graphs import Graph
 from tests.guard_pages import guarded
-from tests.models import check, make_model, node, normal
+from tests.models import assert_close, check, make_model, node, normal, reference
 
 
 def test_a_row_that_ends_one_lane_into_the_second_register():
@@ -31,3 +33,12 @@ def test_the_last_vector_of_a_reflected_row_of_open_length():
     pad = node("Pad", "x pads", "y", mode="reflect")
     model = make_model([pad], {"x": (2, "n")}, {"pads": np.array([0, 3, 0, 2])})
     check(model, *({"x": guarded(normal(2, n))} for n in (4, 11, 12, 40)), opt_levels=[3])
+
+
+def test_a_load_keeps_its_mask_although_its_user_has_the_same_one():
+    """With AVX-512, the padded copy read whole vectors, which reach past the end of the input."""
+    g = Graph(x=(7, 1, "h", 7))
+    g("Conv", g("Add", g("Mul", "x", 0.25), 1.5), normal(1, 1, 3, 3), pads=[1] * 4)
+    lib, feed = g.compile(), g.feed(h=3)
+    got = run_guarded(lib, [feed["x"]], threads=1, at_end=True, isolate=False)
+    assert_close(got, reference(g.model(), feed))

@@ -202,6 +202,11 @@ class Builder:
         """
         return self.intrinsic("expect", x, t.zeros(x.type))
 
+    def fake_use(self, x: Value) -> None:
+        """Counts as a use of a value in all of LLVM's passes, but becomes no instruction."""
+        self.module.declare("llvm.fake.use", t.VOID, [Type("...")])
+        self.effect(f"call void (...) @llvm.fake.use({x.typed})")
+
     def jump(self, target: Block) -> None:
         self.effect(f"br label {target.label}")
 

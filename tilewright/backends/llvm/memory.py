@@ -208,7 +208,12 @@ class Memory:
         mask = self.all(conditions, lanes) if conditions else t.constant(1, "bool")
         name = "masked.gather" if scattered else "masked.load"
         operands = pointer, t.int32(align), b.broadcast(mask, count), t.zeros(kind)
-        return b.intrinsic(name, *operands, result=kind, overloads=(kind, pointer.type))
+        value = b.intrinsic(name, *operands, result=kind, overloads=(kind, pointer.type))
+        if not scattered and "avx512f" in self.target.features:
+            # LLVM 22 merges a load into its only user if that has the same mask, and may later take
+            # it out again with no mask. A second user, which emits no code, prevents that.
+            b.fake_use(value)
+        return value
 
     def _transposed(self, node: Load, lanes: Lanes) -> Value | None:
         """Replaces strided loads that cover most of a square with row loads and shuffles."""
