@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.differential.runs import run_guarded
 from tests.frontend.graphs import Graph
 from tests.guard_pages import guarded
-from tests.models import assert_close, check, make_model, node, normal, reference
+from tests.models import check, make_model, node, normal
 
 
 def test_a_row_that_ends_one_lane_into_the_second_register():
@@ -39,6 +38,4 @@ def test_a_load_keeps_its_mask_although_its_user_has_the_same_one():
     """With AVX-512, the padded copy read whole vectors, which reach past the end of the input."""
     g = Graph(x=(7, 1, "h", 7))
     g("Conv", g("Add", g("Mul", "x", 0.25), 1.5), normal(1, 1, 3, 3), pads=[1] * 4)
-    lib, feed = g.compile(), g.feed(h=3)
-    got = run_guarded(lib, [feed["x"]], threads=1, at_end=True, isolate=False)
-    assert_close(got, reference(g.model(), feed))
+    check(g.model(), {"x": guarded(normal(7, 1, 3, 7))}, opt_levels=[3])

@@ -44,7 +44,7 @@ def residual_block(dtype, *size):
     return g
 
 
-def check_only_bytes_are_stored(g):
+def check_only_bytes_are_stored(g, except_shapes=()):
     """Returns how many divisions are left, and how many tensors are stored."""
     seen = {}
 
@@ -59,7 +59,7 @@ def check_only_bytes_are_stored(g):
     (got,), (want,) = lib.run(feed), models.reference(model, feed)
     np.testing.assert_array_equal(got, want, strict=True)
     assert len(np.unique(want)) > 50
-    assert {x.dtype for x in seen["stored"] if x.size > 100} <= {"uint8", "int8"}
+    assert {x.dtype for x in seen["stored"] if x.shape not in except_shapes} <= {"uint8", "int8"}
     return seen["divisions"], len(seen["stored"])
 
 
@@ -88,7 +88,7 @@ def test_each_reader_of_bytes_dequantizes_them_itself():
     x = rounded(conv(rounded("x", 1 / 32, 121), 20, 3, 3, 3), 1 / 64, 130)
     gate = rounded(conv(rounded(g("GlobalAveragePool", x), 1 / 64, 128), 20, 20, 1, 1), 1 / 64, 99)
     g("QuantizeLinear", g("Mul", x, gate), 1 / 64, scalar(128, "uint8"))
-    check_only_bytes_are_stored(g)
+    check_only_bytes_are_stored(g, except_shapes=[(1, 1, 1, 20)])  # The gate.
 
 
 def test_layers_of_bytes_run_by_bands():

@@ -180,7 +180,8 @@ def test_an_open_dimension_of_0_is_refused_where_onnx_would_copy_another(more):
     good = g.feed(n=3, a=3, b=4)
     lib = g.check(good, g.feed(n=3, a=2, b=6))
     bad = g.feed(n=0, a=2 if more else 0, b=0)
-    fails_and_recovers(lib, good, "dimension 1 .* replace by 4; .* set allowzero=1", **bad)
+    message = "dimension 1 .* replace by 4; that is a limit of Tilewright; set allowzero=1"
+    fails_and_recovers(lib, good, message, **bad)
 
 
 def test_an_open_dimension_of_0_stays_where_onnx_has_no_other_answer():
