@@ -358,6 +358,20 @@ def test_a_bad_input_is_an_error_and_the_session_goes_on(sessions):
 
 
 @slow
+def test_shapes_that_repeat_change_and_fail(sessions):
+    nodes = [node("Add", "a b", "y"), node("NonZero", "y", "where")]
+    model = make_model(nodes, {"a": ("n",), "b": ("m",)}, outputs=["y", "where"])
+    session = sessions(model)
+    for n, m, zeros in [(3, 3, 0), (3, 3, 2), (1, 3, 0), (5, 1, 4), (5, 1, 1)]:
+        a = (np.arange(n) >= zeros).astype(np.float32)
+        agree(session, model, a=a, b=np.zeros(m, np.float32))
+    for _ in range(2):
+        with pytest.raises(InvalidArgument, match=r"Tilewright: .*Add"):
+            session.run(None, {"a": normal(5), "b": normal(2)})
+    agree(session, model, a=normal(5), b=normal(1))
+
+
+@slow
 def test_ranks_that_vary_and_initializers_that_are_fed(sessions):
     model = parse(
         "g (float[n, 1] x, float[1] w) => (float[] y) { a = Mul(x, w)  y = Squeeze(a) }",

@@ -1,5 +1,6 @@
 """Attention in the forms that exporters write, against ONNX Runtime."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.passes.ir import module_after, operations_after
 from tests.passes.networks import Graph, transformer_block
 from tilewright.dialects import relax
 from tilewright.dtypes import Array
+from tilewright.runtime.program import program as vm
 
 LOWEST = float(np.finfo(np.float32).min)
 INPUTS = {
@@ -227,6 +229,33 @@ def test_a_mask_whose_dimensions_have_other_names() -> None:
     # One key would broadcast against this mask, but then the values would be too few.
     with pytest.raises(tw.Error, match="MatMul node"):
         lib.run(feeds | {"x": feeds["x"][:, :1]})
+
+
+@pytest.mark.parametrize("level", [2, 3])
+def test_layers_with_keys_of_their_own_share_a_mask(level) -> None:
+    nodes, inputs = [], {"x0": (1, 2, "queries", 4), "mask": (1, 1, "queries", "keys")}
+    for n in range(3):
+        inputs |= {f"k{n}": (1, 2, "keys", 4), f"v{n}": (1, 2, "keys", 4)}
+        nodes += [
+            node("Transpose", f"k{n}", f"t{n}", perm=(0, 1, 3, 2)),
+            node("MatMul", f"x{n} t{n}", f"s{n}"),
+            node("Add", f"s{n} mask", f"m{n}"),
+            node("Softmax", f"m{n}", f"p{n}"),
+            node("MatMul", f"p{n} v{n}", f"x{n + 1}"),
+        ]
+    model = make_model(nodes, inputs)
+    lib = tw.compile(model, opt_level=level, equal_by_name=False)
+    program = lib.artifact.program
+    calls = [x for x in vm.walk(program.functions[0].body) if isinstance(x, vm.Call)]
+    names = [program.kernels[x.kernel].name for x in calls]
+    assert sum("attention" in name for name in names) == 3
+    assert len(names) <= 5, names  # The mask and the result are transposed once each.
+    for queries, keys, own in itertools.product((1, 37), (1, 200), (False, True)):
+        feeds = {"x0": normal(1, 2, queries, 4), "mask": normal(1, 1, queries, keys if own else 1)}
+        for n in range(3):
+            feeds[f"k{n}"] = normal(1, 2, keys, 4, seed=n + 1)
+            feeds[f"v{n}"] = normal(1, 2, keys, 4, seed=n + 4)
+        assert_close(lib.run(feeds), reference(model, feeds))
 
 
 def test_as_many_keys_as_one_unrolled_step_and_an_open_batch():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from xdsl.irdl import irdl_op_definition, prop_def
 
+from tilewright.dialects import symbolic as sym
 from tilewright.dialects.attributes import DimAttr, RealAttr
 from tilewright.dialects.relax.elementwise import broadcast_index, broadcast_shape
 from tilewright.dialects.relax.reductions import SoftmaxOp
@@ -17,6 +18,18 @@ def masked(score: Expr, entries: Sequence[Expr], fill: float) -> Expr:
     for entry in entries:
         score = expr.select(entry, score, fill) if entry.dtype == "bool" else score + entry
     return score
+
+
+def may_stretch(mask: Buffer | Tensor, keys: Dim) -> bool:
+    """Whether only a run tells if a mask has an entry for each key, or one for all."""
+    return len(mask.shape) > 1 and mask.shape[-2] not in (1, keys)
+
+
+def mask_index(mask: Buffer, keys: Dim, point: Sequence[Dim]) -> list[Dim]:
+    """Where a mask has its entry for a batch, a head, a key and a query."""
+    b, h, t, q = point
+    step = sym.at_least(mask.shape[-2], 2) if may_stretch(mask, keys) else 1
+    return broadcast_index(mask.shape, (b, h, t * step, q))
 
 
 def weighted_mean(values: Expr, total: Expr, share: Expr, keys: Dim, guard: int) -> Expr:
@@ -35,6 +48,9 @@ class AttentionOp(TensorOp):
     which broadcasts to [batch, head, key, query]: a float one is added, and where a bool one is
     false the score becomes `fill`. With `guard`, weights that are NaN count as 0, so a query that
     sees no key gives zeros. Grouped heads are a broadcast of the key and value, which fuses in.
+
+    A mask's key axis may also be an open dimension that a `relax.check` makes 1 or the number of
+    keys. Layers whose caches have dimensions of their own can then share one mask.
     """
 
     name = "relax.attention"
@@ -52,10 +68,11 @@ class AttentionOp(TensorOp):
         fits = k.shape == (batch, v.shape[1], heads, depth) and k.shape[:3] == v.shape[:3]
         require(fits, "the shapes of the query, key and value do not agree")
         scores = (batch, heads, k.shape[1], queries)
-        require(
-            broadcast_shape(scores, *(mask.shape for mask in masks)) == scores,
-            "a mask is too large",
-        )
+        for mask in masks:
+            shape = list(mask.shape)
+            if may_stretch(mask, scores[2]) and sym.variables(shape[-2]):
+                shape[-2] = 1
+            require(broadcast_shape(scores, shape) == scores, "a mask is too large")
         return q.with_shape((batch, queries, heads, v.shape[3]))
 
     @staticmethod
@@ -79,7 +96,7 @@ class AttentionOp(TensorOp):
         dot = k.compute("dot", shape, product, over=[depth])
 
         def score(b: Dim, h: Dim, s: Dim, t: Dim) -> Expr:
-            entries = [mask[broadcast_index(mask.shape, (b, h, t, s))] for mask in masks]
+            entries = [mask[mask_index(mask, shape[3], (b, h, t, s))] for mask in masks]
             return masked(dot[b, h, s, t] * scale, entries, fill)
 
         scores = k.compute("scores", shape, score)

@@ -17,8 +17,7 @@ import numpy as np
 
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Tensor
-from tilewright.dialects.relax.attention import masked, weighted_mean
-from tilewright.dialects.relax.elementwise import broadcast_index
+from tilewright.dialects.relax.attention import mask_index, masked, weighted_mean
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Alloc, Buffer, Element, Expr, If, KernelBuilder, expr
 from tilewright.dialects.tir.stmt import WARP, Arrive
@@ -91,7 +90,7 @@ def _define(
         def score(t: Dim) -> Expr:
             real = [keys - 1 - own.start - t]
             at = b, h, own.start + t, 0
-            entries = [mask.load(broadcast_index(mask.shape, at), real) for mask in masks]
+            entries = [mask.load(mask_index(mask, keys, at), real) for mask in masks]
             return expr.select(expr.test(real), masked(dots[t] * scale, entries, fill), -math.inf)
 
         scores = k.compute("scores", [_KEYS], score)

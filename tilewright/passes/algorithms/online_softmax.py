@@ -24,8 +24,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax.attention import masked, weighted_mean
-from tilewright.dialects.relax.elementwise import broadcast_index
+from tilewright.dialects.relax.attention import mask_index, masked, weighted_mean
 from tilewright.dialects.relax.kernels import renumbering
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Element, Expr, Kernel, KernelBuilder, expr
@@ -129,7 +128,7 @@ def _query_tile(
     total, sums = state("total", [width], 0), state("sums", (depth, width), 0)
 
     def entry(mask: Buffer, t: Dim, q: Dim) -> Expr:
-        at = broadcast_index(mask.shape, (b, h, t, first + q))
+        at = mask_index(mask, keys, (b, h, t, first + q))
         return mask.load(at, real(q) if at and at[-1] != 0 else ())
 
     def attend(start: Dim, count: Dim) -> None:

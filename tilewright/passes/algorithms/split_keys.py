@@ -17,7 +17,7 @@ from xdsl.ir import SSAValue
 
 from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
-from tilewright.dialects.relax.attention import masked, weighted_mean
+from tilewright.dialects.relax.attention import masked, may_stretch, weighted_mean
 from tilewright.dialects.relax.elementwise import broadcast_index
 from tilewright.dialects.relax.kernels import Binding
 from tilewright.dialects.symbolic import Dim
@@ -164,12 +164,16 @@ class _Part:
             each(lambda n, head, d: k.store(out, (*at(head), d), sums[n, d]))
 
 
-def _entry(mask: Buffer, b: Dim, h: Dim, t: Dim) -> Expr:
+def _entry(mask: Buffer, keys: Dim, b: Dim, h: Dim, t: Dim) -> Expr:
     """A mask's element for the only query."""
     at = broadcast_index(mask.shape, (b, h, t, 0))
     if len(at) > 1 and at[-2] != 0:  # The same element, but plainly next to that of the next key.
         at = (*at[:-2], t // mask.shape[-1], t % mask.shape[-1])
-    return mask[at]
+    if not may_stretch(mask, keys):
+        return mask[at]
+    # Choosing between two loads keeps each a plain one, where a step of 0 or 1 would gather.
+    has_each, first = [mask.shape[-2] - 2], mask[broadcast_index(mask.shape, (b, h, 0, 0))]
+    return expr.select(expr.test(has_each), mask.load(at, has_each), first)
 
 
 def define(
@@ -205,9 +209,8 @@ def define(
             return rows[1].at(k, value_source, b, start + t, first, d)
 
         def score(head: Dim, t: Dim) -> Expr:
-            return masked(
-                dots[head, t], [_entry(m, b, first + head, start + t) for m in masks], fill
-            )
+            entries = [_entry(m, keys, b, first + head, start + t) for m in masks]
+            return masked(dots[head, t], entries, fill)
 
         def peak(head: Dim) -> Expr:
             """A finite peak keeps `score - peak` from being NaN if every key here is masked."""

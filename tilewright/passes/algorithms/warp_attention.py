@@ -18,8 +18,7 @@ import numpy as np
 from tilewright import dtypes
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import Tensor
-from tilewright.dialects.relax.attention import masked, weighted_mean
-from tilewright.dialects.relax.elementwise import broadcast_index
+from tilewright.dialects.relax.attention import mask_index, masked, weighted_mean
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Axis, Block, Buffer, Expr, KernelBuilder, Store, expr
 from tilewright.dialects.tir.expr import Scope
@@ -136,7 +135,8 @@ class _Warp:
         by_key, by_query = _varies(mask)
 
         def entry(q: Dim, t: Dim) -> Expr:
-            at = broadcast_index(mask.shape, (self.batch, self.head, start + t, self.first + q))
+            point = self.batch, self.head, start + t, self.first + q
+            at = mask_index(mask, self.key.shape[1], point)
             ends = zip(mask.shape[-2:], at[-2:], strict=True)
             return mask.load(at, [extent - 1 - index for extent, index in ends])
 

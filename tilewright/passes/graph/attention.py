@@ -191,8 +191,10 @@ def _attention(b: Builder, op: relax.MatmulOp) -> SSAValue | None:
         return b.transpose(_regrouped(b, b.cast(x, relax.dtype_of(weights)), own, batch), perm)
 
     def mask(m: _Mask) -> SSAValue:
-        x = b.apply("not", m.value) if m.negated else m.value
-        x = _stretched(b, x, (*m.batch, queries, keys))
+        x = _unspread(m.value) or m.value
+        x = b.apply("not", x) if m.negated else x
+        own_keys = (1, *shape_of(x))[-1]  # If it is open, attention stretches that axis itself.
+        x = _stretched(b, x, (*m.batch, queries, own_keys if sym.variables(own_keys) else keys))
         fits = m.batch == batch or _batch_of(x) == (1, 1)
         return b.transpose(x if fits else _regrouped(b, x, m.batch, batch), (0, 1, 3, 2))
 

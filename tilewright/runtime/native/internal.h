@@ -169,8 +169,12 @@ int twi_default_threads(void);
 tw_status twi_bind(const char *role, const tw_tensor_info *info, const DLTensor *tensor,
                    const DLDevice *device, struct twi_tensor *bound);
 DLTensor twi_describe(const tw_tensor_info *info, void *data, int64_t *shape);
-bool twi_overlap(const void *a, int64_t a_size, const void *b, int64_t b_size);
 void twi_explain_shape(const int64_t *shape, int32_t ndim);
+
+static inline bool twi_overlap(const void *a, int64_t a_size, const void *b, int64_t b_size) {
+  uintptr_t x = (uintptr_t)a, y = (uintptr_t)b;
+  return a_size > 0 && b_size > 0 && x < y + (uint64_t)b_size && y < x + (uint64_t)a_size;
+}
 
 #pragma GCC visibility pop
 

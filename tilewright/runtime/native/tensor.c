@@ -93,8 +93,3 @@ DLTensor twi_describe(const tw_tensor_info *info, void *data, int64_t *shape) {
     if (shape[axis] != TWI_ABSENT) shape[ndim++] = shape[axis];
   return (DLTensor){data, {kDLCPU, 0}, ndim, info->dtype, shape, NULL, 0};
 }
-
-bool twi_overlap(const void *a, int64_t a_size, const void *b, int64_t b_size) {
-  uintptr_t x = (uintptr_t)a, y = (uintptr_t)b;
-  return a_size > 0 && b_size > 0 && x < y + (uint64_t)b_size && y < x + (uint64_t)a_size;
-}

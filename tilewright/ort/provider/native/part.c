@@ -12,7 +12,10 @@ struct instance {
   struct twi_tensor *inputs, *outputs;
   void **buffers; /* ONNX Runtime's memory for each output. */
   bool *asked;    /* Whether it has been asked for that memory yet. */
-  int64_t *dims;  /* The outputs' shapes. */
+  /* Three lists of dimensions in one block: the outputs' shapes; what `predict_shapes` last found
+   * for them; and the inputs' shapes from which it found that, if `has_predicted`. */
+  int64_t *dims, *predicted, *predicted_from;
+  bool has_predicted;
 };
 
 static void free_instance(const struct part *part, struct instance *instance) {
@@ -29,8 +32,9 @@ static void free_instance(const struct part *part, struct instance *instance) {
 static struct instance *make_instance(const struct part *part) {
   const struct twi_tables *tables = part->model->library.tables;
   const struct twi_function *function = part->function;
-  size_t outputs = function->num_outputs, dims = 0;
+  size_t outputs = function->num_outputs, dims = 0, input_dims = 0;
   for (size_t i = 0; i < outputs; i++) dims += function->outputs[i].ndim;
+  for (int32_t i = 0; i < function->num_inputs; i++) input_dims += function->inputs[i].ndim;
   struct instance *instance = malloc(sizeof *instance);
   if (!instance) return NULL;
   *instance = (struct instance){
@@ -42,7 +46,7 @@ static struct instance *make_instance(const struct part *part) {
       .inputs = calloc(function->num_inputs + outputs, sizeof(struct twi_tensor)),
       .buffers = calloc(outputs, sizeof(void *)),
       .asked = calloc(outputs, sizeof(bool)),
-      .dims = calloc(dims + 1, sizeof(int64_t)),
+      .dims = calloc(2 * dims + input_dims + 1, sizeof(int64_t)),
   };
   if (!instance->context.storages || !instance->seats || !instance->inputs || !instance->buffers ||
       !instance->asked || !instance->dims) {
@@ -50,6 +54,8 @@ static struct instance *make_instance(const struct part *part) {
     return NULL;
   }
   instance->outputs = instance->inputs + function->num_inputs;
+  instance->predicted = instance->dims + dims;
+  instance->predicted_from = instance->predicted + dims;
   for (size_t i = 0, at = 0; i < outputs; at += function->outputs[i++].ndim)
     instance->outputs[i].shape = instance->dims + at;
   return instance;
@@ -102,6 +108,32 @@ static OrtStatus *report(const struct part *part, const struct twi_context *cont
   return fail(is_ours ? ORT_EP_FAIL : ORT_INVALID_ARGUMENT, "%s", tw_last_error());
 }
 
+/* Checks the inputs' shapes, and sets the outputs' as far as they follow from those. A large model
+ * has much code for that, so the answer is kept for as long as the inputs' shapes stay the same. */
+static OrtStatus *predict_shapes(const struct part *part, struct instance *instance) {
+  const struct twi_function *function = part->function;
+  int64_t *last = instance->predicted_from;
+  for (int32_t i = 0; i < function->num_inputs; i++)
+    for (int32_t axis = 0; axis < function->inputs[i].ndim; axis++, last++) {
+      instance->has_predicted &= *last == instance->inputs[i].shape[axis];
+      *last = instance->inputs[i].shape[axis];
+    }
+  size_t bytes = (instance->predicted - instance->dims) * sizeof *instance->dims;
+  if (instance->has_predicted) {
+    memcpy(instance->dims, instance->predicted, bytes);
+    return NULL;
+  }
+  for (int32_t i = 0; i < function->num_outputs; i++) {
+    const tw_tensor_info *info = &function->outputs[i];
+    memcpy(instance->outputs[i].shape, info->shape, info->ndim * sizeof *info->shape);
+  }
+  struct twi_context *context = &instance->context;
+  TRY(report(part, context, function->shapes(context, instance->inputs, instance->outputs)));
+  memcpy(instance->predicted, instance->dims, bytes);
+  instance->has_predicted = true;
+  return NULL;
+}
+
 /* Has ONNX Runtime provide the memory of an output whose shape is known. */
 static OrtStatus *ask_for_buffer(const struct part *part, struct instance *instance, int32_t index,
                                  OrtKernelContext *kernel) {
@@ -144,12 +176,10 @@ static OrtStatus *run(struct part *part, struct instance *instance, OrtKernelCon
     TRY(bind_input(&function->inputs[i], value, &inputs[i], is_misfit));
   }
   for (int32_t i = 0; i < function->num_outputs; i++) {
-    const tw_tensor_info *info = &function->outputs[i];
-    memcpy(outputs[i].shape, info->shape, info->ndim * sizeof *info->shape);
     outputs[i] = (struct twi_tensor){.shape = outputs[i].shape};
     instance->asked[i] = false;
   }
-  TRY(report(part, context, function->shapes(context, inputs, outputs)));
+  TRY(predict_shapes(part, instance));
   for (int32_t i = 0; i < function->num_outputs; i++) TRY(bind_output(part, instance, i, kernel));
 
   int32_t code;
