@@ -9,6 +9,7 @@ from tilewright.dialects.relax.kernels import parameter_names, stem
 from tilewright.dialects.symbolic import Dim, Ranges
 from tilewright.dialects.tir import (
     Alloc,
+    Apply,
     Block,
     Buffer,
     Expr,
@@ -140,6 +141,17 @@ def _is_slower(new: Load, old: Load, block: Block, reused: bool) -> bool:
     )
 
 
+def _only_scales(block: Block) -> bool:
+    """Whether a block multiplies a tensor by one number, as a dynamically quantized product does
+    with its columns' scales. Doing that again at each use takes one instruction.
+    """
+    value = block.store.value
+    if not (isinstance(value, Apply) and value.op == "mul"):
+        return False
+    loads = [x for x in value.args if isinstance(x, Load) and not (x.children or x.where)]
+    return len(loads) == 2 and any(x.buffer.size == 1 for x in loads)
+
+
 def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, Ranges]]) -> bool:
     store = source.store
     for load, block, ranges in readers:
@@ -148,7 +160,8 @@ def _worth_inlining(source: Block, readers: Sequence[tuple[Load, Block | None, R
         # Padding makes a reader a little larger than what it reads, which is not reuse.
         points = sym.estimate(sym.product(ranges.values()))
         reused = points > 2 * sym.estimate(store.buffer.size) or len(readers) > 1
-        if not only_moves(source) and (reused or is_contraction(block)):
+        is_cheap = only_moves(source) or (_only_scales(source) and not block.store.combiner)
+        if not is_cheap and (reused or is_contraction(block)):
             return False
         # A lookup is quickest along its own rows. Transposing its result afterwards costs less.
         is_transposed = points >= sym.estimate(store.buffer.size) and not _is_dense(load, block)
