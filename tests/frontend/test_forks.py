@@ -6,7 +6,15 @@ import pytest
 
 import tilewright as tw
 from tests import models
-from tests.frontend.graphs import Graph, fails_and_recovers, i64, instructions, kernels, scalar
+from tests.frontend.graphs import (
+    Graph,
+    fails_and_recovers,
+    i64,
+    instructions,
+    kernels,
+    on_both_targets,
+    scalar,
+)
 from tests.models import normal
 from tilewright.compiler.pipeline import parse_module
 from tilewright.frontend import import_model
@@ -125,13 +133,38 @@ def test_an_axis_of_one_is_dropped_only_in_the_runs_that_lack_it():
     assert str(parse_module(text)) == text
 
 
-def test_an_output_whose_ranks_only_data_tells_apart_has_the_higher():
+@on_both_targets
+def test_an_output_whose_ranks_only_data_tells_apart(target, tmp_path):
     g = Graph(x=("n",), c=scalar(True))
     a, b = g.inner(), g.inner()
-    then, otherwise = a.returning(a("Unsqueeze", "x", i64(0))), b.returning("x")
-    g("If", "c", then_branch=then, else_branch=otherwise)
+    then, otherwise = a.returning(a("Unsqueeze", "x", i64(1))), b.returning("x")
+    y = g("If", "c", then_branch=then, else_branch=otherwise)
+    g.outputs = [y, g("Relu", y), g("ReduceSum", y, keepdims=0)]
+    feeds = [g.feed(n=n) | {"c": scalar(c)} for n in (2, 1, 0) for c in (True, False)]
+    g.check(*feeds, target=target).export_library(path := tmp_path / "model.tar")
+    stored = tw.load_module(path)
+    for feed in feeds:
+        models.assert_close(stored.run(feed), models.reference(g.model(), feed))
+    text = str(import_model(g.model(), {}))
+    assert str(parse_module(text)) == text
+
+
+def test_a_scalar_loop_state_stays_a_scalar_after_no_turns():
+    g = Graph(x=("n",), count=scalar(0))
+    h = g.inner(i=scalar(0), going=scalar(True), state=())
+    body = h.returning("going", h("Add", "state", "x"))
+    body.input[2].type.tensor_type.ClearField("shape")
+    g("Loop", "count", None, 1.0, body=body)
+    g.check(*(g.feed(n=n) | {"count": scalar(turns)} for n in (1, 3) for turns in (0, 1, 2)))
+
+
+def test_a_rank_that_data_decides_inside_a_branch_is_an_error_if_it_is_the_lower():
+    g = Graph(x=("n",), c=scalar(True))
+    a, b = g.inner(), g.inner()
+    then = a.returning(a("Squeeze", a("Cast", a("NonZero", "x"), to=1)))
+    g("If", "c", then_branch=then, else_branch=b.returning("x"))
     message = "would have a rank that is not supported; Reshape it"
-    fails_and_recovers(g.check(g.feed(n=2)), g.feed(n=2), message, c=scalar(False))
+    fails_and_recovers(g.check(g.feed(n=2)), g.feed(n=2), message, x=np.float32([0, 1]))
 
 
 def test_many_inputs_are_squeezed_at_a_batch_of_one():

@@ -201,17 +201,15 @@ class Forks:
             paddings = {name: Padding(self._shaped(name), is_main) for name in uneven}
             masks: dict[str, Dim] = {name: _mask(x.axes) for name, x in paddings.items()}
             for name in (x for x in uneven if paddings[x].misfits):
-                padding = Padding(self._shaped(name), is_main, by_form=True)
-                mask = _selected(root, dict(zip(root.leaves(), map(_mask, padding.added))))
-                if self._session.follows_from_inputs(mask):
-                    paddings[name], masks[name] = padding, mask
+                paddings[name] = padding = Padding(self._shaped(name), is_main, by_form=True)
+                masks[name] = _selected(root, dict(zip(root.leaves(), map(_mask, padding.added))))
             if not (misfits := [(x, k) for x in uneven for k in paddings[x].misfits]):
                 values = {name: self._values(name) for name in names}
                 for name, padding in paddings.items():
                     pairs = zip(root.leaves(), values[name], padding.shapes, strict=True)
                     values[name] = [self._viewed(*each) for each in pairs]
-                self._join(values)
-                return masks
+                late = [x for x in uneven if not self._session.follows_from_inputs(masks[x])]
+                return masks | self._join_with_masks(values, {x: paddings[x] for x in late})
             name, position = misfits[0]
             problem = (
                 f"in this run, the output {name!r} would have a rank that is not supported; "
@@ -219,6 +217,31 @@ class Forks:
             )
             self._prune(root.leaves()[position], problem)
         return {}
+
+    def _join_with_masks(
+        self, values: dict[str, list[Value]], late: dict[str, Padding]
+    ) -> dict[str, Dim]:
+        """Ends the arms, and returns the masks of the `late` outputs, which depend on data.
+
+        Each arm yields its mask with one of the output's dimensions. Reading both at once means
+        that the output gets its memory, and reports its shape, only when the mask is known.
+        """
+        root, leaves = self._root, self._root.leaves()
+        assert root.split
+        proto, keys = root.split.proto, {name: f"{name}\0mask" for name in late}
+        for name, padding in late.items():
+            values[keys[name]] = [
+                self._node(arm, proto).emit(
+                    relax.ShapeTensorOp, values=[_mask(added), shape[min(padding.axes)]]
+                )
+                for arm, added, shape in zip(leaves, padding.added, padding.shapes, strict=True)
+            ]
+        self._join(values)
+        n, masks = self._node(root, proto), dict[str, Dim]()
+        for name, padding in late.items():
+            masks[name], dim = n.read(root.scope.pop(keys[name]), "size")
+            root.scope[name] = n.slice(root.scope[name], min(padding.axes), 0, dim)
+        return masks
 
     def _shaped(self, name: str) -> list[Shaped]:
         return [Shaped(arm.scope[name], arm.answers) for arm in self._root.leaves()]

@@ -70,3 +70,17 @@ relax.func @lookup(%table: !relax.tensor<[100, 64], f32>, %ids: !relax.tensor<[n
   %y = relax.transpose(%rows) {perm = [1, 0]} : !relax.tensor<[64, n], f32>
   relax.return(%y)
 }
+
+// An epilogue multiplies its columns' scales by one number itself. A sum would repeat more work.
+// CHECK-LABEL: relax.func @scales
+// CHECK-NEXT: relax.call_tir @fused_mul_matmul_mul
+// CHECK-NEXT: relax.call_tir @mul
+// CHECK-NEXT: relax.call_tir @matmul
+relax.func @scales(%x: !t, %columns: !relax.tensor<[1, 64], f32>, %scale: !relax.tensor<[], f32>) {
+  %scales = relax.mul(%columns, %scale) : !relax.tensor<[1, 64], f32>
+  %product = relax.matmul(%x, %x) : !t
+  %y = relax.mul(%product, %scales) : !t
+  %row = relax.mul(%scale, %columns) : !relax.tensor<[1, 64], f32>
+  %z = relax.matmul(%row, %x) : !relax.tensor<[1, 64], f32>
+  relax.return(%y, %z)
+}

@@ -217,6 +217,17 @@ def test_only_our_own_limits_make_a_session_give_up_the_provider(sessions):
 
 
 @slow
+def test_an_output_whose_rank_depends_on_data(sessions):
+    model = parse("""g (int64 count, float[n] x, float s) => (float[] y) {
+        y = Loop(count, "", s) <body = b (int64 i, bool c, float[] v) => (bool d, float[] u)
+            { d = Identity(c)  u = Add(v, x) }> }""")
+    session = sessions(model)
+    for count, n in [(2, 3), (0, 3), (1, 1), (0, 1)]:
+        agree(session, model, count=np.array(count), x=normal(n), s=np.array(1, np.float32))
+    assert sessions.parts == [["Loop"]]
+
+
+@slow
 def test_a_loop_that_keeps_changing_a_rank_is_left(sessions):
     model = parse("""g (int64 count, float[3] x) => (float y) <int64[1] first = {0}> {
         z = Loop(count, "", x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] u)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tilewright.backends.llvm import types as t
 from tilewright.backends.llvm.builder import Block, Builder
+from tilewright.backends.llvm.facts import Facts
 from tilewright.backends.llvm.induction import Induction
 from tilewright.backends.llvm.types import Type, Value
 from tilewright.dialects import symbolic as sym
@@ -25,8 +26,7 @@ class Level:
     """The body of a function, loop or branch. Inner levels can still hoist values into it."""
 
     builder: Builder
-    facts: frozenset[Dim]
-    """What the branches around it have found to be at least 0."""
+    facts: Facts
     known: dict[Hashable, Value] = field(default_factory=dict[Hashable, Value])
     induction: Induction | None = None
     """Moves the pointers, if this is the body of an innermost loop."""
@@ -75,7 +75,7 @@ class Indices:
 
     def __init__(self, builder: Builder, symbols: Mapping[str, Value]) -> None:
         self.builder = builder
-        self.levels = [Level(builder, frozenset())]
+        self.levels = [Level(builder, Facts())]
         self.variables = {name: (0, value) for name, value in symbols.items()}
         self.ranges: dict[str, Dim] = {}
         self.unrolled: dict[str, int] = {}
@@ -84,7 +84,7 @@ class Indices:
     @contextmanager
     def nested(self, block: Block, facts: Iterable[Dim] = ()) -> Generator[Builder]:
         outer, self.builder = self.levels[-1], Builder(self.builder.function, block)
-        self.levels.append(Level(self.builder, outer.facts.union(facts)))
+        self.levels.append(Level(self.builder, outer.facts.including(facts)))
         yield self.builder
         self.levels.pop()
         self.builder = outer.builder
@@ -123,7 +123,7 @@ class Indices:
     def undecided(self, conditions: Sequence[Dim]) -> tuple[Dim, ...] | None:
         """The conditions that may or may not hold here, or None if one of them cannot."""
         facts = self.levels[-1].facts
-        open_ones = [c for c in map(self.fixed, conditions) if c not in facts]
+        open_ones = [c for c in map(self.fixed, conditions) if not facts.imply(c)]
         return expr.undecided(open_ones, self.ranges)
 
     def _depth(self, names: Iterable[str]) -> int:

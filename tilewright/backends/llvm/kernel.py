@@ -151,6 +151,7 @@ class _Emitter:
 
     def loop(self, loop: For, first: Value, end: Value) -> None:
         induction = Induction(self.function, loop.name, self.source.target)
+        left = self.indices.fixed(loop.extent) - 1 - sym.var(loop.name)
 
         def body() -> None:
             self.indices.bind(loop.name, induction.counter)
@@ -158,7 +159,7 @@ class _Emitter:
                 self.indices.levels[-1].induction = induction
             self.scope(loop.body)
 
-        head, last = self.region("loop", body)
+        head, last = self.region("loop", body, [left])
         b, after = self.indices.builder, self.function.block("done")
         last.branch(induction.close(b, head, last, first, end), head, after)
         if _is_serial(loop) and end.is_constant and int(end.name) > 0:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 from xdsl.dialects.builtin import StringAttr
@@ -81,6 +82,11 @@ class Function(PlainOp, ABC):
     def state_rooms(self) -> tuple[Dim, ...]:
         return self.rooms.data or (0,) * len(self.states.data)
 
+    def _bound_with(self, dims: Sequence[Dim]) -> set[str]:
+        """The symbols of the operations that bind any of these dimensions."""
+        each = (set(bound_symbols(op)) for op in self.body.block.ops)
+        return set[str]().union(*(names for names in each if names & sym.variables(*dims)))
+
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_symbol_name(self.sym_name)
@@ -127,8 +133,10 @@ class Function(PlainOp, ABC):
         require(len(self.output_names.data) in (0, self.results_named), "name each result, or none")
         if masks := self.squeezed.data:
             require(len(masks) == self.results_named, "squeezed needs a mask for each result")
-            known = sym.variables(*masks) <= set(bare_symbols(arguments))
-            require(known, "squeezed may use only the arguments' dimensions")
+            for mask, result in zip_longest(masks, self.returned):
+                late = sym.variables(mask) - set(bare_symbols(arguments))
+                known = not late or (result and late <= self._bound_with(shape_of(result)))
+                require(known, "a mask in squeezed must be known as soon as its result's shape")
         count = len(self.states.data)
         require(count <= min(len(arguments), self.results_named), "has more states than it can")
         require(not (count and self.weights.data), "cannot take both weights and states")

@@ -23,6 +23,9 @@ from tilewright.target import Target
 
 # Elements in one task, where a loop has to be cut up to give every thread some.
 _TASK_ELEMENTS = 2048
+# Terms in a task of a sliding window: about a microsecond's. Finding a task's place in an image of
+# open size takes two divisions, which is as long as one tile takes.
+_WINDOW_TASK_TERMS = 32 << 10
 # So many tasks leave the small team little imbalance, however they divide.
 _ENOUGH_TASKS = 16 * SMALL_TEAM
 # Independent sums that it takes to hide the latency of adding to one.
@@ -175,6 +178,13 @@ def _annotate(
         s.unroll(outer[axis])
 
 
+def _vectors_in_a_task(vectors: Dim, work: Dim, tasks: Dim) -> int:
+    """How many of a window's vectors of channels a task takes, where each is a single tile."""
+    each = sym.estimate(work) // max(sym.estimate(tasks * vectors), 1)
+    most = max(_WINDOW_TASK_TERMS // max(each, 1), 1)
+    return sym.even_step(max(sym.estimate(vectors), 1), most)
+
+
 def _share_among_threads(
     s: Schedule, axes: Sequence[Axis], outer: dict[Axis, Loop], tile: Tile, work: Dim
 ) -> list[Loop]:
@@ -195,6 +205,9 @@ def _share_among_threads(
             rest = [a.extent for a in loop.stage.axes if a not in axes[: position + 1]]
             each = loop.step * max(1, sym.estimate(sym.product(rest)))
             chunk = 1 if loop.stage.reduced or len(s.stages) > 1 else max(1, _TASK_ELEMENTS // each)
+            is_one_tile = axis == tile.vector and tile.unrolled in axes[:position]
+            if is_one_tile and tile.unrolled and sym.variables(tile.unrolled.extent):
+                chunk = _vectors_in_a_task(sym.ceildiv(axis.extent, loop.step), work, count)
             loop, outer[axis] = s.split(loop, chunk)
         tasks.append(loop)
         count *= sym.ceildiv(axis.extent, loop.step)

@@ -20,6 +20,7 @@ from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
 from tilewright.passes.graph.rewriting import functions, producer
 from tilewright.passes.lower.host_builder import HostBuilder
+from tilewright.passes.lower.overwriting import can_overwrite
 from tilewright.passes.lower.rooms import Rooms
 from tilewright.passes.lower.threads import lifted
 
@@ -38,7 +39,7 @@ def _source(value: SSAValue) -> SSAValue:
     return value
 
 
-def _made_in(value: SSAValue, block: Block) -> bool:
+def _made_in(value: SSAValue, block: Block | None) -> bool:
     return isinstance(value.owner, Operation) and value.owner.parent is block
 
 
@@ -130,11 +131,28 @@ class _Lowering(HostBuilder):
             return self.rooms.view(self.rooms.home(memory.source), tensor_of(value))
         return self.values[value]
 
+    def successor(self, result: SSAValue) -> SSAValue | None:
+        """The result of the only call that reads a tensor, if it can take that tensor's place."""
+        call = result.get_user_of_unique_use()
+        if not isinstance(call, relax.CallTirOp) or not _made_in(result, call.parent):
+            return None
+        later = call.outputs[-1]
+        if later.type != result.type or relax.join_of(later) or _append_of(later):
+            return None
+        kernel = tir.read_kernel(self.kernels[call.callee.data])
+        return later if can_overwrite(kernel, call.operands.index(result)) else None
+
     def allocate(self, result: SSAValue) -> SSAValue:
+        if result not in self.values:
+            sharing = [result]
+            while later := self.successor(sharing[-1]):
+                sharing.append(later)
+            self.values.update(dict.fromkeys(sharing, self.place(sharing[-1])))
+        return self.values[result]
+
+    def place(self, result: SSAValue) -> SSAValue:
         if join := relax.join_of(result):
-            if join.result not in self.values:
-                self.values[join.result] = self.allocate(join.result)
-            return self.values[join.result]
+            return self.allocate(join.result)
         if append := _append_of(result):
             return self.rooms.view(self.rooms.home(append.past), tensor_of(result))
         index, value = self.direct.get(result, (0, None))

@@ -24,7 +24,7 @@ from tilewright.dialects.relax.folding import kernel_behind
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.dialects.tir import Buffer, Expr, Kernel, KernelBuilder, Load, expr
-from tilewright.passes.graph.merging import injective_block, with_parameters
+from tilewright.passes.graph.merging import injective_block, only_moves, with_parameters
 from tilewright.passes.graph.rewriting import Rewrite, TablePattern, apply_pattern, producer
 from tilewright.passes.weights.block_weights import dequantization, match_weight
 from tilewright.passes.weights.narrowing import LEAST_BYTES
@@ -52,7 +52,7 @@ def _is_pointwise_on_constants(x: SSAValue, kernels: relax.KernelTable, steps: i
     block = injective_block(kernel) if kernel and not kernel.symbols else None
     if block is None or any(y.where or y.children for y in block.store.loads):
         return False
-    return dtype_of(x) not in expr.HALVES or isinstance(block.store.value, Load)
+    return dtype_of(x) not in expr.HALVES or only_moves(block)
 
 
 @dataclass

@@ -213,12 +213,13 @@ def _fitted(n: Node, x: Value, common: Sequence[Dim], axis: int) -> Value:
 
 def _check_kept(n: Node, kept: Dim, parts: Sequence[tuple[Dim, Dim]]) -> None:
     """Fails a run in which only empty parts have `kept`. Each part is a dimension and a length."""
+    if not (others := [(dim, length) for dim, length in parts if dim != kept]):
+        return
     is_filled = sym.at_least(sym.total(length for dim, length in parts if dim == kept), 1)
-    for dim, length in parts:
-        if dim != kept:
-            fits = sym.maximum(sym.equal(dim, kept), sym.at_least(0, length))
-            problem = ("an input has a dimension of ", dim, " where an empty one has ", kept)
-            n.check(sym.maximum(is_filled, fits), *problem, OUR_LIMIT)
+    for dim, length in others:
+        fits = sym.maximum(sym.equal(dim, kept), sym.at_least(0, length))
+        problem = ("an input has a dimension of ", dim, " where an empty one has ", kept)
+        n.check(sym.maximum(is_filled, fits), *problem, OUR_LIMIT)
 
 
 def _common(n: Node, dims: Sequence[Dim], lengths: Sequence[Dim]) -> Dim:
