@@ -43,6 +43,9 @@ from tilewright.target import Target
 # The epilogue is unrolled over a tile's rows if it has at most this many instructions, and if the
 # reduction has at most this many steps. After a deeper one, the epilogue's loop costs under 1%.
 _LIGHT_EPILOGUE, _SHALLOW_REDUCTION = 12, 512
+# Dot products of bytes end so soon that the epilogue may take as long as they do. So after at most
+# this many steps, even one that quantizes twice is unrolled, and its sums stay in registers.
+_QUANTIZING_EPILOGUE, _FEW_DOT_PRODUCTS = 64, 64
 # If the kernel may do `_HEAVY_PRODUCTS` products or more, the reduction is unrolled, at most
 # `_UNROLL` times, until a turn has `_TURN_PRODUCTS` vector products to hide the loop's own work.
 _UNROLL, _TURN_PRODUCTS, _HEAVY_PRODUCTS = 4, 48, 1 << 27
@@ -223,9 +226,11 @@ def _finish_in_registers(
     tiles, row = rows
     s.compute_at(stage, tiles)
     s.peel(tiles, tail)
-    is_shallow = sym.estimate(problem.depth) <= _SHALLOW_REDUCTION
+    depth = sym.estimate(problem.depth)
+    is_brief = problem.dtype not in dtypes.FLOATS and depth <= _FEW_DOT_PRODUCTS
+    most = _QUANTIZING_EPILOGUE if is_brief else _LIGHT_EPILOGUE
     is_straight = out.loops[-2].kind == "unrolled"  # Or else each row has a loop over its vectors.
-    if is_shallow and is_straight and arithmetic_cost(out.store.value) <= _LIGHT_EPILOGUE:
+    if depth <= _SHALLOW_REDUCTION and is_straight and arithmetic_cost(out.store.value) <= most:
         s.unroll(row)
 
 
