@@ -21,6 +21,8 @@ _PAGE = 4096  # Bytes.
 _STREAMED_BYTES = 512 << 10
 # A smaller tensor is likely to be in the second-level cache, whose latency is hidden anyway.
 _CACHED_BYTES = 128 << 10
+# A tensor that is sure to be this large was written by several threads, so it is in several caches.
+_SHARED_BYTES = 16 << 10
 # A run of so few bytes ends before a hardware prefetcher has found it.
 _SHORT_RUN = 8 * CACHE_LINE
 
@@ -124,7 +126,8 @@ def prefetch_next_rows(s: Schedule, rows: Buffer, tiles: Loop, turn: Loop, depth
     """
     offset = next(x.offset for x in turn.stage.loads if x.buffer == rows)
     step, apart = (sym.stride(offset, loop.axis) for loop in (turn, tiles))
-    is_large = sym.estimate(rows.size) * rows.itemsize >= _STREAMED_BYTES
+    size = rows.size * rows.itemsize
+    is_large = sym.estimate(size) >= _STREAMED_BYTES or sym.smallest(size) >= _SHARED_BYTES
     if rows.scope == "local" or not is_large or not isinstance(step, int) or apart != step * depth:
         return
     if step * rows.itemsize > CACHE_LINE:  # Most lines then hold no term.

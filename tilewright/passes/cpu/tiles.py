@@ -72,6 +72,16 @@ def _interleaving(s: Schedule, stage: Stage, lanes: int) -> Tile | None:
     return None
 
 
+def _copies_whole_vectors(stage: Stage, lanes: int) -> bool:
+    """Whether a stage only moves rows of so many elements, none of them in part."""
+    source, last = stage.store.value, next(reversed(stage.spatial), None)
+    if stage.reduced or last is None or not isinstance(source, Load) or source.children:
+        return False
+    steps = {sym.stride(x.offset, last.name) for x in accesses_of(stage)}
+    is_whole = last.extent % lanes == 0 and last.name not in sym.variables(*source.where)
+    return steps == {1} and is_whole and source.dtype == stage.buffer.dtype
+
+
 def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     nodes = list(expr.walk(stage.store.value))
     arithmetic = arithmetic_cost(stage.store.value) / 2
@@ -79,6 +89,9 @@ def choose_tile(s: Schedule, stage: Stage, target: Target) -> Tile:
     lanes = target.lanes(wide[0] if wide else "float32")
     if tile := _interleaving(s, stage, lanes):
         return tile
+    most = target.vector_bytes // stage.buffer.itemsize
+    if most > lanes and _copies_whole_vectors(stage, most):
+        return Tile(stage.spatial[-1], most)
 
     def transposable(load: Load, axis: Axis) -> Axis | None:
         """A transposed tile repeats the arithmetic for each row. That pays if gathers cost more."""
