@@ -130,6 +130,22 @@ def test_a_disk_that_takes_only_a_part_is_an_error(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+def test_a_record_from_before_a_kernel_had_algorithms_keeps_the_plain_one(monkeypatch):
+    """Version 0.1.0 computed every 1-D convolution as a plain sum."""
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", "off")
+    target = "llvm -mtriple=x86_64-linux -mcpu=x86-64-v3"
+    model = make_model(
+        [node("Conv", "x w", "y")], {"x": (1, 256, 2000)}, {"w": normal(256, 256, 5)}
+    )
+    with driver.applying({}) as choices:
+        assert "winograd" in tw.compile(model, target).get_graph_json()
+    (key,) = choices.decisions
+    tiles = json.loads((RELEASED / "v1-tuning.jsonl").read_text().splitlines()[0])["choices"]
+    with driver.applying({key: [tiles]}) as choices:
+        assert "winograd" not in tw.compile(model, target).get_graph_json()
+    assert choices.config(key) == {"winograd": None} | tiles
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_released_log_still_applies():
     """Version 0.1.0 wrote it, for a target on which Strassen's algorithm was then the default."""

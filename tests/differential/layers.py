@@ -218,6 +218,21 @@ def attention(g: Grower, x: Value) -> Value:
     return g("MatMul", g("Reshape", weights, g.integers(apart)) if regroups else weights, v)
 
 
+@step(1)
+def averaged_layer(g: Grower, x: Value) -> Value:
+    """A pointwise product that only a mean or an average pooling reads."""
+    need(x.is_float and x.rank > 1 and filled(x))
+    if is_image := x.rank > 2 and g.chance(0.6):
+        channels = _static(x.shape[1])
+        y = g("Conv", x, g.weight([32, channels, *[1] * (x.rank - 2)], x.dtype, channels**-0.5))
+    else:
+        y = g("MatMul", x, _matrix(g, x, 32))
+    for _ in range(g.randrange(3)):
+        shape = [g.choice([1, 1, dim]) if isinstance(dim, int) else 1 for dim in y.shape]
+        y = g(g.choice(["Add", "Mul"]), y, g.weight(shape, x.dtype))
+    return pool(g, y) if is_image else reduce(g, y)
+
+
 @step(0.4)
 def projections(g: Grower, x: Value) -> Value:
     """Sibling products that are split into heads."""

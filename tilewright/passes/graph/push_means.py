@@ -18,7 +18,6 @@ from tilewright.passes.graph.rewriting import (
     commuted,
     is_uniform,
     operands,
-    producer,
 )
 
 # A bias, a scale and residual connections put at most so many operations after the layer.
@@ -41,16 +40,16 @@ class _Mean:
 
     def _is_layer(self, x: SSAValue) -> bool:
         """Whether `x` is a product that treats all the averaged positions alike."""
-        if conv := producer(x, relax.ConvOp):
-            filters, _, *window = shape_of(conv.inputs[1])
-            channel = conv.window.split(range(-len(shape_of(x)), 0))[1]
-            is_pointwise = {*window, *conv.strides.data} == {1} and set(conv.pads.data) == {0}
-            columns = filters // conv.groups.data if is_pointwise else 0
-        elif (product := producer(x, relax.MatmulOp)) and len(shape_of(product.inputs[1])) == 2:
+        if isinstance(op := x.owner, relax.ConvOp):
+            filters, _, *window = shape_of(op.inputs[1])
+            channel = op.window.split(range(-len(shape_of(x)), 0))[1]
+            is_pointwise = {*window, *op.strides.data} == {1} and set(op.pads.data) == {0}
+            columns = filters // op.groups.data if is_pointwise else 0
+        elif isinstance(op, relax.MatmulOp) and len(shape_of(op.inputs[1])) == 2:
             channel, columns = -1, shape_of(x)[-1]
         else:
             return False
-        is_plain = {dtype_of(y) for y in x.owner.operands} == {dtype_of(x)}
+        is_plain = {dtype_of(y) for y in op.inputs} == {dtype_of(x)}
         return is_plain and channel not in self.axes and sym.smallest(columns) >= _LEAST_COLUMNS
 
     def _varying(self, x: SSAValue) -> list[SSAValue]:
@@ -70,7 +69,8 @@ class _Mean:
             # Scaling first keeps the sum finite, as it was if the layer's weights are small.
             options: dict[str, Any] = self.op.options | {"combiner": "add"}
             return b.emit(type(self.op), b.apply("mul", x, 1 / self.count), **options)
-        assert isinstance(op := x.owner, relax.TensorOp)
+        op = x.owner
+        assert isinstance(op, relax.TensorOp)
         if self._is_layer(x):
             inputs = [self.of(b, op.inputs[0], 0), op.inputs[1]]
         else:
@@ -84,7 +84,7 @@ def _mean_of(op: relax.PoolOp | relax.ReduceOp) -> _Mean | None:
     shape = shape_of(op.inputs[0])
     every = range(-len(shape), 0)
     if isinstance(op, relax.ReduceOp):
-        axes = [every[axis] for axis in op.options["axes"]]
+        axes = [every[sym.constant_term(axis)] for axis in op.axes.data]
         count = sym.product(shape[axis] for axis in axes)
     else:
         axes = op.window.split(every)[2]

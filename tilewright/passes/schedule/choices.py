@@ -142,7 +142,8 @@ class Choices:
         # Tiles that were measured inside one algorithm say nothing about another.
         records = [x for x in self.records.get(key, ()) if algorithm or x.get(ALGORITHM) == chosen]
         for record in (*records, None):
-            attempt = _Attempt(record or {})
+            # A record that names no algorithm was measured when the kernel had only the plain one.
+            attempt = _Attempt({ALGORITHM: None} | record if record else {})
             token = _ATTEMPT.set(attempt)
             try:
                 result = change()
