@@ -12,7 +12,6 @@ from tests.frontend.graphs import (
     i64,
     instructions,
     kernels,
-    on_both_targets,
     scalar,
 )
 from tests.models import normal
@@ -133,15 +132,14 @@ def test_an_axis_of_one_is_dropped_only_in_the_runs_that_lack_it():
     assert str(parse_module(text)) == text
 
 
-@on_both_targets
-def test_an_output_whose_ranks_only_data_tells_apart(target, tmp_path):
+def test_an_output_whose_ranks_only_data_tells_apart(check, tmp_path):
     g = Graph(x=("n",), c=scalar(True))
     a, b = g.inner(), g.inner()
     then, otherwise = a.returning(a("Unsqueeze", "x", i64(1))), b.returning("x")
     y = g("If", "c", then_branch=then, else_branch=otherwise)
     g.outputs = [y, g("Relu", y), g("ReduceSum", y, keepdims=0)]
     feeds = [g.feed(n=n) | {"c": scalar(c)} for n in (2, 1, 0) for c in (True, False)]
-    g.check(*feeds, target=target).export_library(path := tmp_path / "model.tar")
+    check(g, *feeds).export_library(path := tmp_path / "model.tar")
     stored = tw.load_module(path)
     for feed in feeds:
         models.assert_close(stored.run(feed), models.reference(g.model(), feed))
@@ -158,13 +156,37 @@ def test_a_scalar_loop_state_stays_a_scalar_after_no_turns():
     g.check(*(g.feed(n=n) | {"count": scalar(turns)} for n in (1, 3) for turns in (0, 1, 2)))
 
 
-def test_a_rank_that_data_decides_inside_a_branch_is_an_error_if_it_is_the_lower():
-    g = Graph(x=("n",), c=scalar(True))
-    a, b = g.inner(), g.inner()
-    then = a.returning(a("Squeeze", a("Cast", a("NonZero", "x"), to=1)))
-    g("If", "c", then_branch=then, else_branch=b.returning("x"))
+FEW_NONZERO = [np.float32(x) for x in ([0, 1], [1, 1], [0, 0], [2])]
+
+
+def test_a_rank_that_data_decides_leaves_branches_and_functions():
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["" : 18, "own" : 1]>
+        g (float[n] x, bool c, bool d) => (float[] y, float[] z, float s) {
+            y = If (c) <
+                then_branch = a () => (float[] p) { p = own.Where(x) },
+                else_branch = b () => (float[] q) { q = If (d) <
+                    then_branch = e () => (float[] u) <int64[1] k = {1}> { u = Unsqueeze(x, k) },
+                    else_branch = f () => (float[] v) { v = Neg(x) }> }>
+            z = Exp(y)
+            w = own.Where(x)
+            s = ReduceSum<keepdims = 0>(w)
+        }
+        <domain: "own", opset_import: ["" : 18]>
+        Where (u) => (v) { i = NonZero(u) f = Cast<to = 1>(i) v = Squeeze(f) }""")
+    flags = [scalar(True), scalar(False)]
+    models.check(
+        model, *({"x": x, "c": c, "d": d} for x in FEW_NONZERO for c in flags for d in flags)
+    )
+
+
+def test_a_rank_that_data_decides_in_a_loops_body_is_an_error_if_it_is_the_lower():
+    g = Graph(x=("n",))
+    h = g.inner(i=scalar(0), going=scalar(True))
+    found = h("Squeeze", h("Cast", h("NonZero", "x"), to=1))
+    g("Loop", 2, None, body=h.returning("going", found))
     message = "would have a rank that is not supported; Reshape it"
-    fails_and_recovers(g.check(g.feed(n=2)), g.feed(n=2), message, x=np.float32([0, 1]))
+    fails_and_recovers(g.check(g.feed(n=2)), g.feed(n=2), message, x=FEW_NONZERO[0])
 
 
 def test_many_inputs_are_squeezed_at_a_batch_of_one():

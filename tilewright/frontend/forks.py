@@ -22,7 +22,7 @@ from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import TensorType, shape_of, tensor_of
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
-from tilewright.frontend.building.node import Answers, Fork, Node, Session, Task, Value
+from tilewright.frontend.building.node import Answers, Fork, Node, Session, Squeezed, Task, Value
 from tilewright.frontend.building.non_tensors import NonTensor
 from tilewright.frontend.building.unit_axes import Padding, Shaped, is_one, unreshaped
 from tilewright.frontend.model.ordering import reads
@@ -80,9 +80,13 @@ class Forks:
         """The symbols that are bound before the arms."""
 
     def finish(
-        self, graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], fork: Fork
-    ) -> dict[str, Dim]:
-        """`nodes[0]` raised `fork`. Returns `Session.squeezed` for the graph's outputs."""
+        self,
+        graph: onnx.GraphProto,
+        nodes: Sequence[onnx.NodeProto],
+        fork: Fork,
+        squeezed: Squeezed | None,
+    ) -> None:
+        """`nodes[0]` raised `fork`. `squeezed` is as for `import_graph`."""
         last_read = {name: k for k, proto in enumerate(nodes) for name in reads(proto)}
         last_read |= {x.name: len(nodes) for x in graph.output}
         answers, root = self._session.answers, self._root
@@ -97,7 +101,9 @@ class Forks:
                 live = [name for name in inner if last_read.get(name, 0) > position]
                 if root.split and all(self._agrees(x) and not self._is_known(x) for x in live):
                     self._join({name: self._values(name) for name in live})
-            return self._end(graph, live)
+            masks = self._end(graph, live, may_vary=squeezed is not None)
+            if squeezed is not None:
+                squeezed |= masks
         finally:
             self._session.answers = answers
             for arm in list(root.family())[1:]:
@@ -191,17 +197,17 @@ class Forks:
 
     # Joining the arms.
 
-    def _end(self, graph: onnx.GraphProto, names: Sequence[str]) -> dict[str, Dim]:
+    def _end(self, graph: onnx.GraphProto, names: Sequence[str], may_vary: bool) -> Squeezed:
         """Joins the arms at the graph's outputs, whose ranks may still differ."""
         root, is_main = self._root, graph is self._session.source.model.graph
         while root.split:
             uneven = [name for name in names if not self._agrees(name)]
             if uneven and not is_main and self._session.follows_from_inputs(root.split.condition):
                 raise Fork(root.split.condition)  # The graph around this one can fork instead.
-            paddings = {name: Padding(self._shaped(name), is_main) for name in uneven}
+            paddings = {name: Padding(self._shaped(name), may_vary) for name in uneven}
             masks: dict[str, Dim] = {name: _mask(x.axes) for name, x in paddings.items()}
             for name in (x for x in uneven if paddings[x].misfits):
-                paddings[name] = padding = Padding(self._shaped(name), is_main, by_form=True)
+                paddings[name] = padding = Padding(self._shaped(name), may_vary, by_form=True)
                 masks[name] = _selected(root, dict(zip(root.leaves(), map(_mask, padding.added))))
             if not (misfits := [(x, k) for x in uneven for k in paddings[x].misfits]):
                 values = {name: self._values(name) for name in names}

@@ -20,7 +20,16 @@ from tilewright.errors import Error
 from tilewright.frontend import functions
 from tilewright.frontend.building.attribute_checks import check_attributes, check_names
 from tilewright.frontend.building.bit_fields import NARROW_TYPES, NarrowTensor, as_bytes
-from tilewright.frontend.building.node import OPERATORS, Converter, Fork, Node, Session, Task, Value
+from tilewright.frontend.building.node import (
+    OPERATORS,
+    Converter,
+    Fork,
+    Node,
+    Session,
+    Squeezed,
+    Task,
+    Value,
+)
 from tilewright.frontend.building.non_tensors import Absent, NonTensor, NotATensorError, describe
 from tilewright.frontend.building.schemas import schema_of
 from tilewright.frontend.building.ties import Place, Substitution, Ties
@@ -101,7 +110,9 @@ def _misfit(convert: Converter, given: tuple[bool, ...]) -> str:
 def _convert(node: Node, inputs: list[Value | None], resume: Task | None) -> list[Value]:
     if (function := node.session.source.function_of(node.proto)) is not None:
         check_names(node, functions.attribute_names(function), f"the function {function.name!r}")
-        return functions.call(node, function, _opset(function, node.opset), inputs)
+        if resume:
+            return list(resume(node))
+        return functions.call(node, function, _opset(function, node.opset), inputs, Squeezed())
     check_attributes(node, operator := operator_name(node.proto))
     convert = OPERATORS[operator]
     while inputs and inputs[-1] is None:
@@ -139,9 +150,16 @@ def _import_node(node: Node, resume: Task | None = None) -> None:
 
 
 def import_graph(
-    session: Session, graph: onnx.GraphProto, block: Block, scope: MutableMapping[str, Value]
+    session: Session,
+    graph: onnx.GraphProto,
+    block: Block,
+    scope: MutableMapping[str, Value],
+    squeezed: Squeezed | None,
 ) -> list[Value]:
-    """Append a graph whose inputs and outer values are in `scope`. Returns its outputs."""
+    """Append a graph whose inputs and outer values are in `scope`. Returns its outputs.
+
+    Their ranks may vary only if the caller gives `squeezed`, which this then fills in.
+    """
     nodes = needed_nodes(graph)
     used = {name for proto in nodes for name in reads(proto)} | {x.name for x in graph.output}
     if graph is session.source.model.graph:
@@ -161,7 +179,7 @@ def import_graph(
         try:
             _import_node(node)
         except Fork as fork:
-            session.squeezed |= Forks(node, _import_node).finish(graph, nodes[position:], fork)
+            Forks(node, _import_node).finish(graph, nodes[position:], fork, squeezed)
             break
     if unknown := [output.name for output in graph.output if output.name not in scope]:
         raise Error(f"nothing produces the output {unknown[0]!r}")
@@ -291,7 +309,7 @@ def _add_function(
     session.input_symbols = frozenset(bare_symbols(block.args))
     scope: dict[str, Value] = {key: Absent() for key in absent}
     scope.update(zip(names, block.args, strict=True))
-    outputs = import_graph(session, graph, block, scope)
+    outputs = import_graph(session, graph, block, scope, squeezed := Squeezed())
     for output, value in zip(graph.output, outputs, strict=True):
         if isinstance(value, NonTensor):
             raise Error(
@@ -305,7 +323,7 @@ def _add_function(
         input_names=names,
         output_names=[output.name for output in graph.output],
         weights=len(weights),
-        squeezed=[session.squeezed.get(x.name, 0) for x in graph.output if session.squeezed],
+        squeezed=[squeezed.get(x.name, 0) for x in graph.output if squeezed],
     )
     module.body.block.add_op(function)
     # Shape arithmetic was folded during the import, which left its operations unused.

@@ -8,12 +8,12 @@ import onnx
 import pytest
 
 import tilewright as tw
+from tests.frontend.graphs import kernels, on_both_targets
 from tests.models import assert_close, check, make_model, node, normal, reference
 from tests.passes.ir import module_after, operations_after
 from tests.passes.networks import Graph, transformer_block
 from tilewright.dialects import relax
 from tilewright.dtypes import Array
-from tilewright.runtime.program import program as vm
 
 LOWEST = float(np.finfo(np.float32).min)
 INPUTS = {
@@ -231,8 +231,9 @@ def test_a_mask_whose_dimensions_have_other_names() -> None:
         lib.run(feeds | {"x": feeds["x"][:, :1]})
 
 
+@on_both_targets
 @pytest.mark.parametrize("level", [2, 3])
-def test_layers_with_keys_of_their_own_share_a_mask(level) -> None:
+def test_layers_with_keys_of_their_own_share_a_mask(level, target) -> None:
     nodes, inputs = [], {"x0": (1, 2, "queries", 4), "mask": (1, 1, "queries", "keys")}
     for n in range(3):
         inputs |= {f"k{n}": (1, 2, "keys", 4), f"v{n}": (1, 2, "keys", 4)}
@@ -244,10 +245,8 @@ def test_layers_with_keys_of_their_own_share_a_mask(level) -> None:
             node("MatMul", f"p{n} v{n}", f"x{n + 1}"),
         ]
     model = make_model(nodes, inputs)
-    lib = tw.compile(model, opt_level=level, equal_by_name=False)
-    program = lib.artifact.program
-    calls = [x for x in vm.walk(program.functions[0].body) if isinstance(x, vm.Call)]
-    names = [program.kernels[x.kernel].name for x in calls]
+    lib = tw.compile(model, target, opt_level=level, equal_by_name=False)
+    names = kernels(lib)
     assert sum("attention" in name for name in names) == 3
     assert len(names) <= 5, names  # The mask and the result are transposed once each.
     for queries, keys, own in itertools.product((1, 37), (1, 200), (False, True)):

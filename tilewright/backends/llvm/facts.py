@@ -43,7 +43,7 @@ def _consequences(fact: Dim) -> tuple[Dim, ...]:
 @dataclass(frozen=True)
 class Facts:
     least: Mapping[Dim, int] = field(default_factory=dict[Dim, int])
-    """For each fact without its constant term, the least constant with which it is known."""
+    """Maps `e` to the least constant `c` for which `e + c >= 0` is known."""
 
     def including(self, facts: Iterable[Dim]) -> "Facts":
         least = dict(self.least)

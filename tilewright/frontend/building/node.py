@@ -34,6 +34,8 @@ Value: TypeAlias = SSAValue
 Converter: TypeAlias = Callable[..., Value | Sequence[Value]]
 Task: TypeAlias = Callable[["Node"], Sequence[Value]]
 """Makes a node's results."""
+Squeezed: TypeAlias = dict[str, Dim]
+"""For each output of a graph whose rank varies, a bit for each axis that it lacks if that is 1."""
 Answers: TypeAlias = Mapping[Dim, bool]
 """Conditions, and whether each holds."""
 _F = TypeVar("_F", bound=Converter)
@@ -93,7 +95,7 @@ class Session:
     opset: int
     kernels: relax.KernelTable
     import_graph: Callable[
-        [Session, onnx.GraphProto, Block, MutableMapping[str, Value]], list[Value]
+        [Session, onnx.GraphProto, Block, MutableMapping[str, Value], Squeezed | None], list[Value]
     ]
     ties: Ties = field(default_factory=Ties)
     callers: tuple[str, ...] = ()
@@ -122,8 +124,6 @@ class Session:
     """Whether some of the inputs and outputs will be declared states."""
     answers: Answers = field(default_factory=dict[Dim, bool])
     """What is known in the arm that is being imported. See `frontend/forks.py`."""
-    squeezed: dict[str, Dim] = field(default_factory=dict[str, Dim])
-    """For each output whose rank varies, a bit for each axis that it lacks if that is 1."""
     weight_names: dict[object, str] | None = None
     """If the model is imported once for each rank of an input, the names of the weights so far."""
 

@@ -1,6 +1,7 @@
 """Gives one rank to the forms that a tensor has in different runs, by adding axes of length 1."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from itertools import combinations, islice
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from tilewright.dialects import relax
 from tilewright.dialects import symbolic as sym
 from tilewright.dialects.relax import dtype_of, shape_of
 from tilewright.dialects.symbolic import Dim
-from tilewright.frontend.building.node import Answers, Value
+from tilewright.frontend.building.node import Answers, Node, Squeezed, Value
 from tilewright.frontend.building.non_tensors import NonTensor
 
 # The ways to place the added axes that are tried. Up to rank 12, that is all of them.
@@ -41,6 +42,20 @@ def _is_whole(op: relax.SliceOp, answers: Answers) -> bool:
     pairs = zip(shape_of(op.operands[0]), op.shape.data, strict=True)
     forwards = all(step == 1 for step in op.steps.data)
     return forwards and all(a == b or (b == 1 and is_one(a, answers)) for a, b in pairs)
+
+
+def unpadded(
+    values: Sequence[Value], names: Iterable[str], squeezed: Squeezed, n: Node
+) -> list[Value]:
+    """A subgraph's outputs without the axes that `Padding` added. The graph around it forks."""
+    resume = partial(unpadded, values, names := list(names), squeezed)
+
+    def own(x: Value, mask: Dim) -> Value:
+        lacks = (mask // (1 << axis) % 2 * sym.equal(d, 1) for axis, d in enumerate(shape_of(x)))
+        return n.reshape(x, [d for d, c in zip(shape_of(x), lacks) if not n.decide(c, resume)])
+
+    pairs = zip(values, names, strict=True)
+    return [own(x, squeezed[name]) if name in squeezed else x for x, name in pairs]
 
 
 class Shaped(NamedTuple):

@@ -21,7 +21,7 @@ _PAGE = 4096  # Bytes.
 _STREAMED_BYTES = 512 << 10
 # A smaller tensor is likely to be in the second-level cache, whose latency is hidden anyway.
 _CACHED_BYTES = 128 << 10
-# A tensor that is sure to be this large was written by several threads, so it is in several caches.
+# A tensor that is sure to be this large was probably written in part by another core.
 _SHARED_BYTES = 16 << 10
 # A run of so few bytes ends before a hardware prefetcher has found it.
 _SHORT_RUN = 8 * CACHE_LINE

@@ -23,8 +23,8 @@ from tilewright.target import Target
 
 # Elements in one task, where a loop has to be cut up to give every thread some.
 _TASK_ELEMENTS = 2048
-# Terms in a task of a sliding window: about a microsecond's. Finding a task's place in an image of
-# open size takes two divisions, which is as long as one tile takes.
+# Terms in a task of a sliding window: about a microsecond of work. Finding a task's place in an
+# image of open size takes two divisions, which is as long as one tile takes.
 _WINDOW_TASK_TERMS = 32 << 10
 # So many tasks leave the small team little imbalance, however they divide.
 _ENOUGH_TASKS = 16 * SMALL_TEAM
@@ -73,7 +73,7 @@ def _interleaving(s: Schedule, stage: Stage, lanes: int) -> Tile | None:
 
 
 def _copies_whole_vectors(stage: Stage, lanes: int) -> bool:
-    """Whether a stage only moves rows of so many elements, none of them in part."""
+    """Whether a stage only copies rows that are a multiple of `lanes` long, with no test inside."""
     source, last = stage.store.value, next(reversed(stage.spatial), None)
     if stage.reduced or last is None or not isinstance(source, Load) or source.children:
         return False

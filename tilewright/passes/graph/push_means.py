@@ -80,7 +80,7 @@ class _Mean:
 
 
 def _mean_of(op: relax.PoolOp | relax.ReduceOp) -> _Mean | None:
-    """A sum is a mean too, times the count. That must be fixed, and the same for each result."""
+    """The mean that an operation takes, or that its sum is a multiple of, if the count is fixed."""
     shape = shape_of(op.inputs[0])
     every = range(-len(shape), 0)
     if isinstance(op, relax.ReduceOp):

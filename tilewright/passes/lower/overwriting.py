@@ -20,7 +20,10 @@ def _stores(x: Stmt, buffer: Buffer) -> list[Load]:
 
 
 def _goes_by_rows(body: Sequence[Stmt], source: Buffer, out: Buffer, turns: Dim = 1) -> bool:
-    """Whether each turn of some loops has a row to itself, and reads it before it writes it."""
+    """Whether each run of `body` has a row to itself, and reads all of it before it writes any.
+
+    It goes down through the loops that hold every access. `turns` counts the runs of `body`.
+    """
     used = [x for x in body if _loads(x, source) or _stores(x, out)]
     match used:
         case [For(kind="serial" | "parallel") as loop]:

@@ -14,8 +14,17 @@ from tilewright.dialects.relax import Tensor, TensorType, dtype_of, shape_of, te
 from tilewright.dialects.relax.tensor import replaced
 from tilewright.dialects.symbolic import Dim
 from tilewright.errors import Error
-from tilewright.frontend.building.node import HUGE, Fork, MisfitError, Node, Value, operator
+from tilewright.frontend.building.node import (
+    HUGE,
+    Fork,
+    MisfitError,
+    Node,
+    Squeezed,
+    Value,
+    operator,
+)
 from tilewright.frontend.building.non_tensors import NonTensor
+from tilewright.frontend.building.unit_axes import unpadded
 from tilewright.frontend.building.views import axis_moved, flipped, with_axis
 from tilewright.frontend.model.ordering import initializer_names
 from tilewright.frontend.operators.control import namesakes
@@ -44,7 +53,12 @@ def _two_blocks() -> Generator[tuple[Block, Block]]:
                 block.drop_all_references()
 
 
-def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ()) -> list[Value]:
+def call_graph(
+    n: Node,
+    graph: onnx.GraphProto,
+    arguments: Sequence[Value] = (),
+    squeezed: Squeezed | None = None,
+) -> list[Value]:
     constants = initializer_names(graph)
     names = [x.name for x in graph.input if x.name not in constants]
     if len(names) != len(arguments):
@@ -54,7 +68,7 @@ def call_graph(n: Node, graph: onnx.GraphProto, arguments: Sequence[Value] = ())
         namesakes.check_ties(n, tied)
         views = namesakes.retyped_reads(n, tied)
         scope = ChainMap(dict(zip(names, arguments, strict=True)), views, n.scope)
-        return n.session.import_graph(n.session, graph, n.block, scope)
+        return n.session.import_graph(n.session, graph, n.block, scope, squeezed)
 
 
 def _require_alike(n: Node, first: Sequence[Value], second: Sequence[Value], what: str) -> None:
@@ -70,8 +84,13 @@ def _ranks_differ(first: Sequence[Value], second: Sequence[Value]) -> bool:
     return any(len(shape_of(a)) != len(shape_of(b)) for a, b in pairs)
 
 
+def _only_branch(n: Node, graph: onnx.GraphProto) -> Sequence[Value]:
+    values = call_graph(n, graph, (), squeezed := Squeezed())
+    return unpadded(values, (x.name for x in graph.output), squeezed, n)
+
+
 def _taken(flag: Dim, graphs: Sequence[onnx.GraphProto], n: Node) -> Sequence[Value]:
-    return call_graph(n, graphs[not n.decide(flag, partial(_taken, flag, graphs))])
+    return _only_branch(n, graphs[not n.decide(flag, partial(_taken, flag, graphs))])
 
 
 @operator("If")
@@ -80,16 +99,18 @@ def branch(n: Node, condition: Value) -> Sequence[Value]:
     if n.answer(flag) is not None:
         return _taken(flag, graphs, n)
     outer, results = n.session.symbols.taken(), list[tuple[Node, list[Value]]]()
+    squeezed = Squeezed()
     with _two_blocks() as blocks:
         for position, (block, graph) in enumerate(zip(blocks, graphs, strict=True)):
             try:
-                results.append((inside := _inside(n, block), call_graph(inside, graph)))
+                inside = _inside(n, block)
+                results.append((inside, call_graph(inside, graph, (), squeezed)))
             except MisfitError as error:
                 # The branch cannot take these shapes, which is an error only if it is taken.
                 n.check(flag if position else 1 - flag, f"in the branch that it took, {error}")
-                return call_graph(n, graphs[1 - position])
+                return _only_branch(n, graphs[1 - position])
         (_, first), (_, second) = results
-        if len(first) == len(second) and _ranks_differ(first, second):
+        if len(first) == len(second) and (squeezed or _ranks_differ(first, second)):
             return _taken(flag, graphs, n)
         return through_branches(results, outer, partial(_choose, n, flag, blocks))
 
