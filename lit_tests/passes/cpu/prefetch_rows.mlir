@@ -16,12 +16,12 @@ relax.func @keys(%heads: !relax.tensor<[1, 96, 4, 16], f32>, %one: !relax.tensor
 // While a tile is summed, it fetches the next tile's rows from a large tensor.
 // CHECK-LABEL: tir.func @matmul(
 // CHECK: tir.prefetch(%in0)
-// A small one stays in the cache.
+// A small one stays in the cache of the thread that wrote it.
 // CHECK-LABEL: tir.func @matmul_1(
 // CHECK-NOT: tir.prefetch(%in0)
-relax.func @rows(%large: !relax.tensor<[4800, 64], f32>, %small: !relax.tensor<[480, 64], f32>, %w: !relax.tensor<[64, 32], f32>) {
+relax.func @rows(%large: !relax.tensor<[4800, 64], f32>, %small: !relax.tensor<[48, 64], f32>, %w: !relax.tensor<[64, 32], f32>) {
   %a = relax.matmul(%large, %w) : !relax.tensor<[4800, 32], f32>
-  %b = relax.matmul(%small, %w) : !relax.tensor<[480, 32], f32>
+  %b = relax.matmul(%small, %w) : !relax.tensor<[48, 32], f32>
   relax.return(%a, %b)
 }
 

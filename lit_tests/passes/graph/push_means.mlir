@@ -10,7 +10,8 @@
 // CHECK-NEXT: %[[P:.*]] = relax.matmul(%[[MEAN]], %w) : !relax.tensor<[1, 32], f32>
 // CHECK-NEXT: relax.add(%[[P]], %b)
 // CHECK-NEXT: relax.return
-relax.func @mean_of_rows(%x: !rows, %w: !relax.tensor<[32, 32], f32>, %b: !row) {
+relax.func @mean_of_rows(%x: !rows, %b: !row) {
+  %w = relax.constant {value = [0.5]} : !relax.tensor<[32, 32], f32>
   %p = relax.matmul(%x, %w) : !rows
   %s = relax.add(%p, %b) : !rows
   %y = relax.reduce(%s) {axes = [0], combiner = "mean"} : !row
@@ -18,8 +19,9 @@ relax.func @mean_of_rows(%x: !rows, %w: !relax.tensor<[32, 32], f32>, %b: !row) 
 }
 
 // CHECK-LABEL: relax.func @maximum
-// CHECK-NEXT: relax.matmul(%x, %w)
-relax.func @maximum(%x: !rows, %w: !relax.tensor<[32, 32], f32>) {
+// CHECK: relax.matmul(%x, %w)
+relax.func @maximum(%x: !rows) {
+  %w = relax.constant {value = [0.5]} : !relax.tensor<[32, 32], f32>
   %p = relax.matmul(%x, %w) : !rows
   %y = relax.reduce(%p) {axes = [0], combiner = "max"} : !row
   relax.return(%y)

@@ -76,3 +76,14 @@ def test_extreme_values_give_what_they_did_and_stay_in_their_windows(value):
     np.testing.assert_allclose(got[1, :, 0, 0], want[1, :, 0, 0], rtol=1e-5)
     got[1, :, 0, 0] = want[1, :, 0, 0] = 0
     assert_close([got], [want])
+
+
+@pytest.mark.parametrize("where", ["weight", "factor"])
+@pytest.mark.parametrize("is_input", [False, True])
+def test_an_infinite_factor_still_makes_nan_of_terms_of_both_signs(where, is_input):
+    arrays = {"weight": normal(8, 32), "factor": normal(32)}
+    arrays[where].flat[3] = np.inf
+    g = Graph(x=normal(16, 8, seed=1), **{where: arrays[where]} if is_input else {})
+    weight, factor = (name if name in g.inputs else x for name, x in arrays.items())
+    g("ReduceSum", g("Mul", g("MatMul", "x", weight), factor), i64(0))
+    assert np.isnan(g.check().run(g.feed())[0][0, 3])

@@ -7,6 +7,7 @@ DenseNet, a 2 × 2 average pooling thus saves three quarters of the products.
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from tilewright.dialects import relax
@@ -26,6 +27,11 @@ _DEPTH = 6
 _LEAST_COLUMNS = 32
 # In a narrower type, rounding the mean would change the result by more than its last bits.
 _WIDE_FLOATS = ("float32", "float64")
+
+
+def _is_finite(factor: SSAValue) -> bool:
+    """An infinite factor makes NaN of terms of both signs, but not of their mean."""
+    return (array := relax.array_of(factor)) is not None and bool(np.isfinite(array).all())
 
 
 @dataclass(frozen=True)
@@ -50,12 +56,13 @@ class _Mean:
         else:
             return False
         is_plain = {dtype_of(y) for y in op.inputs} == {dtype_of(x)}
-        return is_plain and channel not in self.axes and sym.smallest(columns) >= _LEAST_COLUMNS
+        pays = channel not in self.axes and sym.smallest(columns) >= _LEAST_COLUMNS
+        return is_plain and pays and _is_finite(op.inputs[1])
 
     def _varying(self, x: SSAValue) -> list[SSAValue]:
         """The operands to average in the place of `x`, if it is their sum or a multiple of one."""
-        factors = [y for y, factor in commuted(x, "mul") if self._is_same_for_all(factor)]
-        terms = [y for y in factors or operands(x, "add") if not self._is_same_for_all(y)]
+        scaled = [y for y, c in commuted(x, "mul") if self._is_same_for_all(c) and _is_finite(c)]
+        terms = [y for y in scaled or operands(x, "add") if not self._is_same_for_all(y)]
         return terms if all(y.type == x.type for y in terms) else []
 
     def reaches_layer(self, x: SSAValue, depth: int = _DEPTH) -> bool:
